@@ -1,0 +1,51 @@
+"""ageval: `git diff` for the behaviour of LangGraph agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ageval.analysis.diff import Diff
+    from ageval.analysis.run import Run
+    from ageval.api import arun, diff, run
+    from ageval.cases import Case
+    from ageval.errors import AgevalError
+    from ageval.golden import load_cases
+    from ageval.ledger import Ledger
+    from ageval.recorder.profile import profile
+
+__all__ = [
+    "AgevalError",
+    "Case",
+    "Diff",
+    "Ledger",
+    "Run",
+    "arun",
+    "diff",
+    "load_cases",
+    "profile",
+    "run",
+]
+
+# Imported on first use, so that `ageval --help` and the idle pytest plugin load nothing heavy.
+_HOMES = {
+    "AgevalError": "errors",
+    "Case": "cases",
+    "Diff": "analysis.diff",
+    "Ledger": "ledger",
+    "Run": "analysis.run",
+    "arun": "api",
+    "diff": "api",
+    "load_cases": "golden",
+    "profile": "recorder.profile",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ageval' has no attribute {name!r}")
+    return getattr(import_module(f"ageval.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

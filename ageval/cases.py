@@ -1,0 +1,128 @@
+"""A case: one input, with what is expected of it."""
+
+from dataclasses import field, fields
+from typing import Any
+
+from pydantic import ConfigDict, StrictBool, field_validator, model_validator
+from pydantic.dataclasses import dataclass
+
+from ageval.errors import AgevalError, suggest
+from ageval.values import brief, digest, nfc, plain
+
+_NAME_LENGTH = 72
+_STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+def _refuse_unknown_fields(kind: type, data: Any) -> Any:
+    given = data if isinstance(data, dict) else getattr(data, "kwargs", None) or {}
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    for name in given:
+        if name not in known:
+            raise AgevalError(f"unknown field {name!r}. {suggest(str(name), known)}")
+    return data
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=_STRICT)
+class Turn:
+    """One message of a conversation, with what is expected of the reply."""
+
+    input: Any
+    expect: dict[str, Any] = field(default_factory=dict)
+    checks: tuple[dict[str, Any], ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, data: Any) -> Any:
+        return _refuse_unknown_fields(cls, data)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=_STRICT)
+class Case:
+    """One input, or one conversation, with what is expected of it."""
+
+    id: str = ""
+    input: Any = None
+    expect: dict[str, Any] = field(default_factory=dict)
+    checks: tuple[dict[str, Any], ...] = ()
+    turns: tuple[Turn, ...] = ()
+    resume: tuple[Any, ...] = ()
+    config: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+    tags: tuple[str, ...] = ()
+    ticket: str | None = None
+    meta: Any = None
+    critical: StrictBool = False
+    quarantine: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, data: Any) -> Any:
+        return _refuse_unknown_fields(cls, data)
+
+    @field_validator("tags")
+    @classmethod
+    def _composed_tags(cls, tags: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(nfc, tags)))
+
+    def __post_init__(self) -> None:
+        if self.turns and self.input is not None:
+            raise AgevalError("a case has both 'input' and 'turns'. Make the input its first turn.")
+        if not self.turns and self.input is None:
+            raise AgevalError("a case has no 'input'. Add one, or 'turns' for a conversation.")
+        object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.inputs))
+
+    @property
+    def inputs(self) -> list[Any]:
+        """What the target is called with, turn by turn."""
+        return [turn.input for turn in self.turns] or [self.input]
+
+    @property
+    def checked(self) -> bool:
+        """Whether anything is expected beyond running to the end."""
+        turns = any(turn.expect or turn.checks for turn in self.turns)
+        return bool(self.expect or self.checks or self.resume or turns)
+
+    def fingerprint(self) -> str:
+        """Changes exactly when the case counts as edited. Baselines hold it: keep it stable."""
+        turns = [[turn.input, turn.expect, list(turn.checks)] for turn in self.turns]
+        parts = [self.input, self.expect, self.checks, turns, self.resume, self.config, self.context]
+        return digest([plain(parts[0]), *(plain(part) if part else None for part in parts[1:])])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The case as a golden file would hold it."""
+        given = ((name, getattr(self, name)) for name in _FIELDS)
+        return {
+            name: plain(value)
+            for name, value in given
+            if value is not None and (name in ("input", "meta") or value)
+        }
+
+
+_FIELDS = tuple(each.name for each in fields(Case))
+
+
+def name_after(inputs: list[Any]) -> str:
+    """A readable id. Where it leaves something out, a digest keeps different inputs apart."""
+    values = plain(inputs)
+    full = nfc(" / ".join(map(_gist, values)))
+    name = " ".join(full.split())
+    if name and name == full and len(name) <= _NAME_LENGTH:
+        return name
+    short = name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 8].rstrip() + "…"
+    return f"{short} #{digest(values, 3)}".lstrip()
+
+
+def _gist(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and value:
+        is_message = len(value) == 2 and value[0] in ("user", "human")
+        return _gist(value[1]) if is_message else ", ".join(map(_gist, value))
+    if not isinstance(value, dict) or not value:
+        return brief(value)
+    if "content" in value and ("role" in value or "type" in value):
+        return _gist(value["content"])
+    items = sorted(value.items())
+    if len(items) == 1 and items[0][1] and isinstance(items[0][1], str | list | dict):
+        return _gist(items[0][1])
+    return ", ".join(f"{key}={_gist(item)}" for key, item in items)

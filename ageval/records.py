@@ -1,0 +1,224 @@
+"""What running a case leaves behind. Everything later is a pure function of these records.
+
+They hold plain JSON data only. Their field names are the stored format: add fields, with
+defaults, and never rename one.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ageval.cases import Case
+
+Status = Literal["pass", "fail", "error", "unscored"]
+Path = tuple[str, ...]
+Edge = tuple[str, str]
+
+START = "__start__"
+END = "__end__"
+
+
+@dataclass(slots=True)
+class Call:
+    """One call to a model, a tool or a retriever."""
+
+    kind: Literal["model", "tool", "retriever"]
+    name: str
+    args: Any = None  # a tool's arguments or a retriever's query
+    result: Any = None  # what a tool or a retriever returned; never a model's reply
+    tokens: int | None = None  # None: the model did not report them
+    batch: int | None = None  # shared by the tool calls that one reply asked for together
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    """One execution of a node, with its retries."""
+
+    node: str  # `parent/child` inside a subgraph
+    writes: dict[str, Any] = field(default_factory=dict)
+    written: int = 0
+    entries: int = 1
+    ms: float = 0.0
+    calls: tuple[Call, ...] = ()
+    depth: int = 0
+    # Its place among the steps of its graph: it opens an invocation, opens the next superstep,
+    # shares the superstep of the step before it, or continues after an interrupt.
+    order: Literal["first", "next", "beside", "resumed"] = "next"
+    ended: Literal["returned", "raised", "paused"] = "returned"
+    # A sibling of the node that failed may or may not have run: counted, but not on the path.
+    aside: bool = False
+    digests: dict[str, str] = field(default_factory=dict)  # a baseline's stand-in for `writes`
+
+
+@dataclass(slots=True)
+class Score:
+    """The result of one check."""
+
+    check: str  # `expect`, or the check's name
+    passed: bool | None  # None: the check itself broke
+    reason: str = ""  # stands alone, as in "label: expected refund, got other"
+    key: str | None = None  # the part of the output that was read
+    expected: Any = None
+    actual: Any = None
+    missing: bool = False  # the output has no such key
+    turn: int | None = None  # counted from 1
+    value: float | None = None  # an F1 or a judge's score
+    scale: tuple[float, float] | None = None  # of a judge's score
+    digest: str | None = None  # of all that a judge saw, to know when its verdict can be reused
+
+
+@dataclass(slots=True)
+class Failure:
+    """Why an attempt is `error` or `unscored`."""
+
+    message: str
+    node: str | None = None
+    # Every kind but `raised` means that nothing is known about the case.
+    kind: Literal["raised", "timeout", "connection", "quota", "login", "other"] = "raised"
+
+
+@dataclass(slots=True)
+class Reply:
+    """How one turn of a conversation ended."""
+
+    output: Any = None
+    steps: int = 0  # how many of the attempt's steps are this turn's
+    calls: int = 0  # and how many of its calls outside any node
+    paused_at: str | None = None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One execution of a case."""
+
+    case: str
+    status: Status
+    trial: int = 0  # counted from 0; reruns go on from the last trial
+    rerun: bool = False  # made to confirm a change: evidence, but no part of the pass over the set
+    output: Any = None
+    steps: tuple[Step, ...] = ()
+    outside: tuple[Call, ...] = ()  # calls made outside any node
+    scores: tuple[Score, ...] = ()
+    metrics: dict[str, float] = field(default_factory=dict)
+    error: Failure | None = None
+    paused_at: str | None = None  # the node of an unanswered interrupt
+    unasked: int = 0  # how many of the case's `resume` answers were never asked for
+    replies: tuple[Reply, ...] = ()  # only for a case with `turns`
+    started: float = 0.0  # seconds since the epoch
+    ms: float = 0.0
+
+    @property
+    def path(self) -> Path:
+        return tuple([step.node for step in self.steps if not step.aside])
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every call to a model, tool or retriever, each once."""
+        return [call for step in self.steps for call in step.calls] + list(self.outside)
+
+    @property
+    def node_calls(self) -> int:
+        return sum([step.entries for step in self.steps])
+
+    @property
+    def model_calls(self) -> int:
+        return sum(call.kind == "model" for call in self.calls)
+
+    @property
+    def tool_calls(self) -> int:
+        return sum(call.kind == "tool" for call in self.calls)
+
+    @property
+    def tokens(self) -> int | None:
+        return total_tokens(self.calls)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why it did not pass, the failed checks first."""
+        failed = [score.reason for score in self.scores if score.passed is False]
+        broke = [score.reason for score in self.scores if score.passed is None]
+        if self.error is None:
+            return failed + broke
+        place = f"{self.error.node}: " if self.error.node else ""
+        return [place + self.error.message, *failed, *broke]
+
+
+def total_tokens(calls: Iterable[Call]) -> int | None:
+    """The tokens of the model calls, or None if one of them did not report its own."""
+    counts = [call.tokens for call in calls if call.kind == "model"]
+    return None if None in counts else sum(count or 0 for count in counts)
+
+
+@dataclass(slots=True)
+class Result:
+    """All that one run knows about one case."""
+
+    case: Case
+    fingerprint: str  # taken before redaction
+    trials: list[Attempt]
+    reruns: list[Attempt]
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return self.trials + self.reruns
+
+    @property
+    def status(self) -> Status:
+        return majority(self.trials, self.case.critical)
+
+    @property
+    def typical(self) -> Attempt:
+        """The trial that stands for the case: it has its status and, of those, the usual path."""
+        if len(self.trials) == 1:
+            return self.trials[0]
+        status = self.status
+        alike = [trial for trial in self.trials if trial.status == status]
+        if not alike:
+            return Attempt(self.case.id, "unscored", error=Failure("not run", kind="other"))
+        paths = Counter(trial.path for trial in alike)
+        return max(alike, key=lambda trial: paths[trial.path])
+
+
+def majority(attempts: list[Attempt], critical: bool = False) -> Status:
+    """`pass` needs more than half of the attempts, and all of them in a critical case."""
+    if len(attempts) == 1:
+        return attempts[0].status
+    counts = Counter(attempt.status for attempt in attempts)
+    needed = len(attempts) if critical else len(attempts) // 2 + 1
+    if attempts and counts["pass"] >= needed:
+        return "pass"
+    if not attempts or counts["pass"] + counts["unscored"] >= needed:
+        return "unscored"
+    return "error" if counts["error"] > counts["fail"] else "fail"
+
+
+@dataclass(slots=True)
+class Structure:
+    """A graph's nodes and edges as declared. A subgraph's entry is `parent/__start__`."""
+
+    nodes: tuple[str, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    conditional: tuple[Edge, ...] = ()  # those of the edges that a router or a `Command` chooses
+    open_routers: tuple[str, ...] = ()  # nodes whose router declares no targets
+    state_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)  # "" is the top graph
+
+
+@dataclass(slots=True)
+class Manifest:
+    """What a run was made from."""
+
+    target: str  # as the user would type it
+    id: str = ""
+    created: str = ""  # ISO 8601, in UTC
+    commit: str | None = None
+    trials: int = 1
+    structure: Structure = field(default_factory=Structure)
+    remote: bool = False  # the target is a service or a log, so its models cannot be seen
+    judge: str | None = None
+    langgraph: str | None = None  # the installed version
+    dependencies: tuple[str, ...] | None = None  # as the target's project declares them
+    source: str | None = None  # a digest of the target's code and settings, for `--resume`
+    selection: bool = False  # only some of the golden set was run
+    warnings: tuple[str, ...] = ()

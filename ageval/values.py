@@ -1,0 +1,203 @@
+"""Users' values as plain JSON data: converting, copying, finding, comparing and showing them."""
+
+import copy
+import dataclasses
+import json
+import math
+import re
+import unicodedata
+from collections import deque
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from hashlib import blake2b
+from pathlib import PurePath
+from typing import Any, Final
+from uuid import UUID
+
+from pydantic import BaseModel
+
+MISSING: Final[Any] = object()
+MAX_DEPTH = 64
+
+_ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "human": "user"}
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
+_sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+
+
+class Cell(str):
+    """An expectation read from a table, where `3`, `TRUE` and `[1]` have no type of their own."""
+
+    __slots__ = ()
+
+
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
+    """A readable JSON snapshot of any object, without message ids or memory addresses."""
+    kind = type(value)
+    if kind is str:
+        # A lone surrogate cannot be written as UTF-8.
+        return value if value.isprintable() else value.encode(errors="backslashreplace").decode()
+    if value is None or kind is int or kind is bool:
+        return value
+    if id(value) in _within or len(_within) > MAX_DEPTH:
+        return "<nested>"
+    within = (*_within, id(value))
+    if kind is dict:
+        return {_plain_key(key): plain(item, within) for key, item in value.items()}
+    if kind is list:
+        return [plain(item, within) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    try:
+        return plain(_simplify(value), within)
+    except Exception:  # the object's own code failed; its case still deserves a record
+        return f"<{kind.__name__}>"
+
+
+def _plain_key(key: Any) -> str:
+    simple = plain(key)
+    return simple if type(simple) is str else _sorted_json(simple)
+
+
+def _simplify(value: Any) -> Any:
+    """One step from an object towards JSON."""
+    if isinstance(value, BaseModel):
+        return _message(value) if _is_message(value) else dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    for kinds, convert in _CONVERSIONS:
+        if isinstance(value, kinds):
+            return convert(value)
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    return _ADDRESS.sub("", repr(value))
+
+
+_CONVERSIONS: tuple[tuple[Any, Any], ...] = (
+    (Enum, lambda member: member.value),
+    (str, lambda text: text[:]),
+    (int, int),
+    (Mapping, dict),
+    ((list, tuple, deque), list),
+    ((set, frozenset), lambda items: sorted(map(plain, items), key=_set_order)),
+    ((date, time), lambda moment: moment.isoformat()),
+    ((Decimal, UUID, PurePath, timedelta), str),
+    (bytes, lambda data: data.decode(errors="backslashreplace")),
+)
+
+
+def _set_order(item: Any) -> tuple[float, str]:
+    return (item, "") if isinstance(item, int | float) else (math.inf, _sorted_json(item))
+
+
+def _is_message(value: BaseModel) -> bool:
+    # Told by its fields, so that reading stored runs never imports LangChain.
+    return "additional_kwargs" in value.__dict__ and "content" in value.__dict__
+
+
+def _message(message: Any) -> dict[str, Any]:
+    fields = message.__dict__
+    role = fields.get("role") or _ROLES.get(message.type, message.type)
+    content = message.content
+    if isinstance(content, list):
+        content = [_without_id(block) for block in content]
+    result = {"role": role, "content": content}
+    if fields.get("name"):
+        result["name"] = message.name
+    if calls := fields.get("tool_calls"):
+        result["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in calls]
+    return result
+
+
+def _without_id(block: Any) -> Any:
+    if not isinstance(block, dict):
+        return block
+    return {key: item for key, item in block.items() if key not in ("id", "call_id", "tool_use_id")}
+
+
+def fresh(value: Any) -> Any:
+    """A copy that a target may change freely. What cannot be copied, such as a lock, is shared."""
+    kind = type(value)
+    if kind is str or kind is int or value is None:
+        return value
+    if kind is dict:
+        return {key: fresh(item) for key, item in value.items()}
+    if kind is list:
+        return [fresh(item) for item in value]
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value
+
+
+def canonical(value: Any) -> str:
+    """Plain data as JSON text that ignores the order of keys and the Unicode form."""
+    return nfc(_sorted_json(value))
+
+
+def digest(value: Any, size: int = 6) -> str:
+    """A hash of plain data, `size` bytes long, in hexadecimal."""
+    return blake2b(canonical(value).encode(), digest_size=size).hexdigest()
+
+
+def lookup(value: Any, path: str) -> Any:
+    """The item of plain data at a dotted path such as `messages.-1.content`, or `MISSING`."""
+    if isinstance(value, dict):
+        if path in value:
+            return value[path]
+        value = {nfc(key): item for key, item in value.items()}
+        if (path := nfc(path)) in value:
+            return value[path]
+    head, dot, rest = path.partition(".")
+    if isinstance(value, dict):
+        found = value.get(head, MISSING)
+    elif isinstance(value, list) and re.fullmatch(r"-?\d+", head):
+        found = value[int(head)] if -len(value) <= int(head) < len(value) else MISSING
+    else:
+        return MISSING
+    return lookup(found, rest) if dot else found
+
+
+def same(expected: Any, actual: Any) -> bool:
+    """Whether plain data is what was expected. `true` is not 1, and only a `Cell` is loose."""
+    if isinstance(expected, Cell) and not isinstance(actual, str):
+        return _cell_matches(expected.strip(), actual)
+    if isinstance(expected, str) and not isinstance(expected, Enum):
+        return isinstance(actual, str) and (expected == actual or nfc(expected) == nfc(actual))
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        wanted = {nfc(_plain_key(key)): item for key, item in expected.items()}
+        found = {nfc(key): item for key, item in actual.items()}
+        return wanted.keys() == found.keys() and all(same(wanted[k], found[k]) for k in wanted)
+    if isinstance(expected, list) and isinstance(actual, list):
+        return len(expected) == len(actual) and all(map(same, expected, actual))
+    if expected is None or type(expected) in (bool, int, float, dict, list):
+        return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
+    return same(plain(expected), actual)
+
+
+def _cell_matches(text: str, actual: Any) -> bool:
+    if actual is None or isinstance(actual, bool):
+        return text.lower() == json.dumps(actual)
+    if isinstance(actual, int | float):
+        return bool(_NUMBER.fullmatch(text)) and Decimal(text) == Decimal(str(actual))
+    try:
+        return same(json.loads(text), actual)
+    except ValueError:
+        return False
+
+
+def brief(value: Any, limit: int = 80) -> str:
+    """Plain data on one line, for a person. Text is bare unless that would hide something."""
+    bare = isinstance(value, str) and value and value == value.strip() and value.isprintable()
+    text = str(value) if bare else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
