@@ -1,0 +1,106 @@
+"""`ageval.toml`: a project's settings."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from ageval.errors import AgevalError
+from ageval.settings.base import ModelSettings, Table
+from ageval.settings.probe import ProbeSettings
+from ageval.settings.targets import TargetSettings
+
+FILE_NAME = "ageval.toml"
+
+Kind = Literal["broken", "edited", "metric", "cost", "path"]
+Measure = Literal[
+    "exact_match",
+    "set_f1",
+    "schema_pass_rate",
+    "judge_score",
+    "refusal_rate",
+    "model_calls",
+    "tool_calls",
+    "tokens",
+    "node_calls",
+]
+
+
+class RedactSettings(Table):
+    keys: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+
+
+class ReplaySettings(Table):
+    mask: tuple[str, ...] = ()  # patterns, such as dates, that requests are matched without
+    live_tools: bool | tuple[str, ...] = False
+
+
+class Settings(Table):
+    cases: str | None = None
+    input: tuple[str, ...] = ()
+    expect: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    target: str | None = None
+    baseline: str = "ageval.baseline.jsonl"
+    checks: tuple[dict[str, Any], ...] = ()
+    refusal_markers: tuple[str, ...] = ()
+    fail_on: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
+    thresholds: dict[Measure, float] = Field(default_factory=dict)
+    concurrency: int = Field(default=1, ge=1)
+    timeout: float | None = Field(default=None, ge=0)
+    langsmith: bool = False
+    redact: RedactSettings = Field(default_factory=RedactSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
+    judge: ModelSettings | None = None
+    probe: ProbeSettings | None = None
+    targets: dict[str, TargetSettings] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Project:
+    """A folder and its settings. Paths in the settings are relative to `root`."""
+
+    root: Path
+    settings: Settings = field(default_factory=Settings)
+
+
+def find_project(start: Path | None = None) -> Project:
+    """The nearest folder, from here up to the repository's top, that declares settings or graphs."""
+    start = (start or Path.cwd()).resolve()
+    for folder in (start, *start.parents):
+        if (folder / FILE_NAME).is_file() or (folder / "langgraph.json").is_file():
+            return read_project(folder)
+        if (folder / ".git").exists():
+            break
+    return Project(start)
+
+
+def read_project(root: Path) -> Project:
+    path = root / FILE_NAME
+    if not path.is_file():
+        return Project(root)
+    try:
+        return Project(root, Settings.model_validate(read_toml(path)))
+    except ValidationError as error:
+        problems = [
+            ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
+            for each in error.errors()
+        ]
+        lines = (f"{path}: {problem.replace('Value error, ', '')}" for problem in problems)
+        raise AgevalError("\n".join(lines)) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise AgevalError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise AgevalError(f"{path} is not valid TOML: {error}. Mend that line.") from None

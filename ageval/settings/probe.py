@@ -1,0 +1,7 @@
+"""The `[probe]` table."""
+
+from ageval.settings.base import Table
+
+
+class ProbeSettings(Table):
+    pass

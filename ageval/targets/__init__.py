@@ -1,0 +1,1 @@
+"""What is under test: graphs, functions, prompts and HTTP services, and loading them by name."""

@@ -1,0 +1,35 @@
+"""What every kind of target offers to the code that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ageval.cases import Case
+from ageval.records import Structure
+
+
+@dataclass(slots=True)
+class Ending:
+    """How a turn ended."""
+
+    output: Any
+    paused_at: str | None = None
+    answered: int = 0  # how many of the case's `resume` answers the turn used
+
+
+class Target(ABC):
+    remote = False  # True where the models behind it cannot be seen, so it may be noisy
+
+    @abstractmethod
+    def play(self, case: Case) -> Iterator[Ending]:
+        """Run the case afresh, yielding after each turn. Many threads may call this at once."""
+
+    def structure(self) -> Structure:
+        return Structure()
+
+    def open(self) -> None:  # noqa: B027
+        """Called once before the first attempt in a process."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called once after the last, also when `open` failed, and after Ctrl-C."""
