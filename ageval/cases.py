@@ -13,9 +13,8 @@ _NAME_LENGTH = 72
 _STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
-def _refuse_unknown_fields(kind: type, data: Any) -> Any:
+def _refuse_unknown_fields(known: tuple[str, ...], data: Any) -> Any:
     given = data if isinstance(data, dict) else getattr(data, "kwargs", None) or {}
-    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
     for name in given:
         if name not in known:
             raise AgevalError(f"unknown field {name!r}. {suggest(str(name), known)}")
@@ -33,7 +32,7 @@ class Turn:
     @model_validator(mode="before")
     @classmethod
     def _known_fields(cls, data: Any) -> Any:
-        return _refuse_unknown_fields(cls, data)
+        return _refuse_unknown_fields(("input", "expect", "checks"), data)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=_STRICT)
@@ -53,11 +52,12 @@ class Case:
     meta: Any = None
     critical: StrictBool = False
     quarantine: str | None = None
+    has_own_id: bool = field(default=True, init=False, repr=False, compare=False)
 
     @model_validator(mode="before")
     @classmethod
     def _known_fields(cls, data: Any) -> Any:
-        return _refuse_unknown_fields(cls, data)
+        return _refuse_unknown_fields(FIELDS, data)
 
     @field_validator("tags")
     @classmethod
@@ -69,6 +69,7 @@ class Case:
             raise AgevalError("a case has both 'input' and 'turns'. Make the input its first turn.")
         if not self.turns and self.input is None:
             raise AgevalError("a case has no 'input'. Add one, or 'turns' for a conversation.")
+        object.__setattr__(self, "has_own_id", bool(self.id))
         object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.inputs))
 
     @property
@@ -85,12 +86,20 @@ class Case:
     def fingerprint(self) -> str:
         """Changes exactly when the case counts as edited. Baselines hold it: keep it stable."""
         turns = [[turn.input, turn.expect, list(turn.checks)] for turn in self.turns]
-        parts = [self.input, self.expect, self.checks, turns, self.resume, self.config, self.context]
+        parts = [
+            self.input,
+            self.expect,
+            self.checks,
+            turns,
+            self.resume,
+            self.config,
+            self.context,
+        ]
         return digest([plain(parts[0]), *(plain(part) if part else None for part in parts[1:])])
 
     def to_dict(self) -> dict[str, Any]:
         """The case as a golden file would hold it."""
-        given = ((name, getattr(self, name)) for name in _FIELDS)
+        given = ((name, getattr(self, name)) for name in FIELDS)
         return {
             name: plain(value)
             for name, value in given
@@ -98,7 +107,7 @@ class Case:
         }
 
 
-_FIELDS = tuple(each.name for each in fields(Case))
+FIELDS = tuple(each.name for each in fields(Case) if each.init)
 
 
 def name_after(inputs: list[Any]) -> str:

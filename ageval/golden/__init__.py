@@ -1,0 +1,89 @@
+"""Golden sets: from a file to its cases."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ageval.cases import Case
+from ageval.errors import AgevalError
+from ageval.golden.building import CaseBuilder
+from ageval.golden.columns import Columns, Flags
+from ageval.golden.documents import read_json, read_jsonl
+from ageval.golden.ids import rename_twins, repeated_ids, unique_ids
+from ageval.golden.layouts import fields_of_records
+from ageval.golden.source import Source
+from ageval.golden.tables import read_csv
+from ageval.values import brief
+
+__all__ = ["Golden", "load_cases", "read_golden", "unique_ids"]
+
+
+@dataclass(frozen=True)
+class Golden:
+    cases: list[Case]
+    warnings: list[str]  # worth showing on every run
+    lines: list[int]  # where each case starts
+
+
+def load_cases(
+    path: str | os.PathLike[str], *, input: Flags = (), expect: Flags = (), encoding: str = "utf-8"
+) -> list[Case]:
+    """The cases of a JSONL, JSON, YAML, CSV, TSV or xlsx file.
+
+    `input` and `expect` map columns as the flags of those names do: `expect=["label=category"]`.
+    """
+    return read_golden(path, input=input, expect=expect, encoding=encoding).cases
+
+
+def read_golden(
+    path: str | os.PathLike[str],
+    *,
+    input: Flags = (),
+    expect: Flags = (),
+    encoding: str = "utf-8",
+    root: Path | None = None,
+) -> Golden:
+    """A file's cases and warnings, or one error with every problem. Checks name files in `root`."""
+    source = Source(Path(path), encoding)
+    columns = Columns.from_flags(input, expect)
+    builder = CaseBuilder(source, root)
+    cases, lines = [], []
+    with source.reading():
+        for line, fields in _fields(source, columns):
+            if case := builder.build(line, fields):
+                cases.append(case)
+                lines.append(line)
+    for first, again in repeated_ids(cases):
+        name = brief(cases[again].id)
+        source.problem(
+            lines[again], f"duplicate id {name!r}, as on line {lines[first]}. Rename one."
+        )
+    source.raise_problems()
+    if not cases:
+        raise AgevalError(f"{source.path} is empty: it holds no cases. Add at least one.")
+    return Golden(rename_twins(cases), source.warnings(), lines)
+
+
+def _fields(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
+    """What the file says about each case, under the names of a case's fields."""
+    match source.path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return fields_of_records(source, read_jsonl(source), columns)
+        case ".json":
+            return fields_of_records(source, read_json(source), columns)
+        case ".yaml" | ".yml":
+            from ageval.golden.yaml_files import read_yaml
+
+            return fields_of_records(source, read_yaml(source), columns)
+        case ".csv" | ".tsv":
+            return read_csv(source, columns)
+        case ".xlsx":
+            from ageval.golden.workbooks import read_xlsx
+
+            return read_xlsx(source, columns)
+    raise AgevalError(
+        f"{source.path} is in no format that holds cases. "
+        "Save it as .jsonl, .json, .yaml, .csv, .tsv or .xlsx."
+    )

@@ -1,0 +1,103 @@
+"""From a case's fields to the case, or to everything that is wrong with them."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ageval.cases import FIELDS, Case
+from ageval.errors import AgevalError, suggest
+from ageval.golden.source import Source
+from ageval.values import brief
+
+_KNOWN = frozenset(FIELDS)
+_CHECKS_REMEMBERED = 1000
+_SHAPES = {
+    "dict_type": 'a mapping, such as {"key": "value"}',
+    "dataclass_type": 'a mapping, such as {"input": ...}',
+    "tuple_type": "a list, in [ ]",
+    "string_type": "text",
+    "bool_type": "true or false",
+}
+_DECOMPOSED = (
+    "the input is decomposed Unicode (NFD). It is passed on unaltered, so the target will not "
+    "see the text that a keyboard types. If that is not meant, save the file as NFC."
+)
+
+
+class CaseBuilder:
+    def __init__(self, source: Source, root: Path | None) -> None:
+        self._source = source
+        self._given_root = root
+        self._check_problems: dict[str, list[str]] = {}
+
+    def build(self, line: int, fields: dict[str, Any]) -> Case | None:
+        """The case, even if its checks have problems, so that its id can still be compared."""
+        if not fields.keys() <= _KNOWN:
+            for problem in _unknown_fields(fields):
+                self._source.problem(line, problem)
+            if "input" not in fields and "turns" not in fields:
+                return None
+        try:
+            case = Case(**{k: v for k, v in fields.items() if v is not None and k in _KNOWN})
+        except ValidationError as error:
+            for each in error.errors():
+                self._source.problem(line, _explain(each))
+            return None
+        for part in (case, *case.turns):
+            for check in part.checks:
+                for problem in self._problems_of(check):
+                    self._source.problem(line, problem)
+        if _decomposed(case.inputs if case.turns else case.input):
+            self._source.warn(line, _DECOMPOSED)
+        return case
+
+    def _problems_of(self, check: dict[str, Any]) -> list[str]:
+        if (found := self._check_problems.get(text := repr(check))) is None:
+            from ageval import checks
+
+            found = checks.problems(check, self._root)
+            if len(self._check_problems) < _CHECKS_REMEMBERED:
+                self._check_problems[text] = found
+        return found
+
+    @cached_property
+    def _root(self) -> Path:
+        from ageval.settings import find_project
+
+        return self._given_root or find_project().root
+
+
+def _unknown_fields(fields: dict[str, Any]) -> Iterator[str]:
+    from ageval import checks
+
+    flat = "input" not in fields and "turns" not in fields
+    for name in (name for name in fields if name not in _KNOWN):
+        fix = suggest(name, FIELDS)
+        if name in checks.names():
+            fix = "It is a check: put it in the list 'checks'."
+        elif not fix.endswith("?"):
+            fix = "Map it with --input or --expect." if flat else f"Put it under 'meta'. {fix}"
+        yield f"unknown field {brief(name)!r}. {fix}"
+
+
+def _explain(error: Any) -> str:
+    where = ".".join(map(str, error["loc"]))
+    if isinstance(cause := error.get("ctx", {}).get("error"), AgevalError):
+        return f"{where}: {cause}" if where else str(cause)
+    if shape := _SHAPES.get(error["type"]):
+        return f"{where!r} is {brief(error['input'], 40)}. Make it {shape}."
+    if error["type"] == "missing":
+        return f"{where!r} is missing. Add it."
+    return f"{where!r}: {error['msg']}."
+
+
+def _decomposed(value: Any) -> bool:
+    if isinstance(value, str):
+        return not unicodedata.is_normalized("NFC", value)
+    if isinstance(value, dict):
+        return any(map(_decomposed, value.values()))
+    return isinstance(value, list) and any(map(_decomposed, value))

@@ -1,0 +1,139 @@
+"""JSONL and JSON files, as records with their line numbers."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
+
+from ageval.errors import AgevalError, suggest
+from ageval.golden import limits
+from ageval.golden.source import Source
+
+Records = Iterable[tuple[int, Any]]
+
+_GAP = re.compile(r"[\s,:]*")
+_BESIDE_CASES = ("cases", "name", "$schema", "evaluators", "report_evaluators")
+
+
+def repeated_key(key: str) -> str:
+    return f"the key {key!r} is given twice, so one value would be lost. Keep one."
+
+
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise AgevalError(repeated_key(Counter(key for key, _ in pairs).most_common(1)[0][0]))
+    return mapping
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise AgevalError(f"{name} is not valid JSON. Write null, or put it in quotes.")
+
+
+_strict = json.JSONDecoder(object_pairs_hook=_mapping, parse_constant=_refuse_constant)
+_lenient = json.JSONDecoder()
+
+
+def parse_json(text: str) -> Any:
+    try:
+        value = _strict.decode(text)
+    except AgevalError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise AgevalError(_malformed(error)) from None
+    if text.count("[") + text.count("{") > limits.NESTING:
+        limits.refuse_deep(value)
+    return value
+
+
+def _malformed(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return limits.TOO_DEEP
+    if isinstance(error, json.JSONDecodeError):
+        cause = error.msg.removesuffix(" at")
+        return (
+            f"not valid JSON: {cause} at column {error.colno}. Check quotes, commas and brackets."
+        )
+    return "a number has too many digits. Put it in quotes."
+
+
+def read_jsonl(source: Source) -> Records:
+    for number, line in enumerate(source.lines(), 1):
+        if line.isspace():
+            continue
+        try:
+            yield number, parse_json(line.rstrip())
+        except AgevalError as error:
+            if number == 1 and line.strip() in ("[", "{"):
+                source.give_up(
+                    1, "JSONL has one whole case on each line. Rename the file to .json."
+                )
+            source.problem(number, str(error))
+
+
+def read_json(source: Source) -> Records:
+    text = source.text()
+    if not text.strip():
+        return []
+    try:
+        document = _lenient.decode(text)
+    except (ValueError, RecursionError) as error:
+        message = _malformed(error)
+        if "Extra data" in message:
+            message += " If each line is a case, rename the file to .jsonl."
+        source.give_up(getattr(error, "lineno", 1), message)
+    start = _skip_gap(text, 0)
+    if isinstance(document, list):
+        return _parsed(source, text, _members(text, start))
+    if not (isinstance(document, dict) and isinstance(document.get("cases"), list)):
+        return _parsed(source, text, [(start, len(text))])
+    members = list(_members(text, start))
+    keys = [json.loads(text[begin:end]) for begin, end in members[::2]]
+    if keys.count("cases") > 1:
+        source.give_up(1, repeated_key("cases"))
+    spans = _members(text, members[2 * keys.index("cases") + 1][0])
+    return within_dataset(source, document, _parsed(source, text, spans))
+
+
+def _skip_gap(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
+
+
+def _members(text: str, bracket: int) -> Iterator[tuple[int, int]]:
+    """In valid JSON, the spans of a list's items, or of an object's keys and values in turn."""
+    start = _skip_gap(text, bracket + 1)
+    while text[start] not in "]}":
+        end = _lenient.raw_decode(text, start)[1]
+        yield start, end
+        start = _skip_gap(text, end)
+
+
+def _parsed(source: Source, text: str, spans: Iterable[tuple[int, int]]) -> Records:
+    line, counted = 1, 0
+    for start, end in spans:
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            yield line, parse_json(text[start:end])
+        except AgevalError as error:
+            source.problem(line, str(error))
+
+
+def within_dataset(source: Source, dataset: dict[str, Any], records: Records) -> Records:
+    """The records under a file's `cases` key. pydantic-evals lists common evaluators beside it."""
+    for key in dataset:
+        if key not in _BESIDE_CASES and not key.startswith("x-"):
+            fix = "Move it into each case; checks for every case go in ageval.toml."
+            near = suggest(key, _BESIDE_CASES)
+            near = f" {near}" if near.endswith("?") else ""
+            source.problem(0, f"unknown field {key!r} beside 'cases'.{near} {fix}")
+    common = as_list(dataset.get("evaluators"))
+    for line, record in records:
+        if common and isinstance(record, dict):
+            record = {**record, "evaluators": [*as_list(record.get("evaluators")), *common]}
+        yield line, record
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,0 +1,88 @@
+"""Records of pydantic-evals, deepeval, inspect-ai and LangSmith, as the fields of a case."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ageval.golden.columns import Columns, add_check, expect_whole
+from ageval.golden.documents import as_list
+from ageval.values import brief
+
+Warn = Callable[[str], None]
+
+
+class Layout(NamedTuple):
+    """The names that a tool gives to the parts of a record."""
+
+    id: str
+    input: str
+    output: str
+    meta: str
+    others: str
+
+    @property
+    def names(self) -> set[str]:
+        return {self.id, self.input, self.output, self.meta, *self.others.split()}
+
+
+PYDANTIC_EVALS = Layout("name", "inputs", "expected_output", "metadata", "evaluators")
+LANGSMITH = Layout(
+    "id",
+    "inputs",
+    "outputs",
+    "metadata",
+    "dataset_id created_at modified_at source_run_id attachments attachment_urls name split",
+)
+DEEPEVAL = Layout(
+    "name",
+    "input",
+    "expected_output",
+    "additional_metadata",
+    "actual_output retrieval_context context comments source_file tools_called expected_tools "
+    "token_cost input_token_count output_token_count custom_column_key_values expectations id",
+)
+INSPECT = Layout(
+    "id", "input", "target", "metadata", "choices description sandbox files setup checkpoint"
+)
+_LAYOUTS = [(each, each.names) for each in (PYDANTIC_EVALS, LANGSMITH, DEEPEVAL, INSPECT)]
+_ALSO_OURS = {"id", "input", "context"}
+
+
+def translate(
+    record: dict[str, Any], warn: Warn, mapped: Columns | None = None
+) -> dict[str, Any] | None:
+    """The case that another tool's record describes, or None if it is in no such layout."""
+    layout = _layout_of(record, mapped is not None)
+    if layout is None:
+        return None
+    fields = {
+        "id": record.get(layout.id) or record.get("id"),
+        "input": record[layout.input],
+        "meta": record.get(layout.meta),
+    }
+    if not (mapped and mapped.expect) and record.get(layout.output) is not None:
+        expect_whole(fields, record[layout.output])
+    for evaluator in as_list(record.get("evaluators")):
+        _add_evaluator(fields, evaluator, warn)
+    return fields
+
+
+def _layout_of(record: dict[str, Any], others_allowed: bool) -> Layout | None:
+    if "expect" in record or "checks" in record or record.keys() <= _ALSO_OURS:
+        return None
+    for layout, names in _LAYOUTS:
+        if layout.input in record and (
+            record.keys() <= names or (others_allowed and layout.output in record)
+        ):
+            return layout
+    return None
+
+
+def _add_evaluator(fields: dict[str, Any], evaluator: Any, warn: Warn) -> None:
+    match evaluator:
+        case "EqualsExpected" | {"EqualsExpected": _}:
+            pass
+        case {"Equals": {"value": value}} | {"Equals": value}:
+            add_check(fields, {"equals": value})
+        case _:
+            name = next(iter(evaluator), "") if isinstance(evaluator, dict) else evaluator
+            warn(f"the evaluator {brief(name)} is not run. Write it as a check.")
