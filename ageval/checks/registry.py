@@ -1,0 +1,202 @@
+"""From a check as a case writes it to the function that runs it.
+
+A check is a function of a `Subject` and its arguments, which are validated against its
+annotations. `{name: value}` gives the first argument; `{name: {...}}` gives them by name.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from ageval.answers import answer_of
+from ageval.checks.subject import Subject
+from ageval.errors import AgevalError, suggest
+from ageval.records import Score
+from ageval.values import MISSING, brief, lookup, nfc
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_REMEMBERED = 10_000
+
+
+def _as_text(value: Any) -> Any:
+    return nfc(str(value)) if isinstance(value, str) or type(value) in (int, float) else value
+
+
+def as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _only_true(value: Any) -> Any:
+    if value is not True:
+        raise ValueError("write true, or remove the check")
+    return value
+
+
+On = Annotated[Literal[True], BeforeValidator(_only_true)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
+Texts = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]
+Count = Annotated[int, Field(ge=0, strict=True)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+
+
+@dataclass
+class Definition:
+    function: Callable[..., Any]
+    reads_answer: bool = False
+    # Whether a mapping is the first argument itself, as a schema is, and not arguments by name.
+    is_value: Callable[[dict[str, Any]], bool] | None = None
+    verify: Callable[..., object] | None = None  # raises ValueError if arguments clash
+
+    @cached_property
+    def parameters(self) -> dict[str, tuple[TypeAdapter[Any], bool]]:
+        """Each argument's validator, and whether it is required."""
+        found = {
+            name: (TypeAdapter(each.annotation), each.default is each.empty)
+            for name, each in inspect.signature(self.function).parameters.items()
+            if name not in ("subject", "answer")
+        }
+        return {**found, "key": (TypeAdapter(Text), False)} if self.reads_answer else found
+
+    @cached_property
+    def takes_subject(self) -> bool:
+        return "subject" in inspect.signature(self.function).parameters
+
+
+_DEFINITIONS: dict[str, Definition] = {}
+
+
+def check(**options: Any) -> Callable[[_Function], _Function]:
+    """Register `function(subject, ...) -> Score` under the function's name."""
+
+    def register(function: _Function) -> _Function:
+        _DEFINITIONS[function.__name__] = Definition(function, **options)
+        return function
+
+    return register
+
+
+def text_check(**options: Any) -> Callable[[_Function], _Function]:
+    """Register `function(answer, ...) -> why it fails, or None`. It also takes a `key`."""
+    return check(reads_answer=True, **options)
+
+
+def outcome(fault: str | None, **details: Any) -> Score:
+    """A check's score: a pass unless there is a fault. The scorer fills in the check's name."""
+    return Score("", fault is None, fault or "", **details)
+
+
+def no_answer(subject: Subject, key: str | None) -> Score:
+    answer = answer_of(subject.output, key)
+    missing = answer is None and (key is None or lookup(subject.output, key) is MISSING)
+    if answer is not None:
+        fault = f"{key or 'the answer'} is empty"
+    elif key is not None:
+        fault = f"the output has no key {key}" if missing else f"{key} is not text"
+    else:
+        fault = "there is no answer (text, a key `answer` or an AI message); name one with `key`"
+    return outcome(fault, key=key, actual=answer, missing=missing and key is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One check with its validated arguments."""
+
+    name: str
+    definition: Definition
+    arguments: dict[str, Any]
+
+    def run(self, subject: Subject) -> Score:
+        if self.definition.reads_answer:
+            return self._run_on_answer(subject)
+        score: Score = self.definition.function(subject, **self.arguments)
+        return score
+
+    def _run_on_answer(self, subject: Subject) -> Score:
+        arguments = dict(self.arguments)
+        key = arguments.pop("key", None)
+        answer = answer_of(subject.output, key)
+        if answer is None or not answer.strip():
+            return no_answer(subject, key)
+        if self.definition.takes_subject:
+            arguments["subject"] = subject
+        return outcome(self.definition.function(nfc(answer), **arguments), key=key, actual=answer)
+
+
+def names() -> list[str]:
+    return sorted(_DEFINITIONS)
+
+
+def parse(written: Any, root: Path) -> Check:
+    """The check, ready to run. The error has one line for each thing that is wrong with it."""
+    if not isinstance(written, dict) or len(written) != 1:
+        raise AgevalError(
+            f'a check is a mapping with one key, such as {{"contains": "14 days"}}, '
+            f"but this is {brief(written)}. Put a check's options inside its value."
+        )
+    ((name, value),) = written.items()
+    if name not in _DEFINITIONS:
+        raise AgevalError(f"unknown check {name!r}. {suggest(str(name), _DEFINITIONS)}")
+    definition = _DEFINITIONS[name]
+    arguments, faults = _validate(definition, _by_name(definition, value), root)
+    if faults:
+        lines = (f"check {name!r}: {' '.join(fault.split())}" for fault in faults)
+        raise AgevalError("\n".join(lines))
+    return Check(name, definition, arguments)
+
+
+def _by_name(definition: Definition, value: Any) -> dict[str, Any]:
+    if isinstance(value, dict) and not (definition.is_value and definition.is_value(value)):
+        return value
+    return {next(iter(definition.parameters)): value}
+
+
+def _validate(
+    definition: Definition, given: dict[str, Any], root: Path
+) -> tuple[dict[str, Any], list[str]]:
+    known = definition.parameters
+    faults = [f"unknown option {n!r}. {suggest(str(n), known)}" for n in given if n not in known]
+    arguments = {}
+    for name, (adapter, required) in known.items():
+        if name in given:
+            try:
+                arguments[name] = adapter.validate_python(given[name], context=root)
+            except ValidationError as error:
+                faults.append(_explain(name, given[name], error))
+        elif required and not faults:
+            faults.append(f"it needs {name!r}. Add it.")
+    if definition.verify and not faults:
+        try:
+            definition.verify(**arguments)
+        except ValueError as error:
+            faults.append(str(error))
+    return arguments, faults
+
+
+def _explain(name: str, value: Any, error: ValidationError) -> str:
+    first = error.errors()[0]
+    if first["type"] == "value_error":
+        return first["msg"].removeprefix("Value error, ")
+    return f"{name} cannot be {brief(value)}. {first['msg']}."
+
+
+_sound: set[tuple[str, Path]] = set()
+
+
+def problems(check: dict[str, Any], root: Path) -> list[str]:
+    """What is wrong with one check as written."""
+    key = (repr(check), root)
+    if key not in _sound:
+        try:
+            parse(check, root)
+        except AgevalError as error:
+            return str(error).splitlines()
+        if len(_sound) >= _REMEMBERED:
+            _sound.clear()
+        _sound.add(key)
+    return []

@@ -1,0 +1,74 @@
+"""What a check looks at: a whole attempt, or one turn of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ageval.answers import answer_of
+from ageval.cases import Case
+from ageval.checks.refusals import Refusals
+from ageval.records import Attempt, Score
+from ageval.values import plain
+
+if TYPE_CHECKING:
+    from ageval.checks.judge import Judge
+
+
+@dataclass(slots=True)
+class Subject:
+    case: Case
+    whole: Attempt
+    attempt: Attempt  # `whole`, or one turn's share of it
+    refusals: Refusals
+    judge: "Judge | None" = None
+    earlier: Sequence[Score] = ()
+    turn: int | None = None  # counted from 1
+
+    @property
+    def output(self) -> Any:
+        return self.attempt.output
+
+    @property
+    def expect(self) -> dict[str, Any]:
+        return self.case.turns[self.turn - 1].expect if self.turn else self.case.expect
+
+    @property
+    def inputs(self) -> list[Any]:
+        """What the target had been told by then, turn by turn."""
+        return [plain(each) for each in self.case.inputs[: self.turn]]
+
+    @property
+    def conversation(self) -> Any:
+        """The input, after the exchanges that led up to it if there were any."""
+        *before, last = self.inputs
+        exchanges = [
+            {"input": said, "answer": answer_of(reply.output)}
+            for said, reply in zip(before, self.whole.replies, strict=False)
+        ]
+        return [*exchanges, {"input": last}] if before else last
+
+    @property
+    def evidence(self) -> list[Any]:
+        """What tools and retrievers had returned by then."""
+        found = []
+        for part in list(turns_of(self.whole))[: self.turn] or [self.whole]:
+            found += [call.result for call in part.calls if call.result is not None]
+            # A service shows no calls: its sources are all that is known of what it retrieved.
+            if not part.steps and isinstance(part.output, dict) and part.output.get("sources"):
+                found.append(part.output["sources"])
+        return found
+
+
+def turns_of(attempt: Attempt) -> Iterator[Attempt]:
+    """Each turn of a conversation, as an attempt of its own."""
+    step = call = 0
+    for reply in attempt.replies:
+        yield replace(
+            attempt,
+            output=reply.output,
+            steps=attempt.steps[step : step + reply.steps],
+            outside=attempt.outside[call : call + reply.calls],
+            paused_at=reply.paused_at,
+            replies=(),
+        )
+        step, call = step + reply.steps, call + reply.calls

@@ -1,0 +1,107 @@
+"""Checks of what the answer says."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, StrictBool
+
+from ageval.answers import answer_of
+from ageval.checks.reading import data_at, difference, json_in
+from ageval.checks.registry import Count, On, Text, Texts, check, no_answer, outcome, text_check
+from ageval.checks.subject import Subject
+from ageval.records import Score
+from ageval.values import MISSING, brief, plain, plural, same
+
+_CALL_NAME = r"""["'](?:name|tool|tool_name|function|action)["']\s*:\s*["'][\w.\- ]+["']"""
+_CALL_ARGUMENTS = r"""["'](?:arguments|args|parameters|tool_input|action_input)["']\s*:"""
+_LEAK = re.compile(
+    r"</?(?:think|thinking|thought|reasoning|scratchpad|tool_calls?|tool_use|tool_response"
+    r"|function_calls?)>|<function=|<invoke name=|<[|｜][\w▁]+[|｜]>|\[/?(?:TOOL_CALLS|INST|THINK)\]"
+    r"""|["'](?:tool_calls|function_call)["']\s*:|["']type["']\s*:\s*["']tool_(?:use|call)["']"""
+    rf"|{_CALL_NAME}\s*,[^{{}}]{{0,200}}?{_CALL_ARGUMENTS}"
+    rf"|{_CALL_ARGUMENTS}[\s\S]{{0,500}}?,\s*{_CALL_NAME}"
+    r"|^(?-i:Thought|Action Input):",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+@check(is_value=lambda mapping: True)
+def equals(subject: Subject, value: Any) -> Score:
+    actual = subject.output if isinstance(value, dict) else data_at(subject.output, None)
+    if isinstance(value, dict | list) and not isinstance(actual, type(value)):
+        parsed = json_in(answer_of(subject.output) or "")
+        actual = actual if parsed is MISSING else parsed
+    if isinstance(actual, str) and not actual.strip():
+        return no_answer(subject, None)
+    fault = None if same(value, actual) else difference(plain(value), actual)
+    return outcome(fault, expected=plain(value), actual=actual)
+
+
+def _quoted(texts: list[str]) -> str:
+    return ", ".join(f'"{brief(text)}"' if brief(text)[0] != '"' else brief(text) for text in texts)
+
+
+def _has(answer: str, text: str, ignore_case: bool) -> bool:
+    return text.casefold() in answer.casefold() if ignore_case else text in answer
+
+
+@text_check()
+def contains(answer: str, text: Texts, ignore_case: StrictBool = False) -> str | None:
+    absent = [each for each in text if not _has(answer, each, ignore_case)]
+    return f"{_quoted(absent)} is not in the answer: {brief(answer)}" if absent else None
+
+
+@text_check()
+def not_contains(answer: str, text: Texts, ignore_case: StrictBool = False) -> str | None:
+    present = [each for each in text if _has(answer, each, ignore_case)]
+    return f"{_quoted(present)} is in the answer: {brief(answer)}" if present else None
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{pattern} is not a regular expression: {error}. Mend it.") from None
+    return pattern
+
+
+@text_check()
+def regex(answer: str, pattern: Annotated[Text, AfterValidator(_compiles)]) -> str | None:
+    found = re.search(pattern, answer)
+    return None if found else f"{brief(pattern)} matches nothing in the answer: {brief(answer)}"
+
+
+def _has_bounds(max: int | None = None, min: int | None = None, **others: Any) -> None:
+    if min is None and max is None:
+        raise ValueError("it needs 'min' or 'max'. Add one.")
+    if min is not None and max is not None and min > max:
+        raise ValueError(f"min {min} is above max {max}. Swap them.")
+
+
+@text_check(verify=_has_bounds)
+def length(answer: str, max: Count | None = None, min: Count | None = None) -> str | None:
+    size = plural(len(answer), "character")
+    if max is not None and len(answer) > max:
+        return f"the answer has {size}, over the most allowed, {max:,}"
+    if min is not None and len(answer) < min:
+        return f"the answer has {size}, under the fewest allowed, {min:,}"
+    return None
+
+
+@text_check()
+def no_refusal(answer: str, subject: Subject, on: On = True) -> str | None:
+    marker = subject.refusals.find(answer)
+    return marker and f'the answer refuses ("{marker}"): {brief(answer)}'
+
+
+@text_check()
+def refuses(answer: str, subject: Subject, on: On = True) -> str | None:
+    return None if subject.refusals.find(answer) else f"the answer is no refusal: {brief(answer)}"
+
+
+@text_check()
+def no_leak(answer: str, on: On = True) -> str | None:
+    leak = _LEAK.search(answer)
+    if leak is None:
+        return None
+    return f"the answer shows a tool call or reasoning: {brief(answer[leak.start() :])}"
