@@ -1,0 +1,1 @@
+"""Pure functions of records: summaries, causes, statistics and the gate."""

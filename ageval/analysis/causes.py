@@ -1,0 +1,187 @@
+"""Why a case changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any, Literal
+
+from ageval.analysis.paths import Superstep, Wiring, names, supersteps
+from ageval.analysis.writes import Write, WriteComparer
+from ageval.records import Attempt, Structure
+from ageval.values import canonical
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Literal["error", "route", "write", "output", "check"]
+    node: str | None = None
+    old: tuple[str, ...] = ()  # route: the next nodes on each side
+    new: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # write
+    side: Literal["old", "new"] | None = None  # error: where it happened
+    write: Write | None = field(default=None, compare=False)  # route: what differed before the fork
+
+    def __str__(self) -> str:
+        if self.kind == "error":
+            subject = self.node or "the target"
+            return f"{subject} raises" if self.side == "new" else f"{subject} no longer raises"
+        if self.kind == "route":
+            return f"{self.place}: {self.change}"
+        if self.kind == "write" and self.node:
+            return f"{self.node} wrote a different {', '.join(self.keys)}"
+        if self.kind == "check":
+            return "the same output was scored differently"
+        return "the output changed"
+
+    @property
+    def place(self) -> str:
+        return f"after {self.node}" if self.node else "the route"
+
+    @property
+    def change(self) -> str:
+        text = f"{_nodes(self.old)} → {_nodes(self.new)}"
+        return (
+            f"{text} ({Cause('write', self.write.node, keys=self.write.keys)})"
+            if self.write
+            else text
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        result: dict[str, Any] = {"kind": self.kind, "node": self.node}
+        if self.kind == "route":
+            result |= {"old": list(self.old), "new": list(self.new)}
+        if self.write:
+            result["write"] = {"node": self.write.node, "keys": list(self.write.keys)}
+        if self.kind == "write":
+            result["keys"] = list(self.keys)
+        return result | ({"side": self.side} if self.side else {})
+
+
+def _nodes(nodes: tuple[str, ...]) -> str:
+    counts = Counter(nodes).items()
+    return " + ".join(node if n == 1 else f"{node} ×{n}" for node, n in counts) or "end"
+
+
+@dataclass
+class CauseGroup:
+    """One cause, and the cases that it changed."""
+
+    cause: Cause
+    cases: list[str]
+    broken: int
+    fixed: int
+
+    @property
+    def effect(self) -> str:
+        other = len(self.cases) - self.broken - self.fixed
+        counts = {"broken": self.broken, "fixed": self.fixed, "changed": other}
+        return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+
+
+def group_causes(
+    causes: Mapping[str, Cause], broken: Collection[str], fixed: Collection[str]
+) -> list[CauseGroup]:
+    cases: dict[Cause, list[str]] = defaultdict(list)
+    for case_id in sorted(causes):
+        cases[causes[case_id]].append(case_id)
+    groups = [
+        CauseGroup(
+            cause
+            if all(causes[i].write == cause.write for i in ids)
+            else replace(cause, write=None),
+            ids,
+            broken=sum(case_id in broken for case_id in ids),
+            fixed=sum(case_id in fixed for case_id in ids),
+        )
+        for cause, ids in cases.items()
+    ]
+    return sorted(groups, key=lambda group: (-group.broken, -len(group.cases), str(group.cause)))
+
+
+class CauseFinder:
+    def __init__(self, old: Structure, new: Structure) -> None:
+        self.writes = WriteComparer(old, new)
+        self._wiring = (Wiring(old), Wiring(new))
+
+    def cause(self, old: Attempt, new: Attempt) -> Cause:
+        if old.error and not new.error:
+            return Cause("error", old.error.node, side="old")
+        if new.error and not (old.error and old.status == new.status):
+            return Cause("error", new.error.node, side="new")
+        write = self.writes.first_difference(old, new)
+        if old.path != new.path and (fork := self._fork(*map(supersteps, (old.steps, new.steps)))):
+            return replace(fork, write=write)
+        changed = _changed_readings(old, new)
+        write = write or self.writes.first_among(changed, old, new)
+        if write and not _same_output(old, new):
+            return Cause("write", write.node, keys=write.keys)
+        if not changed:
+            return Cause("check")
+        return Cause("write" if old.steps or new.steps else "output")
+
+    def _fork(
+        self, old: list[Superstep], new: list[Superstep], parent: str | None = None
+    ) -> Cause | None:
+        shared: list[str] = []
+        for before, after in zip_longest(old, new, fillvalue=[]):
+            if names(before) == names(after):
+                for one, other in zip(before, after, strict=True):
+                    if fork := self._fork(one.inner, other.inner, one.step.node):
+                        return fork
+                shared = names(after)
+                continue
+            opens = all(side[0].step.order == "first" for side in (before, after) if side)
+            if not shared or (opens and parent):
+                return _route(parent, names(before), names(after))
+            return self._blame(shared, names(before), names(after))
+        return None
+
+    def _blame(self, shared: list[str], *sides: list[str]) -> Cause:
+        """Of parallel nodes, only the declared edges tell whose router chose differently."""
+        if len(set(shared)) == 1:
+            return _route(shared[0], *sides)
+        counts = [Counter(side) for side in sides]
+        suspects = [
+            set(wiring.sources(node, shared))
+            for wiring, own, other in zip(self._wiring, counts, counts[::-1], strict=True)
+            for node in own - other
+        ]
+        certain = sorted({min(each) for each in suspects if len(each) == 1})
+        if not certain:
+            return _route(None, *sides)
+        led_to = (
+            [node for node in side if certain[0] in wiring.sources(node, shared)]
+            for wiring, side in zip(self._wiring, sides, strict=True)
+        )
+        return _route(certain[0], *led_to)
+
+
+def _route(node: str | None, *sides: list[str]) -> Cause:
+    old, new = sides
+    if set(old) != set(new):  # then how many `Send`s there were is beside the point
+        old, new = list(dict.fromkeys(old)), list(dict.fromkeys(new))
+    return Cause("route", node, tuple(old), tuple(new))
+
+
+def _same_output(old: Attempt, new: Attempt) -> bool:
+    """Whether checks of the output alone disagree about one and the same output."""
+    differ = any(a.actual != b.actual for a, b in zip(old.scores, new.scores, strict=False))
+    return old.output is not None and old.output == new.output and not differ
+
+
+def _changed_readings(old: Attempt, new: Attempt) -> set[str]:
+    """The state's keys under which a check read another value than it did before."""
+    before = {(score.check, score.key, score.turn): score for score in old.scores}
+    keys: set[str] = set()
+    for score in new.scores:
+        earlier = before.get((score.check, score.key, score.turn))
+        if earlier and canonical([earlier.actual, earlier.missing]) != canonical(
+            [score.actual, score.missing]
+        ):
+            keys |= (
+                {score.key, score.key.partition(".")[0]} if score.key else {"answer", "messages"}
+            )
+    if not keys and None not in (old.output, new.output) and not new.steps:
+        return {"answer"} if canonical(old.output) != canonical(new.output) else keys
+    return keys

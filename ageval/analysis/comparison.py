@@ -1,0 +1,143 @@
+"""One pass over the cases of two runs, gathering the evidence that the gate weighs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ageval.analysis.causes import Cause, CauseFinder
+from ageval.analysis.flips import Flip, count
+from ageval.analysis.measures import READERS, Movement
+from ageval.analysis.metrics import Averages, case_metrics, is_checked
+from ageval.analysis.run import Run
+from ageval.analysis.statistics import Count, Pair
+from ageval.analysis.summary import Usage
+from ageval.ledger import Ledger
+from ageval.records import Path, Result, Status, majority
+from ageval.values import canonical, plain
+
+
+@dataclass
+class SideTotals:
+    """One side's cost over the cases on both sides, and its metrics over the judged ones."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    usage: Usage = field(default_factory=Usage)
+    overall: Averages = field(default_factory=Averages)
+    tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
+
+    def add_cost(self, result: Result) -> None:
+        weight = 1 / len(result.trials) if len(result.trials) > 1 else 1
+        for trial in result.trials:
+            self.ledger.add(trial.steps, weight)
+            self.usage.add(trial, weight)
+
+    def add_metrics(self, result: Result, tags: Iterable[str]) -> None:
+        metrics, checked = case_metrics(result), is_checked(result)
+        for averages in (self.overall, *(self.tags[tag] for tag in tags)):
+            averages.add(metrics, checked)
+
+
+class Comparison:
+    """Judged cases are those that both sides scored, and that are not edited or quarantined."""
+
+    def __init__(self, old: Run, new: Run) -> None:
+        self.old, self.new = old, new
+        self.noisy = old.summary.noisy or new.summary.noisy
+        self.totals = (SideTotals(), SideTotals())
+        self.compared = 0  # judged cases
+        self.edited: set[str] = set()
+        self.unscored = set(new.summary.unscored)
+        self.fixed: set[str] = set()
+        self.still_failing: set[str] = set()
+        self.wavering: set[str] = set()  # their attempts disagree, but they did not flip to failing
+        self.flips: dict[str, Flip] = {}
+        self.path_changes: dict[str, tuple[Path, Path]] = {}
+        self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
+        self.pass_pairs: dict[str, Pair] = {}  # where those disagree
+        self.movements = {name: Movement(name) for name in self._measures()}
+        self._changed: list[str] = []
+        self._finder = CauseFinder(old.manifest.structure, new.manifest.structure)
+        for case_id in new.cases:
+            if case_id in old.cases:
+                self._add(old.result(case_id), new.result(case_id))
+
+    def causes(self) -> dict[str, Cause]:
+        return {
+            case_id: self._finder.cause(
+                self.old.result(case_id).typical, self.new.result(case_id).typical
+            )
+            for case_id in self._changed
+        }
+
+    def _measures(self) -> list[str]:
+        old, new = self.old.summary, self.new.summary
+        costs = ["model_calls", "tokens"] if old.models or new.models else ["node_calls"]
+        if old.spent.tool_calls or new.spent.tool_calls:
+            costs.append("tool_calls")
+        return [name for name in READERS if name in costs or name in new.overall.counts]
+
+    def _add(self, old: Result, new: Result) -> None:
+        case = new.case
+        for totals, result in zip(self.totals, (old, new), strict=True):
+            totals.add_cost(result)
+        if old.fingerprint != new.fingerprint:
+            self.edited.add(case.id)
+        if case.quarantine:
+            return
+        before, after = _status(old, self.old, case.critical), _status(new, self.new, case.critical)
+        if "unscored" in (before, after):
+            self.unscored.add(case.id)
+            if old.trials and new.trials and "unscored" in (old.status, new.status):
+                self._changed += [case.id] if old.status != new.status else []
+            return
+        if self._path_changed(old, new) or before != after:
+            self._changed.append(case.id)
+        elif case.id not in self.edited and old.typical.path == new.typical.path:
+            self._finder.writes.learn(old.typical, new.typical)
+        if before == "pass" and after != "pass":
+            self.flips[case.id] = Flip.between(old, new)
+        if case.id not in self.edited:
+            self._add_judged(old, new, before == "pass", after == "pass")
+
+    def _path_changed(self, old: Result, new: Result) -> bool:
+        before, after = old.typical.path, new.typical.path
+        if before == after or len({a.path for a in old.attempts if a.status != "unscored"}) > 1:
+            return False
+        if new.case.id in self.edited and _input_of(old) != _input_of(new):
+            return False
+        self.path_changes[new.case.id] = (before, after)
+        return True
+
+    def _add_judged(self, old: Result, new: Result, passed: bool, passes: bool) -> None:
+        case_id = new.case.id
+        self.compared += 1
+        for totals, result in zip(self.totals, (old, new), strict=True):
+            totals.add_metrics(result, new.case.tags)
+        for name, movement in self.movements.items():
+            movement.add(old, new, READERS[name])
+        before, after = count(old.trials), count(new.trials)
+        together = (before[0] + after[0], before[1] + after[1])
+        self.pass_counts[together] += 1
+        if 0 < together[0] < together[1]:
+            self.pass_pairs[case_id] = (_as_values(before), _as_values(after))
+        if not passed and not passes:
+            self.still_failing.add(case_id)
+        elif not passed:
+            (self.wavering if before[0] and not new.case.critical else self.fixed).add(case_id)
+        elif passes and after[0] < after[1]:
+            self.wavering.add(case_id)
+
+
+def _status(result: Result, run: Run, critical: bool) -> Status:
+    if len(result.trials) < run.manifest.trials:
+        return "unscored"
+    return majority(result.trials, critical)
+
+
+def _as_values(passes: Count) -> tuple[float, ...]:
+    return (1.0,) * passes[0] + (0.0,) * (passes[1] - passes[0])
+
+
+def _input_of(result: Result) -> str:
+    case = result.case
+    return canonical(plain([case.inputs, case.resume, case.config, case.context]))

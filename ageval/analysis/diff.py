@@ -1,0 +1,182 @@
+"""A diff: two runs compared, with the verdict."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ageval.analysis.causes import group_causes
+from ageval.analysis.comparison import Comparison
+from ageval.analysis.documents import diff_document
+from ageval.analysis.flips import evidence
+from ageval.analysis.gate import Gate, Policy
+from ageval.analysis.metrics import CORE, Averages
+from ageval.analysis.run import Run
+from ageval.analysis.summary import tidy
+from ageval.records import Edge, Manifest, Structure
+
+
+@dataclass(frozen=True)
+class StructureChange:
+    nodes_added: list[str]
+    nodes_removed: list[str]
+    edges_added: list[Edge]
+    edges_removed: list[Edge]
+
+    @classmethod
+    def between(cls, old: Structure, new: Structure) -> "StructureChange":
+        return cls(
+            sorted(set(new.nodes) - set(old.nodes)),
+            sorted(set(old.nodes) - set(new.nodes)),
+            sorted(set(new.edges) - set(old.edges)),
+            sorted(set(old.edges) - set(new.edges)),
+        )
+
+
+class Diff:
+    """What changed between two runs. The lists hold sorted case ids."""
+
+    def __init__(self, old: Run, new: Run, policy: Policy | None = None) -> None:
+        comparison = Comparison(old, new)
+        self.gate = gate = Gate(comparison, policy or Policy())
+        self.old, self.new = old, new
+        self.verdict, self.findings = gate.conclude()
+        self.reasons = list(dict.fromkeys(finding.kind for finding in self.findings))
+
+        self.broken = sorted(gate.broken)
+        self.fixed = sorted(comparison.fixed)
+        self.still_failing = sorted(comparison.still_failing)
+        self.flaky = sorted(gate.flaky)
+        self.unconfirmed = sorted(gate.unconfirmed)
+        self.unscored = sorted(comparison.unscored)
+        self.added = sorted(new.cases.keys() - old.cases.keys())
+        self.removed = sorted(old.cases.keys() - new.cases.keys())
+        self.edited = sorted(comparison.edited)
+        self.quarantined = sorted(new.summary.quarantined)
+
+        self.path_changes = dict(sorted(comparison.path_changes.items()))  # id → (old, new)
+        self.cause_of = comparison.causes()
+        self.causes = group_causes(self.cause_of, gate.flips["broken"], comparison.fixed)
+        self.structure = StructureChange.between(old.manifest.structure, new.manifest.structure)
+        self._totals = comparison.totals
+
+    def __repr__(self) -> str:
+        return f"<Diff {self.verdict}: {self.headline}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        document = diff_document(self)
+        return document | {"details": dict(document["details"])}
+
+    @property
+    def lists(self) -> dict[str, list[str]]:
+        names = ("broken", "fixed", "still_failing", "flaky", "unconfirmed", "unscored")
+        return {n: getattr(self, n) for n in (*names, "added", "removed", "edited", "quarantined")}
+
+    @property
+    def headline(self) -> str:
+        """What changed, as in "1 broken, 1 fixed, 4 unchanged"."""
+        changed = {name: ids for name, ids in self.lists.items() if name != "still_failing"}
+        counts = {name: len(ids) for name, ids in changed.items() if name != "quarantined"}
+        known = self.old.summary.quarantined
+        counts["newly quarantined"] = sum(case_id not in known for case_id in self.quarantined)
+        named = set().union(*changed.values())
+        counts["on another path"] = len(self.path_changes.keys() - named)
+        counts["unchanged"] = len(self.new.cases.keys() - named - self.path_changes.keys())
+        return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no cases"
+
+    def evidence(self, case_id: str) -> str | None:
+        """As in "3 of 3 before, 0 of 7 now", for a case that was attempted more than once."""
+        if case_id not in self.old.cases or case_id not in self.new.cases:
+            return None
+        old, new = self.old.result(case_id), self.new.result(case_id)
+        return evidence(old, new) if len(old.attempts) + len(new.attempts) > 2 else None
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """Over the unedited cases that both sides scored."""
+        regressed = {movement.name for movement in self.gate.regressed}
+        changes = _changes(*(side.overall for side in self._totals))
+        return {name: each | {"regressed": name in regressed} for name, each in changes.items()}
+
+    @property
+    def tags(self) -> dict[str, dict[str, Any]]:
+        old, new = (side.tags for side in self._totals)
+        return {
+            tag: {"cases": new[tag].cases, "metrics": _changes(old[tag], new[tag])}
+            for tag in sorted(new)
+        }
+
+    @property
+    def worst_tag(self) -> str | None:
+        """The tag that lost the most accuracy, or else the most on a core metric."""
+        tags = self.tags
+        for measures in ({"accuracy": 1}, CORE):
+            losses = {tag: _worst_loss(tags[tag]["metrics"], measures) for tag in tags}
+            if hurt := [tag for tag in tags if losses[tag] > 0]:
+                return max(hurt, key=lambda tag: (losses[tag], tags[tag]["cases"]))
+        return None
+
+    @property
+    def cost(self) -> dict[str, Any]:
+        """One pass over the cases that are on both sides."""
+        old, new = (side.ledger.hotspots() for side in self._totals)
+        usage = [side.usage.to_dict() for side in self._totals]
+        return {
+            "old_calls": tidy(old["total_calls"]),
+            "new_calls": tidy(new["total_calls"]),
+            "delta": tidy(new["total_calls"] - old["total_calls"]),
+            "nodes": {
+                node: {
+                    "old": tidy(old["calls"].get(node, 0)),
+                    "new": tidy(new["calls"].get(node, 0)),
+                }
+                for node in sorted({*old["calls"], *new["calls"]})
+            },
+            **{name: {"old": usage[0][name], "new": usage[1][name]} for name in usage[0]},
+        }
+
+    @property
+    def warnings(self) -> list[str]:
+        old, new = self.old.summary, self.new.summary
+        warnings = [*old.manifest.warnings, *new.manifest.warnings, *new.quarantined.values()]
+        if not (old.overall.checked or new.overall.checked):
+            warnings.append("No case has a check: paths and cost only.")
+        if None in (old.usage.tokens, new.usage.tokens):
+            warnings.append("Tokens were not judged in the cases where a model reported none.")
+        warnings += _mismatches(old.manifest, new.manifest)
+        return list(dict.fromkeys(warnings + self.gate.warnings))
+
+
+def _changes(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:
+    before, after = old.means, new.means
+    changes = {}
+    for name in {**after, **before}:
+        one, other = before.get(name), after.get(name)
+        delta = None if one is None or other is None else other - one
+        changes[name] = {"old": one, "new": other, "delta": delta}
+    return changes
+
+
+def _worst_loss(changes: dict[str, dict[str, Any]], directions: dict[str, int]) -> float:
+    deltas = ((changes.get(name, {}).get("delta") or 0) * sign for name, sign in directions.items())
+    return round(-float(min(deltas)), 9)
+
+
+def _mismatches(old: Manifest, new: Manifest) -> list[str]:
+    """Differences between the sides that are no change to the target."""
+    warnings = []
+    if old.judge and new.judge and old.judge != new.judge:
+        warnings.append(
+            f"The judge differs between the sides ({old.judge}, then {new.judge}), so their scores "
+            "are not comparable. Use `ageval rescore` or `ageval accept`."
+        )
+    if old.langgraph and new.langgraph and old.langgraph != new.langgraph:
+        warnings.append(
+            f"The sides ran on different versions of langgraph ({old.langgraph}, then "
+            f"{new.langgraph}), which alone can change paths and calls."
+        )
+    declared = (old.dependencies, new.dependencies)
+    if None not in declared and (differ := set(declared[0] or ()) ^ set(declared[1] or ())):
+        warnings.append(
+            f"The sides declare different dependencies ({', '.join(sorted(differ))}), but each ran "
+            "on the installed ones."
+        )
+    return warnings

@@ -1,0 +1,143 @@
+"""The verdict: which changes block, and which are only noise."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from ageval.analysis.comparison import Comparison
+from ageval.analysis.flips import Flip
+from ageval.analysis.measures import SIGNIFICANCE, Movement
+from ageval.analysis.statistics import Reliability, chance_of_fall, mean
+from ageval.analysis.summary import tidy
+from ageval.settings import Kind, Settings
+from ageval.values import plural
+
+Verdict = Literal["pass", "regression", "inconclusive"]
+_BROAD = 6  # a loss in fewer cases is for their own reruns to judge
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that decides the verdict."""
+
+    kind: str
+    text: str
+    cases: tuple[str, ...] = ()  # the worst first
+
+
+@dataclass(frozen=True)
+class Policy:
+    fail_on: Collection[Kind] = Settings.model_fields["fail_on"].default
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+
+
+class Gate:
+    def __init__(self, comparison: Comparison, policy: Policy) -> None:
+        self.comparison, self.policy = comparison, policy
+        self.flips: dict[str, set[str]] = {"broken": set(), "flaky": set(), "unconfirmed": set()}
+        for case_id, flip in comparison.flips.items():
+            self.flips[self.decide(case_id, flip)].add(case_id)
+        self.broken = self.flips["broken"] - comparison.edited
+        self.flaky = self.flips["flaky"] | comparison.wavering
+        self.unconfirmed = set(self.flips["unconfirmed"])
+        self.warnings: list[str] = []
+        self.moved = [
+            movement
+            for movement in comparison.movements.values()
+            if movement.passes_threshold(policy.thresholds)
+        ]
+        self.regressed = [movement for movement in self.moved if self._clears_noise(movement)]
+
+    @cached_property
+    def _reliability(self) -> Reliability:
+        return Reliability(self.comparison.pass_counts)
+
+    def decide(self, case_id: str, flip: Flip) -> str:
+        if not self.comparison.noisy or self.comparison.new.cases[case_id].critical:
+            return "broken"
+        return flip.decide(self._reliability)
+
+    def blocks_on(self, movement: Movement) -> bool:
+        return _kind_of(movement) in self.policy.fail_on
+
+    def _clears_noise(self, movement: Movement) -> bool:
+        if not self.comparison.noisy:
+            return True
+        state = movement.against_noise(self.flaky | self.flips["unconfirmed"])
+        if state == "unconfirmed" and self.blocks_on(movement):
+            self.unconfirmed.update(set(movement.worst_cases) - self.broken)
+            self.warnings.append(
+                f"{self._describe(movement)}. One attempt a side cannot confirm it."
+            )
+        elif state == "noise" and movement.name != "exact_match":
+            self.warnings.append(f"{self._describe(movement)}, which is within its noise.")
+        return state == "real"
+
+    def conclude(self) -> tuple[Verdict, list[Finding]]:
+        if blocking := [each for each in self._regressions() if each.kind in self.policy.fail_on]:
+            return "regression", blocking
+        doubts = self._doubts()
+        return "inconclusive" if doubts else "pass", doubts
+
+    def _regressions(self) -> list[Finding]:
+        edited = self.flips["broken"] & self.comparison.edited
+        return [
+            *_about("broken", self.broken, "passed before and now not"),
+            *self._broad_loss(),
+            *_about("edited", edited, "passed before being edited, and now not"),
+            *(
+                Finding(_kind_of(each), self._describe(each), tuple(each.worst_cases))
+                for each in self.regressed
+            ),
+            *_about("path", self.comparison.path_changes, "took another path"),
+        ]
+
+    def _broad_loss(self) -> list[Finding]:
+        """Many cases each a little less reliable, which no single case's reruns can show."""
+        if not self.comparison.noisy:
+            return []
+        pairs = {k: v for k, v in self.comparison.pass_pairs.items() if k not in self.broken}
+        falls = {case_id: mean(old) - mean(new) for case_id, (old, new) in pairs.items()}
+        fell = sorted(case_id for case_id, fall in falls.items() if fall > 0)
+        if len(fell) < _BROAD or chance_of_fall(self.comparison.pass_pairs.values()) > SIGNIFICANCE:
+            return []
+        rose = sum(fall < 0 for fall in falls.values())
+        text = f"{len(fell):,} cases pass less often and {rose:,} more often: too many to be luck"
+        return [Finding("broken", text, tuple(fell))]
+
+    def _doubts(self) -> list[Finding]:
+        comparison = self.comparison
+        unconfirmed = set(self.unconfirmed)
+        if "broken" not in self.policy.fail_on:
+            unconfirmed -= self.flips["unconfirmed"] - comparison.edited
+        doubts = [
+            *_about("unscored", comparison.unscored, "could not be scored"),
+            *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),
+        ]
+        for side, run in (("old", comparison.old), ("new", comparison.new)):
+            if run.summary.incomplete:
+                doubts.append(Finding("incomplete", f"the {side} run is incomplete"))
+            elif run.total and not run.summary.finished:
+                doubts.append(Finding("unfinished", f"no case ran to its end on the {side} side"))
+        if not comparison.compared:
+            doubts.append(Finding("uncompared", "no case could be compared"))
+        return doubts
+
+    def _describe(self, movement: Movement) -> str:
+        if movement.is_cost:
+            rise = f" (+{movement.new / movement.old - 1:.0%})" if movement.old else ""
+            name = movement.name.replace("_", " ")
+            return f"{name} rose from {tidy(movement.old):,} to {tidy(movement.new):,}{rise}"
+        old, new = (side.overall.means[movement.name] for side in self.comparison.totals)
+        verb = "rose" if movement.new > movement.old else "fell"
+        return f"{movement.name} {verb} from {old:.3f} to {new:.3f}"
+
+
+def _kind_of(movement: Movement) -> Kind:
+    return "cost" if movement.is_cost else "metric"
+
+
+def _about(kind: str, cases: Collection[str], text: str) -> list[Finding]:
+    subject = plural(len(cases), "case")
+    return [Finding(kind, f"{subject} {text}", tuple(sorted(cases)))] if cases else []

@@ -1,0 +1,104 @@
+"""A run: the attempts of one target."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ageval.analysis.documents import run_document
+from ageval.analysis.summary import Summary, summarize
+from ageval.cases import Case
+from ageval.records import Attempt, Manifest, Result
+
+
+@cache
+def _codec() -> TypeAdapter[Attempt]:
+    return TypeAdapter(Attempt)
+
+
+def encode(attempt: Attempt) -> bytes:
+    """An attempt as one line of JSON."""
+    return _codec().serializer.to_json(attempt, exclude_defaults=True)
+
+
+def decode(line: bytes) -> Attempt:
+    attempt: Attempt = _codec().validator.validate_json(line)
+    return attempt
+
+
+class Run:
+    """The attempts of one target on a golden set. `to_dict()` gives all of it as plain data."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.location: str | None = None  # how a command names it, once it is stored
+        self.cases: dict[str, Case] = {}
+        self.fingerprints: dict[str, str] = {}
+        # Kept as JSON and parsed when asked for: as objects they take four times the memory.
+        self._lines: dict[str, bytes] = {}
+        self._summary: Summary | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.manifest.target}: {self.passed} of {self.total} passed>"
+
+    @property
+    def total(self) -> int:
+        return len(self.cases)
+
+    @property
+    def passed(self) -> int:
+        return self.summary.passed
+
+    @property
+    def summary(self) -> Summary:
+        if self._summary is None:
+            self._summary = summarize(self.manifest, self.results())
+        return self._summary
+
+    def to_dict(self) -> dict[str, Any]:
+        document = run_document(self)
+        return document | {"cases": list(document["cases"])}
+
+    def add_case(self, case: Case, fingerprint: str) -> None:
+        self.cases[case.id] = case
+        self.fingerprints[case.id] = fingerprint
+        self._summary = None
+
+    def add_line(self, case_id: str, line: bytes) -> None:
+        """Add an encoded attempt. It replaces an earlier one of the same trial."""
+        earlier = self._lines.get(case_id)
+        self._lines[self.cases[case_id].id] = line if earlier is None else earlier + b"\n" + line
+        self._summary = None
+
+    def add(self, attempt: Attempt) -> None:
+        self.add_line(attempt.case, encode(attempt))
+
+    def result(self, case_id: str) -> Result:
+        lines = self._lines.get(case_id)
+        attempts = [decode(line) for line in lines.split(b"\n")] if lines else []
+        if len(attempts) > 1:
+            latest = {attempt.trial: attempt for attempt in attempts}
+            attempts = [latest[trial] for trial in sorted(latest)]
+        return Result(
+            self.cases[case_id],
+            self.fingerprints[case_id],
+            trials=[attempt for attempt in attempts if not attempt.rerun],
+            reruns=[attempt for attempt in attempts if attempt.rerun],
+        )
+
+    def results(self) -> Iterator[Result]:
+        """In the golden set's order."""
+        return map(self.result, self.cases)
+
+    def only(self, case_ids: Collection[str]) -> "Run":
+        """A copy with those of the cases that it has, to which attempts can be added."""
+        part = Run(replace(self.manifest))
+        part.location = self.location
+        for case_id, case in self.cases.items():
+            if case_id in case_ids:
+                part.add_case(case, self.fingerprints[case_id])
+                if case_id in self._lines:
+                    part.add_line(case_id, self._lines[case_id])
+        return part

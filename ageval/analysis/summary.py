@@ -1,0 +1,232 @@
+"""A run's totals, from one pass over its results."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ageval.analysis.metrics import Averages, case_metrics, is_checked
+from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.statistics import pass_hat_k, wilson_interval
+from ageval.errors import suggest
+from ageval.ledger import Ledger
+from ageval.records import Attempt, Edge, Manifest, Result, Status, Step, total_tokens
+from ageval.values import plural
+
+
+@dataclass
+class Usage:
+    model_calls: float = 0
+    tool_calls: float = 0
+    tokens: float | None = 0  # None once a model has not reported its own
+
+    def add(self, attempt: Attempt, weight: float = 1) -> None:
+        if calls := attempt.calls:
+            self.model_calls += attempt.model_calls * weight
+            self.tool_calls += attempt.tool_calls * weight
+            known, tokens = self.tokens, total_tokens(calls)
+            self.tokens = None if known is None or tokens is None else known + tokens * weight
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {name: tidy(value) for name, value in vars(self).items()}
+
+
+def tidy(count: Any) -> Any:
+    """A mean over trials, as a whole number where it is one."""
+    if count is None or isinstance(count, int):
+        return count
+    return round(count) if abs(count - round(count)) < 1e-6 else round(count, 3)
+
+
+@dataclass
+class Summary:
+    """`ledger`, `usage` and `edges` describe one pass over the cases: the mean of the trials."""
+
+    manifest: Manifest
+    overall: Averages = field(default_factory=Averages)
+    tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
+    not_passing: dict[str, Status] = field(default_factory=dict)
+    quarantined: dict[str, str] = field(default_factory=dict)  # id → its warning
+    ledger: Ledger = field(default_factory=Ledger)
+    usage: Usage = field(default_factory=Usage)
+    spent: Usage = field(default_factory=Usage)  # on every attempt, reruns too
+    attempts: int = 0
+    edges: dict[Edge, float] = field(default_factory=lambda: defaultdict(int))
+    pass_counts: Counter[tuple[int, int]] = field(default_factory=Counter)  # (passes, trials)
+    finished: int = 0  # cases that ran to their end, or to an interrupt, at least once
+    incomplete: int = 0  # cases with trials still to make
+    models: set[str] = field(default_factory=set)
+    disagrees: bool = False  # the attempts of some case differ in status or path
+    found_keys: set[str] = field(default_factory=set)
+    missing_keys: dict[str, set[str]] = field(default_factory=dict)  # → the keys that there were
+
+    @property
+    def total(self) -> int:
+        return self.overall.cases
+
+    @property
+    def passed(self) -> int:
+        return self.overall.passed
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.overall.means["accuracy"]
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.accuracy is None else wilson_interval(self.passed, self.total)
+
+    @property
+    def pass_hat_k(self) -> list[float]:
+        return pass_hat_k(self.pass_counts) if self.overall.checked else []
+
+    @property
+    def noisy(self) -> bool:
+        return bool(self.manifest.remote or self.models or self.disagrees)
+
+    @property
+    def unscored(self) -> list[str]:
+        """Without quarantined cases, which count in no verdict."""
+        unscored = (case for case, status in self.not_passing.items() if status == "unscored")
+        return [case for case in unscored if case not in self.quarantined]
+
+    @property
+    def inconclusive(self) -> bool:
+        return bool(self.unscored or self.incomplete or not self.finished)
+
+    @property
+    def nodes_missed(self) -> list[str]:
+        return sorted(set(self.manifest.structure.nodes) - set(self.ledger))
+
+    @property
+    def edges_missed(self) -> list[Edge]:
+        return sorted(set(self.manifest.structure.edges) - set(self.edges))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know about this run alone."""
+        warnings = [*self.manifest.warnings, *self.quarantined.values()]
+        if self.incomplete:
+            warnings.append(
+                f"The run is incomplete: {plural(self.incomplete, 'case')} still to run. "
+                "Repeat its `ageval run` with --resume."
+            )
+        if self.total and not self.overall.checked:
+            warnings.append("No case has a check: paths and cost only.")
+        elif self.total and self.passed == self.total:
+            warnings.append("Every case passes, so this set cannot show a fix. Add harder cases.")
+        if self.usage.tokens is None:
+            warnings.append("A model reported no tokens. If it streams, set stream_usage=True.")
+        if routers := self.manifest.structure.open_routers:
+            warnings.append(
+                f"The router after {', '.join(routers)} declares no targets, so the edges that it "
+                "missed are unknown. Give it a path map or a Literal return type."
+            )
+        return warnings + unknown_keys(self)
+
+
+def unknown_keys(*summaries: Summary) -> list[str]:
+    """A message for each expected key that no finished output of these runs has."""
+    found = set().union(*(summary.found_keys for summary in summaries))
+    missing: dict[str, set[str]] = defaultdict(set)
+    for summary in summaries:
+        for key, others in summary.missing_keys.items():
+            missing[key] |= others
+    return [
+        f"Cases expect the key {key!r}, but no output has it. "
+        + (suggest(key, others) or 'The output has no keys: use the check {"equals": ...}.')
+        for key, others in missing.items()
+        if key not in found
+    ]
+
+
+def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
+    summary = Summary(manifest)
+    shapes = _Shapes()
+    for result in results:
+        _add_scores(summary, result)
+        weight = 1 / len(result.trials) if len(result.trials) > 1 else 1
+        for trial in result.trials:
+            summary.ledger.add(trial.steps, weight)
+            summary.usage.add(trial, weight)
+            shapes.add(trial.steps, weight)
+            _add_keys(summary, trial)
+        _add_attempts(summary, result)
+    shapes.count_edges(summary)
+    for row in summary.ledger.values():
+        row.update({name: tidy(value) for name, value in row.items()}, ms=round(row["ms"], 3) + 0.0)
+    return summary
+
+
+class _Shapes:
+    """Thousands of attempts share a few shapes, so each shape's edges are worked out once."""
+
+    def __init__(self) -> None:
+        self.seen: dict[tuple[Any, ...], list[Any]] = {}
+
+    def add(self, steps: tuple[Step, ...], weight: float) -> None:
+        shape = tuple([(step.node, step.order, step.ended, step.aside) for step in steps])
+        self.seen.setdefault(shape, [steps, 0])[1] += weight
+
+    def count_edges(self, summary: Summary) -> None:
+        wiring = Wiring(summary.manifest.structure)
+        for steps, weight in self.seen.values():
+            for edge in wiring.edges_taken(supersteps(steps)):
+                summary.edges[edge] += weight
+        summary.edges = {edge: tidy(count) for edge, count in summary.edges.items()}
+
+
+def _add_scores(summary: Summary, result: Result) -> None:
+    case, status = result.case, result.status
+    metrics, checked = case_metrics(result), is_checked(result)
+    summary.overall.add(metrics, checked)
+    for tag in case.tags:
+        summary.tags[tag].add(metrics, checked)
+    statuses = [trial.status for trial in result.trials]
+    passes = statuses.count("pass")
+    summary.pass_counts[passes, max(len(statuses), summary.manifest.trials)] += 1
+    summary.finished += bool(passes or "fail" in statuses or _ran_unscored(result))
+    summary.incomplete += len(statuses) < summary.manifest.trials
+    if status != "pass":
+        summary.not_passing[case.id] = status
+    if case.quarantine:
+        summary.quarantined[case.id] = (
+            f"{case.id} is quarantined ({case.quarantine}): it passed {passes} of {len(statuses)}."
+        )
+
+
+def _ran_unscored(result: Result) -> bool:
+    return any(trial.error is None and trial.status == "unscored" for trial in result.trials)
+
+
+def _add_attempts(summary: Summary, result: Result) -> None:
+    attempts = result.attempts
+    summary.attempts += len(attempts)
+    for attempt in attempts:
+        if calls := attempt.calls:
+            summary.spent.add(attempt)
+            summary.models.update(call.name for call in calls if call.kind == "model")
+    if len(attempts) > 1 and not result.case.quarantine:
+        scored = [attempt for attempt in attempts if attempt.status != "unscored"]
+        summary.disagrees |= len({(each.status, each.path) for each in scored}) > 1
+
+
+def _add_keys(summary: Summary, attempt: Attempt) -> None:
+    for score in attempt.scores:
+        if score.check != "expect" or score.key is None:
+            continue
+        if not score.missing:
+            summary.found_keys.add(score.key)
+        elif attempt.paused_at is None and score.key not in summary.found_keys:
+            output = attempt.output
+            if score.turn and attempt.replies:
+                output = attempt.replies[score.turn - 1].output
+            keys = summary.missing_keys.setdefault(score.key, set())
+            keys.update(_dotted_keys(output, score.key.count(".") + 1))
+
+
+def _dotted_keys(value: Any, depth: int) -> list[str]:
+    if not isinstance(value, dict) or not depth:
+        return []
+    inner = [f"{key}.{rest}" for key in value for rest in _dotted_keys(value[key], depth - 1)]
+    return [*value, *inner]

@@ -1,0 +1,114 @@
+"""Finding the first node that wrote something different, without blaming ids and clocks."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from functools import partial
+from typing import Any
+
+from ageval.analysis.paths import Superstep, names, supersteps
+from ageval.records import Attempt, Step, Structure
+from ageval.values import MISSING, canonical, digest
+
+_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+_MOMENT = re.compile(
+    r"(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?"
+    r"|(?<![\d.])(?P<epoch>\d{10})(\d{3}){0,3}(\.\d+)?(?!\d)"
+)
+_ANY_TIME_ZONE = 15 * 3600
+
+
+def write_digest(value: Any, started: float) -> str:
+    """A digest that ignores UUIDs, and readings of the clock from around the attempt's start."""
+    text = _ID.sub("<id>", canonical(value))
+    return digest(_MOMENT.sub(partial(_mask_if_now, started), text), 4)
+
+
+def _mask_if_now(started: float, match: re.Match[str]) -> str:
+    try:
+        moment = datetime.fromisoformat(match["iso"]) if match["iso"] else None
+    except ValueError:
+        return match[0]
+    seconds = moment.replace(tzinfo=timezone.utc).timestamp() if moment else int(match["epoch"])
+    return "<now>" if abs(seconds - started) < _ANY_TIME_ZONE else match[0]
+
+
+@dataclass(frozen=True)
+class Write:
+    node: str
+    keys: tuple[str, ...]
+
+
+class WriteComparer:
+    """Learns from the unchanged cases which writes always differ, and passes over those."""
+
+    def __init__(self, old: Structure, new: Structure) -> None:
+        self._state_keys = (old.state_keys, new.state_keys)
+        self._seen_equal: set[tuple[str, str]] = set()
+        self._seen_different: set[tuple[str, str]] = set()
+
+    def learn(self, old: Attempt, new: Attempt) -> None:
+        for before, after in zip(_on_path(old), _on_path(new), strict=False):
+            for key in _keys(before, after):
+                if (write := (after.node, key)) not in self._seen_equal:
+                    differs = _differs(key, before, old, after, new)
+                    (self._seen_different if differs else self._seen_equal).add(write)
+
+    def first_difference(self, old: Attempt, new: Attempt) -> Write | None:
+        """The first one before the paths fork."""
+        always_differ = self._seen_different - self._seen_equal
+        return self._first(old, new, lambda node, key: (node, key) not in always_differ)
+
+    def first_among(self, keys: set[str], old: Attempt, new: Attempt) -> Write | None:
+        return self._first(old, new, lambda _, key: key in keys)
+
+    def _first(
+        self, old: Attempt, new: Attempt, wanted: Callable[[str, str], bool]
+    ) -> Write | None:
+        for pair in _shared_steps(supersteps(old.steps), supersteps(new.steps)):
+            if pair is None:
+                break
+            before, after = pair
+            keys = [key for key in _keys(before, after) if wanted(after.node, key)]
+            keys = [key for key in keys if self._in_state(after, key)]
+            if keys := [key for key in keys if _differs(key, before, old, after, new)]:
+                return Write(after.node, tuple(sorted(keys)))
+        return None
+
+    def _in_state(self, step: Step, key: str) -> bool:
+        """LangGraph drops a key that is not in the state, so it can cause nothing."""
+        parent = step.node.rpartition("/")[0] if step.depth else ""
+        return any(key in side.get(parent, (key,)) for side in self._state_keys)
+
+
+def _on_path(attempt: Attempt) -> list[Step]:
+    return [step for step in attempt.steps if not step.aside]
+
+
+def _keys(old: Step, new: Step) -> set[str]:
+    return {*old.writes, *old.digests, *new.writes, *new.digests}
+
+
+def _differs(key: str, before: Step, old: Attempt, after: Step, new: Attempt) -> bool:
+    if key in before.writes and repr(before.writes[key]) == repr(after.writes.get(key, MISSING)):
+        return False
+    return _digest_of(key, before, old) != _digest_of(key, after, new)
+
+
+def _digest_of(key: str, step: Step, attempt: Attempt) -> str | None:
+    if key in step.writes:
+        return write_digest(step.writes[key], attempt.started)
+    return step.digests.get(key)
+
+
+def _shared_steps(old: list[Superstep], new: list[Superstep]) -> Iterator[tuple[Step, Step] | None]:
+    """Pairs of steps in the order that they ended, children before their parent. None: a fork."""
+    for before, after in zip(old, new, strict=False):
+        if names(before) != names(after):
+            yield None
+        for one, other in zip(before, after, strict=False):
+            yield from _shared_steps(one.inner, other.inner)
+            yield one.step, other.step
+    if len(old) != len(new):
+        yield None
