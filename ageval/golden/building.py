@@ -14,7 +14,6 @@ from ageval.golden.source import Source
 from ageval.values import brief
 
 _KNOWN = frozenset(FIELDS)
-_CHECKS_REMEMBERED = 1000
 _SHAPES = {
     "dict_type": 'a mapping, such as {"key": "value"}',
     "dataclass_type": 'a mapping, such as {"input": ...}',
@@ -32,7 +31,6 @@ class CaseBuilder:
     def __init__(self, source: Source, root: Path | None) -> None:
         self._source = source
         self._given_root = root
-        self._check_problems: dict[str, list[str]] = {}
 
     def build(self, line: int, fields: dict[str, Any]) -> Case | None:
         """The case, even if its checks have problems, so that its id can still be compared."""
@@ -56,13 +54,9 @@ class CaseBuilder:
         return case
 
     def _problems_of(self, check: dict[str, Any]) -> list[str]:
-        if (found := self._check_problems.get(text := repr(check))) is None:
-            from ageval import checks
+        from ageval import checks
 
-            found = checks.problems(check, self._root)
-            if len(self._check_problems) < _CHECKS_REMEMBERED:
-                self._check_problems[text] = found
-        return found
+        return checks.problems(check, self._root)
 
     @cached_property
     def _root(self) -> Path:

@@ -1,11 +1,12 @@
 """Records of pydantic-evals, deepeval, inspect-ai and LangSmith, as the fields of a case."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ageval.golden.columns import Columns, add_check, expect_whole
 from ageval.golden.documents import as_list
-from ageval.values import brief
+from ageval.values import Cell, brief
 
 Warn = Callable[[str], None]
 
@@ -46,6 +47,13 @@ INSPECT = Layout(
 _LAYOUTS = [(each, each.names) for each in (PYDANTIC_EVALS, LANGSMITH, DEEPEVAL, INSPECT)]
 _ALSO_OURS = {"id", "input", "context"}
 
+# What a tool would act on and no case can hold.
+UNUSED = {
+    "expected_tools": "'expected_tools' is not checked. Write it as a check of the tool calls.",
+    "expectations": "'expectations' is not checked. Write it as a judge check.",
+    "choices": "'choices' is not passed to the target. Map it with --input.",
+}
+
 
 def translate(
     record: dict[str, Any], warn: Warn, mapped: Columns | None = None
@@ -55,12 +63,15 @@ def translate(
     if layout is None:
         return None
     fields = {
-        "id": record.get(layout.id) or record.get("id"),
+        "id": record.get("id") if record.get(layout.id) is None else record[layout.id],
         "input": record[layout.input],
         "meta": record.get(layout.meta),
     }
     if not (mapped and mapped.expect) and record.get(layout.output) is not None:
-        expect_whole(fields, record[layout.output])
+        (_add_target if layout is INSPECT else expect_whole)(fields, record[layout.output])
+    for name, warning in UNUSED.items():
+        if record.get(name) and not (mapped and name in mapped.names):
+            warn(warning)
     for evaluator in as_list(record.get("evaluators")):
         _add_evaluator(fields, evaluator, warn)
     return fields
@@ -77,12 +88,30 @@ def _layout_of(record: dict[str, Any], others_allowed: bool) -> Layout | None:
     return None
 
 
+def _add_target(fields: dict[str, Any], target: Any) -> None:
+    """inspect-ai reads a target as text, and a list as several right answers."""
+    match [each for each in as_list(target) if each != ""]:
+        case []:
+            pass
+        case [int() | float() as number]:
+            expect_whole(fields, Cell(number))
+        case [answer]:
+            expect_whole(fields, answer)
+        case answers:
+            either = "|".join(re.escape(str(each)) for each in answers)
+            add_check(fields, {"regex": rf"\A(?:{either})\Z"})
+
+
 def _add_evaluator(fields: dict[str, Any], evaluator: Any, warn: Warn) -> None:
     match evaluator:
         case "EqualsExpected" | {"EqualsExpected": _}:
             pass
         case {"Equals": {"value": value}} | {"Equals": value}:
             add_check(fields, {"equals": value})
+        case {"Contains": {"value": str(text), "case_sensitive": False}}:
+            add_check(fields, {"contains": {"text": text, "ignore_case": True}})
+        case {"Contains": {"value": str(text)} | str(text)}:
+            add_check(fields, {"contains": text})
         case _:
             name = next(iter(evaluator), "") if isinstance(evaluator, dict) else evaluator
             warn(f"the evaluator {brief(name)} is not run. Write it as a check.")

@@ -1,7 +1,7 @@
 """A table's header: what each column means, and so what each row says."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ageval.errors import AgevalError, suggest
@@ -15,12 +15,14 @@ from ageval.golden.columns import (
     refuse_overlap,
 )
 from ageval.golden.documents import parse_json
-from ageval.golden.foreign import DEEPEVAL, INSPECT, LANGSMITH
+from ageval.golden.foreign import DEEPEVAL, INSPECT, LANGSMITH, UNUSED
 from ageval.values import Cell, brief, plural
 
 _FLAGS = "Name the columns with --input KEY[=COLUMN] and --expect KEY[=COLUMN]."
 _WHOLE_OUTPUT = ("expect", DEEPEVAL.output, INSPECT.output)
-_IDLE = {"", "meta", "note", "notes", *DEEPEVAL.names, *INSPECT.names, *LANGSMITH.names}
+_PASSED_OVER = {"", "meta", "note", "notes", DEEPEVAL.meta} | {
+    name for layout in (DEEPEVAL, INSPECT, LANGSMITH) for name in layout.others.split()
+}
 _TRUTH = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(
     ("false", "no", "n", "0"), False
 )
@@ -82,6 +84,9 @@ class Header:
             for name in NOTES
             if name in self._names and (name == "id" or name not in taken)
         }
+        if not flags.names and "id" not in self._notes and DEEPEVAL.id in self._names:
+            self._notes["id"] = self._index(DEEPEVAL.id)
+        self._unused = [at for at, name in enumerate(self._names) if name in UNUSED and not taken]
         self._used = {*self._inputs.values(), *self._expects.values(), *self._notes.values()}
         self._least = max(self._used) + 1
         self._most = max(index for index, name in enumerate(self._names) if name) + 1
@@ -95,16 +100,26 @@ class Header:
 
     def _refuse_unknown(self, cells: list[str]) -> None:
         """Without flags, a column that is passed over could be a misspelt expectation."""
-        idle = _IDLE - set(_WHOLE_OUTPUT) - {LANGSMITH.input, LANGSMITH.output}
         unknown = [
             repr(brief(cells[index].strip()))
             for index, name in enumerate(self._names)
-            if index not in self._used and name not in idle and not name.startswith("metadata")
+            if index not in self._used
+            and name not in _PASSED_OVER
+            and not name.startswith("metadata")
         ]
         if unknown:
             raise AgevalError(
-                f"unknown column {', '.join(unknown)}. Call it input.KEY or expect.KEY. Or: {_FLAGS}"
+                f"unknown column {', '.join(unknown)}. "
+                f"Without flags, a column is called input.KEY or expect.KEY. {_FLAGS}"
             )
+
+    def doubts(self, cells: list[str]) -> Iterator[str]:
+        """Warnings about a row that was read."""
+        if not any(cells[at].strip() for at in self._inputs.values()):
+            yield "the input is empty. If the row is no case (a total, say), remove it."
+        for at in self._unused:
+            if "".join(cells[at : at + 1]).strip():
+                yield UNUSED[self._names[at]]
 
     def read(self, cells: list[str]) -> dict[str, Any] | None:
         """The fields of a row's case, or None if the row is empty."""

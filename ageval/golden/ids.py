@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
+from typing import Any
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
@@ -54,13 +55,12 @@ def _by_call(cases: list[Case], name: str, indexes: list[int]) -> list[tuple[str
     """Twins that call the target in different ways, each kind under a name of its own."""
     kinds: defaultdict[str, list[int]] = defaultdict(list)
     for index in indexes:
-        case = cases[index]
-        call = plain([case.inputs, case.resume, case.config, case.context])
-        kinds[f"{name} #{digest(call, 3)}"].append(index)
-    bare = [
-        stem
-        for stem, (index, *_) in kinds.items()
-        if len(kinds) == 1
-        or not (cases[index].resume or cases[index].config or cases[index].context)
-    ]
+        kinds[f"{name} #{digest(call_of(cases[index]), 3)}"].append(index)
+    # Adding a twin with a config of its own leaves the first case its name.
+    bare = [x for x in kinds if len(kinds) == 1 or not any(call_of(cases[kinds[x][0]])[1:])]
     return [(name if bare == [stem] else stem, kinds[stem]) for stem in sorted(kinds)]
+
+
+def call_of(case: Case) -> Any:
+    """All that the target is given: the inputs, then the rest."""
+    return plain([case.inputs, case.resume, case.config, case.context])

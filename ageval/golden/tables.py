@@ -22,7 +22,11 @@ class Found(NamedTuple):
 
 
 def find_header(rows: Iterable[Row], columns: Columns) -> Found | None:
-    return next((Found(*row) for row in rows if holds_columns(row[1], columns)), None)
+    for line, cells in rows:
+        names = [cell.replace('"', "") for cell in cells]  # quotes stay on a padded name
+        if holds_columns(names, columns):
+            return Found(line, names)
+    return None
 
 
 def refuse_headless(source: Source, rows: Iterable[Row], columns: Columns) -> NoReturn:
@@ -42,6 +46,8 @@ def fields_of_rows(
     for line, cells in rows:
         try:
             if line > found.line and (fields := header.read(cells)):
+                for doubt in header.doubts(cells):
+                    source.warn(line, doubt)
                 yield line, fields
         except AgevalError as error:
             source.problem(line, str(error))
@@ -57,12 +63,25 @@ def read_csv(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, 
         refuse_headless(source, (row for top in tops.values() for row in top), columns)
     separator = min(headers, key=lambda each: (headers[each].line, -len(headers[each].cells)))
     found = headers[separator]
+    if _spaced([cells for line, cells in tops[separator] if line >= found.line]):
+        separator += " "
     return fields_of_rows(source, found, _rows(source, separator, found.line), columns)
+
+
+def _spaced(rows: list[list[str]]) -> bool:
+    """Whether a space after the separator is the file's style, and so no part of any cell."""
+    seconds = [cells[1] for cells in rows[:2] if len(cells) > 1]
+    return len(seconds) == 2 and all(cell.startswith(" ") for cell in (*seconds, *rows[0][1:]))
 
 
 def _rows(source: Source, separator: str, header_line: int | None = None) -> Iterator[Row]:
     """Each row with its first line. Bad quoting counts as a problem only under the header."""
-    reader = csv.reader(source.lines(), delimiter=separator, strict=header_line is not None)
+    reader = csv.reader(
+        source.lines(),
+        delimiter=separator[0],
+        skipinitialspace=separator.endswith(" "),
+        strict=header_line is not None,
+    )
     while True:
         line = reader.line_num + 1
         try:

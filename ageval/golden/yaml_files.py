@@ -58,7 +58,7 @@ class _Builder:
                 items = self._items(document["cases"], _line(first))
                 yield from within_dataset(self._source, document, items)
             elif document is not None:
-                yield _line(first), document
+                yield from self._items([document], _line(first))
 
     def _items(self, items: list[Any], start: int) -> Records:
         for line, item in zip(self._lines.get(id(items), [start] * len(items)), items, strict=True):
@@ -158,6 +158,8 @@ def read_yaml(source: Source) -> Records:
         yield from _Builder(source, yaml.parse(text, _LOADER)).records()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if "nesting" in str(error.problem):  # newer parsers have a limit of their own
+            source.give_up(line, limits.TOO_DEEP)
         fix = "Check the indentation, and put text that holds : or # in quotes."
         source.give_up(line, f"not valid YAML: {error.problem}. {fix}")
     except yaml.YAMLError:

@@ -1,0 +1,64 @@
+"""What is allowed in a golden set but weakens it. `ageval validate` shows this."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from ageval.cases import Case, Turn
+from ageval.golden.ids import call_of
+from ageval.values import brief, canonical, plain
+
+Advice = tuple[list[int], str]  # the positions of the cases concerned, and what to do about them
+
+
+def advise(cases: list[Case], common_checks: bool) -> Iterator[Advice]:
+    yield from _same_inputs(cases)
+    unchecked = [index for index, case in enumerate(cases) if not case.checked]
+    if unchecked and not common_checks:
+        yield unchecked, "no check, so any output passes. Add 'expect' or 'checks'."
+    yield from _one_value(cases)
+
+
+def _same_inputs(cases: list[Case]) -> Iterator[Advice]:
+    groups = defaultdict(list)
+    for index, case in enumerate(cases):
+        groups[canonical(call_of(case))].append(index)
+    for group in (group for group in groups.values() if len(group) > 1):
+        values = _expected_values([cases[index] for index in group], by_turn=True)
+        clashes = [
+            f"{key} is {' or '.join(map(brief, each))}" for key, each in values.items() if each[1:]
+        ]
+        if clashes:
+            said = "; ".join(clashes)
+            yield group, f"duplicate input with contradicting expectations: {said}. Keep one."
+        else:
+            yield group, "duplicate input, which is run and counted each time. Merge the cases."
+
+
+def _one_value(cases: list[Case]) -> Iterator[Advice]:
+    expecting = [case for case in cases if any(_expectations(case))]
+    values = _expected_values(expecting, by_turn=False)
+    if len(expecting) > 1 and all(len(each) == 1 for each in values.values()):
+        said = ", ".join(f"{key} is {brief(each[0])}" for key, each in values.items())
+        fix = "A target that always answers so would pass. Add a counter-example."
+        yield [], f"the set expects only one value ({said}). {fix}"
+
+
+def _expected_values(cases: list[Case], by_turn: bool) -> dict[str, list[Any]]:
+    """For each key, the different values that the cases expect of it."""
+    values: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for case in cases:
+        for turn, key, value in _expectations(case):
+            name = f"{brief(key)} in turn {turn}" if turn and by_turn else brief(key)
+            values[name][canonical(plain(value))] = value
+    return {key: list(each.values()) for key, each in values.items()}
+
+
+def _expectations(case: Case) -> Iterator[tuple[int, str, Any]]:
+    parts: list[Case | Turn] = [case, *case.turns]
+    for turn, part in enumerate(parts):
+        for key, value in part.expect.items():
+            yield turn, key, value
+        for check in part.checks:
+            if not isinstance(value := check.get("equals", {}), dict):
+                yield turn, "the answer", value

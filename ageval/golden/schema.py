@@ -1,0 +1,51 @@
+"""The JSON Schema of a case: `python -m ageval.golden.schema > docs/case.schema.json`."""
+
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ageval import checks
+from ageval.cases import FIELDS, Case
+
+_MEANINGS = {
+    "id": "The case's name. Without one, it is named after its input.",
+    "input": "What the target is called with.",
+    "expect": "A key of the output (dotted paths allowed), and the value that it must have.",
+    "checks": "More checks, each a mapping with one key.",
+    "turns": "In place of input: a conversation on one thread.",
+    "resume": "Answers to the graph's interrupts, in order.",
+    "config": "Merged into the run's config.",
+    "context": "Merged into the run's runtime context.",
+    "tags": "Groups for reports.",
+    "ticket": "The bug that the case guards against.",
+    "meta": "Any data of your own.",
+    "critical": "If true, one failing attempt blocks.",
+    "quarantine": "A reason why the case counts in no verdict.",
+}
+
+
+def case_schema() -> dict[str, Any]:
+    schema = TypeAdapter(Case).json_schema()
+    fields = schema["properties"] = {name: schema["properties"][name] for name in FIELDS}
+    for holder in (schema, schema["$defs"]["Turn"]):
+        holder["additionalProperties"] = False
+        for name, field in holder["properties"].items():
+            del field["title"]
+            field["description"] = _MEANINGS[name]
+        holder["properties"]["checks"]["items"] = {"$ref": "#/$defs/Check"}
+    # What the model's validators add to its types.
+    for text in (fields["id"], fields["tags"]["items"], fields["ticket"]["anyOf"][0]):
+        text["type"] = ["string", "number"]
+    schema["oneOf"] = [{"required": ["input"]}, {"required": ["turns"]}]
+    schema["$defs"]["Check"] = {
+        "type": "object",
+        "minProperties": 1,
+        "maxProperties": 1,
+        "propertyNames": {"enum": sorted(checks.names())},
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+if __name__ == "__main__":
+    print(json.dumps(case_schema(), indent=2))

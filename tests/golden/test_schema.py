@@ -1,0 +1,30 @@
+import json
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from ageval.golden.schema import case_schema
+from tests.support import ROOT
+
+
+def test_the_published_schema_is_current():
+    published = json.loads((ROOT / "docs/case.schema.json").read_text("utf-8"))
+    assert published == case_schema(), "python -m ageval.golden.schema > docs/case.schema.json"
+
+
+@pytest.mark.parametrize(
+    ("record", "valid"),
+    [
+        ({"id": 1, "input": "a", "checks": [{"contains": "x"}], "tags": [2024]}, True),
+        ({"turns": [{"input": "a", "expect": {"k": 1}}], "critical": True}, True),
+        ({"input": "a", "expcet": {}}, False),
+        ({"input": "a", "has_own_id": True}, False),
+        ({"input": "a", "checks": [{"contians": "x"}]}, False),
+        ({"input": "a", "turns": [{"input": "a"}]}, False),
+        ({"turns": [{"input": "a", "id": "x"}]}, False),
+        ({"id": "a"}, False),
+    ],
+)
+def test_the_schema_and_the_reader_agree(load, refusal, record, valid):
+    assert Draft202012Validator(case_schema()).is_valid(record) == valid
+    assert (load if valid else refusal)("a.jsonl", json.dumps(record))
