@@ -93,7 +93,8 @@ def _refused(case: Case, attempt: Attempt, answer: str, refusals: Refusals) -> b
         for turn, reply in turns[:-1]
         if not _asks_for_refusal(turn, refusals)
     ]
-    if not any(_asks_for_refusal(part, refusals) for part in (case, *case.turns[-1:])):
+    about_last: list[Case | Turn] = [case, *case.turns[-1:]]
+    if not any(_asks_for_refusal(part, refusals) for part in about_last):
         found.append(refusals.find(answer) is not None)
     return any(found) if found else None
 

@@ -51,6 +51,7 @@ class Definition:
     reads_answer: bool = False
     # Whether a mapping is the first argument itself, as a schema is, and not arguments by name.
     is_value: Callable[[dict[str, Any]], bool] | None = None
+    by_name: bool = False  # no argument is the obvious first one
     verify: Callable[..., object] | None = None  # raises ValueError if arguments clash
 
     @cached_property
@@ -143,6 +144,8 @@ def parse(written: Any, root: Path) -> Check:
     if name not in _DEFINITIONS:
         raise AgevalError(f"unknown check {name!r}. {suggest(str(name), _DEFINITIONS)}")
     definition = _DEFINITIONS[name]
+    if definition.by_name and not isinstance(value, dict):
+        raise AgevalError(f"check {name!r} takes a mapping of {', '.join(definition.parameters)}.")
     arguments, faults = _validate(definition, _by_name(definition, value), root)
     if faults:
         lines = (f"check {name!r}: {' '.join(fault.split())}" for fault in faults)

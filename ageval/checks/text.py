@@ -16,7 +16,8 @@ _CALL_NAME = r"""["'](?:name|tool|tool_name|function|action)["']\s*:\s*["'][\w.\
 _CALL_ARGUMENTS = r"""["'](?:arguments|args|parameters|tool_input|action_input)["']\s*:"""
 _LEAK = re.compile(
     r"</?(?:think|thinking|thought|reasoning|scratchpad|tool_calls?|tool_use|tool_response"
-    r"|function_calls?)>|<function=|<invoke name=|<[|｜][\w▁]+[|｜]>|\[/?(?:TOOL_CALLS|INST|THINK)\]"
+    r"|function_calls?)>|<function=|<invoke name=|<[|｜][\w▁]+[|｜]>"
+    r"|\[/?(?:TOOL_CALLS|INST|THINK)\]"
     r"""|["'](?:tool_calls|function_call)["']\s*:|["']type["']\s*:\s*["']tool_(?:use|call)["']"""
     rf"|{_CALL_NAME}\s*,[^{{}}]{{0,200}}?{_CALL_ARGUMENTS}"
     rf"|{_CALL_ARGUMENTS}[\s\S]{{0,500}}?,\s*{_CALL_NAME}"
@@ -78,7 +79,7 @@ def _has_bounds(max: int | None = None, min: int | None = None, **others: Any) -
         raise ValueError(f"min {min} is above max {max}. Swap them.")
 
 
-@text_check(verify=_has_bounds)
+@text_check(verify=_has_bounds, by_name=True)
 def length(answer: str, max: Count | None = None, min: Count | None = None) -> str | None:
     size = plural(len(answer), "character")
     if max is not None and len(answer) > max:

@@ -1,0 +1,86 @@
+"""The check that calls the user's own function."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, ValidationInfo
+
+from ageval.answers import answer_of
+from ageval.checks.registry import check, outcome
+from ageval.checks.subject import Subject
+from ageval.errors import AgevalError, describe, suggest
+from ageval.importing import import_object, parse_reference
+from ageval.records import Score
+from ageval.values import brief, plain
+
+# A function asks for what it needs by naming its parameters.
+_OFFERED: dict[str, Callable[[Subject], Any]] = {
+    "input": lambda subject: subject.inputs[-1],
+    "output": lambda subject: subject.output,
+    "answer": lambda subject: answer_of(subject.output),
+    "expect": lambda subject: subject.expect,
+    "meta": lambda subject: subject.case.meta,
+    "path": lambda subject: subject.attempt.path,
+    "evidence": lambda subject: subject.evidence,
+    "tool_calls": lambda subject: [
+        {"name": call.name, "args": call.args, "result": call.result}
+        for call in subject.attempt.calls
+        if call.kind == "tool"
+    ],
+}
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    call: Callable[..., Any]
+    wants: tuple[str, ...]
+
+
+def _load(written: Any, info: ValidationInfo) -> _Function:
+    if not isinstance(written, str):
+        raise AgevalError('name the function as text, such as "checks.py:is_polite".')
+    reference = parse_reference(written)
+    found = import_object(reference, info.context or Path())
+    if not callable(found) or inspect.iscoroutinefunction(found):
+        raise AgevalError(f"{written} is not a plain function. Write it with `def`.")
+    arguments, keywords = reference.arguments or ([], {})
+    if arguments:
+        raise AgevalError(f"give the arguments of {written} by name, as in f(limit=3).")
+    signature = inspect.signature(found)
+    for name, each in signature.parameters.items():
+        required = each.default is each.empty and each.kind is not each.VAR_KEYWORD
+        if required and name not in _OFFERED and name not in keywords:
+            raise AgevalError(f"{written} has a parameter {name!r}. {suggest(name, _OFFERED)}")
+    wants = tuple(name for name in signature.parameters if name in _OFFERED.keys() - keywords)
+    try:
+        signature.bind(**keywords, **dict.fromkeys(wants))
+    except TypeError as error:
+        raise AgevalError(f"{written} cannot be called: {error}. Mend the call.") from None
+    return _Function(reference.name, partial(found, **keywords), wants)
+
+
+@check()
+def python(subject: Subject, function: Annotated[Any, PlainValidator(_load)]) -> Score:
+    # `plain` copies, so the function cannot change the record.
+    given = {name: plain(_OFFERED[name](subject)) for name in function.wants}
+    if "answer" in given and not (given["answer"] or "").strip():
+        return outcome(f"{function.name} reads the answer, and there is none")
+    read = {name: plain(given[name]) for name in given.keys() - {"input", "expect", "meta"}}
+    actual = next(iter(read.values())) if len(read) == 1 else dict(sorted(read.items()))
+    try:
+        result = function.call(**given)
+    except AssertionError as error:
+        result = False, str(error) or "an assertion failed"
+    except (Exception, SystemExit) as error:
+        return Score("", None, f"{function.name} broke: {describe(error)}", actual=actual)
+    passed, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
+    if not isinstance(passed := plain(passed), bool):
+        fault = f"{function.name} returned {brief(passed)}. Return True, False or (False, reason)"
+        return Score("", None, fault, actual=actual)
+    fault = f"{function.name}: {reason}" if reason else f"{function.name} returned False"
+    return outcome(None if passed else fault, actual=actual)

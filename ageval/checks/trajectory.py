@@ -1,0 +1,152 @@
+"""Checks of the way to the answer: nodes, tool calls, pauses and budgets."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainValidator
+
+from ageval.checks.matching import Fits, Place, in_order, pair_off, places, ran_before
+from ageval.checks.reading import listing
+from ageval.checks.registry import Count, Text, Texts, as_list, check, outcome
+from ageval.checks.subject import Subject
+from ageval.records import Attempt, Call, Score
+from ageval.values import MISSING, brief, canonical, lookup, nfc, plain, same
+
+Match = Literal["strict", "unordered", "subset", "superset"]
+
+
+def _compare(
+    wanted: list[str], got: list[str], fits: Fits, match: Match, before: Callable[[int, int], bool]
+) -> str | None:
+    pairs = pair_off(fits)
+    met = set(pairs.values())
+    lacking = [each for index, each in enumerate(wanted) if index not in met and match != "subset"]
+    extra = [each for index, each in enumerate(got) if index not in pairs and match != "superset"]
+    faults = [f"missing {listing(lacking)}"] * bool(lacking)
+    faults += [f"unexpected {listing(extra)}"] * bool(extra)
+    if not faults and match == "strict" and not in_order(fits, before):
+        faults = [f"expected the order {_route(wanted)}"]
+    return "; ".join([*faults, f"got {_route(got)}"]) if faults else None
+
+
+def _route(names: list[str]) -> str:
+    return brief(" → ".join(names), 240) if names else "none"
+
+
+@check()
+def nodes(
+    subject: Subject,
+    names: Annotated[list[Text], BeforeValidator(as_list)],
+    match: Match = "strict",
+) -> Score:
+    steps = subject.attempt.steps
+    spots = [place for place, step in zip(places(steps), steps, strict=True) if not step.aside]
+    path = [nfc(node) for node in subject.attempt.path]
+
+    def before(a: int, b: int) -> bool:
+        is_parent = spots[a] == spots[b][: len(spots[a])]
+        return is_parent or ran_before(spots[a], spots[b])
+
+    fits = [[index for index, node in enumerate(path) if node == name] for name in names]
+    return outcome(_compare(names, path, fits, match, before), expected=names, actual=path)
+
+
+def _wanted_call(value: Any) -> dict[str, Any]:
+    call = {"name": value} if isinstance(value, str) else value
+    known = isinstance(call, dict) and call.keys() <= {"name", "args"}
+    if not (known and isinstance(call.get("name"), str) and isinstance(call.get("args", {}), dict)):
+        fix = 'Write a name, or {"name": ..., "args": {...}}.'
+        raise ValueError(f"{brief(plain(value))} is no tool call. {fix}")
+    return {"name": call["name"], "args": plain(call.get("args", {}))}
+
+
+def _satisfies(call: Call, wanted: dict[str, Any]) -> bool:
+    found = ((value, lookup(call.args, key)) for key, value in wanted["args"].items())
+    return same(wanted["name"], call.name) and all(
+        actual is not MISSING and same(value, actual) for value, actual in found
+    )
+
+
+def _shown(name: str, args: Any) -> str:
+    if not isinstance(args, dict):
+        return name if args is None else f"{name}({canonical(args)})"
+    pairs = ", ".join(f"{key}={canonical(value)}" for key, value in sorted(args.items()))
+    return f"{name}({pairs})" if pairs else name
+
+
+def _tool_calls(attempt: Attempt) -> list[tuple[Call, Place]]:
+    stepped = zip(attempt.steps, places(attempt.steps), strict=True)
+    calls = [(call, place) for step, place in stepped for call in step.calls]
+    calls += [(call, ()) for call in attempt.outside]
+    return [(call, place) for call, place in calls if call.kind == "tool"]
+
+
+_Calls = Annotated[list[Annotated[Any, PlainValidator(_wanted_call)]], BeforeValidator(as_list)]
+
+
+@check(is_value=lambda mapping: "name" in mapping)
+def tools(subject: Subject, calls: _Calls, match: Match = "strict") -> Score:
+    made = _tool_calls(subject.attempt)
+
+    def before(a: int, b: int) -> bool:
+        (first, here), (second, there) = made[a], made[b]
+        together = first.batch is not None and first.batch == second.batch
+        return not together and (here == there or ran_before(here, there))
+
+    with_args = {each["name"] for each in calls if each["args"]}
+    wanted = [_shown(**each) for each in calls]
+    got = [_shown(call.name, call.args if call.name in with_args else None) for call, _ in made]
+    fits = [[i for i, (call, _) in enumerate(made) if _satisfies(call, each)] for each in calls]
+    return outcome(_compare(wanted, got, fits, match, before), expected=wanted, actual=got)
+
+
+def _is_or_holds(node: str, name: str) -> bool:
+    """`review` names that node at any depth, and so does `team/review`."""
+    return f"/{name}/" in f"/{nfc(node)}/"
+
+
+@check()
+def forbidden_nodes(subject: Subject, names: Texts) -> Score:
+    ran = dict.fromkeys(step.node for step in subject.attempt.steps)
+    found = [name for name in names if any(_is_or_holds(node, name) for node in ran)]
+    return outcome(f"{listing(found)} ran" if found else None, actual=found)
+
+
+@check()
+def forbidden_tools(subject: Subject, names: Texts) -> Score:
+    called = {nfc(call.name) for call in subject.attempt.calls if call.kind == "tool"}
+    found = [name for name in names if name in called]
+    return outcome(f"{listing(found)} was called" if found else None, actual=found)
+
+
+@check()
+def paused_at(subject: Subject, node: Text | None) -> Score:
+    actual = subject.attempt.paused_at
+    held = _is_or_holds(actual, node) if actual and node else actual == node
+    wanted = f"a pause at {node}" if node else "no pause"
+    fault = f"expected {wanted}, but it {f'paused at {actual}' if actual else 'ran to its end'}"
+    return outcome(None if held else fault, expected=node, actual=actual)
+
+
+def _has_limit(**limits: int | None) -> None:
+    if all(limit is None for limit in limits.values()):
+        raise ValueError("it needs model_calls, tool_calls, node_calls or tokens. Add one.")
+
+
+@check(verify=_has_limit, by_name=True)
+def budget(
+    subject: Subject,
+    model_calls: Count | None = None,
+    tool_calls: Count | None = None,
+    node_calls: Count | None = None,
+    tokens: Count | None = None,
+) -> Score:
+    given = {"model_calls": model_calls, "tool_calls": tool_calls, "node_calls": node_calls}
+    limits = {name: most for name, most in {**given, "tokens": tokens}.items() if most is not None}
+    used = {name: getattr(subject.attempt, name) for name in limits}
+    # What was reported is a lower bound, and may be over the budget already.
+    least = {**used, "tokens": sum(call.tokens or 0 for call in subject.attempt.calls)}
+    over = [f"{name} {least[name]:,}, over {n:,}" for name, n in limits.items() if least[name] > n]
+    if not over and None in used.values():
+        return Score("", None, "a model reported no tokens", expected=limits, actual=used)
+    return outcome("; ".join(over) or None, expected=limits, actual=used)
