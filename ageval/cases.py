@@ -112,6 +112,11 @@ FIELDS = tuple(each.name for each in fields(Case) if each.init)
 
 def name_after(inputs: list[Any]) -> str:
     """A readable id. Where it leaves something out, a digest keeps different inputs apart."""
+    only = inputs[0] if len(inputs) == 1 else None
+    if type(only) is dict and len(only) == 1:
+        (only,) = only.values()
+    if type(only) is str and 0 < len(only) <= _NAME_LENGTH and _is_tidy(only):
+        return only  # the usual case, and what the rest would give more slowly
     values = plain(inputs)
     full = nfc(" / ".join(map(_gist, values)))
     name = " ".join(full.split())
@@ -119,6 +124,10 @@ def name_after(inputs: list[Any]) -> str:
         return name
     short = name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 8].rstrip() + "…"
     return f"{short} #{digest(values, 3)}".lstrip()
+
+
+def _is_tidy(text: str) -> bool:
+    return text.isprintable() and text == nfc(" ".join(text.split()))
 
 
 def _gist(value: Any) -> str:

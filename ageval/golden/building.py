@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,9 @@ class CaseBuilder:
             for each in error.errors():
                 self._source.problem(line, _explain(each))
             return None
-        for part in (case, *case.turns):
-            for check in part.checks:
-                for problem in self._problems_of(check):
-                    self._source.problem(line, problem)
+        for check in chain(case.checks, *[turn.checks for turn in case.turns]):
+            for problem in self._problems_of(check):
+                self._source.problem(line, problem)
         if _decomposed(case.inputs if case.turns else case.input):
             self._source.warn(line, _DECOMPOSED)
         return case

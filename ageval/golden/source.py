@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NoReturn, TextIO
 
@@ -10,6 +12,7 @@ from ageval.golden import limits
 
 _BYTE_ORDER_MARK = "\ufeff"
 _LINES_SHOWN = 10
+_REPEATS_SHOWN = 100
 
 
 class _Unreadable(Exception):
@@ -37,14 +40,15 @@ class Source:
         return [f"{place(self.path, lines)}: {text}" for text, lines in self._warnings.items()]
 
     def raise_problems(self) -> None:
-        found = [(sorted(set(lines)), text) for text, lines in self._problems.items()]
         report = []
-        for lines, text in sorted(found, key=lambda each: each[0][0]):
-            # A mistake made throughout the file is said once, so that it hides no other.
-            groups = [lines] if len(lines) > 100 else [[line] for line in lines]
-            report += [(group[0], f"{place(self.path, group)}: {text}") for group in groups]
+        for text, found in self._problems.items():
+            lines = sorted(set(found))
+            if len(lines) > _REPEATS_SHOWN:  # said once, so that it buries no other problem
+                report.append((lines[0], f"{self.path}, lines {_ranges(lines)}: {text}"))
+            else:
+                report += [(line, f"{place(self.path, [line])}: {text}") for line in lines]
         if report:
-            raise AgevalError("\n".join(text for _, text in sorted(report, key=lambda x: x[0])))
+            raise AgevalError("\n".join(text for _, text in sorted(report, key=itemgetter(0))))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -116,6 +120,12 @@ class Source:
         if self.path.stat().st_size > limits.FILE_BYTES:
             size = limits.FILE_BYTES // limits.MB
             raise AgevalError(f"{self.path} is over the limit of {size} MB. Split it.")
+
+
+def _ranges(lines: list[int]) -> str:
+    grouped = groupby(enumerate(lines), key=lambda pair: pair[1] - pair[0])
+    runs = ([line for _, line in run] for _, run in grouped)
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def place(path: Path, lines: list[int]) -> str:

@@ -64,7 +64,7 @@ def test_every_problem_is_listed_with_its_line(refusal):
 def test_a_mistake_on_every_line_does_not_bury_another(refusal):
     report = refusal("a.jsonl", '{"input": 1, "expcet": {}}\n' * 500 + "{").splitlines()
     assert len(report) == 2
-    assert "and 490 more" in report[0]
+    assert "lines 1-500:" in report[0]
     assert "line 501" in report[1]
 
 
