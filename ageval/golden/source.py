@@ -130,6 +130,7 @@ def _ranges(lines: list[int]) -> str:
 
 def place(path: Path, lines: list[int]) -> str:
     """Such as `golden.csv, line 3` or `golden.csv, lines 3, 4`. Line 0 is the file as a whole."""
+    lines = sorted(set(lines))
     if lines == [0]:
         return str(path)
     shown = ", ".join(map(str, lines[:_LINES_SHOWN]))

@@ -70,8 +70,8 @@ def read_csv(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, 
 
 def _spaced(rows: list[list[str]]) -> bool:
     """Whether a space after the separator is the file's style, and so no part of any cell."""
-    seconds = [cells[1] for cells in rows[:2] if len(cells) > 1]
-    return len(seconds) == 2 and all(cell.startswith(" ") for cell in (*seconds, *rows[0][1:]))
+    padded = [cell.startswith(" ") for cells in rows[1:] for cell in cells[1:] if cell]
+    return all(name.startswith(" ") for name in rows[0][1:]) and 2 * sum(padded) > len(padded)
 
 
 def _rows(source: Source, separator: str, header_line: int | None = None) -> Iterator[Row]:
