@@ -56,9 +56,8 @@ class Judge:
     def _identify(self, model: "BaseChatModel") -> str:
         if not isinstance(self._source, ModelSettings):
             return digest(plain([self.name, dict(model._identifying_params)]))
-        file = self._root / self.name.partition(".py:")[0]
-        file = file.with_name(file.name + ".py")
-        code = file.read_text("latin-1") if ".py:" in self.name else None
+        stem, is_file, _ = self.name.partition(".py:")
+        code = (self._root / f"{stem}.py").read_text("latin-1") if is_file else None
         return digest(plain([self._source, code]))
 
 

@@ -109,7 +109,10 @@ def _object_in_prose(text: str, rubric: Rubric, shown: str) -> tuple[dict[str, A
     for start, end, data in _objects(text):
         prose = prose.replace(text[start:end], "…")
         quoted = "".join(text[start:end].split()) in "".join(shown.split())
-        if not quoted and any(value is not None for value in _stated(data, rubric).values()):
+        is_part = re.search(r'":[\s\[]*\Z', text[max(0, start - 20) : start])  # of cut-off JSON
+        if not (quoted or is_part) and any(
+            value is not None for value in _stated(data, rubric).values()
+        ):
             found.append(data)
             if _FINAL.search(text[max(0, start - 60) : start]):
                 final.append(data)
