@@ -1,0 +1,195 @@
+"""The view of a diff."""
+
+import shlex
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+from ageval.analysis.causes import CauseGroup
+from ageval.analysis.diff import Diff
+from ageval.analysis.gate import Finding
+from ageval.analysis.metrics import CORE, ORDER
+from ageval.records import Path
+from ageval.reports import wording
+from ageval.reports.view import Group, Reroute, Row, Table, View, Why
+
+_NAMED = 3  # cases behind a metric or a cost
+_OUTCOMES = (
+    *("broken", "edited", "unconfirmed", "unscored", "fixed", "flaky"),
+    *("still_failing", "added", "removed", "quarantined"),
+)
+
+
+def diff_view(diff: Diff) -> View:
+    title, headline = _heading(diff)
+    location, lists = diff.new.location, diff.lists
+    return View(
+        verdict=diff.verdict,
+        title=title,
+        headline=headline,
+        targets=[diff.old.manifest.target, diff.new.manifest.target],
+        figures=_figures(diff),
+        findings=[(finding.kind, finding_text(finding)) for finding in diff.findings],
+        groups=[
+            Group(name, _worst_first(diff, lists[name]), partial(case_note, diff))
+            for name in _OUTCOMES
+            if lists[name]
+        ],
+        causes=[_why(group) for group in diff.causes],
+        reroutes=_reroutes(diff),
+        metrics=_metrics(diff),
+        tags=_tags(diff),
+        nodes=_nodes(diff),
+        structure=_structure(diff),
+        warnings=diff.warnings,
+        closing="To approve this as the new baseline:" if location else "",
+        command=f"ageval accept {shlex.quote(location)}" if location else None,
+    )
+
+
+def case_note(diff: Diff, case_id: str) -> str:
+    """What is wrong with a case now, and the evidence if it was attempted more than once."""
+    if case_id not in diff.new.cases:
+        return ""
+    note = wording.why_not(diff.new.result(case_id))
+    if not note and diff.old.summary.not_passing.get(case_id) == "unscored":
+        note = f"before: {wording.why_not(diff.old.result(case_id))}"
+    evidence = diff.evidence(case_id)
+    return f"{note} ({evidence})" if note and evidence else note or evidence or ""
+
+
+def finding_text(finding: Finding) -> str:
+    lead = {"cost": "costliest", "metric": "worst"}.get(finding.kind)
+    if not (lead and finding.cases):
+        return finding.text
+    return f"{finding.text}; {lead}: {wording.some(finding.cases, _NAMED)}"
+
+
+def _heading(diff: Diff) -> tuple[str, str]:
+    if diff.verdict != "pass" or not diff.flaky:
+        return diff.verdict.upper(), diff.headline
+    flaky = f"{len(diff.flaky):,} flaky"
+    return f"PASS, {flaky}", ", ".join(part for part in diff.headline.split(", ") if part != flaky)
+
+
+def _worst_first(diff: Diff, ids: list[str]) -> list[str]:
+    failing = diff.new.summary.not_passing
+    return sorted(ids, key=lambda case_id: case_id not in failing)
+
+
+def _figures(diff: Diff) -> dict[str, str]:
+    figures, cost = {}, diff.cost
+    accuracy = (diff.old.summary.accuracy, diff.new.summary.accuracy)
+    if accuracy != (None, None):
+        figures["accuracy"] = wording.shift(*accuracy, wording.share)
+    if cost["nodes"]:
+        figures["node calls"] = wording.shift(cost["old_calls"], cost["new_calls"])
+    for name in ("model_calls", "tool_calls", "tokens"):
+        if any(cost[name].values()):
+            figures[name.replace("_", " ")] = wording.shift(**cost[name])
+    return figures
+
+
+def _why(group: CauseGroup) -> Why:
+    cause = group.cause
+    place, change = (cause.place, cause.change) if cause.kind == "route" else ("", str(cause))
+    return Why(place, change, group.effect, group.cases)
+
+
+def _reroutes(diff: Diff) -> list[Reroute]:
+    cases: dict[tuple[Path, Path], list[str]] = defaultdict(list)
+    for case_id, paths in diff.path_changes.items():
+        cases[paths].append(case_id)
+    reroutes = (Reroute(*paths, ids) for paths, ids in cases.items())
+    return sorted(reroutes, key=lambda each: (-len(each.ids), each.old, each.new))
+
+
+def _metrics(diff: Diff) -> Table:
+    metrics = diff.metrics
+    rows = [
+        Row(
+            [name, *_metric_cells(name, metrics[name])],
+            note="regressed" if metrics[name]["regressed"] else "",
+            notable=name in CORE and _moved(metrics[name]) and not _is_accuracy(metrics, name),
+        )
+        for name in ORDER
+        if name in metrics and (metrics[name]["old"], metrics[name]["new"]) != (None, None)
+    ]
+    return Table("Metrics", ["Metric", "Before", "Now", "Change"], rows)
+
+
+def _moved(change: dict[str, Any]) -> bool:
+    return bool(wording.signed(change["delta"]))
+
+
+def _is_accuracy(metrics: dict[str, dict[str, Any]], name: str) -> bool:
+    """Whether a metric only repeats the accuracy, as `exact_match` often does."""
+    return all(metrics[name][side] == metrics["accuracy"][side] for side in ("old", "new"))
+
+
+def _metric_cells(name: str, change: dict[str, Any]) -> list[str]:
+    sides = [wording.metric(name, change[side]) for side in ("old", "new")]
+    return [*sides, wording.metric_change(name, change["delta"])]
+
+
+def _tags(diff: Diff) -> Table:
+    tags, worst = diff.tags, diff.worst_tag
+    accuracy = {tag: each["metrics"]["accuracy"] for tag, each in tags.items()}
+    core = [name for name in CORE if any(_differs(each["metrics"], name) for each in tags.values())]
+    rows = [
+        Row(
+            [
+                tag,
+                wording.count(tags[tag]["cases"]),
+                *_metric_cells("accuracy", accuracy[tag]),
+                *(_shift(name, tags[tag]["metrics"]) for name in core),
+            ],
+            note="worst tag" if tag == worst else "",
+            notable=tag == worst or _moved(accuracy[tag]),
+        )
+        for tag in sorted(tags, key=lambda tag: (tag != worst, _loss_first(accuracy[tag]["delta"])))
+    ]
+    return Table("Tags", ["Tag", "Cases", "Accuracy before", "Now", "Change", *core], rows)
+
+
+def _loss_first(delta: float | None) -> tuple[bool, float]:
+    return not delta, delta or 0
+
+
+def _differs(metrics: dict[str, dict[str, Any]], name: str) -> bool:
+    return name in metrics and not _is_accuracy(metrics, name)
+
+
+def _shift(name: str, metrics: dict[str, dict[str, Any]]) -> str:
+    if name not in metrics:
+        return wording.ABSENT
+    return wording.shift(metrics[name]["old"], metrics[name]["new"], partial(wording.metric, name))
+
+
+def _nodes(diff: Diff) -> Table:
+    calls, ledgers = diff.cost["nodes"], [side.ledger for side in diff.gate.comparison.totals]
+    spent = [
+        name
+        for name in ("model_calls", "tool_calls", "tokens")
+        if any(row.get(name) for ledger in ledgers for row in ledger.values())
+    ]
+    rise = {node: each["new"] - each["old"] for node, each in calls.items()}
+    rows = []
+    for node in sorted(calls, key=lambda node: (-abs(rise[node]), -rise[node], node)):
+        usage = [[ledger.get(node, {}).get(name, 0) for ledger in ledgers] for name in spent]
+        cells = [wording.shift(**calls[node]), wording.signed(rise[node])]
+        cells += [wording.shift(old, new) for old, new in usage]
+        rows.append(Row([node, *cells], notable=bool(rise[node])))
+    titles = [name.replace("_", " ").capitalize() for name in spent]
+    return Table("Calls per node", ["Node", "Calls", "Change", *titles], rows)
+
+
+def _structure(diff: Diff) -> dict[str, list[str]]:
+    change = diff.structure
+    lists = {
+        "Nodes added": change.nodes_added,
+        "Nodes removed": change.nodes_removed,
+        "Edges added": list(map(wording.edge, change.edges_added)),
+        "Edges removed": list(map(wording.edge, change.edges_removed)),
+    }
+    return {title: names for title, names in lists.items() if names}

@@ -1,0 +1,136 @@
+"""Markdown for a pull request: the verdict, the picture, and the details folded."""
+
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.run import Run
+from ageval.reports import wording
+from ageval.reports.diff_view import diff_view
+from ageval.reports.escaping import markdown, markdown_block, terminal_line
+from ageval.reports.mermaid import flowchart
+from ageval.reports.picture import Picture, picture_of
+from ageval.reports.run_view import run_view
+from ageval.reports.view import Group, Table, View
+
+MOST_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
+# Rows in a table, characters in a cell and edges in the picture: the first size that fits is used.
+_SIZES = ((500, 400, 60), (100, 300, 60), (40, 200, 40), (15, 120, 30), (5, 80, 10), (1, 20, 0))
+_MOST_MERMAID = 45_000  # Mermaid refuses more than 50,000 characters
+_UNFOLDED = 10  # rows of what blocks
+
+
+def write(subject: Run | Diff, out: TextIO) -> None:
+    view = diff_view(subject) if isinstance(subject, Diff) else run_view(subject)
+    picture = picture_of(subject)
+    for size in _SIZES:
+        text = "\n\n".join(_Page(*size).blocks(view, picture)) + "\n"
+        if len(text.encode()) <= MOST_BYTES:
+            break
+    out.write(text)
+
+
+class _Page:
+    def __init__(self, rows: int, characters: int, edges: int) -> None:
+        self.rows, self.characters, self.edges = rows, characters, edges
+
+    def blocks(self, view: View, picture: Picture) -> Iterator[str]:
+        yield f"## {view.title}" + (f": {view.headline}" if view.headline else "")
+        figures = (f"{name} **{value}**" for name, value in view.figures.items())
+        yield " · ".join([" → ".join(map(self.text, view.targets)), *figures])
+        if view.findings:
+            yield "\n".join(f"- **{kind}**: {self.text(text)}" for kind, text in view.findings)
+        if view.warnings:
+            yield "\n".join(f"> **Warning:** {self.text(w)}\n>" for w in view.warnings[: self.rows])
+            yield from _left_out(len(view.warnings) - self.rows, "warnings")
+        for group in view.groups[:1]:
+            yield from self.cases(group, folded=len(group.ids) > _UNFOLDED)
+        yield from self.causes(view)
+        yield from self.picture(picture)
+        for group in view.groups[1:]:
+            yield from self.cases(group, folded=True)
+        yield from self.details(view)
+        yield from map(_prose, view.closing.splitlines())
+        if view.command:
+            yield markdown_block(terminal_line(view.command), "sh")
+
+    def text(self, text: str) -> str:
+        return markdown(wording.clip(text, self.characters))
+
+    def table(
+        self, header: Sequence[str], rows: Sequence[Sequence[str]], total: int, numbers: int = 0
+    ) -> Iterator[str]:
+        """The `numbers` columns after the first are aligned to the right."""
+        rules = ["--:" if 0 < index <= numbers else "---" for index in range(len(header))]
+        lines = [header, rules, *(map(self.text, row) for row in rows[: self.rows])]
+        yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        yield from _left_out(total - self.rows, "rows")
+
+    def cases(self, group: Group, folded: bool) -> Iterator[str]:
+        rows = [[case_id, group.note(case_id)] for case_id in group.ids[: self.rows]]
+        columns = 2 if any(note for _, note in rows) else 1
+        header = ["Case", "Result"][:columns]
+        table = self.table(header, [row[:columns] for row in rows], len(group.ids))
+        yield from _section(f"{group.title} ({len(group.ids):,})", table, folded)
+
+    def causes(self, view: View) -> Iterator[str]:
+        rows = [
+            [": ".join(filter(None, (why.place, why.change))), why.effect] for why in view.causes
+        ]
+        first, rest = rows[:_UNFOLDED], rows[_UNFOLDED:]
+        if first:
+            yield from _section("Why", self.table(["Cause", "Cases"], first, len(first)), False)
+        if rest:
+            table = self.table(["Cause", "Cases"], rest, len(rest))
+            yield from _section(f"More causes ({len(rest):,})", table)
+
+    def picture(self, whole: Picture) -> Iterator[str]:
+        shown = whole.reduced(self.edges)
+        chart = flowchart(shown)
+        drawn = len(shown.edges) if len(chart) <= _MOST_MERMAID else 0
+        if drawn:
+            yield markdown_block(chart, "mermaid")
+        yield from _left_out(len(whole.edges) - drawn, "edges, those that changed least,")
+
+    def details(self, view: View) -> Iterator[str]:
+        if view.reroutes:
+            rows = [
+                [*map(wording.path, (each.old, each.new)), wording.some(each.ids, 3)]
+                for each in view.reroutes[: self.rows]
+            ]
+            table = self.table(["Before", "Now", "Cases"], rows, len(view.reroutes))
+            yield from _section("Changed paths", table)
+        for title, names in view.structure.items():
+            table = self.table([title], [[name] for name in names], len(names))
+            yield from _section(f"{title} ({len(names):,})", table)
+        for each in (view.metrics, view.tags, view.nodes):
+            if each.rows:
+                yield from _section(each.title, self.numbers(each))
+
+    def numbers(self, table: Table) -> Iterator[str]:
+        rows = [
+            [f"{row.cells[0]} ({row.note})" if row.note else row.cells[0], *row.cells[1:]]
+            for row in table.rows
+        ]
+        return self.table(table.header, rows, len(rows), numbers=len(table.header))
+
+
+def _section(title: str, blocks: Iterator[str], folded: bool = True) -> Iterator[str]:
+    yield f"<details><summary>{title}</summary>" if folded else f"### {title}"
+    yield from blocks
+    if folded:
+        yield "</details>"
+
+
+def _left_out(count: int, what: str) -> Iterator[str]:
+    if count > 0:
+        yield f"_{count:,} more {what} are left out. The HTML report has them._"
+
+
+def _prose(line: str) -> str:
+    """Our own sentences quote commands in backticks, and may also name a user's folder."""
+    parts = line.split("`")
+    return " ".join(
+        f"`{part}`" if index % 2 and part.startswith("ageval ") else markdown(part)
+        for index, part in enumerate(parts)
+    ).strip()

@@ -1,0 +1,56 @@
+"""The picture as a Mermaid flowchart."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ageval.reports import wording
+from ageval.reports.escaping import mermaid
+from ageval.reports.picture import Node, Picture
+
+_LONGEST_NAME = 60
+# Strokes only, and of middling brightness, so that they suit GitHub's light and dark themes.
+_STROKES = {
+    "same": "stroke:#8c959f",
+    "gained": "stroke:#2f81f7",
+    "lost": "stroke:#db6d28",
+    "added": "stroke:#2da44e",
+    "removed": "stroke:#e5534b,stroke-dasharray:6 4",
+    "unreached": "stroke:#8c959f,stroke-dasharray:2 4",
+}
+_BLAMED = "stroke:#bf8700,stroke-width:4px,fill:#fff1b8,color:#1f2328"
+
+
+def flowchart(picture: Picture) -> str:
+    ids = {name: f"n{index}" for index, name in enumerate(picture.nodes)}
+    lines = [*_nodes(picture, "", ids), *_edges(picture, ids)]
+    for name, node in picture.nodes.items():
+        lines.append(f"class {ids[name]} {'blamed' if node.blamed else node.traffic.state}")
+    lines += [f"classDef {state} {stroke},fill:none" for state, stroke in _STROKES.items()]
+    return "\n  ".join(["flowchart LR", *lines, f"classDef blamed {_BLAMED}"])
+
+
+def _nodes(picture: Picture, parent: str, ids: dict[str, str]) -> Iterator[str]:
+    for node in picture.children(parent):
+        if picture.children(node.name):
+            yield f"subgraph {ids[node.name]} [{_label(node)}]"
+            yield from _nodes(picture, node.name, ids)
+            yield "end"
+        elif node.terminal:
+            yield f"{ids[node.name]}([{mermaid(node.label)}])"
+        else:
+            yield f"{ids[node.name]}({_label(node)})"
+
+
+def _label(node: Node) -> str:
+    parts = (wording.clip(node.label, _LONGEST_NAME), str(node.traffic), node.blame)
+    return mermaid(" · ".join(filter(None, parts)))
+
+
+def _edges(picture: Picture, ids: dict[str, str]) -> Iterator[str]:
+    styles: dict[str, list[str]] = defaultdict(list)
+    for index, ((source, target), traffic) in enumerate(picture.edges.items()):
+        label = "" if traffic.state == "unreached" else f"|{mermaid(str(traffic))}|"
+        yield f"{ids[source]} -->{label} {ids[target]}"
+        width = 1 + round(4 * picture.weight(traffic))
+        styles[f"{_STROKES[traffic.state]},stroke-width:{width}px"].append(str(index))
+    yield from (f"linkStyle {','.join(indexes)} {style}" for style, indexes in styles.items())

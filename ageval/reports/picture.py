@@ -1,0 +1,156 @@
+"""Both versions of a graph as one, with the traffic of each. The HTML and Mermaid draw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.run import Run
+from ageval.analysis.summary import Summary
+from ageval.records import END, START, Edge
+from ageval.reports import wording
+
+_MARKS = {"gained": "▲", "lost": "▼"}
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """How often a node ran or an edge was taken: in one run, or before and now."""
+
+    counts: tuple[float, ...]
+    state: str  # added, removed, unreached, gained, lost or same
+
+    @property
+    def changed(self) -> bool:
+        return self.state not in ("same", "unreached")
+
+    @property
+    def delta(self) -> float:
+        return self.counts[-1] - self.counts[0]
+
+    def __str__(self) -> str:
+        """Says in words and signs all that the colour says."""
+        if self.state == "unreached":
+            return "never reached"
+        if self.state == "same":
+            return wording.count(self.counts[-1])
+        return f"{_MARKS.get(self.state, self.state)} {wording.shift(*self.counts)}"
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    parent: str  # "" outside any subgraph
+    traffic: Traffic
+    blamed: bool  # a cause names it
+    broken: int  # the cases that those causes broke
+
+    @property
+    def own_name(self) -> str:
+        return self.name.removeprefix(f"{self.parent}/") if self.parent else self.name
+
+    @property
+    def terminal(self) -> bool:
+        return self.own_name in (START, END)
+
+    @property
+    def label(self) -> str:
+        return wording.node(self.own_name)
+
+    @property
+    def blame(self) -> str:
+        if not self.blamed:
+            return ""
+        return f"◆ broke {self.broken:,}" if self.broken else "◆ cause"
+
+
+@dataclass(frozen=True)
+class Picture:
+    nodes: dict[str, Node]
+    edges: dict[Edge, Traffic]
+
+    def children(self, parent: str) -> list[Node]:
+        return [node for node in self.nodes.values() if node.parent == parent]
+
+    def weight(self, traffic: Traffic) -> float:
+        """From 0 to 1. It grows with the square root, so that light traffic still shows."""
+        most = max((max(each.counts) for each in self.edges.values()), default=0)
+        return float((max(traffic.counts) / most) ** 0.5) if most else 0.0
+
+    def reduced(self, limit: int) -> "Picture":
+        """The `limit` edges that changed most, then the busiest, with the nodes that they need."""
+        if len(self.edges) <= limit and len(self.nodes) <= 2 * limit:
+            return self
+        ranked = sorted(self.edges.items(), key=lambda item: _importance(item[1]), reverse=True)
+        kept = {edge for edge, _ in ranked[:limit]}
+        names = set()
+        for name in {name for edge in kept for name in edge}:
+            while name:
+                names.add(name)
+                name = self.nodes[name].parent
+        return Picture(
+            {name: node for name, node in self.nodes.items() if name in names},
+            {edge: traffic for edge, traffic in self.edges.items() if edge in kept},
+        )
+
+
+def _importance(traffic: Traffic) -> tuple[float, ...]:
+    return traffic.changed, abs(traffic.delta), max(traffic.counts)
+
+
+def picture_of(subject: Run | Diff) -> Picture:
+    runs = [subject.old, subject.new] if isinstance(subject, Diff) else [subject]
+    whole, shared = [run.summary for run in runs], _over_shared_cases(runs)
+    structures = [run.manifest.structure for run in runs]
+    declared_edges = [set(each.edges) for each in structures]
+    declared_nodes = [set(each.nodes) for each in structures]
+    edges = {
+        edge: _traffic(
+            [side.edges.get(edge, 0) for side in shared],
+            [edge in side for side in declared_edges if side],
+            reached=any(edge in side.edges for side in whole),
+        )
+        for edge in sorted(set().union(*declared_edges, *(side.edges for side in whole)))
+    }
+    names = set().union(*declared_nodes, *(side.ledger for side in whole), *edges)
+    blame = _blame(subject) if isinstance(subject, Diff) else {}
+    nodes = {}
+    for name in sorted(names):
+        traffic = _traffic(
+            [side.ledger.get(name, {}).get("calls", 0) for side in shared],
+            [name in side for side in declared_nodes if side],
+            reached=name.endswith((START, END)) or any(name in side.ledger for side in whole),
+        )
+        nodes[name] = Node(name, _parent(name, names), traffic, name in blame, blame.get(name, 0))
+    return Picture(nodes, edges)
+
+
+def _over_shared_cases(runs: Sequence[Run]) -> list[Summary]:
+    """As with cost, a case on one side only is no gain or loss of traffic."""
+    shared = runs[0].cases.keys() & runs[-1].cases.keys()
+    return [(run if run.total == len(shared) else run.only(shared)).summary for run in runs]
+
+
+def _traffic(counts: list[float], declared: list[bool], reached: bool) -> Traffic:
+    if declared in ([False, True], [True, False]):
+        state = "added" if declared[1] else "removed"
+    elif counts[0] != counts[-1]:
+        state = "gained" if counts[-1] > counts[0] else "lost"
+    else:
+        state = "same" if reached else "unreached"
+    return Traffic(tuple(counts), state)
+
+
+def _parent(name: str, names: set[str]) -> str:
+    """A node's own name may hold a slash, so only a known node counts as its subgraph."""
+    while name := name.rpartition("/")[0]:
+        if name in names:
+            break
+    return name
+
+
+def _blame(diff: Diff) -> dict[str, int]:
+    blame: dict[str, int] = {}
+    for group in diff.causes:
+        if node := group.cause.node:
+            blame[node] = blame.get(node, 0) + group.broken
+    return blame

@@ -1,0 +1,74 @@
+"""What a report says, apart from how it is drawn. Nothing here is escaped yet."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ageval.records import Path
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases with one outcome."""
+
+    name: str  # as in the JSON: `broken`, `still_failing`, `fail`, ...
+    ids: Sequence[str]
+    note: Callable[[str], str]  # asked only for the cases that are shown
+
+    @property
+    def title(self) -> str:
+        return "Failed" if self.name == "fail" else self.name.replace("_", " ").capitalize()
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]  # a name, then numbers
+    note: str = ""
+    notable: bool = True  # worth a place on the first screen
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows in order of importance, so that any report may cut off the last ones."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Why:
+    """A cause, in the three parts that line up."""
+
+    place: str
+    change: str
+    effect: str
+    ids: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Reroute:
+    """The cases that left one path for the same other one."""
+
+    old: Path
+    new: Path
+    ids: Sequence[str]
+
+
+@dataclass(frozen=True)
+class View:
+    verdict: str  # `run` for a run, which has none
+    title: str
+    headline: str
+    targets: Sequence[str]
+    figures: dict[str, str]
+    groups: Sequence[Group]
+    metrics: Table
+    tags: Table
+    nodes: Table
+    structure: dict[str, list[str]]  # as in "Nodes added" → their names
+    warnings: Sequence[str]
+    closing: str  # leads up to the command
+    command: str | None
+    findings: Sequence[tuple[str, str]] = ()  # the kind and the text
+    causes: Sequence[Why] = ()
+    reroutes: Sequence[Reroute] = ()

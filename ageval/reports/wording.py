@@ -1,0 +1,75 @@
+"""How numbers, paths and outcomes are put in every report."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+from ageval.records import END, START, Edge, Result
+
+ABSENT = "–"
+_NOT_SHARES = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",.1f"}
+
+
+def count(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def share(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    # Rounding must not turn "nearly all" into "all", nor "a few" into "none".
+    return f"{min(max(value, 0.001), 0.999) if 0 < value < 1 else value:.1%}"
+
+
+def metric(name: str, value: float | None) -> str:
+    if value is None or name not in _NOT_SHARES:
+        return share(value)
+    return format(value, _NOT_SHARES[name])
+
+
+def metric_change(name: str, delta: float | None) -> str:
+    if name in _NOT_SHARES:
+        return signed(delta, lambda size: metric(name, size))
+    return signed(delta, lambda size: share(size).replace("%", " pt"))
+
+
+def signed(delta: float | None, show: Callable[[float], str] = count) -> str:
+    if delta is None or abs(delta) < 1e-9:
+        return ""
+    return ("+" if delta > 0 else "−") + show(abs(delta))
+
+
+def shift(old: Any, new: Any, show: Callable[[Any], str] = count) -> str:
+    return f"{show(old)} → {show(new)}"
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def some(items: Sequence[str], limit: int | None) -> str:
+    """The first few, and how many more there are."""
+    shown = items[:limit]
+    more = len(items) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+def node(name: str) -> str:
+    for special, word in ((START, "start"), (END, "end")):
+        if name.rpartition("/")[2] == special:
+            return name.removesuffix(special) + word
+    return name
+
+
+def edge(pair: Edge) -> str:
+    return shift(*pair, node)
+
+
+def path(nodes: Sequence[str]) -> str:
+    runs = ((name, len(list(repeats))) for name, repeats in groupby(nodes))
+    return " › ".join(name if n == 1 else f"{name} ×{n}" for name, n in runs) or "no node"
+
+
+def why_not(result: Result) -> str:
+    """Why a case does not pass, with the expected and the actual values. Empty if it does."""
+    return "" if result.status == "pass" else "; ".join(result.typical.reasons) or result.status
