@@ -28,6 +28,10 @@ class Target(ABC):
     def structure(self) -> Structure:
         return Structure()
 
+    def input_schema(self) -> dict[str, Any]:
+        """The JSON Schema of its input, or nothing where that is unknown."""
+        return {}
+
     def open(self) -> None:  # noqa: B027
         """Called once before the first attempt in a process."""
 

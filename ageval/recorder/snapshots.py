@@ -1,0 +1,53 @@
+"""Plain copies of what nodes wrote and what calls returned, taken before anything mutates them."""
+
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import ToolMessage
+from langchain_core.outputs import LLMResult
+
+from ageval.values import plain
+
+# Beyond these lengths, a value that only grew is stored as its new part. A node that returns the
+# whole message list at each step would otherwise take quadratic time and space.
+_LONG = {list: 16, str: 2000}
+
+
+class Snapshots:
+    def __init__(self) -> None:
+        self._last: dict[tuple[str, str], Any] = {}
+
+    def of(self, node: str, updates: list[tuple[str, Any]]) -> dict[str, Any]:
+        writes: dict[str, Any] = {}
+        for key, value in updates:
+            long = type(value) in _LONG and len(value) > _LONG[type(value)]
+            snapshot = self._growth(node, key, value) if long else plain(value)
+            # Several commands may write one key, as parallel tools do.
+            writes[str(key)] = [writes[key], snapshot] if key in writes else snapshot
+        return writes
+
+    def _growth(self, node: str, key: str, value: Any) -> Any:
+        last, self._last[node, key] = self._last.get((node, key)), value[:]
+        try:
+            grew = last is not None and len(value) > len(last) and value[: len(last)] == last
+        except Exception:  # arrays, for one, refuse to be compared
+            grew = False
+        if grew and last is not None:
+            return {"…kept": len(last), "added": plain(value[len(last) :])}
+        return plain(value)
+
+
+def tool_result(output: Any) -> Any:
+    if isinstance(output, list) and all(isinstance(item, Document) for item in output):
+        return plain([{"content": each.page_content, "metadata": each.metadata} for each in output])
+    return plain(output.content if isinstance(output, ToolMessage) else output)
+
+
+def tokens_of(response: LLMResult) -> int | None:
+    """Input and output tokens, or None if the model reported none."""
+    for generations in response.generations:
+        for generation in generations:  # with n > 1, each carries the whole call's usage
+            if usage := getattr(getattr(generation, "message", None), "usage_metadata", None):
+                return int(usage["input_tokens"] + usage["output_tokens"])
+    total = ((response.llm_output or {}).get("token_usage") or {}).get("total_tokens")
+    return total if isinstance(total, int) else None

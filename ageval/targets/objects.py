@@ -1,0 +1,191 @@
+"""From a user's object to a target: a graph, a Runnable, a function, or a factory of these."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.store.memory import InMemoryStore
+
+from ageval.cases import Case
+from ageval.errors import AgevalError
+from ageval.importing import failure_in
+from ageval.records import Structure
+from ageval.targets.base import Ending, Target
+from ageval.targets.event_loop import entered, wait_for
+from ageval.targets.graph import Defaults, GraphTarget, RunnableTarget
+from ageval.values import fresh
+
+
+def target_from(found: Any, label: str, defaults: Defaults) -> Target:
+    if isinstance(found, StateGraph):
+        try:
+            found = found.compile()
+        except Exception as error:
+            raise failure_in(f"Compiling {label} failed", error) from error
+    if isinstance(found, Pregel):
+        return GraphTarget(found, defaults)
+    if isinstance(found, Runnable):
+        return RunnableTarget(found, defaults)
+    if not callable(found):
+        raise AgevalError(
+            f"{label} is no graph: its type is {type(found).__name__}. Name a graph, a Runnable, "
+            "a function of the input, or a function that returns one of these."
+        )
+    parameters = _parameters(found)
+    required = [each for each in parameters if each.default is each.empty]
+    if len(only := required or parameters) == 1 and (wants := _wants(only[0])):
+        return PerAttemptFactory(found, only[0], wants, label, defaults)
+    if not required:
+        return Factory(found, label, defaults)
+    if len(required) > 1 or required[0].kind is required[0].KEYWORD_ONLY:
+        raise _needs_arguments(label, required[0].name)
+    return FunctionTarget(found, label, required[0].name)
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # some builtins
+        return [inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)]
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    ]
+    return named or [each for each in parameters if each.kind is each.VAR_POSITIONAL]
+
+
+def _wants(parameter: inspect.Parameter) -> str | None:
+    annotation = str(parameter.annotation)
+    if "Runtime" in annotation or parameter.name.lstrip("_") == "runtime":
+        return "runtime"
+    is_config = "RunnableConfig" in annotation or parameter.name.lstrip("_") == "config"
+    return "config" if is_config else None
+
+
+def _needs_arguments(label: str, name: str) -> AgevalError:
+    return AgevalError(f"{label} needs arguments. Give them as literals: '{label}({name}=...)'")
+
+
+class FunctionTarget(Target):
+    def __init__(self, function: Callable[[Any], Any], label: str, parameter: str) -> None:
+        self._function, self._label, self._parameter = function, label, parameter
+
+    def play(self, case: Case) -> Iterator[Ending]:
+        for given in case.inputs:
+            output = self._function(fresh(given))
+            if inspect.isawaitable(output):
+                output = wait_for(output)
+            if isinstance(output, Pregel | StateGraph):
+                raise _needs_arguments(self._label, self._parameter)
+            yield Ending(output)
+
+
+def _build(factory: Callable[[], Any], label: str, defaults: Defaults, stack: ExitStack) -> Target:
+    built = factory()
+    if inspect.isawaitable(built):
+        built = wait_for(built)
+    if isinstance(built, AbstractAsyncContextManager):
+        built = stack.enter_context(entered(built))
+    elif isinstance(built, AbstractContextManager):
+        built = stack.enter_context(built)
+    target = target_from(built, f"What {label} returns", defaults)
+    stack.callback(target.close)
+    target.open()
+    return target
+
+
+class Factory(Target):
+    """Builds its graph once."""
+
+    def __init__(self, factory: Callable[[], Any], label: str, defaults: Defaults) -> None:
+        self._factory, self._label, self._defaults = factory, label, defaults
+        self._stack = ExitStack()
+
+    def open(self) -> None:
+        try:
+            self._built = _build(self._factory, self._label, self._defaults, self._stack)
+        except AgevalError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise failure_in(f"Calling {self._label} failed", error) from error
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def play(self, case: Case) -> Iterator[Ending]:
+        return self._built.play(case)
+
+    def structure(self) -> Structure:
+        return self._built.structure()
+
+    def input_schema(self) -> dict[str, Any]:
+        return self._built.input_schema()
+
+
+class PerAttemptFactory(Factory):
+    """Builds a graph for each attempt, as the server does, since it may depend on the case."""
+
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        parameter: inspect.Parameter,
+        wants: str,
+        label: str,
+        defaults: Defaults,
+    ) -> None:
+        self._make, self._parameter, self._wants = factory, parameter, wants
+        self._is_async = False  # what an earlier attempt found out
+        super().__init__(lambda: self._call(Case(input={})), label, defaults)
+
+    def open(self) -> None:
+        """A first build, with the target's own config, shows the structure."""
+        try:
+            super().open()
+        except AgevalError as error:
+            if not isinstance(error.__cause__, LookupError | AttributeError):
+                raise
+            self._built = FunctionTarget(lambda _: None, "", "")  # it needs what only a case gives
+        finally:
+            self.close()
+
+    def play(self, case: Case) -> Iterator[Ending]:
+        with ExitStack() as stack:
+            built = _build(partial(self._call, case), self._label, self._defaults, stack)
+            if isinstance(built, RunnableTarget):
+                built.is_async |= self._is_async
+                stack.callback(lambda: setattr(self, "_is_async", built.is_async))
+            yield from built.play(case)
+
+    def _call(self, case: Case) -> Any:
+        if self._wants == "config":
+            argument = self._defaults.config_for(case)
+        else:
+            argument = _server_runtime(self._defaults.context_for(case))
+        if self._parameter.kind is self._parameter.KEYWORD_ONLY:
+            return self._make(**{self._parameter.name: argument})
+        return self._make(argument)
+
+
+class _Context(dict[str, Any]):
+    """The schema is not known before the graph is built, so it reads as a mapping or an object."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def _server_runtime(context: dict[str, Any]) -> SimpleNamespace:
+    runtime = SimpleNamespace(
+        access_context="threads.create_run",
+        user=None,
+        store=InMemoryStore(),
+        context=_Context(context),
+    )
+    runtime.execution_runtime = runtime
+    return runtime

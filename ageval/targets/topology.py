@@ -1,0 +1,85 @@
+"""What a compiled graph declares: its nodes and edges, and whether it needs an event loop."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from langgraph.pregel import Pregel
+
+from ageval.analysis.paths import within
+from ageval.records import Edge, Structure
+
+
+def structure_of(graph: Pregel[Any]) -> Structure:
+    """Read from the builder, since the drawing of `get_graph()` differs between versions."""
+    nodes: list[str] = []
+    plain: set[Edge] = set()
+    chosen: set[Edge] = set()
+    open_routers: list[str] = []
+    state_keys = {}
+    for parent, each in _graphs(graph, ""):
+        builder = getattr(each, "builder", None)
+        if builder is None:  # the functional API declares only its entrypoint
+            nodes += [within(parent, name) for name in each.nodes]
+            continue
+        nodes += [within(parent, name) for name in builder.nodes]
+        plain |= {(within(parent, a), within(parent, b)) for a, b in _plain_edges(builder)}
+        for source, targets in _choices(builder):
+            if targets is None:
+                open_routers.append(within(parent, source))
+            # A node may declare the parent's nodes that it reaches with `Command.PARENT`.
+            own = (name for name in targets or () if name in builder.nodes or name == "__end__")
+            chosen |= {(within(parent, source), within(parent, name)) for name in own}
+        if hasattr(builder, "channels"):
+            state_keys[parent] = tuple(sorted(builder.channels))
+    edges, conditional = tuple(sorted(plain | chosen)), tuple(sorted(chosen - plain))
+    return Structure(tuple(nodes), edges, conditional, tuple(sorted(set(open_routers))), state_keys)
+
+
+def _graphs(graph: Pregel[Any], parent: str) -> Iterator[tuple[str, Pregel[Any]]]:
+    yield parent, graph
+    for name, inner in graph.get_subgraphs():
+        if isinstance(inner, Pregel):
+            yield from _graphs(inner, within(parent, name))
+
+
+def _plain_edges(builder: Any) -> Iterator[Edge]:
+    yield from builder.edges
+    for sources, target in getattr(builder, "waiting_edges", ()):
+        yield from ((source, target) for source in sources)
+
+
+def _choices(builder: Any) -> Iterator[tuple[str, Any]]:
+    for source, branches in builder.branches.items():
+        for branch in branches.values():
+            yield source, None if branch.ends is None else branch.ends.values()
+    for name, node in builder.nodes.items():
+        yield name, node.ends or ()
+
+
+def has_static_interrupts(graph: Pregel[Any]) -> bool:
+    graphs = (each for _, each in _graphs(graph, ""))
+    return any(each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs)
+
+
+def needs_event_loop(part: Any) -> bool:
+    """Whether some node, router or tool is only a coroutine. `ainvoke` costs far more."""
+    fields = getattr(part, "__dict__", {})
+    pairs = (("afunc", "func"), ("coroutine", "func"), ("_awrap_tool_call", "_wrap_tool_call"))
+    if any(fields.get(coroutine) and not fields.get(plain) for coroutine, plain in pairs):
+        return True
+    return any(map(needs_event_loop, _parts(part, fields)))
+
+
+def _parts(part: Any, fields: dict[str, Any]) -> Iterator[Any]:
+    if isinstance(part, Pregel):
+        yield from (node.bound for node in part.nodes.values())
+        for branches in getattr(getattr(part, "builder", None), "branches", {}).values():
+            yield from (branch.path for branch in branches.values())
+        return
+    for name in ("bound", "runnable", "first", "middle", "last", "steps", "steps__", "fallbacks"):
+        value = fields.get(name)
+        if isinstance(value, dict):
+            yield from value.values()
+        elif value is not None:
+            yield from value if isinstance(value, list | tuple) else [value]
+    yield from (fields.get("tools_by_name") or fields.get("_tools_by_name") or {}).values()
