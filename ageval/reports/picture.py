@@ -1,8 +1,12 @@
 """Both versions of a graph as one, with the traffic of each. The HTML and Mermaid draw it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import sqrt
 
+from ageval.analysis.causes import CauseGroup
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.analysis.summary import Summary
@@ -33,7 +37,7 @@ class Traffic:
             return "never reached"
         if self.state == "same":
             return wording.count(self.counts[-1])
-        return f"{_MARKS.get(self.state, self.state)} {wording.shift(*self.counts)}"
+        return f"{_MARKS.get(self.state, self.state)} {wording.shift(self.counts[0], self.counts[-1])}"
 
 
 @dataclass(frozen=True)
@@ -67,34 +71,58 @@ class Node:
 class Picture:
     nodes: dict[str, Node]
     edges: dict[Edge, Traffic]
+    blamed: dict[Edge, int] = field(default_factory=dict)  # → the cases that broke at this fork
 
     def children(self, parent: str) -> list[Node]:
         return [node for node in self.nodes.values() if node.parent == parent]
 
+    @cached_property
+    def _most_traffic(self) -> float:
+        return max((max(each.counts) for each in self.edges.values()), default=0)
+
     def weight(self, traffic: Traffic) -> float:
         """From 0 to 1. It grows with the square root, so that light traffic still shows."""
-        most = max((max(each.counts) for each in self.edges.values()), default=0)
-        return float((max(traffic.counts) / most) ** 0.5) if most else 0.0
+        return sqrt(max(traffic.counts) / (self._most_traffic or 1))
 
     def reduced(self, limit: int) -> "Picture":
-        """The `limit` edges that changed most, then the busiest, with the nodes that they need."""
-        if len(self.edges) <= limit and len(self.nodes) <= 2 * limit:
+        """At most `limit` edges: those that matter most, each with a way in and a way out."""
+        if len(self.edges) <= limit:
             return self
-        ranked = sorted(self.edges.items(), key=lambda item: _importance(item[1]), reverse=True)
-        kept = {edge for edge, _ in ranked[:limit]}
-        names = set()
-        for name in {name for edge in kept for name in edge}:
-            while name:
-                names.add(name)
-                name = self.nodes[name].parent
+        ranked = sorted(self.edges, key=self._importance, reverse=True)
+        ways_in, ways_out = self._ways(START, 0), self._ways(END, 1)
+        kept: set[Edge] = set()
+        for edge in ranked:
+            route = {edge, *ways_in.get(edge[0], ()), *ways_out.get(edge[1], ())}
+            if len(wanted := kept | (route if len(route) <= limit // 2 else {edge})) > limit:
+                break
+            kept = wanted
+        names = {name for edge in kept for end in edge for name in self.lineage(end)}
         return Picture(
             {name: node for name, node in self.nodes.items() if name in names},
             {edge: traffic for edge, traffic in self.edges.items() if edge in kept},
         )
 
+    def lineage(self, name: str) -> list[str]:
+        """A node and the subgraphs around it."""
+        return [name, *self.lineage(self.nodes[name].parent)] if name else []
 
-def _importance(traffic: Traffic) -> tuple[float, ...]:
-    return traffic.changed, abs(traffic.delta), max(traffic.counts)
+    def _importance(self, edge: Edge) -> tuple[float, ...]:
+        traffic = self.edges[edge]
+        return self.blamed.get(edge, 0), traffic.changed, abs(traffic.delta), max(traffic.counts)
+
+    def _ways(self, terminal: str, near: int) -> dict[str, list[Edge]]:
+        """For each node, the fewest edges from its graph's start (`near` 0) or to its end (1)."""
+        onward: dict[str, list[Edge]] = defaultdict(list)
+        for edge in sorted(self.edges, key=lambda edge: -max(self.edges[edge].counts)):
+            onward[edge[near]].append(edge)
+        queue = [name for name, node in self.nodes.items() if node.own_name == terminal]
+        ways: dict[str, list[Edge]] = {name: [] for name in queue}
+        for name in queue:
+            for edge in onward[name]:
+                if (far := edge[1 - near]) not in ways:
+                    ways[far] = [*ways[name], edge]
+                    queue.append(far)
+        return ways
 
 
 def picture_of(subject: Run | Diff) -> Picture:
@@ -112,7 +140,7 @@ def picture_of(subject: Run | Diff) -> Picture:
         for edge in sorted(set().union(*declared_edges, *(side.edges for side in whole)))
     }
     names = set().union(*declared_nodes, *(side.ledger for side in whole), *edges)
-    blame = _blame(subject) if isinstance(subject, Diff) else {}
+    blame, forks = _blame(subject.causes if isinstance(subject, Diff) else [])
     nodes = {}
     for name in sorted(names):
         traffic = _traffic(
@@ -120,8 +148,8 @@ def picture_of(subject: Run | Diff) -> Picture:
             [name in side for side in declared_nodes if side],
             reached=name.endswith((START, END)) or any(name in side.ledger for side in whole),
         )
-        nodes[name] = Node(name, _parent(name, names), traffic, name in blame, blame.get(name, 0))
-    return Picture(nodes, edges)
+        nodes[name] = Node(name, _parent(name, names), traffic, name in blame, blame[name])
+    return Picture(nodes, edges, forks)
 
 
 def _over_shared_cases(runs: Sequence[Run]) -> list[Summary]:
@@ -148,9 +176,12 @@ def _parent(name: str, names: set[str]) -> str:
     return name
 
 
-def _blame(diff: Diff) -> dict[str, int]:
-    blame: dict[str, int] = {}
-    for group in diff.causes:
+def _blame(causes: list[CauseGroup]) -> tuple[Counter[str], Counter[Edge]]:
+    """The cases that broke at each node that a cause names, and on each edge of a fork."""
+    nodes: Counter[str] = Counter()
+    edges: Counter[Edge] = Counter()
+    for group in causes:
         if node := group.cause.node:
-            blame[node] = blame.get(node, 0) + group.broken
-    return blame
+            nodes[node] += group.broken
+            edges.update({(node, to): group.broken for to in group.cause.old + group.cause.new})
+    return nodes, edges

@@ -1,0 +1,223 @@
+"""One case step by step: in one run, or in two with their steps aligned."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
+
+from ageval.analysis.causes import Cause
+from ageval.analysis.writes import Write, write_digest
+from ageval.answers import answer_of
+from ageval.cases import Case
+from ageval.records import Attempt, Call, Result, Score, Step
+from ageval.values import plain, plural
+
+_OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
+_WORDS = re.compile(r"\w+|\s+|[^\w\s]")
+_MOST_WORDS = 4_000  # comparing is quadratic at worst
+
+
+class Fact(NamedTuple):
+    """Something that a step wrote or called."""
+
+    label: str
+    text: str
+    differs: bool = False
+
+
+class Cell(NamedTuple):
+    node: str
+    depth: int
+    remark: str
+    facts: list[Fact]
+
+
+class Beat(NamedTuple):
+    """A step in each run, or None where that run has no step to match."""
+
+    cells: list[Cell | None]
+    mark: Literal["", "fork", "first"]  # `first`: the first differing write
+
+
+class Ending(NamedTuple):
+    status: str
+    trials: str
+    facts: list[Fact]  # calls outside any node, replies, the error and the output
+    checks: list[tuple[str, str, str]]  # the outcome, the check and its reason
+
+
+@dataclass(frozen=True)
+class Story:
+    given: list[Fact]
+    beats: list[Beat]
+    endings: list[Ending | None]
+
+
+def story_of(results: Sequence[Result | None], cause: Cause | None = None) -> Story:
+    """`results` has None for a run that lacks the case."""
+    cases = [result.case for result in results if result]
+    attempts = [result.typical if result else Attempt("", "unscored") for result in results]
+    given = _given(cases[-1])
+    earlier = [fact for fact in _given(cases[0]) if fact not in given]
+    given += [Fact(f"{fact.label} before", fact.text, True) for fact in earlier]
+    beats = list(_beats(attempts, _blamed_write(cause), compare=len(cases) > 1))
+    return Story(given, beats, [_ending(result) if result else None for result in results])
+
+
+def show(value: Any) -> str:
+    """A value in full. Text is bare unless that would hide something."""
+    if isinstance(value, dict) and value.keys() == {"…kept", "added"}:
+        return f"… + {show(value['added'])}"
+    if isinstance(value, list) and value and all(map(_is_message, value)):
+        return "\n".join(map(show, value))
+    if _is_message(value):
+        calls = [f"calls {_invocation(**call)}" for call in value.get("tool_calls", ())]
+        said = [show(value["content"])] if value["content"] or not calls else []
+        return f"{value['role']}: {', '.join(said + calls)}"
+    if isinstance(value, str) and value and value == value.strip():
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_message(value: Any) -> bool:
+    if not isinstance(value, dict) or not {"role", "content"} <= value.keys():
+        return False
+    calls = value.get("tool_calls", [])
+    return (
+        value.keys() <= {"role", "content", "name", "tool_calls"}
+        and isinstance(calls, list)
+        and all(isinstance(call, dict) and call.keys() == {"name", "args"} for call in calls)
+    )
+
+
+def _invocation(name: str, args: Any) -> str:
+    return f"{name}({'' if args is None else json.dumps(args, ensure_ascii=False)})"
+
+
+def _given(case: Case) -> list[Fact]:
+    turns = [(f"turn {number}", turn) for number, turn in enumerate(case.turns, 1)]
+    fields = {key: value for key, value in case.to_dict().items() if key not in ("id", "turns")}
+    if "tags" in fields:
+        fields["tags"] = ", ".join(case.tags)
+    asked = [(label, {k: v for k, v in plain(turn).items() if v}) for label, turn in turns]
+    return [Fact(label, show(value)) for label, value in [*asked, *fields.items()]]
+
+
+def _blamed_write(cause: Cause | None) -> Write | None:
+    if cause and cause.kind == "write" and cause.node:
+        return Write(cause.node, cause.keys)
+    return cause.write if cause else None
+
+
+def _beats(attempts: list[Attempt], blamed: Write | None, compare: bool) -> Iterator[Beat]:
+    for steps in _aligned([attempt.steps for attempt in attempts]):
+        differing: set[str] = set()
+        mark: Literal["", "fork", "first"] = ""
+        if compare and steps[0] and steps[1] and steps[0].node == steps[1].node:
+            differing = _differing_keys(steps[0], attempts[0], steps[1], attempts[1])
+            if blamed and blamed.node == steps[0].node and differing >= set(blamed.keys):
+                mark, blamed = "first", None
+        elif compare:
+            mark = "fork"
+        yield Beat([_cell(step, differing) if step else None for step in steps], mark)
+
+
+def _aligned(sides: list[tuple[Step, ...]]) -> Iterator[tuple[Step | None, ...]]:
+    if len(sides) == 1:
+        yield from zip(sides[0])
+        return
+    old, new = sides
+    # What the paths share before they fork always lines up, even where a loop repeats it later.
+    pairs = enumerate(zip(old, new, strict=False))
+    shared = next((i for i, (a, b) in pairs if a.node != b.node), min(len(old), len(new)))
+    yield from zip(old[:shared], new[:shared], strict=True)
+    old, new = old[shared:], new[shared:]
+    matcher = SequenceMatcher(None, [s.node for s in old], [s.node for s in new], autojunk=False)
+    for _, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        yield from zip_longest(old[old_from:old_to], new[new_from:new_to])
+
+
+def _differing_keys(before: Step, old: Attempt, after: Step, new: Attempt) -> set[str]:
+    if (before.writes, before.digests) == (after.writes, after.digests):
+        return set()
+    digests = [
+        step.digests | {key: write_digest(v, attempt.started) for key, v in step.writes.items()}
+        for step, attempt in ((before, old), (after, new))
+    ]
+    return {key for key, _ in digests[0].items() ^ digests[1].items()}
+
+
+def _cell(step: Step, differing: set[str]) -> Cell:
+    values = dict.fromkeys(step.digests, "(a baseline keeps no values)")
+    values |= {key: show(value) for key, value in step.writes.items()}
+    facts = [Fact(key, text, key in differing) for key, text in values.items()]
+    remarks = [
+        "in parallel" if step.order == "beside" else "",
+        "resumed" if step.order == "resumed" else "",
+        f"entered {step.entries} times" if step.entries > 1 else "",
+        "" if step.ended == "returned" else step.ended,
+    ]
+    remark = ", ".join(filter(None, remarks))
+    return Cell(step.node, step.depth, remark, [*map(_call, step.calls), *facts])
+
+
+def _call(call: Call) -> Fact:
+    if call.kind == "model":
+        text = call.name + ("" if call.tokens is None else f", {plural(call.tokens, 'token')}")
+    else:
+        text = _invocation(call.name, call.args)
+        text += "" if call.result is None else f" → {show(call.result)}"
+    return Fact(f"{call.kind} call", text + (f" raised {call.error}" if call.error else ""))
+
+
+def _ending(result: Result) -> Ending:
+    attempt = result.typical
+    facts = list(map(_call, attempt.outside))
+    for number, reply in enumerate(attempt.replies, 1):
+        if reply.output is not None:
+            facts.append(Fact(f"reply {number}", show(answer_of(reply.output) or reply.output)))
+    if attempt.paused_at:
+        facts.append(Fact("paused at", attempt.paused_at))
+    if attempt.error:
+        facts.append(Fact("error", attempt.reasons[0]))
+    if isinstance(attempt.output, dict) and attempt.output:
+        facts += [Fact(f"output.{key}", show(value)) for key, value in attempt.output.items()]
+    elif attempt.output is not None:
+        facts.append(Fact("output", show(attempt.output)))
+    statuses = [each.status for each in result.attempts]
+    trials = f"{statuses.count('pass')} of {len(statuses)} passed" if len(statuses) > 1 else ""
+    return Ending(result.status, trials, facts, list(map(_check, attempt.scores)))
+
+
+def _check(score: Score) -> tuple[str, str, str]:
+    name = f"{score.check}, turn {score.turn}" if score.turn else score.check
+    reason = score.reason
+    if not reason and score.actual is not None:
+        reason = ": ".join(filter(None, (score.key, show(score.actual))))
+    return _OUTCOMES[score.passed], name, reason
+
+
+def word_diff(old: Attempt, new: Attempt) -> list[tuple[str, str]]:
+    """The answers as pieces that were kept (=), removed (-) and added (+), if they differ."""
+    before, after = _answer(old), _answer(new)
+    if before is None or after is None or before == after:
+        return []
+    one, other = _WORDS.findall(before), _WORDS.findall(after)
+    if len(one) + len(other) > _MOST_WORDS:
+        one, other = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    pieces = []
+    for tag, a, b, c, d in SequenceMatcher(str.isspace, one, other, False).get_opcodes():
+        removed, added = "".join(one[a:b]), "".join(other[c:d])
+        pieces += [("=", added)] if tag == "equal" else [("-", removed), ("+", added)]
+    return [(sign, text) for sign, text in pieces if text]
+
+
+def _answer(attempt: Attempt) -> str | None:
+    if attempt.output is not None:
+        return answer_of(attempt.output)
+    # A baseline has no output, but its checks hold what they read.
+    read = (score.actual for score in reversed(attempt.scores) if score.key in (None, "answer"))
+    return next((text for text in read if isinstance(text, str)), None)
