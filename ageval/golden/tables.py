@@ -89,6 +89,9 @@ def _rows(source: Source, separator: str, header_line: int | None = None) -> Ite
         except StopIteration:
             return
         except csv.Error as error:
+            if "field limit" in str(error):
+                size = limits.LINE_CHARACTERS // limits.MB
+                source.give_up(line, f"a cell is over the limit of {size} MB. Close its quote.")
             if header_line is not None and line >= header_line:
                 source.problem(
                     line,

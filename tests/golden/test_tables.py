@@ -114,6 +114,11 @@ def test_every_ragged_row_is_named_by_its_first_line(refusal):
     ]
 
 
+def test_an_endless_cell_stops_the_reading(refusal):
+    report = refusal("a.csv", 'input\n"' + ("x" * 999 + "\n") * 9000)
+    assert report.startswith("a.csv, line 2: a cell is over the limit of 8 MB")
+
+
 def test_a_row_without_input_is_kept_with_a_warning(read):
     golden = read("a.csv", "text,category\na,1\n,1", **FLAGS)
     assert golden.cases[1].input == {"text": ""}

@@ -1,0 +1,99 @@
+"""What `ageval init` does: choose a graph, and write the files that a project lacks."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ageval.errors import AgevalError
+from ageval.settings import FILE_NAME, Project
+from ageval.starter.finding import find_graphs
+from ageval.starter.samples import starter_cases
+from ageval.targets.names import named_targets
+from ageval.values import plural
+
+_CASES = "golden.jsonl"
+_FORMATS = (".jsonl", ".json", ".yaml", ".yml")
+
+
+def start(project: Project, target: str | None) -> Iterator[str]:
+    """Set the project up, saying what is done. Nothing is written if the graph does not load."""
+    settings, root = project.settings, project.root
+    chosen = target or settings.target
+    graphs = [chosen] if chosen else [*named_targets(project)] or find_graphs(root)
+    if not graphs:
+        raise AgevalError(f"Found no graph in {root}. Name yours: ageval init path/file.py:name")
+    others = f" (also found: {', '.join(graphs[1:])})" if graphs[1:] else ""
+    yield f"Target: {graphs[0]}{others}"
+    own = (f"golden{suffix}" for suffix in _FORMATS if (root / f"golden{suffix}").exists())
+    cases = settings.cases or next(own, _CASES)
+    if (root / cases).exists():
+        yield f"Kept {cases}."
+    else:
+        yield _write_cases(root, cases, _input_schema(graphs[0], project))
+    if not (root / FILE_NAME).exists():
+        _create(root / FILE_NAME, _settings_text(cases, graphs))
+        yield f"Wrote {FILE_NAME}."
+        return
+    yield f"Kept {FILE_NAME}."
+    for key, value, has in (
+        ("cases", cases, settings.cases),
+        ("target", graphs[0], settings.target),
+    ):
+        if not has:
+            yield f"Add this line at its top: {key} = {_quoted(value)}"
+
+
+def _input_schema(name: str, project: Project) -> dict[str, Any]:
+    from ageval.targets.loading import opened
+
+    with opened(name, project) as target:
+        return target.input_schema()
+
+
+def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:
+    cases = starter_cases(schema)
+    lines = [json.dumps(case, ensure_ascii=False) for case in cases]
+    if (suffix := Path(name).suffix.lower()) not in _FORMATS:
+        raise AgevalError(
+            f"{FILE_NAME} names {name}, which is not there. Create it, or use .jsonl."
+        )
+    # A JSON list is valid YAML too.
+    text = "\n".join(lines) if suffix == ".jsonl" else "[\n" + ",\n".join(lines) + "\n]"
+    _create(root / name, text + "\n")
+    shaped = schema.get("properties") or "$ref" in schema
+    doubt = "" if shaped else " The target names no input keys, so check their shape."
+    return (
+        f"Wrote {name} with {plural(len(cases), 'case')}.{doubt} "
+        'Put in real inputs, and under "expect" what the output must hold.'
+    )
+
+
+def _settings_text(cases: str, graphs: list[str]) -> str:
+    """Graphs that are known only by their place get a name."""
+    names: dict[str, str] = {}
+    for graph in graphs:
+        file, colon, _ = graph.partition(":")
+        stem = re.sub(r"[^A-Za-z0-9_-]", "_", Path(file).stem) if colon else graph
+        names[f"{stem}-{len(names) + 1}" if stem in names else stem] = graph
+    lines = [f"cases = {_quoted(cases)}", f"target = {_quoted(next(iter(names)))}"]
+    for name, graph in names.items():
+        if name != graph:
+            lines += ["", f"[targets.{name}]", f"graph = {_quoted(graph)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)  # a JSON string is a TOML string
+
+
+def _create(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise AgevalError(
+            f"{path} cannot be written: {error.strerror}. Check the folder."
+        ) from None
