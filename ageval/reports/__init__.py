@@ -36,6 +36,6 @@ def write_report(
 
 def write_case(case_id: str, runs: "Sequence[Run]", out: TextIO) -> None:
     """One case step by step, in the terminal. Two runs are shown side by side."""
-    from ageval.reports import terminal_case
+    from ageval.reports.terminal_case import write
 
-    terminal_case.write(case_id, runs, out)
+    write(case_id, runs, out)

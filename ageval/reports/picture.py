@@ -37,7 +37,9 @@ class Traffic:
             return "never reached"
         if self.state == "same":
             return wording.count(self.counts[-1])
-        return f"{_MARKS.get(self.state, self.state)} {wording.shift(self.counts[0], self.counts[-1])}"
+        return (
+            f"{_MARKS.get(self.state, self.state)} {wording.shift(self.counts[0], self.counts[-1])}"
+        )
 
 
 @dataclass(frozen=True)

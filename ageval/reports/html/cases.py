@@ -1,0 +1,98 @@
+"""The cases as data, which the page's script lists, filters and opens."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.run import Run
+from ageval.records import Result
+from ageval.reports import wording
+from ageval.reports.story import story_of, word_diff
+from ageval.reports.view import View
+
+MOST_CASES = 10_000  # those with something to report come first
+_MOST_STEPS = 200
+_LONGEST_TEXT = 4_000
+
+
+def cases_data(subject: Run | Diff, view: View) -> dict[str, Any]:
+    diff = subject if isinstance(subject, Diff) else None
+    runs = [subject.old, subject.new] if isinstance(subject, Diff) else [subject]
+    outcomes, notes = _outcomes(view, runs[-1]), {}
+    shown = list(outcomes)[:MOST_CASES]
+    for group in view.groups:
+        notes.update(dict.fromkeys(group.ids, group.note))
+    causes = {case_id: index for index, why in enumerate(view.causes) for case_id in why.ids}
+    routes, cases = _Routes(runs), []
+    for case_id in shown:
+        results = [run.result(case_id) if case_id in run.cases else None for run in runs]
+        cases.append(
+            {
+                "id": case_id,
+                "outcomes": outcomes[case_id],
+                "note": _clipped(notes[case_id](case_id)) if case_id in notes else "",
+                "tags": (runs[-1].cases.get(case_id) or runs[0].cases[case_id]).tags,
+                "cause": causes.get(case_id),
+                "route": routes.index(results),
+                **_story(results, diff, case_id),
+            }
+        )
+    return {
+        "sides": ["Before", "Now"] if diff else ["Steps"],
+        "causes": [": ".join(filter(None, (why.place, why.change))) for why in view.causes],
+        "routes": [{"node": nodes, "edge": edges} for nodes, edges in routes.known],
+        "leftOut": len(outcomes) - len(shown),
+        "cases": cases,
+    }
+
+
+def _outcomes(view: View, run: Run) -> dict[str, list[str]]:
+    """Each case's outcomes, in the order that the page lists the cases."""
+    outcomes: dict[str, list[str]] = defaultdict(list)
+    rerouted = [case_id for reroute in view.reroutes for case_id in reroute.ids]
+    groups = [(group.name, group.ids) for group in view.groups]
+    changes = [each for each in groups if each[0] != "still_failing"]
+    known = [each for each in groups if each[0] == "still_failing"]
+    for name, ids in (*changes, ("path_changed", rerouted), *known):
+        for case_id in ids:
+            outcomes[case_id].append(name)
+    for case_id in run.cases:
+        outcomes.setdefault(case_id, ["pass" if view.verdict == "run" else "unchanged"])
+    return outcomes
+
+
+def _story(results: list[Result | None], diff: Diff | None, case_id: str) -> dict[str, Any]:
+    story = story_of(results, diff.cause_of.get(case_id) if diff else None)
+    attempts = [result.typical for result in results if result]
+    return {
+        "given": _clipped(story.given),
+        "beats": _clipped(story.beats[:_MOST_STEPS]),
+        "moreSteps": max(0, len(story.beats) - _MOST_STEPS),
+        "endings": _clipped(story.endings),
+        "words": _clipped(word_diff(*attempts)) if len(attempts) == 2 else [],
+    }
+
+
+def _clipped(value: Any) -> Any:
+    if isinstance(value, str):
+        return wording.clip(value, _LONGEST_TEXT)
+    return list(map(_clipped, value)) if isinstance(value, list | tuple) else value
+
+
+class _Routes:
+    """The nodes and edges that a case used on any side. Thousands of cases share a few."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._wirings = [Wiring(run.manifest.structure) for run in runs]
+        self.known: dict[tuple[Any, Any], int] = {}
+
+    def index(self, results: list[Result | None]) -> int:
+        nodes, edges = set(), set()
+        for wiring, result in zip(self._wirings, results, strict=True):
+            for trial in result.trials if result else ():
+                nodes.update({step.node for step in trial.steps})
+                edges.update(set(wiring.edges_taken(supersteps(trial.steps))))
+        route = (tuple(sorted(nodes)), tuple(sorted(edges)))
+        return self.known.setdefault(route, len(self.known))
