@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,7 @@ def diff_view(diff: Diff) -> View:
         headline=headline,
         targets=[diff.old.manifest.target, diff.new.manifest.target],
         figures=_figures(diff),
-        findings=[(finding.kind, finding_text(finding)) for finding in diff.findings],
+        findings=[(finding.kind, finding_text(diff, finding)) for finding in diff.findings],
         groups=[
             Group(name, _worst_first(diff, lists[name]), partial(case_note, diff))
             for name in _OUTCOMES
@@ -54,13 +55,17 @@ def case_note(diff: Diff, case_id: str) -> str:
     note = wording.why_not(diff.new.result(case_id))
     if not note and diff.old.summary.not_passing.get(case_id) == "unscored":
         note = f"before: {wording.why_not(diff.old.result(case_id))}"
-    evidence = diff.evidence(case_id)
+    # Where nothing varies, a confirming rerun adds nothing that a reader needs.
+    repeated = diff.gate.comparison.noisy or diff.new.manifest.trials > 1
+    evidence = diff.evidence(case_id) if repeated else None
     return f"{note} ({evidence})" if note and evidence else note or evidence or ""
 
 
-def finding_text(finding: Finding) -> str:
+def finding_text(diff: Diff, finding: Finding) -> str:
+    """With the cases behind a cost, and those behind a metric unless they are listed as broken."""
     lead = {"cost": "costliest", "metric": "worst"}.get(finding.kind)
-    if not (lead and finding.cases):
+    listed = diff.broken if finding.kind == "metric" else ()
+    if not (lead and set(finding.cases).difference(listed)):
         return finding.text
     return f"{finding.text}; {lead}: {wording.some(finding.cases, _NAMED)}"
 
@@ -92,8 +97,11 @@ def _figures(diff: Diff) -> dict[str, str]:
 
 def _why(group: CauseGroup) -> Why:
     cause = group.cause
-    place, change = (cause.place, cause.change) if cause.kind == "route" else ("", str(cause))
-    return Why(place, change, group.effect, group.cases)
+    if cause.kind != "route":
+        return Why(str(cause), "", str(cause), group.effect, "", group.cases)
+    change = replace(cause, write=None).change
+    aside = cause.change.removeprefix(change).strip()
+    return Why(str(cause), cause.place, change, group.effect, aside, group.cases)
 
 
 def _reroutes(diff: Diff) -> list[Reroute]:
@@ -110,7 +118,7 @@ def _metrics(diff: Diff) -> Table:
         Row(
             [name, *_metric_cells(name, metrics[name])],
             note="regressed" if metrics[name]["regressed"] else "",
-            notable=name in CORE and _moved(metrics[name]) and not _is_accuracy(metrics, name),
+            notable=name in CORE and _is_news(metrics, name),
         )
         for name in ORDER
         if name in metrics and (metrics[name]["old"], metrics[name]["new"]) != (None, None)
@@ -122,9 +130,11 @@ def _moved(change: dict[str, Any]) -> bool:
     return bool(wording.signed(change["delta"]))
 
 
-def _is_accuracy(metrics: dict[str, dict[str, Any]], name: str) -> bool:
-    """Whether a metric only repeats the accuracy, as `exact_match` often does."""
-    return all(metrics[name][side] == metrics["accuracy"][side] for side in ("old", "new"))
+def _is_news(metrics: dict[str, dict[str, Any]], name: str) -> bool:
+    """Whether a metric moved, and does not just repeat the accuracy as `exact_match` often does."""
+    if name not in metrics or not _moved(metrics[name]):
+        return False
+    return any(metrics[name][side] != metrics["accuracy"][side] for side in ("old", "new"))
 
 
 def _metric_cells(name: str, change: dict[str, Any]) -> list[str]:
@@ -135,7 +145,7 @@ def _metric_cells(name: str, change: dict[str, Any]) -> list[str]:
 def _tags(diff: Diff) -> Table:
     tags, worst = diff.tags, diff.worst_tag
     accuracy = {tag: each["metrics"]["accuracy"] for tag, each in tags.items()}
-    core = [name for name in CORE if any(_differs(each["metrics"], name) for each in tags.values())]
+    core = [name for name in CORE if any(_is_news(each["metrics"], name) for each in tags.values())]
     rows = [
         Row(
             [
@@ -154,10 +164,6 @@ def _tags(diff: Diff) -> Table:
 
 def _loss_first(delta: float | None) -> tuple[bool, float]:
     return not delta, delta or 0
-
-
-def _differs(metrics: dict[str, dict[str, Any]], name: str) -> bool:
-    return name in metrics and not _is_accuracy(metrics, name)
 
 
 def _shift(name: str, metrics: dict[str, dict[str, Any]]) -> str:

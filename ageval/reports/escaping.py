@@ -7,11 +7,12 @@ _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
 )
 _LONE_UNDERSCORE = r"(?<![^\W_])_|_(?![^\W_])"  # one inside a word starts no emphasis
-_MARKDOWN = re.compile(rf"[\\`*\[\]~$]|{_LONE_UNDERSCORE}|^[-+=#]|(?<=^\d)[.)](?= )")
+_MARKDOWN = re.compile(rf"[\\`*\[\]~$]|{_LONE_UNDERSCORE}|^[-+=#]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 # GitHub finds mentions, issue numbers, addresses and emoji after it has undone the escapes.
 _LINKED = re.compile(r"@|#(?=\d)|\bgh-(?=\d)|:(?=//)|\bwww(?=\.)|:(?=[\w+\\-]+:)", re.IGNORECASE)
-_MERMAID = re.compile(rf"[^\w ,→×·−]|{_LONE_UNDERSCORE}")
+_MERMAID = re.compile(rf"[^\w ,→▲▼◆]|{_LONE_UNDERSCORE}")
 
 
 def terminal_line(text: str) -> str:
@@ -22,6 +23,7 @@ def terminal_line(text: str) -> str:
 def markdown(text: str) -> str:
     """One line for a paragraph or a table's cell. It formats, links and mentions nothing."""
     escaped = _MARKDOWN.sub(r"\\\g<0>", terminal_line(text).strip()).translate(_ENTITIES)
+    escaped = _LIST_NUMBER.sub(r"\1\\\2", escaped)
     return _LINKED.sub(r"\g<0>&#8203;", escaped).replace("|", "&#124;")
 
 
@@ -32,8 +34,8 @@ def markdown_block(text: str, language: str = "") -> str:
 
 
 def mermaid(text: str) -> str:
-    """A label in quotes."""
-    return '"' + _MERMAID.sub(lambda match: f"#{ord(match[0])};", terminal_line(text)) + '"'
+    """For a label in double quotes."""
+    return _MERMAID.sub(lambda match: f"#{ord(match[0])};", terminal_line(text))
 
 
 def xml(text: str) -> str:

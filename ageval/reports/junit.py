@@ -58,7 +58,7 @@ def _seconds(run: Run, case_id: str) -> float:
 
 
 def _diff_tests(diff: Diff) -> Iterator[Test]:
-    reasons = "; ".join(map(diff_view.finding_text, diff.findings))
+    reasons = "; ".join(diff_view.finding_text(diff, finding) for finding in diff.findings)
     yield _gate(_OF_VERDICT[diff.verdict], f"{diff.verdict}: {reasons}\n{diff.headline}")
     deciding = _deciding(diff)
     # Where a case is in two lists, the earlier list says more.

@@ -9,13 +9,13 @@ from ageval.reports import wording
 from ageval.reports.diff_view import diff_view
 from ageval.reports.escaping import markdown, markdown_block, terminal_line
 from ageval.reports.mermaid import flowchart
-from ageval.reports.picture import Picture, picture_of
+from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, Picture, picture_of
 from ageval.reports.run_view import run_view
 from ageval.reports.view import Group, Table, View
 
 MOST_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
 # Rows in a table, characters in a cell and edges in the picture: the first size that fits is used.
-_SIZES = ((500, 400, 60), (100, 300, 60), (40, 200, 40), (15, 120, 30), (5, 80, 10), (1, 20, 0))
+_SIZES = ((500, 400, 200), (100, 300, 200), (40, 200, 200), (15, 120, 50), (5, 80, 10), (1, 20, 0))
 _MOST_MERMAID = 45_000  # Mermaid refuses more than 50,000 characters
 _UNFOLDED = 10  # rows of what blocks
 
@@ -74,9 +74,7 @@ class _Page:
         yield from _section(f"{group.title} ({len(group.ids):,})", table, folded)
 
     def causes(self, view: View) -> Iterator[str]:
-        rows = [
-            [": ".join(filter(None, (why.place, why.change))), why.effect] for why in view.causes
-        ]
+        rows = [[why.text, why.effect] for why in view.causes]
         first, rest = rows[:_UNFOLDED], rows[_UNFOLDED:]
         if first:
             yield from _section("Why", self.table(["Cause", "Cases"], first, len(first)), False)
@@ -85,12 +83,13 @@ class _Page:
             yield from _section(f"More causes ({len(rest):,})", table)
 
     def picture(self, whole: Picture) -> Iterator[str]:
-        shown = whole.reduced(self.edges)
-        chart = flowchart(shown)
-        drawn = len(shown.edges) if len(chart) <= _MOST_MERMAID else 0
-        if drawn:
-            yield markdown_block(chart, "mermaid")
-        yield from _left_out(len(whole.edges) - drawn, "edges, those that changed least,")
+        if len(whole.edges) <= MANY_EDGES:
+            yield from _chart(whole, self.edges)
+        elif len(whole.edges) <= self.edges:
+            yield from _chart(whole.reduced(FOCUS_EDGES), self.edges)
+            yield from _section("The whole graph", _chart(whole, self.edges))
+        else:
+            yield from _chart(whole, min(FOCUS_EDGES, self.edges))
 
     def details(self, view: View) -> Iterator[str]:
         if view.reroutes:
@@ -113,6 +112,15 @@ class _Page:
             for row in table.rows
         ]
         return self.table(table.header, rows, len(rows), numbers=len(table.header))
+
+
+def _chart(whole: Picture, limit: int) -> Iterator[str]:
+    shown = whole.reduced(limit)
+    chart = flowchart(shown)
+    drawn = len(shown.edges) if len(chart) <= _MOST_MERMAID else 0
+    if drawn:
+        yield markdown_block(chart, "mermaid")
+    yield from _left_out(len(whole.edges) - drawn, "edges of the picture")
 
 
 def _section(title: str, blocks: Iterator[str], folded: bool = True) -> Iterator[str]:

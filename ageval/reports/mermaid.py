@@ -1,6 +1,6 @@
 """The picture as a Mermaid flowchart."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ageval.reports import wording
@@ -26,30 +26,33 @@ def flowchart(picture: Picture) -> str:
     for name, node in picture.nodes.items():
         lines.append(f"class {ids[name]} {'blamed' if node.blamed else node.traffic.state}")
     lines += [f"classDef {state} {stroke},fill:none" for state, stroke in _STROKES.items()]
-    return "\n  ".join(["flowchart LR", *lines, f"classDef blamed {_BLAMED}"])
+    # A comment is narrow, so only a graph that fans out widely runs from left to right.
+    fan_out = max(Counter(source for source, _ in picture.edges).values(), default=0)
+    opening = "flowchart LR" if fan_out > 5 else "flowchart TB"
+    return "\n  ".join([opening, *lines, f"classDef blamed {_BLAMED}"])
 
 
 def _nodes(picture: Picture, parent: str, ids: dict[str, str]) -> Iterator[str]:
     for node in picture.children(parent):
         if picture.children(node.name):
-            yield f"subgraph {ids[node.name]} [{_label(node)}]"
+            yield f"subgraph {ids[node.name]} [{_label(node, ' · ')}]"
             yield from _nodes(picture, node.name, ids)
             yield "end"
         elif node.terminal:
-            yield f"{ids[node.name]}([{mermaid(node.label)}])"
+            yield f'{ids[node.name]}(["{node.label}"])'
         else:
-            yield f"{ids[node.name]}({_label(node)})"
+            yield f"{ids[node.name]}({_label(node, '<br>')})"
 
 
-def _label(node: Node) -> str:
+def _label(node: Node, gap: str) -> str:
     parts = (wording.clip(node.label, _LONGEST_NAME), str(node.traffic), node.blame)
-    return mermaid(" · ".join(filter(None, parts)))
+    return '"' + gap.join(map(mermaid, filter(None, parts))) + '"'
 
 
 def _edges(picture: Picture, ids: dict[str, str]) -> Iterator[str]:
     styles: dict[str, list[str]] = defaultdict(list)
     for index, ((source, target), traffic) in enumerate(picture.edges.items()):
-        label = "" if traffic.state == "unreached" else f"|{mermaid(str(traffic))}|"
+        label = "" if traffic.state == "unreached" else f'|"{mermaid(str(traffic))}"|'
         yield f"{ids[source]} -->{label} {ids[target]}"
         width = 1 + round(4 * picture.weight(traffic))
         styles[f"{_STROKES[traffic.state]},stroke-width:{width}px"].append(str(index))

@@ -13,6 +13,10 @@ from ageval.analysis.summary import Summary
 from ageval.records import END, START, Edge
 from ageval.reports import wording
 
+MANY_EDGES = 44  # a picture with more is hard to take in at a glance
+FOCUS_EDGES = 22  # so it opens on these
+MOST_EDGES = 400  # more take long to lay out, and cannot be followed by eye
+
 _MARKS = {"gained": "▲", "lost": "▼"}
 
 
@@ -73,7 +77,7 @@ class Node:
 class Picture:
     nodes: dict[str, Node]
     edges: dict[Edge, Traffic]
-    blamed: dict[Edge, int] = field(default_factory=dict)  # → the cases that broke at this fork
+    blamed: dict[Edge, int] = field(default_factory=dict)  # → the most cases that one cause broke
 
     def children(self, parent: str) -> list[Node]:
         return [node for node in self.nodes.values() if node.parent == parent]
@@ -103,6 +107,24 @@ class Picture:
             {name: node for name, node in self.nodes.items() if name in names},
             {edge: traffic for edge, traffic in self.edges.items() if edge in kept},
         )
+
+    def back_edges(self) -> set[Edge]:
+        """The edges that close a loop, for someone who walks from the start."""
+        onward: dict[str, list[str]] = defaultdict(list)
+        for source, target in self.edges:
+            onward[source].append(target)
+        back: set[Edge] = set()
+        seen: set[str] = set()
+        trail: list[str] = []
+        todo = [(name, 0) for name in sorted(self.nodes, key=lambda name: name.endswith(START))]
+        while todo:
+            name, depth = todo.pop()
+            if name not in seen:
+                seen.add(name)
+                trail[depth:] = [name]
+                back.update((name, target) for target in onward[name] if target in trail[:-1])
+                todo += [(target, depth + 1) for target in onward[name]]
+        return back
 
     def lineage(self, name: str) -> list[str]:
         """A node and the subgraphs around it."""
@@ -179,11 +201,12 @@ def _parent(name: str, names: set[str]) -> str:
 
 
 def _blame(causes: list[CauseGroup]) -> tuple[Counter[str], Counter[Edge]]:
-    """The cases that broke at each node that a cause names, and on each edge of a fork."""
+    """The cases that broke at each node that a cause names, and by the worst cause on each edge."""
     nodes: Counter[str] = Counter()
     edges: Counter[Edge] = Counter()
     for group in causes:
         if node := group.cause.node:
             nodes[node] += group.broken
-            edges.update({(node, to): group.broken for to in group.cause.old + group.cause.new})
+            for target in group.cause.old + group.cause.new:
+                edges[node, target] = max(edges[node, target], group.broken)
     return nodes, edges

@@ -4,7 +4,7 @@ import shlex
 from functools import partial
 
 from ageval.analysis.flips import count
-from ageval.analysis.metrics import CORE, ORDER
+from ageval.analysis.metrics import CORE
 from ageval.analysis.run import Run
 from ageval.analysis.summary import Summary
 from ageval.reports import wording
@@ -91,8 +91,8 @@ def _tags(summary: Summary) -> Table:
     means = {tag: each.means for tag, each in summary.tags.items()}
     names = [
         name
-        for name in ORDER
-        if name in CORE and any(m.get(name, m["accuracy"]) != m["accuracy"] for m in means.values())
+        for name in CORE
+        if any(each.get(name) not in (None, 0, each["accuracy"]) for each in means.values())
     ]
     rows = [
         Row(

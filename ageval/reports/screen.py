@@ -12,7 +12,7 @@ from ageval.values import nfc
 
 GAP = "   "
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33", "cyan": "36"}
-_WIDEST_COLUMN = 48  # a longer cell sticks out, so that it does not push every other row aside
+_WIDEST_COLUMN = 72  # a longer cell sticks out, so that it does not push every other row aside
 
 
 class Screen:

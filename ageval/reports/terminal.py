@@ -64,8 +64,7 @@ class _Body:
     def __init__(self, view: View, screen: Screen, limit: int | None) -> None:
         self.view, self.screen, self.limit = view, screen, limit
         self.cut = False
-        self.indent = max([6, *(len(group.title) for group in view.groups)]) + len(GAP)
-        self.indent = max(self.indent, len("Structure  "))
+        self.indent = max(map(len, ["Structure", *(group.title for group in view.groups)])) + 2
         self.room = screen.width - self.indent
         blocks = ([each for each in block if each[1]] for block in self._blocks())
         self.blocks = [block for block in blocks if block]
@@ -141,9 +140,10 @@ class _Body:
 
     def _causes(self) -> list[str]:
         causes, more = self._first(self.view.causes, 1.5)
-        if all(why.place for why in causes):
-            return columns([[why.place, why.change, why.effect] for why in causes]) + more
-        rows = [[GAP.join(filter(None, (w.place, w.change))), w.effect] for w in causes]
+        routes = iter(columns([[why.place, why.change] for why in causes if why.place]))
+        rows = [
+            [next(routes) if why.place else why.change, why.effect, why.aside] for why in causes
+        ]
         return columns(rows) + more
 
     def _paths(self) -> list[str]:

@@ -37,11 +37,13 @@ class Table:
 
 @dataclass(frozen=True)
 class Why:
-    """A cause, in the three parts that line up."""
+    """A cause, in the parts that line up."""
 
+    text: str  # all but the effect
     place: str
     change: str
     effect: str
+    aside: str  # the write that differed before a fork
     ids: Sequence[str]
 
 

@@ -39,10 +39,12 @@ def cases_data(subject: Run | Diff, view: View) -> dict[str, Any]:
                 **_story(results, diff, case_id),
             }
         )
+    named = (name for names in outcomes.values() for name in names)
     return {
         "sides": ["Before", "Now"] if diff else ["Steps"],
-        "causes": [": ".join(filter(None, (why.place, why.change))) for why in view.causes],
+        "causes": [why.text for why in view.causes],
         "routes": [{"node": nodes, "edge": edges} for nodes, edges in routes.known],
+        "outcomes": list(dict.fromkeys([*(group.name for group in view.groups), *named])),
         "leftOut": len(outcomes) - len(shown),
         "cases": cases,
     }

@@ -9,15 +9,13 @@ from pygraphviz import AGraph  # type: ignore[import-untyped]
 from ageval.records import END, START, Edge
 from ageval.reports import wording
 from ageval.reports.escaping import terminal_line
-from ageval.reports.picture import Node, Picture, Traffic
+from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, MOST_EDGES, Node, Picture, Traffic
 from ageval.reports.screen import width_of
 
 Point = tuple[float, float]
 
 _POINTS_PER_INCH = 72
 _PAGE_WIDTH, _TALL = 1_080, 1_000  # pixels
-_MOST_EDGES = 400  # more take long to lay out, and cannot be followed by eye
-_FOCUS_EDGES = 22
 _LONGEST_NAME = 44
 # The widths of a character in report.css's fixed-width fonts, for names and for numbers.
 _NAME, _SMALL = 7.9, 6.7
@@ -56,16 +54,19 @@ def drawings(picture: Picture) -> list[Drawing]:
     """The whole graph and, before it if that is too large to take in, what matters most."""
     if not picture.nodes:
         return []
-    whole = _fitting(picture.reduced(_MOST_EDGES))
+    whole = _fitting(picture.reduced(MOST_EDGES))
     large = whole.height > _TALL or whole.width > 1.5 * _PAGE_WIDTH
-    if large and len(picture.edges) > 2 * _FOCUS_EDGES and picture.blamed:
-        return [_fitting(picture.reduced(_FOCUS_EDGES)), whole]
+    if large and len(picture.edges) > MANY_EDGES and picture.blamed:
+        return [_fitting(picture.reduced(FOCUS_EDGES)), whole]
     return [whole]
 
 
 def _fitting(picture: Picture) -> Drawing:
     """Left to right reads best, unless it would have to be shrunk and top to bottom less so."""
     across = _Layout(picture, "LR").drawing()
+    if (spare := 0.9 * _PAGE_WIDTH - across.width) > 100:
+        columns = len({round(box.x + box.width / 2) for box in across.boxes if not box.nests})
+        return _Layout(picture, "LR", min(spare / columns, across.height / 4)).drawing()
     if across.width <= 1.2 * _PAGE_WIDTH:
         return across
     return min(across, _Layout(picture, "TB").drawing(), key=lambda drawing: drawing.width)
@@ -89,25 +90,28 @@ def _space(width: float, height: float) -> str:
 
 
 class _Layout:
-    def __init__(self, picture: Picture, direction: str) -> None:
-        self.picture = picture
+    def __init__(self, picture: Picture, direction: str, stretch: float = 0) -> None:
+        self.picture, self.back_edges = picture, picture.back_edges()
+        # Edges fan out from one point only where there is room for them to bend.
+        self.ports = {"tailport": "e", "headport": "w"} if stretch > 30 else {}
         self.ids = {name: f"n{index}" for index, name in enumerate(picture.nodes)}
         self.clusters: dict[str, Any] = {}
-        gaps = {"nodesep": 0.2, "ranksep": 0.3}
+        gaps = {"nodesep": 0.2, "ranksep": 0.3 + stretch / _POINTS_PER_INCH}
         self.graph = AGraph(directed=True, strict=False, rankdir=direction, compound="true", **gaps)
         self.graph.graph_attr.update(newrank="true", nslimit=20)
-        self.graph.node_attr.update(shape="box", fixedsize="true", label=" ")
+        self.graph.node_attr.update(shape="box", fixedsize="true", label=_space(12, 12))
         self._add_nodes(self.graph, "")
         self.edges = {edge: self._add_edge(edge) for edge in picture.edges}
         self.graph.layout("dot")
 
     def _add_nodes(self, graph: Any, parent: str) -> None:
-        # Graphviz breaks loops from the first node that it is given, which should be the start.
-        for node in sorted(self.picture.children(parent), key=lambda n: n.own_name != START):
+        for node in self.picture.children(parent):
             width, height = _size(node)
             if self.picture.children(node.name):
                 name, room = f"cluster_{self.ids[node.name]}", _space(width - 12, height - 10)
-                self.clusters[node.name] = graph.add_subgraph(name=name, label=room, margin=12)
+                self.clusters[node.name] = graph.add_subgraph(
+                    name=name, label=room, labeljust="l", margin=12
+                )
                 self._add_nodes(self.clusters[node.name], node.name)
             else:
                 inches = {"width": width / _POINTS_PER_INCH, "height": height / _POINTS_PER_INCH}
@@ -116,16 +120,30 @@ class _Layout:
     def _add_edge(self, edge: Edge) -> Any:
         (source, target), traffic = edge, self.picture.edges[edge]
         attributes: dict[str, Any] = {"weight": 1 + round(4 * self.picture.weight(traffic))}
+        if edge in self.back_edges:  # laid out forwards, so that the flow keeps one direction
+            source, target = target, source
+            attributes.update(dir="back", weight=1)
+        elif not (source == target or self._in_loop(edge) or self.clusters):
+            attributes.update(self.ports)
         for end, name, other in (("ltail", source, target), ("lhead", target, source)):
             if name in self.clusters and name not in self.picture.lineage(other):
                 attributes[end] = self.clusters[name].name
-        # The only way out of a node carries the node's own numbers.
-        if traffic.state != "unreached" and traffic != self.picture.nodes[source].traffic:
+        if self._needs_label(edge):
             attributes["label"] = _space(len(str(traffic)) * _SMALL + 10, 20)
         ends = (self._anchor(source, END), self._anchor(target, START))
-        key = f"{self.ids[source]}_{self.ids[target]}"
+        key = "_".join(self.ids[name] for name in edge)
         self.graph.add_edge(*ends, key=key, **attributes)
         return self.graph.get_edge(*ends, key=key)
+
+    def _in_loop(self, edge: Edge) -> bool:
+        return not self.back_edges.isdisjoint((edge, edge[::-1]))
+
+    def _needs_label(self, edge: Edge) -> bool:
+        """Not where it repeats its source's numbers, nor its target's in a crowded picture."""
+        traffic = self.picture.edges[edge]
+        ends = edge if len(self.picture.edges) > MANY_EDGES else edge[:1]
+        repeats = any(traffic == self.picture.nodes[name].traffic for name in ends)
+        return traffic.state != "unreached" and (self._in_loop(edge) or not repeats)
 
     def _anchor(self, name: str, terminal: str) -> str:
         """An edge of a subgraph must be tied to a node inside it."""
@@ -135,10 +153,10 @@ class _Layout:
 
     def drawing(self) -> Drawing:
         *_, width, height = _numbers(self.graph.graph_attr["bb"])
-        nodes = sorted(self.picture.nodes.values(), key=lambda n: n.name not in self.clusters)
+        boxes = sorted(map(self._box, self.picture.nodes.values()), key=lambda b: (b.x, b.y))
         arrows = [self._arrow(edge) for edge in self.edges if self.edges[edge].attr["pos"]]
         arrows.sort(key=lambda arrow: arrow.traffic.changed)  # so that changes lie on top
-        return Drawing(width, height, list(map(self._box, nodes)), arrows)
+        return Drawing(width, height, boxes, arrows)
 
     def _box(self, node: Node) -> Box:
         if node.name in self.clusters:
@@ -152,7 +170,9 @@ class _Layout:
 
     def _arrow(self, edge: Edge) -> Arrow:
         traffic, placed = self.picture.edges[edge], self.edges[edge].attr
-        tip, *points = map(_point, placed["pos"].removeprefix("e,").split())
+        tip, *points = map(_point, placed["pos"][2:].split())  # after "s," or "e,"
+        if edge in self.back_edges:
+            points.reverse()
         thickness = round(1.2 + 7 * self.picture.weight(traffic), 1)
         curve = f"M{_path(points[:1])}C{_path(points[1:])}"
         head = f"M{_path(_arrowhead(points[-1], tip, 3.5 + thickness / 2))}Z"

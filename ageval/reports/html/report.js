@@ -183,13 +183,15 @@ function showDrawing(index) {
   all("[data-drawing]").forEach((button, i) => button.setAttribute("aria-pressed", i === index));
   all(".drawing").forEach((drawing, i) => (drawing.hidden = i !== index));
   const canvas = all(".canvas")[index];
-  const blamed = canvas?.querySelector(".blamed")?.getBoundingClientRect();
-  if (!blamed) return;
+  if (!canvas) return;
+  const suspects = [...canvas.querySelectorAll(".blamed")];
+  const worst = suspects.sort((a, b) => b.dataset.broken - a.dataset.broken)[0];
+  const blamed = (worst ?? canvas.querySelector(".terminal, .node")).getBoundingClientRect();
   const frame = canvas.getBoundingClientRect();
-  canvas.scrollBy(blamed.left - frame.left - 40, blamed.top - frame.top - frame.height / 2);
+  canvas.scrollBy(blamed.left - frame.left - frame.width / 3, blamed.top - frame.top - frame.height / 2);
 }
 
-for (const name of ["", ...new Set(data.cases.flatMap((item) => item.outcomes))]) {
+for (const name of ["", ...data.outcomes]) {
   const button = Object.assign(element("button"), { value: name });
   button.addEventListener("click", () => update({ outcome: name || null }));
   byId("outcomes").append(button);

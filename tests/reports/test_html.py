@@ -1,0 +1,122 @@
+from urllib.parse import quote
+
+import ageval
+from ageval.reports.html import cases as html_cases
+from tests.reports import graphs
+
+
+def listed(page):
+    return page.locator(".case .id").all_text_contents()
+
+
+def in_picture(page, name):
+    return page.locator("#picture").get_by_role("button", name=name).first
+
+
+def test_the_top_gives_the_verdict_its_reasons_and_the_causes(visit, helpdesk):
+    page = visit(helpdesk)
+    assert page.inner_text("h1").startswith("REGRESSION 3 broken, 1 fixed")
+    assert "3 cases passed before" in page.inner_text(".findings")
+    assert "refund → research" in page.locator(".cause").first.inner_text()
+    assert listed(page)[:3] == helpdesk.broken and len(listed(page)) == 8
+
+
+def test_the_picture_says_every_state_in_words(visit, helpdesk):
+    page = visit(helpdesk)
+    nodes = page.locator(".node").evaluate_all("all => all.map(n => n.ariaLabel.trim())")
+    assert {
+        "clarify: added 0 → 2",
+        "small_talk: removed 3 → 0",
+        "escalate: never reached",
+        "research/search: ▲ 2 → 6",
+        "triage: 8 ◆ broke 2",
+    } <= set(nodes)
+    busy, quiet = (
+        float(in_picture(page, edge).locator(".line").get_attribute("stroke-width"))
+        for edge in ("start → triage", "triage → clarify")
+    )
+    assert busy > quiet
+
+
+def test_a_node_an_edge_a_cause_and_a_tag_filter_the_cases(visit, helpdesk):
+    page = visit(helpdesk)
+    in_picture(page, "clarify: added").click()
+    assert set(listed(page)) == {"hello", "parcel"}
+    in_picture(page, "triage → research").locator("text").click()
+    assert set(listed(page)) == {"late", "refund-delivery", "배송비 환불되나요"}
+    page.get_by_role("button", name="broken 2", exact=True).click()
+    assert set(listed(page)) == {"refund-delivery", "배송비 환불되나요"}
+    page.get_by_role("button", name="refund wrote a different days").click()
+    assert listed(page) == ["refund-gift"]
+    page.get_by_role("button", name="korean").click()
+    assert listed(page) == ["배송비 환불되나요"]
+    page.click("#filter")
+    page.fill("#search", "SHOES")
+    assert listed(page) == ["return"]
+
+
+def test_the_keyboard_is_enough(visit, helpdesk):
+    page = visit(helpdesk)
+    in_picture(page, "small_talk: removed").press("Enter")
+    assert set(listed(page)) == {"hello", "parcel", "return"}
+    while page.evaluate("document.activeElement.tagName") != "SUMMARY":
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert page.locator(".story").is_visible()
+
+
+def test_a_case_opens_to_its_story_and_has_a_link(visit, helpdesk):
+    page = visit(helpdesk)
+    page.get_by_text("refund-gift", exact=True).click()
+    assert page.locator(".first b").all_text_contents() == ["refund", "refund"]
+    assert page.locator(".first .differs").all_text_contents() == ["days: 14", "days: 30"]
+    assert (page.inner_text("del"), page.inner_text("ins")) == ("14", "30")
+    assert "14 days" in page.locator(".check").last.inner_text()
+    assert page.get_by_role("link").get_attribute("href") == "#case=refund-gift"
+
+    page = visit(helpdesk, "#case=" + quote("배송비 환불되나요"))
+    rows = [row.locator(".step > b").all_text_contents() for row in page.locator(".steps tr").all()]
+    assert rows[1:4] == [["triage", "triage"], ["− refund", "+ research"], ["+ research/search"]]
+    assert ["respond", "respond"] in rows
+
+
+def test_users_text_stays_text(visit, hostile):
+    page = visit(hostile)
+    assert sorted(listed(page)) == sorted(graphs.HOSTILE)
+    for summary in page.locator(".case summary").all():
+        summary.click()
+    for control in page.locator("table [data-filter]").all():
+        control.click()
+        assert listed(page)
+    assert page.locator("img").count() == 0 and page.evaluate("window.attacked") is None
+    assert set(graphs.HOSTILE_NODES) <= set(page.locator(".node .name").all_text_contents())
+
+
+def test_a_phone_in_the_dark_needs_no_sideways_scrolling(visit, helpdesk):
+    phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
+    page = visit(helpdesk, "#case=refund-delivery", **phone)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(14, 17, 22)"
+
+
+def test_a_large_graph_opens_on_its_largest_changes(visit, wide):
+    page = visit(wide)
+    assert 3 < page.locator(".node:visible").count() < 20
+    page.get_by_role("button", name="Whole graph").click()
+    assert page.locator(".node:visible").count() == 71
+    first = listed(page)
+    page.click("#more")
+    assert listed(page)[:20] == first and len(set(listed(page))) == 120
+
+
+def test_a_run_and_a_target_without_nodes(visit, helpdesk):
+    page = visit(helpdesk.new, "#case=late")
+    assert "4 of 8 passed" in page.inner_text("h1") and "find_policy" in page.inner_text(".story")
+    page = visit(ageval.diff(str.lower, str.upper, [ageval.Case(input="a b")]), "#case=a%20b")
+    assert page.locator("svg").count() == 0 and "A B" in page.inner_text(".story")
+
+
+def test_the_page_says_when_cases_are_left_out(visit, helpdesk, monkeypatch):
+    monkeypatch.setattr(html_cases, "MOST_CASES", 3)
+    page = visit(helpdesk)
+    assert listed(page) == helpdesk.broken and "5 more are left out" in page.inner_text("#count")

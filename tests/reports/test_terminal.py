@@ -1,0 +1,153 @@
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rich.cells import cell_len
+
+import ageval
+from ageval.errors import AgevalError
+from ageval.reports import format_of, write_case, write_report
+from tests.reports import graphs
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def line_with(text, part):
+    return next(line for line in text.splitlines() if part in line)
+
+
+def case_text(case_id, *runs):
+    out = io.StringIO()
+    write_case(case_id, runs, out)
+    return out.getvalue()
+
+
+def test_a_diff_answers_in_order(helpdesk, report):
+    text = report(helpdesk, "terminal")
+    assert text.startswith("REGRESSION   3 broken, 1 fixed")
+    labels = ["Broken", "Fixed", "Still failing", "Why", "Paths", "Structure", "Tags", "Calls"]
+    places = [text.index(f"\n{label} ") for label in labels]
+    assert places == sorted(places)
+    assert "accuracy 75.0% → 50.0%" in text
+    assert re.search(r"Broken +refund-delivery +label: expected refund, got shipping\n", text)
+    assert "expected shipping, got other" in line_with(text, "Still failing")
+    assert re.search(r"after triage +refund → research.* 2 broken", text)
+    assert "nodes added: clarify" in text and "nodes removed: small_talk" in text
+    assert "korean" in line_with(text, "worst tag")
+    assert text.endswith("\nageval accept 'my runs/new'\n")
+
+
+def test_korean_lines_up(helpdesk, report):
+    lines = [x for x in report(helpdesk, "terminal").splitlines() if "got shipping" in x]
+    assert len(lines) == 2 and "배송비" in lines[1]
+    assert len({cell_len(line[: line.index("label:")]) for line in lines}) == 1
+
+
+def test_hundreds_of_changes_keep_to_a_screen_and_say_how_to_see_the_rest(wide, report):
+    text, everything = report(wide, "terminal"), report(wide, "terminal", everything=True)
+    assert len(text.splitlines()) <= 55
+    broken = text[text.index("\nBroken") : text.index("\nWhy")]
+    shown = sum(case_id in broken for case_id in wide.broken)
+    assert shown and f"… {len(wide.broken) - shown} more" in broken
+    assert all(f"ageval show {flag}" in text for flag in ("--all", "--open", "--case ID"))
+    assert all(case_id in everything for case_id in wide.broken)
+    assert " more" not in everything
+    assert "ageval accept" not in text  # the run is not stored
+
+
+def test_colour_is_for_terminals_only(helpdesk, report, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b" not in report(helpdesk, "terminal")
+    write_report(helpdesk, "terminal", coloured := Terminal())
+    assert coloured.getvalue().startswith("\x1b[1;31mREGRESSION\x1b[0m")
+    monkeypatch.setenv("NO_COLOR", "1")
+    write_report(helpdesk, "terminal", plain := Terminal())
+    assert "\x1b" not in plain.getvalue()
+
+
+def test_users_text_stays_text(hostile, report):
+    texts = [report(subject, "terminal", everything=True) for subject in (hostile, hostile.new)]
+    for text in (*texts, case_text(graphs.HOSTILE[3], hostile.old, hostile.new)):
+        assert not re.search("[\x00-\x09\x0b-\x1f\x9b\u202e]", text)
+        assert r"\x1b[31mred" in text and "[bold]x[/bold] [/oops]" in text
+
+
+def test_a_run_gives_coverage_and_hotspots_and_is_no_gate(helpdesk, report):
+    text = report(helpdesk.new, "terminal")
+    assert text.startswith("RUN   4 of 8 passed, 4 failed")
+    assert "95% interval 21.5% to 78.5%" in text
+    assert "nodes never reached: escalate" in text and "triage → escalate" in text
+    assert re.search(r"\n +triage +8 +8 ", text[text.index("Hotspots") :])
+    assert "is no gate" in text and "stored as my runs/new" in text
+
+
+def test_a_run_without_checks_says_so(report):
+    run = ageval.run(graphs.helpdesk(1), [ageval.Case(input={"text": "hi"})])
+    text = report(run, "terminal")
+    assert "1 case, paths and cost only" in text and "accuracy" not in text
+
+
+def test_flaky_and_quarantined_cases_come_with_their_evidence(report):
+    answers = iter(["no", "yes", "yes"])
+    cases = [
+        ageval.Case(id="wavers", input="a", checks=[{"equals": "yes"}]),
+        ageval.Case(id="known", input="b", checks=[{"equals": "no"}], quarantine="BUG-1"),
+    ]
+    old = ageval.run(lambda text: "yes", cases, trials=3)
+    new = ageval.run(lambda text: next(answers) if text == "a" else "yes", cases, trials=3)
+    text = report(ageval.diff(old, new), "terminal")
+    assert text.startswith("PASS, 1 flaky")
+    assert "3 of 3 before, 2 of 3 now" in line_with(text, "wavers")
+    assert "known is quarantined (BUG-1): it passed 0 of 3" in text
+    text = report(new, "terminal")
+    assert "pass^3 0.0%" in text and "passed 2 of 3" in line_with(text, "wavers")
+
+
+def test_a_cost_regression_names_the_costliest_cases(helpdesk, report):
+    assert "costliest: refund-delivery" in line_with(report(helpdesk, "terminal"), "calls rose")
+
+
+def test_one_case_step_by_step(helpdesk):
+    text = case_text("late", helpdesk.new)
+    parts = ["My delivery is late", "\ntriage", "label: shipping", "\n  research/search"]
+    parts += ['find_policy({"topic": "shipping"}) → the shipping policy', "output.answer", "PASS"]
+    places = [text.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+def test_one_case_side_by_side(helpdesk):
+    text = case_text("배송비 환불되나요", helpdesk.old, helpdesk.new)
+    rows = [line.split(" │") for line in text.splitlines() if " │" in line]
+    assert len({cell_len(left) for left, _ in rows}) == 1
+    rows = [[side.strip() for side in row] for row in rows]
+    assert ["triage (first differing write)"] * 2 in rows
+    assert ["≠ label: refund", "≠ label: shipping"] in rows
+    assert ["≠ refund", "≠ research"] in rows
+    assert ["respond", "respond"] in rows
+    assert ["PASS (3 of 3 passed)", "FAIL (0 of 3 passed)"] in rows
+
+
+def test_a_case_that_one_run_or_both_lack(helpdesk):
+    assert "not in this run" in case_text("late", helpdesk.old.only(["hello"]), helpdesk.new)
+    with pytest.raises(AgevalError, match="Did you mean 'parcel'"):
+        case_text("parcle", helpdesk.new)
+
+
+def test_formats_by_extension():
+    names = ["a.txt", "a.json", "a.MD", "a.xml", "a.html"]
+    assert [format_of(Path(n)) for n in names] == ["terminal", "json", "markdown", "junit", "html"]
+    with pytest.raises(AgevalError, match=r"a\.pdf.*\.html"):
+        format_of(Path("a.pdf"))
+
+
+def test_the_terminal_report_imports_nothing_slow():
+    code = "import sys, ageval.reports.terminal; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"langgraph", "langchain_core", "jinja2", "pygraphviz", "rich.console"} & {*loaded}
