@@ -83,6 +83,11 @@ class Case:
         turns = any(turn.expect or turn.checks for turn in self.turns)
         return bool(self.expect or self.checks or self.resume or turns)
 
+    def same_input(self, other: "Case") -> bool:
+        """Whether the target is given the same in both, whatever they expect of it."""
+        given = ([c.inputs, c.resume, c.config or {}, c.context or {}] for c in (self, other))
+        return len({digest(plain(each)) for each in given}) == 1
+
     def fingerprint(self) -> str:
         """Changes exactly when the case counts as edited. Baselines hold it: keep it stable."""
         turns = [[turn.input, turn.expect, list(turn.checks)] for turn in self.turns]

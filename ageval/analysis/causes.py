@@ -110,7 +110,9 @@ class CauseFinder:
         if new.error and not (old.error and old.status == new.status):
             return Cause("error", new.error.node, side="new")
         write = self.writes.first_difference(old, new)
-        if old.path != new.path and (fork := self._fork(*map(supersteps, (old.steps, new.steps)))):
+        if old.path != new.path and (
+            fork := self._fork(supersteps(old.steps), supersteps(new.steps))
+        ):
             return replace(fork, write=write)
         changed = _changed_readings(old, new)
         write = write or self.writes.first_among(changed, old, new)
@@ -124,7 +126,8 @@ class CauseFinder:
         self, old: list[Superstep], new: list[Superstep], parent: str | None = None
     ) -> Cause | None:
         shared: list[str] = []
-        for before, after in zip_longest(old, new, fillvalue=[]):
+        ended: Superstep = []
+        for before, after in zip_longest(old, new, fillvalue=ended):
             if names(before) == names(after):
                 for one, other in zip(before, after, strict=True):
                     if fork := self._fork(one.inner, other.inner, one.step.node):

@@ -13,7 +13,6 @@ from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage
 from ageval.ledger import Ledger
 from ageval.records import Path, Result, Status, majority
-from ageval.values import canonical, plain
 
 
 @dataclass
@@ -103,7 +102,7 @@ class Comparison:
         before, after = old.typical.path, new.typical.path
         if before == after or len({a.path for a in old.attempts if a.status != "unscored"}) > 1:
             return False
-        if new.case.id in self.edited and _input_of(old) != _input_of(new):
+        if new.case.id in self.edited and not old.case.same_input(new.case):
             return False
         self.path_changes[new.case.id] = (before, after)
         return True
@@ -136,8 +135,3 @@ def _status(result: Result, run: Run, critical: bool) -> Status:
 
 def _as_values(passes: Count) -> tuple[float, ...]:
     return (1.0,) * passes[0] + (0.0,) * (passes[1] - passes[0])
-
-
-def _input_of(result: Result) -> str:
-    case = result.case
-    return canonical(plain([case.inputs, case.resume, case.config, case.context]))

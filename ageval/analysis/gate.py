@@ -3,14 +3,15 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.flips import Flip
 from ageval.analysis.measures import SIGNIFICANCE, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
-from ageval.settings import Kind, Settings
+from ageval.errors import AgevalError, suggest
+from ageval.settings import DEFAULT_FAIL_ON, Kind, Settings
 from ageval.values import plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
@@ -28,8 +29,20 @@ class Finding:
 
 @dataclass(frozen=True)
 class Policy:
-    fail_on: Collection[Kind] = Settings.model_fields["fail_on"].default
-    thresholds: Mapping[str, float] = field(default_factory=dict)
+    fail_on: Collection[str] = DEFAULT_FAIL_ON
+    thresholds: Mapping[Any, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: Settings, fail_on: Collection[str] | None = None) -> "Policy":
+        """`fail_on`, which may be separated by commas, outranks the settings."""
+        if fail_on is None:
+            return cls(settings.fail_on, settings.thresholds)
+        given = fail_on if isinstance(fail_on, str) else ",".join(fail_on)
+        kinds = given.replace(",", " ").split()
+        for kind in kinds:
+            if kind not in get_args(Kind):
+                raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(Kind))}")
+        return cls(tuple(kinds), settings.thresholds)
 
 
 class Gate:

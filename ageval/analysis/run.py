@@ -75,6 +75,14 @@ class Run:
     def add(self, attempt: Attempt) -> None:
         self.add_line(attempt.case, encode(attempt))
 
+    def take_attempts(self, other: "Run") -> None:
+        """Those of a run of the same cases, in place of its own."""
+        self._lines, self._summary = other._lines, None
+
+    def lines(self) -> Iterator[bytes]:
+        """Every attempt, encoded."""
+        return (line for lines in self._lines.values() for line in lines.split(b"\n"))
+
     def result(self, case_id: str) -> Result:
         lines = self._lines.get(case_id)
         attempts = [decode(line) for line in lines.split(b"\n")] if lines else []
@@ -91,6 +99,11 @@ class Run:
     def results(self) -> Iterator[Result]:
         """In the golden set's order."""
         return map(self.result, self.cases)
+
+    def scored_trials(self) -> set[tuple[str, int]]:
+        """The (case, trial) pairs that need not be made again."""
+        trials = (trial for case_id in self._lines for trial in self.result(case_id).trials)
+        return {(each.case, each.trial) for each in trials if each.status != "unscored"}
 
     def only(self, case_ids: Collection[str]) -> "Run":
         """A copy with those of the cases that it has, to which attempts can be added."""

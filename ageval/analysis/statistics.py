@@ -56,7 +56,7 @@ class Reliability:
     """
 
     def __init__(self, counts: Mapping[Count, int]) -> None:
-        # Expectation-maximisation, with one imagined case of unknown rate so that none is ruled out.
+        # Expectation-maximisation, with one imagined case of unknown rate, to rule none out.
         unknown = 1 / len(_RATES)
         self.cases = [unknown] * len(_RATES)
         for _ in range(40):

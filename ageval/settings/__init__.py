@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, NonNegativeFloat, ValidationError
 
 from ageval.errors import AgevalError
 from ageval.settings.base import ModelSettings, Table
@@ -15,6 +15,7 @@ from ageval.settings.targets import TargetSettings
 FILE_NAME = "ageval.toml"
 
 Kind = Literal["broken", "edited", "metric", "cost", "path"]
+DEFAULT_FAIL_ON: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
 Measure = Literal[
     "exact_match",
     "set_f1",
@@ -47,8 +48,8 @@ class Settings(Table):
     baseline: str = "ageval.baseline.jsonl"
     checks: tuple[dict[str, Any], ...] = ()
     refusal_markers: tuple[str, ...] = ()
-    fail_on: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
-    thresholds: dict[Measure, float] = Field(default_factory=dict)
+    fail_on: tuple[Kind, ...] = DEFAULT_FAIL_ON
+    thresholds: dict[Measure, NonNegativeFloat] = Field(default_factory=dict)
     concurrency: int = Field(default=1, ge=1)
     timeout: float | None = Field(default=None, ge=0)
     langsmith: bool = False
@@ -68,7 +69,7 @@ class Project:
 
 
 def find_project(start: Path | None = None) -> Project:
-    """The nearest folder, from here up to the repository's top, that declares settings or graphs."""
+    """The nearest folder, up to the top of the repository, that declares settings or graphs."""
     start = (start or Path.cwd()).resolve()
     for folder in (start, *start.parents):
         if (folder / FILE_NAME).is_file() or (folder / "langgraph.json").is_file():

@@ -1,5 +1,7 @@
 """A compiled graph as a target, given what the LangGraph server would give it."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 import re
@@ -17,6 +19,7 @@ from ageval.cases import Case
 from ageval.records import Structure
 from ageval.targets.base import Ending, Target
 from ageval.targets.event_loop import wait_for
+from ageval.targets.state_schema import state_schema
 from ageval.targets.stores import fresh_store
 from ageval.targets.topology import has_static_interrupts, needs_event_loop, structure_of
 from ageval.values import fresh
@@ -103,7 +106,7 @@ class GraphTarget(RunnableTarget):
         try:
             return dict(self.runnable.get_input_jsonschema())
         except Exception:  # pydantic cannot describe every state, and no run depends on it
-            return {}
+            return state_schema(self.runnable)
 
     def play(self, case: Case) -> Iterator[Ending]:
         graph = self._own_copy(case)

@@ -31,9 +31,9 @@ def opened(target: Any, project: Project, working_tree: Path | None = None) -> I
     """A target, given as text or as an object, ready for attempts and in its environment."""
     with ExitStack() as stack:
         if isinstance(target, str):
-            settings, tree = target_settings(target, project), working_tree or project.root
+            tree = working_tree or project.root
             stack.enter_context(environment(project_variables(project, tree)))
-            stack.enter_context(environment(target_variables(settings, tree)))
+            stack.enter_context(environment(target_variables(target, project, tree)))
             stack.enter_context(_own_imports())
             loaded = load_target(target, project)
         else:

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError, suggest
-from ageval.settings import Project
+from ageval.settings import Project, read_toml
 from ageval.settings.targets import TargetSettings
 
 
@@ -66,22 +67,24 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 def project_variables(project: Project, working_tree: Path) -> dict[str, str]:
     """Files of variables are not committed, so they come from the working tree. The shell wins."""
-    declared = langgraph_json(project.root).get("env") or {}
+    declared = langgraph_json(project.root).get("env")
     files = [".env", declared] if isinstance(declared, str) else [".env"]
     found = {name: value for f in files for name, value in read_env_file(working_tree / f).items()}
     unset = {name: value for name, value in found.items() if name not in os.environ}
-    # A mapping is part of the version under test, so nothing may override it.
-    mapped = {} if isinstance(declared, str) else {k: str(v) for k, v in declared.items()}
-    tracing = {} if project.settings.langsmith else {"LANGSMITH_TRACING_V2": "false"}
-    return unset | mapped | tracing
+    # Of LangSmith's four switches, this one outranks the others.
+    return unset | ({} if project.settings.langsmith else {"LANGSMITH_TRACING_V2": "false"})
 
 
-def target_variables(settings: TargetSettings, working_tree: Path) -> dict[str, str]:
-    if not isinstance(settings.env, str):
-        return settings.env
-    if not (path := working_tree / settings.env).is_file():
+def target_variables(text: str, project: Project, working_tree: Path) -> dict[str, str]:
+    """These are part of the version under test, so they outrank the shell's."""
+    declared = langgraph_json(project.root).get("env")
+    mapped = {k: str(v) for k, v in declared.items()} if isinstance(declared, dict) else {}
+    own = target_settings(text, project).env
+    if not isinstance(own, str):
+        return mapped | own
+    if not (path := working_tree / own).is_file():
         raise AgevalError(f"There is no file {path}, which a target's `env` names. Create it.")
-    return read_env_file(path)
+    return mapped | read_env_file(path)
 
 
 @contextmanager
@@ -96,3 +99,19 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def declared_dependencies(root: Path) -> tuple[str, ...]:
+    """What the project says that it needs, wherever it says so."""
+    found = [each for each in langgraph_json(root).get("dependencies") or () if each[:1] != "."]
+    if (requirements := root / "requirements.txt").is_file():
+        lines = requirements.read_text("utf-8-sig", errors="replace").splitlines()
+        found += [line.partition("#")[0] for line in lines]
+    if (root / "pyproject.toml").is_file():
+        declared = read_toml(root / "pyproject.toml")
+        found += declared.get("project", {}).get("dependencies", [])
+        poetry = declared.get("tool", {}).get("poetry", {}).get("dependencies", {})
+        found += [f"{name} {version}" for name, version in poetry.items()]
+    # A URL may hold a password.
+    bare = {re.sub(r"\s+|(?<=//)[^/@]*@", "", each) for each in found}
+    return tuple(sorted(bare - {""}))

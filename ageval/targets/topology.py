@@ -1,5 +1,7 @@
 """What a compiled graph declares: its nodes and edges, and whether it needs an event loop."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,0 +1,3 @@
+from ageval.cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""`ageval accept`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from ageval.analysis.run import Run
+from ageval.analysis.summary import unknown_keys
+from ageval.cli import options
+from ageval.cli.output import claim_stdout, remember, stop_progress
+from ageval.errors import AgevalError
+from ageval.reports.escaping import terminal_line
+from ageval.running.comparing import run_target
+from ageval.settings import Project, find_project
+from ageval.store.accepting import Acceptance, accept
+from ageval.store.baseline import baseline_lines
+from ageval.store.files import write_atomically
+from ageval.store.finding import find_run, read_baseline
+from ageval.values import plural
+
+_SHOWN = 8
+
+
+@click.command(
+    "accept",
+    epilog=options.examples(
+        "ageval accept", "ageval accept 20250301-101500-042c1a --case refund-1"
+    ),
+)
+@click.argument("run", required=False)
+@options.case_options
+@options.running_options
+def command(run: str | None, **flags: Any) -> None:
+    """Make a run the baseline, which later diffs compare with. Commit that file.
+
+    RUN is a stored run or a target, and defaults to the project's target. A target that calls a
+    model gets three trials. With --case or --tag, the other cases stay as they are.
+    """
+    out, project = claim_stdout(), find_project()
+    name = project.settings.baseline
+    path = project.root / name
+    old = read_baseline(path, name) if path.exists() else None
+    stored = find_run(run, project) if run else None
+    if stored and (flags["tags"] or flags["limit"]):
+        raise click.UsageError("Choose the cases of a stored run with --case.")
+    ids = flags["ids"] if stored else ()
+    accepted = accept(stored or _run(run, flags, project), old, ids, project.settings.thresholds)
+    write_atomically(path, baseline_lines(accepted.baseline))
+    stop_progress()
+    with out:
+        out.writelines(terminal_line(line) + "\n" for line in _summary(accepted, name, old is None))
+
+
+def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
+    target = target or options.default_target(project)
+    golden, running = options.golden_from(flags, project), options.options_from(flags, project)
+    run = run_target(target, golden, running, for_baseline=flags["trials"] is None)
+    remember(project, run)
+    if unknown := unknown_keys(run.summary):
+        raise AgevalError("\n".join(unknown))
+    return run
+
+
+def _summary(accepted: Acceptance, name: str, is_new: bool) -> Iterator[str]:
+    summary = accepted.baseline.summary
+    state = f"{plural(summary.total, 'case')}, {summary.passed:,} passing"
+    if not accepted.changes:
+        yield f"{name} is unchanged: {state}."
+        return
+    yield f"{'Wrote' if is_new else 'Updated'} {name}: {state}."
+    changes = accepted.changes
+    if is_new:
+        changes = {"known to fail, so not blocking": sorted(summary.not_passing)}
+    for change, ids in changes.items():
+        if ids:
+            yield from ("", f"{len(ids):,} {change}")
+            yield from (f"  {case_id}" for case_id in ids[:_SHOWN])
+        if len(ids) > _SHOWN:
+            yield f"  and {len(ids) - _SHOWN:,} more"
+    yield from ("", "Review and commit it. After your next change, run: ageval diff")

@@ -1,0 +1,73 @@
+"""`ageval diff`."""
+
+from typing import Any
+
+import click
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.gate import Policy
+from ageval.cli import options
+from ageval.cli.output import Output, remember
+from ageval.golden.selection import GoldenSet, Selection
+from ageval.running.comparing import compare
+from ageval.settings import Project, find_project
+from ageval.store.finding import find_run, read_baseline
+
+STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
+
+
+@click.command(
+    "diff",
+    epilog=options.examples(
+        "ageval diff",
+        "ageval diff agent@main agent --cases golden.jsonl",
+        "ageval diff old.py:graph new.py:graph --cases golden.jsonl --report diff.html",
+    ),
+)
+@click.argument("sides", nargs=-1, metavar="[[OLD] NEW]")
+@options.case_options
+@click.option(
+    "--fail-on",
+    metavar="KINDS",
+    multiple=True,
+    help="What blocks, of broken, edited, metric, cost and path (default: all but path).",
+)
+@click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict.")
+@click.option(
+    "--reruns",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="The most attempts to spend confirming.",
+)
+@options.running_options
+@options.report_options
+def command(sides: tuple[str, ...], **flags: Any) -> int:
+    """Say what changed between two versions, and whether to ship.
+
+    Each side is a target (file.py:name, module:name or a name, with @REF for a git ref) or a stored
+    run (its folder, its id or a baseline file). OLD defaults to the baseline, and NEW to the
+    project's target.
+
+    Exits 0 on a pass, 1 on a regression, 2 on bad input and 3 when inconclusive.
+    """
+    if len(sides) > 2:
+        raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
+    output, project = Output(flags["format"], flags["reports"]), find_project()
+    diff = _compare(sides, flags, project)
+    remember(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
+    output.publish(diff)
+    return 0 if flags["exit_zero"] else STATUS[diff.verdict]
+
+
+def _compare(sides: tuple[str, ...], flags: dict[str, Any], project: Project) -> Diff:
+    policy = Policy.of(project.settings, flags["fail_on"] or None)
+    found: list[Any] = [find_run(side, project) or side for side in sides]
+    if len(found) < 2:
+        baseline = project.settings.baseline
+        found.insert(0, read_baseline(project.root / baseline, baseline))
+    old, new = found if len(found) == 2 else (found[0], options.default_target(project))
+    if isinstance(old, str) or isinstance(new, str):
+        golden = options.golden_from(flags, project)
+    else:
+        golden = GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
+    return compare(old, new, golden, options.options_from(flags, project), policy)

@@ -1,0 +1,131 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ageval.reports import FORMATS
+
+if TYPE_CHECKING:
+    from ageval.golden.selection import GoldenSet
+    from ageval.running.plan import Options
+    from ageval.settings import Project
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Flags = dict[str, Any]
+
+DEFAULT_TIMEOUT = 600
+_PATH = click.Path(path_type=Path)
+_COUNT = click.IntRange(min=1)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+mapping_options = _together(
+    click.option(
+        "--input",
+        multiple=True,
+        metavar="KEY[=COLUMN]",
+        help="Fill a key of the input from a column.",
+    ),
+    click.option(
+        "--expect", multiple=True, metavar="KEY[=COLUMN]", help="Expect a column's value at a key."
+    ),
+    click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
+)
+
+case_options = _together(
+    click.option("--cases", type=_PATH, metavar="FILE", help="The golden set."),
+    mapping_options,
+    click.option(
+        "--tag", "tags", multiple=True, metavar="TAG", help="Only the cases with this tag."
+    ),
+    click.option("--case", "ids", multiple=True, metavar="ID", help="Only this case."),
+    click.option("--limit", type=_COUNT, metavar="N", help="Only the first N cases."),
+)
+
+out_option = click.option("--out", type=_PATH, metavar="DIR", help="The run's own folder.")
+
+running_options = _together(
+    click.option("--trials", type=_COUNT, metavar="N", help="Attempts at each case."),
+    click.option(
+        "--concurrency", type=_COUNT, metavar="N", help="Attempts at once, in each process."
+    ),
+    click.option("--workers", type=_COUNT, metavar="N", help="Run cases in N processes."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run cases on this Dask cluster."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(min=0),
+        metavar="SECONDS",
+        help=f"Abandon an attempt after this long (default {DEFAULT_TIMEOUT}; 0 for never).",
+    ),
+    click.option("--record", type=_PATH, metavar="FILE", help="Keep model and tool calls here."),
+    click.option("--replay", type=_PATH, metavar="FILE", help="Answer those calls from here."),
+    out_option,
+    click.option("--resume", is_flag=True, help="Complete the target's last run."),
+)
+
+report_options = _together(
+    click.option(
+        "--format",
+        type=click.Choice(FORMATS),
+        default="terminal",
+        help="What standard output gets.",
+    ),
+    click.option(
+        "--report",
+        "reports",
+        multiple=True,
+        type=_PATH,
+        metavar="FILE",
+        help="Also write a .md, .html, .json, .xml or .txt file.",
+    ),
+)
+
+
+def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
+    from ageval.golden.selection import Selection, golden_set
+
+    selection = Selection(flags["tags"], flags["ids"], flags["limit"])
+    mapping = {name: flags[name] for name in ("input", "expect", "encoding")}
+    return golden_set(flags["cases"], project, selection, **mapping)
+
+
+def options_from(flags: Flags, project: "Project") -> "Options":
+    from ageval.cli.output import progress_bar
+    from ageval.running.plan import options_for
+
+    names = ("trials", "concurrency", "workers", "scheduler", "timeout", "record", "replay")
+    given = {name: flags.get(name) for name in (*names, "out", "resume", "reruns")}
+    if given["record"] and given["replay"]:
+        raise click.UsageError(
+            "Give --record or --replay, not both. --record reuses what it holds."
+        )
+    if given["timeout"] is None and project.settings.timeout is None:
+        given["timeout"] = DEFAULT_TIMEOUT
+    return options_for(project, keep=True, progress=progress_bar(), **given)
+
+
+def default_target(project: "Project") -> str:
+    from ageval.errors import AgevalError
+    from ageval.targets.names import named_targets
+
+    if project.settings.target:
+        return project.settings.target
+    if len(names := named_targets(project)) == 1:
+        return next(iter(names))
+    choices = f"one of {', '.join(names)}" if names else "such as agent.py:graph"
+    raise AgevalError(f"No target. Name it ({choices}), or run `ageval init` to set a default.")

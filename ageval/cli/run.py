@@ -1,0 +1,43 @@
+"""`ageval run`."""
+
+from typing import Any
+
+import click
+
+from ageval.analysis.summary import unknown_keys
+from ageval.cli import options
+from ageval.cli.output import Output, remember, run_status
+from ageval.errors import AgevalError
+from ageval.running.comparing import run_target
+from ageval.settings import find_project
+
+
+@click.command(
+    "run",
+    epilog=options.examples(
+        "ageval run agent.py:graph --cases golden.jsonl",
+        "ageval run 'agent:build(version=2)' --cases test.csv --input text --expect label=category",
+    ),
+)
+@click.argument("target", required=False)
+@options.case_options
+@options.running_options
+@options.report_options
+def command(target: str | None, **flags: Any) -> int:
+    """Run one target on the golden set, and store the run.
+
+    TARGET is file.py:name, module:name, or a name from ageval.toml or langgraph.json. Add @REF for
+    its version at a git ref.
+
+    This is no gate: it exits 0 although cases fail, and 3 when a case is unscored or none ran to
+    its end.
+    """
+    output, project = Output(flags["format"], flags["reports"]), find_project()
+    target = target or options.default_target(project)
+    golden = options.golden_from(flags, project)
+    run = run_target(target, golden, options.options_from(flags, project))
+    if unknown := unknown_keys(run.summary):
+        raise AgevalError("\n".join(unknown))
+    remember(project, run)
+    output.publish(run)
+    return run_status(run)

@@ -1,0 +1,58 @@
+"""`ageval show`."""
+
+import sys
+from typing import Any
+
+import click
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.gate import Policy
+from ageval.analysis.run import Run
+from ageval.cli import options
+from ageval.cli.output import Output, write_file
+from ageval.reports import write_case
+from ageval.running.comparing import same_selection
+from ageval.settings import Project, find_project
+from ageval.store.finding import LastReport, recall, require_run
+from ageval.store.runs import make_home
+from ageval.values import nfc
+
+
+@click.command(
+    "show",
+    epilog=options.examples(
+        "ageval show --all", "ageval show --open", "ageval show runs/old runs/new --case refund-1"
+    ),
+)
+@click.argument("runs", nargs=-1, metavar="[RUN [RUN]]")
+@click.option("--case", "case_id", metavar="ID", help="One case, step by step.")
+@click.option("--all", "everything", is_flag=True, help="Leave nothing out.")
+@click.option("--open", "in_browser", is_flag=True, help="Open it as a page in the browser.")
+@options.report_options
+def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
+    """Show the last report again, a stored run, or two runs compared. Nothing runs."""
+    if len(runs) > 2:
+        raise click.UsageError("Give at most two runs. Name a case with --case ID.")
+    project = find_project()
+    last = LastReport(list(runs)) if runs else recall(project)
+    stored = [require_run(name, project) for name in last.runs]
+    if case_id is not None:
+        write_case(nfc(case_id), stored, sys.stdout)
+        return
+    subject: Run | Diff = stored[0]
+    if len(stored) == 2:
+        old, new = same_selection(stored[0], stored[1])
+        subject = Diff(old, new, Policy.of(project.settings, last.fail_on))
+    if flags["in_browser"]:
+        _open(subject, project)
+    else:
+        Output(flags["format"], flags["reports"]).publish(subject, everything=flags["everything"])
+
+
+def _open(subject: Run | Diff, project: Project) -> None:
+    import webbrowser
+
+    page = make_home(project.root) / "report.html"
+    write_file(subject, page, "html")
+    opened = webbrowser.open(page.as_uri())
+    click.echo(f"Opened {page}" if opened else f"No browser was found. The report is {page}")

@@ -1,0 +1,84 @@
+"""The cases that a command works on: read, given the project's checks, and selected."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ageval.cases import Case
+from ageval.errors import AgevalError, suggest
+from ageval.settings import Project
+from ageval.values import nfc
+
+
+@dataclass(frozen=True)
+class Selection:
+    tags: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    limit: int | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.tags or self.ids or self.limit)
+
+    def apply(self, cases: list[Case]) -> list[Case]:
+        if not self:
+            return cases
+        ids = _known("case", self.ids, {case.id for case in cases})
+        tags = _known("tag", self.tags, {tag for case in cases for tag in case.tags})
+        chosen = [c for c in cases if c.id in ids or tags.intersection(c.tags) or not (ids or tags)]
+        return chosen[: self.limit]
+
+
+def _known(noun: str, names: Sequence[str], known: set[str]) -> set[str]:
+    for name in names:
+        if nfc(name) not in known:
+            raise AgevalError(f"There is no {noun} {name!r}. {suggest(name, known)}")
+    return set(map(nfc, names))
+
+
+@dataclass(frozen=True)
+class GoldenSet:
+    cases: list[Case] | None = None  # None: both sides are stored, or the user gave none
+    selection: Selection = field(default_factory=Selection)
+    warnings: Sequence[str] = ()
+
+    def required(self) -> list[Case]:
+        if self.cases is None:
+            raise AgevalError('No cases. Pass --cases FILE, or set cases = "FILE" in ageval.toml.')
+        return self.cases
+
+
+def golden_set(
+    source: str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None,
+    project: Project,
+    selection: Selection | None = None,
+    *,
+    input: Sequence[str] = (),
+    expect: Sequence[str] = (),
+    encoding: str | None = None,
+) -> GoldenSet:
+    """From a file, from cases, or else from the project's own file."""
+    from ageval.golden import read_golden, unique_ids
+
+    settings, selection = project.settings, selection or Selection()
+    own = project.root / settings.cases if settings.cases else None
+    source = own if source is None else source
+    if source is None:
+        return GoldenSet(None, selection)
+    warnings: list[str] = []
+    if isinstance(source, str | os.PathLike):
+        # The project's mapping describes its own file, or any file if it names none.
+        if own is None or own.resolve() == Path(source).resolve():
+            input, expect = input or settings.input, expect or settings.expect
+            encoding = encoding or settings.encoding
+        golden = read_golden(
+            source, input=input, expect=expect, encoding=encoding or "utf-8", root=project.root
+        )
+        cases, warnings = golden.cases, golden.warnings
+    else:
+        cases = unique_ids(each if isinstance(each, Case) else Case(**each) for each in source)
+    cases = selection.apply(cases)
+    if settings.checks:
+        cases = [replace(case, checks=(*case.checks, *settings.checks)) for case in cases]
+    return GoldenSet(cases, selection, warnings)

@@ -1,0 +1,1 @@
+"""Making attempts: one of them, which of them, and where they execute."""

@@ -1,0 +1,104 @@
+"""Running the sides of a diff, then rerunning what the gate cannot yet decide."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.gate import Policy
+from ageval.analysis.run import Run
+from ageval.analysis.summary import unknown_keys
+from ageval.errors import AgevalError
+from ageval.git import split_ref
+from ageval.golden.selection import GoldenSet, Selection
+from ageval.running.plan import Options
+
+if TYPE_CHECKING:
+    from ageval.running.side import Side
+
+
+def run_target(
+    target: Any, golden: GoldenSet, options: Options, *, for_baseline: bool = False
+) -> Run:
+    """A baseline of a target that may be noisy takes three trials, unless told otherwise."""
+    with ExitStack() as stack:
+        side = _open(target, golden, options, stack)
+        run = side.complete()
+        if for_baseline and run.summary.noisy and not run.summary.inconclusive:
+            side.complete(trials=3)
+    return run
+
+
+def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Policy) -> Diff:
+    """Each side is a `Run` or a target. Both are loaded before either is paid for."""
+    stored = next((side for side in (new, old) if isinstance(side, Run)), None)
+    if golden.cases is None and stored:
+        golden = replace(golden, cases=golden.selection.apply(list(stored.cases.values())))
+    with ExitStack() as stack:
+        old_side = new_side = None
+        if not isinstance(old, Run):
+            out = options.out if isinstance(new, Run) else None
+            isolate = _could_mix(old, new, options)
+            old_side = _open(old, golden, replace(options, out=out), stack, isolate)
+        if not isinstance(new, Run):
+            new_side = _open(new, golden, options, stack)
+        old = old_side.complete() if old_side else old
+        if new_side:
+            new_side.against = old
+            new = new_side.complete()
+        old, new = same_selection(old, new, golden.selection)
+        if unknown := unknown_keys(old.summary, new.summary):
+            raise AgevalError("\n".join(unknown))
+        diff = Diff(old, new, policy)
+        if old_side or new_side:
+            from ageval.running.reruns import confirm
+
+            sides = (old_side, new_side)
+            diff = confirm(diff, sides, options, lambda: _again(old, new, sides, golden, policy))
+    return diff
+
+
+def _again(
+    old: Run, new: Run, sides: Sequence["Side | None"], golden: GoldenSet, policy: Policy
+) -> Diff:
+    runs = [side.run if side else run for side, run in zip(sides, (old, new), strict=True)]
+    return Diff(*same_selection(runs[0], runs[1], golden.selection), policy)
+
+
+def _open(
+    target: Any, golden: GoldenSet, options: Options, stack: ExitStack, isolate: bool = False
+) -> "Side":
+    from ageval.running.side import open_side  # it imports LangGraph, which stored runs never need
+
+    side = stack.enter_context(open_side(target, golden.required(), options, isolate=isolate))
+    side.run.manifest.selection = bool(golden.selection)
+    for warning in golden.warnings:
+        side.warn(warning)
+    return side
+
+
+def _could_mix(old: Any, new: Any, options: Options) -> bool:
+    """Two versions in one process would share modules of the same name, and the environment."""
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
+    if split_ref(old)[1] is not None or split_ref(new)[1] is not None:
+        return True  # or a ref's process would inherit the environment of the side in this one
+    from ageval.importing import parse_reference
+    from ageval.targets.names import target_settings
+
+    one, other = (target_settings(text, options.project) for text in (old, new))
+    if not (one.graph and other.graph) or one.env != other.env:
+        return True
+    return parse_reference(one.graph).module != parse_reference(other.graph).module
+
+
+def same_selection(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
+    """A case that was not selected on one side has been neither added nor removed."""
+    runs = (old, new)
+    wanted: Iterable[set[str]] = [set(run.cases) for run in runs if run.manifest.selection]
+    if not wanted and selection:
+        wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
+    for ids in wanted:
+        old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
+    return old, new

@@ -1,0 +1,95 @@
+"""Which attempts to repeat, so that noise is not taken for a change, nor a change for noise."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.flips import MOST_ATTEMPTS, Flip
+from ageval.running.plan import Options
+from ageval.running.side import Job, Side
+
+BUDGET = 300  # or the number of cases, if that is more
+_SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
+_SAMPLE_ATTEMPTS = 3
+_MEASURE_ATTEMPTS = 8
+_AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
+
+Sides = Sequence[Side | None]
+
+
+def confirm(diff: Diff, sides: Sides, options: Options, again: Callable[[], Diff]) -> Diff:
+    """`again` compares the two sides as they now stand."""
+    budget = max(BUDGET, diff.new.total) if options.reruns is None else options.reruns
+    reruns = _Reruns(sides, budget)
+    for step in (reruns.look_for_noise, reruns.settle_flips, reruns.settle_measures):
+        before = reruns.budget
+        step(diff)
+        diff = again() if reruns.budget < before else diff
+    return diff
+
+
+class _Reruns:
+    def __init__(self, sides: Sides, budget: int) -> None:
+        self._old, self._new = sides
+        self._live = [side for side in sides if side]
+        self.budget = budget
+
+    def look_for_noise(self, diff: Diff) -> None:
+        """A target that seems deterministic may call a model where no callback sees it."""
+        if not diff.gate.comparison.noisy:
+            flipped = sorted(diff.gate.flips["broken"])
+            sample = [case for case in flipped if not diff.new.cases[case].critical][:_SAMPLE]
+            self._top_up(sample, _SAMPLE_ATTEMPTS)
+
+    def settle_flips(self, diff: Diff) -> None:
+        waiting = sorted(diff.gate.flips["unconfirmed"])
+        while waiting and self.budget:
+            turns = {case: self._whose_turn(case) for case in waiting[:_AT_ONCE]}
+            for side in self._live:
+                self._rerun(side, [case for case, turn in turns.items() if turn is side])
+            undecided = [
+                case
+                for case, turn in turns.items()
+                if turn and diff.gate.decide(case, self._flip(diff, case)) == "unconfirmed"
+            ]
+            waiting = undecided + waiting[_AT_ONCE:]
+
+    def settle_measures(self, diff: Diff) -> None:
+        gate = diff.gate
+        if not gate.comparison.noisy:
+            return
+        for movement in gate.moved:
+            # `exact_match` moves only by flips, which have had their reruns.
+            if movement.name == "exact_match" or not gate.blocks_on(movement):
+                continue
+            if not movement.significant:
+                worst = [case for case in movement.worst_cases if case not in gate.comparison.flips]
+                self._top_up(
+                    worst[:_SAMPLE], _SAMPLE_ATTEMPTS if movement.steady else _MEASURE_ATTEMPTS
+                )
+
+    def _flip(self, diff: Diff, case: str) -> Flip:
+        old = self._old.run if self._old else diff.old
+        new = self._new.run if self._new else diff.new
+        return Flip.between(old.result(case), new.result(case))
+
+    def _whose_turn(self, case: str) -> Side | None:
+        """The side with fewer attempts, while it has any left and its service answers."""
+        able = [side for side in self._live if _can_rerun(side, case, MOST_ATTEMPTS)]
+        return min(able, key=lambda side: len(side.run.result(case).attempts), default=None)
+
+    def _top_up(self, cases: Sequence[str], attempts: int) -> None:
+        for _ in range(attempts):
+            for side in self._live:
+                self._rerun(side, [case for case in cases if _can_rerun(side, case, attempts)])
+
+    def _rerun(self, side: Side, cases: Iterable[str]) -> None:
+        numbers = {case: len(side.run.result(case).attempts) for case in cases}
+        jobs = [Job(case, trial, rerun=True) for case, trial in numbers.items()][: self.budget]
+        self.budget -= len(jobs)
+        side.attempt(jobs, len(jobs), "confirming")
+
+
+def _can_rerun(side: Side, case: str, most: int) -> bool:
+    result = side.run.result(case)
+    failures = sum(attempt.status == "unscored" for attempt in result.reruns)
+    return not side.stopped and len(result.attempts) < most and failures < 2

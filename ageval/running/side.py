@@ -1,0 +1,204 @@
+"""A target being run: playing cases on a stage, then scoring, redacting and storing them."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from ageval.analysis.run import Run
+from ageval.cases import Case
+from ageval.checks import Scorer
+from ageval.errors import AgevalError
+from ageval.git import checkout, current_commit, split_ref
+from ageval.recorder.handler import Abandoned
+from ageval.records import Attempt, Failure, Score
+from ageval.running.plan import Options, Plan, Stage
+from ageval.running.player import open_player, untraced
+from ageval.running.timeouts import in_background, within
+from ageval.settings import read_project
+from ageval.store.redaction import Redactor
+from ageval.store.runs import RunFolder, open_folder
+from ageval.targets.names import environment, project_variables
+
+FAILURES_IN_A_ROW = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    case: str
+    trial: int
+    rerun: bool = False
+
+
+@contextmanager
+def open_side(
+    target: object, cases: Sequence[Case], options: Options, *, isolate: bool = False
+) -> Iterator["Side"]:
+    """Load a target and all that its cases need. `isolate` keeps it out of this process."""
+    project = options.project
+    with ExitStack() as stack:
+        plan = _plan(target, options, stack)
+        stage = _open_stage(plan, options, isolate, stack)
+        if options.keep or project.settings.judge:
+            stack.enter_context(environment(project_variables(project, project.root)))
+        stack.enter_context(untraced(plan))
+        side = Side(stage, cases, options)
+        manifest = side.run.manifest
+        if isinstance(target, str):
+            manifest.target = side.redactor.text(target)
+            manifest.commit = plan.checkout.commit[:12] if plan.checkout else None
+            manifest.commit = manifest.commit or current_commit(project.root)
+        stack.callback(side.close)
+        yield side
+
+
+def _plan(target: object, options: Options, stack: ExitStack) -> Plan:
+    project = options.project
+    plan = Plan(target, project, project.root, None, options.timeout, options.concurrency)
+    text, ref = split_ref(target) if isinstance(target, str) else ("", None)
+    if ref is None:
+        return plan
+    copy = stack.enter_context(checkout(ref, project.root))
+    at_ref = read_project(copy.twin_of(project.root))
+    # Only the target comes from the ref. Whether to trace, and to replay tools, is decided now.
+    now = project.settings.model_copy(update={"targets": at_ref.settings.targets})
+    return replace(plan, target=text, project=replace(at_ref, settings=now), checkout=copy)
+
+
+def _open_stage(plan: Plan, options: Options, isolate: bool, stack: ExitStack) -> Stage:
+    if not (options.workers or plan.checkout or isolate):
+        return stack.enter_context(open_player(plan))
+    if not isinstance(plan.target, str):
+        raise AgevalError('Workers import the target by name. Give it as text: "file.py:graph".')
+    from ageval.running.workers import open_workers
+
+    try:
+        return stack.enter_context(open_workers(plan, options.workers or 1, dict(os.environ)))
+    except AgevalError as error:
+        if plan.checkout is None:
+            raise
+        cause = str(error).replace(f"{plan.checkout.copy}{os.sep}", "")
+        raise AgevalError(f"At commit {plan.checkout.commit[:12]}: {cause}") from error
+
+
+class Side:
+    def __init__(self, stage: Stage, cases: Sequence[Case], options: Options) -> None:
+        settings, root = options.project.settings, options.project.root
+        self._stage, self._options = stage, options
+        self._scorer = Scorer(root, options.judge or settings.judge, settings.refusal_markers)
+        self._scorer.prepare(cases)
+        self.redactor = Redactor(settings.redact, stage.description.secrets)
+        self._folder: RunFolder | None = None
+        self._lock = threading.Lock()
+        self._failures: list[Failure] = []  # of one kind, in a row
+        self._closed = self.stopped = False
+        self.against: Run | None = None  # the other side, whose judge's verdicts may be reused
+        self.run = Run(
+            replace(
+                stage.description.manifest, trials=options.trials, judge=self._scorer.judge_name
+            )
+        )
+        self._unredacted: dict[str, Case] = {}
+        for case in cases:
+            stored = self.redactor.case(case)
+            self.run.add_case(stored, case.fingerprint())
+            if stored is not case:
+                self._unredacted[stored.id] = case
+
+    def complete(self, trials: int | None = None) -> Run:
+        """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""
+        options = self._options
+        if self._folder is None and (options.out or options.keep):
+            self._folder = open_folder(self.run, options.project.root, options.out, options.resume)
+        self.run.manifest.trials = trials or self.run.manifest.trials
+        if trials and self._folder:
+            self._folder.save_manifest()
+        done = self.run.scored_trials()
+        passes = range(self.run.manifest.trials)
+        jobs = (Job(case, n) for n in passes for case in self.run.cases if (case, n) not in done)
+        self.attempt(jobs, self.run.total * len(passes) - len(done), self.run.manifest.target)
+        return self.run
+
+    def attempt(self, jobs: Iterable[Job], total: int, label: str) -> None:
+        queue, finished = iter(jobs), 0
+
+        def work() -> None:
+            nonlocal finished
+            while not (self.stopped or self._options.cancelled.is_set()):
+                with self._lock:
+                    job = next(queue, None)
+                if job is None:
+                    return
+                self._make(job)
+                finished += 1
+                if self._options.progress:
+                    self._options.progress(label, finished, total)
+
+        if (width := min(self._stage.width, total)) <= 1:
+            return work()
+        lanes = [in_background(work)[0] for _ in range(width)]
+        for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
+            lane.result()
+        return None
+
+    def _make(self, job: Job) -> None:
+        case = self._unredacted.get(job.case) or self.run.cases[job.case]
+        attempt = self._stage.play(case, job.trial)
+        attempt.case, attempt.rerun = job.case, job.rerun
+        if case.checks or case.turns:
+            self._score_in_time(case, attempt)
+        else:
+            self._scorer.score(case, attempt)
+        line = self.redactor.line(attempt)
+        with self._lock:
+            if self._closed:
+                return
+            if self._folder:
+                self._folder.append(line)
+            self.run.add_line(job.case, line)
+            self._watch(attempt.error)
+
+    def _score_in_time(self, case: Case, attempt: Attempt) -> None:
+        scored = replace(attempt)  # an abandoned check may go on writing to it
+        earlier = self._earlier_scores(attempt)
+        try:
+            within(self._options.timeout, lambda: self._scorer.score(case, scored, earlier))
+        except Abandoned:
+            attempt.error = Failure("a check or the judge timed out", kind="timeout")
+            self._scorer.score(case, attempt)
+        else:
+            attempt.status, attempt.scores = scored.status, scored.scores
+            attempt.metrics = scored.metrics
+
+    def _earlier_scores(self, attempt: Attempt) -> Sequence[Score]:
+        other = self.against
+        if other and self._scorer.judge_name and not attempt.rerun and attempt.case in other.cases:
+            trials = other.result(attempt.case).trials
+            return trials[attempt.trial].scores if attempt.trial < len(trials) else ()
+        return ()
+
+    def _watch(self, failure: Failure | None) -> None:
+        """Stop early when going on could only fail in the same way."""
+        if failure is None or failure.kind not in ("login", "connection", "quota"):
+            self._failures = []
+            return
+        self._failures = [each for each in self._failures if each.kind == failure.kind] + [failure]
+        count = len(self._failures)
+        if not self.stopped and (failure.kind == "login" or count >= FAILURES_IN_A_ROW):
+            self.stopped = True
+            what = "a login failure" if count == 1 else f"{count} {failure.kind} failures in a row"
+            self.warn(f"The run stopped early after {what}: {failure.message}")
+
+    def warn(self, text: str) -> None:
+        self.run.manifest.warnings += (self.redactor.text(text),)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = self.stopped = True
+        judge = (self._scorer.judge_name or "").partition(":")[2] or self._scorer.judge_name
+        if judge and judge in self.run.summary.models:
+            self.warn(f"The judge, {judge}, is the model under test, and may favour its answers.")
+        if self._folder:
+            self._folder.close()

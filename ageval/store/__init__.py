@@ -1,0 +1,1 @@
+"""Runs and baselines on disk, and their format versions."""

@@ -1,0 +1,150 @@
+"""Keeping API keys, and whatever else the user names, out of all that is stored."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from ageval.analysis.run import decode, encode
+from ageval.cases import Case, name_after
+from ageval.errors import AgevalError
+from ageval.records import Attempt
+from ageval.settings import RedactSettings
+from ageval.values import digest, plain
+
+MASK = "[redacted]"
+
+_SECRET_KEY = re.compile(r"api[_-]?key|(access|auth|refresh)_token|secret_key|client_secret", re.I)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.I)
+_SECRET_TEXT = (
+    r"\bsk-[\w-]{16,}|\b(?:gsk|hf|ghp|gho|lsv2|github_pat)_\w{20,}|\bAKIA[0-9A-Z]{16}\b"
+    r"|\bAIza[\w-]{30,}|\b(?:xox[abpr]|tvly)-[\w-]{16,}|\bBearer [\w.~+/=-]{16,}"
+)
+# One of these is in every text that the patterns above match, and is far quicker to look for.
+_HINTS = re.compile(rb"sk-|sk_|hf_|gh[po]_|lsv2_|_pat_|akia|aiza|xox|tvly|bearer|key|_token|secret")
+_SHORTEST_SECRET = 8
+_SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but not hunted elsewhere
+
+
+def known_secrets(settings: Any = None) -> tuple[str, ...]:
+    """The values of this process's secret variables, and of secret keys in a target's settings."""
+    values = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    values += _values_under(settings, frozenset())
+    words = (value for value in values if len(value) >= _SHORTEST_SECRET)
+    return tuple(word for word in words if not (word.startswith("/") and os.path.lexists(word)))
+
+
+def _is_chosen(key: str, keys: frozenset[str]) -> bool:
+    return key.lower() in keys or bool(_SECRET_KEY.search(key))
+
+
+def _values_under(data: Any, keys: frozenset[str], chosen: bool = False) -> Iterator[str]:
+    if isinstance(data, dict):
+        for key, item in data.items():
+            yield from _values_under(item, keys, chosen or _is_chosen(key, keys))
+    elif isinstance(data, list | tuple):
+        for item in data:
+            yield from _values_under(item, keys, chosen)
+    elif chosen and data is not None and not isinstance(data, bool):
+        yield str(data)
+
+
+class Redactor:
+    """Checks see the real values. A value under a chosen key is also masked where it is echoed."""
+
+    def __init__(self, settings: RedactSettings, secrets: Iterable[str] = ()) -> None:
+        self._keys = frozenset(key.lower() for key in settings.keys)
+        try:
+            self._patterns = [re.compile(each) for each in (_SECRET_TEXT, *settings.patterns)]
+        except re.error as error:
+            raise AgevalError(
+                f"The redact pattern {error.pattern!r} is no regular expression: {error}. Mend it."
+            ) from None
+        self._secrets = {*secrets, *known_secrets()}
+        self._encoded = [
+            json.dumps(each, ensure_ascii=False)[1:-1].encode() for each in self._secrets
+        ]
+        self._always = bool(settings.keys or settings.patterns)
+        self._of_case: dict[str, set[str]] = {}
+
+    def text(self, text: str, echoes: Iterable[str] = ()) -> str:
+        for secret in sorted({*self._secrets, *echoes}, key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        for pattern in self._patterns:
+            text = pattern.sub(lambda match: MASK if match[0] else "", text)
+        return text
+
+    def data(self, data: Any, echoes: Iterable[str] = ()) -> Any:
+        """A redacted copy of plain data."""
+        return self._scrub(data, {*echoes, *self._echoes(data)})
+
+    def case(self, case: Case) -> Case:
+        """The case itself if it holds nothing to hide."""
+        parts = (case.id, case.input, case.expect, case.checks, case.turns, case.resume, case.meta)
+        if not self._suspect(repr((parts, case.config, case.context)).encode(errors="replace")):
+            return case
+        fields = case.to_dict()
+        echoes = self._echoes(fields)
+        hidden = {name: self._scrub(value, echoes) for name, value in fields.items()}
+        if hidden == fields:
+            return case
+        stored = Case(**hidden)
+        # A name cut short may hold half a secret, and two cases may differ only in theirs.
+        named_after_secret = stored.inputs != plain(case.inputs) and case.id.startswith(
+            name_after(case.inputs)
+        )
+        if named_after_secret or stored.id != case.id:
+            name = name_after(stored.inputs) if named_after_secret else stored.id
+            stored = replace(stored, id=f"{name} #{digest(case.id, 3)}")
+        self._of_case[stored.id] = echoes
+        return stored
+
+    def line(self, attempt: Attempt) -> bytes:
+        """The attempt, encoded for storing."""
+        line = encode(attempt)
+        if not (self._of_case.get(attempt.case) or self._suspect(line)):
+            return line
+        attempt = decode(line)
+        places = list(_users_data(attempt))
+        echoes = self._echoes([getattr(*place) for place in places])
+        echoes |= self._of_case.get(attempt.case, set())
+        for score in attempt.scores:
+            if score.key and any(_is_chosen(key, self._keys) for key in score.key.split(".")):
+                score.expected = score.actual = MASK
+                score.reason = score.reason and f"{score.key}: the values differ, and are redacted"
+        for record, name in places:
+            setattr(record, name, self._scrub(getattr(record, name), echoes))
+        return encode(attempt)
+
+    def _suspect(self, text: bytes) -> bool:
+        if self._always or any(secret in text for secret in self._encoded):
+            return True
+        return bool(_HINTS.search(text.replace(b'"key":', b"").lower()))
+
+    def _echoes(self, data: Any) -> set[str]:
+        return {each for each in _values_under(data, self._keys) if len(each) >= _SHORTEST_ECHO}
+
+    def _scrub(self, data: Any, echoes: set[str]) -> Any:
+        if isinstance(data, dict):
+            return {
+                self.text(key): MASK if _is_chosen(key, self._keys) else self._scrub(item, echoes)
+                for key, item in data.items()
+            }
+        if isinstance(data, list):
+            return [self._scrub(item, echoes) for item in data]
+        if type(data) is int and self.text(str(data), echoes) == MASK:
+            return MASK
+        return self.text(data, echoes) if isinstance(data, str) else data
+
+
+def _users_data(attempt: Attempt) -> Iterator[tuple[Any, str]]:
+    """Each record and field that can hold a user's values."""
+    yield attempt, "output"
+    yield from ((reply, "output") for reply in attempt.replies)
+    yield from ((step, "writes") for step in attempt.steps)
+    yield from ((call, name) for call in attempt.calls for name in ("args", "result", "error"))
+    yield from ((s, name) for s in attempt.scores for name in ("expected", "actual", "reason"))
+    if attempt.error:
+        yield attempt.error, "message"

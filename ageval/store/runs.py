@@ -1,0 +1,216 @@
+"""A run's folder: `run.json`, `cases.jsonl`, and `attempts.jsonl`, which only grows."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ageval.analysis.run import Run, decode
+from ageval.cases import Case
+from ageval.errors import AgevalError
+from ageval.records import Manifest
+from ageval.store.files import (
+    check_format,
+    codec,
+    json_line,
+    reading,
+    to_data,
+    write_atomically,
+    writing,
+)
+
+FORMAT = 1
+MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
+_RUN_AGAIN = "Delete the folder and run again."
+
+
+def home(root: Path) -> Path:
+    return root / ".ageval"
+
+
+def make_home(root: Path) -> Path:
+    folder = home(root)
+    if not (folder / ".gitignore").exists():
+        write_atomically(folder / ".gitignore", ["*"])
+    return folder
+
+
+def run_folders(root: Path) -> list[Path]:
+    """The project's stored runs, oldest first."""
+    return sorted(each.parent for each in (home(root) / "runs").glob(f"*/{MANIFEST}"))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    with reading(folder / MANIFEST, _RUN_AGAIN):
+        data = json.loads((folder / MANIFEST).read_bytes())
+        check_format(data, FORMAT, folder / MANIFEST)
+        manifest: Manifest = codec(Manifest).validate_python(data)
+    return manifest
+
+
+def read_run(folder: Path) -> Run:
+    run = Run(read_manifest(folder))
+    run.location = _location(folder)
+    with reading(folder / CASES, _RUN_AGAIN), (folder / CASES).open("rb") as lines:
+        for record in map(json.loads, lines):
+            run.add_case(Case(**record["case"]), record["fingerprint"])
+    _read_attempts(folder, run)
+    return run
+
+
+def _location(folder: Path) -> str:
+    is_kept = folder.parent.name == "runs" and folder.parent.parent.name == ".ageval"
+    return folder.name if is_kept else str(folder)
+
+
+def _read_attempts(folder: Path, run: Run) -> None:
+    for number, line in enumerate(_whole_lines(folder / ATTEMPTS), 1):
+        try:
+            run.add_line(decode(line).case, line)
+        except (ValueError, KeyError):
+            fix = "Delete that line, and complete the run with --resume."
+            raise AgevalError(f"{folder / ATTEMPTS}:{number} is damaged. {fix}") from None
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    """A last line with no end was torn by a kill or a full disk."""
+    with suppress(FileNotFoundError), path.open("rb") as lines:
+        yield from (line.rstrip() for line in lines if line.endswith(b"\n") and line.strip())
+
+
+class RunFolder:
+    """Open for writing, and locked against any other process."""
+
+    def __init__(self, folder: Path, run: Run) -> None:
+        from filelock import FileLock, Timeout
+
+        self.path, self._run = folder, run
+        self._lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
+        self._file: int | None = None
+        try:
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                self._lock.acquire()
+        except AgevalError as error:
+            if not isinstance(error.__cause__, Timeout):
+                raise
+            raise AgevalError(
+                f"Another run is writing to {folder}. Wait, or use another."
+            ) from None
+
+    def start(self) -> None:
+        run = self._run
+        now = datetime.now(timezone.utc)
+        run.manifest.id = self.path.name
+        run.manifest.created = run.manifest.created or now.isoformat(timespec="milliseconds")
+        records = (
+            {"case": c.to_dict(), "fingerprint": run.fingerprints[c.id]} for c in run.cases.values()
+        )
+        write_atomically(self.path / CASES, map(json_line, records))
+        self.save_manifest()  # last: a folder without it is no run
+        run.location = _location(self.path)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        with writing(self.path / ATTEMPTS):
+            self._file = os.open(self.path / ATTEMPTS, flags, 0o666)
+
+    def resume(self) -> None:
+        stored = read_run(self.path)
+        if change := _change_since(stored, self._run):
+            raise AgevalError(
+                f"Cannot resume {self.path}: {change} since it began. Run again without --resume."
+            )
+        manifest = self._run.manifest
+        manifest.created = stored.manifest.created
+        manifest.trials = max(manifest.trials, stored.manifest.trials)
+        self._run.take_attempts(stored)
+        with suppress(FileNotFoundError), (self.path / ATTEMPTS).open("r+b") as file:
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+        self.start()
+
+    def save_manifest(self) -> None:
+        data = {"format": FORMAT, **to_data(self._run.manifest)}
+        write_atomically(self.path / MANIFEST, [json_line(data)])
+
+    def append(self, line: bytes) -> None:
+        """Unbuffered, so that it outlives `kill -9`."""
+        assert self._file is not None
+        rest = line + b"\n"
+        try:
+            while rest:
+                rest = rest[os.write(self._file, rest) :]
+        except OSError as error:
+            raise AgevalError(
+                f"Cannot write {self.path / ATTEMPTS}: {error.strerror}. What has run is kept: "
+                "make room, and repeat the command with --resume."
+            ) from error
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError, AgevalError):  # a full disk has been reported already
+                os.fsync(self._file)
+                self.save_manifest()
+            os.close(self._file)
+            self._file = None
+        self._lock.release()
+
+
+def _change_since(stored: Run, run: Run) -> str | None:
+    old, new = stored.manifest, run.manifest
+    if (old.target, old.source, old.structure) != (new.target, new.source, new.structure):
+        return "the target has changed"
+    if stored.fingerprints != run.fingerprints:
+        return "the cases have changed"
+    return "the judge has changed" if old.judge != new.judge else None
+
+
+def open_folder(run: Run, root: Path, out: Path | None = None, resume: bool = False) -> RunFolder:
+    """Where `out` says, or else among the project's runs. With nothing to resume, it starts."""
+    path = out or (_latest(run.manifest.target, root) if resume else None) or _new_folder(root)
+    folder = RunFolder(path, run)
+    try:
+        if resume and (path / MANIFEST).exists():
+            folder.resume()
+            return folder
+        _refuse_to_overwrite(path)
+        folder.start()
+    except BaseException:
+        folder.close()
+        raise
+    return folder
+
+
+def _refuse_to_overwrite(path: Path) -> None:
+    if (path / MANIFEST).exists():
+        raise AgevalError(f"{path} already holds a run. Add --resume, or name another folder.")
+    for name in (CASES, ATTEMPTS):
+        if (path / name).exists():
+            raise AgevalError(f"A run would overwrite {path / name}. Name an empty folder.")
+
+
+def _latest(target: str, root: Path) -> Path | None:
+    for folder in reversed(run_folders(root)):
+        with suppress(AgevalError):
+            if read_manifest(folder).target == target:
+                return folder
+    return None
+
+
+def _new_folder(root: Path) -> Path:
+    """Named so as to sort by time."""
+    now = datetime.now(timezone.utc)
+    name = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{os.urandom(2).hex()[:3]}"
+    return make_home(root) / "runs" / name
+
+
+def save_run(run: Run, root: Path, out: Path | None = None) -> None:
+    """Store a run that was not made attempt by attempt, such as an imported or a rescored one."""
+    run.manifest = replace(run.manifest, created="")
+    folder = open_folder(run, root, out)
+    try:
+        for line in run.lines():
+            folder.append(line)
+    finally:
+        folder.close()
