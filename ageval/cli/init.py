@@ -1,0 +1,23 @@
+"""`ageval init`: from a project with a graph to settings and a first golden set."""
+
+import click
+
+from ageval.settings import find_project
+from ageval.starter import start
+
+
+@click.command("init", epilog="\b\nExamples:\n  ageval init\n  ageval init src/agent.py:graph")
+@click.argument("target", required=False)
+def command(target: str | None) -> None:
+    """Write ageval.toml and a starter golden set.
+
+    Finds the project's graphs, unless TARGET names one. Overwrites nothing and runs no case.
+    """
+    for line in start(find_project(), target):
+        click.echo(line)
+    click.echo(
+        "\nYour graph's tools really run, for every case: point them at test systems before they "
+        "send a mail or refund a card.\n\n"
+        "Next: ageval accept    (runs the cases and makes the baseline)\n"
+        "Then: ageval diff      (after each change)"
+    )

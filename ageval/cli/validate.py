@@ -1,0 +1,59 @@
+"""`ageval validate`: everything that is wrong with a golden set, without running anything."""
+
+from pathlib import Path
+
+import click
+
+from ageval import checks
+from ageval.cli.options import mapping_options
+from ageval.errors import AgevalError
+from ageval.golden import read_golden
+from ageval.golden.advice import advise
+from ageval.golden.source import place
+from ageval.settings import FILE_NAME, Project, find_project
+from ageval.values import plural
+
+
+@click.command(
+    "validate",
+    epilog="\b\nExample:\n  ageval validate test.csv --input text --expect label=category",
+)
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+@mapping_options
+def command(
+    file: Path | None, input: tuple[str, ...], expect: tuple[str, ...], encoding: str | None
+) -> None:
+    """Check a golden set without running the target.
+
+    FILE defaults to the project's cases. Problems exit 2; warnings alone exit 0.
+    """
+    project = find_project()
+    settings = project.settings
+    own = project.root / settings.cases if settings.cases else None
+    if (path := file or own) is None:
+        raise AgevalError(f"Name the file to check, or set `cases` in {FILE_NAME}.")
+    if own and path.resolve() == own.resolve():
+        input, expect = input or settings.input, expect or settings.expect
+        encoding = encoding or settings.encoding
+    golden = read_golden(
+        path, input=input, expect=expect, encoding=encoding or "utf-8", root=project.root
+    )
+    _refuse_bad_common_checks(project)
+    warnings = golden.warnings + [
+        f"{place(path, [golden.lines[at] for at in positions] or [0])}: {advice}"
+        for positions, advice in advise(golden.cases, common_checks=bool(settings.checks))
+    ]
+    for warning in warnings:
+        click.echo(f"Warning: {warning}")
+    counts = f"{plural(len(golden.cases), 'case')}, {plural(len(warnings), 'warning')}"
+    click.echo(f"{path} is valid: {counts}.")
+
+
+def _refuse_bad_common_checks(project: Project) -> None:
+    problems = [
+        f"{project.root / FILE_NAME}: {problem}"
+        for check in project.settings.checks
+        for problem in checks.problems(check, project.root)
+    ]
+    if problems:
+        raise AgevalError("\n".join(problems))

@@ -1,0 +1,141 @@
+import json
+from datetime import date
+from enum import Enum
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from ageval.starter.finding import find_graphs
+from ageval.starter.samples import starter_cases
+from tests.support import cli, cli_json, write
+
+CHAT = """
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    def reply(state):
+        open("ran", "w").close()
+        return {"messages": [("ai", state["messages"][-1].content.upper())]}
+
+    graph = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply").compile()
+"""
+ROUTER = """
+    from typing import TypedDict
+    from langgraph.graph import START, StateGraph
+
+    class State(TypedDict):
+        label: str
+        text: str
+        tries: int
+        seen: list[str]
+
+    def route(state):
+        return {"label": state["text"][0], "tries": state["tries"] + 1, "seen": state["seen"]}
+
+    def build():
+        builder = StateGraph(State)
+        builder.add_node(route).add_edge(START, "route")
+        return builder.compile()
+"""
+
+
+def first_input(folder):
+    return json.loads((folder / "golden.jsonl").read_text("utf-8").splitlines()[0])["input"]
+
+
+def assert_the_loop_works(folder):
+    cli("accept", cwd=folder, status=0)
+    assert cli_json("diff", cwd=folder, status=0)["still_failing"] == []
+
+
+def test_a_declared_chat_agent(tmp_path):
+    write(tmp_path / "src/chat.py", CHAT)
+    write(tmp_path / "langgraph.json", '{"graphs": {"my chat": "./src/chat.py:graph"}}')
+    said = cli("init", cwd=tmp_path, status=0).stdout
+    assert "tools really run" in said
+    assert "ageval accept" in said
+    assert first_input(tmp_path)["messages"][0]["role"] == "user"
+    assert not (tmp_path / "ran").exists()
+    assert_the_loop_works(tmp_path)
+
+
+def test_a_factory_is_found_without_importing_other_files(tmp_path):
+    write(tmp_path / "app/router.py", ROUTER)
+    write(tmp_path / "deploy.py", "import langgraph\nopen('imported', 'w')")
+    cli("init", cwd=tmp_path, status=0)
+    given = first_input(tmp_path)
+    assert given.pop("text")
+    assert given == {"label": "", "tries": 0, "seen": []}
+    assert not (tmp_path / "imported").exists()
+    assert_the_loop_works(tmp_path)
+
+
+def test_a_named_function(tmp_path):
+    write(tmp_path / "plain.py", "def shout(text):\n    return text.upper()")
+    assert "ageval init path/file.py:name" in cli("init", cwd=tmp_path, status=2).stderr
+    cli("init", "plain.py:shout", cwd=tmp_path, status=0)
+    assert_the_loop_works(tmp_path)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    write(tmp_path / "chat.py", CHAT)
+    files = {"ageval.toml": "# mine\n", "golden.jsonl": '{"input": "mine"}\n'}
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    said = cli("init", cwd=tmp_path, status=0).stdout
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+    assert 'target = "chat.py:graph"' in said
+
+
+def test_nothing_is_written_for_a_graph_that_does_not_load(tmp_path):
+    write(tmp_path / "chat.py", CHAT + "    raise KeyError('MY_KEY')")
+    assert "MY_KEY" in cli("init", cwd=tmp_path, status=2).stderr
+    assert not list(tmp_path.glob("*.toml")) + list(tmp_path.glob("*.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        (
+            "b = StateGraph(S)\nsub = b.compile()\napp: G = b.compile().with_config()",
+            ["app", "sub"],
+        ),
+        ("b = StateGraph(S)\nwords = re.compile('a')", ["b"]),
+        ("helper = prebuilt.create_react_agent(model, tools)", ["helper"]),
+        ("def make(model):\n g = b.compile()\n return g\nbot = make(1)", ["bot"]),
+        ("async def make(config):\n yield b.compile()", ["make"]),
+        ("@entrypoint()\ndef flow(text): ...", ["flow"]),
+        ("def main():\n return b.compile().invoke({})", []),
+        ("def broken(:", []),
+    ],
+)
+def test_what_counts_as_a_graph(tmp_path, source, names):
+    for folder in ("src", ".venv", "tests", "env"):
+        write(tmp_path / folder / "a.py", "import langgraph\n" + source)
+    write(tmp_path / "env/pyvenv.cfg", "")
+    assert find_graphs(tmp_path) == [f"src/a.py:{name}" for name in names]
+
+
+class Tier(Enum):
+    GOLD = "gold"
+
+
+class Customer(BaseModel):
+    name: str = Field(min_length=2)
+    since: date
+    tier: Tier
+    referrer: "Customer | None"
+
+
+class Order(BaseModel):
+    kind: Literal["order"]
+    customers: list[Customer] = Field(min_length=1)
+    amount: float = Field(gt=0)
+    question: str
+    language: str = "en"
+
+
+@pytest.mark.parametrize("model", [Order, Customer])
+def test_starter_inputs_fit_the_schema(model):
+    cases = starter_cases(model.model_json_schema())
+    assert len({repr(model.model_validate(case["input"])) for case in cases}) == 3

@@ -1,0 +1,40 @@
+from tests.support import cli, write, write_jsonl
+
+
+def case(text, label=None, **fields):
+    return {"input": {"text": text}, "expect": {"label": label} if label else {}, **fields}
+
+
+def test_problems_exit_2_each_with_its_line(tmp_path):
+    write(tmp_path / "g.jsonl", '{"input": 1}\n{\n{"input": 2, "expcet": {}}\n')
+    errors = cli("validate", "g.jsonl", cwd=tmp_path, status=2).stderr
+    assert "line 2: not valid JSON" in errors
+    assert "line 3: unknown field 'expcet'" in errors
+
+
+def test_weaknesses_warn_and_exit_0(tmp_path):
+    cases = [case("a", "x"), case("a", "x"), case("b", "x"), case("b", "y"), case("c")]
+    write_jsonl(tmp_path / "g.jsonl", [*cases, case("b", "z", config={"mode": 2})])
+    said = cli("validate", "g.jsonl", cwd=tmp_path, status=0).stdout
+    assert "lines 1, 2: duplicate input, which" in said
+    assert "lines 3, 4: duplicate input with contradicting expectations: label is x or y" in said
+    assert "line 5: no check" in said
+    assert said.endswith("g.jsonl is valid: 6 cases, 3 warnings.\n")
+
+
+def test_a_table_that_expects_one_value(tmp_path):
+    (tmp_path / "g.csv").write_bytes("text;category\n가;환불\n나;환불\n".encode("cp949"))
+    flags = ["--input", "text", "--expect", "label=category", "--encoding", "cp949"]
+    said = cli("validate", "g.csv", *flags, cwd=tmp_path, status=0).stdout
+    assert "expects only one value (label is 환불)" in said
+
+
+def test_the_projects_set_is_the_default_and_its_graph_is_not_loaded(tmp_path):
+    assert "Name the file" in cli("validate", cwd=tmp_path, status=2).stderr
+    settings = 'cases = "g.csv"\ninput = ["text"]\ntarget = "absent.py:graph"\n'
+    write(tmp_path / "ageval.toml", settings + "checks = [{ no_leak = true }]")
+    write(tmp_path / "g.csv", "text\na\nb\n")
+    (tmp_path / "sub").mkdir()
+    assert "2 cases, 0 warnings" in cli("validate", cwd=tmp_path / "sub", status=0).stdout
+    write(tmp_path / "ageval.toml", settings + "checks = [{ no_leek = true }]")
+    assert "ageval.toml: unknown check" in cli("validate", cwd=tmp_path, status=2).stderr
