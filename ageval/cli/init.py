@@ -2,11 +2,12 @@
 
 import click
 
+from ageval.cli.options import examples
 from ageval.settings import find_project
 from ageval.starter import start
 
 
-@click.command("init", epilog="\b\nExamples:\n  ageval init\n  ageval init src/agent.py:graph")
+@click.command("init", epilog=examples("ageval init", "ageval init src/agent.py:graph"))
 @click.argument("target", required=False)
 def command(target: str | None) -> None:
     """Write ageval.toml and a starter golden set.

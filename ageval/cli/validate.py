@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from ageval import checks
-from ageval.cli.options import mapping_options
+from ageval.cli.options import examples, mapping_options
 from ageval.errors import AgevalError
 from ageval.golden import read_golden
 from ageval.golden.advice import advise
@@ -16,7 +16,7 @@ from ageval.values import plural
 
 @click.command(
     "validate",
-    epilog="\b\nExample:\n  ageval validate test.csv --input text --expect label=category",
+    epilog=examples("ageval validate test.csv --input text --expect label=category"),
 )
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @mapping_options
