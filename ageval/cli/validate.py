@@ -7,8 +7,8 @@ import click
 from ageval import checks
 from ageval.cli.options import examples, mapping_options
 from ageval.errors import AgevalError
-from ageval.golden import read_golden
 from ageval.golden.advice import advise
+from ageval.golden.selection import read_in_project
 from ageval.golden.source import place
 from ageval.settings import FILE_NAME, Project, find_project
 from ageval.values import plural
@@ -32,12 +32,7 @@ def command(
     own = project.root / settings.cases if settings.cases else None
     if (path := file or own) is None:
         raise AgevalError(f"Name the file to check, or set `cases` in {FILE_NAME}.")
-    if own and path.resolve() == own.resolve():
-        input, expect = input or settings.input, expect or settings.expect
-        encoding = encoding or settings.encoding
-    golden = read_golden(
-        path, input=input, expect=expect, encoding=encoding or "utf-8", root=project.root
-    )
+    golden = read_in_project(path, project, input, expect, encoding)
     _refuse_bad_common_checks(project)
     warnings = golden.warnings + [
         f"{place(path, [golden.lines[at] for at in positions] or [0])}: {advice}"

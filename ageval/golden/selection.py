@@ -8,6 +8,7 @@ from typing import Any
 
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
+from ageval.golden import Golden, read_golden, unique_ids
 from ageval.settings import Project
 from ageval.values import nfc
 
@@ -49,6 +50,19 @@ class GoldenSet:
         return self.cases
 
 
+def read_in_project(
+    path: Path, project: Project, input: Sequence[str], expect: Sequence[str], encoding: str | None
+) -> Golden:
+    """The project's mapping describes its own file, or any file if it names none."""
+    settings = project.settings
+    if not settings.cases or (project.root / settings.cases).resolve() == path.resolve():
+        input, expect = input or settings.input, expect or settings.expect
+        encoding = encoding or settings.encoding
+    return read_golden(
+        path, input=input, expect=expect, encoding=encoding or "utf-8", root=project.root
+    )
+
+
 def golden_set(
     source: str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None,
     project: Project,
@@ -59,8 +73,6 @@ def golden_set(
     encoding: str | None = None,
 ) -> GoldenSet:
     """From a file, from cases, or else from the project's own file."""
-    from ageval.golden import read_golden, unique_ids
-
     settings, selection = project.settings, selection or Selection()
     own = project.root / settings.cases if settings.cases else None
     source = own if source is None else source
@@ -68,13 +80,7 @@ def golden_set(
         return GoldenSet(None, selection)
     warnings: list[str] = []
     if isinstance(source, str | os.PathLike):
-        # The project's mapping describes its own file, or any file if it names none.
-        if own is None or own.resolve() == Path(source).resolve():
-            input, expect = input or settings.input, expect or settings.expect
-            encoding = encoding or settings.encoding
-        golden = read_golden(
-            source, input=input, expect=expect, encoding=encoding or "utf-8", root=project.root
-        )
+        golden = read_in_project(Path(source), project, input, expect, encoding)
         cases, warnings = golden.cases, golden.warnings
     else:
         cases = unique_ids(each if isinstance(each, Case) else Case(**each) for each in source)
