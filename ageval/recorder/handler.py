@@ -144,7 +144,8 @@ class Recorder(BaseCallbackHandler):
     def _enter(
         self, scope: _Scope, run_id: UUID, graph_run: UUID, metadata: dict[str, Any]
     ) -> Execution:
-        name, path = metadata["langgraph_node"], metadata.get("langgraph_path") or ("", "")
+        name = metadata["langgraph_node"]
+        path: tuple[Any, ...] = metadata.get("langgraph_path") or ("", "")
         is_task = len(path) > 2 and isinstance(path[1], tuple)
         place = (metadata.get("langgraph_step", 0), name, path[1] if type(path[1]) is int else 0)
         parent, namespace = scope.execution, metadata["langgraph_checkpoint_ns"]

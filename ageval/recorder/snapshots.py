@@ -10,7 +10,7 @@ from ageval.values import plain
 
 # Beyond these lengths, a value that only grew is stored as its new part. A node that returns the
 # whole message list at each step would otherwise take quadratic time and space.
-_LONG = {list: 16, str: 2000}
+_LONG: dict[type, int] = {list: 16, str: 2000}
 
 
 class Snapshots:

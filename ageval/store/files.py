@@ -16,14 +16,13 @@ json_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @cache
-def codec(kind: type) -> TypeAdapter[Any]:
+def codec(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
 def to_data(record: Any) -> dict[str, Any]:
-    data: dict[str, Any] = codec(type(record)).dump_python(
-        record, mode="json", exclude_defaults=True
-    )
+    kind: Any = type(record)
+    data: dict[str, Any] = codec(kind).dump_python(record, mode="json", exclude_defaults=True)
     return data
 
 

@@ -1,0 +1,68 @@
+"""How often the gate is wrong on a noisy target: a seeded simulation of the real `diff`.
+
+Usage: python benchmarks/gate.py [DIFFS FOR EACH ROW]
+"""
+
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import ageval
+
+MIXED = [1.0] * 25 + [0.98] * 10 + [0.9] * 3 + [0.7] * 2 + [0.5] * 2 + [0.0]
+
+
+@dataclass
+class Outcome:
+    verdicts: Counter[str]
+    attempts: float  # on the new side, on average
+
+    def share(self, *verdicts: str) -> float:
+        return sum(self.verdicts[each] for each in verdicts) / self.verdicts.total()
+
+
+def simulate(old: list[float], new: list[float], diffs: int, baseline: bool = True) -> Outcome:
+    """Each case passes at its rate. Without a three-trial baseline, the old side is live too."""
+    dice, attempts = random.Random(f"{old}{new}"), Counter[str]()
+
+    def target(side: str, rates: list[float]) -> Callable[[dict[str, int]], dict[str, bool]]:
+        def answer(given: dict[str, int]) -> dict[str, bool]:
+            attempts[side] += 1
+            return {"right": dice.random() < rates[given["n"]]}
+
+        return answer
+
+    cases = [ageval.Case(input={"n": n}, expect={"right": True}) for n in range(len(old))]
+    verdicts = Counter[str]()
+    for _ in range(diffs):
+        before = ageval.run(target("old", old), cases, trials=3) if baseline else target("old", old)
+        verdicts[ageval.diff(before, target("new", new), cases).verdict] += 1
+    return Outcome(verdicts, attempts["new"] / diffs)
+
+
+def main(diffs: int) -> None:
+    rows = [
+        ("None", MIXED, MIXED, True),
+        ("One case from 1.0 to 0", MIXED, [0.0, *MIXED[1:]], True),
+        ("One case from 1.0 to 0.1", MIXED, [0.1, *MIXED[1:]], True),
+        ("Every rate times 0.7", MIXED, [rate * 0.7 for rate in MIXED], True),
+        ("None; ten times the cases", MIXED * 10, MIXED * 10, True),
+        ("One case from 1.0 to 0; ten times the cases", MIXED * 10, [0.0, *(MIXED * 10)[1:]], True),
+        ("None; 43 cases at 0.98", [0.98] * 43, [0.98] * 43, True),
+        ("None; 43 cases at 0.5", [0.5] * 43, [0.5] * 43, True),
+        ("None; 43 cases at 0.2", [0.2] * 43, [0.2] * 43, True),
+        ("None; both sides live", MIXED, MIXED, False),
+        ("One case from 1.0 to 0; both sides live", MIXED, [0.0, *MIXED[1:]], False),
+    ]
+    print("| Change | Diffs | Blocked | Inconclusive | New attempts |\n|---|---|---|---|---|")
+    for name, old, new, baseline in rows:
+        count = diffs * len(MIXED) // len(old)
+        outcome = simulate(old, new, count, baseline)
+        shares = f"{outcome.share('regression'):.1%} | {outcome.share('inconclusive'):.1%}"
+        print(f"| {name} | {count:,} | {shares} | {outcome.attempts:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
