@@ -1,5 +1,6 @@
 """Markdown for a pull request: the verdict, the picture, and the details folded."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
@@ -17,6 +18,7 @@ MOST_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
 # Rows in a table, characters in a cell and edges in the picture: the first size that fits is used.
 _SIZES = ((500, 400, 200), (100, 300, 200), (40, 200, 200), (15, 120, 50), (5, 80, 10), (1, 20, 0))
 _MOST_MERMAID = 45_000  # Mermaid refuses more than 50,000 characters
+_ESCAPED_COMMAND = re.compile(r"\\`(ageval [a-z -]+)\\`")
 _UNFOLDED = 10  # rows of what blocks
 
 
@@ -41,7 +43,8 @@ class _Page:
         if view.findings:
             yield "\n".join(f"- **{kind}**: {self.text(text)}" for kind, text in view.findings)
         if view.warnings:
-            yield "\n".join(f"> **Warning:** {self.text(w)}\n>" for w in view.warnings[: self.rows])
+            shown = (wording.clip(text, self.characters) for text in view.warnings[: self.rows])
+            yield "\n>\n".join(f"> **Warning:** {_prose(text)}" for text in shown)
             yield from _left_out(len(view.warnings) - self.rows, "warnings")
         for group in view.groups[:1]:
             yield from self.cases(group, folded=len(group.ids) > _UNFOLDED)
@@ -136,9 +139,5 @@ def _left_out(count: int, what: str) -> Iterator[str]:
 
 
 def _prose(line: str) -> str:
-    """Our own sentences quote commands in backticks, and may also name a user's folder."""
-    parts = line.split("`")
-    return " ".join(
-        f"`{part}`" if index % 2 and part.startswith("ageval ") else markdown(part)
-        for index, part in enumerate(parts)
-    ).strip()
+    """Our own sentences quote commands in backticks, beside text of the user's."""
+    return _ESCAPED_COMMAND.sub(r"`\1`", markdown(line))

@@ -39,6 +39,8 @@ class Traffic:
         """Says in words and signs all that the colour says."""
         if self.state == "unreached":
             return "never reached"
+        if self.changed and not any(self.counts):
+            return f"{self.state}, never reached"
         if self.state == "same":
             return wording.count(self.counts[-1])
         return (
@@ -109,9 +111,9 @@ class Picture:
         )
 
     def back_edges(self) -> set[Edge]:
-        """The edges that close a loop, for someone who walks from the start."""
+        """The edges that close a loop, for someone who follows the traffic from the start."""
         onward: dict[str, list[str]] = defaultdict(list)
-        for source, target in self.edges:
+        for source, target in sorted(self.edges, key=lambda edge: max(self.edges[edge].counts)):
             onward[source].append(target)
         back: set[Edge] = set()
         seen: set[str] = set()
@@ -131,8 +133,9 @@ class Picture:
         return [name, *self.lineage(self.nodes[name].parent)] if name else []
 
     def _importance(self, edge: Edge) -> tuple[float, ...]:
-        traffic = self.edges[edge]
-        return self.blamed.get(edge, 0), traffic.changed, abs(traffic.delta), max(traffic.counts)
+        traffic, target = self.edges[edge], self.nodes[edge[1]]
+        broken = max(self.blamed.get(edge, 0), target.broken) if any(traffic.counts) else 0
+        return broken, target.blamed, traffic.changed, abs(traffic.delta), max(traffic.counts)
 
     def _ways(self, terminal: str, near: int) -> dict[str, list[Edge]]:
         """For each node, the fewest edges from its graph's start (`near` 0) or to its end (1)."""

@@ -114,7 +114,7 @@ def _blamed_write(cause: Cause | None) -> Write | None:
 
 def _beats(attempts: list[Attempt], blamed: Write | None, compare: bool) -> Iterator[Beat]:
     for steps in _aligned([attempt.steps for attempt in attempts]):
-        differing: set[str] = set()
+        differing: set[str] | None = None  # None: there is no step to compare with
         mark: Literal["", "fork", "first"] = ""
         if compare and steps[0] and steps[1] and steps[0].node == steps[1].node:
             differing = _differing_keys(steps[0], attempts[0], steps[1], attempts[1])
@@ -150,10 +150,13 @@ def _differing_keys(before: Step, old: Attempt, after: Step, new: Attempt) -> se
     return {key for key, _ in digests[0].items() ^ digests[1].items()}
 
 
-def _cell(step: Step, differing: set[str]) -> Cell:
-    values = dict.fromkeys(step.digests, "(a baseline keeps no values)")
+def _cell(step: Step, differing: set[str] | None) -> Cell:
+    values = {
+        key: "(not kept in a baseline)" if differing is None or key in differing else "(the same)"
+        for key in step.digests
+    }
     values |= {key: show(value) for key, value in step.writes.items()}
-    facts = [Fact(key, text, key in differing) for key, text in values.items()]
+    facts = [Fact(key, text, key in (differing or ())) for key, text in values.items()]
     remarks = [
         "in parallel" if step.order == "beside" else "",
         "resumed" if step.order == "resumed" else "",

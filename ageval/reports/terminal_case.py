@@ -85,5 +85,5 @@ class _Page:
         trials = f" ({ending.trials})" if ending.trials else ""
         yield from self.lines(ending.status.upper() + trials, _STYLES[ending.status])
         for outcome, name, reason in ending.checks:
-            text = f"{outcome} {name}" + (f": {reason}" if reason else "")
-            yield from self.lines(text, "" if outcome == "pass" else _STYLES[outcome], "  ")
+            for text, _ in _fact(Fact(f"{outcome} {name}", reason), self.width):
+                yield text, "" if outcome == "pass" else _STYLES[outcome]

@@ -3,6 +3,7 @@ from urllib.parse import quote
 import ageval
 from ageval.reports.html import cases as html_cases
 from tests.reports import graphs
+from tests.support import cli, write_jsonl
 
 
 def listed(page):
@@ -120,3 +121,18 @@ def test_the_page_says_when_cases_are_left_out(visit, helpdesk, monkeypatch):
     monkeypatch.setattr(html_cases, "MOST_CASES", 3)
     page = visit(helpdesk)
     assert listed(page) == helpdesk.broken and "5 more are left out" in page.inner_text("#count")
+
+
+def test_a_diff_against_a_baseline_shows_what_the_baseline_knows(browser, tmp_path):
+    write_jsonl(tmp_path / "golden.jsonl", [case.to_dict() for case in graphs.TICKETS])
+    old, new = (f"tests.reports.graphs:helpdesk({version})" for version in (1, 2))
+    cli("run", old, "--cases", "golden.jsonl", "--out", "old", cwd=tmp_path, status=0)
+    cli("accept", "old", cwd=tmp_path, status=0)
+    sides = ["ageval.baseline.jsonl", new, "--cases", "golden.jsonl"]
+    cli("diff", *sides, "--report", "diff.html", cwd=tmp_path, status=1)
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "diff.html").as_uri() + "#case=refund-gift")
+    first = page.locator(".first .differs").all_text_contents()
+    assert first == ["days: (not kept in a baseline)", "days: 30"]
+    assert "label: (the same)" in page.inner_text(".steps")
+    assert (page.inner_text("del"), page.inner_text("ins")) == ("14", "30")

@@ -56,7 +56,8 @@ def drawings(picture: Picture) -> list[Drawing]:
         return []
     whole = _fitting(picture.reduced(MOST_EDGES))
     large = whole.height > _TALL or whole.width > 1.5 * _PAGE_WIDTH
-    if large and len(picture.edges) > MANY_EDGES and picture.blamed:
+    changed = picture.blamed or any(traffic.changed for traffic in picture.edges.values())
+    if large and changed and len(picture.edges) > MANY_EDGES:
         return [_fitting(picture.reduced(FOCUS_EDGES)), whole]
     return [whole]
 
