@@ -32,6 +32,10 @@ class Target(ABC):
         """The JSON Schema of its input, or nothing where that is unknown."""
         return {}
 
+    def secrets(self) -> tuple[str, ...]:
+        """What it sends that must never be stored, once it is open."""
+        return ()
+
     def open(self) -> None:  # noqa: B027
         """Called once before the first attempt in a process."""
 

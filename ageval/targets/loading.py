@@ -23,6 +23,7 @@ from ageval.targets.names import (
     target_variables,
 )
 from ageval.targets.objects import Factory, target_from
+from ageval.targets.prompt import PromptTarget
 from ageval.values import digest, plain
 
 
@@ -52,8 +53,16 @@ def label_of(target: Any) -> str:
 
 def load_target(text: str, project: Project) -> Target:
     settings = target_settings(text, project)
+    if settings.url:
+        from ageval.targets.http import HttpTarget  # httpx is needed only here
+
+        return HttpTarget(text, settings, project.root)
+    if settings.prompt:
+        return PromptTarget(settings, project.root)
     if settings.graph is None:
-        raise AgevalError(f'[targets.{text}] names nothing to run. Add graph = "file.py:name".')
+        raise AgevalError(
+            f'[targets.{text}] names nothing to run. Add graph = "file.py:name", a prompt or a url.'
+        )
     return _load_graph(text, settings, project)
 
 
@@ -125,9 +134,19 @@ def _own_imports() -> Iterator[None]:
 
 def source_digest(text: str, project: Project) -> str:
     """Of a loaded target's settings and modules: changed code must not resume an earlier run."""
+    settings, sources = target_settings(text, project), loaded_sources()
+    if settings.prompt and (prompt := project.root / settings.prompt).is_file():
+        sources[prompt] = file_digest(prompt)
+    return digest([plain(settings), sorted(sources.values())])
+
+
+def loaded_sources() -> dict[Path, str]:
     files = {file for name, file in _users_modules().items() if name != "__main__"}
-    code = sorted(digest(file.read_text("latin-1")) for file in files if file.is_file())
-    return digest([plain(target_settings(text, project)), code])
+    return {file: file_digest(file) for file in files if file.is_file()}
+
+
+def file_digest(file: Path) -> str:
+    return digest(file.read_text("latin-1"))
 
 
 def overridden_settings(text: str, project: Project) -> list[str]:
