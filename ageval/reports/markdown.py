@@ -47,7 +47,8 @@ class _Page:
             yield "\n>\n".join(f"> **Warning:** {_prose(text)}" for text in shown)
             yield from _left_out(len(view.warnings) - self.rows, "warnings")
         for group in view.groups[:1]:
-            yield from self.cases(group, folded=len(group.ids) > _UNFOLDED)
+            roomy = _Page(3 * self.rows, self.characters, self.edges)  # for what matters most
+            yield from roomy.cases(group, folded=len(group.ids) > _UNFOLDED)
         yield from self.causes(view)
         yield from self.picture(picture)
         for group in view.groups[1:]:

@@ -54,15 +54,14 @@ def _outcomes(view: View, run: Run) -> dict[str, list[str]]:
     """Each case's outcomes, in the order that the page lists the cases."""
     outcomes: dict[str, list[str]] = defaultdict(list)
     rerouted = [case_id for reroute in view.reroutes for case_id in reroute.ids]
-    groups = [(group.name, group.ids) for group in view.groups]
-    changes = [each for each in groups if each[0] != "still_failing"]
-    known = [each for each in groups if each[0] == "still_failing"]
-    for name, ids in (*changes, ("path_changed", rerouted), *known):
+    for name, ids in [*((each.name, each.ids) for each in view.groups), ("path_changed", rerouted)]:
         for case_id in ids:
             outcomes[case_id].append(name)
     for case_id in run.cases:
-        outcomes.setdefault(case_id, ["pass" if view.verdict == "run" else "unchanged"])
-    return outcomes
+        outcomes.setdefault(case_id, ["pass" if view.verdict == "run" else "still_passing"])
+    # A known failure is no news, unless something else about it changed.
+    last = (["still_failing"], ["still_passing"], ["pass"])
+    return dict(sorted(outcomes.items(), key=lambda item: item[1] in last))
 
 
 def _story(results: list[Result | None], diff: Diff | None, case_id: str) -> dict[str, Any]:
