@@ -1,7 +1,6 @@
 """The command line: parse, call, print. Each command is imported only when it is used."""
 
 import os
-import signal
 import sys
 import threading
 from importlib import import_module
@@ -10,6 +9,7 @@ from typing import NoReturn
 import click
 
 from ageval.errors import AgevalError
+from ageval.running.interrupts import stop_on_signals
 
 COMMANDS = {
     "diff": "Say what changed between two versions, and whether to ship.",
@@ -54,7 +54,7 @@ def group() -> None:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that teardown runs
+    stop_on_signals()
     status = _status()
     if any(not each.daemon for each in threading.enumerate()[1:]):
         # Python waits for such threads, and one of an abandoned attempt may never end.

@@ -1,8 +1,9 @@
 """Telling a service's failure, which says nothing about a case, from the target's own error."""
 
 import time
-from collections.abc import Iterator
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from itertools import islice
 from typing import Any, Literal
 
 from ageval.errors import Unscored, describe
@@ -38,15 +39,21 @@ def failure_of(error: BaseException, node: str | None) -> Failure:
     return Failure(plain(message), node, kind or "raised")
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and those that it was raised from or while handling."""
-    for _ in range(20):
-        if error is None:
-            return
-        yield error
-        inner = getattr(error, "exceptions", None)  # a task group's
-        first = inner[0] if isinstance(inner, tuple) and inner else None
-        error = first or error.__cause__ or error.__context__
+def _chain(error: BaseException) -> list[BaseException]:
+    """The error, those in its group, and those that it was raised from or while handling."""
+    found = [error]
+    for each in islice(found, 100):  # it grows as it is read, and may hold a cycle
+        group = _field(each, "exceptions")
+        inner = (*(group if isinstance(group, tuple) else ()), each.__cause__ or each.__context__)
+        found += [one for one in inner if isinstance(one, BaseException)]
+    return found
+
+
+def _field(holder: object, name: str) -> Any:
+    """Other people's errors have properties that raise."""
+    with suppress(Exception):
+        return getattr(holder, name)
+    return None
 
 
 def _kind_of(error: BaseException) -> Kind | None:
@@ -62,16 +69,18 @@ def _kind_of(error: BaseException) -> Kind | None:
 
 
 def _status_of(error: BaseException) -> int | None:
-    places = (error, getattr(error, "response", None))
-    found = (getattr(place, name, None) for place in places for name in ("status_code", "status"))
+    places = (error, _field(error, "response"))
+    found = (_field(place, name) for place in places for name in ("status_code", "status"))
     return next((status for status in found if isinstance(status, int)), None)
 
 
 def retry_after(error: BaseException) -> float | None:
     """The seconds that a `Retry-After` header asks for."""
     for each in _chain(error):
-        headers = getattr(getattr(each, "response", each), "headers", None)
-        if headers and (value := headers.get("Retry-After") or headers.get("retry-after")):
+        headers = _field(_field(each, "response"), "headers") or _field(each, "headers")
+        if hasattr(headers, "get") and (
+            value := headers.get("Retry-After") or headers.get("retry-after")
+        ):
             return _seconds(str(value))
     return None
 

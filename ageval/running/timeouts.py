@@ -1,35 +1,58 @@
 """Giving up on a call that hangs."""
 
+import ctypes
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from concurrent.futures import thread as executors
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 from ageval.recorder.handler import Abandoned
+from ageval.running.interrupts import interrupt
 from ageval.targets.event_loop import give_up
 
 T = TypeVar("T")
 
+_alarm_due: float | None = None
 
-def within(seconds: float | None, call: Callable[[], T]) -> T:
-    """The call's result, or `Abandoned`."""
+
+def within(
+    seconds: float | None, call: Callable[[], T], abandon: Callable[[], None] = lambda: None
+) -> T:
+    """The call's result, or `Abandoned`. `abandon` is called as soon as the time is up."""
     if not seconds:
         return call()
+    seconds = min(seconds, 1e8)  # timers overflow
     on_main_thread = threading.current_thread() is threading.main_thread()
     if on_main_thread and hasattr(signal, "setitimer") and not signal.getitimer(0)[0]:
-        return _with_alarm(seconds, call)
-    return _on_a_thread(seconds, call)
+        return _with_alarm(seconds, call, abandon)
+    return _on_a_thread(seconds, call, abandon)
 
 
-def _ring(*_: Any) -> None:
-    raise Abandoned
+def alarm_is_ignored() -> bool:
+    """As by native code, or by a loop that catches everything."""
+    due = _alarm_due
+    return due is not None and time.monotonic() > due + 1
 
 
-def _with_alarm(seconds: float, call: Callable[[], T]) -> T:
+def _with_alarm(seconds: float, call: Callable[[], T], abandon: Callable[[], None]) -> T:
     """It stops even a busy loop, and keeps the call on the thread that opened its connections."""
-    previous = signal.signal(signal.SIGALRM, _ring)
+    global _alarm_due
+    rang = False
+
+    def ring(*_: Any) -> None:
+        nonlocal rang
+        rang = True
+        abandon()
+        raise Abandoned
+
+    thread: Any = threading.current_thread()
+    previous = signal.signal(signal.SIGALRM, ring)
+    # The threads of parallel nodes inherit this. Python would not exit while any other kind hung.
+    thread._daemonic, _alarm_due = True, time.monotonic() + seconds
     try:
         try:
             # It rings again, in case clean-up code then waits for what hung.
@@ -37,20 +60,38 @@ def _with_alarm(seconds: float, call: Callable[[], T]) -> T:
             return call()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-    except Abandoned:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        give_up(None)
-        raise
     finally:
-        signal.signal(signal.SIGALRM, previous)
+        signal.setitimer(signal.ITIMER_REAL, 0)  # a ring may have cut the line above short
+        thread._daemonic, _alarm_due = False, None
+        # What a call returns or raises after catching either of these is no result.
+        if signal.signal(signal.SIGALRM, previous or signal.SIG_DFL) is interrupt:
+            raise KeyboardInterrupt
+        if rang:
+            give_up(None)
+            let_threads_go()
+            raise Abandoned
 
 
-def _on_a_thread(seconds: float, call: Callable[[], T]) -> T:
+def _on_a_thread(seconds: float, call: Callable[[], T], abandon: Callable[[], None]) -> T:
     future, thread = in_background(call)
-    if not wait([future], seconds).done:
-        give_up(thread.ident)
-        raise Abandoned
-    return future.result()
+    if wait([future], seconds).done:
+        return future.result()
+    abandon()
+    if not future.done():  # this ends a busy loop now, and a blocked call when it returns
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Abandoned)
+        )
+    give_up(thread.ident)
+    let_threads_go()
+    raise Abandoned
+
+
+def let_threads_go() -> None:
+    """Python waits at exit for every executor's threads, even daemons. Ours may hang for ever."""
+    awaited: Any = executors._threads_queues
+    for reference in awaited.keyrefs():
+        if (thread := reference()) and thread.daemon:
+            awaited.pop(thread, None)
 
 
 def in_background(call: Callable[[], T]) -> tuple[Future[T], threading.Thread]:
@@ -61,7 +102,8 @@ def in_background(call: Callable[[], T]) -> tuple[Future[T], threading.Thread]:
         try:
             future.set_result(call())
         except BaseException as error:
-            future.set_exception(error)
+            if not future.done():
+                future.set_exception(error)
 
     thread = threading.Thread(target=copy_context().run, args=(settle,), daemon=True)
     thread.start()

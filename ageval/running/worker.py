@@ -1,5 +1,6 @@
 """The inside of a worker process: it plays the cases that arrive on its standard input."""
 
+import atexit
 import os
 import pickle
 import signal
@@ -12,8 +13,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from ageval.errors import AgevalError, describe
+from ageval.running.interrupts import interrupt
 from ageval.running.player import Player, open_player
-from ageval.running.timeouts import in_background
+from ageval.running.timeouts import alarm_is_ignored, in_background
+from ageval.targets.loading import loaded_sources
 from ageval.targets.redirect import import_from
 
 
@@ -32,42 +35,54 @@ class _Channel:
             self._output.flush()
 
     def beat(self) -> None:
-        """Silence tells the parent that native code has frozen the whole interpreter."""
+        """Silence tells the parent that this process is frozen, or cannot end an attempt."""
         while True:
-            time.sleep(1)
-            self.send(None, None)
+            time.sleep(0.5)
+            if not alarm_is_ignored():
+                self.send(None, None)
 
     def listen(self) -> None:
         """When the parent has finished or gone, so does this process, even in mid-attempt."""
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
                 self.requests.put(pickle.load(self._input))
-        signal.raise_signal(signal.SIGINT) if os.name == "nt" else _interrupt_main_thread()
+        if sys.platform == "win32":
+            signal.raise_signal(signal.SIGINT)
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         self.requests.put(None)
-        time.sleep(30)
-        os._exit(1)
+        time.sleep(10)
+        _exit()
 
 
-def _interrupt_main_thread() -> None:
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+def _exit() -> None:
+    """An abandoned attempt's threads would keep this process alive, and its children outlive it."""
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(0)
 
 
 def serve() -> None:
     channel = _Channel()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.stdout = sys.stderr  # which is not buffered, so a death loses nothing that was printed
+    signal.signal(signal.SIGINT, interrupt)
     in_background(channel.beat)
     in_background(channel.listen)
-    with suppress(KeyboardInterrupt):
+    try:
         _load_and_play(channel)
-    sys.stdout.flush()
-    os._exit(0)  # an abandoned attempt's threads would keep it alive
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        atexit._run_exitfuncs()
+        sys.stderr.flush()
+        _exit()
 
 
 def _load_and_play(channel: _Channel) -> None:
-    number, plan = channel.requests.get()
-    if plan.checkout:
-        import_from(plan.checkout)
+    number, data = channel.requests.get()
     try:
+        plan = pickle.loads(data)
+        if plan.checkout:
+            import_from(plan.checkout)
         with open_player(plan) as stage:
             channel.send(number, stage.description)
             for request in iter(channel.requests.get, None):
@@ -77,11 +92,23 @@ def _load_and_play(channel: _Channel) -> None:
         channel.send(number, _portable(error))
 
 
-def _answer(channel: _Channel, stage: Player, number: int, job: Any) -> None:
+def _answer(channel: _Channel, stage: Player, number: int, data: bytes) -> None:
     try:
-        channel.send(number, stage.play(*job))
+        request = _unpickled(data)
+        channel.send(number, loaded_sources() if request == "sources" else stage.play(*request))
     except Exception as error:
         channel.send(number, _portable(error))
+    except KeyboardInterrupt:
+        channel.requests.put(None)  # the target may have raised it, on a thread
+
+
+def _unpickled(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise AgevalError(
+            f"A worker cannot read a case ({describe(error)}). Use plain data in it."
+        ) from error
 
 
 def _portable(error: Exception) -> Exception:

@@ -18,7 +18,7 @@ _lock = threading.Lock()
 _waiting: dict[int, Any] = {}  # thread → the future that it waits for
 
 
-def wait_for(awaitable: Awaitable[T]) -> T:
+def wait_for(awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None = None) -> T:
     async def outcome() -> tuple[Any, BaseException | None]:
         # Handed back as a value: an exit would stop the loop, and some errors lose their identity.
         try:
@@ -26,7 +26,8 @@ def wait_for(awaitable: Awaitable[T]) -> T:
         except BaseException as error:
             return None, error
 
-    future = asyncio.run_coroutine_threadsafe(outcome(), callers_loop.get() or _shared_loop())
+    loop = loop or callers_loop.get() or _shared_loop()
+    future = asyncio.run_coroutine_threadsafe(outcome(), loop)
     _waiting[threading.get_ident()] = future
     try:
         result, error = future.result()
@@ -63,7 +64,9 @@ def entered(manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
     try:
         yield value
     finally:
-        wait_for(leave())
+        # Its loop may be one that was given up, and still blocked.
+        if _is_responsive(loop := holder.get_loop(), 2):
+            wait_for(leave(), loop)
 
 
 def give_up(thread: int | None) -> None:
@@ -71,12 +74,15 @@ def give_up(thread: int | None) -> None:
     global _own_loop
     if future := _waiting.get(thread or 0):
         future.cancel()
-    if (loop := _own_loop) is not None:
-        alive = threading.Event()
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(alive.set)
-        if not alive.wait(0.25):
-            _own_loop = None
+    if (loop := _own_loop) and not _is_responsive(loop, 0.5) and loop is _own_loop:
+        _own_loop = None
+
+
+def _is_responsive(loop: asyncio.AbstractEventLoop, seconds: float) -> bool:
+    answered = threading.Event()
+    with suppress(RuntimeError):  # it is closed
+        loop.call_soon_threadsafe(answered.set)
+    return answered.wait(seconds)
 
 
 def _shared_loop() -> asyncio.AbstractEventLoop:

@@ -1,0 +1,69 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.running.subject import RUN, project, statuses
+from tests.support import cli, environment, write
+
+HANGS = {
+    "graph": ["hang", "spin", "catch"],
+    "parallel": ["hang"],
+    "asynchronous": ["await", "hang"],
+    "mixed": ["hang"],
+    "managed": ["await"],
+}
+
+SCRIPT = """
+    import asyncio, json, sys
+    import ageval, agent
+
+    how, results = sys.argv[1], {}
+    for name, hangs in json.loads(sys.argv[2]).items():
+        for do in hangs:
+            cases = [
+                {"id": str(n), "input": {"n": n, "do": each}, "expect": {"out": n}}
+                for n, each in enumerate([do, "fine"])
+            ]
+            target = getattr(agent, name)
+            if how == "arun":
+                run = asyncio.run(ageval.arun(target, cases, timeout=1))
+            else:
+                run = ageval.run(target, cases, timeout=1)
+            results[f"{name} {do}"] = [each.status for each in run.results()]
+    print(json.dumps(results))
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "hangs"),
+    [
+        ("run", HANGS),
+        # `arun` plays on a thread, as --concurrency does, and on its caller's loop.
+        ("arun", {"graph": HANGS["graph"], "parallel": ["hang"], "asynchronous": ["await"]}),
+    ],
+)
+def test_a_hung_attempt_is_unscored_the_next_passes_and_python_exits(tmp_path, how, hangs):
+    write(project(tmp_path) / "script.py", SCRIPT)
+    done = subprocess.run(
+        [sys.executable, "script.py", how, json.dumps(hangs)],
+        cwd=tmp_path,
+        env=environment(),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    expected = {f"{name} {do}": ["unscored", "pass"] for name in hangs for do in hangs[name]}
+    assert json.loads(done.stdout) == expected
+
+
+@pytest.mark.parametrize(("name", "concurrency"), [("parallel", 3), ("managed", 1)])
+def test_the_command_exits_and_names_the_node_that_hung(tmp_path, name, concurrency):
+    project(tmp_path, "fine", "hang", "fine")
+    flags = ("--timeout", 1, "--concurrency", concurrency, "--format", "json", "--out", "run")
+    done = cli("run", f"agent.py:{name}", *RUN[2:], *flags, cwd=tmp_path, status=3)
+    assert statuses(json.loads(done.stdout)) == ["pass", "unscored", "pass"]
+    failure = '"error":{"message":"timed out after 1 s","node":"work","kind":"timeout"}'
+    assert failure in (tmp_path / "run/attempts.jsonl").read_text()
