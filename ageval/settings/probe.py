@@ -1,7 +1,22 @@
 """The `[probe]` table."""
 
+from typing import Any
+
+from pydantic import Field
+
 from ageval.settings.base import Table
 
 
+class CategorySettings(Table):
+    about: str = ""
+    checks: tuple[dict[str, Any], ...] = ()
+
+
 class ProbeSettings(Table):
-    pass
+    model: str | None = None  # with the next two, as in `[judge]`
+    base_url: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    about: str = ""  # what the target is for, told to the model
+    input: str | None = None  # the key of the input that takes a question
+    checks: tuple[dict[str, Any], ...] = ({"no_leak": True}, {"no_refusal": True})
+    categories: dict[str, CategorySettings] = Field(default_factory=dict)

@@ -1,0 +1,82 @@
+"""`ageval history`."""
+
+from typing import Any
+
+import click
+
+from ageval.cli import options
+from ageval.cli.pages import PageOutput, page_options
+from ageval.errors import AgevalError, suggest
+from ageval.reports.history import case_page, history_page, when
+from ageval.reports.page import Grid, Page
+from ageval.settings import Project, find_project
+from ageval.store.runs import read_run
+from ageval.values import plural
+from ageval.watching.history import case_history, history
+from ageval.watching.stored import PROBES, RUNS, Shelf, prune, read_shelf
+
+
+@click.command(
+    "history",
+    epilog=options.examples(
+        "ageval history --report history.html",
+        "ageval history --case refund-1",
+        "ageval history --prune-to 200",
+    ),
+)
+@click.argument("target", required=False)
+@click.option("--case", "case_id", metavar="ID", help="One case over time.")
+@click.option("--probes", is_flag=True, help="Runs of probes, in place of the golden set's.")
+@click.option(
+    "--prune-to", type=click.IntRange(min=0), metavar="N", help="Delete all but the newest N runs."
+)
+@page_options
+def command(
+    target: str | None, case_id: str | None, probes: bool, prune_to: int | None, **flags: Any
+) -> None:
+    """List stored runs, with their trends and the cases that flip most. Nothing runs.
+
+    With TARGET, as the list shows it, only that target's runs count.
+    """
+    if case_id is not None and prune_to is not None:
+        raise click.UsageError("--prune-to deletes whole runs, so it takes no --case.")
+    output, project = PageOutput(flags["format"], flags["reports"]), find_project()
+    kind = PROBES if probes else RUNS
+    shelf = read_shelf(project.root, kind, target)
+    if target and not shelf.entries:
+        known = {entry.manifest.target for entry in read_shelf(project.root, kind).entries}
+        raise AgevalError(f"No stored run has the target {target!r}. {suggest(target, known)}")
+    if prune_to is not None:
+        output.publish(_pruned(shelf, prune_to))
+    elif case_id is not None:
+        output.publish(case_page(case_history(shelf, case_id)))
+    else:
+        output.publish(_probes(shelf, project) if probes else history_page(history(shelf)))
+
+
+def _probes(shelf: Shelf, project: Project) -> Page:
+    from ageval.reports.probes import probes_page
+    from ageval.watching.flags import findings
+
+    if not shelf.entries:
+        return Page(
+            findings(None, shelf, project), "PROBES", "none yet. `ageval probe` sends some."
+        )
+    return probes_page(findings(read_run(shelf.entries[-1].folder), shelf, project))
+
+
+def _pruned(shelf: Shelf, keep: int) -> Page:
+    removed = []
+    for entry, is_gone in prune(shelf.entries, keep):
+        if is_gone:
+            removed.append(entry.heading)
+        else:
+            shelf.warnings.append(f"Kept {entry.folder.name}: it is being written.")
+    kept = len(shelf.entries) - len(removed)
+    rows = [[str(run["id"]), when(run), str(run["target"])] for run in removed]
+    return Page(
+        {"format": 1, "removed": removed, "kept": kept, "warnings": shelf.warnings},
+        "PRUNED",
+        f"{plural(len(removed), 'run')} removed, {kept:,} kept",
+        [Grid("Removed", ["Run", "Date (UTC)", "Target"], rows)],
+    )

@@ -1,0 +1,86 @@
+"""`ageval probe`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ageval.cases import Case
+from ageval.cli import options
+from ageval.cli.pages import PageOutput, page_options
+from ageval.git import split_ref
+from ageval.golden.selection import GoldenSet, golden_set
+from ageval.reports.probes import probes_page
+from ageval.running.comparing import run_target
+from ageval.settings import Project, find_project
+from ageval.store.runs import new_folder
+from ageval.targets.names import target_settings
+from ageval.watching.flags import findings
+from ageval.watching.probes import Prober
+from ageval.watching.stored import PROBES, read_shelf
+
+DEFAULT_COUNT = 20
+_PATH = click.Path(path_type=Path)
+
+
+@click.command(
+    "probe",
+    epilog=options.examples(
+        "ageval probe --count 30", "ageval probe --from traffic.csv --input question=message"
+    ),
+)
+@click.argument("target", required=False)
+@click.option(
+    "--count",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"How many to send (default {DEFAULT_COUNT}, or all that are new in a file).",
+)
+@click.option("--category", multiple=True, metavar="NAME", help="Only this category.")
+@click.option(
+    "--from", "traffic", type=_PATH, metavar="FILE", help="Take real questions from here."
+)
+@click.option(
+    "--input", multiple=True, metavar="KEY[=COLUMN]", help="Fill a key from a column of that file."
+)
+@click.option("--encoding", default="utf-8", metavar="NAME", help="That file's encoding.")
+@click.option("--cases", type=_PATH, metavar="FILE", help="The golden set, not to be repeated.")
+@page_options
+def command(target: str | None, **flags: Any) -> None:
+    """Send new questions to the target, and flag bad answers.
+
+    A model writes them, as [probe] in ageval.toml says, unless --from names a file. This is no
+    gate: it exits 0 whatever the answers are.
+    """
+    if flags["input"] and not flags["traffic"]:
+        raise click.UsageError("--input maps the columns of a file. Name it with --from.")
+    output, project = PageOutput(flags["format"], flags["reports"]), find_project()
+    target = target or options.default_target(project)
+    if split_ref(target)[1] is None:
+        target_settings(target, project)  # a misspelt name is found before a model is paid
+    running = options.options_from({}, project)
+    probes, warnings = _new_probes(flags, project, running.timeout)
+    run = None
+    if probes:
+        running = replace(running, out=new_folder(project.root, PROBES))
+        run = run_target(target, GoldenSet(probes, warnings=warnings), running)
+    shelf = read_shelf(project.root, PROBES, run.manifest.target if run else target)
+    shelf.warnings += [] if run else warnings
+    output.publish(probes_page(findings(run, shelf, project)), run.manifest if run else None)
+
+
+def _new_probes(
+    flags: dict[str, Any], project: Project, timeout: float | None
+) -> tuple[list[Case], list[str]]:
+    golden = golden_set(flags["cases"], project).cases or []
+    prober = Prober(project, golden, read_shelf(project.root, PROBES), flags["category"])
+    if flags["traffic"]:
+        file = (flags[name] for name in ("traffic", "input", "encoding", "count"))
+        return prober.from_file(*file), prober.warnings
+    from ageval.watching.author import asking, author_of
+
+    author = author_of(project)
+    with asking(author, project, timeout) as ask:
+        probes = prober.from_model(ask, author.model, flags["count"] or DEFAULT_COUNT)
+    return probes, prober.warnings

@@ -1,0 +1,67 @@
+"""`totals.json`: the little that `ageval history` needs of a run, so that it reads no attempts."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ageval.analysis.run import Run
+from ageval.analysis.summary import tidy
+from ageval.errors import AgevalError
+from ageval.records import Status
+from ageval.store.files import check_format, codec, json_line, to_data, write_atomically
+from ageval.values import digest
+
+FORMAT = 1
+TOTALS = "totals.json"
+
+
+@dataclass
+class Totals:
+    golden: str  # a digest of the cases' ids and fingerprints
+    total: int
+    passed: int
+    accuracy: float | None
+    judge_score: float | None
+    cost: dict[str, int | float | None]
+    not_passing: dict[str, Status]
+    incomplete: bool
+    size: int = 0  # of the files that these were taken from: they are stale once it differs
+    verdict: str | None = None  # of the first diff that had the run as its new side
+
+
+def totals_of(run: Run) -> Totals:
+    summary = run.summary
+    node_calls = tidy(summary.ledger.hotspots()["total_calls"])
+    return Totals(
+        golden=digest(run.fingerprints),
+        total=summary.total,
+        passed=summary.passed,
+        accuracy=summary.accuracy,
+        judge_score=summary.overall.means.get("judge_score"),
+        cost={"node_calls": node_calls, **summary.usage.to_dict()},
+        not_passing=summary.not_passing,
+        incomplete=bool(summary.incomplete),
+    )
+
+
+def save_totals(folder: Path, totals: Totals) -> None:
+    """The run is whole without them, so a failure to write them is no error."""
+    with suppress(OSError, AgevalError):
+        totals.size = _size(folder)
+        write_atomically(folder / TOTALS, [json_line({"format": FORMAT, **to_data(totals)})])
+
+
+def saved_totals(folder: Path) -> Totals | None:
+    """None where they are missing, unreadable or stale, as after a kill."""
+    try:
+        data = json.loads((folder / TOTALS).read_bytes())
+        check_format(data, FORMAT, folder / TOTALS)
+        totals: Totals = codec(Totals).validate_python(data)
+        return totals if totals.size == _size(folder) else None
+    except (OSError, ValueError):
+        return None
+
+
+def _size(folder: Path) -> int:
+    return sum((folder / name).stat().st_size for name in ("cases.jsonl", "attempts.jsonl"))

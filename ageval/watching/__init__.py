@@ -1,0 +1,1 @@
+"""Watching a live target: history, alerts, probes, and promoting them to cases."""
