@@ -198,7 +198,9 @@ def _ending(result: Result) -> Ending:
 def _check(score: Score) -> tuple[str, str, str]:
     name = f"{score.check}, turn {score.turn}" if score.turn else score.check
     reason = score.reason.removeprefix(f"{score.check}: ")
-    if not reason and score.actual not in (None, []):
+    if not reason and score.scale and score.value is not None:
+        reason = f"scored {score.value:g} of {score.scale[1]:g}"
+    elif not reason and score.actual not in (None, []):
         reason = ": ".join(filter(None, (score.key, show(score.actual))))
     return _OUTCOMES[score.passed], name, reason
 

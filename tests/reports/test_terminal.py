@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 import ageval
 from ageval.errors import AgevalError
+from ageval.records import Score
 from ageval.reports import format_of, write_case, write_report
 from tests.reports import graphs
 
@@ -132,6 +133,14 @@ def test_one_case_side_by_side(helpdesk):
     assert ["≠ refund", "≠ research"] in rows
     assert ["respond", "respond"] in rows
     assert ["PASS (3 of 3 passed)", "FAIL (0 of 3 passed)"] in rows
+
+
+def test_a_judge_that_gave_no_reason_shows_its_score(helpdesk):
+    run = helpdesk.new.only(["late"])
+    attempt = run.result("late").typical
+    attempt.scores = (Score("judge", True, actual="Thank you", value=4.0, scale=(1, 5)),)
+    run.add(attempt)
+    assert "pass judge: scored 4 of 5" in case_text("late", run)
 
 
 def test_a_case_that_one_run_or_both_lack(helpdesk):
