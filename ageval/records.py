@@ -106,6 +106,7 @@ class Attempt:
     paused_at: str | None = None  # the node of an unanswered interrupt
     unasked: int = 0  # how many of the case's `resume` answers were never asked for
     replies: tuple[Reply, ...] = ()  # only for a case with `turns`
+    recorded: tuple[str, ...] = ()  # lines on their way to a recording; never stored with a run
     started: float = 0.0  # seconds since the epoch
     ms: float = 0.0
 

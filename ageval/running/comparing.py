@@ -40,9 +40,11 @@ def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Pol
         if not isinstance(old, Run):
             out = options.out if isinstance(new, Run) else None
             isolate = _could_mix(old, new, options)
-            old_side = _open(old, golden, replace(options, out=out), stack, isolate)
+            old_side = _open(old, golden, replace(options, out=out, old_side=True), stack, isolate)
         if not isinstance(new, Run):
             new_side = _open(new, golden, options, stack)
+        for side in filter(None, (old_side, new_side)):
+            side.begin()  # or `--resume` after a kill in the old side would find an older new side
         old = old_side.complete() if old_side else old
         if new_side:
             new_side.against = old

@@ -10,6 +10,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import Checkout
 from ageval.records import Attempt, Manifest
+from ageval.replay.recording import Replay
 from ageval.settings import Project
 
 
@@ -24,6 +25,7 @@ class Options:
     reruns: int | None = None  # the most that a diff may make
     record: Path | None = None
     replay: Path | None = None
+    old_side: bool = False  # of a diff, whose sides each have their own replies in a recording
     judge: Any = None  # a chat model, in place of the project's
     keep: bool = False  # store runs in the project's folder of runs
     out: Path | None = None
@@ -51,6 +53,7 @@ class Plan:
     checkout: Checkout | None = None
     timeout: float | None = None
     concurrency: int = 1
+    replay: Replay | None = None
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import random
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from langsmith import tracing_context
 
@@ -15,13 +16,17 @@ from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import Attempt, Call, Failure, Manifest, Reply, Step
 from ageval.running.faults import failure_of, retry_after
 from ageval.running.plan import Description, Plan
+from ageval.running.replaying import playing, stand_in_keys, tape_for
 from ageval.running.timeouts import within
-from ageval.store.redaction import known_secrets
+from ageval.store.redaction import Redactor, known_secrets
 from ageval.targets.base import Target
 from ageval.targets.graph import NeedsEventLoop
 from ageval.targets.loading import label_of, opened, overridden_settings, source_digest
 from ageval.targets.names import declared_dependencies, target_settings
 from ageval.values import plain
+
+if TYPE_CHECKING:
+    from ageval.replay.tape import Tape
 
 RETRIES = 3
 LONGEST_WAIT = 120  # seconds; a service that asks for more is not waited for
@@ -30,7 +35,11 @@ _FIRST_WAIT = {"connection": 0.25, "quota": 0.5}
 
 @contextmanager
 def open_player(plan: Plan) -> Iterator["Player"]:
-    with untraced(plan), opened(plan.target, plan.project, plan.working_tree) as target:
+    with (
+        untraced(plan),
+        stand_in_keys(plan),
+        opened(plan.target, plan.project, plan.working_tree) as target,
+    ):
         yield Player(target, plan)
 
 
@@ -48,20 +57,26 @@ class Player:
         self._target, self._plan = target, plan
         self.width = plan.concurrency
         self.description = _describe(target, plan)
+        self._redactor = Redactor(plan.project.settings.redact, self.description.secrets)
 
     def play(self, case: Case, trial: int) -> Attempt:
+        tape = tape_for(self._plan.replay, self._redactor, case, trial)
         for retries in range(RETRIES + 1):
-            take = self._take(case)
+            take = self._take(case, tape)
             wait = take.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
                 break
             time.sleep(wait)
-        return take.attempt(trial)
+        if tape is None:
+            return take.attempt(trial)
+        if tape.miss:  # the graph may have caught it
+            take.miss(tape.miss)
+        return replace(take.attempt(trial), recorded=tape.lines())
 
-    def _take(self, case: Case) -> "_Take":
-        try:
+    def _take(self, case: Case, tape: "Tape | None") -> "_Take":
+        with suppress(NeedsEventLoop), playing(tape):
             return _Take(self._target, case, self._plan.timeout)
-        except NeedsEventLoop:
+        with playing(tape):
             return _Take(self._target, case, self._plan.timeout)
 
 
@@ -81,7 +96,8 @@ def _describe(target: Target, plan: Plan) -> Description:
         source=source_digest(text, project),
         warnings=tuple(overridden_settings(text, project)),
     )
-    return Description(manifest, known_secrets(plain(target_settings(text, project))))
+    secrets = known_secrets(plain(target_settings(text, project)))
+    return Description(manifest, secrets + target.secrets())
 
 
 class _Take:
@@ -98,7 +114,7 @@ class _Take:
         self._started, clock = time.time(), time.perf_counter()
         token = recording.set(self._recorder)
         try:
-            within(timeout, lambda: self._play(target))
+            within(timeout, lambda: self._play(target), self._abandon)
         except (KeyboardInterrupt, NeedsEventLoop, AgevalError):
             raise
         except BaseException as error:  # a target's `sys.exit` ends its case, not the run
@@ -109,6 +125,9 @@ class _Take:
         self._ms = round((time.perf_counter() - clock) * 1e6) / 1000
         if self._recorder.call_errors:
             self._notice_caught_failure()
+
+    def _abandon(self) -> None:
+        self._recorder.abandoned = True
 
     def _play(self, target: Target) -> None:
         for ending in target.play(self._case):
@@ -142,6 +161,10 @@ class _Take:
             failure = failure_of(error, node)
             if failure.kind != "raised" and (not self._failure or self._failure.kind == "raised"):
                 self._failure, self._cause = failure, error
+
+    def miss(self, error: BaseException) -> None:
+        nodes = (node for each, node in self._recorder.call_errors if each is error)
+        self._failure = failure_of(error, next(nodes, None))
 
     def seconds_to_retry(self, retries: int) -> float | None:
         """None if it must not be retried, as after a tool, which may have changed the world."""

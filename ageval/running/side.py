@@ -14,9 +14,11 @@ from ageval.errors import AgevalError
 from ageval.git import checkout, current_commit, split_ref
 from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score
+from ageval.replay.recording import Replay
+from ageval.running import replaying
 from ageval.running.plan import Options, Plan, Stage
 from ageval.running.player import open_player, untraced
-from ageval.running.timeouts import in_background, within
+from ageval.running.timeouts import in_background, let_threads_go, within
 from ageval.settings import read_project
 from ageval.store.redaction import Redactor
 from ageval.store.runs import RunFolder, open_folder
@@ -39,19 +41,27 @@ def open_side(
     """Load a target and all that its cases need. `isolate` keeps it out of this process."""
     project = options.project
     with ExitStack() as stack:
-        plan = _plan(target, options, stack)
+        replay = replaying.open_replay(target, options, stack)
+        plan = replace(_plan(target, options, stack), replay=replay)
         stage = _open_stage(plan, options, isolate, stack)
         if options.keep or project.settings.judge:
             stack.enter_context(environment(project_variables(project, project.root)))
         stack.enter_context(untraced(plan))
-        side = Side(stage, cases, options)
+        stack.enter_context(replaying.stand_in_keys(plan))
+        side = Side(stage, cases, options, replay)
         manifest = side.run.manifest
+        for warning in replaying.replay_warnings(replay, manifest.remote):
+            side.warn(warning)
         if isinstance(target, str):
             manifest.target = side.redactor.text(target)
             manifest.commit = plan.checkout.commit[:12] if plan.checkout else None
             manifest.commit = manifest.commit or current_commit(project.root)
         stack.callback(side.close)
-        yield side
+        try:
+            yield side
+        except BaseException:
+            let_threads_go()  # those of the attempts in flight
+            raise
 
 
 def _plan(target: object, options: Options, stack: ExitStack) -> Plan:
@@ -68,10 +78,16 @@ def _plan(target: object, options: Options, stack: ExitStack) -> Plan:
 
 
 def _open_stage(plan: Plan, options: Options, isolate: bool, stack: ExitStack) -> Stage:
-    if not (options.workers or plan.checkout or isolate):
+    if not (options.workers or options.scheduler or plan.checkout or isolate):
         return stack.enter_context(open_player(plan))
     if not isinstance(plan.target, str):
         raise AgevalError('Workers import the target by name. Give it as text: "file.py:graph".')
+    if options.scheduler:
+        if options.workers:
+            raise AgevalError("Give --workers or --scheduler, not both. A cluster has its workers.")
+        from ageval.running.cluster import open_cluster
+
+        return stack.enter_context(open_cluster(plan, options.scheduler))
     from ageval.running.workers import open_workers
 
     try:
@@ -84,9 +100,11 @@ def _open_stage(plan: Plan, options: Options, isolate: bool, stack: ExitStack) -
 
 
 class Side:
-    def __init__(self, stage: Stage, cases: Sequence[Case], options: Options) -> None:
+    def __init__(
+        self, stage: Stage, cases: Sequence[Case], options: Options, replay: Replay | None = None
+    ) -> None:
         settings, root = options.project.settings, options.project.root
-        self._stage, self._options = stage, options
+        self._stage, self._options, self._replay = stage, options, replay
         self._scorer = Scorer(root, options.judge or settings.judge, settings.refusal_markers)
         self._scorer.prepare(cases)
         self.redactor = Redactor(settings.redact, stage.description.secrets)
@@ -107,11 +125,15 @@ class Side:
             if stored is not case:
                 self._unredacted[stored.id] = case
 
-    def complete(self, trials: int | None = None) -> Run:
-        """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""
+    def begin(self) -> None:
+        """Take the run's folder, with what it holds when resuming."""
         options = self._options
         if self._folder is None and (options.out or options.keep):
             self._folder = open_folder(self.run, options.project.root, options.out, options.resume)
+
+    def complete(self, trials: int | None = None) -> Run:
+        """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""
+        self.begin()
         self.run.manifest.trials = trials or self.run.manifest.trials
         if trials and self._folder:
             self._folder.save_manifest()
@@ -146,11 +168,16 @@ class Side:
     def _make(self, job: Job) -> None:
         case = self._unredacted.get(job.case) or self.run.cases[job.case]
         attempt = self._stage.play(case, job.trial)
-        attempt.case, attempt.rerun = job.case, job.rerun
+        replaying.keep_calls(attempt.recorded, self._options)
+        attempt.case, attempt.rerun, attempt.recorded = job.case, job.rerun, ()
         if case.checks or case.turns:
-            self._score_in_time(case, attempt)
+            tape = replaying.tape_for(self._replay, self.redactor, case, job.trial)
+            with replaying.playing(tape):
+                self._score_in_time(case, attempt)
+            replaying.keep_calls(tape.lines() if tape else (), self._options)
         else:
             self._scorer.score(case, attempt)
+        self.redactor.learn(self._stage.description.secrets)  # a cluster's come with its attempts
         line = self.redactor.line(attempt)
         with self._lock:
             if self._closed:

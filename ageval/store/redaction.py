@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from ageval.values import digest, plain
 MASK = "[redacted]"
 
 _SECRET_KEY = re.compile(r"api[_-]?key|(access|auth|refresh)_token|secret_key|client_secret", re.I)
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.I)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)|^AGEVAL_NOTIFY$", re.I)
 _SECRET_TEXT = (
     r"\bsk-[\w-]{16,}|\b(?:gsk|hf|ghp|gho|lsv2|github_pat)_\w{20,}|\bAKIA[0-9A-Z]{16}\b"
     r"|\bAIza[\w-]{30,}|\b(?:xox[abpr]|tvly)-[\w-]{16,}|\bBearer [\w.~+/=-]{16,}"
@@ -62,12 +63,19 @@ class Redactor:
             raise AgevalError(
                 f"The redact pattern {error.pattern!r} is no regular expression: {error}. Mend it."
             ) from None
-        self._secrets = {*secrets, *known_secrets()}
-        self._encoded = [
-            json.dumps(each, ensure_ascii=False)[1:-1].encode() for each in self._secrets
-        ]
+        self._secrets: set[str] = set()
+        self._encoded: list[bytes] = []
+        self._learning = threading.Lock()
+        self.learn((*secrets, *known_secrets()))
         self._always = bool(settings.keys or settings.patterns)
         self._of_case: dict[str, set[str]] = {}
+
+    def learn(self, secrets: Collection[str]) -> None:
+        if not self._secrets.issuperset(secrets):
+            with self._learning:
+                known = self._secrets.union(secrets)
+                self._encoded = [json.dumps(s, ensure_ascii=False)[1:-1].encode() for s in known]
+                self._secrets = known
 
     def text(self, text: str, echoes: Iterable[str] = ()) -> str:
         for secret in sorted({*self._secrets, *echoes}, key=len, reverse=True):
@@ -78,7 +86,7 @@ class Redactor:
 
     def data(self, data: Any, echoes: Iterable[str] = ()) -> Any:
         """A redacted copy of plain data."""
-        return self._scrub(data, {*echoes, *self._echoes(data)})
+        return self._scrub(data, {*echoes, *self.echoes(data)})
 
     def case(self, case: Case) -> Case:
         """The case itself if it holds nothing to hide."""
@@ -86,7 +94,7 @@ class Redactor:
         if not self._suspect(repr((parts, case.config, case.context)).encode(errors="replace")):
             return case
         fields = case.to_dict()
-        echoes = self._echoes(fields)
+        echoes = self.echoes(fields)
         hidden = {name: self._scrub(value, echoes) for name, value in fields.items()}
         if hidden == fields:
             return case
@@ -108,7 +116,7 @@ class Redactor:
             return line
         attempt = decode(line)
         places = list(_users_data(attempt))
-        echoes = self._echoes([getattr(*place) for place in places])
+        echoes = self.echoes([getattr(*place) for place in places])
         echoes |= self._of_case.get(attempt.case, set())
         for score in attempt.scores:
             if score.key and any(_is_chosen(key, self._keys) for key in score.key.split(".")):
@@ -123,7 +131,8 @@ class Redactor:
             return True
         return bool(_HINTS.search(text.replace(b'"key":', b"").lower()))
 
-    def _echoes(self, data: Any) -> set[str]:
+    def echoes(self, data: Any) -> set[str]:
+        """The values under chosen keys, which are to be masked wherever else they appear."""
         return {each for each in _values_under(data, self._keys) if len(each) >= _SHORTEST_ECHO}
 
     def _scrub(self, data: Any, echoes: set[str]) -> Any:

@@ -1,0 +1,1 @@
+"""Recording calls to models, tools and retrievers, and answering them from the recording."""

@@ -1,0 +1,179 @@
+"""A recording's file: a header, then a line for each distinct request and for each reply to it.
+
+Lines are appended as calls end, and a later one replaces an earlier one. Closing sorts them.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Literal
+
+from ageval.errors import AgevalError
+from ageval.settings import Project, ReplaySettings
+from ageval.store.files import (
+    check_format,
+    codec,
+    json_line,
+    reading,
+    to_data,
+    write_atomically,
+    writing,
+)
+from ageval.store.runs import make_home
+
+FORMAT = 1
+_HEADER = {"format": FORMAT, "kind": "recording"}
+_FIX = "Restore the file, or delete it and record again."
+
+# `delegated`: it made calls of its own, so its code runs and those are replayed.
+Outcome = Literal["returned", "raised", "interrupted", "delegated", "unrecordable"]
+Owner = tuple[str, str, bool]  # case, target, and whether it was a diff's old side
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """How one call of one attempt ended."""
+
+    case: str
+    trial: int
+    target: str
+    request: str  # its digest
+    outcome: Outcome
+    value: Any = None
+    old: bool = False
+    repeat: int = 0  # how often the attempt had made the same request before
+    place: str = ""  # the node, which tells apart equal requests that are made at once
+
+    @property
+    def owner(self) -> Owner:
+        return self.case, self.target, self.old
+
+
+@dataclass
+class Recording:
+    requests: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # (request, trial) → whose attempt made it → repeat → entry
+    entries: dict[tuple[str, int], dict[Owner, dict[int, Entry]]] = field(default_factory=dict)
+    of_case: dict[str, set[str]] = field(default_factory=dict)  # the requests that each one made
+
+    def add(self, data: dict[str, Any]) -> None:
+        if "asked" in data:
+            self.requests[data["request"]] = dict(data["asked"])
+            return
+        entry: Entry = codec(Entry).validate_python(data)
+        owners = self.entries.setdefault((entry.request, entry.trial), {})
+        owners.setdefault(entry.owner, {})[entry.repeat] = entry
+        self.of_case.setdefault(entry.case, set()).add(entry.request)
+
+    def replies(self, request: str, trial: int, owner: Owner) -> list[Entry]:
+        """Those of the likeliest attempt. Another trial's would be evidence that nobody saw."""
+        owners = self.entries.get((request, trial), {})
+
+        def likeness(other: Owner) -> list[bool]:
+            return [mine == theirs for mine, theirs in zip(owner, other, strict=True)]
+
+        if not owners:
+            return []
+        return [entry for _, entry in sorted(owners[max(sorted(owners), key=likeness)].items())]
+
+    def __iter__(self) -> Iterator[Entry]:
+        groups = (group for owners in self.entries.values() for group in owners.values())
+        return (entry for group in groups for entry in group.values())
+
+    def lines(self) -> Iterator[str]:
+        yield json_line(_HEADER)
+        entries = sorted(self, key=attrgetter("case", "request", "trial", "owner", "repeat"))
+        unwritten = dict(self.requests)
+        for entry in entries:
+            if asked := unwritten.pop(entry.request, None):
+                yield request_line(entry.request, asked)
+            yield entry_line(entry)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """How one side uses a recording. It pickles, so a process with no such file can use it."""
+
+    recording: Recording  # as it was before this command: no attempt depends on another's timing
+    settings: ReplaySettings
+    target: str
+    old: bool
+    records: bool  # a call that the recording lacks is made and added, and is no miss
+    journal: Path | None = None  # takes each call as it ends, where the disk is shared
+
+
+def request_line(request: str, asked: dict[str, Any]) -> str:
+    return json_line({"request": request, "asked": asked})
+
+
+def entry_line(entry: Entry) -> str:
+    return json_line(to_data(entry))
+
+
+def read_recording(path: Path) -> Recording:
+    if not path.is_file():
+        raise AgevalError(f"There is no recording {path}. Make one with --record.")
+    recording = Recording()
+    with reading(path, _FIX), path.open(encoding="utf-8-sig") as file:
+        _check_header(file.readline(), path)
+        for number, line in enumerate(file, 2):
+            if line.strip() and not _is_torn(line):
+                with reading(f"{path}:{number}", _FIX):
+                    recording.add(json.loads(line))
+    return recording
+
+
+def _check_header(line: str, path: Path) -> None:
+    header = _parsed(line)
+    if not isinstance(header, dict) or header.get("kind") != _HEADER["kind"]:
+        raise AgevalError(
+            f"{path} is not a recording. Name a file that --record wrote, or a new one."
+        )
+    check_format(header, FORMAT, path)
+
+
+def _is_torn(line: str) -> bool:
+    """By a kill or a full disk."""
+    return not line.endswith("\n") and _parsed(line) is None
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return None
+
+
+def append(path: Path, lines: Iterable[str]) -> None:
+    """In one write, so that the lines of several processes do not mix."""
+    with writing(path), path.open("ab") as file:
+        file.write("".join(line + "\n" for line in lines).encode())
+
+
+class RecordingFile:
+    """Open for recording. Other sides and commands may have the same file open."""
+
+    def __init__(self, path: Path, project: Project) -> None:
+        self.path, self._lock = path.resolve(), make_home(project.root) / "recording.lock"
+
+    def tidy(self) -> Recording:
+        """Create the file, or sort it and drop the lines that were replaced or torn."""
+        with self._locked():
+            is_new = not self.path.exists() or not self.path.stat().st_size
+            recording = Recording() if is_new else read_recording(self.path)
+            write_atomically(self.path, recording.lines())
+        return recording
+
+    def keep(self, lines: Iterable[str]) -> None:
+        with self._locked():
+            append(self.path, lines)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with FileLock(self._lock):
+            yield

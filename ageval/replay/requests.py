@@ -1,0 +1,94 @@
+"""What makes two calls the same: all that is asked, and nothing of the moment, such as ids."""
+
+import inspect
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import BaseModel
+
+from ageval.values import plain
+
+# They say how a model is reached, not what it is asked.
+_TRANSPORT = frozenset(
+    {"run_manager", "stream", "streaming", "stream_usage", "ls_structured_output_format"}
+    | {"base_url", "api_base", "timeout", "request_timeout", "default_request_timeout"}
+    | {"max_retries", "headers", "default_headers", "extra_headers", "api_key"}
+)
+_COMMON_SETTINGS = ("model", "model_name", "model_id", "temperature", "max_tokens", "top_p")
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: Literal["model", "tool", "retriever"]
+    name: str
+    content: dict[str, Any]
+    call_id: str | None = None
+    sees_case: bool = False  # it is handed the graph's state or config, which is not in `content`
+
+
+def model_request(model: Any, streamed: bool, prompt: Any, *rest: Any, **given: Any) -> Request:
+    common = {name: getattr(model, name, None) for name in _COMMON_SETTINGS}
+    settings = {name: value for name, value in common.items() if _is_scalar(value)}
+    settings |= {**model._identifying_params, **dict(zip(["stop"], rest, strict=False)), **given}
+    parameters = {
+        name: _with_schemas(value)
+        for name, value in settings.items()
+        if name not in _TRANSPORT and value is not None
+    }
+    name = settings.get("model") or settings.get("model_name") or model._llm_type
+    content = {"messages": prompt, "parameters": parameters, "streamed": streamed}
+    return Request("model", str(name), plain(content))
+
+
+def _with_schemas(value: Any) -> Any:
+    """A class, a function or a tool stands for the schema that the model is shown."""
+    if isinstance(value, dict):
+        return {key: _with_schemas(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_schemas(item) for item in value]
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return value.model_json_schema()
+    if isinstance(value, type | BaseTool) or inspect.isfunction(value):
+        with suppress(ValueError, TypeError):
+            return convert_to_openai_tool(value)
+    return value
+
+
+def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
+    """Of the injected arguments, only text and numbers count: a whole state changes too easily."""
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+    sees_case = _takes_config(function)
+    if isinstance(given, dict):
+        shown = tool.tool_call_schema
+        asked = given if isinstance(shown, dict) else getattr(shown, "model_fields", given)
+        hidden = {name for name in given if name not in asked and not _is_scalar(given[name])}
+        sees_case = sees_case or bool(hidden)
+        given = {
+            name: value
+            for name, value in given.items()
+            if name not in hidden and not (isinstance(value, str) and value == call_id)
+        }
+    return Request("tool", tool.name, {"arguments": plain(given)}, call_id, sees_case)
+
+
+def _takes_config(function: Any) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in function
+        return False
+    return any("RunnableConfig" in str(each.annotation) for each in parameters)
+
+
+def retriever_request(retriever: Any, query: Any, **given: Any) -> Request:
+    names = ("k", "top_k", "search_type", "search_kwargs")
+    settings = {name: getattr(retriever, name) for name in names if hasattr(retriever, name)}
+    given.pop("run_manager", None)
+    content = {"query": query, "parameters": settings | given}
+    return Request("retriever", retriever.get_name(), plain(content))
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int | float)

@@ -1,0 +1,107 @@
+"""A scripted model and a world to call, which can be switched off, for the replay tests."""
+
+import random
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langgraph.graph import START, MessagesState, StateGraph
+
+from ageval import Case
+from ageval.analysis.gate import Policy
+from ageval.golden.selection import GoldenSet
+from ageval.running.comparing import compare, run_target
+from ageval.running.plan import Options
+from ageval.settings import Project, Settings
+
+USAGE = {"input_tokens": 3, "output_tokens": 4, "total_tokens": 7}
+HELLO = [Case(id="hello", input={"messages": [("user", "hello")]})]
+
+
+@dataclass
+class World:
+    calls: list = field(default_factory=list)
+    dice: random.Random = field(default_factory=lambda: random.Random(1))
+
+    def touch(self, what):
+        self.calls.append(what)
+        return f"{what} {self.dice.random():.6f}"
+
+
+class Scripted(BaseChatModel):
+    """Says something new each time, unless `script` makes a reply from the messages."""
+
+    world: Any
+    script: Any = None
+    temperature: float = 1.0
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def _reply(self, messages):
+        noise = self.world.touch("model")
+        reply = self.script(messages) if self.script else noise
+        reply = AIMessage(reply) if isinstance(reply, str) else reply
+        return reply.model_copy(update={"usage_metadata": USAGE})
+
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+        return ChatResult(generations=[ChatGeneration(message=self._reply(messages))])
+
+    def _stream(self, messages, stop=None, run_manager=None, **kwargs):
+        for letter in self._reply(messages).content:
+            yield ChatGenerationChunk(message=AIMessageChunk(letter))
+        yield ChatGenerationChunk(message=AIMessageChunk("", usage_metadata=USAGE))
+
+
+def line_of(*nodes):
+    builder, last = StateGraph(MessagesState), START
+    for number, node in enumerate(nodes):
+        builder.add_node(f"n{number}", node)
+        builder.add_edge(last, last := f"n{number}")
+    return builder.compile()
+
+
+class Studio:
+    """Records to one file and replays from it. A replay must leave the world alone."""
+
+    def __init__(self, folder):
+        self.folder, self.file, self.world = folder, folder / "calls.jsonl", World()
+        self.settings = {}
+
+    def model(self, script=None, **fields):
+        return Scripted(world=self.world, script=script, **fields)
+
+    def options(self, **given):
+        return Options(Project(self.folder, Settings(**self.settings)), **given)
+
+    def record(self, target, cases=HELLO, **given):
+        return run_target(target, GoldenSet(cases), self.options(record=self.file, **given))
+
+    def replay(self, target, cases=HELLO, **given):
+        before = len(self.world.calls)
+        run = run_target(target, GoldenSet(cases), self.options(replay=self.file, **given))
+        assert self.world.calls[before:] == []
+        return run
+
+    def diff(self, old, new, cases, **given):
+        return compare(old, new, GoldenSet(cases), self.options(**given), Policy.of(Settings()))
+
+    def both(self, target, cases=HELLO, **given):
+        """The first attempt of a replay that went just as the recording did."""
+        live = self.record(target, cases, **given)
+        assert self.world.calls
+        replayed = self.replay(target, cases, **given)
+        assert story(replayed) == story(live)
+        return first(replayed)
+
+
+def first(run):
+    return next(run.results()).trials[0]
+
+
+def story(run):
+    attempts = (attempt for result in run.results() for attempt in result.attempts)
+    return [(a.case, a.trial, a.status, a.path, a.output, a.calls, a.error) for a in attempts]

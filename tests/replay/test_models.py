@@ -1,0 +1,193 @@
+import asyncio
+import operator
+import time
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.language_models import LLM
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
+
+from ageval import Case
+from tests.replay.scripted import first, line_of, story
+
+
+def asking(model, prompt="Be brief."):
+    return line_of(lambda s: {"messages": [model.invoke([("system", prompt), *s["messages"]])]})
+
+
+@pytest.mark.parametrize("way", ["invoke", "batch", "stream", "ainvoke", "astream", "cut short"])
+def test_each_way_to_call_a_model_is_one_call_with_the_recorded_tokens(studio, way):
+    model = studio.model(cache=False)
+    ways = {
+        "invoke": lambda state: model.invoke(state["messages"]).content,
+        "batch": lambda state: model.batch([state["messages"]])[0].content,
+        "stream": lambda state: "".join(each.content for each in model.stream(state["messages"])),
+        "cut short": lambda state: next(model.stream(state["messages"])).content,
+    }
+
+    async def node(state, config):
+        if way == "ainvoke":
+            return {"messages": [await model.ainvoke(state["messages"], config)]}
+        chunks = [each.content async for each in model.astream(state["messages"], config)]
+        return {"messages": ["".join(chunks)]}
+
+    attempt = studio.both(
+        line_of((lambda s: {"messages": [ways[way](s)]}) if way in ways else node)
+    )
+    assert (attempt.status, attempt.model_calls) == ("pass", 1)
+    assert attempt.tokens == (None if way == "cut short" else 7)
+
+
+def test_a_text_model_is_replayed(studio):
+    class Completing(LLM):
+        _llm_type = "scripted"
+
+        def _call(self, prompt, stop=None, run_manager=None, **kwargs):
+            return studio.world.touch(prompt)
+
+    assert studio.both(lambda given: Completing().invoke("go")).output.startswith("go 0.")
+
+
+def test_trials_and_repeats_each_get_their_own_reply_at_any_concurrency(studio):
+    model = studio.model()
+    cases = [Case(id=f"c{n}", input="same") for n in range(6)]
+
+    def twice(text):
+        return [model.invoke(text).content for _ in range(2)]
+
+    live = studio.record(twice, cases, trials=3, concurrency=4)
+    assert len({reply for each in story(live) for reply in each[4]}) == 36
+    assert story(studio.replay(twice, cases[::-1], trials=3).only(["c2"])) == story(
+        live.only(["c2"])
+    )
+    assert story(studio.replay(twice, cases, trials=3, concurrency=5)) == story(live)
+
+
+def test_equal_requests_made_at_once_keep_their_nodes(studio):
+    model, delays = studio.model(), [0.0, 0.05]
+
+    class State(TypedDict):
+        votes: Annotated[list, operator.add]
+
+    def vote(number):
+        time.sleep(delays[number])
+        return {"votes": [[number, model.invoke("vote").content]]}
+
+    builder = StateGraph(State).add_node(vote)
+    builder.add_conditional_edges(START, lambda _: [Send("vote", 0), Send("vote", 1)])
+    cases = [Case(id="a", input={"votes": []})]
+    live = studio.record(builder, cases)
+    delays.reverse()
+    assert story(studio.replay(builder, cases)) == story(live)
+
+
+def test_a_trial_or_a_repeat_that_was_not_recorded_is_never_a_copy(studio):
+    model = studio.model()
+    studio.record(lambda _: model.invoke("go").content)
+    trials = studio.replay(lambda _: model.invoke("go").content, trials=2).result("hello").trials
+    assert [each.status for each in trials] == ["pass", "unscored"]
+    assert "not recorded for attempt 2" in trials[1].error.message
+    repeated = first(studio.replay(lambda _: [model.invoke("go"), model.invoke("go")]))
+    assert "more often than was recorded" in repeated.error.message
+
+
+def test_another_route_target_and_case_still_hit(studio):
+    model = studio.model()
+    live = studio.record(lambda _: model.invoke("go").content)
+    edited = line_of(lambda _: {"messages": []}, lambda _: {"messages": [model.invoke("go")]})
+    replayed = studio.replay(edited, [Case(id="renamed", input={"messages": []})])
+    assert first(replayed).output["messages"][0]["content"] == first(live).output
+
+
+def test_a_changed_prompt_or_parameter_is_shown_against_the_nearest_request(studio):
+    studio.record(asking(studio.model(), "Quite another matter."))
+    studio.record(asking(studio.model(), "Be brief and kind."))
+    missed = first(studio.replay(asking(studio.model(), "Be brief and rude.")))
+    assert (missed.status, missed.error.node) == ("unscored", "n0")
+    assert "messages.0.content: Be brief and kind. → Be brief and rude." in missed.error.message
+    colder = first(studio.replay(asking(studio.model(temperature=0), "Be brief and kind.")))
+    assert "parameters.temperature: 1.0 → 0.0" in colder.error.message
+
+
+def test_a_miss_that_the_graph_catches_is_unscored(studio):
+    model = studio.model()
+    studio.record(asking(model))
+
+    def careful(_):
+        try:
+            return model.invoke("new", {"callbacks": []})
+        except Exception:
+            return "sorry"
+
+    assert first(studio.replay(careful)).status == "unscored"
+
+
+def test_recording_again_pays_only_for_what_changed(studio):
+    model = studio.model()
+
+    def graph(last):
+        return lambda _: [model.invoke("first").content, model.invoke(last).content]
+
+    studio.record(graph("second"))
+    before = studio.file.read_bytes()
+    studio.record(graph("second"))
+    assert (len(studio.world.calls), studio.file.read_bytes()) == (2, before)
+    studio.record(graph("changed"))
+    assert len(studio.world.calls) == 3
+    assert [studio.replay(graph(last)).passed for last in ("second", "changed")] == [1, 1]
+
+
+def test_a_failing_service_is_not_recorded_and_a_retry_pays_once(studio):
+    faults = [ConnectionError("down")]
+
+    def script(messages):
+        if messages[0].content == "second" and faults:
+            raise faults.pop()
+        return "fine"
+
+    model = studio.model(script)
+    attempt = studio.both(lambda _: [model.invoke(text).content for text in ("first", "second")])
+    assert (attempt.status, len(studio.world.calls)) == ("pass", 3)
+
+
+def test_masked_dates_match(studio):
+    studio.settings = {"replay": {"mask": [r"\d{4}-\d\d-\d\d"]}}
+    studio.record(asking(studio.model(), "Today is 2025-01-01."))
+    assert studio.replay(asking(studio.model(), "Today is 2026-02-03.")).passed == 1
+
+
+def test_a_noisy_diff_replays_with_its_reruns(studio):
+    def version(rate):
+        model = studio.model(lambda _: "yes" if studio.world.dice.random() < rate else "no")
+        return lambda text: {"answer": model.invoke(text).content}
+
+    cases = [Case(id=f"c{n}", input="same", expect={"answer": "yes"}) for n in range(6)]
+    old, new = version(0.98), version(0.2)  # no request tells them apart
+    live = studio.diff(old, new, cases, record=studio.file, concurrency=3)
+    assert live.verdict == "regression"
+    assert any(result.reruns for result in live.new.results())
+    paid = len(studio.world.calls)
+    replayed = studio.diff(old, new, cases, replay=studio.file)
+    assert (replayed.verdict, replayed.broken) == (live.verdict, live.broken)
+    assert (story(replayed.old), story(replayed.new)) == (story(live.old), story(live.new))
+    assert len(studio.world.calls) == paid
+
+
+def test_the_judge_is_replayed(studio):
+    judge = studio.model(lambda _: '{"reason": "thin", "score": 2}')
+    check = {"judge": {"rubric": "Is it kind?", "scale": [1, 5], "min": 3}}
+    cases = [Case(id="a", input="hi", checks=[check])]
+    attempt = studio.both(lambda text: text, cases, judge=judge, timeout=60)
+    assert (attempt.status, attempt.scores[0].value) == ("fail", 2)
+    missed = first(studio.replay(lambda text: "another answer", cases, judge=judge))
+    assert missed.status == "unscored"
+    assert "replay miss" in missed.reasons[0]
+
+
+def test_outside_an_attempt_nothing_is_replayed(studio):
+    model = studio.model()
+    studio.both(lambda _: model.invoke("go").content)
+    before = studio.file.read_bytes()
+    assert model.invoke("go").content != asyncio.run(model.ainvoke("go")).content
+    assert (len(studio.world.calls), studio.file.read_bytes()) == (3, before)
