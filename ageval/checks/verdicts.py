@@ -55,7 +55,7 @@ def read_verdict(reply: str, rubric: Rubric, shown: str = "") -> Verdict:
     """Read JSON, else JSON within prose, else labelled scores. `shown` is the judge's prompt."""
     data = _whole_object(reply)
     if data is None:
-        reply = _without_thoughts(reply)
+        reply = without_thoughts(reply)
         data = _whole_object(reply)
     if data is None:
         data, reply = _object_in_prose(_without_echo(reply, rubric.text), rubric, shown)
@@ -71,7 +71,7 @@ def _normal(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def _without_thoughts(reply: str) -> str:
+def without_thoughts(reply: str) -> str:
     reply = _UP_TO_END_OF_THOUGHT.sub("", _THOUGHTS.sub("", reply))
     return _UNFINISHED_THOUGHT.sub("", reply)
 

@@ -7,11 +7,13 @@ import click
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.cli import options
+from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember
 from ageval.golden.selection import GoldenSet, Selection
 from ageval.running.comparing import compare
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run, read_baseline
+from ageval.watching.stored import note_verdict
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 
@@ -41,6 +43,7 @@ STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 )
 @options.running_options
 @options.report_options
+@notifying
 def command(sides: tuple[str, ...], **flags: Any) -> int:
     """Say what changed between two versions, and whether to ship.
 
@@ -55,6 +58,8 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
     output, project = Output(flags["format"], flags["reports"]), find_project()
     diff = _compare(sides, flags, project)
     remember(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
+    note_verdict(diff, project.root)
+    notify_about(diff)
     output.publish(diff)
     return 0 if flags["exit_zero"] else STATUS[diff.verdict]
 

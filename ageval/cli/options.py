@@ -91,7 +91,7 @@ report_options = _together(
         multiple=True,
         type=_PATH,
         metavar="FILE",
-        help="Also write a .md, .html, .json, .xml or .txt file.",
+        help="Also write a .md, .html, .json, .xml or .txt file. Fills in {date} and {commit}.",
     ),
 )
 

@@ -16,6 +16,7 @@ from ageval.reports import format_of, write_report
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
+    from ageval.records import Manifest
     from ageval.settings import Project
 
 _QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
@@ -41,10 +42,20 @@ class Output:
 
     def publish(self, subject: "Run | Diff", *, everything: bool = False) -> None:
         stop_progress()
+        run: Any = getattr(subject, "new", subject)
         for path, format in self._reports.items():
-            write_file(subject, path, format)
+            write_file(subject, dated(path, run.manifest), format)
         with suppress(BrokenPipeError), self._out:  # `| head` changes no verdict
             write_report(subject, self._format, self._out, everything=everything)
+
+
+def dated(path: Path, made: "Manifest") -> Path:
+    """A report's name, with `{date}`, `{commit}` and `{run}` filled in."""
+    parts = {"date": made.created[:10], "commit": made.commit, "run": made.id}
+    name = str(path)
+    for placeholder, value in parts.items():
+        name = name.replace(f"{{{placeholder}}}", value or "none")
+    return Path(name)
 
 
 def write_file(subject: "Run | Diff", path: Path, format: str) -> None:

@@ -64,7 +64,11 @@ def command(target: str | None, **flags: Any) -> None:
     run = None
     if probes:
         running = replace(running, out=new_folder(project.root, PROBES))
-        run = run_target(target, GoldenSet(probes, warnings=warnings), running)
+        try:
+            run = run_target(target, GoldenSet(probes, warnings=warnings), running)
+        except KeyboardInterrupt:  # the usual advice is --resume, which probes do not need
+            click.echo("Stopped. What has run is kept: ageval history --probes", err=True)
+            raise click.exceptions.Exit(130) from None
     shelf = read_shelf(project.root, PROBES, run.manifest.target if run else target)
     shelf.warnings += [] if run else warnings
     output.publish(probes_page(findings(run, shelf, project)), run.manifest if run else None)

@@ -6,6 +6,7 @@ import click
 
 from ageval.analysis.summary import unknown_keys
 from ageval.cli import options
+from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember, run_status
 from ageval.errors import AgevalError
 from ageval.running.comparing import run_target
@@ -23,6 +24,7 @@ from ageval.settings import find_project
 @options.case_options
 @options.running_options
 @options.report_options
+@notifying
 def command(target: str | None, **flags: Any) -> int:
     """Run one target on the golden set, and store the run.
 
@@ -39,5 +41,6 @@ def command(target: str | None, **flags: Any) -> int:
     if unknown := unknown_keys(run.summary):
         raise AgevalError("\n".join(unknown))
     remember(project, run)
+    notify_about(run)
     output.publish(run)
     return run_status(run)

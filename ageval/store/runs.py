@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
 from ageval.analysis.run import Run, decode
 from ageval.cases import Case
@@ -21,6 +22,7 @@ from ageval.store.files import (
     write_atomically,
     writing,
 )
+from ageval.store.totals import save_totals, totals_of
 
 FORMAT = 1
 MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
@@ -54,11 +56,18 @@ def read_manifest(folder: Path) -> Manifest:
 def read_run(folder: Path) -> Run:
     run = Run(read_manifest(folder))
     run.location = _location(folder)
-    with reading(folder / CASES, _RUN_AGAIN), (folder / CASES).open("rb") as lines:
-        for record in map(json.loads, lines):
-            run.add_case(Case(**record["case"]), record["fingerprint"])
+    with reading(folder / CASES, _RUN_AGAIN):
+        for fields, fingerprint in case_records(folder):
+            run.add_case(Case(**fields), fingerprint)
     _read_attempts(folder, run)
     return run
+
+
+def case_records(folder: Path) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each case as plain data, with its fingerprint."""
+    with reading(folder / CASES, _RUN_AGAIN), (folder / CASES).open("rb") as lines:
+        for record in map(json.loads, lines):
+            yield {"id": record["case"]["id"], **record["case"]}, record["fingerprint"]
 
 
 def _location(folder: Path) -> str:
@@ -90,6 +99,7 @@ class RunFolder:
         self.path, self._run = folder, run
         self._lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
         self._file: int | None = None
+        self._failure: OSError | None = None
         try:
             with writing(folder):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -139,9 +149,12 @@ class RunFolder:
         assert self._file is not None
         rest = line + b"\n"
         try:
+            if self._failure:  # the last line may be torn, and must stay the last
+                raise self._failure
             while rest:
                 rest = rest[os.write(self._file, rest) :]
         except OSError as error:
+            self._failure = error
             raise AgevalError(
                 f"Cannot write {self.path / ATTEMPTS}: {error.strerror}. What has run is kept: "
                 "make room, and repeat the command with --resume."
@@ -152,6 +165,7 @@ class RunFolder:
             with suppress(OSError, AgevalError):  # a full disk has been reported already
                 os.fsync(self._file)
                 self.save_manifest()
+                save_totals(self.path, totals_of(self._run))
             os.close(self._file)
             self._file = None
         self._lock.release()
@@ -168,7 +182,7 @@ def _change_since(stored: Run, run: Run) -> str | None:
 
 def open_folder(run: Run, root: Path, out: Path | None = None, resume: bool = False) -> RunFolder:
     """Where `out` says, or else among the project's runs. With nothing to resume, it starts."""
-    path = out or (_latest(run.manifest.target, root) if resume else None) or _new_folder(root)
+    path = out or (_latest(run.manifest.target, root) if resume else None) or new_folder(root)
     folder = RunFolder(path, run)
     try:
         if resume and (path / MANIFEST).exists():
@@ -186,8 +200,14 @@ def _refuse_to_overwrite(path: Path) -> None:
     if (path / MANIFEST).exists():
         raise AgevalError(f"{path} already holds a run. Add --resume, or name another folder.")
     for name in (CASES, ATTEMPTS):
-        if (path / name).exists():
+        if (path / name).exists() and not _left_by_a_failed_start(path / name):
             raise AgevalError(f"A run would overwrite {path / name}. Name an empty folder.")
+
+
+def _left_by_a_failed_start(file: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError), file.open("rb") as lines:
+        return list(json.loads(lines.readline())) == ["case", "fingerprint"]
+    return False
 
 
 def _latest(target: str, root: Path) -> Path | None:
@@ -198,11 +218,11 @@ def _latest(target: str, root: Path) -> Path | None:
     return None
 
 
-def _new_folder(root: Path) -> Path:
+def new_folder(root: Path, kind: str = "runs") -> Path:
     """Named so as to sort by time."""
     now = datetime.now(timezone.utc)
     name = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{os.urandom(2).hex()[:3]}"
-    return make_home(root) / "runs" / name
+    return make_home(root) / kind / name
 
 
 def save_run(run: Run, root: Path, out: Path | None = None) -> None:

@@ -1,5 +1,6 @@
 """What probes found, as the JSON of `ageval probe` and `ageval history --probes`."""
 
+import os
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -27,7 +28,7 @@ def findings(run: Run | None, shelf: Shelf, project: Project) -> dict[str, Any]:
             warnings.append(f"Paths were not compared with those of the golden set. {error}")
     return {
         "format": 1,
-        "run": run and run.location,
+        "run": os.path.relpath(run.location) if run and run.location else None,
         "target": run and run.manifest.target,
         "probes": [_probe(result) for result in results],
         "new_paths": new_paths,

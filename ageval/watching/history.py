@@ -100,7 +100,8 @@ def _flipped(runs: list[tuple[Entry, Fingerprints]]) -> Iterator[str]:
 
 def case_history(shelf: Shelf, name: str) -> dict[str, Any]:
     case_id, runs = nfc(name), list(_with_fingerprints(shelf))
-    rows, failing = [], {}
+    rows: list[dict[str, Any]] = []
+    failing: dict[str, dict[str, Any]] = {}  # by target
     versions: dict[str, dict[str, str | None]] = {}
     passed = set()
     for entry, cases in runs:

@@ -57,9 +57,9 @@ class Prober:
         self.warnings: list[str] = []
 
     def _refuse_bad_checks(self) -> None:
-        tables = (self._project.settings, self._settings, *self._settings.categories.values())
-        root = self._project.root
-        found = [p for table in tables for c in table.checks for p in checks.problems(c, root)]
+        root, written = self._project.root, [*self._project.settings.checks, *self._settings.checks]
+        written += [check for each in self._settings.categories.values() for check in each.checks]
+        found = [problem for check in written for problem in checks.problems(check, root)]
         if found:
             raise AgevalError("\n".join(f"{root / FILE_NAME}: {problem}" for problem in found))
 
