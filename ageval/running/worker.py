@@ -28,8 +28,10 @@ class _Channel:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self._lock = threading.Lock()
         self.requests: SimpleQueue[Any] = SimpleQueue()
+        self._unanswered: set[int | None] = set()
 
     def send(self, number: int | None, reply: Any) -> None:
+        self._unanswered.discard(number)
         with self._lock, suppress(OSError):
             self._output.write(pickle.dumps((number, reply)))
             self._output.flush()
@@ -45,13 +47,18 @@ class _Channel:
         """When the parent has finished or gone, so does this process, even in mid-attempt."""
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
-                self.requests.put(pickle.load(self._input))
-        if sys.platform == "win32":
-            signal.raise_signal(signal.SIGINT)
-        else:
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+                request = pickle.load(self._input)
+                self._unanswered.add(request[0])
+                self.requests.put(request)
+        # A signal that arrives together with the end of the requests would interrupt the teardown.
+        if self._unanswered:
+            if sys.platform == "win32":
+                signal.raise_signal(signal.SIGINT)
+            else:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            time.sleep(1)
         self.requests.put(None)
-        time.sleep(10)
+        time.sleep(30)
         _exit()
 
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -27,6 +28,7 @@ _START = (
 )
 _SILENCE = 3  # seconds without a heartbeat, after a time-out, that mean a worker is stuck
 _TEARDOWN = 5  # seconds
+_TEARDOWN_HOOK = 30  # seconds, where a hook may have a service to wait for
 
 
 class Died(Exception):
@@ -43,6 +45,8 @@ class _Worker:
             env=variables,
             start_new_session=True,  # Ctrl-C is ours to handle; closing its input stops it
         )
+        hooked = any(each.teardown for each in plan.project.settings.targets.values())
+        self._teardown = _TEARDOWN_HOOK if hooked else _TEARDOWN
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
         self._lock = threading.Lock()
@@ -93,7 +97,7 @@ class _Worker:
         """Let the target tear down first."""
         in_background(self._close_input)  # a write to a frozen worker may be in the way
         try:
-            wait([self.ended], _TEARDOWN)
+            wait([self.ended], self._teardown)
         finally:
             self.kill()
         wait([self.ended], 1)
@@ -186,6 +190,9 @@ class Workers:
                 f"The code of {self._plan.target} changed during the run, and a new worker "
                 "would have mixed two versions. Run again."
             )
+        with self._lock:  # each worker's set-up may have made a token of its own
+            if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:
+                self.description = replace(self.description, secrets=(*known, *new))
         future, timeout = worker.ask((case, trial)), self._plan.timeout
         if timeout and _is_stuck(worker, future, timeout):
             worker.kill()
