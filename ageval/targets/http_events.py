@@ -48,12 +48,13 @@ def read_events(chunks: Iterable[bytes], done: str | Literal[False] | None) -> l
     """The events up to the last. Half an answer may pass a check, so a cut stream raises."""
     events: list[Event] = []
     for event, is_whole in _events(chunks):
-        if event.is_error or (done is not False and event.ends(done)):
-            is_bare_marker = event.name == "message" and event.text in (done, "[DONE]")
-            return events if is_bare_marker else [*events, event]
-        if not is_whole:
+        if event.name == "message" and event.text == (done or "[DONE]"):
+            return events  # a bare marker, which is no part of the answer
+        if not (is_whole or isinstance(event.data, dict)):
             raise ConnectionError("the event stream was cut off in the middle of an event")
         events.append(event)
+        if event.is_error or (done is not False and event.ends(done)):
+            return events
     if done is False:
         return events
     raise ConnectionError(
