@@ -3,18 +3,24 @@
 import ast
 import importlib
 import importlib.util
+import os
 import re
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from ageval.errors import AgevalError, describe, suggest
 from ageval.values import digest
 
 _REFERENCE = re.compile(r"(?P<module>.+?):(?P<name>[^\W\d][\w.]*)\s*(?P<call>\(.*\))?", re.DOTALL)
+_NOT_USERS = (*(f"{Path(file).parent}{os.sep}" for file in (__file__, ast.__file__)), "<")
+_INSTALLED = re.compile(r"(site|dist)-packages")
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,8 @@ def failure_in(what: str, error: BaseException) -> AgevalError:
 
 
 def is_users_file(filename: str) -> bool:
-    ours = (str(Path(__file__).parent), str(Path(ast.__file__).parent), "<")
-    return not filename.startswith(ours) and not re.search(r"(site|dist)-packages", filename)
+    """Not ours, the standard library's, or an installed package's."""
+    return not (filename + os.sep).startswith(_NOT_USERS) and not _INSTALLED.search(filename)
 
 
 def _import_module(reference: Reference, root: Path) -> ModuleType:
@@ -80,18 +86,49 @@ def _import_module(reference: Reference, root: Path) -> ModuleType:
     if reference.is_file and not path.is_file():
         files = [each.name for each in path.parent.glob("*.py")]
         raise AgevalError(f"There is no file {reference.module}. {suggest(path.name, files)}")
-    # A cached file is trusted by its size and whole seconds, so a quick edit could go unseen.
-    cached, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     importlib.invalidate_caches()
     try:
         _search_first(root, root / "src")
-        if reference.is_file:
-            return _import_file(path, root.resolve())
-        return importlib.import_module(reference.module)
+        with from_source():
+            if reference.is_file:
+                return _import_file(path, root.resolve())
+            return importlib.import_module(reference.module)
     except (Exception, SystemExit) as error:
         raise failure_in(f"Importing {reference.module} failed", error) from error
+
+
+class _SourceLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class Adjuster:
+    """A finder that asks those after it, and may change their answer."""
+
+    def __init__(self, adjust: Callable[[ModuleSpec], ModuleSpec | None]) -> None:
+        self._adjust = adjust
+
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        finders = (each for each in later if hasattr(each, "find_spec"))
+        spec = next(filter(None, (each.find_spec(name, *where) for each in finders)), None)
+        return self._adjust(spec) if spec and spec.has_location else spec
+
+
+def _without_bytecode(spec: ModuleSpec) -> ModuleSpec:
+    if type(spec.loader) is SourceFileLoader and spec.origin and is_users_file(spec.origin):
+        spec.loader = _SourceLoader(spec.name, spec.origin)
+    return spec
+
+
+@contextmanager
+def from_source() -> Iterator[None]:
+    """Users' bytecode is trusted by size and whole seconds, so a quick edit could go unseen."""
+    sys.meta_path.insert(0, finder := Adjuster(_without_bytecode))
+    try:
+        yield
     finally:
-        sys.dont_write_bytecode = cached
+        sys.meta_path.remove(finder)
 
 
 def _search_first(*folders: Path) -> None:
@@ -125,9 +162,8 @@ def _import_under_own_name(path: Path) -> ModuleType:
     """For a file whose natural name is taken by another module, or is no module name."""
     name = f"_ageval_{digest(str(path))}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or spec.loader is None:
-            raise ImportError("it is not a Python file")
+        spec = importlib.util.spec_from_file_location(name, path, loader=_SourceLoader(name, str(path)))
+        assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

@@ -159,7 +159,8 @@ def _asked(message: Message) -> list[Any]:
 
 def _call(asked: Any, batch: int, later: list[Message]) -> Call:
     function = asked.get("function", asked) if isinstance(asked, dict) else None
-    if not isinstance(function, dict) or not isinstance(name := function.get("name"), str):
+    name = function.get("name") if isinstance(function, dict) else None
+    if not (function and name and isinstance(name, str)):
         raise AgevalError(f"the tool call {brief(asked, 40)} has no function name. Add one.")
     answers = (each for each in later if each["role"] in ("tool", "function"))
     answer = next((each for each in answers if each.get("tool_call_id") == asked.get("id")), {})

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from langchain_core.language_models import FakeListChatModel
+
 import ageval
 
 MIXED = [1.0] * 25 + [0.98] * 10 + [0.9] * 3 + [0.7] * 2 + [0.5] * 2 + [0.0]
@@ -24,12 +26,18 @@ class Outcome:
 
 
 def simulate(old: list[float], new: list[float], diffs: int, baseline: bool = True) -> Outcome:
-    """Each case passes at its rate. Without a three-trial baseline, the old side is live too."""
+    """Each case passes at its rate. Without a three-trial baseline, the old side is live too.
+
+    Then nothing but a call to a model, here a scripted one, shows that the target is noisy.
+    """
+    model = FakeListChatModel(responses=["scripted"])
     dice, attempts = random.Random(f"{old}{new}"), Counter[str]()
 
     def target(side: str, rates: list[float]) -> Callable[[dict[str, int]], dict[str, bool]]:
         def answer(given: dict[str, int]) -> dict[str, bool]:
             attempts[side] += 1
+            if not baseline:
+                model.invoke("")
             return {"right": dice.random() < rates[given["n"]]}
 
         return answer

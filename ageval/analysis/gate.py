@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.flips import Flip
-from ageval.analysis.measures import SIGNIFICANCE, Movement
+from ageval.analysis.measures import Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
 from ageval.errors import AgevalError, suggest
@@ -16,6 +16,7 @@ from ageval.values import plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
+_BROAD_LUCK = 0.025  # of a bound that is several times the true chance
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Gate:
         pairs = {k: v for k, v in self.comparison.pass_pairs.items() if k not in self.broken}
         falls = {case_id: mean(old) - mean(new) for case_id, (old, new) in pairs.items()}
         fell = sorted(case_id for case_id, fall in falls.items() if fall > 0)
-        if len(fell) < _BROAD or chance_of_fall(self.comparison.pass_pairs.values()) > SIGNIFICANCE:
+        if len(fell) < _BROAD or chance_of_fall(self.comparison.pass_pairs.values()) > _BROAD_LUCK:
             return []
         rose = sum(fall < 0 for fall in falls.values())
         text = f"{len(fell):,} cases pass less often and {rose:,} more often: too many to be luck"

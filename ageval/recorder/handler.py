@@ -281,7 +281,8 @@ class Recorder(BaseCallbackHandler):
 
 def _stopped_by(execution: Execution, error: BaseException) -> bool:
     """It raised the error, or was still running when the attempt was given up."""
-    return execution.error is error or (isinstance(error, Abandoned) and bool(execution.began))
+    cut_short = execution.began or isinstance(execution.error, Abandoned | asyncio.CancelledError)
+    return execution.error is error or (isinstance(error, Abandoned) and bool(cut_short))
 
 
 def _innermost(executions: list[Execution]) -> Execution | None:

@@ -196,13 +196,14 @@ def _ending(result: Result) -> Ending:
 
 
 def _check(score: Score) -> tuple[str, str, str]:
-    name = f"{score.check}, turn {score.turn}" if score.turn else score.check
-    reason = score.reason.removeprefix(f"{score.check}: ")
+    by_key = score.check == "expect" and score.key
+    name, key = (score.key, None) if by_key else (score.check, score.key)
+    reason = score.reason.removeprefix(f"{name}: ")
     if not reason and score.scale and score.value is not None:
         reason = f"scored {score.value:g} of {score.scale[1]:g}"
     elif not reason and score.actual not in (None, []):
-        reason = ": ".join(filter(None, (score.key, show(score.actual))))
-    return _OUTCOMES[score.passed], name, reason
+        reason = ": ".join(filter(None, (key, show(score.actual))))
+    return _OUTCOMES[score.passed], f"{name}, turn {score.turn}" if score.turn else str(name), reason
 
 
 def word_diff(old: Attempt, new: Attempt) -> list[tuple[str, str]]:

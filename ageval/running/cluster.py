@@ -156,7 +156,7 @@ class Cluster:
             known = dict(self._hosts)
         for address in known.keys() - addresses:
             self._forget(known[address])
-        cwd = Path(os.path.relpath(Path.cwd().resolve(), self._plan.working_tree))
+        cwd = Path(os.path.relpath(Path.cwd(), self._plan.working_tree.resolve()))
         request = (host.load, self._plan, cwd, version("ageval-diff"))
         new = [_Host(each, self._submit(each, *request)) for each in addresses - known.keys()]
         with self._changed:
@@ -228,9 +228,8 @@ def _what_may_be_sent(plan: Plan) -> Plan:
     text, project = plan.target, plan.project
     own = target_settings(text, project)
     targets = {text: own} if text in project.settings.targets else {}
-    settings = Settings(
-        targets=targets, langsmith=project.settings.langsmith, replay=project.settings.replay
-    )
+    needed = ("langsmith", "replay", "redact") if plan.replay else ("langsmith",)
+    settings = Settings(targets=targets, **{key: getattr(project.settings, key) for key in needed})
     return replace(plan, project=replace(project, settings=settings))
 
 

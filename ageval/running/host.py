@@ -40,7 +40,8 @@ def answer(request: bytes) -> bytes:
     """Pickled both ways, since Dask would look inside plain arguments for keys of its own."""
     from distributed import secede
 
-    secede()  # it only waits, and need not hold one of the Dask worker's threads
+    # It only waits, and need not hold one of the Dask worker's threads.
+    secede()  # type: ignore[no-untyped-call]
     call: Callable[..., Any]
     try:
         call, *arguments = pickle.loads(request)

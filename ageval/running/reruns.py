@@ -37,8 +37,9 @@ class _Reruns:
         """A target that seems deterministic may call a model where no callback sees it."""
         if not diff.gate.comparison.noisy:
             flipped = sorted(diff.gate.flips["broken"])
-            sample = [case for case in flipped if not diff.new.cases[case].critical][:_SAMPLE]
-            self._top_up(sample, _SAMPLE_ATTEMPTS)
+            sample = [case for case in flipped if not diff.new.cases[case].critical]
+            if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
+                self._top_up((sample + diff.fixed)[:_SAMPLE], _SAMPLE_ATTEMPTS)
 
     def settle_flips(self, diff: Diff) -> None:
         waiting = sorted(diff.gate.flips["unconfirmed"])

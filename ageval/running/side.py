@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ageval.analysis.run import Run
 from ageval.cases import Case
@@ -74,7 +75,15 @@ def _plan(target: object, options: Options, stack: ExitStack) -> Plan:
     at_ref = read_project(copy.twin_of(project.root))
     # Only the target comes from the ref. Whether to trace, and to replay tools, is decided now.
     now = project.settings.model_copy(update={"targets": at_ref.settings.targets})
-    return replace(plan, target=text, project=replace(at_ref, settings=now), checkout=copy)
+    return replace(plan, target=_relative(text), project=replace(at_ref, settings=now), checkout=copy)
+
+
+def _relative(text: str) -> str:
+    """An absolute path would lead out of a ref's copy, back to the working tree."""
+    file, separator, name = text.partition(".py:")
+    if not (separator and Path(file).is_absolute()):
+        return text
+    return os.path.relpath(Path(file).resolve()) + separator + name
 
 
 def _open_stage(plan: Plan, options: Options, isolate: bool, stack: ExitStack) -> Stage:

@@ -17,7 +17,7 @@ from ageval.running.interrupts import interrupt
 from ageval.running.player import Player, open_player
 from ageval.running.timeouts import alarm_is_ignored, in_background
 from ageval.targets.loading import loaded_sources
-from ageval.targets.redirect import import_from
+from ageval.targets.redirect import import_from, require_version
 
 
 class _Channel:
@@ -91,6 +91,8 @@ def _load_and_play(channel: _Channel) -> None:
         if plan.checkout:
             import_from(plan.checkout)
         with open_player(plan) as stage:
+            if plan.checkout:
+                require_version(plan.checkout, plan.target, plan.project)
             channel.send(number, stage.description)
             for request in iter(channel.requests.get, None):
                 answer = partial(_answer, channel, stage, *request)

@@ -30,25 +30,29 @@ def accept(
     _refuse_unknowns(run, whole=not case_ids)
     partial = bool(case_ids or run.manifest.selection) and bool(old.cases)
     manifest = old.manifest if partial else baseline_manifest(run.manifest)
-    fresh = {
-        each.case.id: replace(each, trials=baseline_attempts(each), reruns=[])
-        for each in run.results()
-    }
-    new_judge = old.manifest.judge != run.manifest.judge
-    renewed = {
-        case_id
-        for case_id, result in fresh.items()
-        if new_judge or case_id not in old.cases or not _stands(old.result(case_id), result, run)
-    }
+    same_judge = old.manifest.judge == run.manifest.judge
+    choices = {each.case.id: _choices(each, old, run, same_judge) for each in run.results()}
     policy = Policy(get_args(Kind), thresholds)
     while True:
-        baseline = _merge(manifest, old, fresh, renewed, removed=chosen - fresh.keys())
+        baseline = _merge(manifest, old, choices, removed=chosen - choices.keys())
         # Whatever a diff would still block on, or doubt, must be cleared as well.
-        findings = Diff(baseline.only(fresh), run, policy).findings
-        blamed = {case_id for finding in findings for case_id in finding.cases}
-        if blamed <= renewed:
+        findings = Diff(baseline.only(choices), run, policy).findings
+        blamed = {case for finding in findings for case in finding.cases if choices[case][1:]}
+        if not blamed:
             return Acceptance(baseline, _changes(old, baseline))
-        renewed |= blamed
+        for case_id in blamed:
+            del choices[case_id][0]
+
+
+def _choices(result: Result, old: Run, run: Run, same_judge: bool) -> list[Result]:
+    """A case's possible lines, best first: its old one, all its attempts, its trials alone."""
+    evidence = [result, replace(result, reruns=[])] if result.reruns else [result]
+    lines = [replace(each, trials=baseline_attempts(each), reruns=[]) for each in evidence]
+    if same_judge and result.case.id in old.cases:
+        before = replace(old.result(result.case.id), case=result.case)
+        if _stands(before, lines[0], run):
+            return [before, *lines]
+    return lines
 
 
 def _chosen(run: Run, old: Run, case_ids: Sequence[str]) -> set[str]:
@@ -78,7 +82,6 @@ def _refuse_unknowns(run: Run, whole: bool) -> None:
 
 def _stands(old: Result, new: Result, run: Run) -> bool:
     """Whether a line still holds, although a model may have reworded its answer."""
-    old = replace(old, case=new.case)
     return (
         old.fingerprint == new.fingerprint
         and _outcome(old) == _outcome(new)
@@ -93,16 +96,12 @@ def _outcome(result: Result) -> list[Any]:
 
 
 def _merge(
-    manifest: Manifest,
-    old: Run,
-    fresh: Mapping[str, Result],
-    renewed: Collection[str],
-    removed: Collection[str],
+    manifest: Manifest, old: Run, choices: Mapping[str, list[Result]], removed: Collection[str]
 ) -> Run:
     baseline = Run(manifest)
-    for case_id in sorted({*old.cases, *fresh}.difference(removed)):
-        result = fresh[case_id] if case_id in renewed else old.result(case_id)
-        baseline.add_case(fresh.get(case_id, result).case, result.fingerprint)
+    for case_id in sorted({*old.cases, *choices}.difference(removed)):
+        result = choices[case_id][0] if case_id in choices else old.result(case_id)
+        baseline.add_case(result.case, result.fingerprint)
         for attempt in result.trials:
             baseline.add(attempt)
     return baseline

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError
-from ageval.importing import Reference, import_object, is_users_file, parse_reference
+from ageval.importing import Reference, from_source, import_object, is_users_file, parse_reference
 from ageval.settings import Project
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Target
@@ -117,19 +117,19 @@ def _forget_namesakes(folder: Path) -> None:
 @contextmanager
 def _own_imports() -> Iterator[None]:
     """Afterwards, forget the modules that the target brought, so another version loads its own."""
-    path, cached = list(sys.path), sys.dont_write_bytecode
+    path = list(sys.path)
     known = {name: sys.modules[name] for name in _users_modules()}
     before = set(sys.modules)
-    sys.dont_write_bytecode = True
     try:
-        yield
+        with from_source():
+            yield
     finally:
         brought = _users_modules().keys() - before
         parents = {name.rpartition(".")[0] for name in brought} - before
         for name in brought | parents:  # a namespace package has no file, yet holds its children
             sys.modules.pop(name, None)
         sys.modules.update(known)
-        sys.path[:], sys.dont_write_bytecode = path, cached
+        sys.path[:] = path
 
 
 def source_digest(text: str, project: Project) -> str:

@@ -2,23 +2,39 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import ModuleType
 
+from ageval.errors import AgevalError
 from ageval.git import Checkout
-from ageval.importing import is_users_file
+from ageval.importing import Adjuster, is_users_file
+from ageval.settings import Project
+from ageval.targets.loading import loaded_sources
+from ageval.targets.names import named_targets, target_settings
 
 
 def import_from(checkout: Checkout) -> None:
     """For the rest of this process. It also moves to the checkout, for files that are opened."""
     sys.path[:] = [_twin(checkout, entry or ".") for entry in sys.path]
-    sys.meta_path.insert(0, _Redirect(checkout))
+    sys.meta_path.insert(0, Adjuster(partial(_redirect, checkout)))
     here = checkout.twin_of(Path.cwd())
     here.mkdir(parents=True, exist_ok=True)
     os.chdir(here)
+
+
+def require_version(checkout: Checkout, text: str, project: Project) -> None:
+    """A loaded graph that owes nothing to the checkout would be compared with itself."""
+    files = [file.resolve() for file in loaded_sources()]
+    if any(file.is_relative_to(checkout.copy) for file in files):
+        return
+    # A name's settings do come from the checkout, and may be all that there is to compare.
+    if target_settings(text, project).graph and (files or text not in named_targets(project)):
+        raise AgevalError(
+            f"{text} is loaded from outside the repository, or from a file that git ignores, so "
+            "it has no version at this ref. Commit it, and name it by a relative path."
+        )
 
 
 def _twin(checkout: Checkout, path: str) -> str:
@@ -26,24 +42,13 @@ def _twin(checkout: Checkout, path: str) -> str:
     return str(checkout.twin_of(Path(path))) if is_users_file(path) else path
 
 
-class _Redirect:
+def _redirect(checkout: Checkout, spec: ModuleSpec) -> ModuleSpec | None:
     """An editable install may use a finder of its own, which `sys.path` does not steer."""
-
-    def __init__(self, checkout: Checkout) -> None:
-        self._checkout = checkout
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
-        if spec is None or name.partition(".")[0] == "ageval":
-            return spec
-        if not spec.has_location or spec.origin is None:
-            return spec
-        twin = _twin(self._checkout, spec.origin)
-        if Path(twin).resolve() == Path(spec.origin).resolve():
-            return spec
-        if not Path(twin).is_file():
-            raise ModuleNotFoundError(f"No module named {name!r} at this ref", name=name)
-        return spec_from_file_location(name, twin)
+    if spec.origin is None or spec.name.partition(".")[0] == "ageval":
+        return spec
+    twin = _twin(checkout, spec.origin)
+    if twin == spec.origin or Path(twin).resolve() == Path(spec.origin).resolve():
+        return spec
+    if not Path(twin).is_file():
+        raise ModuleNotFoundError(f"No module named {spec.name!r} at this ref", name=spec.name)
+    return spec_from_file_location(spec.name, twin)

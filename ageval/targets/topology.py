@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from langgraph.pregel import Pregel
@@ -37,11 +38,17 @@ def structure_of(graph: Pregel[Any]) -> Structure:
     return Structure(tuple(nodes), edges, conditional, tuple(sorted(set(open_routers))), state_keys)
 
 
-def _graphs(graph: Pregel[Any], parent: str) -> Iterator[tuple[str, Pregel[Any]]]:
+def _graphs(
+    graph: Pregel[Any], parent: str, above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Pregel[Any]]]:
     yield parent, graph
-    for name, inner in graph.get_subgraphs():
-        if isinstance(inner, Pregel):
-            yield from _graphs(inner, within(parent, name))
+    if id(graph) in above:  # a node invokes its own graph
+        return
+    for name in graph.nodes:
+        with suppress(ValueError):  # LangGraph 0.2 trips on a closure with an unset variable
+            inner = dict(graph.get_subgraphs(namespace=name)).get(name)
+            if isinstance(inner, Pregel):
+                yield from _graphs(inner, within(parent, name), (*above, id(graph)))
 
 
 def _plain_edges(builder: Any) -> Iterator[Edge]:

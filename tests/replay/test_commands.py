@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 
+from tests.running.test_cluster import Dask, free_port
 from tests.support import (
     cli,
     cli_json,
@@ -97,6 +98,18 @@ def test_workers_and_a_git_ref_record_to_one_file(tmp_path):
     assert len((tmp_path / "paid").read_text()) == 8
     cli(*diff, "--replay", "calls.jsonl", "--out", "replayed", status=0, **place)
     assert len((tmp_path / "paid").read_text()) == 8
+    assert outputs(tmp_path / "replayed") == outputs(tmp_path / "live")
+
+
+def test_a_cluster_hands_its_calls_back(tmp_path, monkeypatch):
+    place = scripted_project(tmp_path)
+    monkeypatch.setenv("PAID", place["PAID"])
+    with Dask(tmp_path) as dask:
+        dask.add_workers(free_port())
+        run = ("run", "agent.py:agent", "--scheduler", dask.address)
+        cli(*run, "--record", "calls.jsonl", "--out", "live", status=0, **place)
+        cli(*run, "--replay", "calls.jsonl", "--out", "replayed", status=0, **place)
+    assert (tmp_path / "paid").read_text() == "xx"
     assert outputs(tmp_path / "replayed") == outputs(tmp_path / "live")
 
 

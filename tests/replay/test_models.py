@@ -174,6 +174,17 @@ def test_a_noisy_diff_replays_with_its_reruns(studio):
     assert len(studio.world.calls) == paid
 
 
+@pytest.mark.parametrize(("trials", "verdict"), [(1, "inconclusive"), (5, "regression")])
+def test_a_break_is_confirmed_only_by_trials_that_were_recorded(studio, trials, verdict):
+    model = studio.model(lambda _: "yes")
+    cases = [Case(input="go", expect={"answer": "yes"})]
+    old = studio.record(lambda text: {"answer": model.invoke(text).content}, cases, trials=trials)
+    change = studio.diff(
+        old, lambda text: {"answer": model.invoke(text).content.upper()}, cases, replay=studio.file
+    )
+    assert (change.verdict, len(studio.world.calls)) == (verdict, trials)
+
+
 def test_the_judge_is_replayed(studio):
     judge = studio.model(lambda _: '{"reason": "thin", "score": 2}')
     check = {"judge": {"rubric": "Is it kind?", "scale": [1, 5], "min": 3}}

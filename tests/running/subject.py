@@ -31,6 +31,12 @@ def edit(folder, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+def commit(folder):
+    who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init"], ["add", "."], [*who, "commit", "-m", "first"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+
+
 def log(folder, event):
     """What the graph noted, as (value, process id)."""
     file = folder / f"{event}.log"

@@ -20,6 +20,7 @@ SCRIPT = """
     import ageval, agent
 
     how, results = sys.argv[1], {}
+    ageval.run(agent.mixed, [{"input": {"n": 0, "do": "fine"}}])  # the first call imports things
     for name, hangs in json.loads(sys.argv[2]).items():
         for do in hangs:
             cases = [
@@ -28,10 +29,11 @@ SCRIPT = """
             ]
             target = getattr(agent, name)
             if how == "arun":
-                run = asyncio.run(ageval.arun(target, cases, timeout=1))
+                run = asyncio.run(ageval.arun(target, cases, timeout=0.5))
             else:
-                run = ageval.run(target, cases, timeout=1)
-            results[f"{name} {do}"] = [each.status for each in run.results()]
+                run = ageval.run(target, cases, timeout=0.5)
+            hung, after = run.results()
+            results[f"{name} {do}"] = [hung.status, hung.typical.error.node, after.status]
     print(json.dumps(results))
 """
 
@@ -41,7 +43,7 @@ SCRIPT = """
     [
         ("run", HANGS),
         # `arun` plays on a thread, as --concurrency does, and on its caller's loop.
-        ("arun", {"graph": HANGS["graph"], "parallel": ["hang"], "asynchronous": ["await"]}),
+        ("arun", {"graph": ["hang", "spin"], "parallel": ["hang"], "asynchronous": ["await"]}),
     ],
 )
 def test_a_hung_attempt_is_unscored_the_next_passes_and_python_exits(tmp_path, how, hangs):
@@ -55,7 +57,11 @@ def test_a_hung_attempt_is_unscored_the_next_passes_and_python_exits(tmp_path, h
         timeout=120,
     )
     assert (done.returncode, done.stderr) == (0, "")
-    expected = {f"{name} {do}": ["unscored", "pass"] for name in hangs for do in hangs[name]}
+    expected = {
+        f"{name} {do}": ["unscored", "work", "pass"] for name in hangs for do in hangs[name]
+    }
+    if how == "run":
+        expected["graph catch"][1] = None  # the node returned
     assert json.loads(done.stdout) == expected
 
 

@@ -1,6 +1,5 @@
 import json
 import signal
-import subprocess
 
 import pytest
 
@@ -8,6 +7,7 @@ from tests.running.subject import (
     RUN,
     TARGET,
     assert_all_end,
+    commit,
     edit,
     eventually,
     launch,
@@ -38,7 +38,9 @@ def test_a_worker_that_dies_hangs_or_freezes_costs_only_its_attempt(tmp_path):
     report = cli_json(*RUN, "--workers", 2, "--timeout", 1, "--out", "run", cwd=tmp_path, status=3)
     assert statuses(report) == ["unscored"] * 4 + ["pass"] * 2
     assert sorted(started(tmp_path)) == list(range(6))
-    causes = {each["case"]: each.get("error", {}).get("message") for each in stored(tmp_path / "run")}
+    causes = {
+        each["case"]: each.get("error", {}).get("message") for each in stored(tmp_path / "run")
+    }
     assert causes["c0"] == causes["c1"] == causes["c3"] == "timed out after 1 s"
     assert causes["c2"] == "its worker process died with status 7"
     assert_all_end(tmp_path)
@@ -59,9 +61,7 @@ def test_a_stopped_run_at_a_ref_tears_down_and_leaves_no_checkout(tmp_path):
     scratch.mkdir()
     edit(folder, "HERE = Path(__file__).parent", f"HERE = Path({str(folder)!r})")
     edit(folder, "await asyncio.Event", "note('waiting'); await asyncio.Event")
-    who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for arguments in (["init"], ["add", "."], [*who, "commit", "-m", "first"]):
-        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+    commit(folder)
     process = launch("run", "agent.py:managed@HEAD", *RUN[2:], cwd=folder, TMPDIR=str(scratch))
     eventually(lambda: log(folder, "waiting"))
     assert list(scratch.iterdir())

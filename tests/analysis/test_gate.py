@@ -1,0 +1,179 @@
+"""The verdict, on steady targets and on scripted noisy ones."""
+
+import itertools
+import random
+from collections import Counter
+
+import pytest
+
+import ageval
+from ageval import Case
+from benchmarks.gate import MIXED, simulate
+from tests.graphs import ScriptedModel, chain, logs, wired
+
+CASES = [Case(id=name, input=name, expect={"ok": True}) for name in "abcde"]
+
+
+class Script:
+    """A target whose cases follow their script, such as "FFP", and then repeat its last letter."""
+
+    def __init__(self, model=True, **scripts):
+        self.model, self.scripts, self.calls = model, scripts, []
+
+    def __call__(self, name):
+        script = self.scripts.get(name, "P")
+        letter = script[min(self.calls.count(name), len(script) - 1)]
+        self.calls.append(name)
+        if self.model:
+            ScriptedModel().invoke(name)
+        if letter == "U":
+            raise type("AuthenticationError", (Exception,), {})()
+        return {"ok": 1 // (letter != "E") and letter == "P"}
+
+
+def baseline(cases=CASES, **scripts):
+    return ageval.run(Script(**scripts), cases, trials=3)
+
+
+def test_trials_go_a_pass_at_a_time():
+    target = Script(a="PFP", b="FFP")
+    run = ageval.run(target, CASES, trials=3).to_dict()
+    assert target.calls == list("abcde") * 3
+    assert [(c["status"], c["passed_trials"]) for c in run["cases"][:2]] == [("pass", 2), ("fail", 1)]
+    assert run["pass_hat_k"] == pytest.approx([12 / 15, 10 / 15, 3 / 5])
+    assert (run["passed"], run["model_calls"], run["spent"]["model_calls"]) == (4, 5, 15)
+
+
+def test_a_flip_that_does_not_repeat_is_flaky():
+    change = ageval.diff(baseline(), Script(a="FP", b="FP"), CASES)
+    assert (change.verdict, change.flaky, change.broken) == ("pass", ["a", "b"], [])
+
+
+def test_a_flip_that_repeats_is_broken_and_only_it_is_rerun():
+    target = Script(a="F")
+    change = ageval.diff(baseline(), target, CASES)
+    assert (change.verdict, change.broken) == ("regression", ["a"])
+    assert set(target.calls[5:]) == {"a"}
+    evidence = change.to_dict()["details"]["a"]["evidence"]
+    assert evidence == f"3 of 3 before, 0 of {target.calls.count('a')} now"
+    assert target.calls.count("a") <= 8
+    assert change.to_dict()["cost"]["model_calls"] == {"old": 5, "new": 5}
+    assert ageval.diff(change.old, change.new).broken == ["a"]
+
+
+@pytest.mark.parametrize("old", [Script(), ageval.run(Script(), CASES)], ids=["live", "stored"])
+def test_a_break_is_confirmed_without_a_baseline_of_three(old):
+    assert ageval.diff(old, Script(a="F"), CASES).broken == ["a"]
+
+
+def test_a_case_that_passed_by_luck_on_a_live_old_side_is_flaky():
+    change = ageval.diff(Script(a="PF"), Script(a="F"), CASES)
+    assert (change.verdict, change.flaky) == ("pass", ["a"])
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_noisy_flip_between_stored_runs_is_unconfirmed(count):
+    old, new = (ageval.run(each, CASES[:count]) for each in (Script(), Script(a="F")))
+    change = ageval.diff(old, new)
+    assert (change.verdict, change.unconfirmed, change.broken) == ("inconclusive", ["a"], [])
+
+
+def test_a_flip_whose_reruns_cannot_be_made_is_unconfirmed():
+    change = ageval.diff(baseline(), Script(a="FU"), CASES)
+    assert (change.verdict, change.unconfirmed) == ("inconclusive", ["a"])
+
+
+def test_a_steady_target_keeps_its_exact_verdict_cheaply():
+    old, target = ageval.run(Script(False), CASES), Script(False, a="F")
+    assert ageval.diff(old, target, CASES).broken == ["a"]
+    assert target.calls.count("a") == 3
+    assert ageval.diff(old, ageval.run(Script(False, a="E"), CASES)).broken == ["a"]
+    assert ageval.diff(old, Script(False, a="FP"), CASES).flaky == ["a"]
+
+
+def test_one_failure_of_a_critical_case_blocks():
+    cases = [Case(id="a", input="a", expect={"ok": True}, critical=True)]
+    target = Script(a="PFP")
+    assert ageval.diff(baseline(cases), target, cases, trials=3).broken == ["a"]
+    assert len(target.calls) == 3
+
+
+def test_a_quarantined_case_only_warns():
+    cases = [Case(id="a", input="a", expect={"ok": True}, quarantine="BUG-1"), *CASES[1:]]
+    change = ageval.diff(baseline(), Script(a="F"), cases)
+    assert (change.verdict, change.quarantined, change.broken) == ("pass", ["a"], [])
+    assert "1 newly quarantined" in change.headline
+    assert any("BUG-1" in each and "0 of 1" in each for each in change.warnings)
+
+
+def test_edited_added_and_removed_cases_are_told_apart():
+    cases = [Case(id="a", input="a", expect={"ok": False}), *CASES[2:], Case(id="z", input="z")]
+    change = ageval.diff(ageval.run(Script(False), CASES), Script(False), cases)
+    assert (change.verdict, change.reasons) == ("regression", ["edited"])
+    assert (change.edited, change.removed, change.added, change.broken) == (["a"], ["b"], ["z"], [])
+
+
+def test_what_is_unknown_never_passes_and_never_hides_a_break():
+    old = ageval.run(Script(False), CASES)
+    assert ageval.diff(old, Script(False, e="U"), CASES).verdict == "inconclusive"
+    assert ageval.diff(old, Script(False, a="F", e="U"), CASES).verdict == "regression"
+    assert ageval.diff(old, Script(False), [Case(input="other")]).verdict == "inconclusive"
+    assert ageval.diff(Script(), Script(), []).verdict == "inconclusive"
+
+
+def spender(calls):
+    def target(name):
+        for _ in range(calls(name)):
+            ScriptedModel().invoke(name)
+        return {"ok": True}
+
+    return target
+
+
+def test_a_steady_rise_in_cost_blocks_and_names_the_costliest_case():
+    old = ageval.run(spender(lambda _: 1), CASES)
+    change = ageval.diff(old, spender(lambda name: {"c": 4, "d": 2}.get(name, 1)), CASES)
+    assert (change.reasons, change.findings[0].cases) == (["cost"], ("c", "d"))
+    assert change.findings[0].text == "model calls rose from 5 to 9 (+80%)"
+    assert ageval.diff(old, ageval.run(spender(lambda _: 2), CASES)).reasons == ["cost"]
+
+
+def test_a_rise_in_cost_must_clear_its_noise():
+    old, spike = ageval.run(spender(lambda _: 1), CASES, trials=3), iter([9])
+    assert ageval.diff(old, spender(lambda _: next(spike, 1)), CASES).verdict == "pass"
+    dice = random.Random(1)
+    noisy, dearer = spender(lambda _: dice.randint(1, 4)), spender(lambda _: dice.randint(4, 7))
+    verdicts = Counter(ageval.diff(noisy, noisy, CASES).verdict for _ in range(20))
+    assert verdicts == {"pass": 20}
+    assert ageval.diff(noisy, dearer, CASES).reasons == ["cost"]
+
+
+@pytest.mark.parametrize(("nodes", "verdict"), [(11, "pass"), (12, "regression")])
+def test_with_no_model_node_calls_may_rise_by_a_tenth(nodes, verdict):
+    old, new = (chain(**{f"n{i}": logs("") for i in range(count)}) for count in (10, nodes))
+    cases = [Case(input={"n": 1})]
+    assert ageval.diff(old, new, cases).verdict == verdict
+    assert ageval.diff(old, new, cases, fail_on=["path"]).reasons == ["path"]
+
+
+def test_a_path_that_varies_on_the_old_side_is_no_change():
+    turns = itertools.cycle("aab")
+    old = wired("", {"": (lambda s: next(turns), ["a", "b"])})
+    cases = [Case(input={"n": 1})]
+    change = ageval.diff(ageval.run(old, cases, trials=3), wired(">b"), cases, fail_on=["path"])
+    assert (change.verdict, change.to_dict()["path_changes"]) == ("pass", [])
+
+
+def test_a_core_metric_blocks_although_no_case_changed_status():
+    cases = [Case(id=n, input=n, tags=[tag]) for n, tag in zip("abc", "xyy", strict=True)]
+    change = ageval.diff(lambda n: "Yes.", lambda n: "I'm sorry, I can't help with that.", cases)
+    assert (change.reasons, change.broken, change.worst_tag) == (["metric"], [], "y")
+    assert change.metrics["refusal_rate"] == {"old": 0, "new": 1, "delta": 1, "regressed": True}
+
+
+def test_the_simulation_meets_its_goals_on_a_small_sample():
+    same = simulate(MIXED, MIXED, 40)
+    assert same.verdicts == {"pass": 40}
+    assert same.attempts <= 50
+    assert simulate(MIXED, [0.0, *MIXED[1:]], 10).verdicts == {"regression": 10}
+    assert simulate(MIXED, [rate * 0.7 for rate in MIXED], 20).share("regression") >= 0.9

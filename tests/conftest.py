@@ -1,0 +1,75 @@
+import subprocess
+
+import pytest
+
+from tests.support import write, write_jsonl
+
+AGENT = """
+from typing import TypedDict
+
+from langgraph.graph import END, START, StateGraph
+
+from rules import WORDS
+
+
+class State(TypedDict, total=False):
+    text: str
+    label: str
+
+
+def route(state):
+    return next((label for word, label in WORDS if word in state["text"]), "other")
+
+
+builder = StateGraph(State)
+builder.add_node("triage", lambda state: print("triage prints") or {})
+builder.add_edge(START, "triage")
+builder.add_conditional_edges("triage", route, ["refund", "shipping", "other"])
+for name in ("refund", "shipping", "other"):
+    builder.add_node(name, lambda state, name=name: {"label": name})
+    builder.add_edge(name, END)
+graph = builder.compile()
+"""
+CASES = [
+    ("fee", "refund the shipping fee", "refund"),
+    ("late", "shipping is late", "shipping"),
+    ("back", "return my shoes", "refund"),
+    ("hello", "hello", "other"),
+]
+
+
+class Shop:
+    """A small project. Its second version breaks `fee` and fixes `back`."""
+
+    def __init__(self, root):
+        self.root = root
+        self.cases = [
+            {"id": name, "input": {"text": text}, "expect": {"label": label}, "tags": [label]}
+            for name, text, label in CASES
+        ]
+        write(root / "agent.py", AGENT)
+        write(root / "rules.py", 'WORDS = [("refund", "refund"), ("shipping", "shipping")]')
+        write(root / "ageval.toml", 'cases = "golden.jsonl"\ntarget = "agent.py:graph"\n')
+        self.save_cases()
+
+    def save_cases(self):
+        write_jsonl(self.root / "golden.jsonl", self.cases)
+
+    def edit(self):
+        words = [("shipping", "shipping"), ("refund", "refund"), ("return", "refund")]
+        write(self.root / "rules.py", f"WORDS = {words}")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=self.root, text=True)
+
+    def commit(self):
+        if not (self.root / ".git").exists():
+            self.git("init", "-q", "-b", "main")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "a version")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(tmp_path / "shop")

@@ -1,0 +1,142 @@
+import itertools
+import json
+import os
+import time
+from dataclasses import replace
+
+import pytest
+
+import ageval
+from ageval import AgevalError, Case
+from ageval.store.accepting import accept
+from ageval.store.baseline import baseline_lines, parse_baseline
+from tests.analysis.test_gate import CASES, Script, spender
+from tests.graphs import ScriptedModel, chain
+from tests.support import ROOT, cli, cli_json, write
+
+SAMPLE = ROOT / "tests" / "samples" / "baseline-1.jsonl"
+
+
+def accepted(run, old=None, ids=()):
+    """The baseline's text."""
+    old = old and parse_baseline(old.encode(), "old")
+    return "\n".join(baseline_lines(accept(run, old, ids, {}).baseline)) + "\n"
+
+
+def against(text, run):
+    return ageval.diff(parse_baseline(text.encode(), "baseline"), run)
+
+
+def test_a_reworded_answer_keeps_its_line():
+    numbers = itertools.count()
+    model = ScriptedModel(script=lambda _: f"Within 14 days, take {next(numbers)}.")
+    graph = chain(reply=lambda s: {"answer": model.invoke("").content, "note": time.perf_counter()})
+    cases = [Case(input={"n": n}, checks=[{"contains": "14 days"}]) for n in (2, 1)]
+    first = accepted(ageval.run(graph, cases, trials=3))
+    assert accepted(ageval.run(graph, cases, trials=3), first) == first
+    lines = [json.loads(line) for line in first.splitlines()]
+    assert [line.get("id") for line in lines] == [None, "n=1", "n=2"]
+    assert lines[1]["counts"] == {"node_calls": 1, "model_calls": 1, "tokens": 10}
+    assert (lines[1]["passed"], lines[1]["path"]) == ("3 of 3", ["reply"])
+
+
+MANY = [Case(id=str(n), input=str(n), expect={"ok": True}) for n in range(30)]
+CRITICAL = [replace(CASES[0], critical=True)]
+
+
+@pytest.mark.parametrize(
+    ("cases", "make_new"),
+    [
+        (CASES, lambda: Script(a="F")),
+        (CASES, lambda: spender(lambda name: 3 if name == "b" else 1)),
+        (CRITICAL, lambda: Script(a="F")),
+        (MANY, lambda: Script(**{str(n): "FP" for n in range(12)})),
+    ],
+    ids=["broken", "cost", "critical", "broad loss"],
+)
+def test_accepting_a_run_clears_whatever_it_was_blocked_on(cases, make_new):
+    old = accepted(ageval.run(Script(), cases, trials=3))
+    change = ageval.diff(parse_baseline(old.encode(), "old"), make_new(), cases)
+    assert change.verdict == "regression"
+    new = accepted(change.new, old)
+    assert against(new, change.new).verdict == "pass"
+    assert accepted(change.new, new) == new
+    changed = set(new.splitlines()) - set(old.splitlines())
+    blamed = {case for finding in change.findings for case in finding.cases}
+    assert {json.loads(line).get("id") for line in changed} - {None} == blamed
+
+
+def test_single_cases_can_be_accepted_and_removed():
+    old = accepted(ageval.run(Script(False), CASES))
+    run = ageval.run(Script(False, a="F", b="F"), CASES[:4])
+    change = against(accepted(run, old, ["a"]), run)
+    assert (change.broken, change.still_failing, change.removed) == (["b"], ["a"], ["e"])
+    assert against(accepted(run, old, ["e"]), run).removed == []
+    with pytest.raises(AgevalError, match="no case 'z'"):
+        accepted(run, old, ["z"])
+
+
+@pytest.mark.parametrize(("script", "why"), [({"e": "U"}, "unscored"), ({"a": "U"}, "incomplete")])
+def test_an_unscored_or_incomplete_run_is_refused(script, why):
+    with pytest.raises(AgevalError, match=why):
+        accepted(ageval.run(Script(**script), CASES))
+
+
+def test_a_target_that_calls_a_model_is_accepted_on_three_trials(shop):
+    source = "from tests.graphs import ScriptedModel\nf = lambda x: {'label': ScriptedModel().invoke('')}"
+    write(shop.root / "bot.py", source)
+    cli("accept", "bot:f", cwd=shop.root, status=0)
+    assert {c["trials"] for c in cli_json("show", "ageval.baseline.jsonl", cwd=shop.root)["cases"]} == {3}
+
+
+def test_the_sample_of_format_1_opens_whole_however_git_checked_it_out():
+    data = SAMPLE.read_bytes().replace(b"\r\n", b"\n")
+    for variant in (data, b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n") + b"\r\n"):
+        baseline = parse_baseline(variant, "sample")
+        assert list(baseline_lines(baseline)) == data.decode().splitlines()
+    assert all(case.fingerprint() == baseline.fingerprints[i] for i, case in baseline.cases.items())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade ageval"),
+        (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), ":2 holds a merge conflict"),
+        (lambda text: text[:-20], ":6 is damaged"),
+        (lambda text: text + text.splitlines()[1], "there twice"),
+        (lambda text: '{"input": "a golden set"}', "not written by ageval"),
+        (lambda text: "", "is empty"),
+    ],
+)
+def test_a_damaged_baseline_names_the_place(damage, message):
+    with pytest.raises(AgevalError, match=message):
+        parse_baseline(damage(accepted(ageval.run(Script(), CASES))).encode(), "baseline")
+
+
+def test_redacted_values_and_api_keys_are_stored_nowhere(shop):
+    key, mail, card = "sk-" + "a1B2" * 8, "ada@example.com", "4111-1111-1111-1111"
+    settings = 'cases = "golden.jsonl"\ntarget = "bot:graph"\n[redact]\nkeys = ["email"]\n'
+    write(shop.root / "ageval.toml", settings + r"patterns = ['\d{4}(-\d{4}){3}']")
+    source = """
+        import os
+        from tests.graphs import chain
+        def reply(state):
+            if state["text"] == "raise":
+                raise ValueError(os.environ["SHOP_API_KEY"])
+            return {"answer": f"Dear {state['note']['email']}: {state['text']}"}
+        graph = chain(reply=reply)
+    """
+    write(shop.root / "bot.py", source)
+    shop.cases = [
+        {"input": {"text": text, "note": {"email": who}}, "checks": [{"contains": who}]}
+        for text, who in [(card, mail), (card, "b" + mail), (key, mail), ("raise", mail)]
+    ]
+    shop.save_cases()
+    secret = {"SHOP_API_KEY": "hunter2hunter2"}
+    assert "3 passing" in cli("accept", cwd=shop.root, status=0, **secret).stdout
+    cli("diff", "--report", ".ageval/diff.html", cwd=shop.root, status=0, **secret)
+    files = [shop.root / "ageval.baseline.jsonl", *(shop.root / ".ageval").rglob("*")]
+    stored = b"".join(file.read_bytes() for file in files if file.is_file())
+    assert b"Dear [redacted]" in stored
+    for hidden in (key, key[:12], mail, card, "hunter2"):
+        assert os.fsencode(hidden) not in stored
