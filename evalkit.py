@@ -253,8 +253,8 @@ def _sections(report: dict[str, Any], ledgers: dict[str, Any]) -> dict[str, list
         ],
         "비용 · cost_delta": [
             "노드 호출 · node calls: {old_calls} → {new_calls} (delta {delta})".format(**report),
-            "시간은 기계와 부하에 따라 매번 달라지므로 판정에 쓰지 않습니다. Time is not judged: it "
-            "varies with the machine and its load, while counts and traces repeat exactly.",
+            "시간은 기계와 부하에 따라 매번 달라지므로 판정에 쓰지 않습니다. Time is not judged: "
+            "it varies with the machine and its load, while counts and traces repeat exactly.",
         ],
         "경로 변화 · path_changes": [_table(["문의 · text", "v1", "v2"], paths)],
         "판단 · decision": [

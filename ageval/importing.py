@@ -162,7 +162,9 @@ def _import_under_own_name(path: Path) -> ModuleType:
     """For a file whose natural name is taken by another module, or is no module name."""
     name = f"_ageval_{digest(str(path))}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path, loader=_SourceLoader(name, str(path)))
+        spec = importlib.util.spec_from_file_location(
+            name, path, loader=_SourceLoader(name, str(path))
+        )
         assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:

@@ -125,7 +125,9 @@ def test_two_names_may_differ_only_in_config_context_or_env(tmp_path, monkeypatc
     write(tmp_path / "langgraph.json", json.dumps({"graphs": {"bot": {"path": "bot.main:graph"}}}))
     table = '[targets.{0}]\ngraph = "bot"\nenv.MOOD = "{0}"\nconfig.configurable.tone = "{0}"\n'
     write(tmp_path / "ageval.toml", table.format("calm") + table.format("wild"))
-    change = ageval.diff("calm", "wild", [Case(id="c", input={"n": 1}, expect={"answer": "calm calm"})])
+    change = ageval.diff(
+        "calm", "wild", [Case(id="c", input={"n": 1}, expect={"answer": "calm calm"})]
+    )
     assert change.to_dict()["details"]["c"]["new"]["output"] == {"answer": "wild wild"}
     assert change.broken == ["c"]
     assert any("unset TONE" in warning for warning in change.warnings)

@@ -55,7 +55,9 @@ class GoldenSet(pytest.Collector):
         report = self._shared_report([] if None in wanted else [f"--case={each}" for each in ids])
         if not report.startswith("<?xml"):
             return report
-        return dict(zip([None, *ids], ElementTree.fromstring(report).iter("testcase"), strict=False))
+        return dict(
+            zip([None, *ids], ElementTree.fromstring(report).iter("testcase"), strict=False)
+        )
 
     def _shared_report(self, selection: list[str]) -> str:
         """Under pytest-xdist, the first worker makes the diff for all of them."""
@@ -95,4 +97,8 @@ class Test(pytest.Item):
             pytest.fail(outcome.text or "", pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
-        return self.parent.project.root / (self.parent.project.settings.cases or ""), None, self.name
+        return (
+            self.parent.project.root / (self.parent.project.settings.cases or ""),
+            None,
+            self.name,
+        )

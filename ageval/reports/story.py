@@ -203,7 +203,11 @@ def _check(score: Score) -> tuple[str, str, str]:
         reason = f"scored {score.value:g} of {score.scale[1]:g}"
     elif not reason and score.actual not in (None, []):
         reason = ": ".join(filter(None, (key, show(score.actual))))
-    return _OUTCOMES[score.passed], f"{name}, turn {score.turn}" if score.turn else str(name), reason
+    return (
+        _OUTCOMES[score.passed],
+        f"{name}, turn {score.turn}" if score.turn else str(name),
+        reason,
+    )
 
 
 def word_diff(old: Attempt, new: Attempt) -> list[tuple[str, str]]:

@@ -75,7 +75,9 @@ def _plan(target: object, options: Options, stack: ExitStack) -> Plan:
     at_ref = read_project(copy.twin_of(project.root))
     # Only the target comes from the ref. Whether to trace, and to replay tools, is decided now.
     now = project.settings.model_copy(update={"targets": at_ref.settings.targets})
-    return replace(plan, target=_relative(text), project=replace(at_ref, settings=now), checkout=copy)
+    return replace(
+        plan, target=_relative(text), project=replace(at_ref, settings=now), checkout=copy
+    )
 
 
 def _relative(text: str) -> str:

@@ -39,7 +39,10 @@ def test_trials_go_a_pass_at_a_time():
     target = Script(a="PFP", b="FFP")
     run = ageval.run(target, CASES, trials=3).to_dict()
     assert target.calls == list("abcde") * 3
-    assert [(c["status"], c["passed_trials"]) for c in run["cases"][:2]] == [("pass", 2), ("fail", 1)]
+    assert [(c["status"], c["passed_trials"]) for c in run["cases"][:2]] == [
+        ("pass", 2),
+        ("fail", 1),
+    ]
     assert run["pass_hat_k"] == pytest.approx([12 / 15, 10 / 15, 3 / 5])
     assert (run["passed"], run["model_calls"], run["spent"]["model_calls"]) == (4, 5, 15)
 

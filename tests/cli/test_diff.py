@@ -20,7 +20,13 @@ def test_two_folders_with_modules_of_the_same_name_stay_two_versions(shop, tmp_p
     assert (diff["broken"], diff["fixed"], diff["still_failing"]) == (["fee"], ["back"], [])
     assert diff["old_accuracy"] == diff["new_accuracy"] == 0.75
     assert diff["causes"] == [
-        {"kind": "route", "node": "triage", "old": ["refund"], "new": ["shipping"], "cases": ["fee"]},
+        {
+            "kind": "route",
+            "node": "triage",
+            "old": ["refund"],
+            "new": ["shipping"],
+            "cases": ["fee"],
+        },
         {"kind": "route", "node": "triage", "old": ["other"], "new": ["refund"], "cases": ["back"]},
     ]
     assert diff["cost"]["nodes"]["shipping"] == {"old": 1, "new": 2}

@@ -21,8 +21,9 @@ import ageval
 from tests.graphs import ScriptedModel, State, chain, counts, logs, one, wired
 from tests.support import OLD_LANGGRAPH
 
+NODE_OPTIONS = inspect.signature(StateGraph.add_node).parameters
 RETRY = {
-    "retry_policy" if "retry_policy" in inspect.signature(StateGraph.add_node).parameters else "retry":
+    "retry_policy" if "retry_policy" in NODE_OPTIONS else "retry":
     RetryPolicy(max_attempts=3, initial_interval=0.001, jitter=False, retry_on=KeyError)
 }  # fmt: skip
 

@@ -83,10 +83,15 @@ def test_an_unscored_or_incomplete_run_is_refused(script, why):
 
 
 def test_a_target_that_calls_a_model_is_accepted_on_three_trials(shop):
-    source = "from tests.graphs import ScriptedModel\nf = lambda x: {'label': ScriptedModel().invoke('')}"
+    source = """
+        from tests.graphs import ScriptedModel
+        f = lambda x: {"label": ScriptedModel().invoke("")}
+    """
     write(shop.root / "bot.py", source)
     cli("accept", "bot:f", cwd=shop.root, status=0)
-    assert {c["trials"] for c in cli_json("show", "ageval.baseline.jsonl", cwd=shop.root)["cases"]} == {3}
+    assert {
+        c["trials"] for c in cli_json("show", "ageval.baseline.jsonl", cwd=shop.root)["cases"]
+    } == {3}
 
 
 def test_the_sample_of_format_1_opens_whole_however_git_checked_it_out():

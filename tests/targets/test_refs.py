@@ -77,7 +77,9 @@ def test_a_name_takes_its_settings_and_files_from_the_ref_and_dotenv_from_the_tr
 def test_ctrl_c_leaves_nothing_behind(shop, tmp_path):
     started, scratch = tmp_path / "started", tmp_path / "scratch"
     scratch.mkdir()
-    write(shop.root / "slow.py", f"import time\ndef f(x): open({str(started)!r}, 'w'); time.sleep(99)")
+    write(
+        shop.root / "slow.py", f"import time\ndef f(x): open({str(started)!r}, 'w'); time.sleep(99)"
+    )
     shop.commit()
     before = snapshot(shop)
     process = subprocess.Popen(

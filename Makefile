@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+# The two versions score the same and one case breaks, so the diff would exit 1.
+demo: $(VENV)/.has-core
+	$(BIN)/ageval diff 'evalkit:build_graph("v1")' 'evalkit:build_graph("v2")' \
+		--cases examples/inquiries.jsonl --exit-zero
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -n auto
+
+lint: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.speed
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and \
+		"ageval needs Python 3.10 or newer: name one, as in make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
+	@touch $@
