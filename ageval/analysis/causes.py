@@ -18,6 +18,7 @@ class Cause:
     node: str | None = None
     old: tuple[str, ...] = ()  # route: the next nodes on each side
     new: tuple[str, ...] = ()
+    paused: bool = False  # route: the side with no next node waits at an interrupt
     keys: tuple[str, ...] = ()  # write
     side: Literal["old", "new"] | None = None  # error: where it happened
     write: Write | None = field(default=None, compare=False)  # route: what differed before the fork
@@ -40,7 +41,8 @@ class Cause:
 
     @property
     def change(self) -> str:
-        text = f"{_nodes(self.old)} → {_nodes(self.new)}"
+        stop = "pause" if self.paused else "end"
+        text = f"{_nodes(self.old) or stop} → {_nodes(self.new) or stop}"
         return (
             f"{text} ({Cause('write', self.write.node, keys=self.write.keys)})"
             if self.write
@@ -60,7 +62,7 @@ class Cause:
 
 def _nodes(nodes: tuple[str, ...]) -> str:
     counts = Counter(nodes).items()
-    return " + ".join(node if n == 1 else f"{node} ×{n}" for node, n in counts) or "end"
+    return " + ".join(node if n == 1 else f"{node} ×{n}" for node, n in counts)
 
 
 @dataclass
@@ -113,7 +115,9 @@ class CauseFinder:
         if old.path != new.path and (
             fork := self._fork(supersteps(old.steps), supersteps(new.steps))
         ):
-            return replace(fork, write=write)
+            sides = ((old, fork.old), (new, fork.new))
+            paused = any(_waits(attempt, fork.node) for attempt, ahead in sides if not ahead)
+            return replace(fork, write=write, paused=paused)
         changed = _changed_readings(old, new)
         write = write or self.writes.first_among(changed, old, new)
         if write and not _same_output(old, new):
@@ -165,6 +169,12 @@ def _route(node: str | None, *sides: list[str]) -> Cause:
     if set(old) != set(new):  # then how many `Send`s there were is beside the point
         old, new = list(dict.fromkeys(old)), list(dict.fromkeys(new))
     return Cause("route", node, tuple(old), tuple(new))
+
+
+def _waits(attempt: Attempt, node: str | None) -> bool:
+    """Whether the attempt stopped at an interrupt: for good, or in `node` until it was answered."""
+    answered = any(step.node == node and step.ended == "paused" for step in attempt.steps)
+    return answered or attempt.paused_at is not None
 
 
 def _same_output(old: Attempt, new: Attempt) -> bool:

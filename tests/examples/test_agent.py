@@ -1,6 +1,6 @@
 import httpx
 
-from tests.support import cli_json
+from tests.support import cli, cli_json
 from tests.targets.services import serving
 
 
@@ -12,6 +12,10 @@ def test_a_refund_that_no_longer_waits_for_approval_is_a_regression(example):
     assert [(cause["node"], cause["new"]) for cause in diff["causes"]] == [
         ("refund/approve", ["refund/pay"])
     ]
+
+
+def test_a_version_that_waited_is_not_said_to_have_ended(example):
+    assert "pause → refund/pay" in cli("diff", "v1", "v2", cwd=example("agent"), status=1).stdout
 
 
 def test_calls_and_tokens_are_what_a_real_server_reported(example, real_model):
