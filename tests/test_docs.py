@@ -1,0 +1,190 @@
+"""The docs' examples run as they are written, and print what the docs show."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+import yaml
+
+from tests.support import ROOT, cli, environment, require, write
+
+PAGES = sorted(
+    path.relative_to(ROOT).as_posix()
+    for pattern in ("*.md", "docs/*.md", "examples/*/*.md")
+    for path in ROOT.glob(pattern)
+)
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+
+
+def text_of(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def blocks(page, language):
+    return [body for kind, body in FENCE.findall(text_of(page)) if kind == language]
+
+
+def commands(page):
+    """The arguments of each `ageval` line in the page's shell blocks."""
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ageval ")]
+
+
+def assert_prints(session, cwd, status):
+    typed, _, shown = session.partition("\n")
+    done = cli(*shlex.split(typed.removeprefix("$ ageval ")), cwd=cwd, status=status)
+    assert RUN_ID.sub("RUN", done.stdout) == RUN_ID.sub("RUN", shown)
+
+
+def run_python(page, cwd, then=""):
+    script = write(cwd / "page.py", "\n".join([*blocks(page, "python"), then]))
+    done = subprocess.run(
+        [sys.executable, script], cwd=cwd, env=environment(), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """What the examples read of a checkout, so that their runs stay out of the real one."""
+    write(tmp_path / "examples/inquiries.jsonl", text_of("examples/inquiries.jsonl"))
+    return tmp_path
+
+
+def test_the_readme_shows_what_the_demo_prints(clone):
+    (session,) = blocks("README.md", "console")
+    assert_prints(session, clone, status=1)
+
+
+def test_the_readme_works_on_a_project_of_ones_own(shop):
+    (shop.root / "ageval.toml").unlink()
+    write(shop.root / "langgraph.json", '{"graphs": {"agent": "./agent.py:graph"}}')
+    write(shop.root / "golden.jsonl", *blocks("README.md", "jsonl"))
+    write(shop.root / "rules.py", 'WORDS = [("Refund", "refund")]')
+    shop.commit()
+    against_main, init, accept, diff = commands("README.md")
+    for arguments in (init, accept, diff):
+        cli(*arguments, cwd=shop.root, status=0)
+
+    shop.edit()
+    for arguments in (against_main, diff):
+        assert "refund → shipping" in cli(*arguments, cwd=shop.root, status=1).stdout
+    assert "Refund the shipping fee" in (shop.root / "diff.html").read_text("utf-8")
+
+
+def test_getting_started_from_top_to_bottom(tmp_path):
+    page = "docs/getting-started.md"
+    agent, edit = blocks(page, "python")
+    init, show = commands(page)
+    accept, diff, accept_one = blocks(page, "console")
+
+    write(tmp_path / "agent.py", agent)
+    cli(*init, cwd=tmp_path, status=0)
+    write(tmp_path / "golden.jsonl", *blocks(page, "jsonl"))
+    assert_prints(accept, tmp_path, status=0)
+    write(tmp_path / "agent.py", re.sub(r"WORDS = .*\n", edit, agent))
+    assert_prints(diff, tmp_path, status=1)
+    assert "≠ shipping" in cli(*show, cwd=tmp_path, status=0).stdout
+    assert_prints(accept_one, tmp_path, status=0)
+    assert "1 broken, 3 unchanged" in cli("diff", cwd=tmp_path, status=1).stdout
+
+
+@pytest.mark.parametrize("page", ["docs/counting.md", "docs/reference.md"])
+def test_python_examples_hold(page, clone):
+    assert any("assert " in block for block in blocks(page, "python"))
+    run_python(page, clone)
+
+
+def test_the_architectures_check_and_target_work(tmp_path):
+    then = """
+import ageval
+cases = [ageval.Case(input=text, checks=[{"ends_with": "."}]) for text in ("Yes.", "No")]
+echo = EchoTarget()
+assert ageval.run(lambda text: next(echo.play(ageval.Case(input=text))).output, cases).passed == 1
+"""
+    run_python("ARCHITECTURE.md", tmp_path, then)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
+def test_settings_examples_are_valid(page, tmp_path):
+    from ageval.settings import read_project
+
+    for block in blocks(page, "toml"):
+        write(tmp_path / "ageval.toml", block)
+        assert read_project(tmp_path).settings.model_fields_set
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.+)$", FENCE.sub("", path.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", text_of(page)))
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", prose) if "://" not in link]
+
+
+def resolves(page, link):
+    file, _, anchor = link.partition("#")
+    target = (ROOT / page).parent / file if file else ROOT / page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_relative_links_resolve():
+    assert [(p, link) for p in PAGES for link in links(p) if not resolves(p, link)] == []
+
+
+def test_the_readme_lists_every_page_and_example():
+    pages = {page for page in PAGES if page.startswith("docs/")}
+    examples = {page.removesuffix("/README.md") for page in PAGES if page.startswith("examples/")}
+    assert (pages | examples) - set(links("README.md")) == set()
+
+
+def workflow(page):
+    (found,) = (block for block in blocks(page, "yaml") if "runs-on:" in block)
+    return found
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "runs-on:" in text_of(page)])
+def test_workflows_pass_actionlint(page, tmp_path):
+    require(shutil.which("actionlint"), "actionlint is not installed")
+    file = write(tmp_path / "workflow.yml", workflow(page))
+    done = subprocess.run(["actionlint", file], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_ci_workflow_blocks_a_pull_request_that_accepts_its_own_break(shop, tmp_path):
+    settings = (
+        'cases = "golden.jsonl"\ntarget = "agent"\n[targets.agent]\ngraph = "agent.py:graph"\n'
+    )
+    write(shop.root / "ageval.toml", settings)
+    cli("accept", cwd=shop.root, status=0)
+    shop.commit()
+    shop.git("switch", "-qc", "change")
+    shop.edit()
+    cli("accept", cwd=shop.root, status=0)
+    shop.commit()
+    runner = tmp_path / "runner"
+    shop.git("clone", "-q", ".", str(runner))
+
+    job = yaml.safe_load(workflow("docs/ci.md"))["jobs"]["diff"]
+    scripts = [step["run"] for step in job["steps"] if step.get("run", "").startswith("ageval ")]
+    summary = tmp_path / "summary.md"
+    env = environment(
+        BASE=job["env"]["BASE"].replace("${{ github.base_ref }}", "main"),
+        GITHUB_STEP_SUMMARY=str(summary),
+        PATH=sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
+    )
+    for script in scripts:
+        summary.write_text("")
+        done = subprocess.run(["bash", "-ec", script], cwd=runner, env=env, capture_output=True)
+        assert done.returncode == 1, done.stderr
+        assert "expected refund, got shipping" in summary.read_text("utf-8")
+    kept = runner / job["steps"][-1]["with"]["path"]
+    assert sorted(path.name for path in kept.iterdir()) == ["baseline.html", "code.html"]
