@@ -1,0 +1,208 @@
+"""What ageval costs, as ratios within one run. docs/performance.md gives the method.
+
+Usage: python -m benchmarks.speed [router|agent|start|scale|steps|concurrency|workers ...]
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks import workloads
+from benchmarks.measuring import AGEVAL, Command, alone, at_once, busy_cores
+from benchmarks.workloads import Workload, new_folder, repeated
+
+ROUNDS = 3
+_IDLE = 0.2  # cores' worth of other work, beyond which a wall-clock figure says little
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    at_most: float | None = None
+    at_least: float | None = None
+    unit: str = "times"
+    note: str = ""
+
+    def __str__(self) -> str:
+        goal = verdict = ""
+        if self.at_most is not None:
+            goal, verdict = f"at most {self.at_most:.3g}", _met(self.value <= self.at_most)
+        elif self.at_least is not None:
+            goal, verdict = f"at least {self.at_least:.3g}", _met(self.value >= self.at_least)
+        figure = f"{self.value:7.2f} {self.unit:5}"
+        return f"  {self.name:50}{figure}  {goal:14}{verdict:9}{self.note}".rstrip()
+
+
+def _met(is_met: bool) -> str:
+    return "met" if is_met else "NOT MET"
+
+
+def router() -> Iterator[Figure]:
+    """evalkit's three-step graph, against a bare invoke loop"""
+    return _against_bare(workloads.router)
+
+
+def agent() -> Iterator[Figure]:
+    """An agent with long message lists, against a bare invoke loop"""
+    return _against_bare(workloads.agent)
+
+
+def _against_bare(workload: Callable[[int], Workload]) -> Iterator[Figure]:
+    few, many = workload(1), workload(1000)
+    at_once(_three_sides(few))  # writes bytecode
+    rounds = [at_once([*_three_sides(few), *_three_sides(many)]) for _ in range(ROUNDS)]
+    whole = [[cost.cpu for cost in costs[3:]] for costs in rounds]
+    further = [[(costs[3 + n].cpu - costs[n].cpu) / 999 for n in range(3)] for costs in rounds]
+    for name, seconds in (("each further case", further), ("whole process, 1,000 cases", whole)):
+        bare = f"bare: {median(each[0] for each in seconds) * 1000:,.2f} ms"
+        ours, theirs = ([each[side] / each[0] for each in seconds] for side in (1, 2))
+        yield Figure(f"ageval run: {name}", median(ours), 1.25, note=f"{_range(ours)}; {bare}")
+        yield Figure(f"pydantic-evals: {name}", median(theirs), note=_range(theirs))
+
+
+def _three_sides(workload: Workload) -> list[Command]:
+    return [workload.rival("bare"), workload.ageval(), workload.rival("pydantic-evals")]
+
+
+def _range(values: Sequence[float]) -> str:
+    return f"{min(values):.2f} to {max(values):.2f}"
+
+
+def start() -> Iterator[Figure]:
+    """Start-up, against python -c 'import langgraph.graph'"""
+    commands = {
+        "ageval --help": Command([AGEVAL, "--help"], lambda printed: "Commands:" in printed),
+        "ageval diff of two small runs": _diff(*_two_small_runs(), broken=1),
+    }
+    importing = Command([sys.executable, "-c", "import langgraph.graph"], lambda _: True)
+    for name, command in commands.items():
+        modules = _langgraph_modules(command)
+        rounds = [at_once([command, importing]) for _ in range(3 * ROUNDS)]
+        ratios = [ours.cpu / theirs.cpu for ours, theirs in rounds]
+        note = f"{_range(ratios)}; {median(ours.cpu for ours, _ in rounds) * 1000:.0f} ms"
+        yield Figure(name, median(ratios), 1 / 3, note=note)
+        yield Figure(f"{name}: LangGraph's modules", modules, 0, unit="")
+
+
+def _two_small_runs() -> tuple[Path, Path]:
+    """Of six cases. The new version fixes the second and breaks the third."""
+    workload, old, new = workloads.router(6), new_folder(), new_folder()
+    at_once([workload.ageval(out=old), workload.ageval(out=new, arguments="version='v2'")])
+    return old, new
+
+
+def _diff(old: Path, new: Path, broken: int) -> Command:
+    words = [AGEVAL, "diff", str(old), str(new)]
+    return Command(words, lambda printed: f" {broken:,} broken" in printed, status=1)
+
+
+def _langgraph_modules(command: Command) -> int:
+    imports: list[str] = []
+
+    def keep_imports(printed: str) -> bool:
+        imports.extend(line.split()[-1] for line in printed.splitlines() if "import time:" in line)
+        return "ageval.cli" in imports and command.did_its_work(printed)
+
+    words = [sys.executable, "-X", "importtime", *command.words]
+    alone(replace(command, words=words, did_its_work=keep_imports))
+    return sum(module.startswith(("langgraph", "langchain")) for module in imports)
+
+
+def scale() -> Iterator[Figure]:
+    """100,000 cases against 10,000"""
+    counts, (old, new) = (10_000, 100_000), _two_small_runs()
+    diffs = [_diff(repeated(old, n), repeated(new, n), len(range(2, n, 6))) for n in counts]
+    runs = [workloads.router(count).ageval() for count in counts]
+    for name, commands, limit in (("diff", diffs, 600), ("run", runs, 300)):
+        few, many = at_once(commands)
+        note = f"{many.cpu:.1f} s against {few.cpu:.1f} s"
+        yield Figure(f"ageval {name}: CPU", many.cpu / few.cpu, 11, note=note)
+        yield Figure(f"ageval {name}: peak memory", many.megabytes, limit, unit="MB")
+
+
+def steps() -> Iterator[Figure]:
+    """A case of 2,000 steps against one of 200, with a growing message list"""
+    for graph in ("appending", "rewriting"):
+        rounds = [_own_shares(graph) for _ in range(ROUNDS)]
+        ratios = [long[0] / short[0] for short, long in rounds]
+        note = f"{_range(ratios)}; {median(long[0] for _, long in rounds) * 1000:.0f} ms"
+        yield Figure(f"{graph} the list: ageval's own CPU", median(ratios), 12, note=note)
+        (_, short), (_, long) = rounds[0]
+        yield Figure(f"{graph} the list: storage", long / short, 12, note=f"{long / 1000:.0f} kB")
+
+
+def _own_shares(graph: str) -> list[tuple[float, float]]:
+    """Seconds and bytes for a short and a long case. One alone is lost in the start-up's noise."""
+    counts = {1: 1, 200: 100, 2000: 10}  # steps → cases
+    folders = {length: new_folder() for length in counts}
+    loads = {length: workloads.load(graph, n, length, length) for length, n in counts.items()}
+    bare = [load.rival("bare") for load in loads.values()]
+    costs = at_once(bare + [load.ageval(out=folders[length]) for length, load in loads.items()])
+    own = {length: costs[3 + n].cpu - costs[n].cpu for n, length in enumerate(counts)}
+    return [
+        ((own[length] - own[1]) / counts[length], _bytes_in(folders[length]) / counts[length])
+        for length in (200, 2000)
+    ]
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def concurrency() -> Iterator[Figure]:
+    """200 cases that wait 100 ms, at --concurrency 50, against the ideal 0.4 s"""
+    workload, others = workloads.load("waiting", 200, 100), busy_cores()
+    ratios, walls = [], []
+    for _ in range(3 * ROUNDS):
+        folder = new_folder()
+        walls.append(alone(workload.ageval("--concurrency", "50", out=folder)).wall)
+        ratios.append(_span(folder) / 0.4)
+    note = f"{_range(ratios)}; whole process: {median(walls):.2f} s{_disturbed(others)}"
+    yield Figure("first attempt's start to last attempt's end", median(ratios), 1.5, note=note)
+
+
+def _span(folder: Path) -> float:
+    attempts = list(map(json.loads, (folder / "attempts.jsonl").read_bytes().splitlines()))
+    ended: float = max(each["started"] + each["ms"] / 1000 for each in attempts)
+    began: float = min(each["started"] for each in attempts)
+    return ended - began
+
+
+def workers() -> Iterator[Figure]:
+    """--workers 2 against --workers 1, on a CPU-bound graph"""
+    workload, others = workloads.load("computing", 200, 1_500_000), busy_cores()
+    rounds = [[alone(workload.ageval("--workers", n)).wall for n in "12"] for _ in range(ROUNDS)]
+    ratios = [one / two for one, two in rounds]
+    note = f"{_range(ratios)}; one: {median(one for one, _ in rounds):.1f} s{_disturbed(others)}"
+    yield Figure("speed of the whole process", median(ratios), at_least=1.7, note=note)
+
+
+def _disturbed(before: float) -> str:
+    others = max(before, busy_cores())
+    return f"; NOT IDLE: other work took {others:.1f} cores" if others > _IDLE else ""
+
+
+BENCHMARKS = {
+    each.__name__: each for each in (router, agent, start, scale, steps, concurrency, workers)
+}
+
+
+def main(names: Sequence[str]) -> None:
+    if not BENCHMARKS.keys() >= set(names):
+        sys.exit(__doc__)
+    with TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name in names or BENCHMARKS:
+            print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+            for figure in BENCHMARKS[name]():
+                print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
