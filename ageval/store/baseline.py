@@ -98,7 +98,7 @@ def parse_baseline(data: bytes, place: str) -> Run:
         if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
             raise AgevalError(f"{place}:{number} holds a merge conflict. {_ACCEPT_AGAIN}")
         with reading(f"{place}:{number}", _ACCEPT_AGAIN):
-            record = json.loads(line)
+            record = json.loads(line, parse_constant=lambda _: None)  # NaN is not JSON
             if baseline is None:
                 check_format(record, FORMAT, place)
                 baseline = Run(codec(Manifest).validate_python(record))

@@ -109,6 +109,7 @@ def test_the_sample_of_format_1_opens_whole_however_git_checked_it_out():
         (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), ":2 holds a merge conflict"),
         (lambda text: text[:-20], ":6 is damaged"),
         (lambda text: text + text.splitlines()[1], "there twice"),
+        (lambda text: text.replace('"exact_match": 1.0', '"exact_match": NaN'), ":2 is damaged"),
         (lambda text: '{"input": "a golden set"}', "not written by ageval"),
         (lambda text: "", "is empty"),
     ],
