@@ -1,8 +1,12 @@
 """Finding the answer in a target's output."""
 
+import re
 from typing import Any
 
 from ageval.values import lookup
+
+# How an object with no text of its own is stored, such as a coroutine that nobody awaited.
+_OPAQUE = re.compile(r"<(\S+ object|(async_generator|generator|coroutine) object \S+)>")
 
 
 def answer_of(output: Any, key: str | None = None) -> str | None:
@@ -18,7 +22,7 @@ def answer_of(output: Any, key: str | None = None) -> str | None:
 
 def _text_of(value: Any) -> str | None:
     if isinstance(value, str):
-        return value
+        return None if _OPAQUE.fullmatch(value) else value
     for message in reversed(value if isinstance(value, list) else [value]):
         role, content = _role_and_content(message)
         if role in ("assistant", "ai"):

@@ -21,6 +21,8 @@ def split_ref(text: str) -> tuple[str, str | None]:
     name, at, ref = text[start:].partition("@")
     if not at or Path(text).exists():
         return text, None
+    if not ref:
+        raise AgevalError(f"{text} names no ref. Write one after the @, as in {text}main.")
     return text[:start] + name, ref
 
 

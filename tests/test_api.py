@@ -253,3 +253,26 @@ def test_langsmith_hears_nothing_unless_our_settings_ask(shop):
     cli("run", cwd=shop.root, status=0, **tracing)
     server.shutdown()
     assert requests
+
+
+def test_a_function_that_streams_is_read_to_its_end():
+    def stream(text):
+        yield from ("<thi", "nk>", text)
+
+    async def astream(text):
+        for chunk in stream(text):
+            yield chunk
+
+    for target in (stream, astream):
+        run = one(target, "x", checks=[{"no_leak": True}])
+        assert (run["output"], run["status"]) == ("<think>x", "fail")
+
+
+@pytest.mark.parametrize("answer", [object(), (word for word in ["hi"])])
+def test_an_object_without_text_is_no_answer(answer):
+    assert one(lambda _: {"answer": answer}, checks=[{"no_leak": True}])["status"] == "fail"
+
+
+def test_one_case_must_come_in_a_list():
+    with pytest.raises(ageval.AgevalError, match="as a list"):
+        ageval.run(str, ageval.Case(input="x"))

@@ -83,7 +83,7 @@ class Comparison:
             self.edited.add(case.id)
         if case.quarantine:
             return
-        before, after = _status(old, self.old, case.critical), _status(new, self.new, case.critical)
+        before, after = self._statuses(old, new)
         if "unscored" in (before, after):
             self.unscored.add(case.id)
             if old.trials and new.trials and "unscored" in (old.status, new.status):
@@ -97,6 +97,13 @@ class Comparison:
             self.flips[case.id] = Flip.between(old, new)
         if case.id not in self.edited:
             self._add_judged(old, new, before == "pass", after == "pass")
+
+    def _statuses(self, old: Result, new: Result) -> tuple[Status, Status]:
+        """A critical case needs every attempt to pass, and also flips where any other would."""
+        usual = _status(old, self.old, False), _status(new, self.new, False)
+        if not new.case.critical or usual in (("pass", "fail"), ("pass", "error")):
+            return usual
+        return _status(old, self.old, True), _status(new, self.new, True)
 
     def _path_changed(self, old: Result, new: Result) -> bool:
         before, after = old.typical.path, new.typical.path

@@ -40,6 +40,8 @@ class Policy:
             return cls(settings.fail_on, settings.thresholds)
         given = fail_on if isinstance(fail_on, str) else ",".join(fail_on)
         kinds = given.replace(",", " ").split()
+        if not kinds and (fail_on or isinstance(fail_on, str)):  # an unset variable, most likely
+            raise AgevalError(f"--fail-on is empty. Name some of {', '.join(get_args(Kind))}.")
         for kind in kinds:
             if kind not in get_args(Kind):
                 raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(Kind))}")

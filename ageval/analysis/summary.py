@@ -150,7 +150,8 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
             summary.ledger.add(trial.steps, weight)
             summary.usage.add(trial, weight)
             shapes.add(trial.steps, weight)
-            _add_keys(summary, trial)
+            if not result.case.quarantine:  # it may expect what is not built yet
+                _add_keys(summary, trial)
         _add_attempts(summary, result)
     shapes.count_edges(summary)
     for row in summary.ledger.values():

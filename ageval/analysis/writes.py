@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
-from ageval.analysis.paths import Superstep, names, supersteps
+from ageval.analysis.paths import Superstep, Visit, names, supersteps
 from ageval.records import Attempt, Step, Structure
 from ageval.values import MISSING, canonical, digest
 
@@ -66,7 +66,7 @@ class WriteComparer:
     def _first(
         self, old: Attempt, new: Attempt, wanted: Callable[[str, str], bool]
     ) -> Write | None:
-        for pair in _shared_steps(supersteps(old.steps), supersteps(new.steps)):
+        for pair in _shared_steps(_settled(old), _settled(new)):
             if pair is None:
                 break
             before, after = pair
@@ -100,6 +100,24 @@ def _digest_of(key: str, step: Step, attempt: Attempt) -> str | None:
     if key in step.writes:
         return write_digest(step.writes[key], attempt.started)
     return step.digests.get(key)
+
+
+def _settled(attempt: Attempt) -> list[Superstep]:
+    """Its supersteps, with the `Send`s to one node in an order that owes nothing to chance."""
+
+    def order(visit: Visit) -> tuple[str, str]:
+        step = visit.step
+        return step.node, canonical({k: _digest_of(k, step, attempt) for k in _keys(step, step)})
+
+    def settle(level: list[Superstep]) -> list[Superstep]:
+        for superstep in level:
+            if len(set(names(superstep))) < len(superstep):
+                superstep.sort(key=order)
+            for visit in superstep:
+                settle(visit.inner)
+        return level
+
+    return settle(supersteps(attempt.steps))
 
 
 def _shared_steps(old: list[Superstep], new: list[Superstep]) -> Iterator[tuple[Step, Step] | None]:

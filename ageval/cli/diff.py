@@ -9,10 +9,11 @@ from ageval.analysis.gate import Policy
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember
+from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, Selection
 from ageval.running.comparing import compare
 from ageval.settings import Project, find_project
-from ageval.store.finding import find_run, read_baseline
+from ageval.store.finding import find_run, names_baseline, read_baseline
 from ageval.watching.stored import note_verdict
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
@@ -49,7 +50,7 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
 
     Each side is a target (file.py:name, module:name or a name, with @REF for a git ref) or a stored
     run (its folder, its id or a baseline file). OLD defaults to the baseline, and NEW to the
-    project's target.
+    project's target. A lone TARGET@REF or baseline file is OLD, against the working tree.
 
     Exits 0 on a pass, 1 on a regression, 2 on bad input and 3 when inconclusive.
     """
@@ -66,13 +67,26 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
 
 def _compare(sides: tuple[str, ...], flags: dict[str, Any], project: Project) -> Diff:
     policy = Policy.of(project.settings, flags["fail_on"] or None)
-    found: list[Any] = [find_run(side, project) or side for side in sides]
-    if len(found) < 2:
-        baseline = project.settings.baseline
-        found.insert(0, read_baseline(project.root / baseline, baseline))
-    old, new = found if len(found) == 2 else (found[0], options.default_target(project))
+    old, new = _both_sides(sides, project)
     if isinstance(old, str) or isinstance(new, str):
         golden = options.golden_from(flags, project)
     else:
+        if flags["cases"]:
+            click.echo("Both sides are stored with their cases, so --cases is not read.", err=True)
         golden = GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
     return compare(old, new, golden, options.options_from(flags, project), policy)
+
+
+def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:
+    found: list[Any] = [find_run(side, project) or side for side in sides]
+    if len(found) == 2:
+        return found
+    if sides:  # what lies in the past is the old side, as in `git diff main`
+        name, ref = split_ref(sides[0])
+        if names_baseline(name, project):
+            return [*found, options.default_target(project)]
+        if ref:
+            return [*found, name]
+    baseline = project.settings.baseline
+    old = read_baseline(project.root / baseline, baseline)
+    return [old, *(found or [options.default_target(project)])]

@@ -99,9 +99,17 @@ report_options = _together(
 def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
     from ageval.golden.selection import Selection, golden_set
 
+    _refuse_report_onto_cases(flags, project)
     selection = Selection(flags["tags"], flags["ids"], flags["limit"])
     mapping = {name: flags[name] for name in ("input", "expect", "encoding")}
     return golden_set(flags["cases"], project, selection, **mapping)
+
+
+def _refuse_report_onto_cases(flags: Flags, project: "Project") -> None:
+    cases = flags["cases"] or project.root / (project.settings.cases or "")
+    for report in flags.get("reports", ()):
+        if report.resolve() == cases.resolve():
+            raise click.UsageError(f"--report would overwrite the golden set {report}. Rename it.")
 
 
 def options_from(flags: Flags, project: "Project") -> "Options":

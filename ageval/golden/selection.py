@@ -82,6 +82,8 @@ def golden_set(
     if isinstance(source, str | os.PathLike):
         golden = read_in_project(Path(source), project, input, expect, encoding)
         cases, warnings = golden.cases, golden.warnings
+    elif isinstance(source, Case | Mapping):
+        raise AgevalError("Give the cases as a list, even if there is only one: [case].")
     else:
         cases = unique_ids(each if isinstance(each, Case) else Case(**each) for each in source)
     cases = selection.apply(cases)

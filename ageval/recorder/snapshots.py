@@ -47,7 +47,8 @@ def tokens_of(response: LLMResult) -> int | None:
     """Input and output tokens, or None if the model reported none."""
     for generations in response.generations:
         for generation in generations:  # with n > 1, each carries the whole call's usage
-            if usage := getattr(getattr(generation, "message", None), "usage_metadata", None):
+            usage = getattr(getattr(generation, "message", None), "usage_metadata", None)
+            if usage and "input_tokens" in usage:  # a cached reply may hold only a cost of 0
                 return int(usage["input_tokens"] + usage["output_tokens"])
     total = ((response.llm_output or {}).get("token_usage") or {}).get("total_tokens")
     return total if isinstance(total, int) else None

@@ -23,7 +23,8 @@ _OUTCOMES = (
 
 def diff_view(diff: Diff) -> View:
     title, headline = _heading(diff)
-    location, lists = diff.new.location, diff.lists
+    lists = diff.lists
+    location = None if diff.new.summary.inconclusive else diff.new.location  # `accept` refuses it
     return View(
         verdict=diff.verdict,
         title=title,

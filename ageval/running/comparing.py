@@ -13,6 +13,7 @@ from ageval.errors import AgevalError
 from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, Selection
 from ageval.running.plan import Options
+from ageval.values import plural
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
@@ -81,18 +82,15 @@ def _open(
 
 
 def _could_mix(old: Any, new: Any, options: Options) -> bool:
-    """Two versions in one process would share modules of the same name, and the environment."""
+    """Two versions in one process would share modules, their globals and the environment."""
     if not (isinstance(old, str) and isinstance(new, str)):
         return False
     if split_ref(old)[1] is not None or split_ref(new)[1] is not None:
         return True  # or a ref's process would inherit the environment of the side in this one
-    from ageval.importing import parse_reference
     from ageval.targets.names import target_settings
 
     one, other = (target_settings(text, options.project) for text in (old, new))
-    if not (one.graph and other.graph) or one.env != other.env:
-        return True
-    return parse_reference(one.graph).module != parse_reference(other.graph).module
+    return not one.graph or (one.graph, one.env) != (other.graph, other.env)
 
 
 def same_selection(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
@@ -103,4 +101,8 @@ def same_selection(old: Run, new: Run, selection: Selection | None = None) -> tu
         wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
     for ids in wanted:
         old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
+    if left_out := runs[1].total - new.total if runs[0].manifest.selection and not selection else 0:
+        new.manifest.warnings += (
+            f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared.",
+        )
     return old, new

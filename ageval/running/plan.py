@@ -38,7 +38,7 @@ def options_for(project: Project, **given: Any) -> Options:
     """What is not given comes from the project's settings."""
     settings: dict[str, Any] = project.settings.model_dump(include={"concurrency", "timeout"})
     options = Options(project, **settings | {k: v for k, v in given.items() if v is not None})
-    if min(options.trials, options.concurrency) < 1 or (options.timeout or 0) < 0:
+    if min(options.trials, options.concurrency) < 1 or not (options.timeout or 0) >= 0:
         raise AgevalError("trials and concurrency must be at least 1, and timeout at least 0.")
     return options
 

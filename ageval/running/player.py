@@ -14,6 +14,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import Attempt, Call, Failure, Manifest, Reply, Step
+from ageval.running.caches import cache_kept_from_repeats, repeating
 from ageval.running.faults import failure_of, retry_after
 from ageval.running.plan import Description, Plan
 from ageval.running.replaying import playing, stand_in_keys, tape_for
@@ -39,6 +40,7 @@ def open_player(plan: Plan) -> Iterator["Player"]:
         untraced(plan),
         stand_in_keys(plan),
         opened(plan.target, plan.project, plan.working_tree) as target,
+        cache_kept_from_repeats(),
     ):
         yield Player(target, plan)
 
@@ -60,6 +62,12 @@ class Player:
         self._redactor = Redactor(plan.project.settings.redact, self.description.secrets)
 
     def play(self, case: Case, trial: int) -> Attempt:
+        if not trial:
+            return self._play(case, trial)
+        with repeating():
+            return self._play(case, trial)
+
+    def _play(self, case: Case, trial: int) -> Attempt:
         tape = tape_for(self._plan.replay, self._redactor, case, trial)
         for retries in range(RETRIES + 1):
             take = self._take(case, tape)

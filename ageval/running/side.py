@@ -26,6 +26,10 @@ from ageval.store.runs import RunFolder, open_folder
 from ageval.targets.names import environment, project_variables
 
 FAILURES_IN_A_ROW = 10
+_NOTHING_TO_RESUME = (
+    "The run was complete, so these are its earlier results. If a prompt file or other data has "
+    "changed since, run again without --resume."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +145,8 @@ class Side:
         options = self._options
         if self._folder is None and (options.out or options.keep):
             self._folder = open_folder(self.run, options.project.root, options.out, options.resume)
+            if options.resume and not options.old_side and not self.run.summary.inconclusive:
+                self.warn(_NOTHING_TO_RESUME)
 
     def complete(self, trials: int | None = None) -> Run:
         """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""

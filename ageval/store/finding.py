@@ -16,7 +16,7 @@ from ageval.store.runs import MANIFEST, home, make_home, read_run
 def find_run(text: str, project: Project) -> Run | None:
     """None where the text names no stored run, and so may name a target."""
     name, ref = split_ref(text)
-    if name.endswith(".jsonl") or (name == project.settings.baseline):
+    if names_baseline(name, project):
         path = Path(name)
         if not path.exists() and name == project.settings.baseline:
             path = project.root / name
@@ -27,6 +27,10 @@ def find_run(text: str, project: Project) -> Run | None:
         if (folder / MANIFEST).is_file():
             return read_run(folder)
     return None
+
+
+def names_baseline(name: str, project: Project) -> bool:
+    return name.endswith(".jsonl") or name == project.settings.baseline
 
 
 def require_run(text: str, project: Project) -> Run:

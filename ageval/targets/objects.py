@@ -80,9 +80,21 @@ class FunctionTarget(Target):
             output = self._function(fresh(given))
             if inspect.isawaitable(output):
                 output = wait_for(output)
+            if inspect.isgenerator(output) or inspect.isasyncgen(output):
+                output = _streamed(output)
             if isinstance(output, Pregel | StateGraph):
                 raise _needs_arguments(self._label, self._parameter)
             yield Ending(output)
+
+
+def _streamed(stream: Any) -> Any:
+    """All that a generator yields: one text if it streams text, or else a list."""
+
+    async def gathered() -> list[Any]:
+        return [chunk async for chunk in stream]
+
+    chunks = wait_for(gathered()) if inspect.isasyncgen(stream) else list(stream)
+    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
 
 
 def _build(factory: Callable[[], Any], label: str, defaults: Defaults, stack: ExitStack) -> Target:

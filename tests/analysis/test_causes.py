@@ -129,3 +129,12 @@ def test_structure_and_coverage():
         "edges_missed": [["a", END], ["a", "d"], ["d", END]],
     }
     assert (change.verdict, change.to_dict()["new_accuracy"]) == ("pass", None)
+
+
+def test_the_order_of_sends_is_never_blamed(causes):
+    def graph(numbers, total):
+        fan = (lambda s: [Send("work", {"n": n}) for n in numbers], ["work"])
+        nodes = {"work": lambda s: {"log": [s["n"]]}, "sum": lambda s: {"total": total}}
+        return wired(">fan work>sum", {"fan": fan}, **nodes)
+
+    assert causes(graph([1, 2, 3], 6), graph([3, 1, 2], 7), {"total": 6}) == [write("sum", "total")]

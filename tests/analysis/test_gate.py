@@ -180,3 +180,16 @@ def test_the_simulation_meets_its_goals_on_a_small_sample():
     assert same.attempts <= 50
     assert simulate(MIXED, [0.0, *MIXED[1:]], 10).verdicts == {"regression": 10}
     assert simulate(MIXED, [rate * 0.7 for rate in MIXED], 20).share("regression") >= 0.9
+
+
+def test_a_critical_case_that_was_shaky_still_blocks_when_it_fails():
+    cases = [Case(id="a", input="a", expect={"ok": True}, critical=True)]
+    shaky = baseline(cases, a="PPF")
+    assert ageval.diff(shaky, baseline(cases, a="F")).broken == ["a"]
+    assert ageval.diff(shaky, shaky).verdict == "pass"
+
+
+def test_a_quarantined_case_may_expect_a_key_that_is_not_built_yet():
+    cases = [*CASES, Case(id="z", input="z", expect={"future": 3}, quarantine="not built yet")]
+    diff = ageval.diff(Script(), Script(), cases)
+    assert (diff.verdict, diff.quarantined) == ("pass", ["z"])

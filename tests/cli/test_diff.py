@@ -173,3 +173,48 @@ def test_a_long_run_shows_progress_only_on_a_terminal(shop):
     subprocess.run(command("run", "slow:f"), stderr=follower, check=True, **options)
     assert b"4/4" in os.read(leader, 100_000)
     assert "4/4" not in cli("run", "slow:f", cwd=shop.root, status=0).stderr
+
+
+def test_two_builds_that_set_one_global_stay_two_versions(tmp_path):
+    source = """
+        def build(limit):
+            global LIMIT
+            LIMIT = limit
+            return lambda n: {"allowed": n <= LIMIT}
+    """
+    write(tmp_path / "bot.py", source)
+    write_jsonl(tmp_path / "c.jsonl", [{"id": "seven", "input": 7, "expect": {"allowed": True}}])
+    sides = ("bot.py:build(10)", "bot.py:build(5)")
+    diff = cli_json("diff", *sides, "--cases", "c.jsonl", cwd=tmp_path, status=1)
+    assert diff["broken"] == ["seven"]
+
+
+def test_a_lone_side_from_the_past_is_the_old_one(shop):
+    cli("accept", cwd=shop.root, status=0)
+    shop.commit()
+    shop.edit()
+    for side in ("agent.py:graph@main", "ageval.baseline.jsonl@main", "ageval.baseline.jsonl"):
+        diff = cli_json("diff", side, cwd=shop.root, status=1)
+        assert (diff["broken"], diff["fixed"]) == (["fee"], ["back"])
+
+
+def test_what_a_diff_did_not_run_is_said(shop):
+    cli("run", "--limit", 1, "--out", "part", cwd=shop.root, status=0)
+    arguments = ("diff", "part", "agent.py:graph")
+    assert "leaves 3 cases uncompared" in str(cli_json(*arguments, cwd=shop.root)["warnings"])
+    assert "earlier results" in str(cli_json(*arguments, "--resume", cwd=shop.root)["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("diff", "--fail-on", ""), "--fail-on is empty"),
+        (("run", "--timeout", "nan"), "timeout at least 0"),
+        (("run", "agent.py:graph@"), "names no ref"),
+        (("run", "--cases", "g.json", "--report", "./g.json"), "would overwrite the golden set"),
+    ],
+)
+def test_a_flag_that_would_do_harm_is_refused(shop, arguments, message):
+    golden = write(shop.root / "g.json", json.dumps(shop.cases))
+    assert message in cli(*arguments, cwd=shop.root, status=2).stderr
+    assert json.loads(golden.read_text()) == shop.cases
