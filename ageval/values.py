@@ -42,16 +42,21 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     kind = type(value)
     if kind is str:
         # A lone surrogate cannot be written as UTF-8.
-        return value if value.isprintable() else value.encode(errors="backslashreplace").decode()
+        safe = value.isascii() or value.isprintable()
+        return value if safe else value.encode(errors="backslashreplace").decode()
     if value is None or kind is int or kind is bool:
         return value
     if id(value) in _within or len(_within) > MAX_DEPTH:
         return "<nested>"
     within = (*_within, id(value))
     if kind is dict:
-        return {_plain_key(key): plain(item, within) for key, item in value.items()}
+        copied = {}
+        for key, item in value.items():  # most are ASCII text, for which a call is the main cost
+            name = key if type(key) is str and key.isascii() else _plain_key(key)
+            copied[name] = item if type(item) is str and item.isascii() else plain(item, within)
+        return copied
     if kind is list:
-        return [plain(item, within) for item in value]
+        return [v if type(v) is str and v.isascii() else plain(v, within) for v in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
     try:
@@ -127,7 +132,7 @@ def fresh(value: Any) -> Any:
     if kind is str or kind is int or value is None:
         return value
     if kind is dict:
-        return {key: fresh(item) for key, item in value.items()}
+        return {key: item if type(item) is str else fresh(item) for key, item in value.items()}
     if kind is list:
         return [fresh(item) for item in value]
     try:

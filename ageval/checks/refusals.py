@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ageval.values import nfc
 
@@ -30,8 +31,9 @@ class Refusals:
     def __init__(self, markers: Sequence[str] = ()) -> None:
         own = [re.escape(_comparable(marker)) for marker in markers if marker.strip()]
         self._pattern = re.compile("|".join([*_MARKERS, *own]))
+        self.find = lru_cache(maxsize=256)(self._find)  # expected labels, for one, keep recurring
 
-    def find(self, answer: str) -> str | None:
+    def _find(self, answer: str) -> str | None:
         """The words that make the answer a refusal, if it is one."""
         match = self._pattern.search(_comparable(answer))
         return match[0] if match else None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
@@ -21,7 +22,7 @@ def repeated_key(key: str) -> str:
 
 
 def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
+    mapping = {sys.intern(key): value for key, value in pairs}  # all cases share their keys
     if len(mapping) < len(pairs):
         raise AgevalError(repeated_key(Counter(key for key, _ in pairs).most_common(1)[0][0]))
     return mapping

@@ -3,8 +3,9 @@
 import asyncio
 import threading
 from contextvars import ContextVar
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -29,7 +30,8 @@ class Abandoned(BaseException):
     """Stops an attempt that was given up, so that it calls no more tools. No `except` eats it."""
 
 
-class _Scope(NamedTuple):
+@dataclass(slots=True)
+class _Scope:
     """Where a run is: under which namespace, node and tool."""
 
     namespace: str | None
@@ -40,6 +42,7 @@ class _Scope(NamedTuple):
 class Recorder(BaseCallbackHandler):
     run_inline = True  # or events lose their order
     raise_error = True  # or our own faults are hidden
+    ignore_chain = False  # read at every event, and a property in the base class
 
     # The node that is running. It places the runs that have lost their parent, as happens when
     # a node passes callbacks of its own, or passes no config in async code on Python 3.10.
@@ -50,7 +53,7 @@ class Recorder(BaseCallbackHandler):
         self.call_errors: list[tuple[BaseException, str | None]] = []  # with the node
         self.called_tool = False
         self.abandoned = False
-        self._scopes: dict[UUID, _Scope] = {}
+        self._scopes: dict[UUID | None, _Scope] = {}
         self._executions: dict[UUID, tuple[Execution, UUID]] = {}  # with the graph's run
         self._invocations: dict[Any, Invocation] = {}
         self._resuming: set[UUID] = set()
@@ -92,7 +95,10 @@ class Recorder(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        scope = self._scope_of(parent_run_id)
+        if self.abandoned:
+            raise Abandoned
+        parent_scope = self._scopes.get(parent_run_id)
+        scope = parent_scope or self._scope_without_parent()
         namespace = metadata.get("langgraph_checkpoint_ns") if metadata else None
         if inputs is None or type(inputs) is Command:
             self._resuming.add(run_id)
@@ -103,7 +109,7 @@ class Recorder(BaseCallbackHandler):
             return
         name = metadata.get("langgraph_node")
         is_node = name != START and namespace != scope.execution.namespace
-        if is_node and parent_run_id in self._scopes and parent_run_id is not None:
+        if is_node and parent_scope and parent_run_id:
             self._scopes[run_id] = _Scope(
                 namespace, self._enter(scope, run_id, parent_run_id, metadata)
             )
@@ -131,11 +137,7 @@ class Recorder(BaseCallbackHandler):
             if isinstance(error, GraphInterrupt):
                 self._paused.add(execution.namespace)
 
-    def _scope_of(self, run_id: UUID | None) -> _Scope:
-        if self.abandoned:
-            raise Abandoned
-        if run_id is not None and (scope := self._scopes.get(run_id)):
-            return scope
+    def _scope_without_parent(self) -> _Scope:
         recorder, execution = self._running.get() or (self, self.root)
         while execution.began is None and execution.parent:
             execution = execution.parent
@@ -158,8 +160,8 @@ class Recorder(BaseCallbackHandler):
                 execution = invocation.executions[place] = Execution(step, parent)
                 execution.functional = is_task or metadata.get("langgraph_triggers") == (START,)
                 execution.resumed = namespace in self._paused
-        if execution.finished_in == graph_run:  # only its routers, after `Command.PARENT`
-            return execution
+        if execution.finished_in and execution.finished_in == graph_run:
+            return execution  # only its routers, after `Command.PARENT`
         execution.step.entries += 1
         execution.namespace, execution.invoked, execution.error = namespace, 0, None
         execution.thread = None if asyncio._get_running_loop() else threading.get_ident()
@@ -195,10 +197,13 @@ class Recorder(BaseCallbackHandler):
         execution.began = None
 
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
-        scope = self._scope_of(parent_run_id)
+        if self.abandoned:
+            raise Abandoned
+        scope = self._scopes.get(parent_run_id) or self._scope_without_parent()
         run = self._calls[run_id] = ToolRun(call)
         scope.execution.calls.append(run)
-        self._scopes[run_id] = scope._replace(tool=run) if call.kind == "tool" else scope
+        tool = run if call.kind == "tool" else scope.tool
+        self._scopes[run_id] = _Scope(scope.namespace, scope.execution, tool)
         return run
 
     def on_llm_start(

@@ -58,7 +58,7 @@ def flatten(invocations: list[Invocation]) -> Iterator[Execution]:
     """By superstep, then name, then `Send` order; children directly after their parent."""
     for invocation in _in_call_order(invocations) if len(invocations) > 1 else invocations:
         previous = None
-        for place, execution in sorted(invocation.executions.items(), key=lambda item: item[0]):
+        for place, execution in sorted(invocation.executions.items()):
             if place[0] == previous:
                 execution.step.order = "beside"
             elif execution.resumed:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from concurrent.futures import thread as executors
 from contextvars import copy_context
+from importlib import import_module
 from typing import Any, TypeVar
 
 from ageval.recorder.handler import Abandoned
@@ -16,6 +17,9 @@ from ageval.targets.event_loop import give_up
 
 T = TypeVar("T")
 
+# `signal.signal` wraps this, and takes several times as long to look each handler up in an enum.
+_set_handler = import_module("_signal").signal
+_DEFAULT_HANDLER = import_module("_signal").SIG_DFL
 _alarm_due: float | None = None
 
 
@@ -50,7 +54,7 @@ def _with_alarm(seconds: float, call: Callable[[], T], abandon: Callable[[], Non
         raise Abandoned
 
     thread: Any = threading.current_thread()
-    previous = signal.signal(signal.SIGALRM, ring)
+    previous = _set_handler(signal.SIGALRM, ring)
     # The threads of parallel nodes inherit this. Python would not exit while any other kind hung.
     thread._daemonic, _alarm_due = True, time.monotonic() + seconds
     try:
@@ -64,7 +68,7 @@ def _with_alarm(seconds: float, call: Callable[[], T], abandon: Callable[[], Non
         signal.setitimer(signal.ITIMER_REAL, 0)  # a ring may have cut the line above short
         thread._daemonic, _alarm_due = False, None
         # What a call returns or raises after catching either of these is no result.
-        if signal.signal(signal.SIGALRM, previous or signal.SIG_DFL) is interrupt:
+        if _set_handler(signal.SIGALRM, previous or _DEFAULT_HANDLER) is interrupt:
             raise KeyboardInterrupt
         if rang:
             give_up(None)

@@ -24,7 +24,10 @@ _SECRET_TEXT = (
     r"|\bAIza[\w-]{30,}|\b(?:xox[abpr]|tvly)-[\w-]{16,}|\bBearer [\w.~+/=-]{16,}"
 )
 # One of these is in every text that the patterns above match, and is far quicker to look for.
-_HINTS = re.compile(rb"sk-|sk_|hf_|gh[po]_|lsv2_|_pat_|akia|aiza|xox|tvly|bearer|key|_token|secret")
+_HINTS = (
+    *(b"sk-", b"sk_", b"hf_", b"ghp_", b"gho_", b"lsv2_", b"_pat_", b"akia", b"aiza", b"xox"),
+    *(b"tvly", b"bearer", b"key", b"_token", b"secret"),
+)
 _SHORTEST_SECRET = 8
 _SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but not hunted elsewhere
 
@@ -127,9 +130,9 @@ class Redactor:
         return encode(attempt)
 
     def _suspect(self, text: bytes) -> bool:
-        if self._always or any(secret in text for secret in self._encoded):
+        if self._always or any(map(text.__contains__, self._encoded)):
             return True
-        return bool(_HINTS.search(text.replace(b'"key":', b"").lower()))
+        return any(map(text.replace(b'"key":', b"").lower().__contains__, _HINTS))
 
     def echoes(self, data: Any) -> set[str]:
         """The values under chosen keys, which are to be masked wherever else they appear."""
