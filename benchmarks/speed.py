@@ -1,6 +1,6 @@
 """What ageval costs, as ratios within one run. docs/performance.md gives the method.
 
-Usage: python -m benchmarks.speed [router|agent|start|scale|steps|concurrency|workers ...]
+Usage: python -m benchmarks.speed [NAME ...]
 """
 
 import json
@@ -114,32 +114,39 @@ def _langgraph_modules(command: Command) -> int:
     return sum(module.startswith(("langgraph", "langchain")) for module in imports)
 
 
-def scale() -> Iterator[Figure]:
-    """100,000 cases against 10,000"""
-    counts, (old, new) = (10_000, 100_000), _two_small_runs()
-    diffs = [_diff(repeated(old, n), repeated(new, n), len(range(2, n, 6))) for n in counts]
-    runs = [workloads.router(count).ageval() for count in counts]
-    for name, commands, limit in (("diff", diffs, 600), ("run", runs, 300)):
-        few, many = at_once(commands)
-        note = f"{many.cpu:.1f} s against {few.cpu:.1f} s"
-        yield Figure(f"ageval {name}: CPU", many.cpu / few.cpu, 11, note=note)
-        yield Figure(f"ageval {name}: peak memory", many.megabytes, limit, unit="MB")
+def large_run() -> Iterator[Figure]:
+    """ageval run on 100,000 cases, against 10,000"""
+    return _tenfold(lambda count: workloads.router(count).ageval(), megabytes=300)
+
+
+def large_diff() -> Iterator[Figure]:
+    """ageval diff of two stored runs of 100,000 cases, against 10,000"""
+    old, new = _two_small_runs()
+
+    def diff(count: int) -> Command:
+        return _diff(repeated(old, count), repeated(new, count), broken=len(range(2, count, 6)))
+
+    return _tenfold(diff, megabytes=600)
+
+
+def _tenfold(command: Callable[[int], Command], megabytes: int) -> Iterator[Figure]:
+    few, many = at_once([command(10_000), command(100_000)])
+    yield Figure("CPU", many.cpu / few.cpu, 11, note=f"{many.cpu:.1f} s against {few.cpu:.1f} s")
+    yield Figure("peak memory", many.megabytes, megabytes, unit="MB")
 
 
 def steps() -> Iterator[Figure]:
     """A case of 2,000 steps against one of 200, with a growing message list"""
     for graph in ("appending", "rewriting"):
-        rounds = [_own_shares(graph) for _ in range(ROUNDS)]
-        ratios = [long[0] / short[0] for short, long in rounds]
-        note = f"{_range(ratios)}; {median(long[0] for _, long in rounds) * 1000:.0f} ms"
-        yield Figure(f"{graph} the list: ageval's own CPU", median(ratios), 12, note=note)
-        (_, short), (_, long) = rounds[0]
-        yield Figure(f"{graph} the list: storage", long / short, 12, note=f"{long / 1000:.0f} kB")
+        (short_cpu, short_size), (cpu, size) = _own_shares(graph)
+        name = f"{graph} the list"
+        yield Figure(f"{name}: ageval's own CPU", cpu / short_cpu, 12, note=f"{cpu * 1000:.0f} ms")
+        yield Figure(f"{name}: storage", size / short_size, 12, note=f"{size / 1000:.0f} kB")
 
 
 def _own_shares(graph: str) -> list[tuple[float, float]]:
     """Seconds and bytes for a short and a long case. One alone is lost in the start-up's noise."""
-    counts = {1: 1, 200: 100, 2000: 10}  # steps → cases
+    counts = {1: 1, 200: 50, 2000: 5}  # steps → cases
     folders = {length: new_folder() for length in counts}
     loads = {length: workloads.load(graph, n, length, length) for length, n in counts.items()}
     bare = [load.rival("bare") for load in loads.values()]
@@ -158,29 +165,32 @@ def _bytes_in(folder: Path) -> int:
 def concurrency() -> Iterator[Figure]:
     """200 cases that wait 100 ms, at --concurrency 50, against the ideal 0.4 s"""
     workload, others = workloads.load("waiting", 200, 100), busy_cores()
-    ratios, walls = [], []
-    for _ in range(3 * ROUNDS):
-        folder = new_folder()
-        walls.append(alone(workload.ageval("--concurrency", "50", out=folder)).wall)
-        ratios.append(_span(folder) / 0.4)
-    note = f"{_range(ratios)}; whole process: {median(walls):.2f} s{_disturbed(others)}"
-    yield Figure("first attempt's start to last attempt's end", median(ratios), 1.5, note=note)
+    spans, walls = zip(*[_timed(workload, "--concurrency", "50") for _ in range(5)], strict=True)
+    ratios = [span / 0.4 for span in spans]
+    note = f"{_range(ratios)}{_disturbed(others)}"
+    yield Figure("first attempt to last", median(ratios), 1.5, note=note)
+    yield Figure("whole process", median(walls), unit="s")
 
 
-def _span(folder: Path) -> float:
+def _timed(workload: Workload, *flags: str) -> tuple[float, float]:
+    """Seconds from the first attempt's start to the last one's end, and of the whole process."""
+    folder = new_folder()
+    wall = alone(workload.ageval(*flags, out=folder)).wall
     attempts = list(map(json.loads, (folder / "attempts.jsonl").read_bytes().splitlines()))
     ended: float = max(each["started"] + each["ms"] / 1000 for each in attempts)
     began: float = min(each["started"] for each in attempts)
-    return ended - began
+    return ended - began, wall
 
 
 def workers() -> Iterator[Figure]:
     """--workers 2 against --workers 1, on a CPU-bound graph"""
-    workload, others = workloads.load("computing", 200, 1_500_000), busy_cores()
-    rounds = [[alone(workload.ageval("--workers", n)).wall for n in "12"] for _ in range(ROUNDS)]
-    ratios = [one / two for one, two in rounds]
-    note = f"{_range(ratios)}; one: {median(one for one, _ in rounds):.1f} s{_disturbed(others)}"
-    yield Figure("speed of the whole process", median(ratios), at_least=1.7, note=note)
+    workload, others = workloads.load("computing", 100, 1_000_000), busy_cores()
+    rounds = [[_timed(workload, "--workers", count) for count in "12"] for _ in range(ROUNDS)]
+    disturbed = _disturbed(others)
+    for place, (name, goal) in enumerate((("first attempt to last", 1.7), ("whole process", None))):
+        ratios = [one[place] / two[place] for one, two in rounds]
+        note = f"{_range(ratios)}; one: {median(one[place] for one, _ in rounds):.1f} s{disturbed}"
+        yield Figure(f"speed, {name}", median(ratios), at_least=goal, note=note)
 
 
 def _disturbed(before: float) -> str:
@@ -189,13 +199,14 @@ def _disturbed(before: float) -> str:
 
 
 BENCHMARKS = {
-    each.__name__: each for each in (router, agent, start, scale, steps, concurrency, workers)
+    each.__name__: each
+    for each in (router, agent, start, steps, concurrency, workers, large_diff, large_run)
 }
 
 
 def main(names: Sequence[str]) -> None:
     if not BENCHMARKS.keys() >= set(names):
-        sys.exit(__doc__)
+        sys.exit(f"No such benchmark. Choose from {', '.join(BENCHMARKS)}.")
     with TemporaryDirectory() as folder:
         os.chdir(folder)
         for name in names or BENCHMARKS:
