@@ -166,6 +166,11 @@ class Result:
         return self.trials + self.reruns
 
     @property
+    def weight(self) -> float:
+        """Each trial's share of one pass. A lone trial's is whole, so that counts stay integers."""
+        return 1 / len(self.trials) if len(self.trials) > 1 else 1
+
+    @property
     def status(self) -> Status:
         return majority(self.trials, self.case.critical)
 

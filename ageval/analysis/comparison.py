@@ -25,7 +25,7 @@ class SideTotals:
     tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
 
     def add_cost(self, result: Result) -> None:
-        weight = 1 / len(result.trials) if len(result.trials) > 1 else 1
+        weight = result.weight
         for trial in result.trials:
             self.ledger.add(trial.steps, weight)
             self.usage.add(trial, weight)

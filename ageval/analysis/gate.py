@@ -63,7 +63,7 @@ class Gate:
             for movement in comparison.movements.values()
             if movement.passes_threshold(policy.thresholds)
         ]
-        self.regressed = [movement for movement in self.moved if self._clears_noise(movement)]
+        self.regressed = [movement for movement in self.moved if self._weigh(movement) == "real"]
 
     @cached_property
     def _reliability(self) -> Reliability:
@@ -77,9 +77,10 @@ class Gate:
     def blocks_on(self, movement: Movement) -> bool:
         return _kind_of(movement) in self.policy.fail_on
 
-    def _clears_noise(self, movement: Movement) -> bool:
+    def _weigh(self, movement: Movement) -> str:
+        """Whether a move is real. One that is not leaves a warning, or cases to confirm."""
         if not self.comparison.noisy:
-            return True
+            return "real"
         state = movement.against_noise(self.flaky | self.flips["unconfirmed"])
         if state == "unconfirmed" and self.blocks_on(movement):
             self.unconfirmed.update(set(movement.worst_cases) - self.broken)
@@ -88,7 +89,7 @@ class Gate:
             )
         elif state == "noise" and movement.name != "exact_match":
             self.warnings.append(f"{self._describe(movement)}, which is within its noise.")
-        return state == "real"
+        return state
 
     def conclude(self) -> tuple[Verdict, list[Finding]]:
         if blocking := [each for each in self._regressions() if each.kind in self.policy.fail_on]:

@@ -145,7 +145,7 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
     shapes = _Shapes()
     for result in results:
         _add_scores(summary, result)
-        weight = 1 / len(result.trials) if len(result.trials) > 1 else 1
+        weight = result.weight
         for trial in result.trials:
             summary.ledger.add(trial.steps, weight)
             summary.usage.add(trial, weight)

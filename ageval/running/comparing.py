@@ -72,7 +72,7 @@ def _again(
 def _open(
     target: Any, golden: GoldenSet, options: Options, stack: ExitStack, isolate: bool = False
 ) -> "Side":
-    from ageval.running.side import open_side  # it imports LangGraph, which stored runs never need
+    from ageval.running.opening import open_side  # stored runs never need LangGraph
 
     side = stack.enter_context(open_side(target, golden.required(), options, isolate=isolate))
     side.run.manifest.selection = bool(golden.selection)
