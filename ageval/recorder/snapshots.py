@@ -1,5 +1,6 @@
 """Plain copies of what nodes wrote and what calls returned, taken before anything mutates them."""
 
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.documents import Document
@@ -27,13 +28,14 @@ class Snapshots:
         return writes
 
     def _growth(self, node: str, key: str, value: Any) -> Any:
-        last, self._last[node, key] = self._last.get((node, key)), value[:]
-        try:
-            grew = last is not None and len(value) > len(last) and value[: len(last)] == last
-        except Exception:  # arrays, for one, refuse to be compared
-            grew = False
-        if grew and last is not None:
-            return {"…kept": len(last), "added": plain(value[len(last) :])}
+        last: Any = self._last.get((node, key))
+        if type(last) is type(value) and (kept := len(last)) < len(value):
+            last += value[kept:]  # a list grows in place: a copy at each step adds up
+            self._last[node, key] = last
+            with suppress(Exception):  # arrays, for one, refuse to be compared
+                if last == value:
+                    return {"…kept": kept, "added": plain(value[kept:])}
+        self._last[node, key] = value[:]
         return plain(value)
 
 
