@@ -54,11 +54,11 @@ def agent() -> Iterator[Figure]:
 
 
 def _against_bare(workload: Callable[[int], Workload]) -> Iterator[Figure]:
-    few, many = workload(1), workload(1000)
-    at_once(_three_sides(few))  # writes bytecode
+    few, many = workload(100), workload(1000)
+    at_once(_three_sides(workload(1)))  # writes bytecode
     rounds = [at_once([*_three_sides(few), *_three_sides(many)]) for _ in range(ROUNDS)]
     whole = [[cost.cpu for cost in costs[3:]] for costs in rounds]
-    further = [[(costs[3 + n].cpu - costs[n].cpu) / 999 for n in range(3)] for costs in rounds]
+    further = [[(costs[3 + n].cpu - costs[n].cpu) / 900 for n in range(3)] for costs in rounds]
     for name, seconds in (("each further case", further), ("whole process, 1,000 cases", whole)):
         bare = f"bare: {median(each[0] for each in seconds) * 1000:,.2f} ms"
         ours, theirs = ([each[side] / each[0] for each in seconds] for side in (1, 2))

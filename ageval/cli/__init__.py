@@ -56,7 +56,7 @@ def group() -> None:
 
 def main() -> NoReturn:
     stop_on_signals()
-    gc.set_threshold(20_000)  # by default, modules and cases are searched for cycles over and over
+    gc.set_threshold(10_000, 50)  # or modules and cases are searched for cycles over and over
     status = _status()
     if any(not each.daemon for each in threading.enumerate()[1:]):
         # Python waits for such threads, and one of an abandoned attempt may never end.
