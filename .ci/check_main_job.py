@@ -16,6 +16,6 @@ assert sys.argv[1] == "1", f"a regression exits 1, not {sys.argv[1]}"
 (broken,) = evalkit.compare()["newly_broken"]
 diff = json.loads(Path("diff.json").read_text(encoding="utf-8"))
 assert diff["verdict"] == "regression"
-assert diff["newly_broken"] == [broken]
+assert diff["broken"] == [broken]
 assert broken in Path("diff.html").read_text(encoding="utf-8")
 print("The installed package names the broken case:", broken)

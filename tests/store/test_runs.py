@@ -71,7 +71,8 @@ def test_a_diff_resumes_its_own_sides_and_not_those_of_an_earlier_one(tmp_path):
     process.kill()
     process.communicate()
     (tmp_path / "open").touch()
-    assert cli_json(*arguments, "--resume", cwd=tmp_path, status=0)["verdict"] == "pass"
+    diff = cli_json(*arguments, "--resume", cwd=tmp_path, status=1)
+    assert (diff["reasons"], diff["new_accuracy"]) == (["cost"], 1)  # `parallel` has one more node
     assert started(tmp_path) == [0, 0, 1, 1, 0, 1]
     assert len(run_folders(tmp_path)) == 3
 
