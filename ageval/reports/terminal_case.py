@@ -30,7 +30,8 @@ def write(case_id: str, runs: Sequence[Run], out: TextIO) -> None:
         for line in _fact(fact, page.screen.width):
             page.screen.line(line)
     page.screen.line()
-    page.row([page.lines(run.manifest.target, "bold") for run in runs])
+    sides = zip(("old: ", "new: ") if len(runs) == 2 else ("",), runs, strict=True)
+    page.row([page.lines(side + run.manifest.target, "bold") for side, run in sides])
     page.rule()
     for beat in story.beats:
         page.row([list(page.step(cell, beat.mark)) if cell else [] for cell in beat.cells])

@@ -128,6 +128,7 @@ def test_one_case_side_by_side(helpdesk):
     rows = [line.split(" │") for line in text.splitlines() if " │" in line]
     assert len({cell_len(left) for left, _ in rows}) == 1
     rows = [[side.strip() for side in row] for row in rows]
+    assert [side[:5] for side in rows[0]] == ["old: ", "new: "]
     assert ["triage (first differing write)"] * 2 in rows
     assert ["≠ label: refund", "≠ label: shipping"] in rows
     assert ["≠ refund", "≠ research"] in rows
