@@ -56,7 +56,9 @@ def test_a_hung_attempt_is_unscored_the_next_passes_and_python_exits(tmp_path, h
         text=True,
         timeout=120,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    # LangGraph 0.2 warns as it is imported. Nothing may be said beyond that.
+    imported = subprocess.run([sys.executable, "-c", "import langgraph.graph"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, imported.stderr.decode())
     expected = {
         f"{name} {do}": ["unscored", "work", "pass"] for name in hangs for do in hangs[name]
     }
