@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.running.subject import RUN, project, statuses
-from tests.support import cli, environment, write
+from tests.support import OLD_LANGGRAPH, cli, environment, write
 
 HANGS = {
     "graph": ["hang", "spin", "catch"],
@@ -62,7 +62,7 @@ def test_a_hung_attempt_is_unscored_the_next_passes_and_python_exits(tmp_path, h
     expected = {
         f"{name} {do}": ["unscored", "work", "pass"] for name in hangs for do in hangs[name]
     }
-    if how == "run":
+    if how == "run" and not OLD_LANGGRAPH:  # 0.2 reports a node's writes, and is stopped there
         expected["graph catch"][1] = None  # the node returned
     assert json.loads(done.stdout) == expected
 
