@@ -36,6 +36,12 @@ def local_model_url():
     return url
 
 
+def said_by_langgraph():
+    """LangGraph 0.2 warns on standard error as it is imported."""
+    program = [sys.executable, "-c", "import langgraph.graph"]
+    return subprocess.run(program, capture_output=True, text=True, check=True).stderr
+
+
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.running.subject import RUN, project, statuses
-from tests.support import OLD_LANGGRAPH, cli, environment, write
+from tests.support import OLD_LANGGRAPH, cli, environment, said_by_langgraph, write
 
 HANGS = {
     "graph": ["hang", "spin", "catch"],
@@ -56,9 +56,7 @@ def test_a_hung_attempt_is_unscored_the_next_passes_and_python_exits(tmp_path, h
         text=True,
         timeout=120,
     )
-    # LangGraph 0.2 warns as it is imported. Nothing may be said beyond that.
-    imported = subprocess.run([sys.executable, "-c", "import langgraph.graph"], capture_output=True)
-    assert (done.returncode, done.stderr) == (0, imported.stderr.decode())
+    assert (done.returncode, done.stderr) == (0, said_by_langgraph())
     expected = {
         f"{name} {do}": ["unscored", "work", "pass"] for name in hangs for do in hangs[name]
     }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, cli, cli_json, require, write, write_jsonl
+from tests.support import ROOT, cli, cli_json, require, said_by_langgraph, write, write_jsonl
 
 SECRET = "s3cr3tpath"
 
@@ -131,7 +131,7 @@ def test_the_cron_line_of_the_docs_runs_in_an_empty_environment(project, receive
     script = line.replace("/srv/agent", str(project))
     done = subprocess.run(["/bin/sh", "-c", script], env={}, stdin=subprocess.DEVNULL, cwd="/")
     log = (project / "ageval.log").read_bytes().decode()
-    assert done.returncode == 1 and log.startswith("REGRESSION"), log
+    assert done.returncode == 1 and log.startswith(said_by_langgraph() + "REGRESSION"), log
     assert "\x1b" not in log and "\r" not in log
     assert len(receiver.got) == len(list(project.glob("reports/*.md"))) == 1
     assert cli_json("history", cwd=project)["runs"][-1]["verdict"] == "regression"
