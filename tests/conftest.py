@@ -1,8 +1,12 @@
+import signal
 import subprocess
 
 import pytest
 
 from tests.support import write, write_jsonl
+
+# Under a shell's `&`, Ctrl-C is ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 AGENT = """
 from typing import TypedDict

@@ -75,6 +75,7 @@ class Cluster:
                 raise Died
         except Died:
             self._forget(chosen)
+            self._require_scheduler()
             return lost(case, trial, f"its Dask worker, {chosen.address}, was lost")
         finally:
             with self._changed:
@@ -82,6 +83,13 @@ class Cluster:
                 self._changed.notify_all()
         self._note_secrets(played[1])
         return played[0]
+
+    def _require_scheduler(self) -> None:
+        """A scheduler's death cancels its tasks, which looks like the loss of their workers."""
+        try:
+            self._addresses()
+        except Exception as error:
+            raise self._failure or self._no_scheduler(error) from error
 
     def _note_secrets(self, secrets: list[str]) -> None:
         with self._changed:
