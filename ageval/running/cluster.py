@@ -244,7 +244,9 @@ def _what_may_be_sent(plan: Plan) -> Plan:
 @contextmanager
 def open_cluster(plan: Plan, address: str) -> Iterator[Cluster]:
     distributed = import_extra("distributed", "dask", "--scheduler")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong, once
+    # We say what went wrong, once. Dask gives each of these loggers a level of its own.
+    for name in ("distributed", "distributed.client", "tornado.application"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=PATIENCE, set_as_default=False, name="ageval")
     except Exception as error:

@@ -190,6 +190,6 @@ def test_a_scheduler_that_dies_midway_ends_the_run(dask, tmp_path):
     eventually(lambda: started(tmp_path))
     dask.scheduler.kill()
     errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 2 and "Traceback" not in errors
+    assert process.returncode == 2 and "Traceback" not in errors, errors
     assert f"The Dask scheduler at {dask.address} stopped answering" in errors
     assert_all_end(tmp_path)
