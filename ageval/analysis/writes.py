@@ -86,8 +86,8 @@ def _on_path(attempt: Attempt) -> list[Step]:
     return [step for step in attempt.steps if not step.aside]
 
 
-def _keys(old: Step, new: Step) -> set[str]:
-    return {*old.writes, *old.digests, *new.writes, *new.digests}
+def _keys(*steps: Step) -> set[str]:
+    return {key for step in steps for key in (*step.writes, *step.digests)}
 
 
 def _differs(key: str, before: Step, old: Attempt, after: Step, new: Attempt) -> bool:
@@ -107,7 +107,7 @@ def _settled(attempt: Attempt) -> list[Superstep]:
 
     def order(visit: Visit) -> tuple[str, str]:
         step = visit.step
-        return step.node, canonical({k: _digest_of(k, step, attempt) for k in _keys(step, step)})
+        return step.node, canonical({k: _digest_of(k, step, attempt) for k in _keys(step)})
 
     def settle(level: list[Superstep]) -> list[Superstep]:
         for superstep in level:

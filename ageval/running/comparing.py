@@ -101,7 +101,8 @@ def same_selection(old: Run, new: Run, selection: Selection | None = None) -> tu
         wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
     for ids in wanted:
         old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
-    if left_out := runs[1].total - new.total if runs[0].manifest.selection and not selection else 0:
+    left_out = runs[1].total - new.total
+    if left_out and old.manifest.selection and not selection:
         new.manifest.warnings += (
             f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared.",
         )
