@@ -36,6 +36,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     kind.__name__: read for kind, read in _FROM_TEXT.items()
 }
 _READERS |= {**_COLLECTIONS, "dict": dict, "bytes": base64.b64decode, "Path": Path}
+_READERS["utf-8"] = str.encode
 
 
 class Unrecordable(Exception):
@@ -90,6 +91,8 @@ class Codec:
 
 def _as_text(value: Any) -> tuple[str, str] | None:
     if type(value) is bytes:
+        with suppress(UnicodeDecodeError):  # as text, a secret in it can be redacted
+            return "utf-8", value.decode()
         return "bytes", base64.b64encode(value).decode()
     if isinstance(value, Path):
         return "Path", str(value)

@@ -60,6 +60,8 @@ def _distance(old: Leaves, new: Leaves) -> float:
 
 
 def _change(path: str, old: Any, new: Any) -> str:
+    if path == "case":
+        return "the case is new or edited"
     if isinstance(old, str) and isinstance(new, str):
         old, new = _around_difference(old, new)
     before, after = ("nothing" if each is MISSING else brief(each, 160) for each in (old, new))

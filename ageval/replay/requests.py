@@ -17,7 +17,8 @@ _TRANSPORT = frozenset(
     | {"base_url", "api_base", "timeout", "request_timeout", "default_request_timeout"}
     | {"max_retries", "headers", "default_headers", "extra_headers", "api_key"}
 )
-_COMMON_SETTINGS = ("model", "model_name", "model_id", "temperature", "max_tokens", "top_p")
+MODEL_NAMES = ("model", "model_name", "model_id", "azure_deployment")
+_COMMON_SETTINGS = (*MODEL_NAMES, "temperature", "max_tokens", "top_p")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Request:
     sees_case: bool = False  # it is handed the graph's state or config, which is not in `content`
 
 
-def model_request(model: Any, streamed: bool, prompt: Any, *rest: Any, **given: Any) -> Request:
+def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **given: Any) -> Request:
     common = {name: getattr(model, name, None) for name in _COMMON_SETTINGS}
     settings = {name: value for name, value in common.items() if _is_scalar(value)}
     settings |= {**model._identifying_params, **dict(zip(["stop"], rest, strict=False)), **given}
@@ -82,7 +83,7 @@ def _takes_config(function: Any) -> bool:
     return any("RunnableConfig" in str(each.annotation) for each in parameters)
 
 
-def retriever_request(retriever: Any, query: Any, **given: Any) -> Request:
+def retriever_request(retriever: Any, query: Any, /, **given: Any) -> Request:
     names = ("k", "top_k", "search_type", "search_kwargs")
     settings = {name: getattr(retriever, name) for name in names if hasattr(retriever, name)}
     given.pop("run_manager", None)

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from ageval.errors import Unscored, describe
 from ageval.replay.encoding import Codec, Unrecordable, decode_error, encode_error
 from ageval.replay.misses import explain
 from ageval.replay.recording import Entry, Outcome, Replay, append, entry_line, request_line
-from ageval.replay.requests import Request
+from ageval.replay.requests import MODEL_NAMES, Request
 from ageval.store.redaction import MASK, Redactor
 from ageval.values import MISSING, canonical, digest, plain
 
@@ -27,6 +27,7 @@ playing: ContextVar["Tape | None"] = ContextVar("ageval_tape", default=None)
 _running: ContextVar["Exchange | None"] = ContextVar("ageval_exchange", default=None)
 
 _TASK_ID = re.compile(r":[^|]*")
+_MASKED = "[masked]"
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Tape:
         self._redactor, self._trial = redactor, trial
         self._owner = (redactor.case(case).id, replay.target, replay.old)
         self._echoes = redactor.echoes(case.to_dict())
+        self._case_digest = _digest_of(case, replay.settings.mask)
         self._replies: dict[str, _Replies] = {}
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
         self._lock = threading.RLock()
@@ -76,11 +78,17 @@ class Tape:
 
     def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:
         asked = {"kind": request.kind, "name": request.name, **request.content, **more}
-        asked = self._masked(self._redacted_request(asked))
-        if request.sees_case or MASK in canonical(asked):  # another case's only looks the same
-            asked["case"] = self._owner[0]
+        asked = _with_names(self._masked(self._redacted_request(asked)), asked)
+        if self._hides_case(request, canonical(asked)):
+            asked["case"] = self._case_digest
         # A redacted number comes back as text, in quotes.
         return digest(canonical(asked).replace(f'\\"{MASK}\\"', MASK), 10), asked
+
+    def _hides_case(self, request: Request, text: str) -> bool:
+        """Whether the request of another case, or of this one before an edit, may look the same."""
+        # Any tool can reach these through `get_config` or `get_runtime`.
+        configured = request.kind != "model" and bool(self.case.config or self.case.context)
+        return request.sees_case or configured or MASK in text or _MASKED in text
 
     def _masked(self, data: Any) -> Any:
         if isinstance(data, dict):
@@ -88,15 +96,16 @@ class Tape:
         if isinstance(data, list):
             return [self._masked(item) for item in data]
         for pattern in self.replay.settings.mask if isinstance(data, str) else ():
-            data = re.sub(pattern, lambda match: match[0] and "[masked]", data)
+            data = re.sub(pattern, lambda match: match[0] and _MASKED, data)
         return data
 
     def _redacted_request(self, asked: dict[str, Any]) -> dict[str, Any]:
         """What a tool's schema says under a chosen key, such as "string", is no secret."""
-        return {
+        redacted = {
             part: self._redactor.data(data) if part == "parameters" else self.redacted(data)
             for part, data in asked.items()
         }
+        return _with_names(redacted, asked)
 
     def redacted(self, data: Any) -> Any:
         with self._lock:
@@ -141,6 +150,21 @@ class Tape:
         error = Unscored(f"replay miss: {reason}")
         self.miss = self.miss or error
         raise error
+
+
+def _digest_of(case: Case, masks: Iterable[str]) -> str:
+    """Of what the target is given, and of what a mask would hide of the judge's reference."""
+    expected = canonical(plain([case.expect, case.checks, case.turns]))
+    hidden = [match[0] for mask in masks for match in re.finditer(mask, expected) if match[0]]
+    return digest(plain([case.inputs, case.resume, case.config or {}, case.context or {}, hidden]))
+
+
+def _with_names(hidden: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """Names stay whole: a pattern for dates would make gpt-4o-2024-05-13 and -08-06 one model."""
+    given = asked.get("parameters", {})
+    names = {key: given[key] for key in MODEL_NAMES if isinstance(given.get(key), str)}
+    parameters = {"parameters": hidden["parameters"] | names} if names else {}
+    return {**hidden, "name": asked["name"], **parameters}
 
 
 def note_inner_call() -> None:

@@ -90,6 +90,6 @@ def replay_warnings(replay: Replay | None, is_remote: bool) -> list[str]:
         more = f" and {len(cases) - 3:,} more" if cases[3:] else ""
         warnings.append(
             f"Recorded replies were redacted for {', '.join(cases[:3])}{more}. "
-            f"The graph and the checks see {MASK} there, so no_leak cannot."
+            f"The graph and the checks see {MASK} there, so a case may pass that fails live."
         )
     return warnings

@@ -11,6 +11,9 @@ from langgraph.types import Send
 from ageval import Case
 from tests.replay.scripted import first, line_of, story
 
+DATE = r"\d{4}-\d\d-\d\d"
+HIDING_DATES = [{"replay": {"mask": [DATE]}}, {"redact": {"patterns": [DATE]}}]
+
 
 def asking(model, prompt="Be brief."):
     return line_of(lambda s: {"messages": [model.invoke([("system", prompt), *s["messages"]])]})
@@ -152,9 +155,51 @@ def test_a_failing_service_is_not_recorded_and_a_retry_pays_once(studio):
 
 
 def test_masked_dates_match(studio):
-    studio.settings = {"replay": {"mask": [r"\d{4}-\d\d-\d\d"]}}
+    studio.settings = {"replay": {"mask": [DATE]}}
     studio.record(asking(studio.model(), "Today is 2025-01-01."))
     assert studio.replay(asking(studio.model(), "Today is 2026-02-03.")).passed == 1
+
+
+@pytest.mark.parametrize(
+    ("hiding", "shown"),
+    [(HIDING_DATES[0], "m-2024-08-06 → m-2024-05-13"), (HIDING_DATES[1], "m-[redacted] →")],
+)
+def test_a_date_in_a_models_name_still_counts(studio, hiding, shown):
+    def version(name):
+        return asking(studio.model().bind(model=name))
+
+    studio.settings = hiding
+    studio.both(version("m-2024-08-06"))
+    missed = first(studio.replay(version("m-2024-05-13")))
+    assert f"parameters.model: {shown}" in missed.error.message
+
+
+@pytest.mark.parametrize("hiding", HIDING_DATES)
+@pytest.mark.parametrize("name", ["june", "another"])
+def test_a_case_that_differs_only_in_hidden_text_has_its_own_reply(studio, hiding, name):
+    model = studio.model(lambda messages: "full" if "12-31" in messages[0].content else "free")
+
+    def book(text):
+        return model.invoke(text).content
+
+    studio.settings = hiding
+    studio.record(book, [Case(id="june", input="On 2027-06-01?")])
+    assert first(studio.replay(book, [Case(id=name, input="On 2027-06-01?")])).output == "free"
+    later = [Case(id=name, input="On 2027-12-31?")]
+    assert "the case is new or edited" in first(studio.replay(book, later)).error.message
+    assert first(studio.record(book, later)).output == "full"
+
+
+def test_a_masked_date_in_a_reference_still_counts(studio):
+    def replay_or_record(use, day):
+        cases = [Case(id="a", input="When?", checks=[{"judge": {"reference": day}}])]
+        return first(use(lambda _: "On 2027-06-01.", cases, judge=judge)).status
+
+    judge = studio.model(lambda _: '{"accuracy": 5, "grounding": 5, "overall": 5}')
+    studio.settings = HIDING_DATES[0]
+    assert replay_or_record(studio.record, "2027-06-01") == "pass"
+    assert replay_or_record(studio.replay, "2027-06-01") == "pass"
+    assert replay_or_record(studio.replay, "2027-12-31") == "unscored"
 
 
 def test_a_noisy_diff_replays_with_its_reruns(studio):

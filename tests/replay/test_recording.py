@@ -61,6 +61,20 @@ def test_no_secret_is_kept_even_in_pieces_and_the_replay_says_so(studio, monkeyp
     assert "redacted for hello" in replayed.manifest.warnings[0]
 
 
+def test_a_secret_in_bytes_is_not_kept(studio):
+    @tool
+    def download(name: str):
+        """Download a file."""
+        return f"열쇠 {KEY}".encode()
+
+    def target(_):
+        return download.invoke("a").decode().partition(" ")[2][:3]
+
+    assert first(studio.record(target)).output == "sk-"
+    assert "열쇠 [redacted]" in studio.file.read_text("utf-8")
+    assert first(studio.replay(target)).output == "[re"
+
+
 def test_the_file_does_not_depend_on_the_order_of_attempts(studio):
     model = studio.model(lambda _: "fine")
     cases, orders = [Case(input=text) for text in "abcd"], []

@@ -9,7 +9,7 @@ import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import InjectedToolCallId, ToolException, tool
 from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, interrupt
@@ -185,17 +185,25 @@ def test_a_tool_that_delegates_runs_and_its_calls_are_replayed(studio, inside):
     assert first(studio.replay(agent(studio, research))).status == "unscored"
 
 
-def test_a_tool_that_reads_the_config_never_answers_for_another_case(studio):
+@pytest.mark.parametrize("name", ["a", "b"])
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_tool_that_reads_the_config_never_answers_for_another_user(studio, declared, name):
     @tool
     def balance(order: str, config: RunnableConfig):
         """Look up the user's balance."""
         return studio.world.touch(config["configurable"]["user"])
 
-    def case(user):
-        return Case(id=user, input=HELLO[0].input, config={"configurable": {"user": user}})
+    @tool
+    def points(order: str):
+        """Look up the user's points."""
+        return studio.world.touch(ensure_config()["configurable"]["user"])
 
-    studio.both(agent(studio, balance), [case("a")])
-    assert first(studio.replay(agent(studio, balance), [case("b")])).status == "unscored"
+    def case(name, user):
+        return Case(id=name, input=HELLO[0].input, config={"configurable": {"user": user}})
+
+    target = agent(studio, balance if declared else points)
+    studio.both(target, [case("a", "Ann")])
+    assert first(studio.replay(target, [case(name, "Bob")])).status == "unscored"
 
 
 def test_what_cannot_be_rebuilt_is_a_miss_that_names_the_way_out(studio):
