@@ -26,6 +26,12 @@ _NO_VERDICT = re.compile(
 _WORDS = r"(?:score|rating|grade|점수|평점)"
 _COLON = r"[ *_]*(?:\([^()\n]*\))?[ *_]*[:=：][\s*_\[\"']*"
 _BOUND = r"(?:max|maximum|min|minimum|passing|perfect|highest|lowest|possible|example|confidence)"
+_IN_A_SENTENCE = rf"\b{_WORDS}(?: is|(?P<of> of)|,|는|은)[ *]+"
+_GIVES = r"(?:giv|gave|assign|award|rate|deserv|earn|get|receiv|merit|warrant|has\b|with\b)"
+_GIVEN = re.compile(rf"\b{_GIVES}\w* (?:[\w*]+ ){{1,5}}\**\Z", re.IGNORECASE)
+_DOUBT = r"(?:not|cannot|never|hardly|if|unless|only|could|might|(?<!\bI )would)"
+_DOUBT_BEFORE = re.compile(rf"(?:n['’]t\b|\b{_DOUBT}\b|\bto {_GIVES})[^.!?\n;,]*\Z", re.IGNORECASE)
+_DOUBT_AFTER = re.compile(r"[^.!?\n]{0,8}(?:아니|아닙|않|못)")
 _FINAL = re.compile(r"\b(?:final|최종)\b[^.{}]{0,40}\Z", re.IGNORECASE)
 _ALONE = re.compile(rf"[\s*\[]*{_GRADE}[*\]]*점?\.?[ ]*(?:\([^()\n]*\))?[ ]*(?:\r?\n|\Z)")
 
@@ -137,13 +143,14 @@ def _labels(name: str) -> list[str]:
     if name != SCORE:
         named = rf"\b{own}(?:[ _]{_WORDS})?{_COLON}"
         return [as_key, named, headline] if name == OVERALL else [as_key, named]
-    in_a_sentence = rf"\b{_WORDS}(?: is| of|,|는|은)[ *]+"
-    return [as_key, headline, rf"(?<![\w-]){_WORDS}{_COLON}", in_a_sentence]
+    return [as_key, headline, rf"(?<![\w-]){_WORDS}{_COLON}", _IN_A_SENTENCE]
 
 
 def _labelled(text: str, name: str, rubric: Rubric, shown: str) -> str | None:
     for label in _labels(name):
         matches = re.finditer(label + _GRADE, text, re.IGNORECASE)
+        if label == _IN_A_SENTENCE:
+            matches = filter(_is_asserted, matches)
         grades = [_grade(match) for match in matches if _is_verdict(match, shown)]
         if len({_number(grade, rubric) for grade in grades}) > 1:
             raise Unreadable("it gives different scores")
@@ -152,6 +159,13 @@ def _labelled(text: str, name: str, rubric: Rubric, shown: str) -> str | None:
     alone = _ALONE.match(text) if name == SCORE else None
     another = alone and any(map(_ALONE.match, text[alone.end() :].splitlines()))
     return _grade(alone) if alone and not another else None
+
+
+def _is_asserted(match: re.Match[str]) -> bool:
+    """A sentence may name a score that it does not give: "it falls short of a score of 4"."""
+    before = match.string[max(0, match.start() - 80) : match.start()]
+    doubted = _DOUBT_BEFORE.search(before) or _DOUBT_AFTER.match(match.string, match.end())
+    return not doubted and (not match["of"] or bool(_GIVEN.search(before)))
 
 
 def _is_verdict(match: re.Match[str], shown: str) -> bool:
