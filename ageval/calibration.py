@@ -17,6 +17,8 @@ from ageval.golden.documents import Records, read_json, read_jsonl
 from ageval.golden.source import Source, place
 from ageval.records import Attempt, Call, Score
 from ageval.settings import FILE_NAME, Project
+from ageval.store.redaction import Redactor
+from ageval.targets.names import environment, project_variables
 from ageval.values import MISSING, brief, canonical, lookup, nfc, plain
 
 _BINARY = {
@@ -184,8 +186,7 @@ def from_judge(
     binary = _BINARY.keys() >= set(file.labels)
     if not binary:
         _refuse_labels_off_scale(file, scale)
-    scorer = Scorer(project.root, project.settings.judge)
-    scores = [_ask(scorer, case, attempt) for case, attempt in _cases(file, options, input, answer)]
+    scores = _ask(project, _cases(file, options, input, answer))
     labels = [_BINARY[each] for each in file.labels] if binary else file.labels
     rows = file.beside(labels, [_verdict(score, binary) for score in scores])
     compared: list[Comparison] = []
@@ -221,9 +222,15 @@ def _cases(
         yield case, Attempt(case.id, "unscored", output=text, outside=calls)
 
 
-def _ask(scorer: Scorer, case: Case, attempt: Attempt) -> Score:
-    scorer.score(case, attempt)
-    return attempt.scores[0]
+def _ask(project: Project, cases: Iterator[tuple[Case, Attempt]]) -> list[Score]:
+    scores = []
+    with environment(project_variables(project, project.root)):
+        scorer = Scorer(project.root, project.settings.judge)
+        redactor = Redactor(project.settings.redact)  # a server's error may quote the key
+        for case, attempt in cases:
+            scorer.score(case, attempt)
+            scores += [replace(each, reason=redactor.text(each.reason)) for each in attempt.scores]
+    return scores
 
 
 def _verdict(score: Score, binary: bool) -> str | None:

@@ -8,6 +8,8 @@ from ageval.errors import AgevalError
 from tests.support import cli, shared, write, write_jsonl
 
 SCRIPTED_JUDGE = """
+    import os
+
     from langchain_core.language_models import SimpleChatModel
 
     class Scripted(SimpleChatModel):
@@ -18,6 +20,9 @@ SCRIPTED_JUDGE = """
             text = messages[-1].content
             if "offline" in text:
                 raise ConnectionError("down")
+            if "log in" in text:
+                tracing = os.environ["LANGSMITH_TRACING_V2"]
+                raise PermissionError(f"bad {os.environ['JUDGE_KEY']}, tracing {tracing}")
             return "Hmm." if "puzzle" in text else "5" if "please" in text else "2"
 """
 
@@ -88,6 +93,12 @@ def test_live_with_scores(project):
 def test_a_failed_call_is_no_disagreement(project):
     found = calibrate(labelled(project, ("please", "pass"), ("offline", "pass")), status=3)
     assert (found["total"], found["agreement"], len(found["unscored"])) == (1, 1, 1)
+
+
+def test_the_judge_has_the_projects_variables_and_its_key_is_not_shown(project):
+    write(project / ".env", "JUDGE_KEY=opensesame99")
+    found = calibrate(labelled(project, ("please", "pass"), ("log in", "pass")), status=3)
+    assert found["unscored"][0]["reason"].endswith("bad [redacted], tracing false")
 
 
 @pytest.mark.parametrize(
