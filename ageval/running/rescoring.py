@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ageval.analysis.run import Run
+from ageval.analysis.run import Run, encode
+from ageval.analysis.summary import unknown_keys
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.errors import AgevalError
@@ -11,6 +12,8 @@ from ageval.records import Attempt, Failure
 from ageval.settings import Project
 from ageval.store.redaction import MASK, Redactor
 from ageval.targets.names import environment, project_variables
+
+_REDACTED = "Some values were redacted: the checks now saw only their masks."
 
 
 def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
@@ -29,13 +32,22 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 continue
             run.add_case(hidden, case.fingerprint())
             for attempt in _attempts(stored, hidden):
-                scorer.score(case, attempt, attempt.scores)
+                _score_again(scorer, case, attempt)
                 run.add_line(hidden.id, redactor.line(attempt))
+    if unknown := unknown_keys(run.summary):
+        raise AgevalError("\n".join(unknown))
     if any(MASK.encode() in line for line in stored.lines()):
-        run.manifest.warnings += (
-            "Some values were redacted: the checks now saw only their masks.",
-        )
+        run.manifest.warnings = tuple(dict.fromkeys((*run.manifest.warnings, _REDACTED)))
     return run
+
+
+def _score_again(scorer: Scorer, case: Case, attempt: Attempt) -> None:
+    """The first checks saw the real values, so a new status may come from the masks alone."""
+    before, is_redacted = attempt.status, MASK.encode() in encode(attempt)
+    scorer.score(case, attempt, attempt.scores)
+    if is_redacted and attempt.status not in (before, "unscored"):
+        attempt.error = Failure("its values were redacted, so it needs `ageval run`", kind="other")
+        scorer.score(case, attempt)
 
 
 def _attempts(stored: Run, case: Case) -> list[Attempt]:
