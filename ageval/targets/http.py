@@ -14,7 +14,7 @@ from ageval.errors import AgevalError, Unscored, describe
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Ending, Target
 from ageval.targets.hooks import Hooks
-from ageval.targets.http_events import Event, read_events
+from ageval.targets.http_events import Event, joined, read_events
 from ageval.targets.http_request import RequestTemplate
 from ageval.targets.templates import as_text
 from ageval.values import MISSING, brief, lookup, plain
@@ -104,7 +104,7 @@ class HttpTarget(Target):
     def _output(self, reply: "Reply") -> dict[str, Any]:
         """What the reply lacks, the output lacks: a misspelt path must not pass `not_cites`."""
         settings = self._settings
-        answer = _answer(reply, settings.answer)
+        answer = _answer(reply, settings)
         if answer in (MISSING, None):
             seen = [{e.name: e.data} for e in reply[:3]] if isinstance(reply, tuple) else reply
             raise BadReply(f"the reply has no answer at {settings.answer!r}: {self._shown(seen)}")
@@ -131,11 +131,11 @@ def _said(given: Any) -> str:
     return as_text(next(iter(given.values())) if only else given)
 
 
-def _answer(reply: Reply, path: str) -> Any:
+def _answer(reply: Reply, settings: TargetSettings) -> Any:
     if not isinstance(reply, tuple):
-        return lookup(reply, path)
-    pieces = [piece for event in reply if isinstance(piece := event.piece(path), str)]
-    return "".join(pieces) if pieces else MISSING
+        return lookup(reply, settings.answer)
+    others = [settings.sources, settings.session, *settings.outputs.values()]
+    return joined(reply, settings.answer, [path for path in others if path])
 
 
 def _all(reply: Reply, path: str) -> list[Any]:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,6 +42,20 @@ class Event:
         if done:
             return done in (self.name, self.text)
         return self.text == "[DONE]" or self.name in _USUAL_ENDS or self.at("done") is True
+
+
+def joined(events: Sequence[Event], path: str, other_paths: Sequence[str]) -> Any:
+    """The answer, or `MISSING`. Among plain text, JSON that no path reads is text too."""
+    is_plain = any(each.name == path and each.text and each.data == each.text for each in events)
+    paths = (path, "done", *other_paths)
+
+    def piece(event: Event) -> Any:
+        if is_plain and event.name == path and all(lookup(event.data, p) is MISSING for p in paths):
+            return event.text  # such as a word in quotes, or a leaked tool call
+        return event.piece(path)
+
+    pieces = [each for each in map(piece, events) if isinstance(each, str)]
+    return "".join(pieces) if pieces else MISSING
 
 
 def read_events(chunks: Iterable[bytes], done: str | Literal[False] | None) -> list[Event]:

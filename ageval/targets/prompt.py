@@ -53,8 +53,9 @@ class PromptTarget(Target):
 def _messages_of(built: Any) -> list[BaseMessage]:
     if inspect.isawaitable(built):
         built = wait_for(built)
-    if built is None:
-        raise TypeError("the prompt's function returned nothing; return text or a list of messages")
+    if built is None or isinstance(built, BaseMessage | dict):
+        what = "nothing" if built is None else f"one {type(built).__name__}"
+        raise TypeError(f"the prompt's function returned {what}; return text or a list of messages")
     return [HumanMessage(built)] if isinstance(built, str) else convert_to_messages(built)
 
 

@@ -175,6 +175,17 @@ def test_a_redirect_is_not_followed(chat):
             {"answer": "14 done[1]"},
         ),
         (
+            'data: Say\n\ndata:  "hi"\n\ndata: {"name": "book"}\n\ndata: {"sources": ["x"]}\n\n'
+            'data: {"done": true}\n\n',
+            ['answer = "message"'],
+            {"answer": 'Say "hi"{"name": "book"}', "sources": ["x"]},
+        ),
+        (
+            'data: "a "\n\ndata:\n\ndata: "b"\n\ndata: {"ms": 3}\n\ndata: [DONE]\n\n',
+            ['answer = "message"'],
+            {"answer": "a b"},
+        ),
+        (
             'event: token\ndata: {"text": "a"}\n\nevent: source\ndata: {"name": "x"}\n\n'
             'data: {"type": "token", "text": "b"}\n\nevent: source\ndata: {"name": "y"}\n\n'
             'event: final\ndata: {"text": "ab"}\n\n',

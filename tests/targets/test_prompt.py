@@ -27,6 +27,9 @@ MODULE = """
     def build(given, tone="kind"):
         return [("system", f"Be {tone}."), {"role": "user", "content": given["text"]}]
 
+    def single(given):
+        return {"role": "user", "content": given}
+
     async def later(given):
         return given["text"].upper()
 """
@@ -82,6 +85,12 @@ def test_a_file_without_placeholders_is_the_system_message_of_a_conversation(dec
 def test_a_prompt_may_be_built_in_python(declare, name, messages):
     declare(f"parts.py:{name}")
     assert sent(input={"text": "hi"}) == messages
+
+
+def test_one_message_is_not_taken_for_a_list_of_its_keys(declare):
+    declare("parts.py:single")
+    (case,) = ageval.run("p", [ageval.Case(input="hi")]).to_dict()["cases"]
+    assert "returned one dict; return text or a list of messages" in case["error"]["message"]
 
 
 @pytest.mark.parametrize(
