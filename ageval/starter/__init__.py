@@ -1,6 +1,7 @@
 """What `ageval init` does: choose a graph, and write the files that a project lacks."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 from ageval.errors import AgevalError
 from ageval.settings import FILE_NAME, Project
 from ageval.starter.finding import find_graphs
-from ageval.starter.samples import starter_cases
+from ageval.starter.outputs import only_written
+from ageval.starter.samples import starter_cases, without_keys
 from ageval.targets.names import named_targets
 from ageval.values import plural
 
@@ -20,7 +22,7 @@ _FORMATS = (".jsonl", ".json", ".yaml", ".yml")
 def start(project: Project, target: str | None) -> Iterator[str]:
     """Set the project up, saying what is done. Nothing is written if the graph does not load."""
     settings, root = project.settings, project.root
-    chosen = target or settings.target
+    chosen = _from_root(target, root) if target else settings.target
     graphs = [chosen] if chosen else [*named_targets(project)] or find_graphs(root)
     if not graphs:
         raise AgevalError(f"Found no graph in {root}. Name yours: ageval init path/file.py:name")
@@ -28,11 +30,10 @@ def start(project: Project, target: str | None) -> Iterator[str]:
     yield f"Target: {graphs[0]}{others}"
     own = (f"golden{suffix}" for suffix in _FORMATS if (root / f"golden{suffix}").exists())
     cases = settings.cases or next(own, _CASES)
-    if (root / cases).exists():
-        yield f"Kept {cases}."
-    else:
-        yield _write_cases(root, cases, _input_schema(graphs[0], project))
-    if not (root / FILE_NAME).exists():
+    has_cases, has_settings = (root / cases).exists(), (root / FILE_NAME).exists()
+    schema = {} if has_cases and has_settings else _input_schema(graphs[0], project)
+    yield f"Kept {cases}." if has_cases else _write_cases(root, cases, schema)
+    if not has_settings:
         _create(root / FILE_NAME, _settings_text(cases, graphs))
         yield f"Wrote {FILE_NAME}."
         return
@@ -45,11 +46,21 @@ def start(project: Project, target: str | None) -> Iterator[str]:
             yield f"Add this line at its top: {key} = {_quoted(value)}"
 
 
+def _from_root(target: str, root: Path) -> str:
+    """A typed path starts where it was typed, and one in the settings at the project's folder."""
+    file, separator, name = target.partition(".py:")
+    if not (separator and Path(f"{file}.py").is_file()):
+        return target
+    return Path(os.path.relpath(file, root)).as_posix() + separator + name
+
+
 def _input_schema(name: str, project: Project) -> dict[str, Any]:
-    from ageval.targets.loading import opened
+    """A graph that declares no input takes its whole state, so its outputs are left out."""
+    from ageval.targets.loading import loaded_sources, opened
 
     with opened(name, project) as target:
-        return target.input_schema()
+        schema, outputs = target.input_schema(), only_written(loaded_sources())
+    return without_keys(schema, outputs)
 
 
 def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:

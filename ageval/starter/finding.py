@@ -10,7 +10,7 @@ from pathlib import Path
 _SKIPPED = {"node_modules", "site-packages", "build", "dist", "test", "tests", "__pycache__"}
 _AGENT_MAKERS = {"create_agent", "create_react_agent", "create_deep_agent"}
 _USUAL_NAMES = ("graph", "agent", "app")
-_ABOUT_GRAPHS = re.compile(rb"langgraph|create_agent|create_deep_agent")
+_ABOUT_GRAPHS = rb"langgraph|create_agent|create_deep_agent"
 _COMPILED, _FACTORY, _BUILDER = range(3)  # in order of preference
 
 
@@ -19,7 +19,7 @@ def find_graphs(root: Path) -> list[str]:
     ranked = [
         ((kind, name not in _USUAL_NAMES, len(path.parts), path, -line), name)
         for path in _python_files(root)
-        for kind, name, line in _graphs_in(_statements(root / path))
+        for kind, name, line in _graphs_in(statements_in(root / path, _ABOUT_GRAPHS))
     ]
     return list(dict.fromkeys(f"{rank[3].as_posix()}:{name}" for rank, name in sorted(ranked)))
 
@@ -38,12 +38,13 @@ def _holds_source(folder: Path) -> bool:
     return not any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
 
 
-def _statements(path: Path) -> list[ast.stmt]:
+def statements_in(path: Path, mentioning: bytes = b"") -> list[ast.stmt]:
+    """Nothing for a file that cannot be parsed, or that does not match the pattern."""
     try:
         source = path.read_bytes()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the style of the user's code
-            return ast.parse(source).body if _ABOUT_GRAPHS.search(source) else []
+            return ast.parse(source).body if re.search(mentioning, source) else []
     except (OSError, SyntaxError, ValueError, RecursionError):
         return []
 

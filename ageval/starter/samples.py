@@ -30,6 +30,13 @@ def starter_cases(schema: Schema) -> list[dict[str, Any]]:
     return [{**case, "expect": {}} for case in cases]
 
 
+def without_keys(root: Schema, keys: set[str]) -> Schema:
+    """The schema as it is, if no key would be left."""
+    schema = _resolved(root, root)
+    fields = {key: field for key, field in schema.get("properties", {}).items() if key not in keys}
+    return {**schema, "properties": fields, "$defs": root.get("$defs", {})} if fields else root
+
+
 def _input(root: Schema, text: str) -> Any:
     schema = _resolved(root, root)
     if not schema.get("properties"):

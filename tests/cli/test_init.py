@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from ageval.starter.finding import find_graphs
+from ageval.starter.outputs import only_written
 from ageval.starter.samples import starter_cases
 from tests.support import cli, cli_json, write
 
@@ -65,9 +66,49 @@ def test_a_factory_is_found_without_importing_other_files(tmp_path):
     cli("init", cwd=tmp_path, status=0)
     given = first_input(tmp_path)
     assert given.pop("text")
-    assert given == {"label": "", "tries": 0, "seen": []}
+    assert given == {"tries": 0, "seen": []}
     assert not (tmp_path / "imported").exists()
     assert_the_loop_works(tmp_path)
+
+
+def test_the_text_goes_to_a_key_that_is_read(tmp_path):
+    write(tmp_path / "router.py", ROUTER.replace("text", "complaint"))
+    cli("init", cwd=tmp_path, status=0)
+    assert first_input(tmp_path)["complaint"].startswith("Hello")
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "outputs"),
+    [
+        ("TypedDict", "return {'out': 1, 'messages': []}", {"out"}),
+        ("graph.MessagesState", "state['out'] = 1", {"out"}),
+        ("TypedDict", "return Command(update=dict(out=1))", {"out"}),
+        ("TypedDict", "return {}", set()),
+        ("TypedDict", "return {'out': state['out'] + 1}", set()),
+        ("TypedDict", "return {'out': state.get('out')}", set()),
+        ("TypedDict", "state['out'] += 1", set()),
+        ("TypedDict", "return {'out': 'So far: {out}'.format(**state)}", set()),
+        ("BaseModel", "return {'out': 1}", set()),
+    ],
+)
+def test_what_counts_as_an_output(tmp_path, base, body, outputs):
+    state = write(tmp_path / "state.py", f"class State({base}):\n out: int\n messages: list")
+    nodes = write(tmp_path / "nodes.py", f"def node(state):\n {body}\nprint(run()['out'])")
+    assert only_written([state, nodes]) == outputs
+
+
+def test_a_path_typed_in_a_subfolder_is_written_from_the_root(tmp_path):
+    write(tmp_path / "app/chat.py", CHAT)
+    write(tmp_path / "langgraph.json", "{}")
+    cli("init", "chat.py:graph", cwd=tmp_path / "app", status=0)
+    assert 'graph = "app/chat.py:graph"' in (tmp_path / "ageval.toml").read_text()
+
+
+def test_a_misspelt_target_is_not_written_beside_existing_cases(tmp_path):
+    write(tmp_path / "chat.py", CHAT)
+    write(tmp_path / "golden.jsonl", '{"input": "mine"}')
+    assert "Did you mean 'graph'" in cli("init", "chat.py:grap", cwd=tmp_path, status=2).stderr
+    assert not (tmp_path / "ageval.toml").exists()
 
 
 def test_a_named_function(tmp_path):
