@@ -3,30 +3,22 @@
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, ValidationError, field_validator
 
 from ageval.errors import AgevalError
 from ageval.settings.base import ModelSettings, Table
 from ageval.settings.probe import ProbeSettings
+from ageval.settings.problems import problems_in
 from ageval.settings.targets import TargetSettings
 
 FILE_NAME = "ageval.toml"
 
 Kind = Literal["broken", "edited", "metric", "cost", "path"]
 DEFAULT_FAIL_ON: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
-Measure = Literal[
-    "exact_match",
-    "set_f1",
-    "schema_pass_rate",
-    "judge_score",
-    "refusal_rate",
-    "model_calls",
-    "tool_calls",
-    "tokens",
-    "node_calls",
-]
+Metric = Literal["exact_match", "set_f1", "schema_pass_rate", "judge_score", "refusal_rate"]
+Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls"]
 
 
 class RedactSettings(Table):
@@ -59,6 +51,18 @@ class Settings(Table):
     probe: ProbeSettings | None = None
     targets: dict[str, TargetSettings] = Field(default_factory=dict)
 
+    @field_validator("thresholds")
+    @classmethod
+    def _shares(cls, thresholds: dict[Measure, float]) -> dict[Measure, float]:
+        """A metric cannot move by more than its range, so a percentage would never block."""
+        for name, share in thresholds.items():
+            if share > 1 and name in get_args(Metric):
+                raise ValueError(
+                    f"{name} is a share of the metric's range, from 0 to 1. "
+                    f"For {share:g}%, write {share / 100:g}."
+                )
+        return thresholds
+
 
 @dataclass(frozen=True)
 class Project:
@@ -83,14 +87,11 @@ def read_project(root: Path) -> Project:
     path = root / FILE_NAME
     if not path.is_file():
         return Project(root)
+    data = read_toml(path)
     try:
-        return Project(root, Settings.model_validate(read_toml(path)))
+        return Project(root, Settings.model_validate(data))
     except ValidationError as error:
-        problems = [
-            ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
-            for each in error.errors()
-        ]
-        lines = (f"{path}: {problem.replace('Value error, ', '')}" for problem in problems)
+        lines = (f"{path}: {problem}" for problem in problems_in(data, error))
         raise AgevalError("\n".join(lines)) from None
 
 

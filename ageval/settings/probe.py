@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ageval.settings.base import Table
 
@@ -20,3 +20,9 @@ class ProbeSettings(Table):
     input: str | None = None  # the key of the input that takes a question
     checks: tuple[dict[str, Any], ...] = ({"no_leak": True}, {"no_refusal": True})
     categories: dict[str, CategorySettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _with_a_model(self) -> "ProbeSettings":
+        if not self.model and (self.base_url or self.options):
+            raise ValueError("base_url and options go only with model. Remove them, or set model.")
+        return self

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +21,33 @@ def langgraph_json(root: Path) -> dict[str, Any]:
         declared = json.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise AgevalError(f"{path} is not valid UTF-8 JSON: {error}. Mend it there.") from None
-    if not isinstance(declared, dict) or not isinstance(declared.get("graphs", {}), dict):
-        raise AgevalError(f'{path} must hold {{"graphs": {{"name": "./file.py:graph"}}}}.')
-    return declared
+    if wanted := _misshapen(declared):
+        raise AgevalError(f"{path} must hold {wanted}.")
+    return dict(declared)
+
+
+def _misshapen(declared: Any) -> str | None:
+    """An example of the first part that is not as LangGraph's server wants it."""
+    graphs = declared.get("graphs", {}) if isinstance(declared, dict) else None
+    if not isinstance(graphs, dict) or not all(_place_of(each) for each in graphs.values()):
+        return '{"graphs": {"name": "./file.py:graph"}}'
+    needs = declared.get("dependencies") or []
+    if not isinstance(needs, list) or not all(isinstance(each, str) for each in needs):
+        return '"dependencies" as a list of texts, such as ["."]'
+    if not isinstance(declared.get("env") or {}, str | dict):
+        return '"env" as one path, such as ".env", or as a mapping'
+    return None
+
+
+def _place_of(graph: Any) -> str | None:
+    place = graph.get("path") if isinstance(graph, dict) else graph
+    return place if isinstance(place, str) else None
 
 
 def named_targets(project: Project) -> dict[str, TargetSettings]:
     """`ageval.toml` may add settings to a name from `langgraph.json`, or refer to one."""
-    graphs = {
-        name: str(entry.get("path") if isinstance(entry, dict) else entry)
-        for name, entry in langgraph_json(project.root).get("graphs", {}).items()
-    }
+    declared = langgraph_json(project.root).get("graphs", {})
+    graphs = {name: _place_of(graph) for name, graph in declared.items()}
     targets = {name: TargetSettings(graph=graph) for name, graph in graphs.items()}
     for name, settings in project.settings.targets.items():
         graph = graphs.get(settings.graph or name, settings.graph)
@@ -85,6 +101,16 @@ def target_variables(text: str, project: Project, working_tree: Path) -> dict[st
     if not (path := working_tree / own).is_file():
         raise AgevalError(f"There is no file {path}, which a target's `env` names. Create it.")
     return mapped | read_env_file(path)
+
+
+def declared_variables(project: Project) -> Iterator[dict[str, str]]:
+    """Each set that a target may be given. One that cannot be read has been given to none."""
+    yield read_env_file(project.root / ".env")
+    with suppress(AgevalError):
+        yield project_variables(project, project.root)
+        for name in named_targets(project):
+            with suppress(AgevalError):
+                yield target_variables(name, project, project.root)
 
 
 @contextmanager
