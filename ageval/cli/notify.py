@@ -10,7 +10,8 @@ import click
 
 from ageval.errors import AgevalError, describe
 from ageval.settings import Project, find_project
-from ageval.targets.names import environment, read_env_file
+from ageval.targets.names import declared_variables, environment, read_env_file
+from ageval.values import plain
 from ageval.watching.alerts import VARIABLE, Notifier
 
 if TYPE_CHECKING:
@@ -79,7 +80,17 @@ def _redacted(text: str, project: Project) -> str:
     from ageval.store.redaction import Redactor
 
     try:
-        with environment(read_env_file(project.root / ".env")):
-            return Redactor(project.settings.redact).text(text)
+        return Redactor(project.settings.redact, _secrets(project)).text(text)
     except AgevalError as error:  # what cannot be redacted is not sent
         return str(error)
+
+
+def _secrets(project: Project) -> list[str]:
+    """Those of every target, since the one that failed has taken its variables away again."""
+    from ageval.store.redaction import known_secrets
+
+    secrets = list(known_secrets(plain(project.settings)))
+    for variables in declared_variables(project):
+        with environment(variables):
+            secrets += known_secrets()
+    return secrets

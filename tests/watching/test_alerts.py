@@ -79,6 +79,27 @@ def test_a_run_that_cannot_start_is_sent(project, receiver, name, text, cause):
     assert "could not run" in message["title"] and cause in message["message"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env", "SHOP_KEY=hunter2hunter2"),
+        ("langgraph.json", '{"env": "local.env"}'),
+        ("ageval.toml", '[targets.shop]\nenv = "local.env"'),
+        ("ageval.toml", '[targets.shop]\nenv = { SHOP_KEY = "hunter2hunter2" }'),
+    ],
+)
+def test_the_cause_of_a_failure_is_sent_without_secrets(project, receiver, name, text):
+    write(project / "local.env", "SHOP_KEY=hunter2hunter2")
+    write(project / "agent.py", "import os\nraise ValueError('refused ' + os.environ['SHOP_KEY'])")
+    write(project / "ageval.toml", "[targets.shop]")
+    write(project / name, text)
+    with (project / "ageval.toml").open("a") as settings:
+        settings.write('\ngraph = "agent.py:graph"\n[targets.other]\nenv = "gone.env"')
+    cli("run", "shop", "--cases", "golden.jsonl", "--notify", receiver.url, cwd=project, status=2)
+    (message,) = receiver.got
+    assert "refused ［redacted］" in message["message"]
+
+
 def test_a_failed_delivery_changes_no_verdict_and_shows_no_url(project, receiver):
     talkative = """
         import logging, sys
