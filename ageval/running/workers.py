@@ -155,7 +155,7 @@ class Workers:
         self.description = descriptions[0]
 
     def sources(self) -> dict[Path, str]:
-        """The digest of each file of the user's that loading the target imported."""
+        """The digest of each file of the user's that the target was loaded from."""
         sources: dict[Path, str] = self._workers[0].ask("sources").result()
         return sources
 

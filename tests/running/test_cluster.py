@@ -17,8 +17,9 @@ from ageval.golden.selection import golden_set
 from ageval.running import cluster as stage
 from ageval.running.comparing import run_target
 from ageval.running.plan import Options, Plan
-from ageval.running.workers import pickled
+from ageval.running.workers import open_workers, pickled
 from ageval.settings import Project, read_project
+from ageval.targets.loading import file_digest
 from tests.running.subject import (
     RUN,
     TARGET,
@@ -144,6 +145,15 @@ def test_a_stale_copy_on_the_cluster_is_refused(dask, tmp_path, monkeypatch):
     finally:
         os.close(handle)
         os.close(handle + 500)
+
+
+def test_a_prompts_template_is_among_the_files_that_are_compared(tmp_path):
+    model = "from langchain_core.language_models import FakeListChatModel as Scripted\n"
+    write(tmp_path / "model.py", f"{model}chat = Scripted(responses=['a'])")
+    write(tmp_path / "ageval.toml", 'targets.p = { prompt = "p.txt", model = "model.py:chat" }')
+    prompt = write(tmp_path / "p.txt", "Be brief.")
+    with open_workers(Plan("p", read_project(tmp_path), tmp_path), 1, environment()) as workers:
+        assert workers.sources()[prompt] == file_digest(prompt)
 
 
 def test_a_killed_worker_costs_one_attempt_which_only_resume_repeats(dask, tmp_path):
