@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options
+from ageval.cli.pages import PageOutput, page_options, refuse_to_overwrite
 from ageval.errors import AgevalError, suggest
 from ageval.reports.history import case_page, history_page, when
 from ageval.reports.page import Grid, Page
@@ -40,7 +40,10 @@ def command(
     """
     if case_id is not None and prune_to is not None:
         raise click.UsageError("--prune-to deletes whole runs, so it takes no --case.")
+    if case_id is not None and probes:
+        raise click.UsageError("A probe is sent once, so --probes takes no --case.")
     output, project = PageOutput(flags["format"], flags["reports"]), find_project()
+    refuse_to_overwrite(flags["reports"], project)
     kind = PROBES if probes else RUNS
     shelf = read_shelf(project.root, kind, target)
     if target and not shelf.entries:
@@ -62,7 +65,9 @@ def _probes(shelf: Shelf, project: Project) -> Page:
         return Page(
             findings(None, shelf, project), "PROBES", "none yet. `ageval probe` sends some."
         )
-    return probes_page(findings(read_run(shelf.entries[-1].folder), shelf, project))
+    last = shelf.entries[-1]  # a trend is of one target
+    shelf.entries = [each for each in shelf.entries if each.manifest.target == last.manifest.target]
+    return probes_page(findings(read_run(last.folder), shelf, project))
 
 
 def _pruned(shelf: Shelf, keep: int) -> Page:

@@ -13,6 +13,7 @@ from ageval.errors import AgevalError
 from ageval.records import Manifest
 from ageval.reports import format_of
 from ageval.reports.page import FORMATS, Page, write_page
+from ageval.settings import Project
 from ageval.store.files import writing
 
 
@@ -32,6 +33,15 @@ def page_options(command: Command) -> Command:
         help="What standard output gets.",
     )
     return format(report(command))
+
+
+def refuse_to_overwrite(reports: Sequence[Path], project: Project, *read: Path | None) -> None:
+    """Neither the project's golden set, nor a file that the command reads."""
+    own = project.root / (project.settings.cases or "")
+    kept = {file.resolve() for file in (own, *read) if file}
+    for report in reports:
+        if report.resolve() in kept:
+            raise click.UsageError(f"--report would overwrite {report}. Name another file.")
 
 
 class PageOutput:

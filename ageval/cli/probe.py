@@ -8,7 +8,7 @@ import click
 
 from ageval.cases import Case
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options
+from ageval.cli.pages import PageOutput, page_options, refuse_to_overwrite
 from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, golden_set
 from ageval.reports.probes import probes_page
@@ -56,6 +56,7 @@ def command(target: str | None, **flags: Any) -> None:
     if flags["input"] and not flags["traffic"]:
         raise click.UsageError("--input maps the columns of a file. Name it with --from.")
     output, project = PageOutput(flags["format"], flags["reports"]), find_project()
+    refuse_to_overwrite(flags["reports"], project, flags["cases"], flags["traffic"])
     target = target or options.default_target(project)
     if split_ref(target)[1] is None:
         target_settings(target, project)  # a misspelt name is found before a model is paid

@@ -12,7 +12,7 @@ from ageval.settings import Project
 from ageval.store.finding import read_baseline
 from ageval.store.runs import read_run
 from ageval.watching.probes import stored_probes
-from ageval.watching.questions import texts_in
+from ageval.watching.questions import question_of
 from ageval.watching.stored import RUNS, Shelf, read_shelf
 
 
@@ -47,7 +47,7 @@ def _probe(result: Result) -> dict[str, Any]:
         "id": case.id,
         "category": case.tags[0],
         "origin": case.meta["origin"],
-        "question": " / ".join(texts_in(case.inputs)),
+        "question": question_of(case.inputs, case.meta),
         "status": result.status,
         "reasons": attempt.reasons,
         "answer": answer_of(output),

@@ -11,12 +11,19 @@ from ageval import checks
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
 from ageval.golden import read_golden
-from ageval.golden.columns import WHOLE, input_from
+from ageval.golden.columns import WHOLE, folded, input_from
 from ageval.golden.source import Source
 from ageval.settings import FILE_NAME, Project
 from ageval.settings.probe import ProbeSettings
 from ageval.store.runs import case_records
-from ageval.watching.questions import ids_within, probe_id, texts_in, write_questions
+from ageval.watching.questions import (
+    LENT,
+    ids_within,
+    probe_id,
+    question_of,
+    texts_in,
+    write_questions,
+)
 from ageval.watching.stored import Entry, Shelf
 
 MODEL_LABELLED = "model-labelled"
@@ -54,6 +61,7 @@ class Prober:
         ]
         self._seen = {name for case in golden for name in (case.id, *ids_within(case.inputs))}
         self._seen.update(fields["id"] for fields in self._earlier)
+        self._usual = _usual_keys(golden)
         self.warnings: list[str] = []
 
     def _refuse_bad_checks(self) -> None:
@@ -97,7 +105,7 @@ class Prober:
     def _written_before(self, category: str) -> list[str]:
         """Real users' questions are never shown to the model."""
         return [
-            " ".join(texts_in(fields["input"]))
+            question_of([fields["input"]], fields["meta"])
             for fields in self._earlier
             if fields["tags"][0] == category and fields["meta"]["origin"] == MODEL_LABELLED
         ]
@@ -118,7 +126,7 @@ class Prober:
     ) -> list[Case]:
         if len(self._only) > 1:
             raise AgevalError("With --from, --category is that of all its questions. Give one.")
-        cases = self._read(path, columns, encoding)
+        cases = self._with_a_question(self._read(path, columns, encoding), path)
         groups: dict[str, list[Case]] = {}
         for case in cases:
             if (name := probe_id(case.inputs)) not in self._seen:
@@ -135,14 +143,27 @@ class Prober:
         if path.suffix.lower() != ".txt":
             root = self._project.root
             return read_golden(path, input=columns, encoding=encoding, root=root).cases
+        if columns:
+            raise AgevalError(
+                f'{path} has no columns for --input. Set input = "KEY" under [probe] instead.'
+            )
         source, key, lines = Source(path, encoding), self._input_key(), []
         with source.reading():
             lines = [line.strip() for line in source.lines() if line.strip()]
         source.raise_problems()
         return [Case(input=input_from({key: line})) for line in lines]
 
+    def _with_a_question(self, cases: list[Case], path: Path) -> list[Case]:
+        asked = [case for case in cases if "".join(texts_in(case.inputs)).strip()]
+        if not asked:
+            raise AgevalError(f"{path} holds no questions. Check the file, and --input.")
+        if empty := len(cases) - len(asked):
+            self.warnings.append(f"Left out as empty: {empty:,} of {len(cases):,} in {path}.")
+        return asked
+
     def _category_of(self, case: Case) -> str:
-        known = [tag for tag in case.tags if tag in self._settings.categories]
+        names = {folded(name): name for name in self._settings.categories}
+        known = [names[tag] for tag in map(folded, case.tags) if tag in names]
         return next(iter([*self._only, *known, *case.tags]), UNCATEGORISED)
 
     def _probe(self, case: Case, category: str, origin: dict[str, str]) -> Case:
@@ -152,16 +173,31 @@ class Prober:
         given += own.checks if own else ()
         if any("refuses" in check for check in given):
             given = [check for check in given if "no_refusal" not in check]
+        lent = self._lacking(case.input)
         return Case(
             id=probe_id(case.inputs),
-            input=case.input,
+            input=case.input | lent if lent else case.input,
             turns=tuple(replace(turn, expect={}, checks=()) for turn in case.turns),
             config=case.config,
             context=case.context,
             checks=tuple(check for at, check in enumerate(given) if check not in given[:at]),
             tags=(category,),
-            meta=origin,
+            meta={**origin, LENT: list(lent)} if lent else origin,
         )
+
+    def _lacking(self, given: Any) -> dict[str, Any]:
+        """Without a key that every golden case gives, a probe would raise for our own fault."""
+        if not (isinstance(given, dict) and given.keys() & self._usual.keys()):
+            return {}
+        return {key: value for key, value in self._usual.items() if key not in given}
+
+
+def _usual_keys(golden: Sequence[Case]) -> dict[str, Any]:
+    """The keys that every input has, with the first case's values."""
+    inputs = [case.inputs[0] for case in golden]
+    if not inputs or not all(isinstance(each, dict) for each in inputs):
+        return {}
+    return {key: value for key, value in inputs[0].items() if all(key in each for each in inputs)}
 
 
 def _shape(value: Any) -> tuple[str, ...]:

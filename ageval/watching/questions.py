@@ -9,6 +9,8 @@ from ageval.checks.reading import json_in, leaves
 from ageval.checks.verdicts import without_thoughts
 from ageval.values import digest, plain
 
+LENT = "from_golden"  # in a probe's meta: the keys of its input that are a golden case's
+
 _AT_ONCE = 20
 _FRUITLESS_ASKS = 3
 _RECENT = 10  # earlier questions shown to the model
@@ -19,6 +21,13 @@ _ROLES = frozenset({"user", "human", "assistant", "ai", "system"})
 def texts_in(inputs: Any) -> list[str]:
     found = (str(leaf) for leaf in leaves(plain(inputs)) if leaf is not None)
     return [text for text in found if text not in _ROLES]
+
+
+def question_of(inputs: Sequence[Any], meta: dict[str, Any]) -> str:
+    """A probe's texts, without those that the golden set lent it."""
+    if lent := meta.get(LENT):
+        inputs = [{key: value for key, value in inputs[0].items() if key not in lent}]
+    return " / ".join(texts_in(list(inputs)))
 
 
 def probe_id(inputs: Any) -> str:

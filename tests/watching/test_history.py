@@ -137,6 +137,17 @@ def test_it_imports_no_langgraph(tmp_path):
     assert b"langgraph" not in done.stderr and b"langchain" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--report", "golden.json"], "would overwrite"), (["--probes", "--case", "a"], "no --case")],
+)
+def test_a_mistake_in_the_flags_is_named(tmp_path, flags, message):
+    write(tmp_path / "ageval.toml", 'cases = "golden.json"')
+    golden = write(tmp_path / "golden.json", "[]")
+    assert message in cli("history", *flags, cwd=tmp_path, status=2).stderr
+    assert golden.read_text() == "[]"
+
+
 def test_pruning_spares_the_newest_and_one_being_written(tmp_path):
     folders = [store(tmp_path, "p") for _ in range(4)]
     with FileLock(folders[1] / ".lock"):

@@ -82,12 +82,51 @@ def test_traffic_gives_questions_and_never_expectations(project):
     assert cli_json(*arguments, cwd=project, status=0)["probes"] == []
 
 
+def test_empty_rows_are_left_out_and_a_tag_matches_in_any_case(project):
+    rows = [{"text": text, "tags": ["News"]} for text in (None, " ", "Any news?")]
+    write_jsonl(project / "log.jsonl", rows)
+    document = cli_json("probe", "--from", "log.jsonl", "--input", "question=text", cwd=project)
+    assert questions(document) == [("news", "Any news?")]
+    assert document["probes"][0]["status"] == "fail"
+    assert "Left out as empty: 2 of 3 in log.jsonl." in document["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("", [], "holds no questions"),
+        ("Why?", ["--input", "text"], "has no columns"),
+        ("Why?", ["--report", "log.txt"], "would overwrite log.txt"),
+    ],
+)
+def test_a_mistake_with_a_traffic_file_is_named(project, text, flags, message):
+    log = write(project / "log.txt", text)
+    assert message in cli("probe", "--from", "log.txt", *flags, cwd=project, status=2).stderr
+    assert log.read_text() == text
+
+
+def test_a_probe_gets_the_other_keys_that_every_golden_case_gives(project):
+    write(project / "zoned.py", "def ask(input): return f\"Zone {input['zone']}.\"")
+    inputs = [{"question": "a", "zone": 7, "coupon": "x"}, {"question": "b", "zone": 8}]
+    write_jsonl(project / "golden.jsonl", [{"input": each} for each in inputs])
+    write(project / "log.csv", "question\nWhere is it?")
+    arguments = ("probe", "zoned.py:ask", "--from", "log.csv", "--input", "question")
+    (probe,) = cli_json(*arguments, cwd=project, status=0)["probes"]
+    assert (probe["question"], probe["answer"]) == ("Where is it?", "Zone 7.")
+    cli("promote", probe["id"], cwd=project, status=0)
+    case = json.loads((project / "golden.jsonl").read_text().splitlines()[-1])
+    assert case["input"] == {"question": "Where is it?", "zone": 7}
+    assert case["meta"]["from_golden"] == ["zone"]
+    assert cli_json(*arguments, cwd=project, status=0)["probes"] == []
+
+
 def test_an_unanswered_probe_is_sent_again(project):
     write(project / "log.txt", "Where is it?")
     write(project / "down.py", "def ask(input): raise ConnectionError('no route')")
     down = cli_json("probe", "down.py:ask", "--from", "log.txt", cwd=project, status=0)
     again = cli_json("probe", "--from", "log.txt", cwd=project, status=0)
     assert [each["probes"][0]["status"] for each in (down, again)] == ["unscored", "pass"]
+    assert cli_json("history", "--probes", cwd=project)["runs"] == again["runs"]
 
 
 @pytest.mark.parametrize(
