@@ -10,13 +10,15 @@ from ageval.analysis.run import Run
 from ageval.answers import text_of_content
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
-from ageval.golden.documents import parse_json, read_json, read_jsonl
+from ageval.golden.documents import as_list, parse_json, read_json, read_jsonl
 from ageval.golden.source import Source
 from ageval.records import Attempt, Call, Manifest, Score, Step
 from ageval.store.redaction import Redactor
 from ageval.values import MISSING, brief, digest, lookup, nfc, plain
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+# As Anthropic, Bedrock, LangChain's blocks and the JavaScript clients write them.
+_OTHER_CALLS = ("tool_use", "toolUse", "tool_call", "tool-call", "toolCalls", "toolInvocations")
 _VERDICTS = {
     **dict.fromkeys(("1", "1.0", "true", "pass", "passed"), True),
     **dict.fromkeys(("0", "0.0", "false", "fail", "failed"), False),
@@ -44,7 +46,7 @@ class _Logged:
 
 def import_logs(path: Path, keys: Keys, redactor: Redactor, encoding: str = "utf-8") -> Run:
     tasks = _read_tasks(Source(path, encoding), keys)
-    trials = max(map(len, tasks.values()))
+    trials = min(map(len, tasks.values()))  # a log cannot be resumed, so it lacks none
     run = Run(Manifest(redactor.text(path.name), trials=trials, remote=True))
     for name, logged in tasks.items():
         ordered = [logged[trial] for trial in sorted(logged, key=lambda t: (type(t) is str, t))]
@@ -153,8 +155,20 @@ def _steps(messages: list[Message]) -> Iterator[Step]:
 
 
 def _asked(message: Message) -> list[Any]:
-    calls = message.get("tool_calls") or message.get("function_call") or []
-    return calls if isinstance(calls, list) else [calls]
+    calls = as_list(message.get("tool_calls") or message.get("function_call") or None)
+    if not calls and (other := next(filter(_OTHER_CALLS.__contains__, _parts_of(message)), None)):
+        raise AgevalError(
+            f"a message calls a tool with {other!r}, which would be missing from the path. "
+            "Convert the log to OpenAI's form, with 'tool_calls'."
+        )
+    return calls
+
+
+def _parts_of(message: Message) -> Iterator[str]:
+    """The names of its keys that are filled, and of its blocks."""
+    for part in (message, *as_list(message.get("content"))):
+        if isinstance(part, dict):
+            yield from (str(part.get("type")), *filter(part.get, part))
 
 
 def _call(asked: Any, batch: int, later: list[Message]) -> Call:

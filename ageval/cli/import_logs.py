@@ -7,6 +7,7 @@ import click
 
 from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
+from ageval.cli.pages import refuse_to_overwrite
 from ageval.logs import Keys, import_logs
 from ageval.settings import find_project
 from ageval.store.redaction import Redactor
@@ -33,6 +34,7 @@ def command(file: Path, **flags: Any) -> int:
     FILE is a JSON array or JSONL, with one record for each attempt. A KEY may be a dotted path.
     """
     output, project = Output(flags["format"], flags["reports"]), find_project()
+    refuse_to_overwrite(flags["reports"], project, file)
     keys = Keys(flags["id"], flags["trial"], flags["passed"], flags["messages"])
     run = import_logs(file, keys, Redactor(project.settings.redact), flags["encoding"])
     save_run(run, project.root, flags["out"])

@@ -25,6 +25,10 @@ def record(task=1, trial=0, reward=1, tools=("search",), opening="Hi", arguments
     return {"task_id": task, "trial": trial, "reward": reward, "traj": messages}
 
 
+def said(**parts):
+    return {"role": "assistant", **parts}
+
+
 def imported(folder, records, keys=KEYS):
     return import_logs(write_jsonl(folder / "log.jsonl", records), keys, Redactor(RedactSettings()))
 
@@ -50,6 +54,8 @@ def test_trials_are_ordered_by_number_and_tasks_may_have_fewer(tmp_path):
     ]
     assert [case["trials"] for case in run.to_dict()["cases"]] == [2, 1]
     assert run.result("2").status == "pass"
+    assert not run.summary.inconclusive
+    assert ageval.diff(run, run).verdict == "pass"
 
 
 def test_another_wording_of_a_task_is_no_edit(tmp_path):
@@ -86,11 +92,19 @@ def test_secrets_are_redacted(tmp_path):
         (record(2) | {"traj": [{"type": "ai"}]}, "has the role null"),
         (record(2) | {"traj": [{"role": "assistant", "tool_calls": [1]}]}, "no function name"),
         ([1], "must be an object"),
+        (record(2) | {"traj": [said(content=[{"type": "tool_use"}])]}, "tool with 'tool_use'"),
+        (record(2) | {"traj": [said(toolCalls=[{"name": "a"}])]}, "tool with 'toolCalls'"),
     ],
 )
 def test_a_bad_record_is_named(tmp_path, bad, message):
     with pytest.raises(AgevalError, match=message):
         imported(tmp_path, [record(), bad])
+
+
+def test_a_report_never_replaces_the_log(tmp_path):
+    log = write(tmp_path / "log.json", text := json.dumps([record()]))
+    done = cli("import", log, *FLAGS, "--report", "log.json", cwd=tmp_path, status=2)
+    assert "would overwrite" in done.stderr and log.read_text() == text
 
 
 def test_an_empty_log_is_refused(tmp_path):
