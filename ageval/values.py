@@ -7,10 +7,11 @@ import math
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from hashlib import blake2b
 from pathlib import PurePath
 from typing import Any, Final
@@ -39,13 +40,15 @@ def nfc(text: str) -> str:
 
 def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     """A readable JSON snapshot of any object, without message ids or memory addresses."""
-    kind = type(value)
+    kind: type = type(value)
     if kind is str:
         # A lone surrogate cannot be written as UTF-8.
         safe = value.isascii() or value.isprintable()
         return value if safe else value.encode(errors="backslashreplace").decode()
     if value is None or kind is int or kind is bool:
         return value
+    if kind is dict and _all_ascii(value):  # as most messages are
+        return value.copy()
     if id(value) in _within or len(_within) > MAX_DEPTH:
         return "<nested>"
     within = (*_within, id(value))
@@ -60,9 +63,16 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
     try:
-        return plain(_simplify(value), within)
+        return plain(_simplifier(kind)(value), within)
     except Exception:  # the object's own code failed; its case still deserves a record
         return f"<{kind.__name__}>"
+
+
+def _all_ascii(mapping: dict[Any, Any]) -> bool:
+    for key, item in mapping.items():
+        if not (type(item) is str and type(key) is str and item.isascii() and key.isascii()):
+            return False
+    return True
 
 
 def _plain_key(key: Any) -> str:
@@ -70,21 +80,25 @@ def _plain_key(key: Any) -> str:
     return simple if type(simple) is str else _sorted_json(simple)
 
 
-def _simplify(value: Any) -> Any:
-    """One step from an object towards JSON."""
-    if isinstance(value, BaseModel):
-        return _message(value) if _is_message(value) else dict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    for kinds, convert in _CONVERSIONS:
-        if isinstance(value, kinds):
-            return convert(value)
+@lru_cache(maxsize=512)
+def _simplifier(kind: type) -> Callable[[Any], Any]:
+    """What takes an object of this class one step towards JSON."""
+    if issubclass(kind, BaseModel):
+        # A message is told by its fields, so that reading stored runs never imports LangChain.
+        return _message if kind.model_fields.keys() >= {"additional_kwargs", "content"} else dict
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return lambda value: {name: getattr(value, name) for name in names}
+    return next((convert for kinds, convert in _CONVERSIONS if issubclass(kind, kinds)), _other)
+
+
+def _other(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
         return value.tolist()
     return _ADDRESS.sub("", repr(value))
 
 
-_CONVERSIONS: tuple[tuple[Any, Any], ...] = (
+_CONVERSIONS: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
     (Enum, lambda member: member.value),
     (str, lambda text: text[:]),
     (int, int),
@@ -101,15 +115,10 @@ def _set_order(item: Any) -> tuple[float, str]:
     return (item, "") if isinstance(item, int | float) else (math.inf, _sorted_json(item))
 
 
-def _is_message(value: BaseModel) -> bool:
-    # Told by its fields, so that reading stored runs never imports LangChain.
-    return "additional_kwargs" in value.__dict__ and "content" in value.__dict__
-
-
 def _message(message: Any) -> dict[str, Any]:
     fields = message.__dict__
-    role = fields.get("role") or _ROLES.get(message.type, message.type)
-    content = message.content
+    role = fields.get("role") or _ROLES.get(fields["type"], fields["type"])
+    content = fields["content"]
     if isinstance(content, list):
         content = [_without_id(block) for block in content]
     result = {"role": role, "content": content}

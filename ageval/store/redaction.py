@@ -1,12 +1,13 @@
 """Keeping API keys, and whatever else the user names, out of all that is stored."""
 
-import json
 import os
 import re
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
+
+from pydantic_core import SchemaValidator, core_schema, to_json
 
 from ageval.analysis.run import decode, encode
 from ageval.cases import Case, name_after
@@ -19,15 +20,18 @@ MASK = "[redacted]"
 
 _SECRET_KEY = re.compile(r"api[_-]?key|(access|auth|refresh)_token|secret_key|client_secret", re.I)
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)|^AGEVAL_NOTIFY$", re.I)
-_SECRET_TEXT = (
-    r"\bsk-[\w-]{16,}|\b(?:gsk|hf|ghp|gho|lsv2|github_pat)_\w{20,}|\bAKIA[0-9A-Z]{16}\b"
-    r"|\bAIza[\w-]{30,}|\b(?:xox[abpr]|tvly)-[\w-]{16,}|\bBearer [\w.~+/=-]{16,}"
-)
-# One of these is in every text that the patterns above match, and is far quicker to look for.
-_HINTS = (
-    *(b"sk-", b"sk_", b"hf_", b"ghp_", b"gho_", b"lsv2_", b"_pat_", b"akia", b"aiza", b"xox"),
-    *(b"tvly", b"bearer", b"key", b"_token", b"secret"),
-)
+_TOKENS = {  # how one starts → how it goes on
+    "sk-|xox[abpr]-|tvly-": r"[\w-]{16,}",
+    "gsk_|hf_|ghp_|gho_|lsv2_|github_pat_": r"\w{20,}",
+    "AKIA": r"[0-9A-Z]{16}\b",
+    "AIza": r"[\w-]{30,}",
+    "Bearer ": r"[\w.~+/=-]{16,}",
+}
+_SECRET_TEXT = "|".join(rf"\b(?:{start}){rest}" for start, rest in _TOKENS.items())
+# Every attempt is searched with this, and pydantic's engine is many times quicker than `re`.
+_may_hold_secret = SchemaValidator(
+    core_schema.str_schema(pattern="|".join([*_TOKENS, f"(?i:{_SECRET_KEY.pattern})"]))
+).isinstance_python
 _SHORTEST_SECRET = 8
 _SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but not hunted elsewhere
 
@@ -77,7 +81,7 @@ class Redactor:
         if not self._secrets.issuperset(secrets):
             with self._learning:
                 known = self._secrets.union(secrets)
-                self._encoded = [json.dumps(s, ensure_ascii=False)[1:-1].encode() for s in known]
+                self._encoded = [to_json(plain(secret))[1:-1] for secret in known]
                 self._secrets = known
 
     def text(self, text: str, echoes: Iterable[str] = ()) -> str:
@@ -93,10 +97,9 @@ class Redactor:
 
     def case(self, case: Case) -> Case:
         """The case itself if it holds nothing to hide."""
-        parts = (case.id, case.input, case.expect, case.checks, case.turns, case.resume, case.meta)
-        if not self._suspect(repr((parts, case.config, case.context)).encode(errors="replace")):
-            return case
         fields = case.to_dict()
+        if not self._suspect(to_json(fields)):
+            return case
         echoes = self.echoes(fields)
         hidden = {name: self._scrub(value, echoes) for name, value in fields.items()}
         if hidden == fields:
@@ -129,10 +132,8 @@ class Redactor:
             setattr(record, name, self._scrub(getattr(record, name), echoes))
         return encode(attempt)
 
-    def _suspect(self, text: bytes) -> bool:
-        if self._always or any(map(text.__contains__, self._encoded)):
-            return True
-        return any(map(text.replace(b'"key":', b"").lower().__contains__, _HINTS))
+    def _suspect(self, line: bytes) -> bool:
+        return self._always or _may_hold_secret(line) or any(map(line.count, self._encoded))
 
     def echoes(self, data: Any) -> set[str]:
         """The values under chosen keys, which are to be masked wherever else they appear."""

@@ -9,6 +9,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_json
+
 from ageval.analysis.run import Run, decode
 from ageval.cases import Case
 from ageval.errors import AgevalError
@@ -119,7 +121,7 @@ class RunFolder:
         records = (
             {"case": c.to_dict(), "fingerprint": run.fingerprints[c.id]} for c in run.cases.values()
         )
-        write_atomically(self.path / CASES, map(json_line, records))
+        write_atomically(self.path / CASES, (to_json(record).decode() for record in records))
         self.save_manifest()  # last: a folder without it is no run
         run.location = _location(self.path)
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)

@@ -111,6 +111,9 @@ class GraphTarget(RunnableTarget):
     def play(self, case: Case) -> Iterator[Ending]:
         graph = self._own_copy(case)
         config = self.defaults.config_for(case, self._limit)
+        # LangGraph would add this itself, to a `ChainMap` that is slow to copy at every step.
+        thread = {"thread_id": config["configurable"].get("thread_id")}
+        config["metadata"] = thread | config.get("metadata", {})
         options = self._context_option(case)
         answers = fresh(list(case.resume))
         for given in case.inputs:
