@@ -83,10 +83,9 @@ class Case:
         turns = any(turn.expect or turn.checks for turn in self.turns)
         return bool(self.expect or self.checks or self.resume or turns)
 
-    def same_input(self, other: "Case") -> bool:
-        """Whether the target is given the same in both, whatever they expect of it."""
-        given = ([c.inputs, c.resume, c.config or {}, c.context or {}] for c in (self, other))
-        return len({digest(plain(each)) for each in given}) == 1
+    def input_digest(self) -> str:
+        """Of all that the target is given, whatever is expected of it. Recordings hold it."""
+        return digest(plain([self.inputs, self.resume, self.config or {}, self.context or {}]))
 
     def fingerprint(self) -> str:
         """Changes exactly when the case counts as edited. Baselines hold it: keep it stable."""

@@ -85,7 +85,8 @@ def _import_module(reference: Reference, root: Path) -> ModuleType:
     path = (root / reference.module).resolve()
     if reference.is_file and not path.is_file():
         files = [each.name for each in path.parent.glob("*.py")]
-        raise AgevalError(f"There is no file {reference.module}. {suggest(path.name, files)}")
+        fix = suggest(path.name, files) or "Check the path."
+        raise AgevalError(f"There is no file {reference.module}. {fix}")
     importlib.invalidate_caches()
     try:
         _search_first(root, root / "src")

@@ -10,11 +10,11 @@ from ageval.analysis.run import Run
 from ageval.answers import text_of_content
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
-from ageval.golden.documents import as_list, parse_json, read_json, read_jsonl
+from ageval.golden.documents import parse_json, read_json, read_jsonl
 from ageval.golden.source import Source
 from ageval.records import Attempt, Call, Manifest, Score, Step
 from ageval.store.redaction import Redactor
-from ageval.values import MISSING, brief, digest, lookup, nfc, plain
+from ageval.values import MISSING, as_list, brief, digest, lookup, nfc, plain
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # As Anthropic, Bedrock, LangChain's blocks and the JavaScript clients write them.

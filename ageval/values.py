@@ -150,6 +150,11 @@ def fresh(value: Any) -> Any:
         return value
 
 
+def as_list(value: Any) -> list[Any]:
+    """For what may be given as a list, as its only item, or not at all."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 def canonical(value: Any) -> str:
     """Plain data as JSON text that ignores the order of keys and the Unicode form."""
     return nfc(_sorted_json(value))

@@ -109,7 +109,7 @@ class Comparison:
         before, after = old.typical.path, new.typical.path
         if before == after or len({a.path for a in old.attempts if a.status != "unscored"}) > 1:
             return False
-        if new.case.id in self.edited and not old.case.same_input(new.case):
+        if new.case.id in self.edited and old.case.input_digest() != new.case.input_digest():
             return False
         self.path_changes[new.case.id] = (before, after)
         return True

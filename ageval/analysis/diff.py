@@ -54,7 +54,7 @@ class Diff:
 
         self.path_changes = dict(sorted(comparison.path_changes.items()))  # id → (old, new)
         self.cause_of = comparison.causes()
-        self.causes = group_causes(self.cause_of, gate.flips["broken"], comparison.fixed)
+        self.causes = group_causes(self.cause_of, gate.real_flips, comparison.fixed)
         self.structure = StructureChange.between(old.manifest.structure, new.manifest.structure)
         self._totals = comparison.totals
 

@@ -7,6 +7,8 @@ from typing import Literal
 from ageval.analysis.statistics import Count, Reliability
 from ageval.records import Attempt, Result
 
+Decision = Literal["broken", "flaky", "unconfirmed"]
+
 MOST_ATTEMPTS = 30  # on each side of one case
 FALSE_ALARMS = 0.003  # expected in a diff of two equal versions
 
@@ -30,7 +32,7 @@ class Flip:
     def between(cls, old: Result, new: Result) -> "Flip":
         return cls(count(old.attempts), count(new.attempts), bool(old.reruns))
 
-    def decide(self, reliability: Reliability) -> Literal["broken", "flaky", "unconfirmed"]:
+    def decide(self, reliability: Reliability) -> Decision:
         """`unconfirmed` means that more attempts could still decide."""
         (old_passes, old_attempts), (passes, attempts) = self.old, self.new
         if old_passes * 2 <= old_attempts or (passes > 1 and passes * 5 >= attempts * 2):

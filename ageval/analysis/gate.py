@@ -1,12 +1,13 @@
 """The verdict: which changes block, and which are only noise."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.flips import Flip
+from ageval.analysis.flips import Decision, Flip
 from ageval.analysis.measures import Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
@@ -51,12 +52,13 @@ class Policy:
 class Gate:
     def __init__(self, comparison: Comparison, policy: Policy) -> None:
         self.comparison, self.policy = comparison, policy
-        self.flips: dict[str, set[str]] = {"broken": set(), "flaky": set(), "unconfirmed": set()}
+        decided: dict[Decision, set[str]] = defaultdict(set)
         for case_id, flip in comparison.flips.items():
-            self.flips[self.decide(case_id, flip)].add(case_id)
-        self.broken = self.flips["broken"] - comparison.edited
-        self.flaky = self.flips["flaky"] | comparison.wavering
-        self.unconfirmed = set(self.flips["unconfirmed"])
+            decided[self.decide(case_id, flip)].add(case_id)
+        self.real_flips, self.open_flips = decided["broken"], decided["unconfirmed"]
+        self.broken = self.real_flips - comparison.edited
+        self.flaky = decided["flaky"] | comparison.wavering
+        self.unconfirmed = set(self.open_flips)  # and, once weighed, the cases of an open movement
         self.warnings: list[str] = []
         self.moved = [
             movement
@@ -69,7 +71,7 @@ class Gate:
     def _reliability(self) -> Reliability:
         return Reliability(self.comparison.pass_counts)
 
-    def decide(self, case_id: str, flip: Flip) -> str:
+    def decide(self, case_id: str, flip: Flip) -> Decision:
         if not self.comparison.noisy or self.comparison.new.cases[case_id].critical:
             return "broken"
         return flip.decide(self._reliability)
@@ -81,7 +83,7 @@ class Gate:
         """Whether a move is real. One that is not leaves a warning, or cases to confirm."""
         if not self.comparison.noisy:
             return "real"
-        state = movement.against_noise(self.flaky | self.flips["unconfirmed"])
+        state = movement.against_noise(self.flaky | self.open_flips)
         if state == "unconfirmed" and self.blocks_on(movement):
             self.unconfirmed.update(set(movement.worst_cases) - self.broken)
             self.warnings.append(
@@ -98,7 +100,7 @@ class Gate:
         return "inconclusive" if doubts else "pass", doubts
 
     def _regressions(self) -> list[Finding]:
-        edited = self.flips["broken"] & self.comparison.edited
+        edited = self.real_flips & self.comparison.edited
         return [
             *_about("broken", self.broken, "passed before and now not"),
             *self._broad_loss(),
@@ -127,7 +129,7 @@ class Gate:
         comparison = self.comparison
         unconfirmed = set(self.unconfirmed)
         if "broken" not in self.policy.fail_on:
-            unconfirmed -= self.flips["unconfirmed"] - comparison.edited
+            unconfirmed -= self.open_flips - comparison.edited
         doubts = [
             *_about("unscored", comparison.unscored, "could not be scored"),
             *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),

@@ -17,7 +17,7 @@ from ageval.answers import answer_of
 from ageval.checks.subject import Subject
 from ageval.errors import AgevalError, suggest
 from ageval.records import Score
-from ageval.values import MISSING, brief, lookup, nfc
+from ageval.values import MISSING, as_list, brief, lookup, nfc
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _REMEMBERED = 10_000
@@ -27,19 +27,17 @@ def _as_text(value: Any) -> Any:
     return nfc(str(value)) if isinstance(value, str) or type(value) in (int, float) else value
 
 
-def as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _only_true(value: Any) -> Any:
     if value is not True:
         raise ValueError("write true, or remove the check")
     return value
 
 
+# A null stays one, to be refused: as an empty list it would ask for nothing.
+ONE_OR_MORE = BeforeValidator(lambda value: None if value is None else as_list(value))
 On = Annotated[Literal[True], BeforeValidator(_only_true)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
-Texts = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]
+Texts = Annotated[list[Text], Field(min_length=1), ONE_OR_MORE]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Share = Annotated[Number, Field(ge=0, le=1)]

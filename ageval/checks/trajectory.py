@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import PlainValidator
 
 from ageval.checks.matching import Fits, Place, in_order, pair_off, places, ran_before
 from ageval.checks.reading import listing
-from ageval.checks.registry import Count, Text, Texts, as_list, check, outcome
+from ageval.checks.registry import ONE_OR_MORE, Count, Text, Texts, check, outcome
 from ageval.checks.subject import Subject
 from ageval.records import Attempt, Call, Score
 from ageval.values import MISSING, brief, canonical, lookup, nfc, plain, same
@@ -36,7 +36,7 @@ def _route(names: list[str]) -> str:
 @check()
 def nodes(
     subject: Subject,
-    names: Annotated[list[Text], BeforeValidator(as_list)],
+    names: Annotated[list[Text], ONE_OR_MORE],
     match: Match = "strict",
 ) -> Score:
     steps = subject.attempt.steps
@@ -81,7 +81,7 @@ def _tool_calls(attempt: Attempt) -> list[tuple[Call, Place]]:
     return [(call, place) for call, place in calls if call.kind == "tool"]
 
 
-_Calls = Annotated[list[Annotated[Any, PlainValidator(_wanted_call)]], BeforeValidator(as_list)]
+_Calls = Annotated[list[Annotated[Any, PlainValidator(_wanted_call)]], ONE_OR_MORE]
 
 
 @check(is_value=lambda mapping: "name" in mapping)

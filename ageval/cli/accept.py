@@ -8,7 +8,8 @@ import click
 from ageval.analysis.run import Run
 from ageval.analysis.summary import unknown_keys
 from ageval.cli import options
-from ageval.cli.output import claim_stdout, remember, stop_progress
+from ageval.cli.output import claim_stdout, remember
+from ageval.cli.progress import stop_progress
 from ageval.errors import AgevalError
 from ageval.reports.escaping import terminal_line
 from ageval.running.comparing import run_target

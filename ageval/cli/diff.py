@@ -56,7 +56,8 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
     """
     if len(sides) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
-    output, project = Output(flags["format"], flags["reports"]), find_project()
+    project = find_project()
+    output = Output(flags, project)
     diff = _compare(sides, flags, project)
     remember(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
     note_verdict(diff, project.root)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options, refuse_to_overwrite
+from ageval.cli.pages import PageOutput, page_options
 from ageval.errors import AgevalError, suggest
 from ageval.reports.history import case_page, history_page, when
 from ageval.reports.page import Grid, Page
@@ -42,19 +42,19 @@ def command(
         raise click.UsageError("--prune-to deletes whole runs, so it takes no --case.")
     if case_id is not None and probes:
         raise click.UsageError("A probe is sent once, so --probes takes no --case.")
-    output, project = PageOutput(flags["format"], flags["reports"]), find_project()
-    refuse_to_overwrite(flags["reports"], project)
+    project = find_project()
+    output = PageOutput(flags, project)
     kind = PROBES if probes else RUNS
     shelf = read_shelf(project.root, kind, target)
     if target and not shelf.entries:
         known = {entry.manifest.target for entry in read_shelf(project.root, kind).entries}
         raise AgevalError(f"No stored run has the target {target!r}. {suggest(target, known)}")
     if prune_to is not None:
-        output.publish(_pruned(shelf, prune_to))
+        output.publish_page(_pruned(shelf, prune_to))
     elif case_id is not None:
-        output.publish(case_page(case_history(shelf, case_id)))
+        output.publish_page(case_page(case_history(shelf, case_id)))
     else:
-        output.publish(_probes(shelf, project) if probes else history_page(history(shelf)))
+        output.publish_page(_probes(shelf, project) if probes else history_page(history(shelf)))
 
 
 def _probes(shelf: Shelf, project: Project) -> Page:

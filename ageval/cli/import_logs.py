@@ -7,7 +7,6 @@ import click
 
 from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
-from ageval.cli.pages import refuse_to_overwrite
 from ageval.logs import Keys, import_logs
 from ageval.settings import find_project
 from ageval.store.redaction import Redactor
@@ -28,15 +27,15 @@ from ageval.store.runs import save_run
 @click.option("--encoding", default="utf-8", metavar="NAME", help="If the file is not UTF-8.")
 @options.out_option
 @options.report_options
-def command(file: Path, **flags: Any) -> int:
+def command(**flags: Any) -> int:
     """Turn logs of OpenAI-style conversations into a run, with tool names as the path.
 
     FILE is a JSON array or JSONL, with one record for each attempt. A KEY may be a dotted path.
     """
-    output, project = Output(flags["format"], flags["reports"]), find_project()
-    refuse_to_overwrite(flags["reports"], project, file)
+    project = find_project()
+    output = Output(flags, project)
     keys = Keys(flags["id"], flags["trial"], flags["passed"], flags["messages"])
-    run = import_logs(file, keys, Redactor(project.settings.redact), flags["encoding"])
+    run = import_logs(flags["file"], keys, Redactor(project.settings.redact), flags["encoding"])
     save_run(run, project.root, flags["out"])
     remember(project, run)
     output.publish(run)

@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -78,42 +78,32 @@ running_options = _together(
     click.option("--resume", is_flag=True, help="Complete the target's last run."),
 )
 
-report_options = _together(
-    click.option(
-        "--format",
-        type=click.Choice(FORMATS),
-        default="terminal",
-        help="What standard output gets.",
-    ),
-    click.option(
-        "--report",
-        "reports",
-        multiple=True,
-        type=_PATH,
-        metavar="FILE",
-        help="Also write a .md, .html, .json, .xml or .txt file. Fills in {date} and {commit}.",
-    ),
+
+def format_options(formats: Sequence[str], about_files: str) -> Callable[[Command], Command]:
+    printed = "What standard output gets."
+    return _together(
+        click.option("--format", type=click.Choice(formats), default="terminal", help=printed),
+        click.option(
+            "--report", "reports", multiple=True, type=_PATH, metavar="FILE", help=about_files
+        ),
+    )
+
+
+report_options = format_options(
+    FORMATS, "Also write a .md, .html, .json, .xml or .txt file. Fills in {date} and {commit}."
 )
 
 
 def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
     from ageval.golden.selection import Selection, golden_set
 
-    _refuse_report_onto_cases(flags, project)
     selection = Selection(flags["tags"], flags["ids"], flags["limit"])
     mapping = {name: flags[name] for name in ("input", "expect", "encoding")}
     return golden_set(flags["cases"], project, selection, **mapping)
 
 
-def _refuse_report_onto_cases(flags: Flags, project: "Project") -> None:
-    cases = flags["cases"] or project.root / (project.settings.cases or "")
-    for report in flags.get("reports", ()):
-        if report.resolve() == cases.resolve():
-            raise click.UsageError(f"--report would overwrite the golden set {report}. Rename it.")
-
-
 def options_from(flags: Flags, project: "Project") -> "Options":
-    from ageval.cli.output import progress_bar
+    from ageval.cli.progress import progress_bar
     from ageval.running.plan import options_for
 
     names = ("trials", "concurrency", "workers", "scheduler", "timeout", "record", "replay")

@@ -8,7 +8,7 @@ import click
 
 from ageval.cases import Case
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options, refuse_to_overwrite
+from ageval.cli.pages import PageOutput, page_options
 from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, golden_set
 from ageval.reports.probes import probes_page
@@ -55,8 +55,8 @@ def command(target: str | None, **flags: Any) -> None:
     """
     if flags["input"] and not flags["traffic"]:
         raise click.UsageError("--input maps the columns of a file. Name it with --from.")
-    output, project = PageOutput(flags["format"], flags["reports"]), find_project()
-    refuse_to_overwrite(flags["reports"], project, flags["cases"], flags["traffic"])
+    project = find_project()
+    output = PageOutput(flags, project)
     target = target or options.default_target(project)
     if split_ref(target)[1] is None:
         target_settings(target, project)  # a misspelt name is found before a model is paid
@@ -72,7 +72,7 @@ def command(target: str | None, **flags: Any) -> None:
             raise click.exceptions.Exit(130) from None
     shelf = read_shelf(project.root, PROBES, run.manifest.target if run else target)
     shelf.warnings += [] if run else warnings
-    output.publish(probes_page(findings(run, shelf, project)), run.manifest if run else None)
+    output.publish_page(probes_page(findings(run, shelf, project)), run.manifest if run else None)
 
 
 def _new_probes(

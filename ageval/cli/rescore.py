@@ -22,7 +22,8 @@ def command(run: str | None, **flags: Any) -> int:
 
     RUN defaults to the last one, and is left as it is: the result is a new run.
     """
-    output, project = Output(flags["format"], flags["reports"]), find_project()
+    project = find_project()
+    output = Output(flags, project)
     stored = require_run(run or recall(project).runs[-1], project)
     rescored = rescore(stored, options.golden_from(flags, project), project)
     save_run(rescored, project.root, flags["out"])

@@ -34,7 +34,8 @@ def command(target: str | None, **flags: Any) -> int:
     This is no gate: it exits 0 although cases fail, and 3 when a case is unscored or none ran to
     its end.
     """
-    output, project = Output(flags["format"], flags["reports"]), find_project()
+    project = find_project()
+    output = Output(flags, project)
     target = target or options.default_target(project)
     golden = options.golden_from(flags, project)
     run = run_target(target, golden, options.options_from(flags, project))

@@ -1,6 +1,7 @@
 """`ageval show`."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.output import Output, write_file
-from ageval.reports import write_case
+from ageval.reports import write_case, write_report
 from ageval.running.comparing import same_selection
 from ageval.settings import Project, find_project
 from ageval.store.finding import LastReport, recall, require_run
@@ -46,13 +47,13 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
     if flags["in_browser"]:
         _open(subject, project)
     else:
-        Output(flags["format"], flags["reports"]).publish(subject, everything=flags["everything"])
+        Output(flags, project).publish(subject, everything=flags["everything"])
 
 
 def _open(subject: Run | Diff, project: Project) -> None:
     import webbrowser
 
     page = make_home(project.root) / "report.html"
-    write_file(subject, page, "html")
+    write_file(partial(write_report, subject), page, "html")
     opened = webbrowser.open(page.as_uri())
     click.echo(f"Opened {page}" if opened else f"No browser was found. The report is {page}")

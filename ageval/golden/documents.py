@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from ageval.errors import AgevalError, suggest
 from ageval.golden import limits
 from ageval.golden.source import Source
+from ageval.values import as_list
 
 Records = Iterable[tuple[int, Any]]
 
@@ -134,7 +135,3 @@ def within_dataset(source: Source, dataset: dict[str, Any], records: Records) ->
         if common and isinstance(record, dict):
             record = {**record, "evaluators": [*as_list(record.get("evaluators")), *common]}
         yield line, record
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ageval.golden.columns import Columns, add_check, expect_whole
-from ageval.golden.documents import as_list
-from ageval.values import Cell, brief
+from ageval.values import Cell, as_list, brief
 
 Warn = Callable[[str], None]
 

@@ -156,7 +156,7 @@ def _digest_of(case: Case, masks: Iterable[str]) -> str:
     """Of what the target is given, and of what a mask would hide of the judge's reference."""
     expected = canonical(plain([case.expect, case.checks, case.turns]))
     hidden = [match[0] for mask in masks for match in re.finditer(mask, expected) if match[0]]
-    return digest(plain([case.inputs, case.resume, case.config or {}, case.context or {}, hidden]))
+    return digest([case.input_digest(), hidden])
 
 
 def _with_names(hidden: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:

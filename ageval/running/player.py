@@ -70,22 +70,22 @@ class Player:
     def _play(self, case: Case, trial: int) -> Attempt:
         tape = tape_for(self._plan.replay, self._redactor, case, trial)
         for retries in range(RETRIES + 1):
-            take = self._take(case, tape)
-            wait = take.seconds_to_retry(retries)
+            tried = self._try(case, tape)
+            wait = tried.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
                 break
             time.sleep(wait)
         if tape is None:
-            return take.attempt(trial)
+            return tried.attempt(trial)
         if tape.miss:  # the graph may have caught it
-            take.miss(tape.miss)
-        return replace(take.attempt(trial), recorded=tape.lines())
+            tried.miss(tape.miss)
+        return replace(tried.attempt(trial), recorded=tape.lines())
 
-    def _take(self, case: Case, tape: "Tape | None") -> "_Take":
+    def _try(self, case: Case, tape: "Tape | None") -> "_Try":
         with suppress(NeedsEventLoop), playing(tape):
-            return _Take(self._target, case, self._plan.timeout)
+            return _Try(self._target, case, self._plan.timeout)
         with playing(tape):
-            return _Take(self._target, case, self._plan.timeout)
+            return _Try(self._target, case, self._plan.timeout)
 
 
 def _describe(target: Target, plan: Plan) -> Description:
@@ -108,8 +108,8 @@ def _describe(target: Target, plan: Plan) -> Description:
     return Description(manifest, secrets + target.secrets())
 
 
-class _Take:
-    """One go at a case. Only a failing service earns another."""
+class _Try:
+    """One try at an attempt. Only a failing service earns a retry."""
 
     def __init__(self, target: Target, case: Case, timeout: float | None) -> None:
         self._case, self._recorder = case, Recorder()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
 from ageval.running.plan import Options
-from ageval.running.side import Job, Side
+from ageval.running.side import Planned, Side
 
 BUDGET = 300  # or the number of cases, if that is more
 _SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
@@ -36,13 +36,13 @@ class _Reruns:
     def look_for_noise(self, diff: Diff) -> None:
         """A target that seems deterministic may call a model where no callback sees it."""
         if not diff.gate.comparison.noisy:
-            flipped = sorted(diff.gate.flips["broken"])
+            flipped = sorted(diff.gate.real_flips)
             sample = [case for case in flipped if not diff.new.cases[case].critical]
             if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
                 self._top_up((sample + diff.fixed)[:_SAMPLE], _SAMPLE_ATTEMPTS)
 
     def settle_flips(self, diff: Diff) -> None:
-        waiting = sorted(diff.gate.flips["unconfirmed"])
+        waiting = sorted(diff.gate.open_flips)
         while waiting and self.budget:
             turns = {case: self._whose_turn(case) for case in waiting[:_AT_ONCE]}
             for side in self._live:
@@ -85,9 +85,11 @@ class _Reruns:
 
     def _rerun(self, side: Side, cases: Iterable[str]) -> None:
         numbers = {case: len(side.run.result(case).attempts) for case in cases}
-        jobs = [Job(case, trial, rerun=True) for case, trial in numbers.items()][: self.budget]
-        self.budget -= len(jobs)
-        side.attempt(jobs, len(jobs), "confirming")
+        planned = [Planned(case, trial, rerun=True) for case, trial in numbers.items()][
+            : self.budget
+        ]
+        self.budget -= len(planned)
+        side.attempt(planned, len(planned), "confirming")
 
 
 def _can_rerun(side: Side, case: str, most: int) -> bool:

@@ -51,7 +51,7 @@ def _score_again(scorer: Scorer, case: Case, attempt: Attempt) -> None:
 
 
 def _attempts(stored: Run, case: Case) -> list[Attempt]:
-    if case.id in stored.cases and stored.cases[case.id].same_input(case):
+    if case.id in stored.cases and stored.cases[case.id].input_digest() == case.input_digest():
         return stored.result(case.id).attempts
     failure = Failure("the run did not have this input, so it needs `ageval run`", kind="other")
     return [Attempt(case.id, "unscored", n, error=failure) for n in range(stored.manifest.trials)]

@@ -25,7 +25,9 @@ _NOTHING_TO_RESUME = (
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Planned:
+    """An attempt that is still to be made."""
+
     case: str
     trial: int
     rerun: bool = False
@@ -73,21 +75,23 @@ class Side:
             self._folder.save_manifest()
         done = self.run.scored_trials()
         passes = range(self.run.manifest.trials)
-        jobs = (Job(case, n) for n in passes for case in self.run.cases if (case, n) not in done)
-        self.attempt(jobs, self.run.total * len(passes) - len(done), self.run.manifest.target)
+        planned = (
+            Planned(case, n) for n in passes for case in self.run.cases if (case, n) not in done
+        )
+        self.attempt(planned, self.run.total * len(passes) - len(done), self.run.manifest.target)
         return self.run
 
-    def attempt(self, jobs: Iterable[Job], total: int, label: str) -> None:
-        queue, finished = iter(jobs), 0
+    def attempt(self, planned: Iterable[Planned], total: int, label: str) -> None:
+        queue, finished = iter(planned), 0
 
         def work() -> None:
             nonlocal finished
             while not (self.stopped or self._options.cancelled.is_set()):
                 with self._lock:
-                    job = next(queue, None)
-                if job is None:
+                    each = next(queue, None)
+                if each is None:
                     return
-                self._make(job)
+                self._make(each)
                 finished += 1
                 if self._options.progress:
                     self._options.progress(label, finished, total)
@@ -99,13 +103,13 @@ class Side:
             lane.result()
         return None
 
-    def _make(self, job: Job) -> None:
-        case = self._unredacted.get(job.case) or self.run.cases[job.case]
-        attempt = self._stage.play(case, job.trial)
+    def _make(self, planned: Planned) -> None:
+        case = self._unredacted.get(planned.case) or self.run.cases[planned.case]
+        attempt = self._stage.play(case, planned.trial)
         replaying.keep_calls(attempt.recorded, self._options)
-        attempt.case, attempt.rerun, attempt.recorded = job.case, job.rerun, ()
+        attempt.case, attempt.rerun, attempt.recorded = planned.case, planned.rerun, ()
         if case.checks or case.turns:
-            tape = replaying.tape_for(self._replay, self.redactor, case, job.trial)
+            tape = replaying.tape_for(self._replay, self.redactor, case, planned.trial)
             with replaying.playing(tape):
                 self._score_in_time(case, attempt)
             replaying.keep_calls(tape.lines() if tape else (), self._options)
@@ -118,7 +122,7 @@ class Side:
                 return
             if self._folder:
                 self._folder.append(line)
-            self.run.add_line(job.case, line)
+            self.run.add_line(planned.case, line)
             self._watch(attempt.error)
 
     def _score_in_time(self, case: Case, attempt: Attempt) -> None:

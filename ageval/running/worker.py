@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -18,8 +17,7 @@ from ageval.running.interrupts import interrupt
 from ageval.running.plan import Plan
 from ageval.running.player import Player, open_player
 from ageval.running.timeouts import alarm_is_ignored, in_background
-from ageval.targets.loading import file_digest, loaded_sources
-from ageval.targets.names import target_settings
+from ageval.targets.loading import target_sources
 from ageval.targets.redirect import import_from, require_version
 
 
@@ -107,19 +105,14 @@ def _load_and_play(channel: _Channel) -> None:
 def _answer(channel: _Channel, stage: Player, plan: Plan, number: int, data: bytes) -> None:
     try:
         request = _unpickled(data)
-        channel.send(number, _sources(plan) if request == "sources" else stage.play(*request))
+        if request == "sources":
+            channel.send(number, target_sources(plan.target, plan.project))
+        else:
+            channel.send(number, stage.play(*request))
     except Exception as error:
         channel.send(number, _portable(error))
     except KeyboardInterrupt:
         channel.requests.put(None)  # the target may have raised it, on a thread
-
-
-def _sources(plan: Plan) -> dict[Path, str]:
-    """A prompt's template is as much the target's code as a module is."""
-    sources, prompt = loaded_sources(), target_settings(plan.target, plan.project).prompt
-    if prompt and (template := plan.project.root / prompt).is_file():
-        sources[template] = file_digest(template)
-    return sources
 
 
 def _unpickled(data: bytes) -> Any:

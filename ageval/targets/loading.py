@@ -134,10 +134,16 @@ def _own_imports() -> Iterator[None]:
 
 def source_digest(text: str, project: Project) -> str:
     """Of a loaded target's settings and modules: changed code must not resume an earlier run."""
-    settings, sources = target_settings(text, project), loaded_sources()
-    if settings.prompt and (prompt := project.root / settings.prompt).is_file():
-        sources[prompt] = file_digest(prompt)
-    return digest([plain(settings), sorted(sources.values())])
+    sources = target_sources(text, project)
+    return digest([plain(target_settings(text, project)), sorted(sources.values())])
+
+
+def target_sources(text: str, project: Project) -> dict[Path, str]:
+    """A prompt's template is as much the target's code as a module is."""
+    sources, prompt = loaded_sources(), target_settings(text, project).prompt
+    if prompt and (template := project.root / prompt).is_file():
+        sources[template] = file_digest(template)
+    return sources
 
 
 def loaded_sources() -> dict[Path, str]:

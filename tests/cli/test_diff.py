@@ -211,10 +211,20 @@ def test_what_a_diff_did_not_run_is_said(shop):
         (("diff", "--fail-on", ""), "--fail-on is empty"),
         (("run", "--timeout", "nan"), "timeout at least 0"),
         (("run", "agent.py:graph@"), "names no ref"),
-        (("run", "--cases", "g.json", "--report", "./g.json"), "would overwrite the golden set"),
+        (("run", "--cases", "g.json", "--report", "./g.json"), "would overwrite g.json"),
     ],
 )
 def test_a_flag_that_would_do_harm_is_refused(shop, arguments, message):
     golden = write(shop.root / "g.json", json.dumps(shop.cases))
     assert message in cli(*arguments, cwd=shop.root, status=2).stderr
+    assert json.loads(golden.read_text()) == shop.cases
+
+
+@pytest.mark.parametrize("arguments", [("show",), ("diff", "old", "old")])
+def test_no_report_of_stored_runs_overwrites_the_golden_set(shop, arguments):
+    golden = write(shop.root / "g.json", json.dumps(shop.cases))
+    write(shop.root / "ageval.toml", 'cases = "g.json"')
+    cli("run", "agent.py:graph", "--out", "old", cwd=shop.root, status=0)
+    done = cli(*arguments, "--report", "g.json", cwd=shop.root, status=2)
+    assert "would overwrite g.json" in done.stderr
     assert json.loads(golden.read_text()) == shop.cases

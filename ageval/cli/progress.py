@@ -1,0 +1,57 @@
+"""The progress bar of a long run, on standard error."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
+
+
+class _ProgressBar:
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._bar: Any = None
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if self._bar is None and time.monotonic() - self._since > _QUICK:
+            self._start()
+        if self._bar is not None and self._bar.task_ids:
+            self._bar.update(self._bar.task_ids[0], description=label, completed=done, total=total)
+
+    def _start(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(file=sys.__stderr__),
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._bar.add_task("")
+        self._bar.start()
+
+    def stop(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+
+def progress_bar() -> Callable[[str, int, int], None] | None:
+    """None where nobody watches."""
+    if not sys.stderr.isatty():
+        return None
+    context = click.get_current_context()
+    bar = context.meta["progress"] = _ProgressBar()
+    context.call_on_close(bar.stop)
+    return bar
+
+
+def stop_progress() -> None:
+    if bar := click.get_current_context().meta.get("progress"):
+        bar.stop()
