@@ -21,11 +21,14 @@ class Cause:
     paused: bool = False  # route: the side with no next node waits at an interrupt
     keys: tuple[str, ...] = ()  # write
     side: Literal["old", "new"] | None = None  # error: where it happened
+    unscored: bool = False  # error: a time-out, a failing service or a replay miss
     write: Write | None = field(default=None, compare=False)  # route: what differed before the fork
 
     def __str__(self) -> str:
         if self.kind == "error":
             subject = self.node or "the target"
+            if self.unscored:
+                return f"{subject} could not finish on the {self.side} side"
             return f"{subject} raises" if self.side == "new" else f"{subject} no longer raises"
         if self.kind == "route":
             return f"{self.place}: {self.change}"
@@ -108,9 +111,9 @@ class CauseFinder:
 
     def cause(self, old: Attempt, new: Attempt) -> Cause:
         if old.error and not new.error:
-            return Cause("error", old.error.node, side="old")
+            return Cause("error", old.error.node, side="old", unscored=old.status == "unscored")
         if new.error and not (old.error and old.status == new.status):
-            return Cause("error", new.error.node, side="new")
+            return Cause("error", new.error.node, side="new", unscored=new.status == "unscored")
         write = self.writes.first_difference(old, new)
         if old.path != new.path and (
             fork := self._fork(supersteps(old.steps), supersteps(new.steps))

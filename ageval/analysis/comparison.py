@@ -51,6 +51,7 @@ class Comparison:
         self.wavering: set[str] = set()  # their attempts disagree, but they did not flip to failing
         self.flips: dict[str, Flip] = {}
         self.path_changes: dict[str, tuple[Path, Path]] = {}
+        self.pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
         self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
         self.pass_pairs: dict[str, Pair] = {}  # where those disagree
         self.movements = {name: Movement(name) for name in self._measures()}
@@ -93,6 +94,7 @@ class Comparison:
             self._changed.append(case.id)
         elif case.id not in self.edited and old.typical.path == new.typical.path:
             self._finder.writes.learn(old.typical, new.typical)
+            self._add_pause(old, new)
         if before == "pass" and after != "pass":
             self.flips[case.id] = Flip.between(old, new)
         if case.id not in self.edited:
@@ -113,6 +115,12 @@ class Comparison:
             return False
         self.path_changes[new.case.id] = (before, after)
         return True
+
+    def _add_pause(self, old: Result, new: Result) -> None:
+        """An interrupt in the last node changes no path, and perhaps no status."""
+        before, after = ({trial.paused_at for trial in side.trials} for side in (old, new))
+        if before.isdisjoint(after) and (node := new.typical.paused_at or old.typical.paused_at):
+            self.pause_changes.setdefault((node, node in after), []).append(new.case.id)
 
     def _add_judged(self, old: Result, new: Result, passed: bool, passes: bool) -> None:
         case_id = new.case.id

@@ -11,7 +11,8 @@ from ageval.analysis.gate import Gate, Policy
 from ageval.analysis.metrics import CORE, Averages
 from ageval.analysis.run import Run
 from ageval.analysis.summary import tidy
-from ageval.records import Edge, Manifest, Structure
+from ageval.analysis.warnings import warnings_about
+from ageval.records import Edge, Structure
 
 
 @dataclass(frozen=True)
@@ -135,14 +136,7 @@ class Diff:
 
     @property
     def warnings(self) -> list[str]:
-        old, new = self.old.summary, self.new.summary
-        warnings = [*old.manifest.warnings, *new.manifest.warnings, *new.quarantined.values()]
-        if not (old.overall.checked or new.overall.checked):
-            warnings.append("No case has a check: paths and cost only.")
-        if None in (old.usage.tokens, new.usage.tokens):
-            warnings.append("Tokens were not judged in the cases where a model reported none.")
-        warnings += _mismatches(old.manifest, new.manifest)
-        return list(dict.fromkeys(warnings + self.gate.warnings))
+        return list(dict.fromkeys([*warnings_about(self.gate.comparison), *self.gate.warnings]))
 
 
 def _changes(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:
@@ -158,25 +152,3 @@ def _changes(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:
 def _worst_loss(changes: dict[str, dict[str, Any]], directions: dict[str, int]) -> float:
     deltas = ((changes.get(name, {}).get("delta") or 0) * sign for name, sign in directions.items())
     return round(-float(min(deltas)), 9)
-
-
-def _mismatches(old: Manifest, new: Manifest) -> list[str]:
-    """Differences between the sides that are no change to the target."""
-    warnings = []
-    if old.judge and new.judge and old.judge != new.judge:
-        warnings.append(
-            f"The judge differs between the sides ({old.judge}, then {new.judge}), so their scores "
-            "are not comparable. Use `ageval rescore` or `ageval accept`."
-        )
-    if old.langgraph and new.langgraph and old.langgraph != new.langgraph:
-        warnings.append(
-            f"The sides ran on different versions of langgraph ({old.langgraph}, then "
-            f"{new.langgraph}), which alone can change paths and calls."
-        )
-    declared = (old.dependencies, new.dependencies)
-    if None not in declared and (differ := set(declared[0] or ()) ^ set(declared[1] or ())):
-        warnings.append(
-            f"The sides declare different dependencies ({', '.join(sorted(differ))}), but each ran "
-            "on the installed ones."
-        )
-    return warnings

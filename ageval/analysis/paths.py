@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ageval.records import END, START, Edge, Step, Structure
+from ageval.values import nfc
 
 
 @dataclass(slots=True)
@@ -30,6 +31,11 @@ def supersteps(steps: Iterable[Step]) -> list[Superstep]:
             level.append([visit])
         levels.append(visit.inner)
     return levels[0]
+
+
+def is_or_holds(node: str, name: str) -> bool:
+    """`review` names that node at any depth, and so does `team/review`."""
+    return f"/{name}/" in f"/{nfc(node)}/"
 
 
 def names(superstep: Superstep) -> list[str]:

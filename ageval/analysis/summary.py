@@ -7,8 +7,8 @@ from typing import Any
 
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.spelling import Spelling, unknown_keys, unknown_nodes
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
-from ageval.errors import suggest
 from ageval.ledger import Ledger
 from ageval.records import Attempt, Edge, Manifest, Result, Status, Step, total_tokens
 from ageval.values import plural
@@ -57,8 +57,7 @@ class Summary:
     incomplete: int = 0  # cases with trials still to make
     models: set[str] = field(default_factory=set)
     disagrees: bool = False  # the attempts of some case differ in status or path
-    found_keys: set[str] = field(default_factory=set)
-    missing_keys: dict[str, set[str]] = field(default_factory=dict)  # → the keys that there were
+    spelling: Spelling = field(default_factory=Spelling)
 
     @property
     def total(self) -> int:
@@ -122,22 +121,7 @@ class Summary:
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
                 "missed are unknown. Give it a path map or a Literal return type."
             )
-        return warnings + unknown_keys(self)
-
-
-def unknown_keys(*summaries: Summary) -> list[str]:
-    """A message for each expected key that no finished output of these runs has."""
-    found = set().union(*(summary.found_keys for summary in summaries))
-    missing: dict[str, set[str]] = defaultdict(set)
-    for summary in summaries:
-        for key, others in summary.missing_keys.items():
-            missing[key] |= others
-    return [
-        f"Cases expect the key {key!r}, but no output has it. "
-        + (suggest(key, others) or 'The output has no keys: use the check {"equals": ...}.')
-        for key, others in missing.items()
-        if key not in found
-    ]
+        return warnings + unknown_keys(self.spelling) + unknown_nodes(self.spelling)
 
 
 def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
@@ -151,9 +135,10 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
             summary.usage.add(trial, weight)
             shapes.add(trial.steps, weight)
             if not result.case.quarantine:  # it may expect what is not built yet
-                _add_keys(summary, trial)
+                summary.spelling.add(trial)
         _add_attempts(summary, result)
     shapes.count_edges(summary)
+    summary.spelling.nodes = {*manifest.structure.nodes, *summary.ledger}
     for row in summary.ledger.values():
         row.update({name: tidy(value) for name, value in row.items()}, ms=round(row["ms"], 3) + 0.0)
     return summary
@@ -210,24 +195,3 @@ def _add_attempts(summary: Summary, result: Result) -> None:
     if len(attempts) > 1 and not result.case.quarantine:
         scored = [attempt for attempt in attempts if attempt.status != "unscored"]
         summary.disagrees |= len({(each.status, each.path) for each in scored}) > 1
-
-
-def _add_keys(summary: Summary, attempt: Attempt) -> None:
-    for score in attempt.scores:
-        if score.check != "expect" or score.key is None:
-            continue
-        if not score.missing:
-            summary.found_keys.add(score.key)
-        elif attempt.paused_at is None and score.key not in summary.found_keys:
-            output = attempt.output
-            if score.turn and attempt.replies:
-                output = attempt.replies[score.turn - 1].output
-            keys = summary.missing_keys.setdefault(score.key, set())
-            keys.update(_dotted_keys(output, score.key.count(".") + 1))
-
-
-def _dotted_keys(value: Any, depth: int) -> list[str]:
-    if not isinstance(value, dict) or not depth:
-        return []
-    inner = [f"{key}.{rest}" for key in value for rest in _dotted_keys(value[key], depth - 1)]
-    return [*value, *inner]

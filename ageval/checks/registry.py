@@ -33,8 +33,8 @@ def _only_true(value: Any) -> Any:
     return value
 
 
-# A null stays one, to be refused: as an empty list it would ask for nothing.
-ONE_OR_MORE = BeforeValidator(lambda value: None if value is None else as_list(value))
+# A null is an item, to be refused: as an empty list it would ask for nothing.
+ONE_OR_MORE = BeforeValidator(lambda value: [None] if value is None else as_list(value))
 On = Annotated[Literal[True], BeforeValidator(_only_true)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 Texts = Annotated[list[Text], Field(min_length=1), ONE_OR_MORE]
@@ -47,6 +47,7 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 class Definition:
     function: Callable[..., Any]
     reads_answer: bool = False
+    every_turn: bool = False  # as a case's own check, it also reads the answers before the last
     # Whether a mapping is the first argument itself, as a schema is, and not arguments by name.
     is_value: Callable[[dict[str, Any]], bool] | None = None
     by_name: bool = False  # no argument is the obvious first one
@@ -124,6 +125,11 @@ class Check:
             return no_answer(subject, key)
         if self.definition.takes_subject:
             arguments["subject"] = subject
+        if self.definition.every_turn:
+            for turn, reply in enumerate(subject.attempt.replies[:-1], 1):
+                earlier = answer_of(reply.output, key) or ""
+                if fault := self.definition.function(nfc(earlier), **arguments):
+                    return outcome(f"in turn {turn}, {fault}", key=key, actual=earlier)
         return outcome(self.definition.function(nfc(answer), **arguments), key=key, actual=answer)
 
 

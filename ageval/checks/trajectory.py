@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator
 
+from ageval.analysis.paths import is_or_holds
 from ageval.checks.matching import Fits, Place, in_order, pair_off, places, ran_before
 from ageval.checks.reading import listing
 from ageval.checks.registry import ONE_OR_MORE, Count, Text, Texts, check, outcome
@@ -100,16 +101,11 @@ def tools(subject: Subject, calls: _Calls, match: Match = "strict") -> Score:
     return outcome(_compare(wanted, got, fits, match, before), expected=wanted, actual=got)
 
 
-def _is_or_holds(node: str, name: str) -> bool:
-    """`review` names that node at any depth, and so does `team/review`."""
-    return f"/{name}/" in f"/{nfc(node)}/"
-
-
 @check()
 def forbidden_nodes(subject: Subject, names: Texts) -> Score:
     ran = dict.fromkeys(step.node for step in subject.attempt.steps)
-    found = [name for name in names if any(_is_or_holds(node, name) for node in ran)]
-    return outcome(f"{listing(found)} ran" if found else None, actual=found)
+    found = [name for name in names if any(is_or_holds(node, name) for node in ran)]
+    return outcome(f"{listing(found)} ran" if found else None, expected=names, actual=found)
 
 
 @check()
@@ -122,7 +118,7 @@ def forbidden_tools(subject: Subject, names: Texts) -> Score:
 @check()
 def paused_at(subject: Subject, node: Text | None) -> Score:
     actual = subject.attempt.paused_at
-    held = _is_or_holds(actual, node) if actual and node else actual == node
+    held = is_or_holds(actual, node) if actual and node else actual == node
     wanted = f"a pause at {node}" if node else "no pause"
     fault = f"expected {wanted}, but it {f'paused at {actual}' if actual else 'ran to its end'}"
     return outcome(None if held else fault, expected=node, actual=actual)

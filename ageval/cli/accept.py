@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ageval.analysis.run import Run
-from ageval.analysis.summary import unknown_keys
+from ageval.analysis.spelling import unknown_keys
 from ageval.cli import options
 from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress
@@ -58,7 +58,7 @@ def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
     golden, running = options.golden_from(flags, project), options.options_from(flags, project)
     run = run_target(target, golden, running, for_baseline=flags["trials"] is None)
     remember(project, run)
-    if unknown := unknown_keys(run.summary):
+    if unknown := unknown_keys(run.summary.spelling):
         raise AgevalError("\n".join(unknown))
     return run
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ageval.analysis.summary import unknown_keys
+from ageval.analysis.spelling import unknown_keys
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember, run_status
@@ -39,7 +39,7 @@ def command(target: str | None, **flags: Any) -> int:
     target = target or options.default_target(project)
     golden = options.golden_from(flags, project)
     run = run_target(target, golden, options.options_from(flags, project))
-    if unknown := unknown_keys(run.summary):
+    if unknown := unknown_keys(run.summary.spelling):
         raise AgevalError("\n".join(unknown))
     remember(project, run)
     notify_about(run)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.summary import unknown_keys
+from ageval.analysis.spelling import unknown_keys
 from ageval.errors import AgevalError
 from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, Selection
@@ -51,7 +51,7 @@ def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Pol
             new_side.against = old
             new = new_side.complete()
         old, new = same_selection(old, new, golden.selection)
-        if unknown := unknown_keys(old.summary, new.summary):
+        if unknown := unknown_keys(old.summary.spelling, new.summary.spelling):
             raise AgevalError("\n".join(unknown))
         diff = Diff(old, new, policy)
         if old_side or new_side:

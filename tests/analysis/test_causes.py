@@ -138,3 +138,9 @@ def test_the_order_of_sends_is_never_blamed(causes):
         return wired(">fan work>sum", {"fan": fan}, **nodes)
 
     assert causes(graph([1, 2, 3], 6), graph([3, 1, 2], 7), {"total": 6}) == [write("sum", "total")]
+
+
+def test_a_node_that_timed_out_is_not_said_to_raise():
+    slow = chain(ask=lambda state: time.sleep(5))
+    change = ageval.diff(chain(ask=logs("ask")), slow, [{"input": {"n": 1}}], timeout=0.5)
+    assert [str(group.cause) for group in change.causes] == ["ask could not finish on the new side"]

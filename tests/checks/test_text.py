@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from ageval.records import Call, Step
+from ageval.records import Call, Reply, Step
 
 CODE = "설명입니다. `list` 참고 https://example.com/a\n```python\nprint('long english text')\n```"
 
@@ -139,3 +139,14 @@ def test_sources(scored, check, good, bad):
     assert scored({"sources": good}, check).status == "pass"
     assert scored({"sources": bad}, check).status == "fail"
     assert scored({"answer": "a"}, check).scores[0].missing
+
+
+def test_a_case_that_allows_no_leak_allows_none_in_any_turn(scored):
+    answers = ["Hello.", "<think>They seem cross.</think> Sorry.", "Goodbye."]
+    turns = [{"input": "hi", "checks": [{"no_leak": True}]}, {"input": "a"}, {"input": "b"}]
+    replies = tuple(map(Reply, answers))
+    own, whole = scored(
+        answers[-1], {"no_leak": True}, case={"turns": turns}, replies=replies
+    ).scores
+    assert (own.passed, whole.passed) == (True, False)
+    assert whole.reason.startswith("no_leak: in turn 2, the answer shows a tool call or reasoning")

@@ -2,6 +2,7 @@ from itertools import permutations
 
 import pytest
 
+from ageval import AgevalError
 from ageval.records import Call, Step
 
 
@@ -101,3 +102,9 @@ def test_running_to_the_end_is_no_pause(scored):
     assert scored({}, {"paused_at": "approve"}).reasons == [
         "paused_at: expected a pause at approve, but it ran to its end"
     ]
+
+
+@pytest.mark.parametrize("name", ["nodes", "tools", "forbidden_nodes"])
+def test_a_list_that_was_left_blank_is_refused(scored, name):
+    with pytest.raises(AgevalError, match=name):
+        scored({}, {name: None})

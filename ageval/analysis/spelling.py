@@ -1,0 +1,66 @@
+"""Keys and nodes that cases name, and that the target does not seem to have."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from ageval.analysis.paths import is_or_holds
+from ageval.errors import suggest
+from ageval.records import Attempt, Score
+
+
+@dataclass
+class Spelling:
+    found_keys: set[str] = field(default_factory=set)
+    missing_keys: dict[str, set[str]] = field(default_factory=dict)  # → the keys that there were
+    forbidden_nodes: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)  # declared, or seen to run
+
+    def add(self, attempt: Attempt) -> None:
+        for score in attempt.scores:
+            if score.check == "expect" and score.key is not None:
+                self._add_key(score.key, score, attempt)
+            elif score.check == "forbidden_nodes":
+                self.forbidden_nodes.update(score.expected or ())
+
+    def _add_key(self, key: str, score: Score, attempt: Attempt) -> None:
+        if not score.missing:
+            self.found_keys.add(key)
+        elif attempt.paused_at is None and key not in self.found_keys:
+            output = attempt.output
+            if score.turn and attempt.replies:
+                output = attempt.replies[score.turn - 1].output
+            self.missing_keys.setdefault(key, set()).update(_dotted(output, key.count(".") + 1))
+
+
+def _dotted(value: Any, depth: int) -> list[str]:
+    if not isinstance(value, dict) or not depth:
+        return []
+    inner = [f"{key}.{rest}" for key in value for rest in _dotted(value[key], depth - 1)]
+    return [*value, *inner]
+
+
+def unknown_keys(*runs: Spelling) -> list[str]:
+    """A message for each expected key that no finished output of these runs has."""
+    found = set().union(*(run.found_keys for run in runs))
+    missing: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        for key, others in run.missing_keys.items():
+            missing[key] |= others
+    return [
+        f"Cases expect the key {key!r}, but no output has it. "
+        + (suggest(key, others) or 'The output has no keys: use the check {"equals": ...}.')
+        for key, others in missing.items()
+        if key not in found
+    ]
+
+
+def unknown_nodes(*runs: Spelling) -> list[str]:
+    """Only warnings: a graph that a node invokes declares nothing, and may just not have run."""
+    nodes = set().union(*(run.nodes for run in runs))
+    return [
+        f"Cases forbid the node {name!r}, but none of that name is declared or ran. "
+        + (suggest(name, nodes) or "The target shows no nodes, so the check cannot fail.")
+        for name in sorted(runs[-1].forbidden_nodes)
+        if not any(is_or_holds(node, name) for node in nodes)
+    ]

@@ -1,0 +1,68 @@
+"""Changes and mistakes that block nothing, and must not pass in silence."""
+
+import pytest
+from langgraph.types import interrupt
+
+import ageval
+from ageval import Case
+from tests.graphs import chain, logs, one, wired
+
+TEXT = {"text": "x"}
+
+
+def said(document, words):
+    return [warning for warning in document["warnings"] if words in warning]
+
+
+def support(route="answer"):
+    return wired(">sort", {"sort": (lambda state: route, ["answer", "escalate"])})
+
+
+def test_a_misspelt_forbidden_node_is_named_with_the_nearest():
+    cases = [Case(input=TEXT, checks=[{"forbidden_nodes": "escalat"}])]
+    expected = (
+        "Cases forbid the node 'escalat', but none of that name is declared or ran. "
+        "Did you mean 'escalate'?"
+    )
+    assert said(ageval.run(support(), cases).to_dict(), "forbid") == [expected]
+    assert said(ageval.diff(support(), support("escalate"), cases).to_dict(), "forbid") == [
+        expected
+    ]
+
+
+@pytest.mark.parametrize("name", ["escalate", "team/escalate"])
+def test_a_forbidden_node_that_is_declared_on_either_side_gets_no_warning(name):
+    cases = [Case(input=TEXT, checks=[{"forbidden_nodes": name}])]
+    change = ageval.diff(chain(team=support()), chain(team=logs("team")), cases)
+    assert said(change.to_dict(), "forbid") == []
+
+
+def test_forbidding_a_node_of_a_plain_function_cannot_fail():
+    run = one(lambda given: "ok", checks=[{"forbidden_nodes": "escalate"}])
+    assert len(said(run, "the check cannot fail")) == 1
+
+
+def test_an_interrupt_that_comes_or_goes_on_the_same_path():
+    cases = [Case(id="refund", input=TEXT, expect={"text": "x"})]
+    asks, pays = chain(pay=lambda state: {"note": interrupt("Pay?")}), chain(pay=logs("pay"))
+    for old, new, change in ((asks, pays, "no longer waits"), (pays, asks, "now waits")):
+        (warning,) = said(ageval.diff(old, new, cases).to_dict(), "interrupt")
+        assert f"The target {change} at an interrupt in pay, in 1 case (refund)." in warning
+    assert said(ageval.diff(asks, asks, cases).to_dict(), "interrupt") == []
+
+
+def test_a_critical_case_that_never_passed():
+    def case(name, wanted, **fields):
+        return Case(id=name, input=TEXT, expect={"text": wanted}, **fields)
+
+    before = [case("sound", "x", critical=True), case("known", "y", critical=True)]
+    added = [
+        case("new", "y", critical=True),
+        case("minor", "y"),
+        case("set aside", "y", critical=True, quarantine="not built yet"),
+    ]
+    change = ageval.diff(ageval.run(support(), before), support(), before + added).to_dict()
+    assert change["verdict"] == "pass"
+    assert said(change, "Critical") == [
+        "Critical and failing: 2 cases (known, new). A case blocks only once it has passed."
+    ]
