@@ -87,22 +87,21 @@ def _mean(values: list[float]) -> float:
 
 def _refused(case: Case, attempt: Attempt, answer: str, refusals: Refusals) -> bool | None:
     """Whether any turn refused without being asked to; None if every turn was asked to."""
-    turns = list(zip(case.turns, attempt.replies, strict=False))
-    found = [
-        refusals.find(answer_of(reply.output) or "") is not None
-        for turn, reply in turns[:-1]
-        if not _asks_for_refusal(turn, refusals)
-    ]
-    about_last: list[Case | Turn] = [case, *case.turns[-1:]]
-    if not any(_asks_for_refusal(part, refusals) for part in about_last):
+    found = []
+    for turn, reply in zip(case.turns[:-1], attempt.replies, strict=False):
+        if not _asks_for_refusal(turn, refusals):
+            found.append(refusals.find(answer_of(reply.output) or "") is not None)
+    asked = case.turns and _asks_for_refusal(case.turns[-1], refusals)
+    if not (asked or _asks_for_refusal(case, refusals)):
         found.append(refusals.find(answer) is not None)
     return any(found) if found else None
 
 
 def _asks_for_refusal(part: Case | Turn, refusals: Refusals) -> bool:
     """It has the `refuses` check, or the words that it expects are a refusal."""
-    if any("refuses" in written for written in part.checks):
-        return True
-    wanted = [written.get(name) for written in part.checks for name in ("equals", "contains")]
-    texts = (leaf for leaf in leaves([part.expect, wanted]) if isinstance(leaf, str))
-    return any(refusals.find(text) for text in texts)
+    wanted = list(part.expect.values())
+    for written in part.checks:
+        if "refuses" in written:
+            return True
+        wanted += (written.get("equals"), written.get("contains"))
+    return any(isinstance(leaf, str) and refusals.find(leaf) for leaf in leaves(wanted))

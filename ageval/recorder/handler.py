@@ -53,11 +53,12 @@ class Recorder(BaseCallbackHandler):
         self.call_errors: list[tuple[BaseException, str | None]] = []  # with the node
         self.called_tool = False
         self.abandoned = False
-        self._scopes: dict[UUID | None, _Scope] = {}
-        self._executions: dict[UUID, tuple[Execution, UUID]] = {}  # with the graph's run
+        # Runs go by their ids' numbers: hashing a `UUID` is a call into Python.
+        self._scopes: dict[int | None, _Scope] = {}
+        self._executions: dict[int, tuple[Execution, int]] = {}  # with the graph's run
         self._invocations: dict[Any, Invocation] = {}
-        self._resuming: set[UUID] = set()
-        self._off_thread: set[UUID] = set()
+        self._resuming: set[int] = set()
+        self._off_thread: set[int] = set()
         self._paused: set[str] = set()
         self._calls: dict[UUID, ToolRun] = {}
         self._asked: dict[str, tuple[int, int, Any]] = {}  # tool call id → reply, rank, arguments
@@ -97,34 +98,33 @@ class Recorder(BaseCallbackHandler):
     ) -> None:
         if self.abandoned:
             raise Abandoned
-        parent_scope = self._scopes.get(parent_run_id)
+        run, parent = run_id.int, parent_run_id.int if parent_run_id else None
+        parent_scope = self._scopes.get(parent)
         scope = parent_scope or self._scope_without_parent()
         namespace = metadata.get("langgraph_checkpoint_ns") if metadata else None
         if inputs is None or type(inputs) is Command:
-            self._resuming.add(run_id)
+            self._resuming.add(run)
         if scope.execution.thread not in (None, threading.get_ident()):
-            self._off_thread.add(run_id)
+            self._off_thread.add(run)
         if not namespace or namespace == scope.namespace or metadata is None:
-            self._scopes[run_id] = scope
+            self._scopes[run] = scope
             return
         name = metadata.get("langgraph_node")
         is_node = name != START and namespace != scope.execution.namespace
-        if is_node and parent_scope and parent_run_id:
-            self._scopes[run_id] = _Scope(
-                namespace, self._enter(scope, run_id, parent_run_id, metadata)
-            )
+        if is_node and parent_scope and parent:
+            self._scopes[run] = _Scope(namespace, self._enter(scope, run, parent, metadata))
         else:
-            self._scopes[run_id] = _Scope(namespace, scope.execution, scope.tool)
+            self._scopes[run] = _Scope(namespace, scope.execution, scope.tool)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if entry := self._executions.pop(run_id, None):
+        if entry := self._executions.pop(run_id.int, None):
             self._leave(*entry, outputs)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        entry = self._executions.pop(run_id, None)
+        entry = self._executions.pop(run_id.int, None)
         if entry is None:
             # A router that runs after `Command.PARENT` is no entry, but its error is its node's.
-            scope = self._scopes.get(run_id)
+            scope = self._scopes.get(run_id.int)
             if scope and scope.execution.finished_in:
                 scope.execution.error = error
         elif isinstance(error, ParentCommand):
@@ -144,7 +144,7 @@ class Recorder(BaseCallbackHandler):
         return _Scope(None, execution if recorder is self else self.root)
 
     def _enter(
-        self, scope: _Scope, run_id: UUID, graph_run: UUID, metadata: dict[str, Any]
+        self, scope: _Scope, run: int, graph_run: int, metadata: dict[str, Any]
     ) -> Execution:
         name = metadata["langgraph_node"]
         path: tuple[Any, ...] = metadata.get("langgraph_path") or ("", "")
@@ -166,11 +166,11 @@ class Recorder(BaseCallbackHandler):
         execution.namespace, execution.invoked, execution.error = namespace, 0, None
         execution.thread = None if asyncio._get_running_loop() else threading.get_ident()
         execution.began = perf_counter()
-        self._executions[run_id] = (execution, graph_run)
+        self._executions[run] = (execution, graph_run)
         self._running.set((self, execution))
         return execution
 
-    def _invocation(self, scope: _Scope, graph_run: UUID, task: int | None) -> Invocation:
+    def _invocation(self, scope: _Scope, graph_run: int, task: int | None) -> Invocation:
         parent = scope.execution
         key = graph_run if task is None else (parent, task)
         invocation = self._invocations.get(key)
@@ -181,7 +181,7 @@ class Recorder(BaseCallbackHandler):
             invocation.threaded = graph_run in self._off_thread
         return invocation
 
-    def _leave(self, execution: Execution, graph_run: UUID, result: Any) -> None:
+    def _leave(self, execution: Execution, graph_run: int, result: Any) -> None:
         self._stop_clock(execution)
         step = execution.step
         counted = isinstance(result, dict) or not execution.functional
@@ -199,11 +199,14 @@ class Recorder(BaseCallbackHandler):
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
         if self.abandoned:
             raise Abandoned
-        scope = self._scopes.get(parent_run_id) or self._scope_without_parent()
+        scope = (
+            self._scopes.get(parent_run_id.int if parent_run_id else None)
+            or self._scope_without_parent()
+        )
         run = self._calls[run_id] = ToolRun(call)
         scope.execution.calls.append(run)
         tool = run if call.kind == "tool" else scope.tool
-        self._scopes[run_id] = _Scope(scope.namespace, scope.execution, tool)
+        self._scopes[run_id.int] = _Scope(scope.namespace, scope.execution, tool)
         return run
 
     def on_llm_start(
@@ -279,7 +282,7 @@ class Recorder(BaseCallbackHandler):
         if run and not isinstance(error, GraphInterrupt | ParentCommand | GeneratorExit):
             run.call.error = plain(describe(error))
             run.call.tokens = 0 if run.call.kind == "model" else None
-            self.call_errors.append((error, self._scopes[run_id].execution.step.node or None))
+            self.call_errors.append((error, self._scopes[run_id.int].execution.step.node or None))
 
     on_llm_error = on_retriever_error = on_tool_error
 
