@@ -1,6 +1,6 @@
 """How often the gate is wrong on a noisy target: a seeded simulation of the real `diff`.
 
-Usage: python benchmarks/gate.py [DIFFS FOR EACH ROW]
+Usage: python -m benchmarks.gate [DIFFS FOR EACH ROW]
 """
 
 import random
@@ -64,13 +64,12 @@ def main(diffs: int) -> None:
         ("None; both sides live", MIXED, MIXED, False),
         ("One case from 1.0 to 0; both sides live", MIXED, [0.0, *MIXED[1:]], False),
     ]
-    print("| Change | Diffs | Blocked | Inconclusive | New attempts |\n|---|---|---|---|---|")
+    print("| Change | Blocked | Inconclusive | New attempts |\n|---|---|---|---|")
     for name, old, new, baseline in rows:
-        count = diffs * len(MIXED) // len(old)
-        outcome = simulate(old, new, count, baseline)
+        outcome = simulate(old, new, diffs, baseline)
         shares = f"{outcome.share('regression'):.1%} | {outcome.share('inconclusive'):.1%}"
-        print(f"| {name} | {count:,} | {shares} | {outcome.attempts:.1f} |", flush=True)
+        print(f"| {name} | {shares} | {outcome.attempts:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)

@@ -11,7 +11,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import (
+    RunnableBranch,
+    RunnableConfig,
+    RunnableLambda,
+    RunnableParallel,
+)
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.graph import MessagesState
@@ -276,3 +281,33 @@ def test_an_object_without_text_is_no_answer(answer):
 def test_one_case_must_come_in_a_list():
     with pytest.raises(ageval.AgevalError, match="as a list"):
         ageval.run(str, ageval.Case(input="x"))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda graph: graph.with_retry(),
+        lambda graph: graph.with_fallbacks([RunnableLambda(dict)]),
+        lambda graph: dict | graph | dict,
+        lambda graph: RunnableParallel(state=graph) | (lambda both: both["state"]),
+        lambda graph: RunnableBranch((bool, graph), dict),
+    ],
+)
+def test_a_wrapped_graph_is_isolated_and_remembers_its_turns(wrap):
+    def note(state, *, store: BaseStore):
+        store.put(("notes",), "last", {"n": state["n"]})
+        return {"log": [state["n"]]}
+
+    saver, store = MemorySaver(), InMemoryStore()
+    graph = wrap(line(note=note).compile(checkpointer=saver, store=store))
+    assert one(graph, turns=[{"input": {"n": n}} for n in (1, 2)])["output"]["log"] == [1, 2]
+    assert (list(saver.list(None)), store.search(("notes",))) == ([], [])
+
+
+def test_a_false_answer_reaches_a_subgraph_or_leaves_the_case_unscored():
+    graph = chain(team=chain(ask=lambda state: {"note": interrupt("Pay?")}))
+    run = one(graph, resume=[False], checks=[{"forbidden_tools": "pay"}])
+    expected = (
+        ("unscored", None) if OLD_LANGGRAPH else ("pass", {"text": "x", "note": False, "log": []})
+    )
+    assert (run["status"], run["output"]) == expected

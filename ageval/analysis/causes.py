@@ -110,10 +110,8 @@ class CauseFinder:
         self._wiring = (Wiring(old), Wiring(new))
 
     def cause(self, old: Attempt, new: Attempt) -> Cause:
-        if old.error and not new.error:
-            return Cause("error", old.error.node, side="old", unscored=old.status == "unscored")
-        if new.error and not (old.error and old.status == new.status):
-            return Cause("error", new.error.node, side="new", unscored=new.status == "unscored")
+        if error := _error_on_one_side(old, new):
+            return error
         write = self.writes.first_difference(old, new)
         if old.path != new.path and (
             fork := self._fork(supersteps(old.steps), supersteps(new.steps))
@@ -165,6 +163,18 @@ class CauseFinder:
             for wiring, side in zip(self._wiring, sides, strict=True)
         )
         return _route(certain[0], *led_to)
+
+
+def _error_on_one_side(old: Attempt, new: Attempt) -> Cause | None:
+    """Where each side stopped in a node of its own, it is the one that stopped first."""
+    if old.error and new.error and (old.status, old.error.node) == (new.status, new.error.node):
+        return None
+    went_on = len(new.path) > len(old.path) and new.path[: len(old.path)] == old.path
+    if old.error and (not new.error or (went_on and old.status == new.status)):
+        return Cause("error", old.error.node, side="old", unscored=old.status == "unscored")
+    if new.error:
+        return Cause("error", new.error.node, side="new", unscored=new.status == "unscored")
+    return None
 
 
 def _route(node: str | None, *sides: list[str]) -> Cause:

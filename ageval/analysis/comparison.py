@@ -71,7 +71,9 @@ class Comparison:
 
     def _measures(self) -> list[str]:
         old, new = self.old.summary, self.new.summary
-        costs = ["model_calls", "tokens"] if old.models or new.models else ["node_calls"]
+        costs = (
+            ["node_calls", "model_calls", "tokens"] if old.models or new.models else ["node_calls"]
+        )
         if old.spent.tool_calls or new.spent.tool_calls:
             costs.append("tool_calls")
         return [name for name in READERS if name in costs or name in new.overall.counts]
@@ -92,6 +94,7 @@ class Comparison:
             return
         if self._path_changed(old, new) or before != after:
             self._changed.append(case.id)
+            self._finder.writes.learn_from_repeats(new.attempts)
         elif case.id not in self.edited and old.typical.path == new.typical.path:
             self._finder.writes.learn(old.typical, new.typical)
             self._add_pause(old, new)

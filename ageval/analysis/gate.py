@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Literal, get_args
 
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.flips import Decision, Flip
-from ageval.analysis.measures import Movement
+from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip
+from ageval.analysis.measures import REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
 from ageval.errors import AgevalError, suggest
@@ -18,6 +18,10 @@ from ageval.values import plural
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
 _BROAD_LUCK = 0.025  # of a bound that is several times the true chance
+_THIN_OLD_SIDE = (
+    "The old side has too few attempts for reruns to confirm a break. Compare with its code, as "
+    "in `ageval diff TARGET@REF`, or run `ageval accept` on that code, which takes three trials."
+)
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,11 @@ class Gate:
         self.broken = self.real_flips - comparison.edited
         self.flaky = decided["flaky"] | comparison.wavering
         self.unconfirmed = set(self.open_flips)  # and, once weighed, the cases of an open movement
-        self.warnings: list[str] = []
+        self.warnings = [_THIN_OLD_SIDE] if self._old_side_is_thin() else []
         self.moved = [
             movement
             for movement in comparison.movements.values()
-            if movement.passes_threshold(policy.thresholds)
+            if self._counts(movement) and movement.passes_threshold(policy.thresholds)
         ]
         self.regressed = [movement for movement in self.moved if self._weigh(movement) == "real"]
 
@@ -71,10 +75,21 @@ class Gate:
     def _reliability(self) -> Reliability:
         return Reliability(self.comparison.pass_counts)
 
+    def _old_side_is_thin(self) -> bool:
+        flips = (self.comparison.flips[case_id] for case_id in self.open_flips)
+        return any(flip.old[1] < REPEATS and flip.new[1] >= MOST_ATTEMPTS for flip in flips)
+
     def decide(self, case_id: str, flip: Flip) -> Decision:
         if not self.comparison.noisy or self.comparison.new.cases[case_id].critical:
             return "broken"
         return flip.decide(self._reliability)
+
+    def _counts(self, movement: Movement) -> bool:
+        """Node calls stand in for cost where no model is called, or where the user asks."""
+        if movement.name != "node_calls" or "node_calls" in self.policy.thresholds:
+            return True
+        model_calls = self.comparison.movements.get("model_calls")
+        return not (model_calls and model_calls.cases)
 
     def blocks_on(self, movement: Movement) -> bool:
         return _kind_of(movement) in self.policy.fail_on
@@ -83,12 +98,10 @@ class Gate:
         """Whether a move is real. One that is not leaves a warning, or cases to confirm."""
         if not self.comparison.noisy:
             return "real"
-        state = movement.against_noise(self.flaky | self.open_flips)
+        state, cases = movement.against_noise(self.flaky | self.open_flips, self.policy.thresholds)
         if state == "unconfirmed" and self.blocks_on(movement):
-            self.unconfirmed.update(set(movement.worst_cases) - self.broken)
-            self.warnings.append(
-                f"{self._describe(movement)}. One attempt a side cannot confirm it."
-            )
+            self.unconfirmed.update(set(cases) - self.broken)
+            self.warnings.append(f"{self._describe(movement)}. Too few attempts to confirm it.")
         elif state == "noise" and movement.name != "exact_match":
             self.warnings.append(f"{self._describe(movement)}, which is within its noise.")
         return state
@@ -137,7 +150,7 @@ class Gate:
         for side, run in (("old", comparison.old), ("new", comparison.new)):
             if run.summary.incomplete:
                 doubts.append(Finding("incomplete", f"the {side} run is incomplete"))
-            elif run.total and not run.summary.finished:
+            elif run.total and run.summary.unfinished:
                 doubts.append(Finding("unfinished", f"no case ran to its end on the {side} side"))
         if not comparison.compared:
             doubts.append(Finding("uncompared", "no case could be compared"))

@@ -12,6 +12,8 @@ COSTS = ("model_calls", "tool_calls", "tokens", "node_calls")
 METRIC_THRESHOLD = 0.02  # of the metric's range
 COST_THRESHOLD = 0.10  # of the old cost
 SIGNIFICANCE = 0.01
+REPEATS = 3  # of a case, before its own move is believed
+_CLEAR = 3  # times the largest noise that was seen
 _ROUNDING = 1e-9  # so that a change of exactly the threshold is not "more"
 
 
@@ -60,10 +62,12 @@ class Movement:
         return all(len(set(side)) == 1 for pair in self.varied.values() for side in pair)
 
     def passes_threshold(self, thresholds: Mapping[str, float]) -> bool:
-        default = COST_THRESHOLD if self.is_cost else METRIC_THRESHOLD
-        limit = thresholds.get(self.name, default) * (self.old if self.is_cost else self.cases)
         with_reruns = sum(map(self.harm_to, self.varied))
-        return min(self.harm(self.old, self.new), with_reruns) > limit + _ROUNDING
+        return min(self.harm(self.old, self.new), with_reruns) > self._allowed(thresholds)
+
+    def _allowed(self, thresholds: Mapping[str, float]) -> float:
+        share = thresholds.get(self.name, COST_THRESHOLD if self.is_cost else METRIC_THRESHOLD)
+        return share * (self.old if self.is_cost else self.cases) + _ROUNDING
 
     @property
     def significant(self) -> bool:
@@ -71,17 +75,35 @@ class Movement:
         pairs = (pair if falling_is_harm else pair[::-1] for pair in self.varied.values())
         return chance_of_fall((old, new) for old, new in pairs) <= SIGNIFICANCE
 
-    def against_noise(self, unsure: Collection[str]) -> Literal["real", "noise", "unconfirmed"]:
-        """For a noisy target. `unsure` are the flaky and unconfirmed cases."""
-        if self.significant:
-            return "real"
+    def against_noise(
+        self, unsure: Collection[str], thresholds: Mapping[str, float]
+    ) -> tuple[Literal["real", "noise", "unconfirmed"], list[str]]:
+        """For a noisy target, with the cases that show it. `unsure` are flaky or unconfirmed."""
         harmed = self.worst_cases
-        if not self.steady or any(case_id in unsure for case_id in harmed):
-            return "noise"
-        # Too few cases for the test, but no sign of noise either.
-        if self.repeated or len(harmed) == self.cases:
-            return "real"
-        return "unconfirmed" if len(harmed) == len(self.varied) else "noise"
+        if self.significant:
+            return "real", harmed
+        # Too few cases for the test. There may be no sign of noise, or only of a far smaller one.
+        if self.steady and not any(case_id in unsure for case_id in harmed):
+            if self.repeated or len(harmed) == self.cases:
+                return "real", harmed
+            if len(harmed) == len(self.varied):
+                return "unconfirmed", harmed
+        clear = [case_id for case_id in self._clear_of_noise() if case_id not in unsure]
+        if sum(map(self.harm_to, clear)) <= self._allowed(thresholds):
+            return "noise", []
+        repeated = [case_id for case_id in clear if len(self.varied[case_id][1]) >= REPEATS]
+        is_real = sum(map(self.harm_to, repeated)) > self._allowed(thresholds)
+        return "real" if is_real else "unconfirmed", clear
+
+    def _clear_of_noise(self) -> list[str]:
+        """Cases whose every attempt lost far more than any case was seen to vary."""
+        gaps, noise = {}, 0.0
+        for case_id, (old, new) in self.varied.items():
+            gaps[case_id] = min(self.harm(before, after) for before in old for after in new)
+            # A larger cost varies more, so the new attempts of a case that lost are no yardstick.
+            usual = old if gaps[case_id] > 0 else old + new
+            noise = max(noise, max(usual) - min(usual))
+        return [case_id for case_id in self.worst_cases if gaps[case_id] > _CLEAR * noise]
 
 
 def _values(attempts: list[Attempt], read: Callable[[Attempt], float | None]) -> tuple[float, ...]:

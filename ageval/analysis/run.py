@@ -1,6 +1,6 @@
 """A run: the attempts of one target."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -55,6 +55,7 @@ class Run:
     def summary(self) -> Summary:
         if self._summary is None:
             self._summary = summarize(self.manifest, self.results())
+            self._summary.spelling.look_for_missing_keys(self.results())
         return self._summary
 
     def to_dict(self) -> dict[str, Any]:
@@ -107,11 +108,17 @@ class Run:
 
     def only(self, case_ids: Collection[str]) -> "Run":
         """A copy with those of the cases that it has, to which attempts can be added."""
-        part = Run(replace(self.manifest))
-        part.location = self.location
-        for case_id, case in self.cases.items():
-            if case_id in case_ids:
-                part.add_case(case, self.fingerprints[case_id])
-                if case_id in self._lines:
-                    part.add_line(case_id, self._lines[case_id])
-        return part
+        return self._copy({key: case for key, case in self.cases.items() if key in case_ids})
+
+    def renamed(self, ids: Mapping[str, str]) -> "Run":
+        renamed = {old: replace(self.cases[old], id=new) for old, new in ids.items()}
+        return self._copy(self.cases | renamed)
+
+    def _copy(self, cases: Mapping[str, Case]) -> "Run":
+        copy = Run(replace(self.manifest))
+        copy.location = self.location
+        for own_id, case in cases.items():
+            copy.add_case(case, self.fingerprints[own_id])
+            if own_id in self._lines:
+                copy.add_line(case.id, self._lines[own_id])
+        return copy

@@ -1,12 +1,15 @@
 """Keys and nodes that cases name, and that the target does not seem to have."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ageval.analysis.paths import is_or_holds
+from ageval.cases import Case
 from ageval.errors import suggest
-from ageval.records import Attempt, Score
+from ageval.records import Attempt, Result, Score
+from ageval.values import MISSING, lookup
 
 
 @dataclass
@@ -15,6 +18,13 @@ class Spelling:
     missing_keys: dict[str, set[str]] = field(default_factory=dict)  # → the keys that there were
     forbidden_nodes: set[str] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)  # declared, or seen to run
+    input_keys: set[str] = field(default_factory=set)
+    state_keys: tuple[str, ...] = ()  # none where the target declares none
+
+    def add_inputs(self, case: Case) -> None:
+        for given in case.inputs:
+            if isinstance(given, dict):
+                self.input_keys.update(given)
 
     def add(self, attempt: Attempt) -> None:
         for score in attempt.scores:
@@ -31,6 +41,13 @@ class Spelling:
             if score.turn and attempt.replies:
                 output = attempt.replies[score.turn - 1].output
             self.missing_keys.setdefault(key, set()).update(_dotted(output, key.count(".") + 1))
+
+    def look_for_missing_keys(self, results: Iterable[Result]) -> None:
+        """A case that does not expect a key may still show that it is spelt right."""
+        if missing := self.missing_keys.keys() - self.found_keys:
+            for trial in (trial for result in results for trial in result.trials):
+                for output in (trial.output, *(reply.output for reply in trial.replies)):
+                    self.found_keys |= {k for k in missing if lookup(output, k) is not MISSING}
 
 
 def _dotted(value: Any, depth: int) -> list[str]:
@@ -63,4 +80,14 @@ def unknown_nodes(*runs: Spelling) -> list[str]:
         + (suggest(name, nodes) or "The target shows no nodes, so the check cannot fail.")
         for name in sorted(runs[-1].forbidden_nodes)
         if not any(is_or_holds(node, name) for node in nodes)
+    ]
+
+
+def dropped_inputs(run: Spelling) -> list[str]:
+    if not run.state_keys or "__root__" in run.state_keys:
+        return []
+    return [
+        f"Cases give the input key {key!r}, which LangGraph drops, since the state has none. "
+        + suggest(key, run.state_keys)
+        for key in sorted(map(str, run.input_keys.difference(run.state_keys)))
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
-from ageval.analysis.spelling import Spelling, unknown_keys, unknown_nodes
+from ageval.analysis.spelling import Spelling, dropped_inputs, unknown_keys, unknown_nodes
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.ledger import Ledger
 from ageval.records import Attempt, Edge, Manifest, Result, Status, Step, total_tokens
@@ -90,8 +90,13 @@ class Summary:
         return [case for case in unscored if case not in self.quarantined]
 
     @property
+    def unfinished(self) -> bool:
+        """No case that counts ran to its end."""
+        return not self.finished and not 0 < len(self.quarantined) == self.total
+
+    @property
     def inconclusive(self) -> bool:
-        return bool(self.unscored or self.incomplete or not self.finished)
+        return bool(self.unscored or self.incomplete or self.unfinished)
 
     @property
     def nodes_missed(self) -> list[str]:
@@ -121,7 +126,9 @@ class Summary:
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
                 "missed are unknown. Give it a path map or a Literal return type."
             )
-        return warnings + unknown_keys(self.spelling) + unknown_nodes(self.spelling)
+        for misspelt in (unknown_keys, unknown_nodes, dropped_inputs):
+            warnings += misspelt(self.spelling)
+        return warnings
 
 
 def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
@@ -137,8 +144,10 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
             if not result.case.quarantine:  # it may expect what is not built yet
                 summary.spelling.add(trial)
         _add_attempts(summary, result)
+        summary.spelling.add_inputs(result.case)
     shapes.count_edges(summary)
     summary.spelling.nodes = {*manifest.structure.nodes, *summary.ledger}
+    summary.spelling.state_keys = manifest.structure.state_keys.get("", ())
     for row in summary.ledger.values():
         row.update({name: tidy(value) for name, value in row.items()}, ms=round(row["ms"], 3) + 0.0)
     return summary
@@ -171,7 +180,6 @@ def _add_scores(summary: Summary, result: Result) -> None:
     statuses = [trial.status for trial in result.trials]
     passes = statuses.count("pass")
     summary.pass_counts[passes, max(len(statuses), summary.manifest.trials)] += 1
-    summary.finished += bool(passes or "fail" in statuses or _ran_unscored(result))
     summary.incomplete += len(statuses) < summary.manifest.trials
     if status != "pass":
         summary.not_passing[case.id] = status
@@ -179,6 +187,8 @@ def _add_scores(summary: Summary, result: Result) -> None:
         summary.quarantined[case.id] = (
             f"{case.id} is quarantined ({case.quarantine}): it passed {passes} of {len(statuses)}."
         )
+    else:
+        summary.finished += bool(passes or "fail" in statuses or _ran_unscored(result))
 
 
 def _ran_unscored(result: Result) -> bool:
@@ -191,7 +201,8 @@ def _add_attempts(summary: Summary, result: Result) -> None:
     for attempt in attempts:
         if calls := attempt.calls:
             summary.spent.add(attempt)
-            summary.models.update(call.name for call in calls if call.kind == "model")
+            if not result.case.quarantine:
+                summary.models.update(call.name for call in calls if call.kind == "model")
     if len(attempts) > 1 and not result.case.quarantine:
         scored = [attempt for attempt in attempts if attempt.status != "unscored"]
         summary.disagrees |= len({(each.status, each.path) for each in scored}) > 1

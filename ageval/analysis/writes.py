@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ageval.analysis.paths import Superstep, Visit, names, supersteps
@@ -54,6 +55,14 @@ class WriteComparer:
                 if (write := (after.node, key)) not in self._seen_equal:
                     differs = _differs(key, before, old, after, new)
                     (self._seen_different if differs else self._seen_equal).add(write)
+
+    def learn_from_repeats(self, attempts: list[Attempt]) -> None:
+        """Where no case is unchanged, a key may still be seen to differ within one version."""
+        for one, other in pairwise(attempts[:3]):
+            for before, after in zip(one.steps, other.steps, strict=False):
+                keys = before.writes.keys() & after.writes if one.path == other.path else ()
+                differing = (key for key in keys if _differs(key, before, one, after, other))
+                self._seen_different.update((after.node, key) for key in differing)
 
     def first_difference(self, old: Attempt, new: Attempt) -> Write | None:
         """The first one before the paths fork."""

@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
+from ageval.analysis.measures import REPEATS
 from ageval.analysis.run import Run
-from ageval.analysis.spelling import unknown_keys
+from ageval.analysis.spelling import dropped_inputs, unknown_keys, unknown_nodes
 from ageval.cli import options
 from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress
 from ageval.errors import AgevalError
+from ageval.golden.selection import golden_set
 from ageval.reports.escaping import terminal_line
 from ageval.running.comparing import run_target
 from ageval.settings import Project, find_project
@@ -18,9 +20,13 @@ from ageval.store.accepting import Acceptance, accept
 from ageval.store.baseline import baseline_lines
 from ageval.store.files import write_atomically
 from ageval.store.finding import find_run, read_baseline
-from ageval.values import plural
+from ageval.values import brief, plural
 
 _SHOWN = 8
+_FEW_TRIALS = (
+    "Some cases have fewer than three trials, which may be too few to confirm a later break.",
+    "`ageval accept`, with no run, makes three.",
+)
 
 
 @click.command(
@@ -45,12 +51,23 @@ def command(run: str | None, **flags: Any) -> None:
     stored = find_run(run, project) if run else None
     if stored and (flags["tags"] or flags["limit"]):
         raise click.UsageError("Choose the cases of a stored run with --case.")
-    ids = flags["ids"] if stored else ()
-    accepted = accept(stored or _run(run, flags, project), old, ids, project.settings.thresholds)
+    thresholds = project.settings.thresholds
+    if stored:
+        accepted = accept(stored, old, flags["ids"], thresholds, _in_use(project))
+    else:
+        accepted = accept(_run(run, flags, project), old, (), thresholds)
     write_atomically(path, baseline_lines(accepted.baseline))
     stop_progress()
     with out:
         out.writelines(terminal_line(line) + "\n" for line in _summary(accepted, name, old is None))
+
+
+def _in_use(project: Project) -> list[str]:
+    """A run of another file, or an older one, must not take the golden set's cases off guard."""
+    try:
+        return [case.id for case in golden_set(None, project).cases or ()]
+    except AgevalError:
+        return []  # the next diff will say what is wrong with it
 
 
 def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
@@ -64,7 +81,7 @@ def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
 
 
 def _summary(accepted: Acceptance, name: str, is_new: bool) -> Iterator[str]:
-    summary = accepted.baseline.summary
+    baseline, summary = accepted.baseline, accepted.baseline.summary
     state = f"{plural(summary.total, 'case')}, {summary.passed:,} passing"
     if not accepted.changes:
         yield f"{name} is unchanged: {state}."
@@ -76,7 +93,17 @@ def _summary(accepted: Acceptance, name: str, is_new: bool) -> Iterator[str]:
     for change, ids in changes.items():
         if ids:
             yield from ("", f"{len(ids):,} {change}")
-            yield from (f"  {case_id}" for case_id in ids[:_SHOWN])
+            yield from (_about(case_id, baseline) for case_id in ids[:_SHOWN])
         if len(ids) > _SHOWN:
             yield f"  and {len(ids) - _SHOWN:,} more"
+    if summary.noisy and any(trials < REPEATS for _, trials in summary.pass_counts):
+        yield from ("", *_FEW_TRIALS)
+    for warning in dropped_inputs(summary.spelling) + unknown_nodes(summary.spelling):
+        yield from ("", warning)
     yield from ("", "Review and commit it. After your next change, run: ageval diff")
+
+
+def _about(case_id: str, baseline: Run) -> str:
+    """An error may be the machine's and not the target's, so it is not accepted unseen."""
+    error = baseline.result(case_id).typical.error if case_id in baseline.cases else None
+    return f"  {case_id}   {brief(error.message)}" if error else f"  {case_id}"

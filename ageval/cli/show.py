@@ -12,7 +12,7 @@ from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.output import Output, write_file
 from ageval.reports import write_case, write_report
-from ageval.running.comparing import same_selection
+from ageval.running.aligning import aligned
 from ageval.settings import Project, find_project
 from ageval.store.finding import LastReport, recall, require_run
 from ageval.store.runs import make_home
@@ -42,7 +42,7 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
         return
     subject: Run | Diff = stored[0]
     if len(stored) == 2:
-        old, new = same_selection(stored[0], stored[1])
+        old, new = aligned(stored[0], stored[1])
         subject = Diff(old, new, Policy.of(project.settings, last.fail_on))
     if flags["in_browser"]:
         _open(subject, project)

@@ -112,8 +112,10 @@ class Source:
 
     def _refuse_unfit_file(self) -> None:
         if not self.path.exists():
-            beside = [each.name for each in self.path.parent.glob(f"*{self.path.suffix}")]
-            fix = suggest(self.path.name, beside) or "Check the path."
+            beside = [each for each in self.path.parent.glob("*.*") if each.is_file()]
+            alike = [each.name for each in beside if each.stem == self.path.stem]
+            alike = alike or [each.name for each in beside if each.suffix == self.path.suffix]
+            fix = suggest(self.path.name, alike) or "Check the path."
             raise AgevalError(f"There is no file {self.path}. {fix}")
         if not self.path.is_file():
             raise AgevalError(f"{self.path} is not a file. Name the file that holds the cases.")

@@ -9,11 +9,13 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
 from ageval.analysis.spelling import unknown_keys
+from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import split_ref
-from ageval.golden.selection import GoldenSet, Selection
+from ageval.golden.selection import GoldenSet
+from ageval.running.aligning import aligned
 from ageval.running.plan import Options
-from ageval.values import plural
+from ageval.values import brief
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
@@ -36,6 +38,8 @@ def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Pol
     stored = next((side for side in (new, old) if isinstance(side, Run)), None)
     if golden.cases is None and stored:
         golden = replace(golden, cases=golden.selection.apply(list(stored.cases.values())))
+        if not (isinstance(old, Run) and isinstance(new, Run)):
+            _refuse_redacted(golden.required(), stored)
     with ExitStack() as stack:
         old_side = new_side = None
         if not isinstance(old, Run):
@@ -50,7 +54,7 @@ def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Pol
         if new_side:
             new_side.against = old
             new = new_side.complete()
-        old, new = same_selection(old, new, golden.selection)
+        old, new = aligned(old, new, golden.selection)
         if unknown := unknown_keys(old.summary.spelling, new.summary.spelling):
             raise AgevalError("\n".join(unknown))
         diff = Diff(old, new, policy)
@@ -62,11 +66,20 @@ def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Pol
     return diff
 
 
+def _refuse_redacted(cases: Iterable[Case], stored: Run) -> None:
+    for case in cases:
+        if case.fingerprint() != stored.fingerprints[case.id]:
+            raise AgevalError(
+                f"The stored run holds only a redacted copy of the case {brief(case.id)!r}, which "
+                "cannot be run. Name the golden set, with --cases."
+            )
+
+
 def _again(
     old: Run, new: Run, sides: Sequence["Side | None"], golden: GoldenSet, policy: Policy
 ) -> Diff:
     runs = [side.run if side else run for side, run in zip(sides, (old, new), strict=True)]
-    return Diff(*same_selection(runs[0], runs[1], golden.selection), policy)
+    return Diff(*aligned(runs[0], runs[1], golden.selection), policy)
 
 
 def _open(
@@ -91,19 +104,3 @@ def _could_mix(old: Any, new: Any, options: Options) -> bool:
 
     one, other = (target_settings(text, options.project) for text in (old, new))
     return not one.graph or (one.graph, one.env) != (other.graph, other.env)
-
-
-def same_selection(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
-    """A case that was not selected on one side has been neither added nor removed."""
-    runs = (old, new)
-    wanted: Iterable[set[str]] = [set(run.cases) for run in runs if run.manifest.selection]
-    if not wanted and selection:
-        wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
-    for ids in wanted:
-        old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
-    left_out = runs[1].total - new.total
-    if left_out and old.manifest.selection and not selection:
-        new.manifest.warnings += (
-            f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared.",
-        )
-    return old, new

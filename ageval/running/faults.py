@@ -1,5 +1,6 @@
 """Telling a service's failure, which says nothing about a case, from the target's own error."""
 
+import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -20,6 +21,7 @@ _BY_STATUS: dict[Any, Kind] = {
 # By name, since every client library has its own classes, and none of them need be installed.
 _BY_NAME: dict[str, Kind] = {
     **dict.fromkeys(("AuthenticationError", "PermissionDeniedError", "Unauthenticated"), "login"),
+    **dict.fromkeys(("NoCredentialsError", "DefaultCredentialsError"), "login"),
     **dict.fromkeys(("RateLimitError", "ResourceExhausted", "ThrottlingException"), "quota"),
     **dict.fromkeys(
         (
@@ -31,6 +33,11 @@ _BY_NAME: dict[str, Kind] = {
         "connection",
     ),
 }
+# A client that has no key sends nothing, and raises an error of no special class.
+_NO_KEY = re.compile(
+    r"Missing credentials\. Please pass|api_key client option must be set|API key required for"
+    r"|Could not resolve authentication method|Did not find \w*api_key|^KeyError: '\w+_API_KEY'"
+)
 
 
 def failure_of(error: BaseException, node: str | None) -> Failure:
@@ -65,6 +72,9 @@ def _kind_of(error: BaseException) -> Kind | None:
         return _BY_STATUS[status]
     if status is not None and "HTTPError" in names:  # urllib's is a URLError, though it connected
         return None
+    with suppress(Exception):  # its `__str__` may raise
+        if _NO_KEY.search(describe(error)):
+            return "login"
     return next((_BY_NAME[name] for name in names if name in _BY_NAME), None)
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
+from ageval.analysis.measures import REPEATS, Movement
 from ageval.running.plan import Options
 from ageval.running.side import Planned, Side
 
 BUDGET = 300  # or the number of cases, if that is more
 _SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
-_SAMPLE_ATTEMPTS = 3
 _MEASURE_ATTEMPTS = 8
 _AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
 
@@ -20,7 +20,8 @@ def confirm(diff: Diff, sides: Sides, options: Options, again: Callable[[], Diff
     """`again` compares the two sides as they now stand."""
     budget = max(BUDGET, diff.new.total) if options.reruns is None else options.reruns
     reruns = _Reruns(sides, budget)
-    for step in (reruns.look_for_noise, reruns.settle_flips, reruns.settle_measures):
+    steps = (reruns.look_for_noise, reruns.settle_flips, reruns.repeat_moves, reruns.settle_moves)
+    for step in steps:
         before = reruns.budget
         step(diff)
         diff = again() if reruns.budget < before else diff
@@ -39,7 +40,7 @@ class _Reruns:
             flipped = sorted(diff.gate.real_flips)
             sample = [case for case in flipped if not diff.new.cases[case].critical]
             if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
-                self._top_up((sample + diff.fixed)[:_SAMPLE], _SAMPLE_ATTEMPTS)
+                self._top_up((sample + diff.fixed)[:_SAMPLE], REPEATS)
 
     def settle_flips(self, diff: Diff) -> None:
         waiting = sorted(diff.gate.open_flips)
@@ -54,19 +55,15 @@ class _Reruns:
             ]
             waiting = undecided + waiting[_AT_ONCE:]
 
-    def settle_measures(self, diff: Diff) -> None:
-        gate = diff.gate
-        if not gate.comparison.noisy:
-            return
-        for movement in gate.moved:
-            # `exact_match` moves only by flips, which have had their reruns.
-            if movement.name == "exact_match" or not gate.blocks_on(movement):
-                continue
-            if not movement.significant:
-                worst = [case for case in movement.worst_cases if case not in gate.comparison.flips]
-                self._top_up(
-                    worst[:_SAMPLE], _SAMPLE_ATTEMPTS if movement.steady else _MEASURE_ATTEMPTS
-                )
+    def repeat_moves(self, diff: Diff) -> None:
+        for movement in _open_movements(diff):
+            self._top_up(_worst_of(movement, diff), REPEATS)
+
+    def settle_moves(self, diff: Diff) -> None:
+        """A move that lasted through the repeats, but with other values, needs a larger sample."""
+        for movement in _open_movements(diff):
+            if not movement.steady:
+                self._top_up(_worst_of(movement, diff), _MEASURE_ATTEMPTS)
 
     def _flip(self, diff: Diff, case: str) -> Flip:
         old = self._old.run if self._old else diff.old
@@ -90,6 +87,18 @@ class _Reruns:
         ]
         self.budget -= len(planned)
         side.attempt(planned, len(planned), "confirming")
+
+
+def _open_movements(diff: Diff) -> list[Movement]:
+    """`exact_match` moves only by flips, which have had their reruns."""
+    gate = diff.gate
+    moved = (each for each in gate.moved if each.name != "exact_match" and gate.blocks_on(each))
+    return [each for each in moved if not each.significant] if gate.comparison.noisy else []
+
+
+def _worst_of(movement: Movement, diff: Diff) -> list[str]:
+    flips = diff.gate.comparison.flips
+    return [case for case in movement.worst_cases if case not in flips][:_SAMPLE]
 
 
 def _can_rerun(side: Side, case: str, most: int) -> bool:

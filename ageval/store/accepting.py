@@ -21,11 +21,18 @@ class Acceptance:
 
 
 def accept(
-    run: Run, old: Run | None, case_ids: Sequence[str], thresholds: Mapping[Any, float]
+    run: Run,
+    old: Run | None,
+    case_ids: Sequence[str],
+    thresholds: Mapping[Any, float],
+    in_use: Collection[str] = (),
 ) -> Acceptance:
-    """With `case_ids`, or a run of selected cases, the other lines stay as they are."""
+    """With `case_ids`, or a run of selected cases, the other lines stay as they are.
+
+    So do those of the cases `in_use` that the run lacks.
+    """
     old = old or Run(Manifest(""))
-    chosen = _chosen(run, old, case_ids)
+    chosen = _chosen(run, old, case_ids) - set(in_use).difference(run.cases, case_ids)
     run = run.only(chosen)
     _refuse_unknowns(run, whole=not case_ids)
     partial = bool(case_ids or run.manifest.selection) and bool(old.cases)
@@ -75,7 +82,7 @@ def _refuse_unknowns(run: Run, whole: bool) -> None:
             f"{plural(max(len(summary.unscored), summary.incomplete), 'case')}, such as "
             f"{brief(first.case.id)} ({why}). {finish}"
         )
-    if whole and not summary.finished:
+    if whole and summary.unfinished:
         why = brief("; ".join(next(run.results()).typical.reasons), 200) if run.total else "empty"
         raise AgevalError(f"Not accepted: no case ran to its end ({why}). Mend that and run again.")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from ageval.analysis.run import Run
 from ageval.analysis.writes import write_digest
-from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.records import Attempt, Call, Manifest, Result, Score, Step
+from ageval.store.cases import case_from, case_record
 from ageval.store.files import check_format, codec, json_line, reading, to_data
 
 FORMAT = 1
@@ -70,14 +70,14 @@ def _line(result: Result) -> dict[str, Any]:
     typical, attempts = result.trials[0], result.trials
     counts = ("node_calls", "model_calls", "tool_calls", "tokens")
     passes = sum(attempt.status == "pass" for attempt in attempts)
-    line = _fields(typical) | {
+    line: dict[str, Any] = _fields(typical) | {
         "id": result.case.id,
         "passed": f"{passes} of {len(attempts)}",
         "path": typical.path,
         "counts": {name: count for name in counts if (count := getattr(typical, name)) != 0},
-        "case": {k: v for k, v in result.case.to_dict().items() if k not in ("id", "meta")},
-        "fingerprint": result.fingerprint,
+        **case_record(result.case, result.fingerprint),
     }
+    line["case"] = {name: item for name, item in line["case"].items() if name not in ("id", "meta")}
     if len(attempts) > 1:
         line["others"] = [_fields(attempt) for attempt in attempts[1:]]
     return {name: line[name] for name in _LEADING if name in line} | line
@@ -111,7 +111,7 @@ def parse_baseline(data: bytes, place: str) -> Run:
 
 
 def _add_line(baseline: Run, line: dict[str, Any]) -> None:
-    case = Case(id=line["id"], **line["case"])
+    case = case_from(line, id=line["id"])
     if case.id in baseline.cases:
         raise ValueError(f"{case.id!r} is there twice")
     baseline.add_case(case, line["fingerprint"])

@@ -12,7 +12,7 @@ from pydantic_core import SchemaValidator, core_schema, to_json
 from ageval.analysis.run import decode, encode
 from ageval.cases import Case, name_after
 from ageval.errors import AgevalError
-from ageval.records import Attempt
+from ageval.records import Attempt, Failure, Score
 from ageval.settings import RedactSettings
 from ageval.values import digest, plain
 
@@ -128,9 +128,18 @@ class Redactor:
             if score.key and any(_is_chosen(key, self._keys) for key in score.key.split(".")):
                 score.expected = score.actual = MASK
                 score.reason = score.reason and f"{score.key}: the values differ, and are redacted"
+        hidden = self._hidden_in([getattr(*place) for place in places]) | echoes
         for record, name in places:
-            setattr(record, name, self._scrub(getattr(record, name), echoes))
+            value = getattr(record, name)
+            if isinstance(record, Score | Failure) and isinstance(value, str):
+                value = _without_stumps(value, hidden)
+            setattr(record, name, self._scrub(value, echoes))
         return encode(attempt)
+
+    def _hidden_in(self, data: Any) -> set[str]:
+        texts = list(_values_under(data, self._keys, chosen=True))
+        matches = (match for each in self._patterns for t in texts for match in each.finditer(t))
+        return {match[0] for match in matches} | self._secrets
 
     def _suspect(self, line: bytes) -> bool:
         return self._always or _may_hold_secret(line) or any(map(line.count, self._encoded))
@@ -150,6 +159,28 @@ class Redactor:
         if type(data) is int and self.text(str(data), echoes) == MASK:
             return MASK
         return self.text(data, echoes) if isinstance(data, str) else data
+
+
+def _without_stumps(text: str, secrets: Collection[str]) -> str:
+    """A reason cuts a long value short with "…", perhaps in the middle of a secret."""
+    pieces = text.split("…")
+    for place, piece in enumerate(pieces):
+        cut_before, cut_after = place > 0, place < len(pieces) - 1
+        for secret in secrets:
+            if cut_before and cut_after and len(piece) >= _SHORTEST_ECHO and piece in secret:
+                piece = MASK
+            if cut_after and (size := _overlap(piece, secret)):
+                piece = piece[:-size] + MASK
+            if cut_before and (size := _overlap(secret, piece)):
+                piece = MASK + piece[size:]
+        pieces[place] = piece
+    return "…".join(pieces)
+
+
+def _overlap(first: str, second: str) -> int:
+    """How much of the end of one text is the start of the other."""
+    sizes = range(min(len(first), len(second)), _SHORTEST_ECHO - 1, -1)
+    return next((size for size in sizes if first.endswith(second[:size])), 0)
 
 
 def _users_data(attempt: Attempt) -> Iterator[tuple[Any, str]]:

@@ -12,9 +12,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from ageval.analysis.run import Run, decode
-from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.records import Manifest
+from ageval.store.cases import case_from, case_record
 from ageval.store.files import (
     check_format,
     codec,
@@ -59,17 +59,22 @@ def read_run(folder: Path) -> Run:
     run = Run(read_manifest(folder))
     run.location = _location(folder)
     with reading(folder / CASES, _RUN_AGAIN):
-        for fields, fingerprint in case_records(folder):
-            run.add_case(Case(**fields), fingerprint)
+        for record in _case_lines(folder):
+            run.add_case(case_from(record, id=record["case"]["id"]), record["fingerprint"])
     _read_attempts(folder, run)
     return run
 
 
 def case_records(folder: Path) -> Iterator[tuple[dict[str, Any], str]]:
     """Each case as plain data, with its fingerprint."""
-    with reading(folder / CASES, _RUN_AGAIN), (folder / CASES).open("rb") as lines:
-        for record in map(json.loads, lines):
+    with reading(folder / CASES, _RUN_AGAIN):
+        for record in _case_lines(folder):
             yield {"id": record["case"]["id"], **record["case"]}, record["fingerprint"]
+
+
+def _case_lines(folder: Path) -> Iterator[Any]:
+    with (folder / CASES).open("rb") as lines:
+        yield from map(json.loads, lines)
 
 
 def _location(folder: Path) -> str:
@@ -118,9 +123,7 @@ class RunFolder:
         now = datetime.now(timezone.utc)
         run.manifest.id = self.path.name
         run.manifest.created = run.manifest.created or now.isoformat(timespec="milliseconds")
-        records = (
-            {"case": c.to_dict(), "fingerprint": run.fingerprints[c.id]} for c in run.cases.values()
-        )
+        records = (case_record(case, run.fingerprints[case.id]) for case in run.cases.values())
         write_atomically(self.path / CASES, (to_json(record).decode() for record in records))
         self.save_manifest()  # last: a folder without it is no run
         run.location = _location(self.path)
@@ -208,7 +211,7 @@ def _refuse_to_overwrite(path: Path) -> None:
 
 def _left_by_a_failed_start(file: Path) -> bool:
     with suppress(OSError, ValueError, TypeError), file.open("rb") as lines:
-        return list(json.loads(lines.readline())) == ["case", "fingerprint"]
+        return list(json.loads(lines.readline()))[:2] == ["case", "fingerprint"]
     return False
 
 

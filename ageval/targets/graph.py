@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import re
 from collections.abc import Iterator
@@ -11,16 +10,16 @@ from importlib import import_module
 from typing import Any
 from uuid import uuid4
 
-from langgraph.checkpoint.memory import MemorySaver
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ageval.cases import Case
+from ageval.errors import Unscored
 from ageval.records import Structure
 from ageval.targets.base import Ending, Target
+from ageval.targets.copies import own_graph, with_own_graphs
 from ageval.targets.event_loop import wait_for
 from ageval.targets.state_schema import state_schema
-from ageval.targets.stores import fresh_store
 from ageval.targets.topology import has_static_interrupts, needs_event_loop, structure_of
 from ageval.values import fresh
 
@@ -75,9 +74,10 @@ class RunnableTarget(Target):
         self.is_async = needs_event_loop(runnable)
 
     def play(self, case: Case) -> Iterator[Ending]:
+        runnable = with_own_graphs(self.runnable, remembers=bool(case.turns))
         config = self.defaults.config_for(case)
         for given in case.inputs:
-            yield Ending(self._invoke(self.runnable, fresh(given), config))
+            yield Ending(self._invoke(runnable, fresh(given), config))
 
     def _invoke(self, runnable: Any, given: Any, config: Any, **options: Any) -> Any:
         if self.is_async:
@@ -109,7 +109,7 @@ class GraphTarget(RunnableTarget):
             return state_schema(self.runnable)
 
     def play(self, case: Case) -> Iterator[Ending]:
-        graph = self._own_copy(case)
+        graph = own_graph(self.runnable, bool(case.turns or case.resume or self._pauses_statically))
         config = self.defaults.config_for(case, self._limit)
         # LangGraph would add this itself, to a `ChainMap` that is slow to copy at every step.
         thread = {"thread_id": config["configurable"].get("thread_id")}
@@ -123,16 +123,6 @@ class GraphTarget(RunnableTarget):
                 output = self._invoke(graph, _resume(state, answers), config, **options)
             waiting = graph.get_state(config).next if self._pauses_statically else ()
             yield Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
-
-    def _own_copy(self, case: Case) -> Any:
-        """The graph with a store, checkpointer and cache that no other attempt shares."""
-        graph = copy.copy(self.runnable)
-        graph.store = fresh_store(graph.store)
-        if case.turns or case.resume or graph.checkpointer or self._pauses_statically:
-            graph.checkpointer = MemorySaver(serde=getattr(graph.checkpointer, "serde", None))
-        if getattr(graph, "cache", None) is not None:
-            graph.cache = import_module("langgraph.cache.memory").InMemoryCache()
-        return graph
 
     def _context_option(self, case: Case) -> dict[str, Any]:
         if not _TAKES_CONTEXT:
@@ -160,7 +150,9 @@ def _resume(state: Any, answers: list[Any]) -> Any:
     if hasattr(waiting[0][1], "id"):
         return Command(resume={each.id: answers.pop(0) for _, each in waiting[: len(answers)]})
     answer = answers.pop(0)
-    # LangGraph 0.2 takes a false answer only when it is addressed to its task.
+    # LangGraph 0.2 takes a false answer only when it is addressed to its task, in the top graph.
+    if not answer and len(waiting[0][1].ns or ()) > 1:
+        raise Unscored(f"this LangGraph cannot resume a subgraph with {answer!r}. Upgrade it")
     return Command(resume=answer or {waiting[0][0].id: answer})
 
 

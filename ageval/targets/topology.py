@@ -11,6 +11,12 @@ from langgraph.pregel import Pregel
 from ageval.analysis.paths import within
 from ageval.records import Edge, Structure
 
+# The fields in which a Runnable holds others.
+WRAPPED = (
+    *("bound", "runnable", "fallbacks", "first", "middle", "last", "steps", "steps__"),
+    *("mapper", "branches", "default"),
+)
+
 
 def structure_of(graph: Pregel[Any]) -> Structure:
     """Read from the builder, since the drawing of `get_graph()` differs between versions."""
@@ -85,7 +91,7 @@ def _parts(part: Any, fields: dict[str, Any]) -> Iterator[Any]:
         for branches in getattr(getattr(part, "builder", None), "branches", {}).values():
             yield from (branch.path for branch in branches.values())
         return
-    for name in ("bound", "runnable", "first", "middle", "last", "steps", "steps__", "fallbacks"):
+    for name in WRAPPED:
         value = fields.get(name)
         if isinstance(value, dict):
             yield from value.values()

@@ -1,3 +1,4 @@
+import secrets
 import time
 import uuid
 from datetime import datetime
@@ -144,3 +145,23 @@ def test_a_node_that_timed_out_is_not_said_to_raise():
     slow = chain(ask=lambda state: time.sleep(5))
     change = ageval.diff(chain(ask=logs("ask")), slow, [{"input": {"n": 1}}], timeout=0.5)
     assert [str(group.cause) for group in change.causes] == ["ask could not finish on the new side"]
+
+
+@pytest.mark.parametrize(("first", "second", "side"), [("a", "b", "old"), ("b", "a", "new")])
+def test_where_each_side_raises_in_another_node_the_earlier_is_named(causes, first, second, side):
+    def raising_in(node):
+        return chain(
+            **{"a": logs("a"), "b": logs("b"), node: lambda state: {"total": 1 // (state["n"] - 1)}}
+        )
+
+    found = causes(raising_in(first), raising_in(second), numbers=(1, 2))
+    assert found == [{"kind": "error", "node": "a", "side": side, "cases": ["1"]}]
+
+
+def test_a_token_is_not_blamed_although_no_case_is_unchanged(causes):
+    def graph(total):
+        return chain(
+            stamp=lambda s: {"note": secrets.token_hex(6)}, price=lambda s: {"total": total}
+        )
+
+    assert causes(graph(1), graph(2), {"total": 1}) == [write("price", "total")]

@@ -8,6 +8,8 @@ import pytest
 
 import ageval
 from ageval import Case
+from ageval.analysis.diff import Diff
+from ageval.analysis.gate import Policy
 from benchmarks.gate import MIXED, simulate
 from tests.graphs import ScriptedModel, chain, logs, wired
 
@@ -193,3 +195,64 @@ def test_a_quarantined_case_may_expect_a_key_that_is_not_built_yet():
     cases = [*CASES, Case(id="z", input="z", expect={"future": 3}, quarantine="not built yet")]
     diff = ageval.diff(Script(), Script(), cases)
     assert (diff.verdict, diff.quarantined) == ("pass", ["z"])
+
+
+def tokens(spend):
+    return lambda name: {"ok": bool(ScriptedModel(tokens=spend(name)).invoke(name))}
+
+
+@pytest.mark.parametrize("jitter", [1, 30])
+def test_a_large_rise_in_one_case_is_not_lost_in_the_others_noise(jitter):
+    dice = random.Random(2)
+    old = tokens(lambda _: 100 + dice.randint(0, jitter))
+    new = tokens(lambda name: (100 + dice.randint(0, jitter)) * (50 if name == "c" else 1))
+    for before in (old, ageval.run(old, CASES), ageval.run(old, CASES, trials=3)):
+        change = ageval.diff(before, new, CASES)
+        assert (change.reasons, change.findings[0].cases[0]) == (["cost"], "c")
+    stored = ageval.diff(ageval.run(old, CASES), ageval.run(new, CASES))
+    assert (stored.verdict, stored.unconfirmed) == ("inconclusive", ["c"])
+
+
+@pytest.mark.parametrize("quarantine", [None, "slow"])
+def test_a_case_that_is_not_compared_does_not_change_which_cost_counts(quarantine):
+    def graph(nodes):
+        def ask(state):
+            return {"note": state["n"] and ScriptedModel().invoke("hi").content}
+
+        return chain(ask=ask, **{f"n{i}": logs("") for i in range(nodes)})
+
+    cases = [Case(input={"n": 0}), Case(input={"n": 1}, quarantine=quarantine)]
+    old = ageval.run(graph(0), cases if quarantine else cases[:1])
+    assert ageval.diff(old, graph(4), cases).reasons == ["cost"]
+
+
+def test_node_calls_count_beside_a_model_once_they_have_a_threshold():
+    def ask(state):
+        return {"answer": ScriptedModel().invoke("hi").content}
+
+    graphs = chain(ask=ask), chain(ask=ask, more=logs(""))
+    old, new = (ageval.run(graph, [Case(input={"n": 1})]) for graph in graphs)
+    assert Diff(old, new).verdict == "pass"
+    assert Diff(old, new, Policy(thresholds={"node_calls": 0.5})).reasons == ["cost"]
+
+
+def test_a_quarantined_case_is_no_proof_that_the_target_runs():
+    cases = [CASES[0], Case(id="b", input="b", quarantine="BUG-1")]
+    broken = Script(False, a="E")
+    assert ageval.diff(broken, broken, cases).reasons == ["unfinished"]
+
+
+def test_an_old_side_too_thin_to_convict_names_the_remedy():
+    old = ageval.run(Script(c="F", d="F", e="F"), CASES)
+    change = ageval.diff(old, Script(a="F", c="F", d="F", e="F"), CASES)
+    assert (change.verdict, change.unconfirmed) == ("inconclusive", ["a"])
+    assert any("`ageval diff TARGET@REF`" in warning for warning in change.warnings)
+
+
+def test_a_key_that_only_another_cases_output_has_is_no_misspelling():
+    cases = [Case(id="a", input="a"), Case(id="b", input="b", expect={"refund.id": 7})]
+
+    def target(name):
+        return {"refund": {"id": 7}} if name == "a" else {"label": "other"}
+
+    assert ageval.diff(target, target, cases).still_failing == ["b"]

@@ -66,3 +66,12 @@ def test_a_critical_case_that_never_passed():
     assert said(change, "Critical") == [
         "Critical and failing: 2 cases (known, new). A case blocks only once it has passed."
     ]
+
+
+def test_an_input_key_that_the_state_lacks_is_named_with_the_nearest():
+    cases = [Case(input={"txet": "x", "n": 1}), Case(turns=[{"input": {"lable": "x"}}])]
+    for made in (ageval.run(support(), cases), ageval.diff(support(), support(), cases)):
+        first, second = said(made.to_dict(), "input key")
+        assert ("'lable'" in first, first.endswith("Did you mean 'label'?")) == (True, True)
+        assert ("'txet'" in second, second.endswith("Did you mean 'text'?")) == (True, True)
+    assert said(ageval.run(lambda given: "ok", cases[:1]).to_dict(), "input key") == []

@@ -1,5 +1,6 @@
 """Failing services, played by a real server on loopback."""
 
+import os
 import socket
 import threading
 import time
@@ -182,3 +183,14 @@ def test_odd_errors_are_read_without_a_fault():
     kinds = [failure_of(each, None).kind for each in (looped, bodiless, group)]
     assert kinds == ["raised", "quota", "connection"]
     assert retry_after(urllib.error.HTTPError("", 429, "", {"Retry-After": "soon"}, None)) is None
+
+
+def test_a_client_that_finds_no_key_is_a_login_failure(service, monkeypatch):
+    models = pytest.importorskip("langchain_openai", reason="the models extra is not installed")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    for ask in (
+        lambda: models.ChatOpenAI(base_url=service.url).invoke("hello"),
+        lambda: os.environ["OPENAI_API_KEY"],
+    ):
+        assert outcomes(run(ask, count=3)) == [("unscored", "login")]
+    assert outcomes(run(lambda: {}["api_key"])) == [("error", "raised")]

@@ -12,7 +12,7 @@ from ageval.store.accepting import accept
 from ageval.store.baseline import baseline_lines, parse_baseline
 from tests.analysis.test_gate import CASES, Script, spender
 from tests.graphs import ScriptedModel, chain
-from tests.support import ROOT, cli, cli_json, write
+from tests.support import ROOT, cli, cli_json, write, write_jsonl
 
 SAMPLE = ROOT / "tests" / "samples" / "baseline-1.jsonl"
 
@@ -146,3 +146,38 @@ def test_redacted_values_and_api_keys_are_stored_nowhere(shop):
     assert b"Dear [redacted]" in stored
     for hidden in (key, key[:12], mail, card, "hunter2"):
         assert os.fsencode(hidden) not in stored
+
+
+def test_a_tables_cells_match_as_loosely_once_they_are_stored(tmp_path):
+    write(tmp_path / "g.csv", "text,size,short\nhi,2,TRUE\n")
+    write(tmp_path / "m.py", "def f(given): return {'size': len(given['text']), 'short': True}")
+    table = ("--cases", "g.csv", "--input", "text", "--expect", "size", "--expect", "short")
+    cli("run", "m.py:f", *table, "--out", "run", cwd=tmp_path, status=0)
+    cli("accept", "run", cwd=tmp_path, status=0)
+    for stored in ("run", "ageval.baseline.jsonl"):
+        assert cli_json("diff", stored, "m.py:f", cwd=tmp_path)["new_accuracy"] == 1
+
+
+def test_accepting_a_run_of_another_file_keeps_the_golden_sets_cases(shop):
+    cli("accept", cwd=shop.root, status=0)
+    write_jsonl(shop.root / "smoke.jsonl", shop.cases[3:])
+    cli("run", "--cases", "smoke.jsonl", "--out", "smoke", cwd=shop.root, status=0)
+    del shop.cases[1]
+    shop.save_cases()
+    assert "1 removed\n  late\n" in cli("accept", "smoke", cwd=shop.root, status=0).stdout
+    shop.edit()
+    assert cli_json("diff", cwd=shop.root)["broken"] == ["fee"]
+
+
+def test_accept_shows_errors_and_warns_of_too_few_trials(tmp_path):
+    program = """
+        from langchain_core.language_models import FakeListChatModel
+        def f(n): return FakeListChatModel(responses=[str(1 // n)]).invoke("hi")
+    """
+    write(tmp_path / "m.py", program)
+    write_jsonl(tmp_path / "g.jsonl", [{"id": f"n{n}", "input": n} for n in (0, 1)])
+    cli("run", "m.py:f", "--cases", "g.jsonl", "--out", "run", cwd=tmp_path, status=0)
+    said = cli("accept", "run", cwd=tmp_path, status=0).stdout
+    assert "n0   ZeroDivisionError" in said
+    assert "fewer than three trials" in said
+    assert "fewer" not in cli("accept", "m.py:f", "--cases", "g.jsonl", cwd=tmp_path).stdout

@@ -1,0 +1,43 @@
+"""Lining two runs up, so that only a real change to the golden set shows as one."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ageval.analysis.run import Run
+from ageval.golden.selection import Selection
+from ageval.store.redaction import MASK
+from ageval.values import plural
+
+
+def aligned(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
+    return _same_selection(_same_names(old, new), new, selection)
+
+
+def _same_names(old: Run, new: Run) -> Run:
+    """A secret that only one side knew may be in an id: with DB_PASSWORD=password, say."""
+    removed = defaultdict(list)
+    for case_id in old.cases:
+        if case_id not in new.cases:
+            removed[old.fingerprints[case_id]].append(case_id)
+    names = {}
+    for case_id in new.cases if removed else ():
+        twins = removed.get(new.fingerprints[case_id])
+        if twins and case_id not in old.cases and MASK in case_id + twins[0]:
+            names[twins.pop(0)] = case_id
+    return old.renamed(names) if names else old
+
+
+def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Run, Run]:
+    """A case that was not selected on one side has been neither added nor removed."""
+    runs = (old, new)
+    wanted: Iterable[set[str]] = [set(run.cases) for run in runs if run.manifest.selection]
+    if not wanted and selection:
+        wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
+    for ids in wanted:
+        old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
+    left_out = runs[1].total - new.total
+    if left_out and old.manifest.selection and not selection:
+        new.manifest.warnings += (
+            f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared.",
+        )
+    return old, new
