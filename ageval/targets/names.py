@@ -63,10 +63,9 @@ def target_settings(text: str, project: Project) -> TargetSettings:
         return TargetSettings(graph=text)
     if text.endswith(".py"):
         raise AgevalError(f"{text} names only a file. Add the graph's name: {text}:graph")
-    raise AgevalError(
-        f"There is no target or stored run {text!r}. "
-        + (suggest(text, targets) or "Write path/file.py:name or package.module:name.")
-    )
+    fix = suggest(text, targets) or "Write path/file.py:name or package.module:name."
+    as_ref = "" if fix.endswith("?") else f" If it is a git ref, write TARGET@{text}."
+    raise AgevalError(f"There is no target or stored run {text!r}. {fix}{as_ref}")
 
 
 def read_env_file(path: Path) -> dict[str, str]:

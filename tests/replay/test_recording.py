@@ -39,6 +39,16 @@ def test_the_first_format_still_replays(studio):
     assert attempt.tokens == 14
 
 
+DATED = [Case(id="dated", input={"messages": ["due 2025-03-01"]}, context={"user": "ada"})]
+
+
+def test_requests_that_hold_their_cases_digest_still_replay(studio):
+    studio.file = ROOT / "tests/samples/recording-1-masked.jsonl"
+    studio.settings = {"replay": {"mask": [r"\d{4}-\d\d-\d\d"]}}
+    attempt = first(studio.replay(shop(studio), DATED))
+    assert (attempt.status, attempt.output["messages"][-1]["content"]) == ("pass", "model 0.763775")
+
+
 def test_no_secret_is_kept_even_in_pieces_and_the_replay_says_so(studio, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "opensesame99")
     studio.settings = {"redact": {"keys": ["ssn"]}}
