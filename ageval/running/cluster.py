@@ -23,7 +23,7 @@ from ageval.errors import AgevalError, describe, import_extra
 from ageval.records import Attempt
 from ageval.running import host
 from ageval.running.plan import Description, Plan
-from ageval.running.timeouts import in_background
+from ageval.running.threads import in_background
 from ageval.running.workers import Died, lost, pickled
 from ageval.settings import Settings
 from ageval.store.redaction import known_secrets

@@ -22,7 +22,7 @@ from ageval.errors import AgevalError
 from ageval.git import checkout
 from ageval.records import Attempt, Manifest
 from ageval.running.plan import Plan
-from ageval.running.timeouts import in_background
+from ageval.running.threads import in_background
 from ageval.running.workers import Workers, open_workers
 from ageval.targets.loading import file_digest
 

@@ -13,7 +13,7 @@ from ageval.running import replaying
 from ageval.running.plan import Options, Plan, Stage
 from ageval.running.player import open_player, untraced
 from ageval.running.side import Side
-from ageval.running.timeouts import let_threads_go
+from ageval.running.threads import let_threads_go
 from ageval.settings import read_project
 from ageval.targets.names import environment, project_variables
 

@@ -13,7 +13,8 @@ from ageval.records import Attempt, Failure, Score
 from ageval.replay.recording import Replay
 from ageval.running import replaying
 from ageval.running.plan import Options, Stage
-from ageval.running.timeouts import in_background, within
+from ageval.running.threads import in_background
+from ageval.running.timeouts import within
 from ageval.store.redaction import Redactor
 from ageval.store.runs import RunFolder, open_folder
 
@@ -98,7 +99,7 @@ class Side:
 
         if (width := min(self._stage.width, total)) <= 1:
             return work()
-        lanes = [in_background(work)[0] for _ in range(width)]
+        lanes = [in_background(work) for _ in range(width)]
         for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
             lane.result()
         return None

@@ -5,14 +5,13 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from concurrent.futures import thread as executors
-from contextvars import copy_context
+from concurrent.futures import wait
 from importlib import import_module
 from typing import Any, TypeVar
 
 from ageval.recorder.handler import Abandoned
 from ageval.running.interrupts import interrupt
+from ageval.running.threads import Helper, let_threads_go
 from ageval.targets.event_loop import give_up
 
 T = TypeVar("T")
@@ -77,10 +76,13 @@ def _with_alarm(seconds: float, call: Callable[[], T], abandon: Callable[[], Non
 
 
 def _on_a_thread(seconds: float, call: Callable[[], T], abandon: Callable[[], None]) -> T:
-    future, thread = in_background(call)
+    helper = Helper.borrow()
+    future, thread = helper.submit(call), helper.thread
     if wait([future], seconds).done:
+        helper.give_back()
         return future.result()
     abandon()
+    helper.dismiss()
     if not future.done():  # this ends a busy loop now, and a blocked call when it returns
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Abandoned)
@@ -88,27 +90,3 @@ def _on_a_thread(seconds: float, call: Callable[[], T], abandon: Callable[[], No
     give_up(thread.ident)
     let_threads_go()
     raise Abandoned
-
-
-def let_threads_go() -> None:
-    """Python waits at exit for every executor's threads, even daemons. Ours may hang for ever."""
-    awaited: Any = executors._threads_queues
-    for reference in awaited.keyrefs():
-        if (thread := reference()) and thread.daemon:
-            awaited.pop(thread, None)
-
-
-def in_background(call: Callable[[], T]) -> tuple[Future[T], threading.Thread]:
-    """Unlike an executor's thread, this one never keeps the process from exiting."""
-    future: Future[T] = Future()
-
-    def settle() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            if not future.done():
-                future.set_exception(error)
-
-    thread = threading.Thread(target=copy_context().run, args=(settle,), daemon=True)
-    thread.start()
-    return future, thread

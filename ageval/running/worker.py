@@ -16,7 +16,8 @@ from ageval.errors import AgevalError, describe
 from ageval.running.interrupts import interrupt
 from ageval.running.plan import Plan
 from ageval.running.player import Player, open_player
-from ageval.running.timeouts import alarm_is_ignored, in_background
+from ageval.running.threads import in_background
+from ageval.running.timeouts import alarm_is_ignored
 from ageval.targets.loading import target_sources
 from ageval.targets.redirect import import_from, require_version
 

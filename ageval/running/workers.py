@@ -19,7 +19,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError, describe
 from ageval.records import Attempt, Failure
 from ageval.running.plan import Description, Plan
-from ageval.running.timeouts import in_background
+from ageval.running.threads import in_background
 
 # The worker sees the modules that this process sees, before it imports anything of ours.
 _START = (
@@ -54,7 +54,7 @@ class _Worker:
         self.fit = True  # for more attempts
         self.attempts = 0  # in flight
         self.heard = 0  # messages from it, its heartbeats too
-        self.ended = in_background(self._listen)[0]
+        self.ended = in_background(self._listen)
         self.loaded = self.ask(plan)
 
     def ask(self, request: Any) -> Future[Any]:
@@ -207,7 +207,7 @@ class Workers:
         with self._lock:
             self._closed = True
         try:
-            wait([in_background(worker.stop)[0] for worker in self._started])
+            wait([in_background(worker.stop) for worker in self._started])
         finally:  # a second Ctrl-C
             for worker in self._started:
                 worker.kill()

@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from tests.running.subject import RUN, project, statuses
+import ageval
+from tests.running.subject import RUN, eventually, project, statuses
 from tests.support import OLD_LANGGRAPH, cli, environment, said_by_langgraph, write
 
 HANGS = {
@@ -73,3 +75,18 @@ def test_the_command_exits_and_names_the_node_that_hung(tmp_path, name, concurre
     assert statuses(json.loads(done.stdout)) == ["pass", "unscored", "pass"]
     failure = '"error":{"message":"timed out after 1 s","node":"work","kind":"timeout"}'
     assert failure in (tmp_path / "run/attempts.jsonl").read_text()
+
+
+def test_attempts_share_a_few_threads_but_never_one_that_hung_and_leave_none_behind():
+    threads, release = {}, threading.Event()
+
+    def target(n):
+        threads[n] = threading.current_thread()
+        return n or release.wait(30)
+
+    run = ageval.run(target, [{"input": n} for n in range(40)], concurrency=2, timeout=2)
+    hung = threads.pop(0)
+    release.set()
+    assert (run.passed, hung in threads.values()) == (39, False)
+    assert len(set(threads.values())) <= 2
+    eventually(lambda: not any(each.is_alive() for each in (hung, *threads.values())))
