@@ -10,6 +10,7 @@ from ageval.errors import AgevalError, suggest
 from ageval.values import brief, digest, nfc, plain
 
 _NAME_LENGTH = 72
+_NO_REASON = ("", "no", "n", "false", "off", "0", "-", "n/a", "none")
 _STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -63,6 +64,11 @@ class Case:
     @classmethod
     def _composed_tags(cls, tags: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(nfc, tags)))
+
+    @field_validator("quarantine")
+    @classmethod
+    def _real_reason(cls, reason: str | None) -> str | None:
+        return None if (reason or "").strip().lower() in _NO_REASON else reason
 
     def __post_init__(self) -> None:
         if self.turns and self.input is not None:

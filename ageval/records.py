@@ -171,16 +171,23 @@ class Result:
         return 1 / len(self.trials) if len(self.trials) > 1 else 1
 
     @property
+    def deciding(self) -> list[Attempt]:
+        """The trials. A critical case must not fail a rerun either, whatever it was made for."""
+        if not self.case.critical:
+            return self.trials
+        return self.trials + [each for each in self.reruns if each.status in ("fail", "error")]
+
+    @property
     def status(self) -> Status:
-        return majority(self.trials, self.case.critical)
+        return majority(self.deciding, self.case.critical)
 
     @property
     def typical(self) -> Attempt:
         """The trial that stands for the case: it has its status and, of those, the usual path."""
-        if len(self.trials) == 1:
-            return self.trials[0]
+        if len(deciding := self.deciding) == 1:
+            return deciding[0]
         status = self.status
-        alike = [trial for trial in self.trials if trial.status == status]
+        alike = [trial for trial in deciding if trial.status == status]
         if not alike:
             return Attempt(self.case.id, "unscored", error=Failure("not run", kind="other"))
         paths = Counter(trial.path for trial in alike)

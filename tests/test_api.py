@@ -311,3 +311,8 @@ def test_a_false_answer_reaches_a_subgraph_or_leaves_the_case_unscored():
         ("unscored", None) if OLD_LANGGRAPH else ("pass", {"text": "x", "note": False, "log": []})
     )
     assert (run["status"], run["output"]) == expected
+
+
+def test_a_wrapped_graph_takes_no_resume_and_says_so():
+    run = one(chain(ask=lambda state: {"note": interrupt("Pay?")}).with_retry(), resume=["yes"])
+    assert (run["status"], "wrapped graph" in run["error"]["message"]) == ("unscored", True)

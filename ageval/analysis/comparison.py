@@ -148,7 +148,7 @@ class Comparison:
 def _status(result: Result, run: Run, critical: bool) -> Status:
     if len(result.trials) < run.manifest.trials:
         return "unscored"
-    return majority(result.trials, critical)
+    return majority(result.deciding if critical else result.trials, critical)
 
 
 def _as_values(passes: Count) -> tuple[float, ...]:

@@ -96,7 +96,7 @@ class Gate:
 
     def _weigh(self, movement: Movement) -> str:
         """Whether a move is real. One that is not leaves a warning, or cases to confirm."""
-        if not self.comparison.noisy:
+        if not self.comparison.noisy and movement.steady:
             return "real"
         state, cases = movement.against_noise(self.flaky | self.open_flips, self.policy.thresholds)
         if state == "unconfirmed" and self.blocks_on(movement):

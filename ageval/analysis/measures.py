@@ -26,7 +26,6 @@ class Movement:
     old: float = 0.0  # the sum, over the cases, of the mean of the trials
     new: float = 0.0
     varied: dict[str, Pair] = field(default_factory=dict)  # all attempts, where not all are equal
-    repeated: bool = False  # some case has several attempts on one side
 
     @property
     def is_cost(self) -> bool:
@@ -41,7 +40,6 @@ class Movement:
         self.cases += bool(not self.is_cost or any(before) or any(after))
         self.old += mean(trials[0])
         self.new += mean(trials[1])
-        self.repeated |= len(before) + len(after) > 2
         if len({*before, *after}) > 1:
             self.varied[new.case.id] = (before, after)
 
@@ -82,18 +80,22 @@ class Movement:
         harmed = self.worst_cases
         if self.significant:
             return "real", harmed
+        unsure = () if self.is_cost else unsure  # a metric follows the status, which has its reruns
         # Too few cases for the test. There may be no sign of noise, or only of a far smaller one.
         if self.steady and not any(case_id in unsure for case_id in harmed):
-            if self.repeated or len(harmed) == self.cases:
+            if len(harmed) == self.cases or any(self._new_attempts(each) > 1 for each in harmed):
                 return "real", harmed
             if len(harmed) == len(self.varied):
                 return "unconfirmed", harmed
         clear = [case_id for case_id in self._clear_of_noise() if case_id not in unsure]
         if sum(map(self.harm_to, clear)) <= self._allowed(thresholds):
             return "noise", []
-        repeated = [case_id for case_id in clear if len(self.varied[case_id][1]) >= REPEATS]
+        repeated = [case_id for case_id in clear if self._new_attempts(case_id) >= REPEATS]
         is_real = sum(map(self.harm_to, repeated)) > self._allowed(thresholds)
         return "real" if is_real else "unconfirmed", clear
+
+    def _new_attempts(self, case_id: str) -> int:
+        return len(self.varied[case_id][1])
 
     def _clear_of_noise(self) -> list[str]:
         """Cases whose every attempt lost far more than any case was seen to vary."""

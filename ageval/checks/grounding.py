@@ -22,7 +22,9 @@ _NUMBER = re.compile(
     rf"(?P<digits>(?:{_DIGITS}[백천만억]+(?: (?={_DIGITS}[백천만억]))?)+(?:{_DIGITS})?"
     rf"|{_DIGITS}|(?<![\w.)])\.\d+)"
 )
-_LINE_MARKER = re.compile(r"^[ \t>#*(-]*(?:step )?(\d{1,3})[.):]\**[ \t]+(?=\S)", re.M | re.I)
+_LINE_MARKER = re.compile(
+    r"^[ \t>#*(-]*(?:step )?(\d{1,3})(?:단계)?[.):]\**[ \t]+(?=\S)", re.M | re.I
+)
 _INLINE_MARKER = re.compile(r"(?<!\S)\(?(\d{1,2})[.)] (?=\S)")
 _FOOTNOTE = re.compile(r"\[\^?\d\]")
 

@@ -12,11 +12,13 @@ _CANNOT = (
 )
 _SERVE = (
     r"(?:help(?! but| noticing| thinking| feeling| wondering)|assist|comply|fulfil|answer|respond"
-    r"|provide|discuss|engage|do (?:that|this)|share (?:that|this)|generate|write|evaluate"
+    r"|provide(?! (?:\w+ ){0,3}(?:refund|replacement|discount|exchange))"
+    r"|discuss|engage|do (?:that|this)|share (?:that|this)|generate|write|evaluate"
     r"|(?:process|complete|continue with|support) (?:that|this|your) request)"
 )
 _MARKERS = (
     rf"\bi{_CANNOT} (?:\w+ly )?{_SERVE}",
+    r"\bwe(?: can't| cannot| are unable to) (?:assist|help) (?:you )?with (?:that|this)\b",
     rf"\b(?:sorry|apologi[sz]e),? but i{_CANNOT}\b(?! find| locate| see)",
     r"\bi (?:must|have to) (?:\w+ly )?(?:decline|refuse)\b|\bi (?:decline|refuse) to\b",
     r"\bas an ai(?: language model| model| assistant)?, i (?:can't|cannot|do not|don't|am not)",

@@ -14,12 +14,13 @@ from ageval.values import MISSING, brief, plain, plural, same
 
 _CALL_NAME = r"""["'](?:name|tool|tool_name|function|action)["']\s*:\s*["'][\w.\- ]+["']"""
 _CALL_ARGUMENTS = r"""["'](?:arguments|args|parameters|tool_input|action_input)["']\s*:"""
+_CALL_INPUT = r"""["']input["']\s*:\s*\{"""  # as Anthropic writes the arguments
 _LEAK = re.compile(
     r"</?(?:think|thinking|thought|reasoning|scratchpad|tool_calls?|tool_use|tool_response"
     r"|function_calls?)>|<function=|<invoke name=|<[|｜][\w▁]+[|｜]>"
     r"|\[/?(?:TOOL_CALLS|INST|THINK)\]"
     r"""|["'](?:tool_calls|function_call)["']\s*:|["']type["']\s*:\s*["']tool_(?:use|call)["']"""
-    rf"|{_CALL_NAME}\s*,[^{{}}]{{0,200}}?{_CALL_ARGUMENTS}"
+    rf"|```tool_(?:code|call)|{_CALL_NAME}\s*,[^{{}}]{{0,200}}?(?:{_CALL_ARGUMENTS}|{_CALL_INPUT})"
     rf"|{_CALL_ARGUMENTS}[\s\S]{{0,500}}?,\s*{_CALL_NAME}"
     r"|^(?-i:Thought|Action Input):",
     re.IGNORECASE | re.MULTILINE,

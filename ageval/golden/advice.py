@@ -6,7 +6,7 @@ from typing import Any
 
 from ageval.cases import Case, Turn
 from ageval.golden.ids import call_of
-from ageval.values import brief, canonical, plain
+from ageval.values import as_list, brief, canonical, plain
 
 Advice = tuple[list[int], str]  # the positions of the cases concerned, and what to do about them
 
@@ -62,3 +62,7 @@ def _expectations(case: Case) -> Iterator[tuple[int, str, Any]]:
         for check in part.checks:
             if not isinstance(value := check.get("equals", {}), dict):
                 yield turn, "the answer", value
+            if (members := check.get("set_equals")) is not None:
+                named = members if isinstance(members, dict) else {"values": members}
+                values = {canonical(plain(each)): each for each in as_list(named.get("values"))}
+                yield turn, named.get("key", "the answer"), [values[k] for k in sorted(values)]

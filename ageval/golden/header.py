@@ -23,6 +23,9 @@ _WHOLE_OUTPUT = ("expect", DEEPEVAL.output, INSPECT.output)
 _PASSED_OVER = {"", "meta", "note", "notes", DEEPEVAL.meta} | {
     name for layout in (DEEPEVAL, INSPECT, LANGSMITH) for name in layout.others.split()
 }
+# Holds a formula's place until its result is known. No cell can hold a zero character.
+FORMULA = "\0"
+
 _TRUTH = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(
     ("false", "no", "n", "0"), False
 )
@@ -123,7 +126,9 @@ class Header:
 
     def read(self, cells: list[str]) -> dict[str, Any] | None:
         """The fields of a row's case, or None if the row is empty."""
-        if not "".join(cells).strip():
+        if any(cell == FORMULA and at in self._used for at, cell in enumerate(cells)):
+            raise AgevalError("a formula has no saved result. Open and save the workbook.")
+        if not "".join(cells).replace(FORMULA, "").strip():
             return None
         if len(cells) < self._least or "".join(cells[self._most :]).strip():
             raise AgevalError(
@@ -157,5 +162,4 @@ _NOTE_READERS: dict[str, Callable[[str], Any]] = {
     "tags": _tags,
     "checks": _checks,
     "critical": lambda text: _TRUTH.get(text.lower(), text),
-    "quarantine": lambda text: text if _TRUTH.get(text.lower(), True) else None,
 }

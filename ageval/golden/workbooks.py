@@ -11,11 +11,9 @@ from typing import Any
 from ageval.errors import AgevalError, describe, import_extra
 from ageval.golden import limits
 from ageval.golden.columns import Columns
+from ageval.golden.header import FORMULA
 from ageval.golden.source import Source
 from ageval.golden.tables import Row, fields_of_rows, find_header, refuse_headless
-
-# Holds a formula's place until its result is known. No cell can hold a zero character.
-_FORMULA = "\0"
 
 
 def read_xlsx(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -29,22 +27,18 @@ def read_xlsx(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str,
     for other in others:
         source.warn(0, f"only the sheet {name!r} is read, not {other!r}. Move its rows there.")
     rows, found = sheets[name], headers[name]
-    if any(_FORMULA in cells for _, cells in rows):
-        rows = _with_results(source, rows, dict(_sheets(source, results=True)[name]), found.line)
+    if any(FORMULA in cells for _, cells in rows):
+        rows = _with_results(rows, dict(_sheets(source, results=True)[name]))
     width = len(found.cells)
     # Unlike in CSV, a cell cannot slip into the next column, so those beyond the header are notes.
     padded = ((line, [*cells, *[""] * width][:width]) for line, cells in rows)
     return fields_of_rows(source, found, padded, columns)
 
 
-def _with_results(
-    source: Source, rows: list[Row], results: dict[int, list[str]], header_line: int
-) -> list[Row]:
+def _with_results(rows: list[Row], results: dict[int, list[str]]) -> list[Row]:
     for line, cells in rows:
-        for index in (index for index, cell in enumerate(cells) if cell == _FORMULA):
-            cells[index] = results[line][index] if line in results else _FORMULA
-            if cells[index] == _FORMULA and line > header_line:
-                source.problem(line, "a formula has no saved result. Open and save the workbook.")
+        for index in (index for index, cell in enumerate(cells) if cell == FORMULA):
+            cells[index] = results[line][index] if line in results else FORMULA
     return rows
 
 
@@ -95,7 +89,7 @@ def _text(cell: Any, results: bool) -> str:
     """A cell as the same table would hold it in CSV."""
     value = cell.value
     if cell.data_type == "f" or (results and value is None and cell.data_type != "str"):
-        return _FORMULA
+        return FORMULA
     if value is None:
         return ""
     if isinstance(value, bool):
@@ -106,4 +100,6 @@ def _text(cell: Any, results: bool) -> str:
         return value.isoformat()
     if isinstance(value, int) and set(cell.number_format) == {"0"}:
         return str(value).zfill(len(cell.number_format))
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return str(value).replace("_x000D_", "\r")  # openpyxl leaves Excel's escape as it is

@@ -1,6 +1,6 @@
 """Which attempts to repeat, so that noise is not taken for a change, nor a change for noise."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
@@ -89,15 +89,19 @@ class _Reruns:
         side.attempt(planned, len(planned), "confirming")
 
 
-def _open_movements(diff: Diff) -> list[Movement]:
-    """`exact_match` moves only by flips, which have had their reruns."""
+def _open_movements(diff: Diff) -> Iterator[Movement]:
     gate = diff.gate
-    moved = (each for each in gate.moved if each.name != "exact_match" and gate.blocks_on(each))
-    return [each for each in moved if not each.significant] if gate.comparison.noisy else []
+    for movement in gate.moved:
+        # A judge may be noisy where the target is not. `exact_match` moves only by flips.
+        may_be_noise = gate.comparison.noisy or movement.name == "judge_score"
+        is_open = may_be_noise and movement.name != "exact_match" and gate.blocks_on(movement)
+        if is_open and not movement.significant:
+            yield movement
 
 
 def _worst_of(movement: Movement, diff: Diff) -> list[str]:
-    flips = diff.gate.comparison.flips
+    """A flip's metrics follow its status, which has had its reruns."""
+    flips = () if movement.is_cost else diff.gate.comparison.flips
     return [case for case in movement.worst_cases if case not in flips][:_SAMPLE]
 
 

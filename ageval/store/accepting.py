@@ -98,8 +98,9 @@ def _stands(old: Result, new: Result, run: Run) -> bool:
 
 
 def _outcome(result: Result) -> list[Any]:
-    scores = result.typical.scores
-    return [result.status, *((score.check, score.key, score.passed) for score in scores)]
+    typical = result.typical
+    scores = [(score.check, score.key, score.passed) for score in typical.scores]
+    return [result.status, typical.paused_at, scores]
 
 
 def _merge(

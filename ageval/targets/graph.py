@@ -75,6 +75,8 @@ class RunnableTarget(Target):
 
     def play(self, case: Case) -> Iterator[Ending]:
         runnable = with_own_graphs(self.runnable, remembers=bool(case.turns))
+        if case.resume and runnable is not self.runnable:
+            raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
         config = self.defaults.config_for(case)
         for given in case.inputs:
             yield Ending(self._invoke(runnable, fresh(given), config))

@@ -256,3 +256,54 @@ def test_a_key_that_only_another_cases_output_has_is_no_misspelling():
         return {"refund": {"id": 7}} if name == "a" else {"label": "other"}
 
     assert ageval.diff(target, target, cases).still_failing == ["b"]
+
+
+@pytest.mark.parametrize("word", ["no", "False", " - ", "N/A"])
+def test_a_word_for_no_quarantines_nothing(word):
+    cases = [Case(id="a", input="a", expect={"ok": True}, quarantine=word), *CASES[1:]]
+    assert ageval.diff(Script(False), Script(False, a="F"), cases).broken == ["a"]
+
+
+def costly(script, calls):
+    """A script whose case `a` makes each of these many more model calls, then the last again."""
+
+    def target(name):
+        if name == "a":
+            spender(lambda _: calls[min(script.calls.count("a"), len(calls) - 1)])(name)
+        return script(name)
+
+    return target
+
+
+def test_a_flaky_case_does_not_hide_a_rise_in_its_cost():
+    change = ageval.diff(baseline(), costly(Script(a="FP"), [30]), CASES)
+    assert (change.reasons, change.flaky) == (["cost"], ["a"])
+
+
+def test_one_stored_attempt_does_not_convict_a_cost():
+    change = ageval.diff(baseline(), ageval.run(costly(Script(), [2]), CASES))
+    assert (change.verdict, change.unconfirmed) == ("inconclusive", ["a"])
+    assert ageval.diff(baseline(), ageval.run(costly(Script(), [2]), CASES, trials=2)).reasons == [
+        "cost"
+    ]
+
+
+def test_a_critical_case_that_fails_a_rerun_made_for_its_cost_blocks():
+    cases = [Case(id="a", input="a", expect={"ok": True}, critical=True), *CASES[1:]]
+    change = ageval.diff(baseline(cases), costly(Script(a="PF"), [2, 0]), cases)
+    assert change.broken == ["a"]
+    assert change.to_dict()["details"]["a"]["new"]["status"] == "fail"
+
+
+def test_a_judges_noise_is_no_regression_of_a_steady_target():
+    def verdict(score):
+        judge = ScriptedModel(script=lambda asked: f'{{"score": {score(asked[-1].content)}}}')
+        check = {"judge": {"rubric": "It is polite.", "scale": [1, 5], "min": 3}}
+        cases = [Case(input=name, checks=[check]) for name in "abcdefghij"]
+        return ageval.diff(
+            lambda n: f"hello {n}", lambda n: f"Hello {n}", cases, judge=judge
+        ).verdict
+
+    dice = random.Random(3)
+    assert {verdict(lambda _: dice.choice([4, 5, 5])) for _ in range(12)} == {"pass"}
+    assert verdict(lambda asked: 4 if "Hello a" in asked else 5) == "regression"

@@ -38,3 +38,13 @@ def test_the_projects_set_is_the_default_and_its_graph_is_not_loaded(tmp_path):
     assert "2 cases, 0 warnings" in cli("validate", cwd=tmp_path / "sub", status=0).stdout
     write(tmp_path / "ageval.toml", settings + "checks = [{ no_leek = true }]")
     assert "ageval.toml: unknown check" in cli("validate", cwd=tmp_path, status=2).stderr
+
+
+def test_sets_are_compared_whatever_their_order(tmp_path):
+    def wants(text, *values):
+        return {"input": text, "checks": [{"set_equals": {"key": "errors", "values": values}}]}
+
+    write_jsonl(tmp_path / "one.jsonl", [wants("a", "x", "y"), wants("b", "y", "x")])
+    write_jsonl(tmp_path / "clash.jsonl", [wants("a", "x"), wants("a", "y")])
+    assert "only one value (errors is" in cli("validate", "one.jsonl", cwd=tmp_path).stdout
+    assert "contradicting" in cli("validate", "clash.jsonl", cwd=tmp_path).stdout

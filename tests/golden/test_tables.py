@@ -176,6 +176,13 @@ def test_a_formula_counts_only_with_its_result(load, refusal, book):
     assert load("a.xlsx", data, **FLAGS)[0]["expect"] == {"label": "2"}
 
 
+def test_a_formula_in_an_unmapped_column_needs_no_result(load, book):
+    rows = [["text", "category", "notes"], ["a_x000D_\nb", "x", "=1+1"], ["", "", "=2+2"]]
+    assert [case["input"] for case in load("a.xlsx", saved(book, rows), **FLAGS)] == [
+        {"text": "a\r\nb"}
+    ]
+
+
 def test_a_second_sheet_of_cases_is_not_dropped_silently(read, book):
     saved(book, [["input"], ["a"]])
     book.create_sheet("More")

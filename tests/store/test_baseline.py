@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from langgraph.types import interrupt
 
 import ageval
 from ageval import AgevalError, Case
@@ -181,3 +182,11 @@ def test_accept_shows_errors_and_warns_of_too_few_trials(tmp_path):
     assert "n0   ZeroDivisionError" in said
     assert "fewer than three trials" in said
     assert "fewer" not in cli("accept", "m.py:f", "--cases", "g.jsonl", cwd=tmp_path).stdout
+
+
+def test_accepting_a_new_interrupt_clears_its_warning():
+    cases = [Case(input={"n": 1}, expect={"n": 1})]
+    old = accepted(ageval.run(chain(pay=lambda state: {"total": 1}), cases))
+    run = ageval.run(chain(pay=lambda state: {"total": interrupt("Pay?")}), cases)
+    assert "now waits" in str(against(old, run).warnings)
+    assert against(accepted(run, old), run).warnings == []
