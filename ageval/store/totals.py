@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import blake2b
 from pathlib import Path
 
 from ageval.analysis.run import Run
@@ -10,7 +11,6 @@ from ageval.analysis.summary import tidy
 from ageval.errors import AgevalError
 from ageval.records import Status
 from ageval.store.files import check_format, codec, json_line, to_data, write_atomically
-from ageval.values import digest
 
 FORMAT = 1
 TOTALS = "totals.json"
@@ -34,7 +34,7 @@ def totals_of(run: Run) -> Totals:
     summary = run.summary
     node_calls = tidy(summary.ledger.hotspots()["total_calls"])
     return Totals(
-        golden=digest(run.fingerprints),
+        golden=_golden_digest(run.fingerprints),
         total=summary.total,
         passed=summary.passed,
         accuracy=summary.accuracy,
@@ -43,6 +43,14 @@ def totals_of(run: Run) -> Totals:
         not_passing=summary.not_passing,
         incomplete=bool(summary.incomplete),
     )
+
+
+def _golden_digest(fingerprints: dict[str, str]) -> str:
+    """A case at a time: one text of them all would be a large run's peak of memory."""
+    whole = blake2b(digest_size=6)
+    for case_id in sorted(fingerprints):
+        whole.update(f"{case_id}\0{fingerprints[case_id]}\0".encode())
+    return whole.hexdigest()
 
 
 def save_totals(folder: Path, totals: Totals) -> None:

@@ -10,6 +10,7 @@ import ageval
 from ageval.analysis.run import encode
 from ageval.errors import AgevalError
 from ageval.store.runs import read_run, run_folders
+from ageval.store.totals import totals_of
 from tests.running.subject import (
     RUN,
     TARGET,
@@ -175,6 +176,8 @@ def test_the_sample_of_format_1_opens_whole():
     assert [(each.turn, each.passed) for each in chat.typical.scores] == [(1, True), (2, False)]
     assert crash.typical.error.node == "orders/look_up"
     assert "orders/look_up" in run.manifest.structure.nodes
+    # Or `history` would mark a change of the golden set at an upgrade.
+    assert totals_of(run).golden == json.loads((SAMPLE / "totals.json").read_bytes())["golden"]
     # No stored field is dropped on the way in.
     written = [json.loads(encode(each.typical)) for each in (lookup, chat, crash)]
     assert written == stored(SAMPLE)
