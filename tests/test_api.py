@@ -294,12 +294,12 @@ def test_one_case_must_come_in_a_list():
     ],
 )
 def test_a_wrapped_graph_is_isolated_and_remembers_its_turns(wrap):
-    def note(state, *, store: BaseStore):
+    def remember(state, *, store: BaseStore):
         store.put(("notes",), "last", {"n": state["n"]})
         return {"log": [state["n"]]}
 
     saver, store = MemorySaver(), InMemoryStore()
-    graph = wrap(line(note=note).compile(checkpointer=saver, store=store))
+    graph = wrap(line(remember=remember).compile(checkpointer=saver, store=store))
     assert one(graph, turns=[{"input": {"n": n}} for n in (1, 2)])["output"]["log"] == [1, 2]
     assert (list(saver.list(None)), store.search(("notes",))) == ([], [])
 

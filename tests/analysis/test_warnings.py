@@ -14,8 +14,8 @@ def said(document, words):
     return [warning for warning in document["warnings"] if words in warning]
 
 
-def support(route="answer"):
-    return wired(">sort", {"sort": (lambda state: route, ["answer", "escalate"])})
+def support(route="reply"):
+    return wired(">sort", {"sort": (lambda state: route, ["reply", "escalate"])})
 
 
 def test_a_misspelt_forbidden_node_is_named_with_the_nearest():
