@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -12,19 +11,16 @@ from ageval.analysis.summary import Summary, summarize
 from ageval.cases import Case
 from ageval.records import Attempt, Manifest, Result
 
-
-@cache
-def _codec() -> TypeAdapter[Attempt]:
-    return TypeAdapter(Attempt)
+_CODEC = TypeAdapter(Attempt)
 
 
 def encode(attempt: Attempt) -> bytes:
     """An attempt as one line of JSON."""
-    return _codec().serializer.to_json(attempt, exclude_defaults=True)
+    return _CODEC.serializer.to_json(attempt, exclude_defaults=True)
 
 
 def decode(line: bytes) -> Attempt:
-    attempt: Attempt = _codec().validator.validate_json(line)
+    attempt: Attempt = _CODEC.validator.validate_json(line)
     return attempt
 
 
