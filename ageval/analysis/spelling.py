@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.analysis.paths import is_or_holds
 from ageval.cases import Case
-from ageval.errors import suggest
+from ageval.errors import AgevalError, suggest
 from ageval.records import Attempt, Result, Score
 from ageval.values import MISSING, lookup
 
@@ -72,7 +72,17 @@ def unknown_keys(*runs: Spelling) -> list[str]:
     ]
 
 
-def unknown_nodes(*runs: Spelling) -> list[str]:
+def refuse_unknown_keys(*runs: Spelling) -> None:
+    if unknown := unknown_keys(*runs):
+        raise AgevalError("\n".join(unknown))
+
+
+def doubtful_names(*runs: Spelling) -> list[str]:
+    """Warnings about the last run's cases. A node of an earlier run is no misspelling either."""
+    return _unknown_nodes(*runs) + _dropped_inputs(runs[-1])
+
+
+def _unknown_nodes(*runs: Spelling) -> list[str]:
     """Only warnings: a graph that a node invokes declares nothing, and may just not have run."""
     nodes = set().union(*(run.nodes for run in runs))
     return [
@@ -83,7 +93,7 @@ def unknown_nodes(*runs: Spelling) -> list[str]:
     ]
 
 
-def dropped_inputs(run: Spelling) -> list[str]:
+def _dropped_inputs(run: Spelling) -> list[str]:
     if not run.state_keys or "__root__" in run.state_keys:
         return []
     return [

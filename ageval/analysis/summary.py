@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
-from ageval.analysis.spelling import Spelling, dropped_inputs, unknown_keys, unknown_nodes
+from ageval.analysis.spelling import Spelling, doubtful_names, unknown_keys
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.ledger import Ledger
 from ageval.records import Attempt, Edge, Manifest, Result, Status, Step, total_tokens
@@ -126,9 +126,7 @@ class Summary:
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
                 "missed are unknown. Give it a path map or a Literal return type."
             )
-        for misspelt in (unknown_keys, unknown_nodes, dropped_inputs):
-            warnings += misspelt(self.spelling)
-        return warnings
+        return warnings + unknown_keys(self.spelling) + doubtful_names(self.spelling)
 
 
 def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:

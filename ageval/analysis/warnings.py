@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.spelling import dropped_inputs, unknown_nodes
+from ageval.analysis.spelling import doubtful_names
 from ageval.records import Manifest
 from ageval.values import brief, plural
 
@@ -18,8 +18,7 @@ def warnings_about(comparison: Comparison) -> Iterator[str]:
     if None in (old.usage.tokens, new.usage.tokens):
         yield "Tokens were not judged in the cases where a model reported none."
     yield from _mismatches(old.manifest, new.manifest)
-    yield from unknown_nodes(old.spelling, new.spelling)
-    yield from dropped_inputs(new.spelling)
+    yield from doubtful_names(old.spelling, new.spelling)
     yield from _pauses(comparison)
     yield from _critical_failures(comparison)
 

@@ -7,7 +7,7 @@ import click
 
 from ageval.analysis.measures import REPEATS
 from ageval.analysis.run import Run
-from ageval.analysis.spelling import dropped_inputs, unknown_keys, unknown_nodes
+from ageval.analysis.spelling import doubtful_names, refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress
@@ -75,8 +75,7 @@ def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
     golden, running = options.golden_from(flags, project), options.options_from(flags, project)
     run = run_target(target, golden, running, for_baseline=flags["trials"] is None)
     remember(project, run)
-    if unknown := unknown_keys(run.summary.spelling):
-        raise AgevalError("\n".join(unknown))
+    refuse_unknown_keys(run.summary.spelling)
     return run
 
 
@@ -98,7 +97,7 @@ def _summary(accepted: Acceptance, name: str, is_new: bool) -> Iterator[str]:
             yield f"  and {len(ids) - _SHOWN:,} more"
     if summary.noisy and any(trials < REPEATS for _, trials in summary.pass_counts):
         yield from ("", *_FEW_TRIALS)
-    for warning in dropped_inputs(summary.spelling) + unknown_nodes(summary.spelling):
+    for warning in doubtful_names(summary.spelling):
         yield from ("", warning)
     yield from ("", "Review and commit it. After your next change, run: ageval diff")
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import click
 
-from ageval.analysis.spelling import unknown_keys
+from ageval.analysis.spelling import refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember, run_status
-from ageval.errors import AgevalError
 from ageval.running.comparing import run_target
 from ageval.settings import find_project
 
@@ -39,8 +38,7 @@ def command(target: str | None, **flags: Any) -> int:
     target = target or options.default_target(project)
     golden = options.golden_from(flags, project)
     run = run_target(target, golden, options.options_from(flags, project))
-    if unknown := unknown_keys(run.summary.spelling):
-        raise AgevalError("\n".join(unknown))
+    refuse_unknown_keys(run.summary.spelling)
     remember(project, run)
     notify_about(run)
     output.publish(run)

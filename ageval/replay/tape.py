@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any, NoReturn
 
@@ -59,12 +59,15 @@ class Tape:
         self._redactor, self._trial = redactor, trial
         self._owner = (redactor.case(case).id, replay.target, replay.old)
         self._echoes = redactor.echoes(case.to_dict())
-        self._case_digest = _digest_of(case, replay.settings.mask)
         self._replies: dict[str, _Replies] = {}
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
         self._lock = threading.RLock()
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Unscored | None = None
+
+    @cached_property
+    def _case_digest(self) -> str:
+        return _digest_of(self.case, self.replay.settings.mask)
 
     def rewind(self) -> None:
         """For another go at the attempt, which need not pay again for what the last one got."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.spelling import unknown_keys
+from ageval.analysis.spelling import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import split_ref
@@ -55,8 +55,7 @@ def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Pol
             new_side.against = old
             new = new_side.complete()
         old, new = aligned(old, new, golden.selection)
-        if unknown := unknown_keys(old.summary.spelling, new.summary.spelling):
-            raise AgevalError("\n".join(unknown))
+        refuse_unknown_keys(old.summary.spelling, new.summary.spelling)
         diff = Diff(old, new, policy)
         if old_side or new_side:
             from ageval.running.reruns import confirm

@@ -1,6 +1,6 @@
 """Which attempts to repeat, so that noise is not taken for a change, nor a change for noise."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
@@ -80,10 +80,10 @@ class _Reruns:
             for side in self._live:
                 self._rerun(side, [case for case in cases if _can_rerun(side, case, attempts)])
 
-    def _rerun(self, side: Side, cases: Iterable[str]) -> None:
-        numbers = {case: len(side.run.result(case).attempts) for case in cases}
-        planned = [Planned(case, trial, rerun=True) for case, trial in numbers.items()][
-            : self.budget
+    def _rerun(self, side: Side, cases: Sequence[str]) -> None:
+        planned = [
+            Planned(case, len(side.run.result(case).attempts), rerun=True)
+            for case in cases[: self.budget]
         ]
         self.budget -= len(planned)
         side.attempt(planned, len(planned), "confirming")

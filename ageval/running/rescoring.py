@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ageval.analysis.run import Run, encode
-from ageval.analysis.spelling import unknown_keys
+from ageval.analysis.spelling import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.errors import AgevalError
@@ -34,8 +34,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
             for attempt in _attempts(stored, hidden):
                 _score_again(scorer, case, attempt)
                 run.add_line(hidden.id, redactor.line(attempt))
-    if unknown := unknown_keys(run.summary.spelling):
-        raise AgevalError("\n".join(unknown))
+    refuse_unknown_keys(run.summary.spelling)
     if any(MASK.encode() in line for line in stored.lines()):
         run.manifest.warnings = tuple(dict.fromkeys((*run.manifest.warnings, _REDACTED)))
     return run
