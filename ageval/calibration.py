@@ -10,14 +10,14 @@ from typing import Any
 
 from ageval.cases import Case
 from ageval.checks import Scorer
+from ageval.checks.judge.rubrics import rubric_of
 from ageval.checks.registry import parse
-from ageval.checks.rubrics import rubric_of
 from ageval.errors import AgevalError, suggest
 from ageval.golden.documents import Records, read_json, read_jsonl
 from ageval.golden.source import Source, place
 from ageval.records import Attempt, Call, Score
+from ageval.redaction import Redactor
 from ageval.settings import FILE_NAME, Project
-from ageval.store.redaction import Redactor
 from ageval.targets.names import environment, project_variables
 from ageval.values import MISSING, brief, canonical, lookup, nfc, plain
 

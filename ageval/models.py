@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ageval.errors import AgevalError, describe, import_extra
-from ageval.importing import failure_in, import_object, parse_reference
+from ageval.references import failure_in, import_object, parse_reference
 from ageval.settings.base import ModelSettings
 
 if TYPE_CHECKING:

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
 from ageval.cases import Case
 
 Status = Literal["pass", "fail", "error", "unscored"]
@@ -144,6 +146,19 @@ class Attempt:
             return failed + broke
         place = f"{self.error.node}: " if self.error.node else ""
         return [place + self.error.message, *failed, *broke]
+
+
+_CODEC = TypeAdapter(Attempt)
+
+
+def encode(attempt: Attempt) -> bytes:
+    """An attempt as one line of JSON."""
+    return _CODEC.serializer.to_json(attempt, exclude_defaults=True)
+
+
+def decode(line: bytes) -> Attempt:
+    attempt: Attempt = _CODEC.validator.validate_json(line)
+    return attempt
 
 
 def total_tokens(calls: Iterable[Call]) -> int | None:

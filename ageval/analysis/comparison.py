@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ageval.analysis.causes import Cause, CauseFinder
 from ageval.analysis.flips import Flip, count
-from ageval.analysis.measures import READERS, Movement
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
+from ageval.analysis.movements import READERS, Movement
 from ageval.analysis.run import Run
 from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage

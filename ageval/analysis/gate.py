@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip
-from ageval.analysis.measures import REPEATS, Movement
+from ageval.analysis.movements import REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
 from ageval.errors import AgevalError, suggest

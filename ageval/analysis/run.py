@@ -4,24 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from ageval.analysis.documents import run_document
 from ageval.analysis.summary import Summary, summarize
 from ageval.cases import Case
-from ageval.records import Attempt, Manifest, Result
-
-_CODEC = TypeAdapter(Attempt)
-
-
-def encode(attempt: Attempt) -> bytes:
-    """An attempt as one line of JSON."""
-    return _CODEC.serializer.to_json(attempt, exclude_defaults=True)
-
-
-def decode(line: bytes) -> Attempt:
-    attempt: Attempt = _CODEC.validator.validate_json(line)
-    return attempt
+from ageval.records import Attempt, Manifest, Result, decode, encode
 
 
 class Run:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
-from ageval.analysis.spelling import Spelling, doubtful_names, unknown_keys
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
+from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
 from ageval.ledger import Ledger
 from ageval.records import Attempt, Edge, Manifest, Result, Status, Step, total_tokens
 from ageval.values import plural

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.spelling import doubtful_names
+from ageval.analysis.unknown_names import doubtful_names
 from ageval.records import Manifest
 from ageval.values import brief, plural
 

@@ -13,8 +13,8 @@ from ageval.answers import answer_of
 from ageval.checks.registry import check, outcome
 from ageval.checks.subject import Subject
 from ageval.errors import AgevalError, describe, suggest
-from ageval.importing import import_object, parse_reference
 from ageval.records import Score
+from ageval.references import import_object, parse_reference
 from ageval.values import brief, plain
 
 # A function asks for what it needs by naming its parameters.

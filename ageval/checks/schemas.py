@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError, ValidationInfo
 
 from ageval.errors import AgevalError, describe
-from ageval.importing import import_object, parse_reference
+from ageval.references import import_object, parse_reference
 from ageval.values import brief, canonical, plain
 
 Validator = Callable[[Any], list[str]]

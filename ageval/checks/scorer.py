@@ -6,12 +6,12 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from ageval.cases import Case, Turn
-from ageval.checks.judge import Judge
+from ageval.checks.judge.grading import Judge
+from ageval.checks.judge.rubrics import rubric_of
 from ageval.checks.metrics import measure, worst, written_checks
 from ageval.checks.reading import difference, listing, value_at, without_bulk
 from ageval.checks.refusals import Refusals
 from ageval.checks.registry import Check, parse
-from ageval.checks.rubrics import rubric_of
 from ageval.checks.subject import Subject, turns_of
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.records import Attempt, Score, Status

@@ -11,7 +11,7 @@ from ageval.records import Attempt, Score
 from ageval.values import plain
 
 if TYPE_CHECKING:
-    from ageval.checks.judge import Judge
+    from ageval.checks.judge.grading import Judge
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from ageval.errors import AgevalError
-from ageval.running.interrupts import stop_on_signals
+from ageval.running.executors.signals import stop_on_signals
 
 COMMANDS = {
     "diff": "Say what changed between two versions, and whether to ship.",

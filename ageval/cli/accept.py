@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from ageval.analysis.measures import REPEATS
+from ageval.analysis.movements import REPEATS
 from ageval.analysis.run import Run
-from ageval.analysis.spelling import doubtful_names, refuse_unknown_keys
+from ageval.analysis.unknown_names import doubtful_names, refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress

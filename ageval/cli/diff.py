@@ -11,10 +11,10 @@ from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember
 from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, Selection
+from ageval.monitoring.stored import note_verdict
 from ageval.running.comparing import compare
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run, names_baseline, read_baseline
-from ageval.watching.stored import note_verdict
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 

@@ -7,9 +7,9 @@ import click
 
 from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
-from ageval.logs import Keys, import_logs
+from ageval.importers.logs import Keys, import_logs
+from ageval.redaction import Redactor
 from ageval.settings import find_project
-from ageval.store.redaction import Redactor
 from ageval.store.runs import save_run
 
 

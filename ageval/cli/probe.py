@@ -11,14 +11,14 @@ from ageval.cli import options
 from ageval.cli.pages import PageOutput, page_options
 from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, golden_set
+from ageval.monitoring.flags import findings
+from ageval.monitoring.probes import Prober
+from ageval.monitoring.stored import PROBES, read_shelf
 from ageval.reports.probes import probes_page
 from ageval.running.comparing import run_target
 from ageval.settings import Project, find_project
 from ageval.store.runs import new_folder
 from ageval.targets.names import target_settings
-from ageval.watching.flags import findings
-from ageval.watching.probes import Prober
-from ageval.watching.stored import PROBES, read_shelf
 
 DEFAULT_COUNT = 20
 _PATH = click.Path(path_type=Path)
@@ -83,7 +83,7 @@ def _new_probes(
     if flags["traffic"]:
         file = (flags[name] for name in ("traffic", "input", "encoding", "count"))
         return prober.from_file(*file), prober.warnings
-    from ageval.watching.author import asking, author_of
+    from ageval.monitoring.author import asking, author_of
 
     author = author_of(project)
     with asking(author, project, timeout) as ask:

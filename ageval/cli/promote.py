@@ -10,13 +10,13 @@ from ageval.cases import Case
 from ageval.cli import options
 from ageval.errors import AgevalError
 from ageval.golden import Golden, read_golden
+from ageval.monitoring.appending import append, as_jsonl
+from ageval.monitoring.promoting import already_in, cases_of, chosen_probes
+from ageval.monitoring.stored import PROBES, read_shelf
+from ageval.redaction import MASK
 from ageval.reports.escaping import terminal_line
 from ageval.settings import FILE_NAME, Project, Settings, find_project
-from ageval.store.redaction import MASK
 from ageval.values import plural
-from ageval.watching.appending import append, as_jsonl
-from ageval.watching.promoting import already_in, cases_of, chosen_probes
-from ageval.watching.stored import PROBES, read_shelf
 
 
 @click.command(

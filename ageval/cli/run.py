@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ageval.analysis.spelling import refuse_unknown_keys
+from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember, run_status

@@ -17,9 +17,9 @@ from filelock import FileLock
 
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
+from ageval.redaction import Redactor
 from ageval.reports.escaping import terminal_line
 from ageval.settings import find_project
-from ageval.store.redaction import Redactor
 from ageval.store.runs import make_home
 
 

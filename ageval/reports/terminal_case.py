@@ -7,8 +7,8 @@ from typing import TextIO
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.run import Run
 from ageval.errors import AgevalError, suggest
+from ageval.reports.case_view import Cell, Ending, Fact, story_of
 from ageval.reports.screen import Screen, pad, wrap
-from ageval.reports.story import Cell, Ending, Fact, story_of
 from ageval.values import nfc
 
 Line = tuple[str, str]  # text and style

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ageval.analysis.run import Run
 from ageval.golden.selection import Selection
-from ageval.store.redaction import MASK
+from ageval.redaction import MASK
 from ageval.values import plural
 
 

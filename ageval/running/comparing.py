@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.spelling import refuse_unknown_keys
+from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import split_ref

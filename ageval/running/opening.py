@@ -10,10 +10,10 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import checkout, current_commit, split_ref
 from ageval.running import replaying
+from ageval.running.attempt import open_player, untraced
+from ageval.running.executors.threads import let_threads_go
 from ageval.running.plan import Options, Plan, Stage
-from ageval.running.player import open_player, untraced
 from ageval.running.side import Side
-from ageval.running.threads import let_threads_go
 from ageval.settings import read_project
 from ageval.targets.names import environment, project_variables
 
@@ -79,10 +79,10 @@ def _open_stage(plan: Plan, options: Options, isolate: bool, stack: ExitStack) -
     if options.scheduler:
         if options.workers:
             raise AgevalError("Give --workers or --scheduler, not both. A cluster has its workers.")
-        from ageval.running.cluster import open_cluster
+        from ageval.running.executors.dask import open_cluster
 
         return stack.enter_context(open_cluster(plan, options.scheduler))
-    from ageval.running.workers import open_workers
+    from ageval.running.executors.processes import open_workers
 
     try:
         return stack.enter_context(open_workers(plan, options.workers or 1, dict(os.environ)))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from ageval.calls.recording.file import Replay
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import Checkout
 from ageval.records import Attempt, Manifest
-from ageval.replay.recording import Replay
 from ageval.settings import Project
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING
 
+from ageval.calls.outages import failure_of
+from ageval.calls.recording.file import RecordingFile, Replay, read_recording
 from ageval.cases import Case
 from ageval.errors import AgevalError
-from ageval.replay.recording import RecordingFile, Replay, read_recording
-from ageval.running.faults import failure_of
+from ageval.redaction import MASK, Redactor
 from ageval.running.plan import Options, Plan
-from ageval.store.redaction import MASK, Redactor
 from ageval.targets.loading import label_of
 from ageval.targets.names import environment, project_variables
 
 if TYPE_CHECKING:
-    from ageval.replay.tape import Tape
+    from ageval.calls.recording.tape import Tape
 
 # Their clients refuse to be built without a key, though a replay sends nothing.
 _SERVICES = (
@@ -62,7 +62,7 @@ def stand_in_keys(plan: Plan) -> AbstractContextManager[None]:
 def tape_for(replay: Replay | None, redactor: Redactor, case: Case, trial: int) -> "Tape | None":
     if replay is None:
         return None
-    from ageval.replay.tape import Tape
+    from ageval.calls.recording.tape import Tape
 
     return Tape(replay, redactor, case, trial, lambda e: failure_of(e, None).kind != "raised")
 
@@ -70,7 +70,7 @@ def tape_for(replay: Replay | None, redactor: Redactor, case: Case, trial: int) 
 def playing(tape: "Tape | None") -> AbstractContextManager[None]:
     if tape is None:
         return nullcontext()
-    from ageval.replay.patches import using  # only now is LangChain patched
+    from ageval.calls.patches import using  # only now is LangChain patched
 
     return using(tape)
 

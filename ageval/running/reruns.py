@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
-from ageval.analysis.measures import REPEATS, Movement
+from ageval.analysis.movements import REPEATS, Movement
 from ageval.running.plan import Options
 from ageval.running.side import Planned, Side
 

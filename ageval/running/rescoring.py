@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from ageval.analysis.run import Run, encode
-from ageval.analysis.spelling import refuse_unknown_keys
+from ageval.analysis.run import Run
+from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
-from ageval.records import Attempt, Failure
+from ageval.records import Attempt, Failure, encode
+from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
-from ageval.store.redaction import MASK, Redactor
 from ageval.targets.names import environment, project_variables
 
 _REDACTED = "Some values were redacted: the checks now saw only their masks."

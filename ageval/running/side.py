@@ -6,16 +6,16 @@ from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass, replace
 
 from ageval.analysis.run import Run
+from ageval.calls.recording.file import Replay
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score
-from ageval.replay.recording import Replay
+from ageval.redaction import Redactor
 from ageval.running import replaying
+from ageval.running.executors.threads import in_background
+from ageval.running.executors.timeouts import within
 from ageval.running.plan import Options, Stage
-from ageval.running.threads import in_background
-from ageval.running.timeouts import within
-from ageval.store.redaction import Redactor
 from ageval.store.runs import RunFolder, open_folder
 
 FAILURES_IN_A_ROW = 10

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from ageval.analysis.run import Run, decode
+from ageval.analysis.run import Run
 from ageval.errors import AgevalError
-from ageval.records import Manifest
+from ageval.records import Manifest, decode
 from ageval.store.cases import case_from, case_record
 from ageval.store.files import (
     check_format,

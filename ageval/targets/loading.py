@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError
-from ageval.importing import Reference, from_source, import_object, is_users_file, parse_reference
+from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
 from ageval.settings import Project
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Target
-from ageval.targets.graph import Defaults
+from ageval.targets.langgraph.graph import Defaults
 from ageval.targets.names import (
     environment,
     langgraph_json,
@@ -54,7 +54,7 @@ def label_of(target: Any) -> str:
 def load_target(text: str, project: Project) -> Target:
     settings = target_settings(text, project)
     if settings.url:
-        from ageval.targets.http import HttpTarget  # httpx is needed only here
+        from ageval.targets.http.service import HttpTarget  # httpx is needed only here
 
         return HttpTarget(text, settings, project.root)
     if settings.prompt:

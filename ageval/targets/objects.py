@@ -14,11 +14,11 @@ from langgraph.store.memory import InMemoryStore
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
-from ageval.importing import failure_in
 from ageval.records import Structure
+from ageval.references import failure_in
 from ageval.targets.base import Ending, Target
 from ageval.targets.event_loop import entered, wait_for
-from ageval.targets.graph import Defaults, GraphTarget, RunnableTarget
+from ageval.targets.langgraph.graph import Defaults, GraphTarget, RunnableTarget
 from ageval.values import fresh
 
 

@@ -13,8 +13,8 @@ from langchain_core.runnables import Runnable
 from ageval.answers import text_of_content
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
-from ageval.importing import import_object, parse_reference
 from ageval.models import load_model
+from ageval.references import import_object, parse_reference
 from ageval.settings.base import ModelSettings
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Ending, Target

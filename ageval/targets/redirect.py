@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ageval.errors import AgevalError
 from ageval.git import Checkout
-from ageval.importing import Adjuster, is_users_file
+from ageval.references import Adjuster, is_users_file
 from ageval.settings import Project
 from ageval.targets.loading import loaded_sources
 from ageval.targets.names import named_targets, target_settings

@@ -5,9 +5,9 @@ import pytest
 
 import ageval
 from ageval.errors import AgevalError
-from ageval.logs import Keys, import_logs
+from ageval.importers.logs import Keys, import_logs
+from ageval.redaction import Redactor
 from ageval.settings import RedactSettings
-from ageval.store.redaction import Redactor
 from tests.support import cli, cli_json, shared, write, write_jsonl
 
 KEYS = Keys("task_id", "trial", "reward", "traj")

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import ageval
-from ageval.analysis.run import encode
 from ageval.errors import AgevalError
+from ageval.records import encode
 from ageval.store.runs import read_run, run_folders
 from ageval.store.totals import totals_of
 from tests.running.subject import (

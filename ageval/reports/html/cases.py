@@ -9,7 +9,7 @@ from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.run import Run
 from ageval.records import Result
 from ageval.reports import wording
-from ageval.reports.story import story_of, word_diff
+from ageval.reports.case_view import story_of, word_diff
 from ageval.reports.view import View
 
 MOST_CASES = 10_000  # those with something to report come first

@@ -1,0 +1,271 @@
+"""One attempt's use of a recording: which calls it answers, and what is added to it."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any, NoReturn
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import interrupt
+
+from ageval.calls.recording.encoding import Codec, Unrecordable, decode_error, encode_error
+from ageval.calls.recording.file import Entry, Outcome, Replay, append, entry_line, request_line
+from ageval.calls.recording.misses import explain
+from ageval.calls.requests import MODEL_NAMES, Request
+from ageval.cases import Case
+from ageval.errors import Unscored, describe
+from ageval.redaction import MASK, Redactor
+from ageval.values import MISSING, canonical, digest, plain
+
+playing: ContextVar["Tape | None"] = ContextVar("ageval_tape", default=None)
+_running: ContextVar["Exchange | None"] = ContextVar("ageval_exchange", default=None)
+
+_TASK_ID = re.compile(r":[^|]*")
+_MASKED = "[masked]"
+
+
+@dataclass
+class _Replies:
+    """To one request, in one attempt. Each is given once."""
+
+    entries: list[Entry]
+    used: set[int] = field(default_factory=set)
+
+    def take(self, place: str) -> tuple[int, Entry | None]:
+        unused = [each for each in self.entries if each.repeat not in self.used]
+        entry = max(unused, key=lambda each: each.place == place, default=None)
+        repeat = entry.repeat if entry else max(self.used, default=-1) + 1
+        self.used.add(repeat)
+        return repeat, entry
+
+
+class Tape:
+    def __init__(
+        self,
+        replay: Replay,
+        redactor: Redactor,
+        case: Case,
+        trial: int,
+        is_fault: Callable[[BaseException], bool],
+    ) -> None:
+        """`is_fault` tells a service's failure, which is never recorded."""
+        self.replay, self.case, self.is_fault = replay, case, is_fault
+        self._redactor, self._trial = redactor, trial
+        self._owner = (redactor.case(case).id, replay.target, replay.old)
+        self._echoes = redactor.echoes(case.to_dict())
+        self._replies: dict[str, _Replies] = {}
+        self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
+        self._lock = threading.RLock()
+        self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
+        self.miss: Unscored | None = None
+
+    @cached_property
+    def _case_digest(self) -> str:
+        return _digest_of(self.case, self.replay.settings.mask)
+
+    def rewind(self) -> None:
+        """For another go at the attempt, which need not pay again for what the last one got."""
+        self.questions, self.miss = {}, None
+        for replies in self._replies.values():
+            replies.used = set()
+
+    def leaves_live(self, name: str) -> bool:
+        live = self.replay.settings.live_tools
+        return live if isinstance(live, bool) else name in live
+
+    def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:
+        asked = {"kind": request.kind, "name": request.name, **request.content, **more}
+        asked = _with_names(self._masked(self._redacted_request(asked)), asked)
+        if self._hides_case(request, canonical(asked)):
+            asked["case"] = self._case_digest
+        # A redacted number comes back as text, in quotes.
+        return digest(canonical(asked).replace(f'\\"{MASK}\\"', MASK), 10), asked
+
+    def _hides_case(self, request: Request, text: str) -> bool:
+        """Whether the request of another case, or of this one before an edit, may look the same."""
+        # Any tool can reach these through `get_config` or `get_runtime`.
+        configured = request.kind != "model" and bool(self.case.config or self.case.context)
+        return request.sees_case or configured or MASK in text or _MASKED in text
+
+    def _masked(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: self._masked(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self._masked(item) for item in data]
+        for pattern in self.replay.settings.mask if isinstance(data, str) else ():
+            data = re.sub(pattern, lambda match: match[0] and _MASKED, data)
+        return data
+
+    def _redacted_request(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """What a tool's schema says under a chosen key, such as "string", is no secret."""
+        redacted = {
+            part: self._redactor.data(data) if part == "parameters" else self.redacted(data)
+            for part, data in asked.items()
+        }
+        return _with_names(redacted, asked)
+
+    def redacted(self, data: Any) -> Any:
+        with self._lock:
+            self._echoes = echoes = self._echoes | self._redactor.echoes(data)
+        return self._redactor.data(data, echoes)
+
+    def take(self, request: str, place: str) -> tuple[int, Entry | None]:
+        with self._lock:
+            if request not in self._replies:
+                recorded = self.replay.recording.replies(request, self._trial, self._owner)
+                self._replies[request] = _Replies(recorded)
+            return self._replies[request].take(place)
+
+    def add(self, exchange: "Exchange", outcome: Outcome, value: Any = None) -> None:
+        case, target, old = self._owner
+        request, repeat, place = exchange.digest, exchange.repeat, exchange.place
+        entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
+        with self._lock:
+            self._replies[request].entries.append(entry)
+            self._added[request] = exchange.asked
+            lines = list(self._lines(request, [entry]))
+        if self.replay.journal:
+            append(self.replay.journal, lines)
+
+    def lines(self) -> tuple[str, ...]:
+        """All that the attempt adds, redacted again now that all of its secrets are known."""
+        with self._lock:
+            added = (self._lines(each, self._replies[each].entries) for each in self._added)
+            return tuple(line for lines in added for line in lines)
+
+    def _lines(self, request: str, entries: list[Entry]) -> Iterator[str]:
+        case, target, old = self._owner
+        yield request_line(request, self._redacted_request(self._added[request]))
+        for entry in entries:
+            value = self.redacted(entry.value)
+            yield entry_line(replace(entry, case=case, target=target, old=old, value=value))
+
+    def refuse(self, exchange: "Exchange", reason: str | None = None) -> NoReturn:
+        if reason is None:
+            request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
+            reason = f"{explain(self.replay.recording, *request)}. Run with --record to add it."
+        error = Unscored(f"replay miss: {reason}")
+        self.miss = self.miss or error
+        raise error
+
+
+def _digest_of(case: Case, masks: Iterable[str]) -> str:
+    """Of what the target is given, and of what a mask would hide of the judge's reference."""
+    expected = canonical(plain([case.expect, case.checks, case.turns]))
+    hidden = [match[0] for mask in masks for match in re.finditer(mask, expected) if match[0]]
+    return digest([case.input_digest(), hidden])
+
+
+def _with_names(hidden: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """Names stay whole: a pattern for dates would make gpt-4o-2024-05-13 and -08-06 one model."""
+    given = asked.get("parameters", {})
+    names = {key: given[key] for key in MODEL_NAMES if isinstance(given.get(key), str)}
+    parameters = {"parameters": hidden["parameters"] | names} if names else {}
+    return {**hidden, "name": asked["name"], **parameters}
+
+
+def note_inner_call() -> None:
+    if outer := _running.get():
+        outer.delegated = True
+
+
+class Exchange:
+    """One call: ask for its `answer`, and if there is none, make it inside `live`."""
+
+    def __init__(self, tape: Tape, request: Request) -> None:
+        note_inner_call()
+        self._tape, self._request = tape, request
+        self._codec = Codec(request.call_id, lenient=request.kind == "model")
+        metadata = (var_child_runnable_config.get() or {}).get("metadata") or {}
+        task = metadata.get("langgraph_checkpoint_ns", "")
+        sent = [str(each) for each in metadata.get("langgraph_path", ()) if type(each) is int]
+        self.place = " ".join([_TASK_ID.sub("", task), *sent])
+        self.digest, self.asked = tape.identify(request)
+        self._questions = tape.questions.setdefault((self.digest, task), [])
+        if self._questions:  # what it does after an interrupt depends on the answers
+            self.digest, self.asked = tape.identify(request, resume=plain(tape.case.resume))
+        self.repeat, self._entry = tape.take(self.digest, self.place)
+        self.delegated = False
+
+    def answer(self) -> Any:
+        """Return or raise as the call did. `MISSING` means that it must be made."""
+        entry, records = self._entry, self._tape.replay.records
+        if entry is None:
+            return MISSING if records else self._tape.refuse(self)
+        if entry.outcome == "delegated":
+            return MISSING
+        try:
+            value = self._decoded(entry)
+        except (Unrecordable, LookupError, TypeError, ValueError, ArithmeticError) as error:
+            return MISSING if records else self._tape.refuse(self, self._unusable(error))
+        for question in self._questions:  # take the answers that the tool took
+            interrupt(question)
+        if entry.outcome == "interrupted":
+            self._questions.append(value)
+            interrupt(value)
+            self._tape.refuse(self, f"tool {self._request.name} paused here. Record again.")
+        if entry.outcome == "raised":
+            raise value
+        return value
+
+    def _decoded(self, entry: Entry) -> Any:
+        if entry.outcome == "unrecordable":
+            raise Unrecordable(entry.value)
+        return (decode_error if entry.outcome == "raised" else self._codec.decode)(entry.value)
+
+    def _unusable(self, error: Exception) -> str:
+        what = f"{self._request.kind} {self._request.name}"
+        if isinstance(error, Unrecordable) and self._request.kind != "model":
+            return f"the {error} from {what} cannot be replayed. Name it in [replay] live_tools."
+        return f"the reply of {what} is unreadable ({describe(error)}). Record to a new file."
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        token = _running.set(self)
+        try:
+            yield
+        except Exception as error:
+            self._failed(error)
+            raise
+        finally:
+            _running.reset(token)
+
+    def returned(self, value: Any) -> Any:
+        self._keep("returned", lambda: self._encoded(value))
+        return value
+
+    def _encoded(self, value: Any) -> Any:
+        if self._request.content.get("streamed") and value:
+            whole = self._codec.encode([reduce(add, value)])
+            if self._tape.redacted(whole) != whole:  # chunks would hold the secret in pieces
+                return whole
+        return self._codec.encode(value)
+
+    def _failed(self, error: Exception) -> None:
+        if self.delegated:
+            self._keep("delegated", lambda: None)
+        elif isinstance(error, GraphInterrupt) and error.args[0]:
+            self._questions.append(question := error.args[0][0].value)
+            self._keep("interrupted", lambda: self._codec.encode(question))
+        # A tool that is only async raises the second, and is then called again.
+        elif not (
+            isinstance(error, GraphBubbleUp | NotImplementedError) or self._tape.is_fault(error)
+        ):
+            self._keep("raised", lambda: encode_error(error))
+
+    def _keep(self, outcome: Outcome, encode: Callable[[], Any]) -> None:
+        if self._entry is not None:
+            return
+        try:
+            outcome, value = ("delegated", None) if self.delegated else (outcome, encode())
+        except Unrecordable as error:
+            outcome, value = "unrecordable", str(error)
+        except RecursionError:
+            outcome, value = "unrecordable", "circular value"
+        self._tape.add(self, outcome, value)

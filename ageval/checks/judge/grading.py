@@ -1,0 +1,129 @@
+"""The check that asks a model to grade the answer."""
+
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ageval.answers import answer_of, text_of_content
+from ageval.checks.judge.replies import Unreadable, Verdict, read_verdict
+from ageval.checks.judge.rubrics import SCORE, Rubric, build_prompt, rubric_of
+from ageval.checks.reading import value_at
+from ageval.checks.registry import Number, Text, check, no_answer, outcome
+from ageval.checks.subject import Subject
+from ageval.errors import AgevalError
+from ageval.models import load_model, with_defaults
+from ageval.records import Score
+from ageval.settings.base import ModelSettings
+from ageval.values import MISSING, brief, digest, plain
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+
+class Judge:
+    """A chat model at temperature 0, loaded on first need."""
+
+    def __init__(self, source: "ModelSettings | BaseChatModel", root: Path) -> None:
+        self._source = source
+        self._root = root
+        self._model: BaseChatModel | None = None
+        self._lock = Lock()
+        self.name = _name_of(source)
+        self.identity = ""  # changes when the same name stands for another judge
+
+    def load(self) -> "BaseChatModel":
+        with self._lock:
+            if self._model is None:
+                self._model = self._build()
+                self.identity = self._identify(self._model)
+            return self._model
+
+    def ask(self, instructions: str, data: str) -> str:
+        reply = self.load().invoke([("system", instructions), ("human", data)])
+        return text_of_content(reply.content)
+
+    def _build(self) -> "BaseChatModel":
+        if not isinstance(self._source, ModelSettings):
+            return with_defaults(self._source, temperature=0)
+        try:
+            return load_model(self._source, self._root, temperature=0)
+        except AgevalError as error:
+            raise AgevalError(f"[judge] {error}") from error
+
+    def _identify(self, model: "BaseChatModel") -> str:
+        if not isinstance(self._source, ModelSettings):
+            return digest(plain([self.name, dict(model._identifying_params)]))
+        stem, is_file, _ = self.name.partition(".py:")
+        code = (self._root / f"{stem}.py").read_text("latin-1") if is_file else None
+        return digest(plain([self._source, code]))
+
+
+def _name_of(source: "ModelSettings | BaseChatModel") -> str:
+    name = getattr(source, "model_name", None) or getattr(source, "model", None)
+    return name if isinstance(name, str) else type(source).__name__
+
+
+@check(verify=rubric_of)
+def judge(
+    subject: Subject,
+    rubric: Annotated[Text, BeforeValidator(lambda v: "quality" if v is True else v)] = "quality",
+    scale: tuple[Number, Number] | None = None,
+    min: Number | dict[Text, Number] | None = None,
+    reference: Any = None,
+    key: Text | None = None,
+) -> Score:
+    if subject.judge is None:
+        return Score("", None, "no judge is set. Add [judge] with a model to ageval.toml")
+    asked = rubric_of(rubric, scale, min)
+    answer = answer_of(subject.output, key)
+    if answer is None and key is not None and value_at(subject.output, key) is not MISSING:
+        answer = value_at(subject.output, key)
+    if answer is None or (isinstance(answer, str) and not answer.strip()):
+        return replace(no_answer(subject, key), value=asked.scale[0], scale=asked.scale)
+    expected = _expectation(subject, reference)
+    if rubric == "reference" and expected is None:
+        return Score("", None, "the rubric compares with a reference. Add 'reference' to the check")
+    prompt = build_prompt(asked, subject.conversation, expected, subject.evidence, answer)
+    seen = digest([prompt, _minimums(asked), subject.judge.identity], 12)
+    score = _reused(subject, seen) or _graded(subject.judge.ask(*prompt), asked, "\n".join(prompt))
+    return replace(score, key=key, actual=answer, scale=asked.scale, digest=seen)
+
+
+def _expectation(subject: Subject, reference: Any) -> Any:
+    if reference is not None and subject.expect:
+        return plain({"reference": reference, "expected output": subject.expect})
+    return plain(subject.expect or reference)
+
+
+def _minimums(rubric: Rubric) -> dict[str, float]:
+    return {name: float(least) for name, least in rubric.minimums.items()}
+
+
+def _reused(subject: Subject, seen: str) -> Score | None:
+    for old in subject.earlier:
+        if old.digest == seen and old.passed is not None and old.value is not None:
+            # The scorer puts the turn and the check's name back in front.
+            return Score("", old.passed, old.reason.partition("judge: ")[2], value=old.value)
+    return None
+
+
+def _graded(reply: str, rubric: Rubric, prompt: str) -> Score:
+    try:
+        verdict = read_verdict(reply, rubric, prompt)
+    except Unreadable as error:
+        return Score("", None, f"the reply is unreadable, since {error}: {brief(reply, 200)}")
+    return outcome(_shortfall(verdict, rubric), value=verdict.scores[rubric.criteria[-1]])
+
+
+def _shortfall(verdict: Verdict, rubric: Rubric) -> str | None:
+    short = [
+        f"{'scored' if name == SCORE else name} {verdict.scores[name]:g} of {rubric.scale[1]:g}, "
+        f"needs {least:g}"
+        for name, least in rubric.minimums.items()
+        if verdict.scores[name] < least
+    ]
+    why = f" ({brief(' '.join(verdict.reason.split()), 300)})" if verdict.reason.strip() else ""
+    return "; ".join(short) + why if short else None

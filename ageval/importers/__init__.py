@@ -1,0 +1,1 @@
+"""Runs made from what other tools wrote."""

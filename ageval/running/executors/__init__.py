@@ -1,0 +1,1 @@
+"""Where attempts execute: on threads, in worker processes or on a Dask cluster."""

@@ -1,0 +1,164 @@
+"""A compiled graph as a target, given what the LangGraph server would give it."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+from uuid import uuid4
+
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+
+from ageval.cases import Case
+from ageval.errors import Unscored
+from ageval.records import Structure
+from ageval.targets.base import Ending, Target
+from ageval.targets.event_loop import wait_for
+from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
+from ageval.targets.langgraph.state_schema import state_schema
+from ageval.targets.langgraph.topology import has_static_interrupts, needs_event_loop, structure_of
+from ageval.values import fresh
+
+RECURSION_LIMIT = 250
+_NO_REAL_LIMIT = 9_999  # LangGraph 1's default, which its prebuilt agents set on themselves
+_TAKES_CONTEXT = "context" in inspect.signature(Pregel.invoke).parameters
+_ONLY_ASYNC = re.compile(r"No synchronous function|support sync invocation|Synchronous implem|"
+                         r"Cannot invoke a coroutine function synchronously")  # fmt: skip
+
+
+def _default_limit() -> int:
+    """Never above LangGraph's own, or a case could pass here and hit the limit in production."""
+    try:
+        theirs: int = import_module("langgraph._internal._config").DEFAULT_RECURSION_LIMIT
+    except (ImportError, AttributeError):
+        theirs = 25
+    return min(theirs, RECURSION_LIMIT)
+
+
+DEFAULT_LIMIT = _default_limit()
+
+
+class NeedsEventLoop(Exception):
+    """Part of the target proved to be async. It has switched over: make the attempt again."""
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """A target's config and context, into which each case's are merged."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)
+
+    def config_for(self, case: Case, limit: int = DEFAULT_LIMIT) -> Any:
+        config: Any = {"recursion_limit": limit, "configurable": {"thread_id": str(uuid4())}}
+        for given in filter(None, (self.config, case.config)):
+            for key, value in fresh(given).items():
+                both = isinstance(value, dict) and isinstance(config.get(key), dict)
+                config[key] = config[key] | value if both else value
+        if not _TAKES_CONTEXT:
+            config["configurable"] |= self.context_for(case)
+        return config
+
+    def context_for(self, case: Case) -> dict[str, Any]:
+        context: dict[str, Any] = fresh(self.context | (case.context or {}))
+        return context
+
+
+class RunnableTarget(Target):
+    def __init__(self, runnable: Any, defaults: Defaults) -> None:
+        self.runnable, self.defaults = runnable, defaults
+        self.is_async = needs_event_loop(runnable)
+
+    def play(self, case: Case) -> Iterator[Ending]:
+        runnable = with_own_graphs(self.runnable, remembers=bool(case.turns))
+        if case.resume and runnable is not self.runnable:
+            raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
+        config = self.defaults.config_for(case)
+        for given in case.inputs:
+            yield Ending(self._invoke(runnable, fresh(given), config))
+
+    def _invoke(self, runnable: Any, given: Any, config: Any, **options: Any) -> Any:
+        if self.is_async:
+            return wait_for(runnable.ainvoke(given, config, **options))
+        try:
+            return runnable.invoke(given, config, **options)
+        except (TypeError, NotImplementedError) as error:
+            if not _ONLY_ASYNC.search(str(error)):
+                raise
+            self.is_async = True
+            raise NeedsEventLoop from error
+
+
+class GraphTarget(RunnableTarget):
+    def __init__(self, graph: Pregel[Any], defaults: Defaults) -> None:
+        super().__init__(graph, defaults)
+        self._pauses_statically = has_static_interrupts(graph)
+        own_limit = (graph.config or {}).get("recursion_limit", _NO_REAL_LIMIT)
+        self._limit = own_limit if own_limit < _NO_REAL_LIMIT else DEFAULT_LIMIT
+        self._context_schema = getattr(graph, "context_schema", None)
+
+    def structure(self) -> Structure:
+        return structure_of(self.runnable)
+
+    def input_schema(self) -> dict[str, Any]:
+        try:
+            return dict(self.runnable.get_input_jsonschema())
+        except Exception:  # pydantic cannot describe every state, and no run depends on it
+            return state_schema(self.runnable)
+
+    def play(self, case: Case) -> Iterator[Ending]:
+        graph = own_graph(self.runnable, bool(case.turns or case.resume or self._pauses_statically))
+        config = self.defaults.config_for(case, self._limit)
+        # LangGraph would add this itself, to a `ChainMap` that is slow to copy at every step.
+        thread = {"thread_id": config["configurable"].get("thread_id")}
+        config["metadata"] = thread | config.get("metadata", {})
+        options = self._context_option(case)
+        answers = fresh(list(case.resume))
+        for given in case.inputs:
+            unused = len(answers)
+            output = self._invoke(graph, fresh(given), config, **options)
+            while answers and (state := graph.get_state(config)).tasks and _is_paused(state):
+                output = self._invoke(graph, _resume(state, answers), config, **options)
+            waiting = graph.get_state(config).next if self._pauses_statically else ()
+            yield Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
+
+    def _context_option(self, case: Case) -> dict[str, Any]:
+        if not _TAKES_CONTEXT:
+            return {}
+        if context := self.defaults.context_for(case):
+            return {"context": context}
+        try:  # as on the server, a context whose fields all have defaults is never None
+            return {"context": self._context_schema()} if self._context_schema else {}
+        except (TypeError, ValueError):
+            return {}
+
+
+def _is_paused(state: Any) -> bool:
+    return bool(state.next or any(task.interrupts for task in state.tasks))
+
+
+def _resume(state: Any, answers: list[Any]) -> Any:
+    """Take the answers that the waiting interrupts need, in the order of the path."""
+    tasks = sorted((task for task in state.tasks if task.result is None), key=lambda t: t.name)
+    waiting = [(task, interrupt) for task in tasks for interrupt in task.interrupts]
+    waiting = waiting or [(task, each) for task in state.tasks for each in task.interrupts]
+    if not waiting:  # `interrupt_before` and `interrupt_after` ask nothing: any answer goes on
+        answers.pop(0)
+        return None
+    if hasattr(waiting[0][1], "id"):
+        return Command(resume={each.id: answers.pop(0) for _, each in waiting[: len(answers)]})
+    answer = answers.pop(0)
+    # LangGraph 0.2 takes a false answer only when it is addressed to its task, in the top graph.
+    if not answer and len(waiting[0][1].ns or ()) > 1:
+        raise Unscored(f"this LangGraph cannot resume a subgraph with {answer!r}. Upgrade it")
+    return Command(resume=answer or {waiting[0][0].id: answer})
+
+
+def _without_ids(output: Any) -> Any:
+    if not isinstance(output, dict) or "__interrupt__" not in output:
+        return output
+    return output | {"__interrupt__": [each.value for each in output["__interrupt__"]]}

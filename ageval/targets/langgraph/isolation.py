@@ -1,0 +1,42 @@
+"""An attempt's own copy of a graph, with a store, checkpointer and cache that no other shares."""
+
+import copy
+from importlib import import_module
+from typing import Any
+
+from langchain_core.runnables import RunnableSerializable
+from langgraph.checkpoint.memory import MemorySaver
+from langgraph.pregel import Pregel
+
+from ageval.targets.langgraph.stores import fresh_store
+from ageval.targets.langgraph.topology import WRAPPED
+
+
+def own_graph(graph: Any, remembers: bool) -> Any:
+    graph = copy.copy(graph)
+    graph.store = fresh_store(graph.store)
+    if remembers or graph.checkpointer:
+        graph.checkpointer = MemorySaver(serde=getattr(graph.checkpointer, "serde", None))
+    if getattr(graph, "cache", None) is not None:
+        graph.cache = import_module("langgraph.cache.memory").InMemoryCache()
+    return graph
+
+
+def with_own_graphs(part: Any, remembers: bool) -> Any:
+    """For `graph.with_retry()`, `graph | parser` and the like. What holds no graph is shared."""
+    if isinstance(part, Pregel):
+        return own_graph(part, remembers)
+    if isinstance(part, list | tuple):
+        items = [with_own_graphs(item, remembers) for item in part]
+        return part if all(a is b for a, b in zip(items, part, strict=True)) else type(part)(items)
+    if isinstance(part, dict):
+        return part | changed if (changed := _changed(part, remembers)) else part
+    if isinstance(part, RunnableSerializable):
+        fields = {name: value for name, value in vars(part).items() if name in WRAPPED}
+        return part.model_copy(update=changed) if (changed := _changed(fields, remembers)) else part
+    return part
+
+
+def _changed(parts: dict[str, Any], remembers: bool) -> dict[str, Any]:
+    copies = {name: with_own_graphs(part, remembers) for name, part in parts.items()}
+    return {name: each for name, each in copies.items() if each is not parts[name]}

@@ -1,0 +1,196 @@
+"""Failing services, played by a real server on loopback."""
+
+import os
+import socket
+import threading
+import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from langchain_core.tools import tool
+
+import ageval
+from ageval.calls.outages import failure_of, retry_after
+from ageval.running import attempt as player
+from tests.graphs import ScriptedModel, chain
+
+
+class Service(ThreadingHTTPServer):
+    """Answers with each of `replies` in turn, then with the last for ever."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.replies, self.requests, self.retry_after = [200], 0, None
+
+    def ask(self, *_):
+        with urllib.request.urlopen(self.url) as reply:
+            return reply.read().decode()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        service = self.server
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        service.requests += 1
+        self.send_response(service.replies[min(service.requests, len(service.replies)) - 1])
+        if service.retry_after:
+            self.send_header("Retry-After", service.retry_after)
+        self.end_headers()
+        self.wfile.write(b"fine")
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def service():
+    with Service() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The seconds of each back-off, which is noted and not waited."""
+    seconds = []
+    clock = SimpleNamespace(sleep=seconds.append, time=time.time, perf_counter=time.perf_counter)
+    monkeypatch.setattr(player, "time", clock)
+    return seconds
+
+
+def run(node, count=1, **options):
+    cases = [{"id": str(n), "input": {"n": n}, "expect": {"answer": "fine"}} for n in range(count)]
+    return ageval.run(chain(ask=lambda state: {"answer": node()}), cases, **options)
+
+
+def outcomes(run):
+    attempts = [attempt for result in run.results() for attempt in result.trials]
+    return [(each.status, each.error and each.error.kind) for each in attempts]
+
+
+def client(name, url):
+    if name == "urllib":
+        return lambda: urllib.request.urlopen(url).read().decode()
+    if name == "httpx":
+        return lambda: httpx.get(url, verify=False).raise_for_status().text
+    models = pytest.importorskip("langchain_openai", reason="the models extra is not installed")
+    model = models.ChatOpenAI(base_url=url, api_key="unused", max_retries=0)
+    return lambda: model.invoke("hello").content
+
+
+@pytest.mark.parametrize("name", ["urllib", "httpx", "openai"])
+def test_each_clients_failures_are_told_from_the_targets_own(service, waits, name):
+    ask, service.retry_after = client(name, service.url), "7"
+    for status, outcome, requests in [
+        (429, ("unscored", "quota"), 4),
+        (503, ("unscored", "connection"), 4),
+        (401, ("unscored", "login"), 1),
+        (400, ("error", "raised"), 1),
+    ]:
+        service.replies, service.requests = [status], 0
+        assert (outcomes(run(ask)), service.requests) == ([outcome], requests)
+    assert waits == [7] * 6
+
+
+@pytest.mark.parametrize("name", ["urllib", "httpx", "openai"])
+def test_a_refused_connection_is_retried_with_growing_waits(waits, name):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        ask = client(name, f"http://127.0.0.1:{unheard.getsockname()[1]}")
+        assert outcomes(run(ask)) == [("unscored", "connection")]
+    assert len(waits) == 3 and 0 < waits[0] < waits[1] < waits[2]
+
+
+def test_a_retry_that_works_is_counted_once(service):
+    service.replies = [429, 503, 200]
+    report = run(service.ask).to_dict()
+    assert (report["passed"], report["ledger"]["ask"]["calls"], service.requests) == (1, 1, 3)
+
+
+def test_a_service_that_asks_for_an_hour_is_not_waited_for(service, waits):
+    service.replies, service.retry_after = [429], formatdate(time.time() + 3600, usegmt=True)
+    assert (outcomes(run(service.ask)), waits) == ([("unscored", "quota")], [])
+
+
+def test_a_failure_that_the_graph_catches_is_still_unscored(service):
+    service.replies = [429]
+    fallback = ScriptedModel(script=lambda messages: "fine")
+    model = ScriptedModel(script=service.ask).with_fallbacks([fallback])
+    (result,) = run(lambda: model.invoke("hello").content).results()
+    assert (result.status, result.typical.scores) == ("unscored", ())
+
+
+def test_an_attempt_that_called_a_tool_is_never_retried(service):
+    service.replies, refunds = [429, 200], []
+
+    @tool
+    def refund() -> None:
+        """Refund the card."""
+        refunds.append(1)
+
+    assert outcomes(run(lambda: refund.invoke({}) or service.ask())) == [("unscored", "quota")]
+    assert (refunds, service.requests) == ([1], 1)
+
+
+def test_no_tool_is_called_after_a_time_out_that_the_graph_caught():
+    refunds = []
+
+    @tool
+    def refund() -> None:
+        """Refund the card."""
+        refunds.append(1)
+
+    def node():
+        with suppress(BaseException):
+            threading.Event().wait()
+        refund.invoke({})
+
+    assert (outcomes(run(node, timeout=0.2)), refunds) == ([("unscored", "timeout")], [])
+
+
+@pytest.mark.parametrize(
+    ("status", "made", "cause"),
+    [(401, 1, "a login failure"), (429, 10, "10 quota failures"), (503, 10, "10 connection")],
+)
+def test_a_service_that_keeps_failing_stops_the_run_with_its_cause(service, status, made, cause):
+    service.replies = [status]
+    stopped = run(service.ask, 15)
+    assert len(outcomes(stopped)) == made
+    assert {result.status for result in stopped.results()} == {"unscored"}
+    assert any(cause in each and str(status) in each for each in stopped.manifest.warnings)
+
+
+def test_failures_that_are_not_in_a_row_and_errors_never_stop_a_run(service):
+    service.replies = [*[429] * 36, 200, *[429] * 36, 400]
+    assert len(outcomes(run(service.ask, 32))) == 32
+
+
+def test_odd_errors_are_read_without_a_fault():
+    looped, bodiless = ValueError(), urllib.error.HTTPError("", 429, "", {}, None)
+    looped.__cause__ = looped
+    group = ValueError()
+    group.exceptions = (KeyError(), ConnectionResetError())
+    kinds = [failure_of(each, None).kind for each in (looped, bodiless, group)]
+    assert kinds == ["raised", "quota", "connection"]
+    assert retry_after(urllib.error.HTTPError("", 429, "", {"Retry-After": "soon"}, None)) is None
+
+
+def test_a_client_that_finds_no_key_is_a_login_failure(service, monkeypatch):
+    models = pytest.importorskip("langchain_openai", reason="the models extra is not installed")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    for ask in (
+        lambda: models.ChatOpenAI(base_url=service.url).invoke("hello"),
+        lambda: os.environ["OPENAI_API_KEY"],
+    ):
+        assert outcomes(run(ask, count=3)) == [("unscored", "login")]
+    assert outcomes(run(lambda: {}["api_key"])) == [("error", "raised")]

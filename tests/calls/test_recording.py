@@ -1,0 +1,141 @@
+import json
+import sys
+
+import pytest
+from langchain_core.tools import tool
+
+from ageval import Case
+from ageval.errors import AgevalError
+from tests.calls.scripted import first, line_of
+from tests.support import ROOT, write
+
+KEY = "sk-" + "a1b2" * 8
+
+
+def shop(studio):
+    """The target of the committed sample. Its requests must never change."""
+    model = studio.model()
+
+    @tool
+    def track(order: str):
+        """Track an order."""
+        return {"place": studio.world.touch("depot"), "stops": ("a", "b")}
+
+    return line_of(
+        lambda state: {"messages": [model.invoke(state["messages"])]},
+        lambda state: {"messages": [repr(track.invoke({"order": "A1"}))]},
+        lambda state: {"messages": ["".join(c.content for c in model.stream(state["messages"]))]},
+    )
+
+
+def test_the_first_format_still_replays(studio):
+    studio.file = ROOT / "tests/samples/recording-1.jsonl"
+    attempt = first(studio.replay(shop(studio)))
+    assert [message["content"] for message in attempt.output["messages"][1:]] == [
+        "model 0.134364",
+        "{'place': 'depot 0.847434', 'stops': ('a', 'b')}",
+        "model 0.763775",
+    ]
+    assert attempt.tokens == 14
+
+
+DATED = [Case(id="dated", input={"messages": ["due 2025-03-01"]}, context={"user": "ada"})]
+
+
+def test_requests_that_hold_their_cases_digest_still_replay(studio):
+    studio.file = ROOT / "tests/samples/recording-1-masked.jsonl"
+    studio.settings = {"replay": {"mask": [r"\d{4}-\d\d-\d\d"]}}
+    attempt = first(studio.replay(shop(studio), DATED))
+    assert (attempt.status, attempt.output["messages"][-1]["content"]) == ("pass", "model 0.763775")
+
+
+def test_no_secret_is_kept_even_in_pieces_and_the_replay_says_so(studio, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "opensesame99")
+    studio.settings = {"redact": {"keys": ["ssn"]}}
+    model = studio.model(lambda _: f"Use {KEY}")
+
+    @tool
+    def customer(name: str):
+        """Look up a customer."""
+        return {"ssn": 78051120, "note": studio.world.touch("opensesame99")}
+
+    def target(_):
+        said = "".join(chunk.content for chunk in model.stream("go"))
+        return model.invoke([said, json.dumps(customer.invoke("A"))]).content
+
+    studio.record(target)
+    text = studio.file.read_text()
+    assert not any(secret in text for secret in (KEY, "opensesame99", "78051120", '"k"'))
+    replayed = studio.replay(target)
+    assert first(replayed).output == "Use [redacted]"
+    assert "redacted for hello" in replayed.manifest.warnings[0]
+
+
+def test_a_secret_in_bytes_is_not_kept(studio):
+    @tool
+    def download(name: str):
+        """Download a file."""
+        return f"열쇠 {KEY}".encode()
+
+    def target(_):
+        return download.invoke("a").decode().partition(" ")[2][:3]
+
+    assert first(studio.record(target)).output == "sk-"
+    assert "열쇠 [redacted]" in studio.file.read_text("utf-8")
+    assert first(studio.replay(target)).output == "[re"
+
+
+def test_the_file_does_not_depend_on_the_order_of_attempts(studio):
+    model = studio.model(lambda _: "fine")
+    cases, orders = [Case(input=text) for text in "abcd"], []
+    for chosen in (cases, cases[::-1]):
+        studio.file.unlink(missing_ok=True)
+        studio.record(lambda text: model.invoke(text).content, chosen, trials=2, concurrency=3)
+        lines = [json.loads(line) for line in studio.file.read_text().splitlines()]
+        orders.append([(each.get("request"), each.get("trial")) for each in lines])
+    assert orders[0] == orders[1]
+    assert len(orders[0]) == 1 + 4 + 8
+
+
+def test_a_torn_last_line_is_dropped(studio):
+    studio.record(shop(studio))
+    whole = studio.file.read_text()
+    studio.file.write_text(whole + '{"case": "hel')
+    assert studio.replay(shop(studio)).passed == 1
+    studio.record(shop(studio))
+    assert studio.file.read_text() == whole
+
+
+def test_a_class_that_the_file_names_is_never_imported(studio, monkeypatch):
+    write(studio.folder / "planted.py", "class Thing: ...")
+    monkeypatch.syspath_prepend(studio.folder)
+    studio.record(shop(studio))
+    named = "langchain_core.outputs.chat_result:ChatResult"
+    studio.file.write_text(studio.file.read_text().replace(named, "planted:Thing"))
+    assert first(studio.replay(shop(studio))).status == "unscored"
+    assert "planted" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"id": "a", "input": 1}\n', "is not a recording"),
+        ('{"format": 2, "kind": "recording"}\n', "Upgrade ageval"),
+        ('{"format": 1, "kind": "recording"}\n<<<<<<< HEAD\n', "calls.jsonl:2 is damaged"),
+        ('{"format": 1, "kind": "recording"}\n{"case": "a"}\n', "calls.jsonl:2 is damaged"),
+    ],
+)
+def test_another_file_is_refused_and_left_alone(studio, text, message):
+    studio.file.write_text(text)
+    for use in (studio.record, studio.replay):
+        with pytest.raises(AgevalError, match=message):
+            use(shop(studio))
+    assert studio.file.read_text() == text
+
+
+def test_a_missing_file_and_a_bad_mask_are_named(studio):
+    with pytest.raises(AgevalError, match="Make one with --record"):
+        studio.replay(shop(studio))
+    studio.settings = {"replay": {"mask": ["("]}}
+    with pytest.raises(AgevalError, match="no regular expression"):
+        studio.record(shop(studio))
