@@ -249,4 +249,6 @@ class Manifest:
     dependencies: tuple[str, ...] | None = None  # as the target's project declares them
     source: str | None = None  # a digest of the target's code and settings, for `--resume`
     selection: bool = False  # only some of the golden set was run
+    scoring: dict[str, str] | None = None  # a digest of each setting that scores depend on
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # why it may not be the version that it names, with remedies

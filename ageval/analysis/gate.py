@@ -148,6 +148,7 @@ class Gate:
             *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),
         ]
         for side, run in (("old", comparison.old), ("new", comparison.new)):
+            doubts += [Finding("unfaithful", text) for text in run.manifest.doubts]
             if run.summary.incomplete:
                 doubts.append(Finding("incomplete", f"the {side} run is incomplete"))
             elif run.total and run.summary.unfinished:

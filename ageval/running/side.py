@@ -53,6 +53,7 @@ class Side:
                 stage.description.manifest, trials=options.trials, judge=self._scorer.judge_name
             )
         )
+        self.run.manifest.scoring = settings.scoring()
         self._unredacted: dict[str, Case] = {}
         for case in cases:
             stored = self.redactor.case(case)

@@ -12,6 +12,7 @@ from ageval.settings.base import ModelSettings, Table
 from ageval.settings.probe import ProbeSettings
 from ageval.settings.problems import problems_in
 from ageval.settings.targets import TargetSettings
+from ageval.values import digest
 
 FILE_NAME = "ageval.toml"
 
@@ -50,6 +51,10 @@ class Settings(Table):
     judge: ModelSettings | None = None
     probe: ProbeSettings | None = None
     targets: dict[str, TargetSettings] = Field(default_factory=dict)
+
+    def scoring(self) -> dict[str, str]:
+        """A digest of each setting that can change a score while the target stays as it is."""
+        return {"refusal_markers": digest(sorted(self.refusal_markers))}
 
     @field_validator("thresholds")
     @classmethod
