@@ -1,17 +1,22 @@
 """What running a case leaves behind. Everything later is a pure function of these records.
 
 They hold plain JSON data only. Their field names are the stored format: add fields, with
-defaults, and never rename one.
+defaults, and never rename one. Any field of an attempt that can hold text is redacted, unless
+its type is marked `Safe`.
 """
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
 from ageval.cases import Case
+
+_T = TypeVar("_T")
+SAFE = "never redacted"
+Safe = Annotated[_T, SAFE]  # a name or a digest, which holds none of a user's values
 
 Status = Literal["pass", "fail", "error", "unscored"]
 Path = tuple[str, ...]
@@ -26,7 +31,7 @@ class Call:
     """One call to a model, a tool or a retriever."""
 
     kind: Literal["model", "tool", "retriever"]
-    name: str
+    name: Safe[str]
     args: Any = None  # a tool's arguments or a retriever's query
     result: Any = None  # what a tool or a retriever returned; never a model's reply
     tokens: int | None = None  # None: the model did not report them
@@ -38,7 +43,7 @@ class Call:
 class Step:
     """One execution of a node, with its retries."""
 
-    node: str  # `parent/child` inside a subgraph
+    node: Safe[str]  # `parent/child` inside a subgraph
     writes: dict[str, Any] = field(default_factory=dict)
     written: int = 0
     entries: int = 1
@@ -51,24 +56,24 @@ class Step:
     ended: Literal["returned", "raised", "paused"] = "returned"
     # A sibling of the node that failed may or may not have run: counted, but not on the path.
     aside: bool = False
-    digests: dict[str, str] = field(default_factory=dict)  # a baseline's stand-in for `writes`
+    digests: Safe[dict[str, str]] = field(default_factory=dict)  # a baseline's `writes`
 
 
 @dataclass(slots=True)
 class Score:
     """The result of one check."""
 
-    check: str  # `expect`, or the check's name
+    check: Safe[str]  # `expect`, or the check's name
     passed: bool | None  # None: the check itself broke
     reason: str = ""  # stands alone, as in "label: expected refund, got other"
-    key: str | None = None  # the part of the output that was read
+    key: Safe[str | None] = None  # the part of the output that was read
     expected: Any = None
     actual: Any = None
     missing: bool = False  # the output has no such key
     turn: int | None = None  # counted from 1
     value: float | None = None  # an F1 or a judge's score
     scale: tuple[float, float] | None = None  # of a judge's score
-    digest: str | None = None  # of all that a judge saw, to know when its verdict can be reused
+    digest: Safe[str | None] = None  # of all that a judge saw, so that its verdict can be reused
 
 
 @dataclass(slots=True)
@@ -76,7 +81,7 @@ class Failure:
     """Why an attempt is `error` or `unscored`."""
 
     message: str
-    node: str | None = None
+    node: Safe[str | None] = None
     # Every kind but `raised` means that nothing is known about the case.
     kind: Literal["raised", "timeout", "connection", "quota", "login", "other"] = "raised"
 
@@ -88,14 +93,14 @@ class Reply:
     output: Any = None
     steps: int = 0  # how many of the attempt's steps are this turn's
     calls: int = 0  # and how many of its calls outside any node
-    paused_at: str | None = None
+    paused_at: Safe[str | None] = None
 
 
 @dataclass(slots=True)
 class Attempt:
     """One execution of a case."""
 
-    case: str
+    case: Safe[str]
     status: Status
     trial: int = 0  # counted from 0; reruns go on from the last trial
     rerun: bool = False  # made to confirm a change: evidence, but no part of the pass over the set
@@ -103,12 +108,12 @@ class Attempt:
     steps: tuple[Step, ...] = ()
     outside: tuple[Call, ...] = ()  # calls made outside any node
     scores: tuple[Score, ...] = ()
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: Safe[dict[str, float]] = field(default_factory=dict)
     error: Failure | None = None
-    paused_at: str | None = None  # the node of an unanswered interrupt
+    paused_at: Safe[str | None] = None  # the node of an unanswered interrupt
     unasked: int = 0  # how many of the case's `resume` answers were never asked for
     replies: tuple[Reply, ...] = ()  # only for a case with `turns`
-    recorded: tuple[str, ...] = ()  # lines on their way to a recording; never stored with a run
+    recorded: Safe[tuple[str, ...]] = ()  # redacted lines for a recording; never stored with a run
     started: float = 0.0  # seconds since the epoch
     ms: float = 0.0
 

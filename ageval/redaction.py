@@ -4,16 +4,18 @@ import os
 import re
 import threading
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import is_dataclass, replace
+from functools import cache
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from ageval.cases import Case, name_after
 from ageval.errors import AgevalError
-from ageval.records import Attempt, Failure, Score, decode, encode
+from ageval.records import SAFE, Attempt, Failure, Score, decode, encode
 from ageval.settings import RedactSettings
-from ageval.values import digest, plain
+from ageval.values import as_list, digest, plain
 
 MASK = "[redacted]"
 
@@ -153,8 +155,8 @@ class Redactor:
                 self.text(key): MASK if _is_chosen(key, self._keys) else self._scrub(item, echoes)
                 for key, item in data.items()
             }
-        if isinstance(data, list):
-            return [self._scrub(item, echoes) for item in data]
+        if isinstance(data, list | tuple):
+            return type(data)(self._scrub(item, echoes) for item in data)
         if type(data) is int and self.text(str(data), echoes) == MASK:
             return MASK
         return self.text(data, echoes) if isinstance(data, str) else data
@@ -182,12 +184,28 @@ def _overlap(first: str, second: str) -> int:
     return next((size for size in sizes if first.endswith(second[:size])), 0)
 
 
-def _users_data(attempt: Attempt) -> Iterator[tuple[Any, str]]:
-    """Each record and field that can hold a user's values."""
-    yield attempt, "output"
-    yield from ((reply, "output") for reply in attempt.replies)
-    yield from ((step, "writes") for step in attempt.steps)
-    yield from ((call, name) for call in attempt.calls for name in ("args", "result", "error"))
-    yield from ((s, name) for s in attempt.scores for name in ("expected", "actual", "reason"))
-    if attempt.error:
-        yield attempt.error, "message"
+def _users_data(record: Any) -> Iterator[tuple[Any, str]]:
+    """Each record and field that can hold a user's values, in this record or one inside it."""
+    for name in _unsafe_fields(record.__class__):
+        value = getattr(record, name)
+        items = value.values() if isinstance(value, dict) else as_list(value)
+        if inner := [item for item in items if is_dataclass(item)]:
+            for item in inner:
+                yield from _users_data(item)
+        elif value:
+            yield record, name
+
+
+@cache
+def _unsafe_fields(kind: type) -> list[str]:
+    hints = get_type_hints(kind, include_extras=True)
+    return [name for name, hint in hints.items() if _can_hold_text(hint)]
+
+
+def _can_hold_text(hint: Any) -> bool:
+    parts = get_args(hint)
+    if SAFE in parts or get_origin(hint) is Literal:
+        return False
+    if parts:
+        return any(map(_can_hold_text, parts))
+    return hint not in (int, float, bool, NoneType, ...)
