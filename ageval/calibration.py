@@ -1,10 +1,11 @@
 """How far a judge's verdicts agree with people's labels."""
 
-import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,21 @@ from ageval.checks import Scorer
 from ageval.checks.judge.rubrics import rubric_of
 from ageval.checks.registry import parse
 from ageval.errors import AgevalError, suggest
-from ageval.golden.documents import Records, read_json, read_jsonl
+from ageval.golden.asides import data_rows
+from ageval.golden.formats import read_file
 from ageval.golden.source import Source, place
+from ageval.golden.tables import Table, Wanted, ragged
 from ageval.records import Attempt, Call, Score
 from ageval.redaction import Redactor
 from ageval.settings import FILE_NAME, Project
 from ageval.targets.names import environment, project_variables
-from ageval.values import MISSING, brief, canonical, lookup, nfc, plain
+from ageval.values import MISSING, brief, canonical, lookup, plain
 
 _BINARY = {
     **dict.fromkeys(("pass", "true", "yes", "1"), "pass"),
     **dict.fromkeys(("fail", "false", "no", "0"), "fail"),
 }
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d\d?)?")
 _SUBSCRIPT = re.compile(r"""\[["']?(.*?)["']?\]""")
 
 
@@ -42,8 +46,11 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Calibration:
+    """Every record's label beside its verdict, and the figures that follow."""
+
     compared: list[Comparison]
     unscored: list[Comparison]  # the judge could not be asked, so nothing is known
+    warnings: list[str]  # about the file
 
     @property
     def disagreements(self) -> list[Comparison]:
@@ -76,23 +83,49 @@ class Calibration:
             "no_verdict": self.no_verdict,
             "disagreements": [asdict(each) for each in self.disagreements],
             "unscored": [asdict(each) for each in self.unscored],
+            "warnings": self.warnings,
         }
 
 
 class Labelled:
     """A file of labelled records."""
 
-    def __init__(self, path: Path, encoding: str, label: str, input: str) -> None:
+    def __init__(
+        self, path: Path, encoding: str, label: str, input: str, others: Sequence[str] = ()
+    ) -> None:
+        """`others` are the fields of the answer and the verdict, which a table may lack."""
         self.path = path
         self._source = Source(path, encoding)
         self._input = input
         self._records: list[tuple[int, Any]] = []
         with self._source.reading():
-            self._records = [(line, plain(each)) for line, each in _records(self._source)]
+            wanted = Wanted([label], "Name the labels' column with --label.")
+            content = read_file(self._source, wanted, lambda it: _value(it, label) is not MISSING)
+            if isinstance(content, Table):
+                content = self._rows(
+                    content, [label, input, *others, "id", "reference", "evidence"]
+                )
+            self._records = [(line, plain(each)) for line, each in content]
         self._source.raise_problems()
         if not self._records:
             raise AgevalError(f"{path} is empty. Add records with a label.")
         self.labels = [str(_category(each)) for each in self.required(label, "--label")]
+        self.warnings = self._source.warnings()
+
+    def _rows(self, table: Table, keys: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+        """A table's rows as records, in which each of the keys finds its column."""
+        try:
+            used = {key: table.index(key) for key in keys if table.has(key)}
+        except AgevalError as error:
+            self._source.give_up(table.line, str(error))
+        columns = {name.strip(): at for at, name in enumerate(table.names) if name.strip()} | used
+        inputs = [used[self._input]] if self._input in used else []
+        width = max(columns.values()) + 1
+        for line, cells in data_rows(self._source, table, inputs, used.values()):
+            if "".join(cells[width:]).strip():
+                self._source.problem(line, ragged(cells, width))
+            texts = [cell if cell.strip() else "" for cell in cells] + [""] * width
+            yield line, {key: texts[at] for key, at in columns.items()}
 
     def optional(self, key: str) -> list[Any]:
         return [None if value in (MISSING, "") else value for value in self._values(key)]
@@ -119,33 +152,12 @@ class Labelled:
         return [Comparison(*row) for row in zip(lines, ids, inputs, labels, verdicts, strict=True)]
 
     def _values(self, key: str) -> list[Any]:
-        dotted = _SUBSCRIPT.sub(r".\1", key)
-        found = ((lookup(record, key), record) for _, record in self._records)
-        return [lookup(record, dotted) if value is MISSING else value for value, record in found]
+        return [_value(record, key) for _, record in self._records]
 
 
-def _records(source: Source) -> Records:
-    match source.path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return read_jsonl(source)
-        case ".json":
-            return read_json(source)
-        case ".csv":
-            return _rows(source)
-    raise AgevalError(f"{source.path} cannot hold labels. Save it as .jsonl, .json or .csv.")
-
-
-def _rows(source: Source) -> Iterator[tuple[int, Any]]:
-    # A golden table's reader needs its columns named first; here most of them are optional.
-    reader = csv.DictReader(source.lines(), strict=True)
-    try:
-        for row in reader:
-            if None in row:
-                source.problem(reader.line_num, "the row has too many cells. Quote its commas.")
-            elif any(row.values()):
-                yield reader.line_num, row
-    except csv.Error as error:
-        source.give_up(reader.line_num, f"the row cannot be read ({error}). Check its quotes.")
+def _value(record: Any, key: str) -> Any:
+    value = lookup(record, key)
+    return lookup(record, _SUBSCRIPT.sub(r".\1", key)) if value is MISSING else value
 
 
 def _gist(value: Any) -> str:
@@ -156,8 +168,9 @@ def _category(value: Any) -> str | None:
     """The same for 2, 2.0 and "2", and for `Pass` and `pass`."""
     if value is None:
         return None
-    text = nfc(value).strip().casefold() if isinstance(value, str) else canonical(value)
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    text = value if isinstance(value, str) else canonical(value)
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    return f"{Decimal(text).normalize():f}" if _NUMBER.fullmatch(text) else text
 
 
 def from_file(file: Labelled, verdict: str) -> Calibration:
@@ -166,7 +179,7 @@ def from_file(file: Labelled, verdict: str) -> Calibration:
     if _BINARY.keys() >= set(labels):
         labels = [_BINARY[each] for each in labels]
         verdicts = [each and _BINARY.get(each, each) for each in verdicts]
-    return Calibration(file.beside(labels, verdicts), [])
+    return Calibration(file.beside(labels, verdicts), [], file.warnings)
 
 
 def from_judge(
@@ -196,7 +209,7 @@ def from_judge(
         (compared if asked else unscored).append(replace(row, reason=score.reason))
     if not compared:
         raise AgevalError(f"The judge gave no reply for any record: {unscored[0].reason}")
-    return Calibration(compared, unscored)
+    return Calibration(compared, unscored, file.warnings)
 
 
 def _refuse_labels_off_scale(file: Labelled, scale: tuple[float, float]) -> None:

@@ -43,13 +43,15 @@ def command(
 ) -> None:
     """Compare a judge's verdicts with people's labels.
 
-    FILE is JSONL, JSON or CSV; a KEY may be a dotted path. Without --verdict, the project's
-    judge grades each record's answer.
+    FILE is in any format of golden sets; a KEY may be a dotted path. Without --verdict, the
+    project's judge grades each record's answer.
     """
     options = {name: value for name, value in judge.items() if value is not None}
     if verdict and options:
         raise AgevalError(f"--verdict asks no judge, so --{min(options)} does nothing. Drop one.")
-    labelled = Labelled(file, encoding, label, input)
+    labelled = Labelled(file, encoding, label, input, [verdict or answer])
+    for warning in labelled.warnings:
+        click.echo(f"Warning: {warning}", err=True)
     with redirect_stdout(sys.stderr):  # the user's own model may print
         if verdict:
             result = from_file(labelled, verdict)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.golden.building import CaseBuilder
 from ageval.golden.columns import Columns, Flags
-from ageval.golden.documents import read_json, read_jsonl
+from ageval.golden.formats import read_file
+from ageval.golden.header import fields_of_rows, wanted_by
 from ageval.golden.ids import rename_twins, repeated_ids, unique_ids
-from ageval.golden.layouts import fields_of_records
+from ageval.golden.layouts import fields_of_records, is_case
 from ageval.golden.source import Source
-from ageval.golden.tables import read_csv
+from ageval.golden.tables import Table
 from ageval.values import brief
 
 __all__ = ["Golden", "load_cases", "read_golden", "unique_ids"]
@@ -22,6 +24,8 @@ __all__ = ["Golden", "load_cases", "read_golden", "unique_ids"]
 
 @dataclass(frozen=True)
 class Golden:
+    """A golden set as it was read from its file."""
+
     cases: list[Case]
     warnings: list[str]  # worth showing on every run
     lines: list[int]  # where each case starts
@@ -68,22 +72,7 @@ def read_golden(
 
 def _fields(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
     """What the file says about each case, under the names of a case's fields."""
-    match source.path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return fields_of_records(source, read_jsonl(source), columns)
-        case ".json":
-            return fields_of_records(source, read_json(source), columns)
-        case ".yaml" | ".yml":
-            from ageval.golden.yaml_files import read_yaml
-
-            return fields_of_records(source, read_yaml(source), columns)
-        case ".csv" | ".tsv":
-            return read_csv(source, columns)
-        case ".xlsx":
-            from ageval.golden.workbooks import read_xlsx
-
-            return read_xlsx(source, columns)
-    raise AgevalError(
-        f"{source.path} is in no format that holds cases. "
-        "Save it as .jsonl, .json, .yaml, .csv, .tsv or .xlsx."
-    )
+    content = read_file(source, wanted_by(columns), partial(is_case, columns=columns))
+    if isinstance(content, Table):
+        return fields_of_rows(source, content, columns)
+    return fields_of_records(source, content, columns)

@@ -1,14 +1,21 @@
 """What is allowed in a golden set but weakens it. `ageval validate` shows this."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from ageval.cases import Case, Turn
 from ageval.golden.ids import call_of
-from ageval.values import as_list, brief, canonical, plain
+from ageval.values import Cell, as_list, brief, canonical, plain
 
 Advice = tuple[list[int], str]  # the positions of the cases concerned, and what to do about them
+
+# As a spreadsheet shows numbers and dates: 1,200.5, 12,5, $30, full-width digits and 31/01/2024.
+_FORMATTED = re.compile(
+    r"-?\d+([,.\xa0\u202f]\d{3})*(,\d+|[,\xa0\u202f]\d{3}\.\d+)|[$€£¥₩]\d[\d,.]*|[０-９．]+"
+    r"|\d\d?[./]\d\d?[./]\d{4}|\d{4}/\d\d?/\d\d?"
+)
 
 
 def advise(cases: list[Case], common_checks: bool) -> Iterator[Advice]:
@@ -17,6 +24,19 @@ def advise(cases: list[Case], common_checks: bool) -> Iterator[Advice]:
     if unchecked and not common_checks:
         yield unchecked, "no check, so any output passes. Add 'expect' or 'checks'."
     yield from _one_value(cases)
+    yield from _formatted(cases)
+
+
+def _formatted(cases: list[Case]) -> Iterator[Advice]:
+    cells = {
+        index: value
+        for index, case in enumerate(cases)
+        for _, _, value in _expectations(case)
+        if isinstance(value, Cell) and _FORMATTED.fullmatch(value)
+    }
+    if cells:
+        fix = "For a number or a date, write 1200.5 or 2024-01-31."
+        yield list(cells), f"a cell such as {cells[min(cells)]!r} matches only that text. {fix}"
 
 
 def _same_inputs(cases: list[Case]) -> Iterator[Advice]:

@@ -4,18 +4,23 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
+from ageval.cases import FIELDS
 from ageval.errors import AgevalError, suggest
 from ageval.golden import limits
 from ageval.golden.source import Source
 from ageval.values import as_list
 
 Records = Iterable[tuple[int, Any]]
+IsRecord = Callable[[dict[str, Any]], bool]  # whether a file's outer mapping is its only record
+
+NAMING = ("id", "name", "ticket", "tags")  # fields in which 1.10 is not 1.1
 
 _GAP = re.compile(r"[\s,:]*")
 _BESIDE_CASES = ("cases", "name", "$schema", "evaluators", "report_evaluators")
+_MEANT_FOR_CASES = set(FIELDS) - {"id", "meta", "tags"}
 
 
 def repeated_key(key: str) -> str:
@@ -49,6 +54,15 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def _record(text: str) -> Any:
+    record = parse_json(text)
+    for key in NAMING if isinstance(record, dict) else ():
+        if key in record and float in map(type, as_list(record[key])):
+            typed = json.loads(text, parse_float=str)[key]
+            record[key] = record[key] if typed == str(record[key]) else typed
+    return record
+
+
 def _malformed(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return limits.TOO_DEEP
@@ -65,7 +79,7 @@ def read_jsonl(source: Source) -> Records:
         if line.isspace():
             continue
         try:
-            yield number, parse_json(line.rstrip())
+            yield number, _record(line.rstrip())
         except AgevalError as error:
             if number == 1 and line.strip() in ("[", "{"):
                 source.give_up(
@@ -74,7 +88,7 @@ def read_jsonl(source: Source) -> Records:
             source.problem(number, str(error))
 
 
-def read_json(source: Source) -> Records:
+def read_json(source: Source, is_record: IsRecord = bool) -> Records:
     text = source.text()
     if not text.strip():
         return []
@@ -88,14 +102,14 @@ def read_json(source: Source) -> Records:
     start = _skip_gap(text, 0)
     if isinstance(document, list):
         return _parsed(source, text, _members(text, start))
-    if not (isinstance(document, dict) and isinstance(document.get("cases"), list)):
+    if (key := key_of_records(source, document, is_record)) is None:
         return _parsed(source, text, [(start, len(text))])
     members = list(_members(text, start))
     keys = [json.loads(text[begin:end]) for begin, end in members[::2]]
-    if keys.count("cases") > 1:
-        source.give_up(1, repeated_key("cases"))
-    spans = _members(text, members[2 * keys.index("cases") + 1][0])
-    return within_dataset(source, document, _parsed(source, text, spans))
+    if keys.count(key) > 1:
+        source.give_up(1, repeated_key(key))
+    spans = _members(text, members[2 * keys.index(key) + 1][0])
+    return within_dataset(source, document, key, _parsed(source, text, spans))
 
 
 def _skip_gap(text: str, position: int) -> int:
@@ -117,19 +131,47 @@ def _parsed(source: Source, text: str, spans: Iterable[tuple[int, int]]) -> Reco
     for start, end in spans:
         line, counted = line + text.count("\n", counted, start), start
         try:
-            yield line, parse_json(text[start:end])
+            yield line, _record(text[start:end])
         except AgevalError as error:
             source.problem(line, str(error))
 
 
-def within_dataset(source: Source, dataset: dict[str, Any], records: Records) -> Records:
-    """The records under a file's `cases` key. pydantic-evals lists common evaluators beside it."""
+def key_of_records(source: Source, document: Any, is_record: IsRecord) -> str | None:
+    """Where a file's outer mapping keeps the records: under `cases`, or in its one list of them."""
+    if not isinstance(document, dict):
+        return None
+    if isinstance(document.get("cases"), list):
+        return "cases"
+    if is_record(document):
+        return None
+    keys = [
+        key
+        for key, value in document.items()
+        if not (key in FIELDS or _belongs_beside_cases(key))
+        and isinstance(value, list)
+        and any(isinstance(each, dict | list) for each in value)
+    ]
+    if keys[1:]:
+        named = ", ".join(map(repr, keys))
+        source.give_up(0, f"there are several lists of records: {named}. Keep one in each file.")
+    return keys[0] if keys else None
+
+
+def _belongs_beside_cases(key: str) -> bool:
+    return key in _BESIDE_CASES or key.startswith("x-")
+
+
+def within_dataset(
+    source: Source, dataset: dict[str, Any], under: str, records: Records
+) -> Records:
+    """The records under one key of a file. pydantic-evals lists common evaluators beside it."""
     for key in dataset:
-        if key not in _BESIDE_CASES and not key.startswith("x-"):
+        # Another tool's wrapper may describe itself freely, but not hold what a case would.
+        if not _belongs_beside_cases(key) and (under == "cases" or key in _MEANT_FOR_CASES):
             fix = "Move it into each case; checks for every case go in ageval.toml."
             near = suggest(key, _BESIDE_CASES)
             near = f" {near}" if near.endswith("?") else ""
-            source.problem(0, f"unknown field {key!r} beside 'cases'.{near} {fix}")
+            source.problem(0, f"unknown field {key!r} beside {under!r}.{near} {fix}")
     common = as_list(dataset.get("evaluators"))
     for line, record in records:
         if common and isinstance(record, dict):

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from ageval.cases import FIELDS
 from ageval.golden.columns import Columns, add_check, expect_whole
 from ageval.values import Cell, as_list, brief
 
@@ -58,7 +60,7 @@ def translate(
     record: dict[str, Any], warn: Warn, mapped: Columns | None = None
 ) -> dict[str, Any] | None:
     """The case that another tool's record describes, or None if it is in no such layout."""
-    layout = _layout_of(record, mapped is not None)
+    layout = _layout_of(record)
     if layout is None:
         return None
     fields = {
@@ -66,6 +68,8 @@ def translate(
         "input": record[layout.input],
         "meta": record.get(layout.meta),
     }
+    if mapped is None:
+        _add_extras(fields, {key: record[key] for key in record if key not in layout.names})
     if not (mapped and mapped.expect) and record.get(layout.output) is not None:
         (_add_target if layout is INSPECT else expect_whole)(fields, record[layout.output])
     for name, warning in UNUSED.items():
@@ -76,15 +80,32 @@ def translate(
     return fields
 
 
-def _layout_of(record: dict[str, Any], others_allowed: bool) -> Layout | None:
+def _layout_of(record: dict[str, Any]) -> Layout | None:
     if "expect" in record or "checks" in record or record.keys() <= _ALSO_OURS:
         return None
     for layout, names in _LAYOUTS:
-        if layout.input in record and (
-            record.keys() <= names or (others_allowed and layout.output in record)
-        ):
+        if layout.input in record and (record.keys() <= names or layout.output in record):
             return layout
     return None
+
+
+def _add_extras(fields: dict[str, Any], extras: dict[str, Any]) -> None:
+    """Fields beyond the tool's own go to `meta`, unless they seem to be meant for us."""
+    ours = {name: value for name, value in extras.items() if _is_for_us(name, value)}
+    fields.update(ours)  # where a misspelt one is refused, as in any case
+    if rest := {name: value for name, value in extras.items() if name not in ours}:
+        meta = fields["meta"] or {}
+        fields["meta"] = rest | (meta if isinstance(meta, dict) else {"metadata": meta})
+
+
+def _is_for_us(name: str, value: Any) -> bool:
+    from ageval import checks
+
+    if name in ("context", "meta"):  # other tools keep a passage of text in `context`
+        return name == "context" and isinstance(value, dict)
+    expectations = ["expect", "checks", *(layout.output for layout, _ in _LAYOUTS)]
+    misspelt = get_close_matches(name.lower(), expectations, cutoff=0.8)
+    return name in FIELDS or name in checks.names() or bool(misspelt)
 
 
 def _add_target(fields: dict[str, Any], target: Any) -> None:

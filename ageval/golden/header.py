@@ -2,55 +2,59 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from ageval.errors import AgevalError, suggest
+from ageval.errors import AgevalError
+from ageval.golden import promptfoo
+from ageval.golden.asides import data_rows
 from ageval.golden.columns import (
     NOTES,
     WHOLE,
     Columns,
+    add_check,
     expect_whole,
     folded,
     input_from,
     refuse_overlap,
 )
 from ageval.golden.documents import parse_json
-from ageval.golden.foreign import DEEPEVAL, INSPECT, LANGSMITH, UNUSED
-from ageval.values import Cell, brief, plural
+from ageval.golden.foreign import DEEPEVAL, INSPECT, LANGSMITH, UNUSED, Warn
+from ageval.golden.source import Source
+from ageval.golden.tables import Table, Wanted, ragged
+from ageval.values import Cell, brief
 
 _FLAGS = "Name the columns with --input KEY[=COLUMN] and --expect KEY[=COLUMN]."
+_POSITIONS = "With no header, a COLUMN is a position, from 0."
 _WHOLE_OUTPUT = ("expect", DEEPEVAL.output, INSPECT.output)
 _PASSED_OVER = {"", "meta", "note", "notes", DEEPEVAL.meta} | {
     name for layout in (DEEPEVAL, INSPECT, LANGSMITH) for name in layout.others.split()
 }
-# Holds a formula's place until its result is known. No cell can hold a zero character.
-FORMULA = "\0"
 
 _TRUTH = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(
     ("false", "no", "n", "0"), False
 )
 
 
-def holds_columns(cells: list[str], columns: Columns) -> bool:
-    names = set(map(folded, cells))
-    has_input = bool(columns.input or _own_columns(cells).input)
-    return has_input and all(folded(name) in names for name in columns.names)
+def wanted_by(flags: Columns) -> Wanted:
+    def has_input(names: list[str]) -> bool:
+        return bool(flags.input or _own_columns(names).input)
+
+    return Wanted(flags.names, f"{_FLAGS} {_POSITIONS}", has_input)
 
 
-def missing_columns(rows: list[tuple[int, list[str]]], columns: Columns) -> tuple[int, str]:
-    """The line that is most like a header, and what it lacks."""
-    wanted = {folded(name): name for name in columns.names}
-
-    def likeness(row: tuple[int, list[str]]) -> tuple[int, bool, int]:
-        names = set(map(folded, row[1])) - {""}
-        return len(names & wanted.keys()), len(names) > 1, -row[0]
-
-    line, cells = max(rows, key=likeness)
-    shown = [brief(cell.strip(), 40) for cell in cells if cell.strip()]
-    absent = [name for key, name in wanted.items() if key not in map(folded, cells)]
-    if absent:
-        return line, " ".join(f"no column {name!r}. {suggest(name, shown)}" for name in absent)
-    return line, f"no column is the input: there are {', '.join(shown[:20])}. {_FLAGS}"
+def fields_of_rows(
+    source: Source, table: Table, flags: Columns
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    try:
+        header = Header(table, flags)
+    except AgevalError as error:
+        source.give_up(table.line, str(error))
+    for line, cells in data_rows(source, table, header.inputs.values(), header.used):
+        try:
+            yield line, header.read(cells, partial(source.warn, line))
+        except AgevalError as error:
+            source.problem(line, str(error))
 
 
 def _own_columns(cells: list[str]) -> Columns:
@@ -59,6 +63,9 @@ def _own_columns(cells: list[str]) -> Columns:
     expects = _prefixed(cells, "expect.") | _whole(cells, _WHOLE_OUTPUT)
     if inputs:
         return Columns(inputs, expects)
+    if any(map(promptfoo.holds_assertions, cells)):  # the other columns are its variables
+        names = (cell.strip() for cell in cells if folded(cell) not in NOTES)
+        return Columns({name: name for name in names if name and name[:2] != "__"}, {})
     inputs = _prefixed(cells, "input_")  # as LangSmith exports them
     return Columns(inputs, expects | (_prefixed(cells, "output_") if inputs else {}))
 
@@ -73,42 +80,65 @@ def _whole(cells: list[str], names: tuple[str, ...]) -> dict[str, str]:
 
 
 class Header:
-    def __init__(self, cells: list[str], flags: Columns) -> None:
-        self._names = [folded(cell) for cell in cells]
-        own = _own_columns(cells)
+    """Which columns fill which fields of a case."""
+
+    def __init__(self, table: Table, flags: Columns) -> None:
+        self._names = [folded(cell) for cell in table.names]
+        own = _own_columns(table.names)
         taken = set(map(folded, flags.names))
         free = {key: name for key, name in own.expect.items() if folded(name) not in taken}
         columns = Columns(flags.input or own.input, flags.expect or free)
         refuse_overlap(columns.input)
-        self._inputs = {key: self._index(name) for key, name in columns.input.items()}
-        self._expects = {key: self._index(name) for key, name in columns.expect.items()}
+        self.inputs = {key: table.index(name) for key, name in columns.input.items()}
+        expects = {table.index(name): key for key, name in columns.expect.items()}
+        self._assertions = self._assertion_keys(expects, bool(flags.expect))
+        self._expects = {
+            key: at
+            for key, name in columns.expect.items()
+            if (at := table.index(name)) not in self._assertions
+        }
         self._notes = {
-            name: self._index(name)
+            name: table.index(name)
             for name in NOTES
             if name in self._names and (name == "id" or name not in taken)
         }
-        if not flags.names and "id" not in self._notes and DEEPEVAL.id in self._names:
-            self._notes["id"] = self._index(DEEPEVAL.id)
-        self._unused = [at for at, name in enumerate(self._names) if name in UNUSED and not taken]
-        self._used = {*self._inputs.values(), *self._expects.values(), *self._notes.values()}
-        self._least = max(self._used) + 1
+        if not flags.names and DEEPEVAL.id in set(self._names) - set(map(folded, own.names)):
+            self._notes.setdefault("id", table.index(DEEPEVAL.id))
+        self._unused = self._unused_columns(bool(taken))
+        mapped = (self.inputs, self._expects, self._notes)
+        self.used = {*self._assertions, *(at for each in mapped for at in each.values())}
+        self._least = max(self.used) + 1
         self._most = max(index for index, name in enumerate(self._names) if name) + 1
         if not flags.names:
-            self._refuse_unknown(cells)
+            self._refuse_unknown(table.names)
 
-    def _index(self, name: str) -> int:
-        if self._names.count(folded(name)) > 1:
-            raise AgevalError(f"two columns are named {name.strip()!r}. Rename or remove one.")
-        return self._names.index(folded(name))
+    def _assertion_keys(self, expects: dict[int, str], by_flags: bool) -> dict[int, str]:
+        """promptfoo's columns, each with the key that it checks. One flag speaks for them all."""
+        found = [at for at, name in enumerate(self._names) if promptfoo.holds_assertions(name)]
+        keys = [expects[at] for at in found if at in expects]
+        if by_flags and not keys:
+            return {}
+        return {at: expects.get(at, keys[0] if keys else WHOLE) for at in found}
+
+    def _unused_columns(self, by_flags: bool) -> dict[int, str]:
+        """What another tool would act on, each with its warning."""
+        unused = {}
+        for at, name in enumerate(self._names):
+            if name in UNUSED and not by_flags:
+                unused[at] = UNUSED[name]
+            elif self._assertions and name.startswith(promptfoo.UNUSED):
+                unused[at] = f"{name!r} has no effect. Write it into the input or the checks."
+        return unused
 
     def _refuse_unknown(self, cells: list[str]) -> None:
         """Without flags, a column that is passed over could be a misspelt expectation."""
         unknown = [
             repr(brief(cells[index].strip()))
             for index, name in enumerate(self._names)
-            if index not in self._used
+            if index not in self.used
             and name not in _PASSED_OVER
             and not name.startswith("metadata")
+            and not (self._assertions and name.startswith("__") and "expect" not in name)
         ]
         if unknown:
             raise AgevalError(
@@ -116,35 +146,53 @@ class Header:
                 f"Without flags, a column is called input.KEY or expect.KEY. {_FLAGS}"
             )
 
-    def doubts(self, cells: list[str]) -> Iterator[str]:
-        """Warnings about a row that was read."""
-        if not any(cells[at].strip() for at in self._inputs.values()):
-            yield "the input is empty. If the row is no case (a total, say), remove it."
-        for at in self._unused:
-            if "".join(cells[at : at + 1]).strip():
-                yield UNUSED[self._names[at]]
-
-    def read(self, cells: list[str]) -> dict[str, Any] | None:
-        """The fields of a row's case, or None if the row is empty."""
-        if any(cell == FORMULA and at in self._used for at, cell in enumerate(cells)):
-            raise AgevalError("a formula has no saved result. Open and save the workbook.")
-        if not "".join(cells).replace(FORMULA, "").strip():
-            return None
+    def read(self, cells: list[str], warn: Warn) -> dict[str, Any]:
+        """The fields of a row's case."""
         if len(cells) < self._least or "".join(cells[self._most :]).strip():
-            raise AgevalError(
-                f"the row has {plural(len(cells), 'cell')} and the header has {self._most}. "
-                "Give each column one cell, and put a cell that holds the separator in quotes."
-            )
-        expect = {k: Cell(text) for k, at in self._expects.items() if (text := cells[at].strip())}
-        fields = {"input": input_from({k: cells[at] for k, at in self._inputs.items()})}
+            raise AgevalError(ragged(cells, self._most))
+        fields = {"input": input_from({k: cells[at] for k, at in self.inputs.items()})}
         for name, at in self._notes.items():
             if text := cells[at].strip():
                 fields[name] = _NOTE_READERS.get(name, str)(text)
-        fields["expect"] = expect
-        if WHOLE in expect:
-            whole = expect.pop(WHOLE)
-            expect_whole(fields, parse_json(whole) if whole.startswith('{"') else whole)
+        fields["expect"] = {}
+        for key, at in self._expects.items():
+            if text := cells[at].strip():
+                _expect(fields, key, Cell(text))
+        for at, key in self._assertions.items():
+            if text := cells[at].strip():
+                _assert(fields, key, text, warn)
+        for doubt in self._doubts(cells):
+            warn(doubt)
         return fields
+
+    def _doubts(self, cells: list[str]) -> Iterator[str]:
+        if not any(cells[at].strip() for at in self.inputs.values()):
+            yield "the input is empty. If the row is no case (a total, say), remove it."
+        for at, warning in self._unused.items():
+            if "".join(cells[at : at + 1]).strip():
+                yield warning
+
+
+def _expect(fields: dict[str, Any], key: str, cell: Cell) -> None:
+    if key == WHOLE:
+        expect_whole(fields, parse_json(cell) if cell.startswith('{"') else cell)
+    else:
+        fields["expect"][key] = cell
+
+
+def _assert(fields: dict[str, Any], key: str, assertion: str, warn: Warn) -> None:
+    try:
+        expected = promptfoo.expectation(assertion)
+    except promptfoo.NoTwin as error:
+        warn(str(error))
+        return
+    if isinstance(expected, Cell):
+        _expect(fields, key, expected)
+    else:
+        name, arguments = expected
+        add_check(
+            fields, {name: (arguments if key == WHOLE else {**arguments, "key": key}) or True}
+        )
 
 
 def _tags(text: str) -> Any:

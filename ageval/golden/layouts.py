@@ -13,6 +13,14 @@ from ageval.values import MISSING, brief, lookup
 _UNMAPPED = (*NOTES, "input", "expect")
 
 
+def is_case(record: dict[str, Any], columns: Columns) -> bool:
+    """Whether it has an input, or a field that a flag names."""
+    names = set(map(folded, record))
+    if columns.input:
+        return any(folded(x) in names or lookup(record, x) is not MISSING for x in columns.names)
+    return not names.isdisjoint(("input", "inputs", "turns"))
+
+
 def fields_of_records(
     source: Source, records: Records, columns: Columns
 ) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -24,17 +32,23 @@ def fields_of_records(
 
     for line, record in records:
         try:
+            if isinstance(record, list) and taken:
+                record = {str(position): each for position, each in enumerate(record)}
             if not isinstance(record, dict):
-                raise AgevalError(
-                    f"{brief(record, 40)} is not a case. "
-                    'Write a mapping, such as {"input": ..., "expect": ...}.'
-                )
+                raise AgevalError(_no_case(record))
             if taken:
                 yield line, _mapped(record, columns, taken, warn)
             else:
                 yield line, translate(record, warn) or record
         except AgevalError as error:
             source.problem(line, str(error))
+
+
+def _no_case(record: Any) -> str:
+    fix = 'Write a mapping, such as {"input": ..., "expect": ...}'
+    if isinstance(record, list):
+        fix += ", or take its items by position: --input .=0 --expect .=1"
+    return f"{brief(record, 40)} is not a case. {fix}."
 
 
 def _mapped(

@@ -12,6 +12,7 @@ ALIASED_VALUES = 2_000_000
 PACKING_RATIO = 100
 SHEET_ROWS = 1_048_576
 SHEET_COLUMNS = 1_000
+SHEET_CELLS = 100_000_000
 HEADER_ROWS = 100
 
 TOO_DEEP = f"nesting goes beyond the limit of {NESTING} levels. Flatten the data."

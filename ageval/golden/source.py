@@ -20,6 +20,8 @@ class _Unreadable(Exception):
 
 
 class Source:
+    """A file, with the problems and warnings of its lines."""
+
     def __init__(self, path: Path, encoding: str) -> None:
         self.path = path
         self._encoding = encoding

@@ -1,100 +1,93 @@
-"""Tables as cases: finding the header, and reading the rows under it."""
+"""Tables of any format: finding the header, and the rows under it."""
 
-import csv
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import mode
+from typing import NoReturn
 
-from ageval.errors import AgevalError
-from ageval.golden import limits
-from ageval.golden.columns import Columns
-from ageval.golden.header import Header, holds_columns, missing_columns
+from ageval.errors import AgevalError, suggest
+from ageval.golden.columns import folded
 from ageval.golden.source import Source
+from ageval.values import brief, plural
 
-Row = tuple[int, list[str]]
+Row = tuple[int, list[str]]  # its first line, and its cells
 
-
-class Found(NamedTuple):
-    """A header's line and cells."""
-
-    line: int
-    cells: list[str]
+# Holds a formula's place until its result is known. No cell can hold a zero character.
+FORMULA = "\0"
 
 
-def find_header(rows: Iterable[Row], columns: Columns) -> Found | None:
-    for line, cells in rows:
-        names = [cell.replace('"', "") for cell in cells]  # quotes stay on a padded name
-        if holds_columns(names, columns):
-            return Found(line, names)
-    return None
+@dataclass(frozen=True)
+class Table:
+    """The names of the columns, and the rows under them."""
+
+    line: int  # the header's, or 0 if the columns go by position
+    names: list[str]
+    rows: Iterable[Row] = ()
+
+    def has(self, name: str) -> bool:
+        return folded(name) in map(folded, self.names)
+
+    def index(self, name: str) -> int:
+        found = [at for at, each in enumerate(self.names) if folded(each) == folded(name)]
+        if found[1:]:
+            raise AgevalError(f"two columns are named {name.strip()!r}. Rename or remove one.")
+        return found[0]
 
 
-def refuse_headless(source: Source, rows: Iterable[Row], columns: Columns) -> NoReturn:
-    filled = [row for row in rows if any(map(str.strip, row[1]))]
-    if not filled:
-        raise AgevalError(f"{source.path} is empty: it holds no cases. Add a header and rows.")
-    source.give_up(*missing_columns(filled, columns))
+@dataclass(frozen=True)
+class Wanted:
+    """What tells the header from a title above it."""
+
+    names: Sequence[str]
+    fix: str  # for a table that has no such row
+    has_input: Callable[[list[str]], bool] = lambda names: True
+
+    def header_in(self, rows: Iterable[Row]) -> Table | None:
+        for line, cells in rows:
+            table = Table(line, [cell.replace('"', "") for cell in cells])  # a padded name has them
+            if all(map(table.has, self.names)) and self.has_input(table.names):
+                return table
+        return None
+
+    def positions_in(self, source: Source, rows: Iterable[Row]) -> Table | None:
+        """Columns named 0, 1 and so on, if only such are wanted and no header has those names."""
+        top = filled(rows)
+        # The usual width, so that a row in which a cell was split stands out.
+        width = mode([len(cells) for _, cells in top] or [0])
+        names = [str(at) for at in range(width)]
+        if not (self.names and set(self.names) <= set(names) and self.has_input(names)):
+            return None
+        untitled = [row for row in top if sum(map(bool, row[1])) >= min(width, 2)]
+        if (header := self.header_in(untitled[:1])) is None:
+            return Table(0, names)
+        if not "".join(header.names).replace(" ", "").isdigit():
+            source.warn(header.line, "the row is read as the header. If it is none, move it down.")
+        return header
+
+    def refuse(self, source: Source, rows: Iterable[Row]) -> NoReturn:
+        """Name the line that is most like a header, and what it lacks."""
+        wanted = {folded(name): name for name in self.names}
+
+        def likeness(row: Row) -> tuple[int, bool, int]:
+            names = set(map(folded, row[1])) - {""}
+            return len(names & wanted.keys()), len(names) > 1, -row[0]
+
+        if not (top := filled(rows)):
+            raise AgevalError(f"{source.path} is empty. Add a header and rows.")
+        line, cells = max(top, key=likeness)
+        shown = [brief(cell.strip(), 40) for cell in cells if cell.strip()]
+        absent = [name for key, name in wanted.items() if key not in map(folded, cells)]
+        lack = " ".join(f"no column {name!r}. {suggest(name, shown)}" for name in absent)
+        lack = lack or f"no column is the input: there are {', '.join(shown[:20])}."
+        source.give_up(line, f"{lack} {self.fix}")
 
 
-def fields_of_rows(
-    source: Source, found: Found, rows: Iterable[Row], columns: Columns
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    try:
-        header = Header(found.cells, columns)
-    except AgevalError as error:
-        source.give_up(found.line, str(error))
-    for line, cells in rows:
-        try:
-            if line > found.line and (fields := header.read(cells)):
-                for doubt in header.doubts(cells):
-                    source.warn(line, doubt)
-                yield line, fields
-        except AgevalError as error:
-            source.problem(line, str(error))
+def filled(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if any(map(str.strip, row[1]))]
 
 
-def read_csv(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
-    # The limit belongs to the whole process, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
-    separators = "\t,;" if source.path.suffix.lower() == ".tsv" else ",;\t"
-    tops = {each: list(islice(_rows(source, each), limits.HEADER_ROWS)) for each in separators}
-    headers = {each: found for each in separators if (found := find_header(tops[each], columns))}
-    if not headers:
-        refuse_headless(source, (row for top in tops.values() for row in top), columns)
-    separator = min(headers, key=lambda each: (headers[each].line, -len(headers[each].cells)))
-    found = headers[separator]
-    if _spaced([cells for line, cells in tops[separator] if line >= found.line]):
-        separator += " "
-    return fields_of_rows(source, found, _rows(source, separator, found.line), columns)
-
-
-def _spaced(rows: list[list[str]]) -> bool:
-    """Whether a space after the separator is the file's style, and so no part of any cell."""
-    padded = [cell.startswith(" ") for cells in rows[1:] for cell in cells[1:] if cell]
-    return all(name.startswith(" ") for name in rows[0][1:]) and 2 * sum(padded) > len(padded)
-
-
-def _rows(source: Source, separator: str, header_line: int | None = None) -> Iterator[Row]:
-    """Each row with its first line. Bad quoting counts as a problem only under the header."""
-    reader = csv.reader(
-        source.lines(),
-        delimiter=separator[0],
-        skipinitialspace=separator.endswith(" "),
-        strict=header_line is not None,
+def ragged(cells: list[str], width: int) -> str:
+    return (
+        f"the row has {plural(len(cells), 'cell')} and the table has {plural(width, 'column')}. "
+        "Give each column one cell, and put a cell that holds the separator in quotes."
     )
-    while True:
-        line = reader.line_num + 1
-        try:
-            yield line, next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if "field limit" in str(error):
-                size = limits.LINE_CHARACTERS // limits.MB
-                source.give_up(line, f"a cell is over the limit of {size} MB. Close its quote.")
-            if header_line is not None and line >= header_line:
-                source.problem(
-                    line,
-                    f"the row cannot be read ({str(error).expandtabs(1)}). Put a cell that holds "
-                    'a quote in quotes, and double the quotes inside it: "say ""hi""".',
-                )

@@ -1,44 +1,53 @@
-"""xlsx workbooks, as rows of text."""
+"""xlsx workbooks, as tables of text."""
 
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import date, datetime, time
 from itertools import islice
 from typing import Any
 
 from ageval.errors import AgevalError, describe, import_extra
 from ageval.golden import limits
-from ageval.golden.columns import Columns
-from ageval.golden.header import FORMULA
 from ageval.golden.source import Source
-from ageval.golden.tables import Row, fields_of_rows, find_header, refuse_headless
+from ageval.golden.tables import FORMULA, Row, Table, Wanted
 
 
-def read_xlsx(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The cases of the first visible sheet that has the columns."""
+def read_xlsx(source: Source, wanted: Wanted) -> Table:
+    """The first visible sheet that has the columns."""
     sheets = _sheets(source, results=False)
-    tops = {name: rows[: limits.HEADER_ROWS] for name, rows in sheets.items()}
-    headers = {name: found for name in sheets if (found := find_header(tops[name], columns))}
-    if not headers:
-        refuse_headless(source, (row for top in tops.values() for row in top), columns)
-    name, *others = headers
+    tops = {name: _squared(rows[: limits.HEADER_ROWS]) for name, rows in sheets.items()}
+    tables = {
+        name: table
+        for name, top in tops.items()
+        if (table := wanted.positions_in(source, top) or wanted.header_in(top))
+    }
+    if not tables:
+        wanted.refuse(source, (row for top in tops.values() for row in top))
+    name, *others = tables
     for other in others:
         source.warn(0, f"only the sheet {name!r} is read, not {other!r}. Move its rows there.")
-    rows, found = sheets[name], headers[name]
+    rows, table = sheets[name], tables[name]
     if any(FORMULA in cells for _, cells in rows):
         rows = _with_results(rows, dict(_sheets(source, results=True)[name]))
-    width = len(found.cells)
     # Unlike in CSV, a cell cannot slip into the next column, so those beyond the header are notes.
-    padded = ((line, [*cells, *[""] * width][:width]) for line, cells in rows)
-    return fields_of_rows(source, found, padded, columns)
+    width = max(at for at, each in enumerate(table.names) if each.strip()) + 1
+    return replace(table, rows=_squared([row for row in rows if row[0] > table.line], width))
+
+
+def _squared(rows: list[Row], width: int = 0) -> list[Row]:
+    """Rows of one width, by default that of the widest."""
+    width = width or max((len(cells) for _, cells in rows), default=0)
+    return [(line, [*cells, *[""] * width][:width]) for line, cells in rows]
 
 
 def _with_results(rows: list[Row], results: dict[int, list[str]]) -> list[Row]:
     for line, cells in rows:
-        for index in (index for index, cell in enumerate(cells) if cell == FORMULA):
-            cells[index] = results[line][index] if line in results else FORMULA
+        for index, result in enumerate(results.get(line, [])[: len(cells)]):
+            if cells[index] == FORMULA:
+                cells[index] = result
     return rows
 
 
@@ -74,15 +83,28 @@ def _refuse_bomb(source: Source) -> None:
 
 def _rows(source: Source, sheet: Any, results: bool) -> Iterator[Row]:
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-    for line, cells in enumerate(islice(sheet.iter_rows(), limits.SHEET_ROWS + 1), 1):
-        if line > limits.SHEET_ROWS or len(cells) > limits.SHEET_COLUMNS:
+    spanned = 0
+    for line, row in enumerate(islice(sheet.iter_rows(), limits.SHEET_ROWS + 1), 1):
+        spanned += len(row)
+        cells = _up_to_last_value(row)
+        too_wide = len(cells) > limits.SHEET_COLUMNS
+        if line > limits.SHEET_ROWS or too_wide or spanned > limits.SHEET_CELLS:
             raise AgevalError(
                 f"{source.path}, line {line}: the sheet is over the limit of "
-                f"{limits.SHEET_ROWS:,} rows and {limits.SHEET_COLUMNS:,} columns. "
-                "Copy the cases to a new workbook."
+                f"{limits.SHEET_ROWS:,} rows, {limits.SHEET_COLUMNS:,} columns or "
+                f"{limits.SHEET_CELLS:,} cells. Copy the cases to a new workbook."
             )
         if cells:
             yield line, [_text(cell, results) for cell in cells]
+
+
+def _up_to_last_value(row: Sequence[Any]) -> Sequence[Any]:
+    """A cell that only has a format, however far out, is no part of the table."""
+    for end in range(len(row), 0, -1):
+        cell = row[end - 1]
+        if cell.value is not None or cell.data_type == "str":  # a formula that gave no text
+            return row[:end]
+    return ()
 
 
 def _text(cell: Any, results: bool) -> str:

@@ -13,7 +13,14 @@ import yaml
 
 from ageval.errors import AgevalError
 from ageval.golden import limits
-from ageval.golden.documents import Records, repeated_key, within_dataset
+from ageval.golden.documents import (
+    NAMING,
+    IsRecord,
+    Records,
+    key_of_records,
+    repeated_key,
+    within_dataset,
+)
 from ageval.golden.source import Source
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -37,6 +44,8 @@ class _Anchored(NamedTuple):
 
 
 class _Builder:
+    """Makes records from the parser's events."""
+
     def __init__(self, source: Source, events: Iterator[Any]) -> None:
         self._source = source
         self._events = events
@@ -44,8 +53,9 @@ class _Builder:
         self._weight = 0  # values so far, with aliases written out and long texts as several
         self._aliased = 0
         self._lines: dict[int, list[int]] = {}  # of each outer list's items, by the list's id
+        self._typed: dict[int, tuple[float, str]] = {}  # such as 1.10, by the id of its number
 
-    def records(self) -> Records:
+    def records(self, is_record: IsRecord) -> Records:
         for event in self._events:
             if not isinstance(event, yaml.DocumentStartEvent):
                 continue
@@ -54,9 +64,9 @@ class _Builder:
             document = self._value(first, 0)
             if isinstance(document, list):
                 yield from self._items(document, _line(first))
-            elif isinstance(document, dict) and isinstance(document.get("cases"), list):
-                items = self._items(document["cases"], _line(first))
-                yield from within_dataset(self._source, document, items)
+            elif (key := key_of_records(self._source, document, is_record)) is not None:
+                items = self._items(document[key], _line(first))
+                yield from within_dataset(self._source, document, key, items)
             elif document is not None:
                 yield from self._items([document], _line(first))
 
@@ -67,7 +77,17 @@ class _Builder:
             except AgevalError as error:
                 self._source.problem(line, str(error))
             else:
-                yield line, item
+                yield line, self._named_as_typed(item)
+
+    def _named_as_typed(self, record: Any) -> Any:
+        if not (self._typed and isinstance(record, dict)):
+            return record
+        return record | {key: self._as_typed(record[key]) for key in NAMING if key in record}
+
+    def _as_typed(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._as_typed(each) if isinstance(each, float) else each for each in value]
+        return self._typed[id(value)][1] if id(value) in self._typed else value
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -81,6 +101,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self._weight += len(event.value) // 100
             value = _scalar(event)
+            if isinstance(value, float) and str(value) != event.value:
+                self._typed[id(value)] = value, event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._list(depth)
         else:
@@ -152,10 +174,10 @@ def _scalar(event: Any) -> Any:
     return _WORDS.get(text, text)
 
 
-def read_yaml(source: Source) -> Records:
+def read_yaml(source: Source, is_record: IsRecord = bool) -> Records:
     text = "".join(source.lines())
     try:
-        yield from _Builder(source, yaml.parse(text, _LOADER)).records()
+        yield from _Builder(source, yaml.parse(text, _LOADER)).records(is_record)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         if "nesting" in str(error.problem):  # newer parsers have a limit of their own

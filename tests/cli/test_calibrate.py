@@ -123,3 +123,36 @@ def test_without_a_judge(project):
     write(project / "ageval.toml", "")
     with pytest.raises(AgevalError, match=r"Add \[judge\]"):
         calibrate(labelled(project, ("a", "pass")))
+
+
+TABLE = 'id,input,label,judge\na,"Hi, you",4,4.00\nb,Bye,2,3\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE.replace(",", ";"),
+        TABLE.replace(",", "\t"),
+        TABLE.replace(",", ", "),
+        TABLE.replace("id,input,label,judge", "ID,Input,Label ,JUDGE"),
+        "Graded in May\n\n" + TABLE.replace("\nb", "\n  \nb") + ",,,\n",
+        TABLE.replace(",4,", ",4E+00,"),
+    ],
+)
+def test_a_table_reads_as_a_golden_set_would(tmp_path, text):
+    write(tmp_path / "a.csv", text)
+    found = calibrate(tmp_path / "a.csv", "--verdict", "judge")
+    assert (found["total"], found["agreed"], found["warnings"]) == (2, 1, [])
+    assert [(each["id"], each["input"]) for each in found["disagreements"]] == [("b", "Bye")]
+
+
+def test_totals_are_no_record(tmp_path):
+    write(tmp_path / "a.csv", TABLE + "Total,,6,7")
+    found = calibrate(tmp_path / "a.csv", "--verdict", "judge")
+    assert found["total"] == 2 and "line 4: the row is left out" in found["warnings"][0]
+
+
+def test_a_split_cell_is_refused(tmp_path):
+    write(tmp_path / "a.csv", TABLE.replace('"', ""))
+    with pytest.raises(AgevalError, match="line 2: the row has 5 cells"):
+        calibrate(tmp_path / "a.csv", "--verdict", "judge")

@@ -177,3 +177,27 @@ def test_plain_files_import_nothing_heavy_and_print_nothing(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.stdout, done.stderr) == ("set()\n", "")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.yaml"])
+def test_names_stay_as_typed_and_values_stay_numbers(load, name):
+    text = '[{"id": 1.1, "input": 1}, {"id": 1.10, "input": {"id": 1.10}, "tags": [3.10, 7]}]'
+    assert load(name, text) == [
+        {"id": "1.1", "input": 1},
+        {"id": "1.10", "input": {"id": 1.1}, "tags": ["3.10", "7"]},
+    ]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.yaml"])
+def test_the_one_list_of_records_in_a_file_is_read(load, refusal, name):
+    text = '{"about": "sums", "keywords": ["a"], "examples": [\n{"input": "2+2", "target": "4"}]}'
+    assert load(name, text) == [{"id": "2+2", "input": "2+2", "checks": [{"equals": "4"}]}]
+    assert load(name, '{"data": [{"q": "a"}]}', input="q") == [{"id": "a", "input": {"q": "a"}}]
+    assert "'train', 'test'" in refusal(name, '{"train": [{"input": 1}], "test": [{"input": 2}]}')
+    assert "'checks' beside 'data'" in refusal(name, '{"data": [{"input": 1}], "checks": []}')
+
+
+def test_a_lone_record_with_a_list_is_no_wrapper(load):
+    messages = [{"role": "user", "content": "hi"}]
+    (case,) = load("a.json", json.dumps({"messages": messages}), input="messages")
+    assert case["input"] == {"messages": messages}

@@ -88,7 +88,15 @@ def test_inspect_ai(read):
     assert [x for x in answers if re.search(either.checks[0]["regex"], x)] == ["a.", "b"]
 
 
-def test_an_unknown_field_keeps_the_expected_output_from_being_lost(load, refusal):
+def test_fields_beyond_the_tools_own_go_to_meta(load):
+    record = {"input": "hi", "target": "yo", "level": 1, "metadata": {"k": 2}, "critical": True}
+    case = {"id": "hi", "input": "hi", "checks": [{"equals": "yo"}], "critical": True}
+    assert load("a.jsonl", json.dumps(record)) == [case | {"meta": {"level": 1, "k": 2}}]
     text = '{"input": "hi", "expected_output": "yo", "novelty": 1}'
-    assert "unknown field 'novelty'" in refusal("a.jsonl", text)
     assert load("a.jsonl", text, input="q=input")[0]["checks"] == [{"equals": "yo"}]
+
+
+@pytest.mark.parametrize("name", ["expcet", "check", "contains", "expected_ouptut"])
+def test_an_expectation_is_never_lost_in_meta(refusal, name):
+    text = json.dumps({"input": "hi", "target": "yo", name: "x"})
+    assert f"unknown field {name!r}" in refusal("a.jsonl", text)

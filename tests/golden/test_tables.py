@@ -125,6 +125,48 @@ def test_a_row_without_input_is_kept_with_a_warning(read):
     assert "line 3: the input is empty" in golden.warnings[0]
 
 
+@pytest.mark.parametrize(
+    "row", ['{"city": "Oslo", "days": 3},rain', "[1,2],three", "{'a': [1, 2]}", "a,[1,2]"]
+)
+def test_json_that_the_separator_splits_is_refused(refusal, row):
+    report = refusal("a.csv", f"input,expect,notes\n{row}")
+    assert report.startswith("a.csv, line 2: ") and "Put the cell in quotes" in report
+
+
+def test_brackets_in_cells_of_their_own_are_text(load):
+    cases = load("a.csv", 'input,expect\n"[1","2]"\n[a] b,c [d]')
+    assert [case["input"] for case in cases] == ["[1", "[a] b"]
+
+
+BY_POSITION = {"input": ".=0", "expect": ".=1"}
+PAIRS = [
+    {"id": "a, b", "input": "a, b", "checks": [{"equals": "0"}]},
+    {"id": "c", "input": "c", "checks": [{"equals": "1"}]},
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '[["a, b", "0"], ["c", "1"]]'),
+        ("a.jsonl", '["a, b", "0"]\n["c", "1"]'),
+        ("a.tsv", "a, b\t0\nc\t1"),
+        ("a.csv", '\n"a, b",0\nc,1'),
+        ("a.csv", "a, b;0\nc;1"),
+        ("a.csv", 'Title\n,0,1\n0,"a, b",0\n1,c,1'),  # as pandas names columns
+    ],
+)
+def test_columns_go_by_position_unless_numbers_name_them(load, name, text):
+    assert load(name, text, **BY_POSITION) == PAIRS
+
+
+def test_positions_hide_no_mistake(read, refusal):
+    assert "line 1: the row has 3 cells" in refusal("a.csv", "a, b,x\nc,y\nd,z", **BY_POSITION)
+    assert "read as the header" in read("a.csv", "a,0\nb,1", input=".=0").warnings[0]
+    assert "--input .=0" in refusal("a.json", '[["a", "b"]]')
+    assert "position" in refusal("a.tsv", "a\tb")
+
+
 def test_banking77_loads_whole():
     path = shared("data/banking77/test.csv")
     with path.open(encoding="utf-8", newline="") as file:
@@ -201,3 +243,23 @@ def test_a_second_sheet_of_cases_is_not_dropped_silently(read, book):
 )
 def test_workbook_bombs_are_refused(refusal, book, old, new, expected):
     assert expected in refusal("a.xlsx", saved(book, [["input"], ["a"]], old, new))
+
+
+def test_a_workbook_without_a_header(load, book):
+    assert load("a.xlsx", saved(book, [["a, b", 0], ["c", 1]]), **BY_POSITION) == PAIRS
+
+
+@pytest.mark.parametrize("place", ["XFD1", "XFD2", "XFD900", "B1048576"])
+def test_a_cell_with_only_a_format_changes_nothing(read, book, place):
+    saved(book, [["text", "category"], ["a", "x"]])
+    book.active[place].number_format = "0.00"
+    golden = read("a.xlsx", saved(book, []), **FLAGS)
+    assert ([case.id for case in golden.cases], golden.warnings) == (["a"], [])
+
+
+@pytest.mark.parametrize("label", ["Total", None])
+def test_totals_with_no_saved_result_are_left_out(read, book, label):
+    rows = [["text", "category"], ["a", 1], ["b", 2], [label, "=SUM(B2:B3)"]]
+    golden = read("a.xlsx", saved(book, rows), **FLAGS)
+    assert [case.id for case in golden.cases] == ["a", "b"]
+    assert "line 4: the row is left out, as it holds totals" in golden.warnings[0]
