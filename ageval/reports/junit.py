@@ -8,7 +8,8 @@ from typing import Literal, TextIO
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.reports import diff_view, run_view
-from ageval.reports.escaping import xml
+from ageval.reports.escaping import terminal_line, xml
+from ageval.values import digest
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
 _OF_VERDICT: dict[str, Outcome] = {
@@ -20,6 +21,8 @@ _OF_VERDICT: dict[str, Outcome] = {
 
 @dataclass(frozen=True, slots=True)
 class Test:
+    """One `testcase` element."""
+
     name: str
     outcome: Outcome = "passed"
     message: str = ""
@@ -40,8 +43,15 @@ def write(subject: Run | Diff, out: TextIO) -> None:
     out.write("  </testsuite>\n</testsuites>\n")
 
 
+def name_of(case_id: str) -> str:
+    """The name of a case's test. A spelt-out control could be another id's text, hence a digest."""
+    shown = terminal_line(case_id)
+    return shown if shown == case_id else f"{shown} #{digest(case_id)}"
+
+
 def _element(test: Test) -> str:
-    names = f'classname="{test.classname}" name="{xml(test.name)}" time="{test.seconds:.3f}"'
+    name = xml(name_of(test.name))
+    names = f'classname="{test.classname}" name="{name}" time="{test.seconds:.3f}"'
     if test.outcome == "passed":
         return f"    <testcase {names}/>\n"
     tag, summary = test.outcome, xml(test.message.partition("\n")[0])

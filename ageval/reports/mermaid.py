@@ -1,5 +1,6 @@
 """The picture as a Mermaid flowchart."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -18,6 +19,8 @@ _STROKES = {
     "unreached": "stroke:#8c959f,stroke-dasharray:2 4",
 }
 _BLAMED = "stroke:#bf8700,stroke-width:4px,fill:#fff1b8,color:#1f2328"
+# Mermaid takes any line that holds `direction LR` for that statement, even within quotes.
+_AFTER_DIRECTION = re.compile("(?<=direction) ")
 
 
 def flowchart(picture: Picture) -> str:
@@ -46,7 +49,8 @@ def _nodes(picture: Picture, parent: str, ids: dict[str, str]) -> Iterator[str]:
 
 def _label(node: Node, gap: str) -> str:
     parts = (wording.clip(node.label, _LONGEST_NAME), str(node.traffic), node.blame)
-    return '"' + gap.join(map(mermaid, filter(None, parts))) + '"'
+    text = gap.join(map(mermaid, filter(None, parts)))
+    return '"' + _AFTER_DIRECTION.sub("#32;", text) + '"'
 
 
 def _edges(picture: Picture, ids: dict[str, str]) -> Iterator[str]:

@@ -61,3 +61,10 @@ def test_users_text_stays_text(hostile, report):
     found = outcomes(report(hostile, "junit"))
     assert len(having("failure", found)) == len(graphs.HOSTILE) + 1
     assert set(graphs.HOSTILE[:3]) <= found.keys()
+
+
+def test_two_ids_never_share_a_name(report):
+    ids = ["a\tb", "a\\tb", "a\nb", "a\\nb", "a\\t\t", "a\t\\t", "a b"]
+    run = ageval.run(lambda text: text, [ageval.Case(id=each, input="x") for each in ids])
+    names = outcomes(report(run, "junit")).keys() - {"gate"}
+    assert len(names) == len(ids) and {"a\\tb", "a b"} <= names

@@ -1,6 +1,7 @@
 import os
 import re
 from html import unescape
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -97,3 +98,15 @@ def test_the_mermaid_renders(draw, helpdesk, hostile, wide):
     assert squeezed(*(f"{name} 1" for name in graphs.HOSTILE_NODES)) <= draw(hostile)
     labels = draw(wide)
     assert squeezed("classify 600 ◆ broke 200") <= labels and len(labels) == 73
+
+
+def test_any_name_survives_mermaid(draw):
+    words = "direction LR|direction  TB|style|classDef|click|subgraph|end|graph|accTitle|call|href"
+    marks = [*" \"'`#;%&<>[](){}\\*_-=.@$~!°¶ßﬂ", "-->", "%%", "$$", "<br>", "&lt;", "1. ", "😀"]
+    pieces, random = words.split("|") + marks, Random(0)
+    names = {"".join(random.choices(pieces, k=random.randint(1, 5))) for _ in range(90)}
+    names = sorted(filter(str.strip, names | {"go direction LR", "ﬂ°°35¶ß", "$$x$$", "a__b__c"}))
+    for some in (names[at : at + 16] for at in range(0, len(names), 16)):
+        cases = [ageval.Case(input={"text": name}) for name in some]
+        drawn = draw(ageval.run(graphs.router(some, str), cases))
+        assert squeezed(*(f"{name} 1" for name in some)) - drawn == set()
