@@ -52,3 +52,17 @@ def test_without_the_flag_nothing_is_loaded(shop):
     )
     done = pytest_in(shop)
     assert "1 passed" in done.stdout, done.stdout
+
+
+def test_last_failed_reruns_the_cases_that_failed(shop):
+    shop.cases[0]["id"] = "fee [a::b]"
+    shop.save_cases()
+    write(shop.root / "test_own.py", "def test_own(): assert False")
+    cli("accept", cwd=shop.root, status=0)
+    shop.edit()
+    assert "2 failed" in pytest_in(shop, "--ageval", "-k", "fee or own").stdout
+    write(shop.root / "test_own.py", "def test_own(): pass")
+    again = pytest_in(shop, "--ageval", "--lf")
+    assert again.returncode == 1
+    assert "FAILED ageval::case[fee [a::b]]" in again.stdout
+    assert "1 failed, 1 passed" in again.stdout

@@ -18,7 +18,7 @@ from filelock import FileLock
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
 from ageval.redaction import Redactor
-from ageval.reports.escaping import terminal_line
+from ageval.reports.junit import name_of
 from ageval.settings import find_project
 from ageval.store.runs import make_home
 
@@ -34,6 +34,8 @@ def pytest_make_collect_report(
 
 
 class GoldenSet(pytest.Collector):
+    """The project's cases, and the one diff that their tests share."""
+
     def collect(self) -> Iterator[pytest.Item]:
         try:
             self.project = find_project(self.config.invocation_params.dir)
@@ -42,7 +44,7 @@ class GoldenSet(pytest.Collector):
         except AgevalError as error:
             raise self.CollectError(str(error)) from None
         for case in cases:
-            name = f"case[{terminal_line(redactor.case(case).id)}]"
+            name = f"case[{name_of(redactor.case(case).id)}]"
             yield Test.from_parent(self, name=name, case_id=case.id)
         yield Test.from_parent(self, name="gate", case_id=None)
         self._case_ids = [case.id for case in cases]
@@ -81,10 +83,15 @@ class GoldenSet(pytest.Collector):
 
 
 class Test(pytest.Item):
+    """One case, or the gate."""
+
     parent: GoldenSet
 
-    def __init__(self, *, case_id: str | None, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(
+        self, *, name: str, parent: GoldenSet, case_id: str | None, **options: Any
+    ) -> None:
+        # Given as text, the id is parsed as those in the cache of --lf are, and so equals them.
+        super().__init__(name, parent, nodeid=f"{parent.nodeid}::{name}", **options)
         self.case_id = case_id
 
     def runtest(self) -> None:
