@@ -32,7 +32,7 @@ LANGSMITH = Layout(
     "inputs",
     "outputs",
     "metadata",
-    "dataset_id created_at modified_at source_run_id attachments attachment_urls name split",
+    "dataset_id created_at modified_at source_run_id attachments attachment_urls name split runs",
 )
 DEEPEVAL = Layout(
     "name",

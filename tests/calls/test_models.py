@@ -44,7 +44,7 @@ def test_each_way_to_call_a_model_is_one_call_with_the_recorded_tokens(studio, w
 
 def test_a_text_model_is_replayed(studio):
     class Completing(LLM):
-        _llm_type = "scripted"
+        _llm_type = property(lambda self: "scripted")
 
         def _call(self, prompt, stop=None, run_manager=None, **kwargs):
             return studio.world.touch(prompt)

@@ -38,7 +38,9 @@ def project(tmp_path, monkeypatch):
 
 def calibrate(*arguments, status=0):
     words = [*map(str, arguments), "--format", "json"]
-    result = CliRunner().invoke(command, words, catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # as it always is from click 8.2
+    result = runner.invoke(command, words, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return json.loads(result.stdout)
 

@@ -7,9 +7,15 @@ from ageval.golden.schema import case_schema
 from tests.support import ROOT
 
 
+def without_defaults(schema):
+    """Only newer versions of pydantic spell this default out."""
+    return {key: v for key, v in schema.items() if (key, v) != ("additionalProperties", True)}
+
+
 def test_the_published_schema_is_current():
-    published = json.loads((ROOT / "docs/case.schema.json").read_text("utf-8"))
-    assert published == case_schema(), "python -m ageval.golden.schema > docs/case.schema.json"
+    texts = (ROOT / "docs/case.schema.json").read_text("utf-8"), json.dumps(case_schema())
+    published, current = (json.loads(text, object_hook=without_defaults) for text in texts)
+    assert published == current, "python -m ageval.golden.schema > docs/case.schema.json"
 
 
 @pytest.mark.parametrize(
