@@ -1,3 +1,4 @@
+import re
 from urllib.parse import quote
 
 import ageval
@@ -11,7 +12,8 @@ def listed(page):
 
 
 def in_picture(page, name):
-    return page.locator("#picture").get_by_role("button", name=name).first
+    """From the start of its label, since an edge's label ends as that of its target begins."""
+    return page.locator("#picture").get_by_role("button", name=re.compile(f"^{name}")).first
 
 
 def test_the_top_gives_the_verdict_its_reasons_and_the_causes(visit, helpdesk):

@@ -160,4 +160,4 @@ def test_formats_by_extension():
 def test_the_terminal_report_imports_nothing_slow():
     code = "import sys, ageval.reports.terminal; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"langgraph", "langchain_core", "jinja2", "pygraphviz", "rich.console"} & {*loaded}
+    assert not {"langgraph", "langchain_core", "jinja2", "rich.console"} & {*loaded}

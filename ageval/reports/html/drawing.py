@@ -1,14 +1,14 @@
 """Where the picture's nodes and edges go. Graphviz is given sizes only, never users' text."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-
-from pygraphviz import AGraph  # type: ignore[import-untyped]
 
 from ageval.records import END, START, Edge
 from ageval.reports import wording
 from ageval.reports.escaping import terminal_line
+from ageval.reports.html.graphviz import block, lay_out, statement
 from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, MOST_EDGES, Node, Picture, Traffic
 from ageval.reports.screen import width_of
 
@@ -23,6 +23,8 @@ _NAME, _SMALL = 7.9, 6.7
 
 @dataclass(frozen=True)
 class Box:
+    """A node or a subgraph in its place. `x` and `y` are its top left corner."""
+
     node: Node
     label: str
     x: float
@@ -34,6 +36,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Arrow:
+    """An edge in its place."""
+
     edge: Edge
     traffic: Traffic
     curve: str  # SVG path data
@@ -44,6 +48,8 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A picture that is laid out, ready to be written as SVG."""
+
     width: float
     height: float
     boxes: list[Box]  # a subgraph before what is in it
@@ -91,34 +97,50 @@ def _space(width: float, height: float) -> str:
 
 
 class _Layout:
+    """A picture as Graphviz places it, flowing in one direction."""
+
     def __init__(self, picture: Picture, direction: str, stretch: float = 0) -> None:
         self.picture, self.back_edges = picture, picture.back_edges()
         # Edges fan out from one point only where there is room for them to bend.
         self.ports = {"tailport": "e", "headport": "w"} if stretch > 30 else {}
-        self.ids = {name: f"n{index}" for index, name in enumerate(picture.nodes)}
-        self.clusters: dict[str, Any] = {}
+        self.clusters = {node.parent for node in picture.nodes.values() if node.parent}
+        self.ids = {
+            name: f"cluster_{index}" if name in self.clusters else f"n{index}"
+            for index, name in enumerate(picture.nodes)
+        }
         gaps = {"nodesep": 0.2, "ranksep": 0.3 + stretch / _POINTS_PER_INCH}
-        self.graph = AGraph(directed=True, strict=False, rankdir=direction, compound="true", **gaps)
-        self.graph.graph_attr.update(newrank="true", nslimit=20)
-        self.graph.node_attr.update(shape="box", fixedsize="true", label=_space(12, 12))
-        self._add_nodes(self.graph, "")
-        self.edges = {edge: self._add_edge(edge) for edge in picture.edges}
-        self.graph.layout("dot")
+        self.settings = [
+            statement("graph", rankdir=direction, compound=True, newrank=True, nslimit=20, **gaps),
+            statement("node", shape="box", fixedsize=True, label=_space(12, 12)),
+        ]
 
-    def _add_nodes(self, graph: Any, parent: str) -> None:
+    def drawing(self) -> Drawing:
+        graph = lay_out([*self.settings, *self._nodes(""), *map(self._edge, self.picture.edges)])
+        objects = {each["name"]: each for each in graph["objects"]}
+        routes = {each["id"]: each for each in graph.get("edges", ()) if "pos" in each}
+        boxes = [_box(node, objects[self.ids[name]]) for name, node in self.picture.nodes.items()]
+        boxes.sort(key=lambda box: (box.x, box.y))
+        arrows = [
+            self._arrow(edge, route)
+            for edge in self.picture.edges
+            if (route := routes.get(self._edge_id(edge)))
+        ]
+        arrows.sort(key=lambda arrow: arrow.traffic.changed)  # so that changes lie on top
+        *_, width, height = _numbers(graph["bb"])
+        return Drawing(width, height, boxes, arrows)
+
+    def _nodes(self, parent: str) -> Iterator[str]:
         for node in self.picture.children(parent):
             width, height = _size(node)
-            if self.picture.children(node.name):
-                name, room = f"cluster_{self.ids[node.name]}", _space(width - 12, height - 10)
-                self.clusters[node.name] = graph.add_subgraph(
-                    name=name, label=room, labeljust="l", margin=12
-                )
-                self._add_nodes(self.clusters[node.name], node.name)
+            if node.name in self.clusters:
+                room = _space(width - 12, height - 10)
+                heading = statement("graph", label=room, labeljust="l", margin=12)
+                yield block(f"subgraph {self.ids[node.name]}", [heading, *self._nodes(node.name)])
             else:
                 inches = {"width": width / _POINTS_PER_INCH, "height": height / _POINTS_PER_INCH}
-                graph.add_node(self.ids[node.name], **inches)
+                yield statement(self.ids[node.name], **inches)
 
-    def _add_edge(self, edge: Edge) -> Any:
+    def _edge(self, edge: Edge) -> str:
         (source, target), traffic = edge, self.picture.edges[edge]
         attributes: dict[str, Any] = {"weight": 1 + round(4 * self.picture.weight(traffic))}
         if edge in self.back_edges:  # laid out forwards, so that the flow keeps one direction
@@ -128,13 +150,14 @@ class _Layout:
             attributes.update(self.ports)
         for end, name, other in (("ltail", source, target), ("lhead", target, source)):
             if name in self.clusters and name not in self.picture.lineage(other):
-                attributes[end] = self.clusters[name].name
+                attributes[end] = self.ids[name]
         if self._needs_label(edge):
             attributes["label"] = _space(len(str(traffic)) * _SMALL + 10, 20)
-        ends = (self._anchor(source, END), self._anchor(target, START))
-        key = "_".join(self.ids[name] for name in edge)
-        self.graph.add_edge(*ends, key=key, **attributes)
-        return self.graph.get_edge(*ends, key=key)
+        ends = f"{self._anchor(source, END)} -> {self._anchor(target, START)}"
+        return statement(ends, id=self._edge_id(edge), **attributes)
+
+    def _edge_id(self, edge: Edge) -> str:
+        return "_".join(self.ids[name] for name in edge)
 
     def _in_loop(self, edge: Edge) -> bool:
         return not self.back_edges.isdisjoint((edge, edge[::-1]))
@@ -152,33 +175,24 @@ class _Layout:
             name = min(inner, key=lambda node: node.own_name != terminal).name
         return self.ids[name]
 
-    def drawing(self) -> Drawing:
-        *_, width, height = _numbers(self.graph.graph_attr["bb"])
-        boxes = sorted(map(self._box, self.picture.nodes.values()), key=lambda b: (b.x, b.y))
-        arrows = [self._arrow(edge) for edge in self.edges if self.edges[edge].attr["pos"]]
-        arrows.sort(key=lambda arrow: arrow.traffic.changed)  # so that changes lie on top
-        return Drawing(width, height, boxes, arrows)
-
-    def _box(self, node: Node) -> Box:
-        if node.name in self.clusters:
-            left, bottom, right, top = _numbers(self.clusters[node.name].graph_attr["bb"])
-            return Box(node, _label(node), left, -top, right - left, top - bottom, True)
-        (x, y), (width, height) = (
-            _point(self.graph.get_node(self.ids[node.name]).attr["pos"]),
-            _size(node),
-        )
-        return Box(node, _label(node), x - width / 2, y - height / 2, width, height, False)
-
-    def _arrow(self, edge: Edge) -> Arrow:
-        traffic, placed = self.picture.edges[edge], self.edges[edge].attr
+    def _arrow(self, edge: Edge, placed: dict[str, str]) -> Arrow:
+        traffic = self.picture.edges[edge]
         tip, *points = map(_point, placed["pos"][2:].split())  # after "s," or "e,"
         if edge in self.back_edges:
             points.reverse()
         thickness = round(1.2 + 7 * self.picture.weight(traffic), 1)
         curve = f"M{_path(points[:1])}C{_path(points[1:])}"
         head = f"M{_path(_arrowhead(points[-1], tip, 3.5 + thickness / 2))}Z"
-        label_at = _point(placed["lp"]) if placed["lp"] else None
+        label_at = _point(placed["lp"]) if "lp" in placed else None
         return Arrow(edge, traffic, curve, head, thickness, label_at)
+
+
+def _box(node: Node, placed: dict[str, str]) -> Box:
+    if "bb" in placed:  # only a subgraph has bounds of its own
+        left, bottom, right, top = _numbers(placed["bb"])
+        return Box(node, _label(node), left, -top, right - left, top - bottom, True)
+    (x, y), (width, height) = _point(placed["pos"]), _size(node)
+    return Box(node, _label(node), x - width / 2, y - height / 2, width, height, False)
 
 
 def _numbers(text: str) -> list[float]:
