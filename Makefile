@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 # The two versions score the same and one case breaks, so the diff would exit 1.
 demo: $(VENV)/.has-core
@@ -10,13 +11,18 @@ demo: $(VENV)/.has-core
 		--cases examples/inquiries.jsonl --exit-zero
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry ageval
+	$(BIN)/deptry . $(wildcard examples/*/) --exclude '\.|build/' --ignore DEP002,DEP004
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.speed

@@ -1,12 +1,34 @@
+"""What every test shares: which suites are slow, and a small project to work on."""
+
+import os
 import signal
 import subprocess
 
 import pytest
 
-from tests.support import write, write_jsonl
+from tests.support import ROOT, write, write_jsonl
 
 # Under a shell's `&`, Ctrl-C is ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests start hundreds of processes, and each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# Folders and files in which most tests start processes or wait. One test elsewhere can be marked.
+SLOW_SUITES = [
+    "calls/test_commands.py",
+    "cli/test_init.py",
+    "examples",
+    "monitoring",
+    "running/executors",
+    "running/test_refs.py",
+    "test_docs.py",
+]
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(ROOT / "tests" / suite) for suite in SLOW_SUITES):
+        item.add_marker(pytest.mark.slow)
+
 
 AGENT = """
 from typing import TypedDict
