@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ageval.values import lookup
+from ageval.values import as_list, lookup
 
 # How an object with no text of its own is stored, such as a coroutine that nobody awaited.
 _OPAQUE = re.compile(r"<(\S+ object|(async_generator|generator|coroutine) object \S+)>")
@@ -11,22 +11,39 @@ _OPAQUE = re.compile(r"<(\S+ object|(async_generator|generator|coroutine) object
 
 def answer_of(output: Any, key: str | None = None) -> str | None:
     """The output if it is text, else its `answer`, else the turn's last AI message."""
-    if key is not None:
-        return _text_of(lookup(output, key))
-    if isinstance(output, dict) and "answer" in output:
-        return _text_of(output["answer"])
-    if isinstance(output, dict) and "messages" in output:
-        return _text_of(output["messages"])
-    return _text_of(output)
-
-
-def _text_of(value: Any) -> str | None:
+    value = _holder(output, key)
     if isinstance(value, str):
         return None if _OPAQUE.fullmatch(value) else value
+    message = _last_reply(value)
+    return None if message is None else text_of_content(_role_and_content(message)[1])
+
+
+def refusal_of(output: Any, key: str | None = None) -> str | None:
+    """What the provider gave as a refusal, in a field or a block of the answer's message."""
+    value = _holder(output, key)
+    message = None if isinstance(value, str) else _last_reply(value)
+    if not isinstance(message, dict):
+        return None
+    blocks = [block for block in as_list(message.get("content")) if isinstance(block, dict)]
+    # LangChain's standard blocks keep a provider's own under `value`.
+    parts = [message, message.get("additional_kwargs"), *blocks, *(b.get("value") for b in blocks)]
+    found = (part.get("refusal") for part in parts if isinstance(part, dict))
+    return next((each for each in found if each and isinstance(each, str)), None)
+
+
+def _holder(output: Any, key: str | None) -> Any:
+    if key is not None:
+        return lookup(output, key)
+    if isinstance(output, dict):
+        return output.get("answer", output.get("messages", output))
+    return output
+
+
+def _last_reply(value: Any) -> Any:
     for message in reversed(value if isinstance(value, list) else [value]):
-        role, content = _role_and_content(message)
+        role, _ = _role_and_content(message)
         if role in ("assistant", "ai"):
-            return text_of_content(content)
+            return message
         if role in ("user", "human"):
             break  # what lies before it answered an earlier turn
     return None

@@ -1,6 +1,7 @@
 """Loading the chat model that a judge, a prompt target or a probe names."""
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ageval.errors import AgevalError, describe, import_extra
 from ageval.references import failure_in, import_object, parse_reference
 from ageval.settings.base import ModelSettings
+from ageval.values import lookup
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -20,20 +22,37 @@ _PROVIDERS = frozenset(
 )
 # Their clients insist on a key even where the server wants none.
 _KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+# Reasoning models that refuse a temperature, and that may have no profile to say so.
+_NO_TEMPERATURE = re.compile(r"(o\d|gpt-5(?!-chat))(-|$)", re.I)
 
 
 def load_model(settings: ModelSettings, root: Path, **defaults: Any) -> "BaseChatModel":
     """The model of `provider:name` or `file.py:name`. What the user set outranks `defaults`."""
     if _is_users_own(settings.model, root):
         return with_defaults(_own_model(settings, root), **defaults)
-    return _provided_model(settings, defaults)
+    model = _provided_model(settings, defaults)
+    taken = _taken(model, defaults)
+    return model if taken == defaults else _provided_model(settings, taken)
 
 
 def with_defaults(model: "BaseChatModel", **defaults: Any) -> "BaseChatModel":
     """The model, or a copy of it with those of `defaults` that it has and was not given."""
     unset = type(model).model_fields.keys() - model.model_fields_set
-    update = {name: value for name, value in defaults.items() if name in unset}
+    update = {name: value for name, value in _taken(model, defaults).items() if name in unset}
     return model.model_copy(update=update) if update else model
+
+
+def profile_of(model: "BaseChatModel") -> dict[str, Any]:
+    """What LangChain knows that the model can do. Before its version 1, nothing."""
+    return getattr(model, "profile", None) or {}
+
+
+def _taken(model: "BaseChatModel", defaults: dict[str, Any]) -> dict[str, Any]:
+    """The defaults, without a temperature if the model is known to refuse one."""
+    by_name = not _NO_TEMPERATURE.match(str(getattr(model, "model_name", "")))
+    thinks = lookup(getattr(model, "thinking", None), "type") in ("enabled", "adaptive")
+    takes_one = profile_of(model).get("temperature", by_name) and not thinks
+    return {name: value for name, value in defaults.items() if takes_one or name != "temperature"}
 
 
 def _is_users_own(text: str, root: Path) -> bool:

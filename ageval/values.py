@@ -14,7 +14,8 @@ from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
 from pathlib import PurePath
-from typing import Any, Final
+from threading import Lock
+from typing import Any, ClassVar, Final
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -22,6 +23,7 @@ from pydantic import BaseModel
 MISSING: Final[Any] = object()
 MAX_DEPTH = 64
 
+_naming = Lock()
 _ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "human": "user"}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
@@ -32,6 +34,22 @@ class Cell(str):
     """An expectation read from a table, where `3`, `TRUE` and `[1]` have no type of their own."""
 
     __slots__ = ()
+
+
+class HiddenKey(str):
+    """The name of a field that its class hides from `repr` or from dumps, so that it is redacted.
+
+    It equals the plain name, so checks and digests see no difference. JSON forgets the mark, and
+    pickling and copying keep it.
+    """
+
+    __slots__ = ()
+    names: ClassVar[frozenset[bytes]] = frozenset()  # each one seen so far, as JSON has it
+
+    def __new__(cls, name: str) -> "HiddenKey":
+        with _naming:
+            cls.names |= {f'"{name}":'.encode()}
+        return super().__new__(cls, name)
 
 
 def nfc(text: str) -> str:
@@ -55,7 +73,7 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     if kind is dict:
         copied = {}
         for key, item in value.items():  # most are ASCII text, for which a call is the main cost
-            name = key if type(key) is str and key.isascii() else _plain_key(key)
+            name = key if type(key) is str and key.isascii() else plain_key(key)
             copied[name] = item if type(item) is str and item.isascii() else plain(item, within)
         return copied
     if kind is list:
@@ -75,21 +93,51 @@ def _all_ascii(mapping: dict[Any, Any]) -> bool:
     return True
 
 
-def _plain_key(key: Any) -> str:
-    simple = plain(key)
-    return simple if type(simple) is str else _sorted_json(simple)
+def plain_key(key: Any) -> str:
+    simple = key if type(key) is HiddenKey else plain(key)
+    return simple if isinstance(simple, str) else _sorted_json(simple)
 
 
 @lru_cache(maxsize=512)
 def _simplifier(kind: type) -> Callable[[Any], Any]:
     """What takes an object of this class one step towards JSON."""
+    if _is_message(kind):
+        return _message
     if issubclass(kind, BaseModel):
-        # A message is told by its fields, so that reading stored runs never imports LangChain.
-        return _message if kind.model_fields.keys() >= {"additional_kwargs", "content"} else dict
+        return lambda value: marked(kind, dict(value))
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
-        return lambda value: {name: getattr(value, name) for name in names}
+        return lambda value: marked(kind, {name: getattr(value, name) for name in names})
     return next((convert for kinds, convert in _CONVERSIONS if issubclass(kind, kinds)), _other)
+
+
+def _is_message(kind: type) -> bool:
+    """Told by its fields, so that reading stored runs never imports LangChain."""
+    fields = kind.model_fields if issubclass(kind, BaseModel) else {}
+    return fields.keys() >= {"additional_kwargs", "content"}
+
+
+def marked(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """An object's fields, with a `HiddenKey` for each one that its class hides."""
+    hidden = _hidden_keys(kind)
+    return {hidden.get(name, name): item for name, item in fields.items()} if hidden else fields
+
+
+@lru_cache(maxsize=512)
+def _hidden_keys(kind: type) -> dict[str, str]:
+    if _is_message(kind):  # it hides fields only to be brief
+        return {}
+    if issubclass(kind, BaseModel):
+        fields: dict[str, Any] = kind.model_fields
+    else:
+        fields = getattr(kind, "__dataclass_fields__", {}) | vars(kind).get(
+            "__pydantic_fields__", {}
+        )
+    return {
+        name: HiddenKey(name)
+        for name, field in fields.items()
+        if not field.repr or getattr(field, "exclude", False)
+    }
 
 
 def _other(value: Any) -> Any:
@@ -126,6 +174,10 @@ def _message(message: Any) -> dict[str, Any]:
         result["name"] = message.name
     if calls := fields.get("tool_calls"):
         result["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in calls]
+    if refusal := fields["additional_kwargs"].get("refusal"):
+        result["refusal"] = refusal
+    elif (fields.get("response_metadata") or {}).get("stop_reason") == "refusal":
+        result["refusal"] = "stop_reason: refusal"
     return result
 
 
@@ -190,7 +242,7 @@ def same(expected: Any, actual: Any) -> bool:
     if isinstance(expected, str) and not isinstance(expected, Enum):
         return isinstance(actual, str) and (expected == actual or nfc(expected) == nfc(actual))
     if isinstance(expected, dict) and isinstance(actual, dict):
-        wanted = {nfc(_plain_key(key)): item for key, item in expected.items()}
+        wanted = {nfc(plain_key(key)): item for key, item in expected.items()}
         found = {nfc(key): item for key, item in actual.items()}
         return wanted.keys() == found.keys() and all(same(wanted[k], found[k]) for k in wanted)
     if isinstance(expected, list) and isinstance(actual, list):

@@ -1,11 +1,31 @@
 """With no settings, only what a quick search suspects is scrubbed. It must suspect every key."""
 
+import json
+import pickle
+from dataclasses import dataclass, field
+
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from pydantic import BaseModel, Field
 
 import ageval
+from ageval.records import Attempt, Call, Safe, Step
+from ageval.redaction import Redactor
+from ageval.redaction.fields import users_data
+from ageval.settings import RedactSettings
+from ageval.values import plain
 
 STARTS = ["sk-", "xoxb-", "tvly-", "gsk_", "hf_", "ghp_", "gho_", "lsv2_", "github_pat_", "AIza"]
+STARTS += ["sk_live_", "rk_test_", "whsec_", "sq0atp-", "shpat_", "access_token$production$"]
+STARTS += ["-----BEGIN RSA PRIVATE KEY-----\n"]
 KEYS = [*(start + "a1B2" * 8 for start in [*STARTS, "Bearer "]), "AKIA" + "A1B2" * 4]
+NAMES = ["api_key", "X-Api-Key", "APIKEY", "Auth_Token", "client_secret"]
+PASSWORD_NAMES = ["password", "newPassword", "DB_PASSWD", "pwd", "secret", "webhook_secret"]
+PASSWORD_NAMES += ["passphrase", "password_hash", "confirm_password", "aws_secret_access_key"]
+PASSWORD_NAMES += ["private_key", "accessToken", "issuer_secret"]
 
 
 def stored(folder, given, output):
@@ -21,7 +41,10 @@ def test_each_shape_of_key_is_masked_wherever_it_stands(tmp_path, key, before):
         assert key[-16:] not in text
 
 
-@pytest.mark.parametrize("name", ["api_key", "X-Api-Key", "APIKEY", "Auth_Token", "client_secret"])
+@pytest.mark.parametrize(
+    "name",
+    [*NAMES, *PASSWORD_NAMES],
+)
 def test_a_value_under_a_secret_name_is_masked(tmp_path, name):
     for text in stored(tmp_path, {name: "hunter22"}, {name: "hunter22"}):
         assert f'"{name}":"[redacted]"' in text
@@ -66,3 +89,125 @@ def test_a_redacted_case_is_not_run_from_its_stored_copy():
     old = ageval.run(len, [{"id": "a", "input": KEYS[0]}])
     with pytest.raises(ageval.AgevalError, match="redacted copy of the case 'a'"):
         ageval.diff(old, len)
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("postgresql://shop:{}@db/shop", "postgresql://shop:[redacted]@db/shop"),
+        ("redis://:{}@x@cache:6379", "redis://:[redacted]@cache:6379"),
+        ("Server=db;Pwd={};Uid=sa", "Server=db;Pwd=[redacted];Uid=sa"),
+        ("jdbc:mysql://db?password={}&ssl=1", "jdbc:mysql://db?password=[redacted]&ssl=1"),
+        ("Login(password='{}')", "Login(password='[redacted]')"),
+        ('{"password": "a \\" {}", "n": 1}', '{"password": "[redacted]", "n": 1}'),
+        (
+            '{"passcode": 123456, "api_key": "{}"}',
+            '{"passcode": "[redacted]", "api_key": "[redacted]"}',
+        ),
+        (json.dumps('{"secret": "{}"}'), json.dumps('{"secret": "[redacted]"}')),
+    ],
+)
+def test_a_password_inside_text_is_masked(tmp_path, text, kept):
+    text = text.replace("{}", "tulip-41")
+    case, attempt = map(json.loads, stored(tmp_path, text, text))
+    assert attempt["output"] == kept
+    assert "tulip" not in str(case)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"max_tokens": 300, "token_count": 7, "secretary": "Ann Jones", "token": "hello"},
+        {"password_reset_sent": True, "password": False, "secret": None, "passcode": ""},
+        {"has_password": "yes", "reset_password": {"returns": "sent"}, "forgotPassword": 3},
+        {"password_policy": "8 letters", "pwd": "/home/ann", "min_password_length": 8},
+        {"properties": {"password": {"type": "string"}}},
+        "Forgot your password: reset it at https://shop.example:8443/a?to=ann@example.com",
+        "The secret = practice. Pass password=None, and test `password == other`.",
+    ],
+)
+def test_what_only_speaks_of_secrets_is_kept(tmp_path, data):
+    assert json.loads(stored(tmp_path, "hi", data)[1])["output"] == data
+
+
+class Login(BaseModel):
+    user: str = "ann"
+    pin: str = Field("4821", repr=False)
+    card: str = Field("tulip-garden-41", exclude=True)
+
+
+@dataclass
+class Session:
+    user: str = "ann"
+    pin: str = field(default="4821", repr=False)
+    card: str = field(default="tulip-garden-41", repr=False)
+
+
+@pytest.mark.parametrize("kind", [Login, Session])
+def test_checks_see_a_hidden_field_and_nothing_stores_it(tmp_path, kind):
+    expectations = [{"login.pin": "4821"}, {"login.pin": "0000"}, {"login": {"user": "bob"}}]
+    cases = [{"id": n, "input": "hi", "expect": each} for n, each in enumerate(expectations)]
+    output = {"login": kind(), "said": "It is tulip-garden-41.", "map": {"pin": "red"}}
+    run = ageval.run(lambda _: output, cases, out=tmp_path)
+    assert [result.status for result in run.results()] == ["pass", "fail", "fail"]
+    assert run.result("0").trials[0].output == {
+        "login": {"user": "ann", "pin": "[redacted]", "card": "[redacted]"},
+        "said": "It is [redacted].",
+        "map": {"pin": "red"},
+    }
+    attempts = [
+        json.loads(line) for line in (tmp_path / "attempts.jsonl").read_bytes().splitlines()
+    ]
+    scores = str([attempt["scores"] for attempt in attempts])
+    assert "4821" not in scores
+    assert "tulip" not in scores
+
+
+def test_a_hidden_field_stays_marked_on_its_way_from_a_worker():
+    attempt = pickle.loads(pickle.dumps(Attempt("a", "pass", output=plain(Login()))))
+    assert b"4821" not in Redactor(RedactSettings()).line(attempt)
+    assert attempt.output["pin"] == "4821"
+
+
+def test_a_hidden_field_leaves_a_fingerprint_as_it_was():
+    assert (
+        ageval.Case(input=Login()).fingerprint() == ageval.Case(input=dict(Login())).fingerprint()
+    )
+
+
+def test_a_tools_arguments_and_result_are_masked(tmp_path):
+    @tool
+    def account(password: str):
+        """Open an account."""
+        return {"secret": "tulip-42", "db": "mysql://a:tulip-43@db", "plan": "gold"}
+
+    call = {"name": "account", "args": {"password": "tulip-41"}, "id": "1"}
+    graph = StateGraph(MessagesState)
+    graph.add_node("ask", lambda _: {"messages": [AIMessage("", tool_calls=[call])]})
+    graph.add_node("tools", ToolNode([account]))
+    graph.add_node("say", lambda _: {"messages": [AIMessage("It is tulip-42.")]})
+    graph.add_edge(START, "ask").add_edge("ask", "tools").add_edge("tools", "say")
+    case = {"input": {"messages": ["hi"]}, "checks": [{"regex": "tulip-42"}]}
+    (result,) = ageval.run(graph.compile(), [case], out=tmp_path).results()
+    assert result.status == "pass"
+    assert json.loads(result.trials[0].calls[0].result)["plan"] == "gold"
+    assert "tulip" not in (tmp_path / "attempts.jsonl").read_text("utf-8")
+
+
+def test_a_chosen_key_is_masked_in_a_result_that_is_json_text():
+    call = Call("tool", "find", result='{"email": "ann@example.com"}')
+    attempt = Attempt("a", "pass", output="To ann@example.com", steps=(Step("n", calls=(call,)),))
+    assert b"ann@" not in Redactor(RedactSettings(keys=["email"])).line(attempt)
+
+
+@dataclass
+class Grown:
+    note: str = "a"
+    texts: tuple[str, ...] = ("b",)
+    inner: dict[str, Call] = field(default_factory=lambda: {"x": Call("tool", "t", args="c")})
+    count: int = 1
+    digest: Safe[str] | None = "d"
+
+
+def test_a_new_field_is_redacted_unless_it_is_marked_safe():
+    assert [name for _, name in users_data(Grown())] == ["note", "texts", "args"]

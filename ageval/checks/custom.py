@@ -36,6 +36,8 @@ _OFFERED: dict[str, Callable[[Subject], Any]] = {
 
 @dataclass(frozen=True)
 class _Function:
+    """A user's check, with the names of the values that it asks for."""
+
     name: str
     call: Callable[..., Any]
     wants: tuple[str, ...]

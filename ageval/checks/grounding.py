@@ -16,9 +16,11 @@ from ageval.values import MISSING, as_list, nfc, plain
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 _UNITS = {"백": 100, "천": 1000, "만": 10**4, "억": 10**8}
+# A dash is a sign where nothing but Markdown, a quote or a currency parts it from a word's start.
+_MINUS = r"""(?<![^\s(\[{|>=:,≈])[*_`~"'“‘]{0,4}\\?[$€£₩]?[-−–][*_`]{0,3}[$€£₩]?"""
 _NUMBER = re.compile(
     r"(?P<dotted>\d+(?:\.\d+){2,})"  # a date or a version: each part is a number
-    r"|(?P<minus>(?<![^\s(=:])[-−][$€£₩]?)?"
+    rf"|(?P<minus>{_MINUS})?"
     rf"(?P<digits>(?:{_DIGITS}[백천만억]+(?: (?={_DIGITS}[백천만억]))?)+(?:{_DIGITS})?"
     rf"|{_DIGITS}|(?<![\w.)])\.\d+)"
 )
@@ -29,7 +31,7 @@ _INLINE_MARKER = re.compile(r"(?<!\S)\(?(\d{1,2})[.)] (?=\S)")
 _FOOTNOTE = re.compile(r"\[\^?\d\]")
 
 
-@text_check()
+@text_check(also_reads=lambda subject, score: None if score.passed else subject.evidence)
 def numbers_grounded(answer: str, subject: Subject, on: On = True) -> str | None:
     known = set(_values_in([subject.inputs, plain(subject.case.resume), subject.evidence]))
     known |= {abs(value) for value in known}  # a balance of -20 is told as "you owe 20"
@@ -61,7 +63,7 @@ def _numbers(text: str) -> Iterator[tuple[str, Decimal]]:
             yield from ((part, Decimal(part)) for part in match[0].split("."))
         else:
             value = _value(match["digits"].replace(",", ""))
-            yield match[0], -value if match["minus"] else value
+            yield ("-" + match["digits"], -value) if match["minus"] else (match[0], value)
 
 
 def _value(digits: str) -> Decimal:
@@ -98,7 +100,11 @@ def _values_in(data: Any) -> Iterator[Decimal]:
 _AnyOrNamed = Annotated[Texts, WrapValidator(lambda value, go: [] if value is True else go(value))]
 
 
-@check()
+def _all_sources(subject: Subject, score: Score) -> Any:
+    return value_at(subject.output, score.key or "")
+
+
+@check(finding_means=True, also_reads=_all_sources)
 def cites(subject: Subject, sources: _AnyOrNamed, key: Text = "sources") -> Score:
     found = value_at(subject.output, key)
     if found is MISSING:
@@ -112,7 +118,7 @@ def cites(subject: Subject, sources: _AnyOrNamed, key: Text = "sources") -> Scor
     return outcome(fault, key=key, expected=sources or None, actual=labels)
 
 
-@check()
+@check(finding_means=False, also_reads=_all_sources)
 def not_cites(subject: Subject, sources: Texts, key: Text = "sources") -> Score:
     found = value_at(subject.output, key)
     if found is MISSING:

@@ -29,7 +29,7 @@ def measure(case: Case, attempt: Attempt, refusals: Refusals) -> dict[str, float
     answer = answer_of(attempt.output)
     if answer is not None:
         metrics["avg_length"] = float(len(answer))
-        refused = _refused(case, attempt, answer, refusals)
+        refused = _refused(case, attempt, refusals)
         if refused is not None:
             metrics["refusal_rate"] = float(refused)
         if refused and "exact_match" in metrics:
@@ -85,15 +85,15 @@ def _mean(values: list[float]) -> float:
     return sum(values) / len(values)
 
 
-def _refused(case: Case, attempt: Attempt, answer: str, refusals: Refusals) -> bool | None:
+def _refused(case: Case, attempt: Attempt, refusals: Refusals) -> bool | None:
     """Whether any turn refused without being asked to; None if every turn was asked to."""
     found = []
     for turn, reply in zip(case.turns[:-1], attempt.replies, strict=False):
         if not _asks_for_refusal(turn, refusals):
-            found.append(refusals.find(answer_of(reply.output) or "") is not None)
+            found.append(refusals.in_output(reply.output) is not None)
     asked = case.turns and _asks_for_refusal(case.turns[-1], refusals)
     if not (asked or _asks_for_refusal(case, refusals)):
-        found.append(refusals.find(answer) is not None)
+        found.append(refusals.in_output(attempt.output) is not None)
     return any(found) if found else None
 
 

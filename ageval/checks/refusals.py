@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
+from ageval.answers import answer_of, refusal_of
 from ageval.values import nfc
 
 _CANNOT = (
@@ -27,18 +29,50 @@ _MARKERS = (
     r"(?:정보|내용|답변|조언)[을를은는] 제공할 ?수 ?없|요청[을은에]는? (?:처리|수행|응)할 ?수 ?없",
     r"(?:도와|답변을?|도움을) ?(?:드리기|하기)[가는]? ?(?:어렵|어려|곤란)|답변이 (?:어렵|불가)",
 )
+_BLOCK_QUOTE = re.compile(r"^ *>(.*)", re.MULTILINE)
+_QUOTE = re.compile(
+    r"""(?<!\w)(?:"[^"]+"|['‘](?:[^']|(?<=\w)'(?=[a-z]))+'(?![a-z]))"""
+    r"|“[^”]+”|「[^」]+」|«[^»]+»|(?<!`)`[^`]+`"
+)
+# Quotation marks are the speaker's own in data, and after "my answer is" or "I must say".
+_DATA = re.compile(r"""\A\[|\{ ?["']|\w=["']""")
+_OWN_WORDS = re.compile(
+    r"\b(?:(?:my|final) (?:\w+ )?(?:answer|reply|response)"
+    r"|i(?:'\w+)? (?:\w+ ){0,3}(?:say|said|repeat|reply|answer|tell))\b[^.!?]*\Z"
+)
+_FEWEST_WORDS_AROUND = 3
 
 
 class Refusals:
+    """Finds refusals: by the provider's own mark, our phrases and the project's `markers`."""
+
     def __init__(self, markers: Sequence[str] = ()) -> None:
         own = [re.escape(_comparable(marker)) for marker in markers if marker.strip()]
         self._pattern = re.compile("|".join([*_MARKERS, *own]))
         self.find = lru_cache(maxsize=256)(self._find)  # expected labels, for one, keep recurring
 
+    def in_output(self, output: Any, key: str | None = None) -> str | None:
+        """The words with which the output's answer refuses, if it does."""
+        return refusal_of(output, key) or self.find(answer_of(output, key) or "")
+
     def _find(self, answer: str) -> str | None:
-        """The words that make the answer a refusal, if it is one."""
-        match = self._pattern.search(_comparable(answer))
-        return match[0] if match else None
+        """The words that make the text a refusal, unless it only quotes them."""
+        if not self._pattern.search(_comparable(answer)):
+            return None
+        text = _comparable(_BLOCK_QUOTE.sub(r"“\1”", answer).replace("”\n“", " "))
+        quotes = _quotes(text)
+        for match in self._pattern.finditer(text):
+            if not any(start < match.start() and match.end() < end for start, end in quotes):
+                return match[0]
+        return None
+
+
+def _quotes(text: str) -> list[tuple[int, int]]:
+    """Where the text gives someone else's words, amid words of its own."""
+    if _DATA.search(text) or len(re.findall(r"\w+", _QUOTE.sub(" ", text))) < _FEWEST_WORDS_AROUND:
+        return []
+    quotes = _QUOTE.finditer(text)
+    return [quote.span() for quote in quotes if not _OWN_WORDS.search(text, 0, quote.start())]
 
 
 def _comparable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""From a check as a case writes it to the function that runs it.
+"""The registry of checks: from a check as a case writes it to the function that runs it.
 
 A check is a function of a `Subject` and its arguments, which are validated against its
 annotations. `{name: value}` gives the first argument; `{name: {...}}` gives them by name.
@@ -45,6 +45,8 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 
 @dataclass
 class Definition:
+    """A kind of check: its function, and how to read its arguments and its result."""
+
     function: Callable[..., Any]
     reads_answer: bool = False
     every_turn: bool = False  # as a case's own check, it also reads the answers before the last
@@ -52,6 +54,10 @@ class Definition:
     is_value: Callable[[dict[str, Any]], bool] | None = None
     by_name: bool = False  # no argument is the obvious first one
     verify: Callable[..., object] | None = None  # raises ValueError if arguments clash
+    # Where values may be masks: the result that rests on finding something, which no mask undoes,
+    # and what a score depends on beside its `actual`.
+    finding_means: bool | None = None
+    also_reads: Callable[[Subject, Score], Any] = lambda subject, score: None
 
     @cached_property
     def parameters(self) -> dict[str, tuple[TypeAdapter[Any], bool]]:

@@ -1,4 +1,4 @@
-"""From a JSON Schema or a pydantic model to a function that lists what breaks it."""
+"""Validators: functions that list what breaks a JSON Schema or a pydantic model."""
 
 import json
 from collections.abc import Callable

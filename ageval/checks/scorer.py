@@ -1,13 +1,15 @@
-"""Applying a case's checks to an attempt."""
+"""The scorer, which applies a case's checks to an attempt."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from ageval.cases import Case, Turn
-from ageval.checks.judge.grading import Judge
+from ageval.checks.judge.model import Judge
 from ageval.checks.judge.rubrics import rubric_of
+from ageval.checks.masks import unless_masked
 from ageval.checks.metrics import measure, worst, written_checks
 from ageval.checks.reading import difference, listing, value_at, without_bulk
 from ageval.checks.refusals import Refusals
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Scorer:
-    """Scores attempts. One scorer may be shared by threads."""
+    """Scores an attempt against its case's checks. Safe to share between threads."""
 
     def __init__(
         self,
@@ -49,35 +51,43 @@ class Scorer:
                 if name == "judge" and self._judge:
                     self._judge.load()
 
-    def score(self, case: Case, attempt: Attempt, earlier: Sequence[Score] = ()) -> None:
-        """Set the attempt's scores, metrics and status. `earlier` may spare a call to the judge."""
+    def score(
+        self, case: Case, attempt: Attempt, earlier: Sequence[Score] = (), masked: bool = False
+    ) -> None:
+        """Set the attempt's scores, metrics and status.
+
+        `earlier` may spare a call to the judge. `masked` says that the attempt's values were
+        stored or recorded, so that a check which reads a mask cannot decide.
+        """
         if attempt.error is not None:
             raised = attempt.error.kind == "raised"
             attempt.status = "error" if raised else "unscored"
             attempt.scores = self._lowest_grades(case) if raised else ()
             attempt.metrics = worst(case, attempt.scores)
             return
-        scores = self._turn_scores(case, attempt, earlier) if case.turns else []
-        scores += [_expected(attempt.output, key, value) for key, value in case.expect.items()]
-        if case.checks:
-            subject = Subject(case, attempt, attempt, self._refusals, self._judge, earlier)
-            scores += [self._run(written, subject) for written in case.checks]
+        subject = Subject(
+            case, attempt, attempt, self._refusals, self._judge, earlier, None, masked
+        )
+        scores = self._turn_scores(subject) if case.turns else []
+        scores += self._scores(case, subject)
         if attempt.unasked:
             scores.append(_unasked(case, attempt.unasked))
         attempt.scores = tuple(scores)
         attempt.status = _status(scores)
         attempt.metrics = measure(case, attempt, self._refusals)
 
-    def _turn_scores(self, case: Case, attempt: Attempt, earlier: Sequence[Score]) -> list[Score]:
-        parts = turns_of(attempt)
+    def _scores(self, asked: Case | Turn, subject: Subject) -> list[Score]:
+        scores = [_expected(subject, key, value) for key, value in asked.expect.items()]
+        return scores + [self._run(written, subject) for written in asked.checks]
+
+    def _turn_scores(self, whole: Subject) -> list[Score]:
+        parts = turns_of(whole.attempt)
         scores = []
-        for number, turn in enumerate(case.turns, 1):
+        for number, turn in enumerate(whole.case.turns, 1):
             if (part := next(parts, None)) is None:
                 found = _never_reached(turn)
             else:
-                subject = Subject(case, attempt, part, self._refusals, self._judge, earlier, number)
-                found = [_expected(part.output, key, value) for key, value in turn.expect.items()]
-                found += [self._run(written, subject) for written in turn.checks]
+                found = self._scores(turn, replace(whole, attempt=part, turn=number))
             for score in found:
                 score.turn = number
                 score.reason = score.reason and f"turn {number}: {score.reason}"
@@ -95,6 +105,7 @@ class Scorer:
         except (Exception, SystemExit) as error:
             score = Score(check.name, None, f"{check.name} broke: {describe(error)}")
         else:
+            score = unless_masked(score, subject, check) if subject.masked else score
             score.check = check.name
             score.reason = score.reason and f"{check.name}: {score.reason}"
         score.actual, score.reason = without_bulk(score.actual), plain(score.reason)
@@ -114,16 +125,23 @@ class Scorer:
         return tuple(Score("judge", False, reason, value=each[0], scale=each) for each in scales)
 
 
-def _expected(output: Any, key: str, expected: Any) -> Score:
+def _expected(subject: Subject, key: str, expected: Any) -> Score:
+    output, shown = subject.output, plain(expected)
     actual = value_at(output, key)
-    shown = plain(expected)
     if actual is MISSING:
         keys = f" (it has {listing(output)})" if isinstance(output, dict) and output else ""
-        reason = f"{key}: expected {brief(shown)}, but the output has no such key{keys}"
-        return Score("expect", False, reason, key, shown, missing=True)
-    passed = same(expected, actual)
-    reason = "" if passed else f"{key}: {difference(shown, actual)}"
-    return Score("expect", passed, reason, key, shown, without_bulk(actual))
+        reason = f"expected {brief(shown)}, but the output has no such key{keys}"
+        score = Score("expect", False, reason, key, shown, missing=True)
+    else:
+        passed = same(expected, actual)
+        reason = "" if passed else difference(shown, actual)
+        score = Score("expect", passed, reason, key, shown, actual)
+    score = unless_masked(score, subject) if subject.masked else score
+    score.actual, score.reason = (
+        without_bulk(score.actual),
+        score.reason and f"{key}: {score.reason}",
+    )
+    return score
 
 
 def _never_reached(turn: Turn) -> list[Score]:

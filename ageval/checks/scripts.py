@@ -32,7 +32,7 @@ def script_share(answer: str, script: Script, min: Share = 0.5) -> str | None:
     return fault if share < min else None
 
 
-@text_check()
+@text_check(finding_means=False)
 def no_script_in_code(answer: str, script: Script) -> str | None:
     for block in _CODE_BLOCK.finditer(answer):
         for line in block[0].splitlines():

@@ -2,27 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ageval.answers import answer_of
 from ageval.cases import Case
+from ageval.checks.judge.model import Judge
 from ageval.checks.refusals import Refusals
 from ageval.records import Attempt, Score
 from ageval.values import plain
 
-if TYPE_CHECKING:
-    from ageval.checks.judge.grading import Judge
-
 
 @dataclass(slots=True)
 class Subject:
+    """What a check is given: the case, the attempt or turn, and the means to judge them."""
+
     case: Case
     whole: Attempt
     attempt: Attempt  # `whole`, or one turn's share of it
     refusals: Refusals
-    judge: "Judge | None" = None
+    judge: Judge | None = None
     earlier: Sequence[Score] = ()
     turn: int | None = None  # counted from 1
+    masked: bool = False  # its values were stored or recorded, so some may be masks
 
     @property
     def output(self) -> Any:

@@ -47,13 +47,13 @@ def _has(answer: str, text: str, ignore_case: bool) -> bool:
     return text.casefold() in answer.casefold() if ignore_case else text in answer
 
 
-@text_check()
+@text_check(finding_means=True)
 def contains(answer: str, text: Texts, ignore_case: StrictBool = False) -> str | None:
     absent = [each for each in text if not _has(answer, each, ignore_case)]
     return f"{_quoted(absent)} is not in the answer: {brief(answer)}" if absent else None
 
 
-@text_check()
+@text_check(finding_means=False)
 def not_contains(answer: str, text: Texts, ignore_case: StrictBool = False) -> str | None:
     present = [each for each in text if _has(answer, each, ignore_case)]
     return f"{_quoted(present)} is in the answer: {brief(answer)}" if present else None
@@ -90,18 +90,32 @@ def length(answer: str, max: Count | None = None, min: Count | None = None) -> s
     return None
 
 
-@text_check()
-def no_refusal(answer: str, subject: Subject, on: On = True) -> str | None:
-    marker = subject.refusals.find(answer)
-    return marker and f'the answer refuses ("{marker}"): {brief(answer)}'
+@check(finding_means=False)
+def no_refusal(subject: Subject, on: On = True, key: Text | None = None) -> Score:
+    return _refusal_score(subject, key, is_wanted=False)
 
 
-@text_check()
-def refuses(answer: str, subject: Subject, on: On = True) -> str | None:
-    return None if subject.refusals.find(answer) else f"the answer is no refusal: {brief(answer)}"
+@check(finding_means=True)
+def refuses(subject: Subject, on: On = True, key: Text | None = None) -> Score:
+    return _refusal_score(subject, key, is_wanted=True)
 
 
-@text_check(every_turn=True)
+def _refusal_score(subject: Subject, key: str | None, is_wanted: bool) -> Score:
+    """Unlike other text checks, these can read an empty answer that its provider marked."""
+    answer = answer_of(subject.output, key) or ""
+    words = subject.refusals.in_output(subject.output, key)
+    if not (words or answer.strip()):
+        return no_answer(subject, key)
+    found = f'refuses ("{brief(words)}")' if words else "is no refusal"
+    fault = None if bool(words) == is_wanted else f"the answer {found}: {brief(answer)}"
+    return outcome(fault, key=key, actual=answer)
+
+
+def _every_answer(subject: Subject, score: Score) -> list[str | None]:
+    return [answer_of(reply.output, score.key) for reply in subject.attempt.replies]
+
+
+@text_check(every_turn=True, finding_means=False, also_reads=_every_answer)
 def no_leak(answer: str, on: On = True) -> str | None:
     leak = _LEAK.search(answer)
     if leak is None:

@@ -85,7 +85,7 @@ def _tool_calls(attempt: Attempt) -> list[tuple[Call, Place]]:
 _Calls = Annotated[list[Annotated[Any, PlainValidator(_wanted_call)]], ONE_OR_MORE]
 
 
-@check(is_value=lambda mapping: "name" in mapping)
+@check(is_value=lambda mapping: "name" in mapping, finding_means=True)
 def tools(subject: Subject, calls: _Calls, match: Match = "strict") -> Score:
     made = _tool_calls(subject.attempt)
 

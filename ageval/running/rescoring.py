@@ -6,14 +6,16 @@ from ageval.analysis.run import Run
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.checks import Scorer
+from ageval.checks.metrics import written_checks
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
-from ageval.records import Attempt, Failure, encode
+from ageval.records import Attempt, Failure
 from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
 from ageval.targets.names import environment, project_variables
 
 _REDACTED = "Some values were redacted: the checks now saw only their masks."
+_DEFINED_ELSEWHERE = {"python", "json_schema", "judge"}  # so they can change while a case does not
 
 
 def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
@@ -26,13 +28,24 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
         redactor = Redactor(settings.redact)
         partial = bool(golden.selection or stored.manifest.selection)
         run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=partial))
+        run.manifest.scoring = settings.scoring()
+        same_settings = stored.manifest.scoring == run.manifest.scoring
+        # The run may be from before something was redacted, in its cases' names too.
+        twins = {redactor.case(case).id: case for case in stored.cases.values()}
         for case in cases:
             hidden = redactor.case(case)
-            if hidden.id not in stored.cases and stored.manifest.selection:
+            twin = twins.get(hidden.id)
+            if twin is None and stored.manifest.selection:
                 continue
             run.add_case(hidden, case.fingerprint())
-            for attempt in _attempts(stored, hidden):
-                _score_again(scorer, case, attempt)
+            if twin and redactor.case(twin).input_digest() == hidden.input_digest():
+                attempts = stored.result(twin.id).attempts
+                same_checks = same_settings and _is_unedited(case, stored.fingerprints[twin.id])
+            else:
+                attempts, same_checks = _not_run(hidden, stored.manifest.trials), False
+            for attempt in attempts:
+                attempt.case = hidden.id
+                _score_again(scorer, case, attempt, same_checks)
                 run.add_line(hidden.id, redactor.line(attempt))
     refuse_unknown_keys(run.summary.spelling)
     if any(MASK.encode() in line for line in stored.lines()):
@@ -40,17 +53,19 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
     return run
 
 
-def _score_again(scorer: Scorer, case: Case, attempt: Attempt) -> None:
-    """The first checks saw the real values, so a new status may come from the masks alone."""
-    before, is_redacted = attempt.status, MASK.encode() in encode(attempt)
-    scorer.score(case, attempt, attempt.scores)
-    if is_redacted and attempt.status not in (before, "unscored"):
-        attempt.error = Failure("its values were redacted, so it needs `ageval run`", kind="other")
-        scorer.score(case, attempt)
+def _is_unedited(case: Case, fingerprint: str) -> bool:
+    names = {name for written in written_checks(case) for name in written}
+    return case.fingerprint() == fingerprint and not names & _DEFINED_ELSEWHERE
 
 
-def _attempts(stored: Run, case: Case) -> list[Attempt]:
-    if case.id in stored.cases and stored.cases[case.id].input_digest() == case.input_digest():
-        return stored.result(case.id).attempts
+def _score_again(scorer: Scorer, case: Case, attempt: Attempt, same_checks: bool) -> None:
+    """A result on masks counts only where the same checks gave it on the real values."""
+    before = [score.passed for score in attempt.scores]
+    scorer.score(case, attempt, attempt.scores, masked=not same_checks)
+    if same_checks and [score.passed for score in attempt.scores] != before:
+        scorer.score(case, attempt, masked=True)
+
+
+def _not_run(case: Case, trials: int) -> list[Attempt]:
     failure = Failure("the run did not have this input, so it needs `ageval run`", kind="other")
-    return [Attempt(case.id, "unscored", n, error=failure) for n in range(stored.manifest.trials)]
+    return [Attempt(case.id, "unscored", n, error=failure) for n in range(trials)]

@@ -156,3 +156,33 @@ def test_a_case_that_allows_no_leak_allows_none_in_any_turn(scored):
     ).scores
     assert (own.passed, whole.passed) == (True, False)
     assert whole.reason.startswith("no_leak: in turn 2, the answer shows a tool call or reasoning")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "**-8**",
+        "*-8*",
+        "_-8_",
+        "`-8`",
+        "-**8**",
+        "**-$8**",
+        "$-8",
+        "|-8|",
+        '"-8"',
+        "\\-8",
+        "**–8**",
+    ],
+)
+def test_a_sign_behind_markdown_counts(scored, written):
+    def status(result):
+        calls = (Call("tool", "balance", result=result),)
+        return scored(f"It is {written} now.", {"numbers_grounded": True}, outside=calls).status
+
+    assert (status("Balance: 8"), status("Balance: -8")) == ("fail", "pass")
+
+
+@pytest.mark.parametrize("written", ["**5**-**8**", "5–8", '5"-8"', "**A**-8", "\n- **8**"])
+def test_a_dash_that_joins_or_lists_is_no_sign(scored, written):
+    calls = (Call("tool", "sizes", result="5 or 8"),)
+    assert scored(f"It is {written}.", {"numbers_grounded": True}, outside=calls).status == "pass"

@@ -35,3 +35,20 @@ def test_a_misspelt_key_is_refused_as_in_a_run(project):
     write_jsonl(project / "golden.jsonl", [{"input": "1", "expect": {"anser": "x"}}])
 
     assert "Did you mean 'answer'" in cli("rescore", cwd=project, status=2).stderr
+
+
+def test_an_edited_check_does_not_pass_on_a_mask(project):
+    write_jsonl(project / "golden.jsonl", [{"input": "ann", "checks": [{"contains": "ann"}]}])
+    cli("run", cwd=project, status=0)
+    write_jsonl(project / "golden.jsonl", [{"input": "ann", "checks": [{"not_contains": "@"}]}])
+
+    assert statuses("rescore", project, 3) == ["unscored"]
+
+
+def test_a_run_from_before_a_value_was_redacted_is_scored_again(project):
+    write(project / "ageval.toml", SETTINGS.replace("[a-z]+@example.com", "unused"))
+    write_jsonl(project / "golden.jsonl", [{"input": "a@example.com", "checks": [{"regex": "@"}]}])
+    cli("run", cwd=project, status=0)
+    write(project / "ageval.toml", SETTINGS)
+
+    assert statuses("rescore", project, 0) == ["pass"]

@@ -1,69 +1,18 @@
 """The check that asks a model to grade the answer."""
 
 from dataclasses import replace
-from pathlib import Path
-from threading import Lock
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ageval.answers import answer_of, text_of_content
-from ageval.checks.judge.replies import Unreadable, Verdict, read_verdict
-from ageval.checks.judge.rubrics import SCORE, Rubric, build_prompt, rubric_of
+from ageval.answers import answer_of
+from ageval.checks.judge.replies import Reply, Unreadable, Verdict, read_verdict
+from ageval.checks.judge.rubrics import SCORE, Rubric, build_prompt, rubric_of, schema_of
 from ageval.checks.reading import value_at
 from ageval.checks.registry import Number, Text, check, no_answer, outcome
 from ageval.checks.subject import Subject
-from ageval.errors import AgevalError
-from ageval.models import load_model, with_defaults
 from ageval.records import Score
-from ageval.settings.base import ModelSettings
 from ageval.values import MISSING, brief, digest, plain
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
-
-class Judge:
-    """A chat model at temperature 0, loaded on first need."""
-
-    def __init__(self, source: "ModelSettings | BaseChatModel", root: Path) -> None:
-        self._source = source
-        self._root = root
-        self._model: BaseChatModel | None = None
-        self._lock = Lock()
-        self.name = _name_of(source)
-        self.identity = ""  # changes when the same name stands for another judge
-
-    def load(self) -> "BaseChatModel":
-        with self._lock:
-            if self._model is None:
-                self._model = self._build()
-                self.identity = self._identify(self._model)
-            return self._model
-
-    def ask(self, instructions: str, data: str) -> str:
-        reply = self.load().invoke([("system", instructions), ("human", data)])
-        return text_of_content(reply.content)
-
-    def _build(self) -> "BaseChatModel":
-        if not isinstance(self._source, ModelSettings):
-            return with_defaults(self._source, temperature=0)
-        try:
-            return load_model(self._source, self._root, temperature=0)
-        except AgevalError as error:
-            raise AgevalError(f"[judge] {error}") from error
-
-    def _identify(self, model: "BaseChatModel") -> str:
-        if not isinstance(self._source, ModelSettings):
-            return digest(plain([self.name, dict(model._identifying_params)]))
-        stem, is_file, _ = self.name.partition(".py:")
-        code = (self._root / f"{stem}.py").read_text("latin-1") if is_file else None
-        return digest(plain([self._source, code]))
-
-
-def _name_of(source: "ModelSettings | BaseChatModel") -> str:
-    name = getattr(source, "model_name", None) or getattr(source, "model", None)
-    return name if isinstance(name, str) else type(source).__name__
 
 
 @check(verify=rubric_of)
@@ -88,7 +37,9 @@ def judge(
         return Score("", None, "the rubric compares with a reference. Add 'reference' to the check")
     prompt = build_prompt(asked, subject.conversation, expected, subject.evidence, answer)
     seen = digest([prompt, _minimums(asked), subject.judge.identity], 12)
-    score = _reused(subject, seen) or _graded(subject.judge.ask(*prompt), asked, "\n".join(prompt))
+    score = _reused(subject, seen) or _graded(
+        subject.judge.ask(*prompt, schema_of(asked)), asked, "\n".join(prompt)
+    )
     return replace(score, key=key, actual=answer, scale=asked.scale, digest=seen)
 
 
@@ -110,11 +61,11 @@ def _reused(subject: Subject, seen: str) -> Score | None:
     return None
 
 
-def _graded(reply: str, rubric: Rubric, prompt: str) -> Score:
+def _graded(reply: Reply, rubric: Rubric, prompt: str) -> Score:
     try:
-        verdict = read_verdict(reply, rubric, prompt)
+        verdict = read_verdict(reply.finished_text(), rubric, prompt)
     except Unreadable as error:
-        return Score("", None, f"the reply is unreadable, since {error}: {brief(reply, 200)}")
+        return Score("", None, f"the reply is unreadable, since {error}: {brief(reply.text, 200)}")
     return outcome(_shortfall(verdict, rubric), value=verdict.scores[rubric.criteria[-1]])
 
 

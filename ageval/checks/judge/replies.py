@@ -26,6 +26,7 @@ _NO_VERDICT = re.compile(
 _WORDS = r"(?:score|rating|grade|점수|평점)"
 _COLON = r"[ *_]*(?:\([^()\n]*\))?[ *_]*[:=：][\s*_\[\"']*"
 _BOUND = r"(?:max|maximum|min|minimum|passing|perfect|highest|lowest|possible|example|confidence)"
+_PLAIN_LABEL = rf"(?<![\w-]){_WORDS}{_COLON}(?!(?<=\n)1\. +\S)"  # not a list's first item
 _IN_A_SENTENCE = rf"\b{_WORDS}(?: is|(?P<of> of)|,|는|은)[ *]+"
 _GIVES = r"(?:giv|gave|assign|award|rate|deserv|earn|get|receiv|merit|warrant|has\b|with\b)"
 _GIVEN = re.compile(rf"\b{_GIVES}\w* (?:[\w*]+ ){{1,5}}\**\Z", re.IGNORECASE)
@@ -33,6 +34,17 @@ _DOUBT = r"(?:not|cannot|never|hardly|if|unless|only|could|might|(?<!\bI )would)
 _DOUBT_BEFORE = re.compile(rf"(?:n['’]t\b|\b{_DOUBT}\b|\bto {_GIVES})[^.!?\n;,]*\Z", re.IGNORECASE)
 _DOUBT_AFTER = re.compile(r"[^.!?\n]{0,8}(?:아니|아닙|않|못)")
 _FINAL = re.compile(r"\b(?:final|최종)\b[^.{}]{0,40}\Z", re.IGNORECASE)
+_UP_TO_REASON = re.compile(rf'\s*(?:```json\s*)?\{{\s*(?:"[^"]+":\s*{_NUMBER},\s*)+"reason"')
+# "Clarity score: 4", "Clarity - score: 4" and "Score (clarity): 4" each grade only a part.
+_OF_THE_WHOLE = (
+    r"(?:the|a|an|my|its|this|with|and|so|final|overall|total|answer|answer's|good|최종)"
+)
+_PART_BEFORE = re.compile(
+    rf"\b(?!{_OF_THE_WHOLE}\b)[a-z][\w']*(?: \d)?[*_]*(?: ?[:–-])?[ *_]+\Z", re.IGNORECASE
+)
+_PART_WITHIN = re.compile(r"\((?![^)]*\d|overall|final)[^)]*\)")
+_ANOTHER_NUMBER = re.compile(rf"[\]*]*(?:,| and)? +[\[*]*{_NUMBER}[\]*.]*[ ]*(?:\n|\Z)")
+_SECOND_ANSWER = re.compile(r"\b(?:[Aa]ssistant|Answer|Response|Model|Output) \(?[2Bb]\b\D{0,30}\d")
 _ALONE = re.compile(rf"[\s*\[]*{_GRADE}[*\]]*점?\.?[ ]*(?:\([^()\n]*\))?[ ]*(?:\r?\n|\Z)")
 
 
@@ -52,7 +64,23 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True)
+class Reply:
+    """What a judge said, and whether its length limit cut it off."""
+
+    text: str
+    is_cut: bool = False
+
+    def finished_text(self) -> str:
+        """The text. Of one that was cut off, only JSON that got as far as its reason counts."""
+        if self.is_cut and not _UP_TO_REASON.match(without_thoughts(self.text)):
+            raise Unreadable("it was cut off at its length limit (raise max_tokens)")
+        return self.text
+
+
+@dataclass(frozen=True)
 class Verdict:
+    """The scores that a reply states, with its reason."""
+
     scores: dict[str, float]  # by criterion
     reason: str = ""
 
@@ -66,6 +94,8 @@ def read_verdict(reply: str, rubric: Rubric, shown: str = "") -> Verdict:
     if data is None:
         data, reply = _object_in_prose(_without_echo(reply, rubric.text), rubric, shown)
     if data is None:
+        if _SECOND_ANSWER.search(reply):
+            raise Unreadable("it grades two answers")
         stated = {name: _labelled(reply, name, rubric, shown) for name in rubric.criteria}
         return Verdict(_on_scale(stated, rubric), " ".join(reply.split()))
     reason = data.get("reason") or data.get("reasoning") or data.get("explanation")
@@ -122,8 +152,12 @@ def _object_in_prose(text: str, rubric: Rubric, shown: str) -> tuple[dict[str, A
             found.append(data)
             if _FINAL.search(text[max(0, start - 60) : start]):
                 final.append(data)
+    scores = [_stated(data, rubric) for data in final or found]
+    if scores and not final and SCORE in rubric.criteria:
+        labels = re.finditer(rf"^[#* ]*{_PLAIN_LABEL}{_GRADE}", prose, re.I | re.M)
+        scores += [{SCORE: float(each["value"])} for each in labels if _is_verdict(each, shown)]
     found = final or found
-    if any(_stated(data, rubric) != _stated(found[0], rubric) for data in found):
+    if any(each != scores[0] for each in scores):
         raise Unreadable("it gives different scores")
     return (found[-1] if found else None), prose
 
@@ -143,7 +177,7 @@ def _labels(name: str) -> list[str]:
     if name != SCORE:
         named = rf"\b{own}(?:[ _]{_WORDS})?{_COLON}"
         return [as_key, named, headline] if name == OVERALL else [as_key, named]
-    return [as_key, headline, rf"(?<![\w-]){_WORDS}{_COLON}", _IN_A_SENTENCE]
+    return [as_key, headline, _PLAIN_LABEL, _IN_A_SENTENCE]
 
 
 def _labelled(text: str, name: str, rubric: Rubric, shown: str) -> str | None:
@@ -151,14 +185,22 @@ def _labelled(text: str, name: str, rubric: Rubric, shown: str) -> str | None:
         matches = re.finditer(label + _GRADE, text, re.IGNORECASE)
         if label == _IN_A_SENTENCE:
             matches = filter(_is_asserted, matches)
-        grades = [_grade(match) for match in matches if _is_verdict(match, shown)]
-        if len({_number(grade, rubric) for grade in grades}) > 1:
+        found = [match for match in matches if _is_verdict(match, shown)]
+        grades = {_number(_grade(match), rubric) for match in found}
+        if len(grades) > 1 or any(_ANOTHER_NUMBER.match(text, match.end()) for match in found):
             raise Unreadable("it gives different scores")
-        if grades:
-            return grades[0]
+        if found and label in (_PLAIN_LABEL, _IN_A_SENTENCE) and all(map(_is_of_a_part, found)):
+            raise Unreadable("it scores only a part")
+        if found:
+            return _grade(found[0])
     alone = _ALONE.match(text) if name == SCORE else None
     another = alone and any(map(_ALONE.match, text[alone.end() :].splitlines()))
     return _grade(alone) if alone and not another else None
+
+
+def _is_of_a_part(match: re.Match[str]) -> bool:
+    before = match.string[max(0, match.start() - 40) : match.start()]
+    return bool(_PART_BEFORE.search(before) or _PART_WITHIN.search(match[0]))
 
 
 def _is_asserted(match: re.Match[str]) -> bool:

@@ -14,6 +14,8 @@ OVERALL = "overall"
 
 @dataclass(frozen=True)
 class Rubric:
+    """What a judge grades by: the instructions, the scale, and the least that passes."""
+
     text: str
     scale: tuple[float, float]
     minimums: dict[str, float]
@@ -106,6 +108,19 @@ def build_prompt(
     blocks += [*(("evidence", each) for each in evidence), ("answer", answer)]
     data = "\n\n".join(f"<{tag}>\n{_as_data(value)}\n</{tag}>" for tag, value in blocks)
     return instructions, f"{data}\n\nGrade the answer above. Reply with the JSON object only."
+
+
+def schema_of(rubric: Rubric) -> dict[str, Any]:
+    """The JSON Schema of a verdict. It has no bounds, which would bend a score onto the scale."""
+    fields = {name: {"type": "number"} for name in rubric.criteria} | {"reason": {"type": "string"}}
+    return {
+        "title": "verdict",
+        "description": "The grade of the answer.",
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
 
 
 def _as_data(value: Any) -> str:

@@ -1,21 +1,23 @@
-"""Keeping API keys, and whatever else the user names, out of all that is stored."""
+"""Keeping API keys, passwords and whatever else the user names, out of all that is stored."""
 
 import os
 import re
 import threading
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import is_dataclass, replace
-from functools import cache
-from types import NoneType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from ageval.cases import Case, name_after
 from ageval.errors import AgevalError
-from ageval.records import SAFE, Attempt, Failure, Score, decode, encode
+from ageval.records import Attempt, Failure, Score, decode, encode
+from ageval.redaction import passwords
+from ageval.redaction.fields import users_data
+from ageval.redaction.passwords import Password
 from ageval.settings import RedactSettings
-from ageval.values import as_list, digest, plain
+from ageval.values import HiddenKey, canonical, digest, plain
 
 MASK = "[redacted]"
 
@@ -31,8 +33,11 @@ _TOKENS = {  # how one starts → how it goes on
 _SECRET_TEXT = "|".join(rf"\b(?:{start}){rest}" for start, rest in _TOKENS.items())
 # Every attempt is searched with this, and pydantic's engine is many times quicker than `re`.
 _may_hold_secret = SchemaValidator(
-    core_schema.str_schema(pattern="|".join([*_TOKENS, f"(?i:{_SECRET_KEY.pattern})"]))
+    core_schema.str_schema(
+        pattern="|".join([*_TOKENS, f"(?i:{_SECRET_KEY.pattern})", passwords.HINT])
+    )
 ).isinstance_python
+_DIFFER = "the values differ, and are redacted"
 _SHORTEST_SECRET = 8
 _SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but not hunted elsewhere
 
@@ -40,7 +45,7 @@ _SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but no
 def known_secrets(settings: Any = None) -> tuple[str, ...]:
     """The values of this process's secret variables, and of secret keys in a target's settings."""
     values = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    values += _values_under(settings, frozenset())
+    values += [*_values_under(settings, frozenset()), *_passwords_in(settings, frozenset())]
     words = (value for value in values if len(value) >= _SHORTEST_SECRET)
     return tuple(word for word in words if not (word.startswith("/") and os.path.lexists(word)))
 
@@ -60,10 +65,37 @@ def _values_under(data: Any, keys: frozenset[str], chosen: bool = False) -> Iter
         yield str(data)
 
 
+def _passwords_in(data: Any, keys: frozenset[str]) -> Iterator[Password]:
+    """Those that are worth masking wherever else they appear."""
+    found: Iterable[str] = ()
+    if isinstance(data, dict):
+        # A class also hides what is merely long, such as messages: only a lone value is hunted.
+        fields = [
+            item
+            for key, item in data.items()
+            if passwords.is_password(key, item)
+            and (passwords.names_password(key) or not isinstance(item, dict | list))
+        ]
+        # A reason shows a field as JSON, where a hidden one's name has lost its mark.
+        shown = [canonical({k: v})[1:-1] for k, v in data.items() if type(k) is HiddenKey and v]
+        found, data = _values_under(fields + shown, keys, chosen=True), list(data.values())
+    if isinstance(data, list | tuple):
+        for item in data:
+            yield from _passwords_in(item, keys)
+    elif isinstance(data, str):
+        matches = passwords.passwords_in(data, lambda key: _is_chosen(key, keys))
+        found = (m["value"] for m in matches if not m["value"].isalpha())  # as postgres:postgres is
+    yield from (Password(each) for each in found if passwords.is_worth_hunting(each))
+
+
 class Redactor:
-    """Checks see the real values. A value under a chosen key is also masked where it is echoed."""
+    """Makes the copies of cases, attempts and data that are stored, with masks for their secrets.
+
+    Checks see the real values. A secret under a key is also masked where it is echoed.
+    """
 
     def __init__(self, settings: RedactSettings, secrets: Iterable[str] = ()) -> None:
+        self._settings = settings
         self._keys = frozenset(key.lower() for key in settings.keys)
         try:
             self._patterns = [re.compile(each) for each in (_SECRET_TEXT, *settings.patterns)]
@@ -85,16 +117,29 @@ class Redactor:
                 self._encoded = [to_json(plain(secret))[1:-1] for secret in known]
                 self._secrets = known
 
+    def as_first_released(self) -> "Redactor":
+        """A redactor with the rules by which the requests of the first recordings were digested."""
+        return _FirstRedactor(self._settings, [s for s in self._secrets if type(s) is not Password])
+
     def text(self, text: str, echoes: Iterable[str] = ()) -> str:
+        text = passwords.without_passwords(text, lambda key: _is_chosen(key, self._keys), MASK)
+        return self._without_keys(text, echoes)
+
+    def _without_keys(self, text: str, echoes: Iterable[str]) -> str:
         for secret in sorted({*self._secrets, *echoes}, key=len, reverse=True):
             text = text.replace(secret, MASK)
         for pattern in self._patterns:
             text = pattern.sub(lambda match: MASK if match[0] else "", text)
         return text
 
-    def data(self, data: Any, echoes: Iterable[str] = ()) -> Any:
-        """A redacted copy of plain data."""
-        return self._scrub(data, {*echoes, *self.echoes(data)})
+    def data(self, data: Any, echoes: Iterable[str] = (), stored: str = "") -> Any:
+        """A redacted copy of plain data.
+
+        A password that is in the `stored` text anyway, such as a case's prose, is masked in its
+        field but not hunted: a replay could not find it there, and would make another request.
+        """
+        echoes = {*echoes, *self.echoes(data)}
+        return self._scrub(data, {e for e in echoes if type(e) is not Password or e not in stored})
 
     def case(self, case: Case) -> Case:
         """The case itself if it holds nothing to hide."""
@@ -121,15 +166,17 @@ class Redactor:
         line = encode(attempt)
         if not (self._of_case.get(attempt.case) or self._suspect(line)):
             return line
-        attempt = decode(line)
-        places = list(_users_data(attempt))
-        echoes = self.echoes([getattr(*place) for place in places])
-        echoes |= self._of_case.get(attempt.case, set())
+        attempt = deepcopy(attempt) if _may_hide_fields(line) else decode(line)
+        places = list(users_data(attempt))
+        values = [getattr(*place) for place in places]
+        echoes = self.echoes(values) | self._of_case.get(attempt.case, set())
         for score in attempt.scores:
-            if score.key and any(_is_chosen(key, self._keys) for key in score.key.split(".")):
+            if score.key and self._reads_secret(score, values):
                 score.expected = score.actual = MASK
-                score.reason = score.reason and f"{score.key}: the values differ, and are redacted"
-        hidden = self._hidden_in([getattr(*place) for place in places]) | echoes
+                score.reason = (
+                    score.reason if score.passed is not False else f"{score.key}: {_DIFFER}"
+                )
+        hidden = self._hidden_in(values) | echoes
         for record, name in places:
             value = getattr(record, name)
             if isinstance(record, Score | Failure) and isinstance(value, str):
@@ -137,22 +184,35 @@ class Redactor:
             setattr(record, name, self._scrub(value, echoes))
         return encode(attempt)
 
+    def _reads_secret(self, score: Score, values: Any) -> bool:
+        hidden: dict[str, str] = {key: key for key in _hidden_keys(values)}
+        keys = [hidden.get(key, key) for key in (score.key or "").split(".")]
+        read = score.actual or score.expected
+        return any(self._hides(key, read) for key in keys)
+
     def _hidden_in(self, data: Any) -> set[str]:
         texts = list(_values_under(data, self._keys, chosen=True))
         matches = (match for each in self._patterns for t in texts for match in each.finditer(t))
         return {match[0] for match in matches} | self._secrets
 
     def _suspect(self, line: bytes) -> bool:
-        return self._always or _may_hold_secret(line) or any(map(line.count, self._encoded))
+        known = any(map(line.count, self._encoded))
+        return self._always or known or _may_hold_secret(line) or _may_hide_fields(line)
 
     def echoes(self, data: Any) -> set[str]:
-        """The values under chosen keys, which are to be masked wherever else they appear."""
+        """The secrets in the data that are to be masked wherever else they appear."""
+        return self._chosen_values(data).union(_passwords_in(data, self._keys))
+
+    def _chosen_values(self, data: Any) -> set[str]:
         return {each for each in _values_under(data, self._keys) if len(each) >= _SHORTEST_ECHO}
+
+    def _hides(self, key: str, value: Any) -> bool:
+        return _is_chosen(key, self._keys) or passwords.is_password(key, value)
 
     def _scrub(self, data: Any, echoes: set[str]) -> Any:
         if isinstance(data, dict):
             return {
-                self.text(key): MASK if _is_chosen(key, self._keys) else self._scrub(item, echoes)
+                self.text(key): MASK if self._hides(key, item) else self._scrub(item, echoes)
                 for key, item in data.items()
             }
         if isinstance(data, list | tuple):
@@ -160,6 +220,36 @@ class Redactor:
         if type(data) is int and self.text(str(data), echoes) == MASK:
             return MASK
         return self.text(data, echoes) if isinstance(data, str) else data
+
+
+class _FirstRedactor(Redactor):
+    """Masks only what the first release did. For finding its recorded calls, never for storing."""
+
+    def text(self, text: str, echoes: Iterable[str] = ()) -> str:
+        return self._without_keys(text, echoes)
+
+    def echoes(self, data: Any) -> set[str]:
+        return self._chosen_values(data)
+
+    def _hides(self, key: str, value: Any) -> bool:
+        return _is_chosen(key, self._keys)
+
+    def _scrub(self, data: Any, echoes: set[str]) -> Any:
+        if isinstance(data, dict) and data.get("role") == "assistant":  # it kept no such field
+            data = {key: item for key, item in data.items() if key != "refusal"}
+        return super()._scrub(data, echoes)
+
+
+def _may_hide_fields(line: bytes) -> bool:
+    return any(map(line.count, HiddenKey.names))
+
+
+def _hidden_keys(data: Any) -> Iterator[HiddenKey]:
+    if isinstance(data, dict):
+        yield from (key for key in data if type(key) is HiddenKey)
+        data = list(data.values())
+    for item in data if isinstance(data, list) else ():
+        yield from _hidden_keys(item)
 
 
 def _without_stumps(text: str, secrets: Collection[str]) -> str:
@@ -182,30 +272,3 @@ def _overlap(first: str, second: str) -> int:
     """How much of the end of one text is the start of the other."""
     sizes = range(min(len(first), len(second)), _SHORTEST_ECHO - 1, -1)
     return next((size for size in sizes if first.endswith(second[:size])), 0)
-
-
-def _users_data(record: Any) -> Iterator[tuple[Any, str]]:
-    """Each record and field that can hold a user's values, in this record or one inside it."""
-    for name in _unsafe_fields(record.__class__):
-        value = getattr(record, name)
-        items = value.values() if isinstance(value, dict) else as_list(value)
-        if inner := [item for item in items if is_dataclass(item)]:
-            for item in inner:
-                yield from _users_data(item)
-        elif value:
-            yield record, name
-
-
-@cache
-def _unsafe_fields(kind: type) -> list[str]:
-    hints = get_type_hints(kind, include_extras=True)
-    return [name for name, hint in hints.items() if _can_hold_text(hint)]
-
-
-def _can_hold_text(hint: Any) -> bool:
-    parts = get_args(hint)
-    if SAFE in parts or get_origin(hint) is Literal:
-        return False
-    if parts:
-        return any(map(_can_hold_text, parts))
-    return hint not in (int, float, bool, NoneType, ...)
