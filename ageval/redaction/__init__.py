@@ -65,6 +65,13 @@ def _values_under(data: Any, keys: frozenset[str], chosen: bool = False) -> Iter
         yield str(data)
 
 
+def _found_in(text: str, keys: frozenset[str]) -> list[re.Match[str]]:
+    """The secrets that are written inside a text. A quick search rules most texts out."""
+    if not (_may_hold_secret(text.encode(errors="replace")) or any(map(text.lower().count, keys))):
+        return []
+    return list(passwords.in_text(text, lambda key: _is_chosen(key, keys)))
+
+
 def _passwords_in(data: Any, keys: frozenset[str]) -> Iterator[Password]:
     """Those that are worth masking wherever else they appear."""
     found: Iterable[str] = ()
@@ -83,7 +90,7 @@ def _passwords_in(data: Any, keys: frozenset[str]) -> Iterator[Password]:
         for item in data:
             yield from _passwords_in(item, keys)
     elif isinstance(data, str):
-        matches = passwords.passwords_in(data, lambda key: _is_chosen(key, keys))
+        matches = _found_in(data, keys)
         found = (m["value"] for m in matches if not m["value"].isalpha())  # as postgres:postgres is
     yield from (Password(each) for each in found if passwords.is_worth_hunting(each))
 
@@ -122,7 +129,7 @@ class Redactor:
         return _FirstRedactor(self._settings, [s for s in self._secrets if type(s) is not Password])
 
     def text(self, text: str, echoes: Iterable[str] = ()) -> str:
-        text = passwords.without_passwords(text, lambda key: _is_chosen(key, self._keys), MASK)
+        text = passwords.without(_found_in(text, self._keys), text, MASK)
         return self._without_keys(text, echoes)
 
     def _without_keys(self, text: str, echoes: Iterable[str]) -> str:

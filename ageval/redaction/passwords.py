@@ -66,7 +66,7 @@ def is_worth_hunting(value: str) -> bool:
     return len(value) >= _SHORTEST_ECHO and not _NAME.fullmatch(value)
 
 
-def passwords_in(text: str, is_chosen: Callable[[str], bool]) -> Iterator[re.Match[str]]:
+def in_text(text: str, is_chosen: Callable[[str], bool]) -> Iterator[re.Match[str]]:
     """Each as the group `value` of a match, in an address, a key, JSON, a `repr` or `a=b`."""
     for shape in _SHAPES:
         yield from shape.finditer(text)
@@ -78,9 +78,10 @@ def passwords_in(text: str, is_chosen: Callable[[str], bool]) -> Iterator[re.Mat
                 yield found
 
 
-def without_passwords(text: str, is_chosen: Callable[[str], bool], mask: str) -> str:
+def without(matches: list[re.Match[str]], text: str, mask: str) -> str:
+    """The text with a mask for each match that `in_text` found."""
     kept, done = [], 0
-    for found in sorted(passwords_in(text, is_chosen), key=lambda each: each.start("value")):
+    for found in sorted(matches, key=lambda each: each.start("value")):
         start, end = found.span("value")
         if start >= done:
             # A number gets its name's quotes, so that JSON stays JSON.
