@@ -1,4 +1,4 @@
-"""Why a case changed."""
+"""Causes: why a case changed, as the first error, fork or write that differs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
@@ -14,6 +14,8 @@ from ageval.values import canonical
 
 @dataclass(frozen=True)
 class Cause:
+    """The first difference between a case's two sides. Equal causes are grouped."""
+
     kind: Literal["error", "route", "write", "output", "check"]
     node: str | None = None
     old: tuple[str, ...] = ()  # route: the next nodes on each side
@@ -105,6 +107,8 @@ def group_causes(
 
 
 class CauseFinder:
+    """Finds the cause of a change, from an old attempt and a new one."""
+
     def __init__(self, old: Structure, new: Structure) -> None:
         self.writes = WriteComparer(old, new)
         self._wiring = (Wiring(old), Wiring(new))

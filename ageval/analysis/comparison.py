@@ -2,17 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import and_, or_
 
 from ageval.analysis.causes import Cause, CauseFinder
 from ageval.analysis.flips import Flip, count
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
-from ageval.analysis.movements import READERS, Movement
+from ageval.analysis.movements import READERS, Movement, cost_with_overruns
 from ageval.analysis.run import Run
+from ageval.analysis.scoring import changed_settings, failed_checks, fails_regardless, sways
 from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage
+from ageval.cases import Case
 from ageval.ledger import Ledger
-from ageval.records import Path, Result, Status, majority
+from ageval.records import Attempt, Path, Result, Status, majority
 
 
 @dataclass
@@ -37,7 +41,10 @@ class SideTotals:
 
 
 class Comparison:
-    """Judged cases are those that both sides scored, and that are not edited or quarantined."""
+    """The evidence about two runs, case by case.
+
+    A case is judged if both sides scored it in the same way, and it is not quarantined.
+    """
 
     def __init__(self, old: Run, new: Run) -> None:
         self.old, self.new = old, new
@@ -48,6 +55,7 @@ class Comparison:
         self.unscored = set(new.summary.unscored)
         self.fixed: set[str] = set()
         self.still_failing: set[str] = set()
+        self.worsened: list[str] = []  # still failing, and in a new way
         self.wavering: set[str] = set()  # their attempts disagree, but they did not flip to failing
         self.flips: dict[str, Flip] = {}
         self.path_changes: dict[str, tuple[Path, Path]] = {}
@@ -55,19 +63,44 @@ class Comparison:
         self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
         self.pass_pairs: dict[str, Pair] = {}  # where those disagree
         self.movements = {name: Movement(name) for name in self._measures()}
+        self.swayed: dict[str, set[str]] = defaultdict(set)  # a changed setting → its cases
+        self._settings = changed_settings(old.manifest, new.manifest)
+        self._raised: list[str] = []  # in some attempt, so their cost is added last
         self._changed: list[str] = []
         self._finder = CauseFinder(old.manifest.structure, new.manifest.structure)
         for case_id in new.cases:
             if case_id in old.cases:
                 self._add(old.result(case_id), new.result(case_id))
+        self.overruns = [
+            overrun
+            for movement in self.movements.values()
+            if movement.is_cost and (overrun := self._add_raised(movement)) != movement
+        ]
 
     def causes(self) -> dict[str, Cause]:
-        return {
-            case_id: self._finder.cause(
-                self.old.result(case_id).typical, self.new.result(case_id).typical
-            )
-            for case_id in self._changed
-        }
+        return {case_id: self._cause(case_id) for case_id in self._changed}
+
+    def _cause(self, case_id: str) -> Cause:
+        old, new = self.old.result(case_id), self.new.result(case_id)
+        strayed = old.status == new.status and _on_a_new_path(old, new)
+        return self._finder.cause(old.typical, strayed or new.typical)
+
+    @cached_property
+    def unaccepted(self) -> list[str]:
+        """The critical cases that fail, and that the old side did not hold as critical."""
+        known = {each.id for each in self.old.cases.values() if _is_guarded(each)}
+        accounted = known.union(self.flips, self.unscored, *self.swayed.values())
+        failing = self.new.summary.not_passing.keys() - accounted
+        return sorted(each for each in failing if _is_guarded(self.new.cases[each]))
+
+    @property
+    def calls_a_model(self) -> bool:
+        """In a case whose cost counts, or in one that a selection left out."""
+        model_calls = self.movements.get("model_calls")
+        return bool(model_calls and model_calls.cases) or any(
+            run.whole and run.whole.summary.models - run.summary.models
+            for run in (self.old, self.new)
+        )
 
     def _measures(self) -> list[str]:
         old, new = self.old.summary, self.new.summary
@@ -82,7 +115,7 @@ class Comparison:
         case = new.case
         for totals, result in zip(self.totals, (old, new), strict=True):
             totals.add_cost(result)
-        if old.fingerprint != new.fingerprint:
+        if edited := old.fingerprint != new.fingerprint:
             self.edited.add(case.id)
         if case.quarantine:
             return
@@ -92,16 +125,46 @@ class Comparison:
             if old.trials and new.trials and "unscored" in (old.status, new.status):
                 self._changed += [case.id] if old.status != new.status else []
             return
-        if self._path_changed(old, new) or before != after:
+        same_input = not edited or old.case.input_digest() == case.input_digest()
+        if same_input:
+            self._add_spending(old, new)
+        if (same_input and self._path_changed(old, new)) or before != after:
             self._changed.append(case.id)
             self._finder.writes.learn_from_repeats(new.attempts)
-        elif case.id not in self.edited and old.typical.path == new.typical.path:
+        elif not edited and old.typical.path == new.typical.path:
             self._finder.writes.learn(old.typical, new.typical)
             self._add_pause(old, new)
-        if before == "pass" and after != "pass":
-            self.flips[case.id] = Flip.between(old, new)
-        if case.id not in self.edited:
-            self._add_judged(old, new, before == "pass", after == "pass")
+        self._add_outcome(old, new, before == "pass", after == "pass")
+
+    def _add_outcome(self, old: Result, new: Result, passed: bool, passes: bool) -> None:
+        case_id = new.case.id
+        settings = [setting for setting in self._settings if sways(setting, old, new)]
+        for setting in settings:
+            self.swayed[setting].add(case_id)
+        if passed and not passes and (not settings or fails_regardless(settings, old, new)):
+            self.flips[case_id] = Flip.between(old, new)
+        if not settings and case_id not in self.edited:
+            self._add_judged(old, new, passed, passes)
+
+    def _add_spending(self, old: Result, new: Result) -> None:
+        if any(attempt.error for attempt in old.attempts + new.attempts):
+            self._raised.append(new.case.id)
+            return
+        for name, movement in self.movements.items():
+            if movement.is_cost:
+                movement.add(old, new, READERS[name])
+
+    def _add_raised(self, cost: Movement) -> Movement:
+        """Complete a cost, and return its twin that also counts overruns, such as a runaway loop.
+
+        They are weighed apart, or a known runaway would dwarf a rise in all the other cases.
+        """
+        twin = replace(cost, varied=dict(cost.varied))
+        for case_id in self._raised:
+            old, new = self.old.result(case_id), self.new.result(case_id)
+            cost.add(old, new, READERS[cost.name])
+            twin.add(old, new, cost_with_overruns(cost.name, old.attempts + new.attempts))
+        return twin
 
     def _statuses(self, old: Result, new: Result) -> tuple[Status, Status]:
         """A critical case needs every attempt to pass, and also flips where any other would."""
@@ -111,13 +174,9 @@ class Comparison:
         return _status(old, self.old, True), _status(new, self.new, True)
 
     def _path_changed(self, old: Result, new: Result) -> bool:
-        before, after = old.typical.path, new.typical.path
-        if before == after or len({a.path for a in old.attempts if a.status != "unscored"}) > 1:
-            return False
-        if new.case.id in self.edited and old.case.input_digest() != new.case.input_digest():
-            return False
-        self.path_changes[new.case.id] = (before, after)
-        return True
+        if strayed := _on_a_new_path(old, new):
+            self.path_changes[new.case.id] = (old.typical.path, strayed.path)
+        return bool(strayed)
 
     def _add_pause(self, old: Result, new: Result) -> None:
         """An interrupt in the last node changes no path, and perhaps no status."""
@@ -131,7 +190,8 @@ class Comparison:
         for totals, result in zip(self.totals, (old, new), strict=True):
             totals.add_metrics(result, new.case.tags)
         for name, movement in self.movements.items():
-            movement.add(old, new, READERS[name])
+            if not movement.is_cost:
+                movement.add(old, new, READERS[name])
         before, after = count(old.trials), count(new.trials)
         together = (before[0] + after[0], before[1] + after[1])
         self.pass_counts[together] += 1
@@ -139,6 +199,8 @@ class Comparison:
             self.pass_pairs[case_id] = (_as_values(before), _as_values(after))
         if not passed and not passes:
             self.still_failing.add(case_id)
+            if _fails_in_a_new_way(old, new):
+                self.worsened.append(case_id)
         elif not passed:
             (self.wavering if before[0] and not new.case.critical else self.fixed).add(case_id)
         elif passes and after[0] < after[1]:
@@ -149,6 +211,26 @@ def _status(result: Result, run: Run, critical: bool) -> Status:
     if len(result.trials) < run.manifest.trials:
         return "unscored"
     return majority(result.deciding if critical else result.trials, critical)
+
+
+def _is_guarded(case: Case) -> bool:
+    return case.critical and not case.quarantine
+
+
+def _on_a_new_path(old: Result, new: Result) -> Attempt | None:
+    """A trial on a path that the old side never took: the typical one, if that is such."""
+    taken = {attempt.path for attempt in old.attempts if attempt.status != "unscored"}
+    trials = (each for each in (new.typical, *new.trials) if each.status != "unscored")
+    return next((trial for trial in trials if trial.path not in taken), None)
+
+
+def _fails_in_a_new_way(old: Result, new: Result) -> bool:
+    """Whether every trial raises, or fails a check, as no old attempt did."""
+    if any(attempt.error for attempt in old.attempts):
+        return False
+    before = reduce(or_, (Counter(failed_checks(attempt)) for attempt in old.attempts))
+    always = reduce(and_, (Counter(failed_checks(trial)) for trial in new.trials))
+    return bool(always - before) or all(trial.status == "error" for trial in new.trials)
 
 
 def _as_values(passes: Count) -> tuple[float, ...]:

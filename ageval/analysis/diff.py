@@ -1,22 +1,24 @@
 """A diff: two runs compared, with the verdict."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ageval.analysis.causes import group_causes
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.documents import diff_document
 from ageval.analysis.flips import evidence
 from ageval.analysis.gate import Gate, Policy
 from ageval.analysis.metrics import CORE, Averages
-from ageval.analysis.run import Run
+from ageval.analysis.run import FORMAT, Run, result_document
 from ageval.analysis.summary import tidy
 from ageval.analysis.warnings import warnings_about
 from ageval.records import Edge, Structure
+from ageval.values import plain
 
 
 @dataclass(frozen=True)
 class StructureChange:
+    """The declared nodes and edges that came or went."""
+
     nodes_added: list[str]
     nodes_removed: list[str]
     edges_added: list[Edge]
@@ -63,8 +65,49 @@ class Diff:
         return f"<Diff {self.verdict}: {self.headline}>"
 
     def to_dict(self) -> dict[str, Any]:
-        document = diff_document(self)
+        document = self.document()
         return document | {"details": dict(document["details"])}
+
+    def document(self) -> dict[str, Any]:
+        """Its JSON, with `details` as an iterator of pairs so that it can be streamed."""
+        named = sorted(set(self.path_changes).union(*self.lists.values(), self.cause_of))
+        return {
+            "format": FORMAT,
+            "verdict": self.verdict,
+            "reasons": self.reasons,
+            "findings": plain(self.findings),
+            "old_accuracy": self.old.summary.accuracy,
+            "new_accuracy": self.new.summary.accuracy,
+            **plain(self.lists),
+            "warnings": self.warnings,
+            "metrics": self.metrics,
+            "tags": self.tags,
+            "worst_tag": self.worst_tag,
+            "cost": self.cost,
+            "structure": plain(asdict(self.structure)),
+            "path_changes": [
+                {"id": case_id, "old": list(old), "new": list(new)}
+                for case_id, (old, new) in self.path_changes.items()
+            ],
+            "causes": [group.cause.to_dict() | {"cases": group.cases} for group in self.causes],
+            "runs": {"old": self.old.location, "new": self.new.location},
+            "details": ((case_id, self._details(case_id)) for case_id in named),
+        }
+
+    def _details(self, case_id: str) -> dict[str, Any]:
+        old, new = (
+            run.result(case_id) if case_id in run.cases else None for run in (self.old, self.new)
+        )
+        case = self.new.cases.get(case_id) or self.old.cases[case_id]
+        cause = self.cause_of.get(case_id)
+        return {
+            "input": plain(case.inputs if case.turns else case.input),
+            "expect": plain(case.expect),
+            "old": result_document(old) if old else None,
+            "new": result_document(new) if new else None,
+            "evidence": self.evidence(case_id),
+            "cause": cause.to_dict() if cause else None,
+        }
 
     @property
     def lists(self) -> dict[str, list[str]]:
@@ -79,6 +122,9 @@ class Diff:
         known = self.old.summary.quarantined
         counts["newly quarantined"] = sum(case_id not in known for case_id in self.quarantined)
         named = set().union(*changed.values())
+        swayed = set().union(*self.gate.comparison.swayed.values()) - named
+        counts["under other settings"] = len(swayed)
+        named |= swayed
         counts["on another path"] = len(self.path_changes.keys() - named)
         counts["unchanged"] = len(self.new.cases.keys() - named - self.path_changes.keys())
         return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no cases"

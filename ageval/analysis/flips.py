@@ -1,4 +1,4 @@
-"""Telling a broken case from a flaky one, when it passed and no longer does."""
+"""Flips: cases that passed and no longer do, and whether each is broken or flaky."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ def evidence(old: Result, new: Result) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Flip:
+    """A case that passed and no longer does, as each side's passes and attempts."""
+
     old: Count
     new: Count
     old_was_rerun: bool

@@ -1,16 +1,17 @@
 """The verdict: which changes block, and which are only noise."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip
-from ageval.analysis.movements import REPEATS, Movement
+from ageval.analysis.movements import COSTS, REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
+from ageval.analysis.warnings import some_cases
 from ageval.errors import AgevalError, suggest
 from ageval.settings import DEFAULT_FAIL_ON, Kind, Settings
 from ageval.values import plural
@@ -18,9 +19,12 @@ from ageval.values import plural
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
 _BROAD_LUCK = 0.025  # of a bound that is several times the true chance
+_RUN_IT_ANEW = (
+    "Compare with its code, as in `ageval diff TARGET@REF`, or run `ageval accept` on that code"
+)
 _THIN_OLD_SIDE = (
-    "The old side has too few attempts for reruns to confirm a break. Compare with its code, as "
-    "in `ageval diff TARGET@REF`, or run `ageval accept` on that code, which takes three trials."
+    "The old side has too few attempts for reruns to confirm a break. "
+    f"{_RUN_IT_ANEW}, which takes three trials."
 )
 
 
@@ -35,6 +39,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Policy:
+    """The kinds of change that block, and how far each metric and cost may move."""
+
     fail_on: Collection[str] = DEFAULT_FAIL_ON
     thresholds: Mapping[Any, float] = field(default_factory=dict)
 
@@ -52,8 +58,21 @@ class Policy:
                 raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(Kind))}")
         return cls(tuple(kinds), settings.thresholds)
 
+    def warnings(self) -> Iterator[str]:
+        """About what lets nearly anything pass, and so is most likely a slip."""
+        if not self.fail_on:
+            yield "fail_on is empty, so nothing can block. Remove it, or name the kinds that do."
+        for name, share in self.thresholds.items():
+            if name in COSTS and share > 1:
+                yield (
+                    f"The threshold {name} = {share:g} allows a rise of {share:,.0%}. "
+                    f"For {share:g}%, write {share / 100:g}."
+                )
+
 
 class Gate:
+    """Weighs a comparison against a policy and against noise, to reach the verdict."""
+
     def __init__(self, comparison: Comparison, policy: Policy) -> None:
         self.comparison, self.policy = comparison, policy
         decided: dict[Decision, set[str]] = defaultdict(set)
@@ -64,12 +83,14 @@ class Gate:
         self.flaky = decided["flaky"] | comparison.wavering
         self.unconfirmed = set(self.open_flips)  # and, once weighed, the cases of an open movement
         self.warnings = [_THIN_OLD_SIDE] if self._old_side_is_thin() else []
+        self.warnings += policy.warnings()
         self.moved = [
             movement
-            for movement in comparison.movements.values()
-            if self._counts(movement) and movement.passes_threshold(policy.thresholds)
+            for movement in (*comparison.movements.values(), *comparison.overruns)
+            if movement.passes_threshold(policy.thresholds) and self._counts(movement)
         ]
-        self.regressed = [movement for movement in self.moved if self._weigh(movement) == "real"]
+        real = {each.name: each for each in self.moved if self._weigh(each) == "real"}
+        self.regressed = list(real.values())  # a cost once, with its overruns if they count
 
     @cached_property
     def _reliability(self) -> Reliability:
@@ -88,8 +109,7 @@ class Gate:
         """Node calls stand in for cost where no model is called, or where the user asks."""
         if movement.name != "node_calls" or "node_calls" in self.policy.thresholds:
             return True
-        model_calls = self.comparison.movements.get("model_calls")
-        return not (model_calls and model_calls.cases)
+        return not self.comparison.calls_a_model
 
     def blocks_on(self, movement: Movement) -> bool:
         return _kind_of(movement) in self.policy.fail_on
@@ -107,9 +127,13 @@ class Gate:
         return state
 
     def conclude(self) -> tuple[Verdict, list[Finding]]:
-        if blocking := [each for each in self._regressions() if each.kind in self.policy.fail_on]:
+        kinds = set(self.policy.fail_on)
+        if "broken" in kinds:
+            kinds.add("critical")
+        if blocking := [each for each in self._regressions() if each.kind in kinds]:
+            self.warnings += [each.text for each in self._mismatches()]
             return "regression", blocking
-        doubts = self._doubts()
+        doubts = [*self._mismatches(), *self._doubts()]
         return "inconclusive" if doubts else "pass", doubts
 
     def _regressions(self) -> list[Finding]:
@@ -117,6 +141,7 @@ class Gate:
         return [
             *_about("broken", self.broken, "passed before and now not"),
             *self._broad_loss(),
+            *self._unaccepted(),
             *_about("edited", edited, "passed before being edited, and now not"),
             *(
                 Finding(_kind_of(each), self._describe(each), tuple(each.worst_cases))
@@ -138,6 +163,23 @@ class Gate:
         text = f"{len(fell):,} cases pass less often and {rose:,} more often: too many to be luck"
         return [Finding("broken", text, tuple(fell))]
 
+    def _unaccepted(self) -> list[Finding]:
+        cases = self.comparison.unaccepted
+        text = f"newly critical and failing: {some_cases(cases)}. Mend it, or accept it as known"
+        return [Finding("critical", text, tuple(cases))] if cases else []
+
+    def _mismatches(self) -> Iterator[Finding]:
+        """Why the sides may differ in more than their versions, or in less."""
+        old, new = self.comparison.old.manifest, self.comparison.new.manifest
+        yield from (Finding("unfaithful", text) for text in dict.fromkeys(old.doubts + new.doubts))
+        for setting, cases in self.comparison.swayed.items():
+            ids = sorted(cases)
+            text = (
+                f"The setting {setting} has changed since the old side was scored, so the scores "
+                f"of {some_cases(ids)} cannot be compared. {_RUN_IT_ANEW}."
+            )
+            yield Finding("settings", text, tuple(ids))
+
     def _doubts(self) -> list[Finding]:
         comparison = self.comparison
         unconfirmed = set(self.unconfirmed)
@@ -148,12 +190,11 @@ class Gate:
             *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),
         ]
         for side, run in (("old", comparison.old), ("new", comparison.new)):
-            doubts += [Finding("unfaithful", text) for text in run.manifest.doubts]
             if run.summary.incomplete:
                 doubts.append(Finding("incomplete", f"the {side} run is incomplete"))
             elif run.total and run.summary.unfinished:
                 doubts.append(Finding("unfinished", f"no case ran to its end on the {side} side"))
-        if not comparison.compared:
+        if not (comparison.compared or comparison.swayed):
             doubts.append(Finding("uncompared", "no case could be compared"))
         return doubts
 

@@ -1,7 +1,7 @@
-"""Whether a metric fell, or a cost rose, by more than its threshold and its noise."""
+"""Movements: how far a metric fell or a cost rose, against its threshold and its noise."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ageval.analysis.metrics import CORE
@@ -15,6 +15,8 @@ SIGNIFICANCE = 0.01
 REPEATS = 3  # of a case, before its own move is believed
 _CLEAR = 3  # times the largest noise that was seen
 _ROUNDING = 1e-9  # so that a change of exactly the threshold is not "more"
+
+Reader = Callable[[Attempt], float | None]  # one attempt's value, if it has one
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Movement:
     def is_cost(self) -> bool:
         return self.name in COSTS
 
-    def add(self, old: Result, new: Result, read: Callable[[Attempt], float | None]) -> None:
+    def add(self, old: Result, new: Result, read: Reader) -> None:
         trials = _values(old.trials, read), _values(new.trials, read)
         if not (trials[0] and trials[1]):
             return
@@ -108,16 +110,31 @@ class Movement:
         return [case_id for case_id in self.worst_cases if gaps[case_id] > _CLEAR * noise]
 
 
-def _values(attempts: list[Attempt], read: Callable[[Attempt], float | None]) -> tuple[float, ...]:
+def _values(attempts: list[Attempt], read: Reader) -> tuple[float, ...]:
     scored = (attempt for attempt in attempts if attempt.status != "unscored")
     return tuple([value for attempt in scored if (value := read(attempt)) is not None])
 
 
-def _cost(name: str) -> Callable[[Attempt], float | None]:
+def _cost(name: str) -> Reader:
     return lambda attempt: None if attempt.error else getattr(attempt, name)
 
 
-def _metric(name: str) -> Callable[[Attempt], float | None]:
+def cost_with_overruns(name: str, attempts: list[Attempt]) -> Reader:
+    """A cost that also counts attempts that raised after spending more than any finished one.
+
+    The others that raised were cut short, which says nothing of what the case costs.
+    """
+    most = max(_values(attempts, READERS[name]), default=-1)
+
+    def read(attempt: Attempt) -> float | None:
+        steps = tuple(step for step in attempt.steps if not step.aside)  # those ran by chance
+        spent: float | None = getattr(replace(attempt, steps=steps), name)
+        return None if attempt.error and (spent or 0) <= most else spent
+
+    return read
+
+
+def _metric(name: str) -> Reader:
     return lambda attempt: attempt.metrics.get(name)
 
 
@@ -130,7 +147,7 @@ def _judge_share(attempt: Attempt) -> float | None:
     return (attempt.metrics["judge_score"] - low) / (high - low)
 
 
-READERS: dict[str, Callable[[Attempt], float | None]] = {
+READERS: dict[str, Reader] = {
     **{name: _metric(name) for name in CORE},
     "judge_score": _judge_share,
     **{name: _cost(name) for name in COSTS},

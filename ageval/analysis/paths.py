@@ -47,7 +47,7 @@ def within(parent: str, name: str) -> str:
 
 
 class Wiring:
-    """Says which declared edges can explain what ran."""
+    """A graph's declared edges, for telling which of them can explain what ran."""
 
     def __init__(self, structure: Structure) -> None:
         self.declared = set(structure.edges)

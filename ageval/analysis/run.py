@@ -4,10 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ageval.analysis.documents import run_document
+from ageval.analysis.flips import count
 from ageval.analysis.summary import Summary, summarize
 from ageval.cases import Case
 from ageval.records import Attempt, Manifest, Result, decode, encode
+from ageval.values import plain
+
+FORMAT = 1  # of the JSON of a run and of a diff
+_SCORE_KEYS = ("check", "key", "turn", "passed", "expected", "actual", "value", "reason")
 
 
 class Run:
@@ -16,6 +20,7 @@ class Run:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self.location: str | None = None  # how a command names it, once it is stored
+        self.whole: Run | None = None  # the run that this is a part of
         self.cases: dict[str, Case] = {}
         self.fingerprints: dict[str, str] = {}
         # Kept as JSON and parsed when asked for: as objects they take four times the memory.
@@ -41,8 +46,37 @@ class Run:
         return self._summary
 
     def to_dict(self) -> dict[str, Any]:
-        document = run_document(self)
+        document = self.document()
         return document | {"cases": list(document["cases"])}
+
+    def document(self) -> dict[str, Any]:
+        """Its JSON, with `cases` as an iterator so that it can be streamed."""
+        summary = self.summary
+        return {
+            "format": FORMAT,
+            "id": self.manifest.id or None,
+            "target": self.manifest.target,
+            "total": summary.total,
+            "passed": summary.passed,
+            "metrics": summary.overall.means,
+            "accuracy_interval": plain(summary.interval),
+            "pass_hat_k": summary.pass_hat_k,
+            "tags": {
+                tag: {"total": each.cases, "passed": each.passed, "metrics": each.means}
+                for tag, each in sorted(summary.tags.items())
+            },
+            "ledger": plain(summary.ledger.nodes),
+            "hotspots": summary.ledger.hotspots(),
+            **summary.usage.to_dict(),
+            "spent": {"attempts": summary.attempts, **summary.spent.to_dict()},
+            "coverage": {
+                "nodes_missed": summary.nodes_missed,
+                "edges_missed": plain(summary.edges_missed),
+            },
+            "doubts": list(self.manifest.doubts),
+            "warnings": summary.warnings,
+            "cases": ({"id": each.case.id, **result_document(each)} for each in self.results()),
+        }
 
     def add_case(self, case: Case, fingerprint: str) -> None:
         self.cases[case.id] = case
@@ -90,7 +124,9 @@ class Run:
 
     def only(self, case_ids: Collection[str]) -> "Run":
         """A copy with those of the cases that it has, to which attempts can be added."""
-        return self._copy({key: case for key, case in self.cases.items() if key in case_ids})
+        part = self._copy({key: case for key, case in self.cases.items() if key in case_ids})
+        part.whole = self.whole or self
+        return part
 
     def renamed(self, ids: Mapping[str, str]) -> "Run":
         renamed = {old: replace(self.cases[old], id=new) for old, new in ids.items()}
@@ -104,3 +140,19 @@ class Run:
             if own_id in self._lines:
                 copy.add_line(case.id, self._lines[own_id])
         return copy
+
+
+def result_document(result: Result) -> dict[str, Any]:
+    """The JSON of one case on one side."""
+    attempt = result.typical
+    error = attempt.error
+    return {
+        "status": result.status,
+        "path": list(attempt.path),
+        "output": attempt.output,
+        "error": {"node": error.node, "message": error.message} if error else None,
+        "paused_at": attempt.paused_at,
+        "passed_trials": count(result.trials)[0],
+        "trials": len(result.trials),
+        "scores": [{key: getattr(each, key) for key in _SCORE_KEYS} for each in attempt.scores],
+    }

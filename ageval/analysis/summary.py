@@ -16,6 +16,8 @@ from ageval.values import plural
 
 @dataclass
 class Usage:
+    """The model calls, tool calls and tokens of some attempts."""
+
     model_calls: float = 0
     tool_calls: float = 0
     tokens: float | None = 0  # None once a model has not reported its own
@@ -40,7 +42,7 @@ def tidy(count: Any) -> Any:
 
 @dataclass
 class Summary:
-    """`ledger`, `usage` and `edges` describe one pass over the cases: the mean of the trials."""
+    """A run's totals. `ledger`, `usage` and `edges` are of one pass: the mean of the trials."""
 
     manifest: Manifest
     overall: Averages = field(default_factory=Averages)
@@ -96,7 +98,7 @@ class Summary:
 
     @property
     def inconclusive(self) -> bool:
-        return bool(self.unscored or self.incomplete or self.unfinished)
+        return bool(self.unscored or self.incomplete or self.unfinished or self.manifest.doubts)
 
     @property
     def nodes_missed(self) -> list[str]:
@@ -152,7 +154,7 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
 
 
 class _Shapes:
-    """Thousands of attempts share a few shapes, so each shape's edges are worked out once."""
+    """The few distinct shapes of a run's attempts, so that edges are worked out once for each."""
 
     def __init__(self) -> None:
         self.seen: dict[tuple[Any, ...], list[Any]] = {}

@@ -14,6 +14,8 @@ from ageval.values import MISSING, lookup
 
 @dataclass
 class Spelling:
+    """The names that a run's cases use, beside those that its target turned out to have."""
+
     found_keys: set[str] = field(default_factory=set)
     missing_keys: dict[str, set[str]] = field(default_factory=dict)  # → the keys that there were
     forbidden_nodes: set[str] = field(default_factory=set)

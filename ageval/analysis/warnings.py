@@ -1,4 +1,4 @@
-"""What a reviewer should know about a diff, though it decides no verdict."""
+"""A diff's warnings: what a reviewer should know, though it decides no verdict."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,31 +21,27 @@ def warnings_about(comparison: Comparison) -> Iterator[str]:
     yield from doubtful_names(old.spelling, new.spelling)
     yield from _pauses(comparison)
     yield from _critical_failures(comparison)
+    if comparison.worsened:
+        yield f"Known to fail, and now in a new way: {some_cases(comparison.worsened)}."
 
 
 def _pauses(comparison: Comparison) -> Iterator[str]:
     for (node, waits), cases in comparison.pause_changes.items():
         change = "now waits" if waits else "no longer waits"
         yield (
-            f"The target {change} at an interrupt in {node}, in {_some(cases)}. "
+            f"The target {change} at an interrupt in {node}, in {some_cases(cases)}. "
             "To block on that, add a `paused_at` check."
         )
 
 
 def _critical_failures(comparison: Comparison) -> Iterator[str]:
-    old, new = comparison.old, comparison.new
-    failing = [
-        case_id
-        for case_id, status in new.summary.not_passing.items()
-        if new.cases[case_id].critical and status != "unscored"
-        if case_id not in old.cases or case_id in comparison.still_failing
-        if case_id not in new.summary.quarantined
-    ]
+    known = comparison.still_failing.difference(comparison.unaccepted)
+    failing = sorted(case_id for case_id in known if comparison.new.cases[case_id].critical)
     if failing:
-        yield f"Critical and failing: {_some(failing)}. A case blocks only once it has passed."
+        yield f"Critical and failing: {some_cases(failing)}. A case blocks only once it has passed."
 
 
-def _some(cases: Sequence[str]) -> str:
+def some_cases(cases: Sequence[str]) -> str:
     names = ", ".join(brief(case_id, 40) for case_id in cases[:_NAMED])
     return f"{plural(len(cases), 'case')} ({names}{', …' * (len(cases) > _NAMED)})"
 
@@ -53,10 +49,10 @@ def _some(cases: Sequence[str]) -> str:
 def _mismatches(old: Manifest, new: Manifest) -> list[str]:
     """Differences between the sides that are no change to the target."""
     warnings = []
-    if old.judge and new.judge and old.judge != new.judge:
+    if old.scoring is None and "refusal_markers" in (new.scoring or ()):
         warnings.append(
-            f"The judge differs between the sides ({old.judge}, then {new.judge}), so their scores "
-            "are not comparable. Use `ageval rescore` or `ageval accept`."
+            "The old side does not say which settings it was scored with. If refusal_markers "
+            "has changed since, that alone can move scores. `ageval accept` records them."
         )
     if old.langgraph and new.langgraph and old.langgraph != new.langgraph:
         warnings.append(

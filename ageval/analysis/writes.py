@@ -1,4 +1,4 @@
-"""Finding the first node that wrote something different, without blaming ids and clocks."""
+"""Comparison of what nodes wrote, which blames no ids and no clocks."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -37,12 +37,14 @@ def _mask_if_now(started: float, match: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class Write:
+    """A node, and the keys under which it wrote something different."""
+
     node: str
     keys: tuple[str, ...]
 
 
 class WriteComparer:
-    """Learns from the unchanged cases which writes always differ, and passes over those."""
+    """Compares two attempts' writes, passing over those that differ in unchanged cases too."""
 
     def __init__(self, old: Structure, new: Structure) -> None:
         self._state_keys = (old.state_keys, new.state_keys)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
+from filelock import FileLock
 
 from ageval.analysis.movements import REPEATS
 from ageval.analysis.run import Run
@@ -18,8 +19,9 @@ from ageval.running.comparing import run_target
 from ageval.settings import Project, find_project
 from ageval.store.accepting import Acceptance, accept
 from ageval.store.baseline import baseline_lines
-from ageval.store.files import write_atomically
+from ageval.store.files import write_atomically, writing
 from ageval.store.finding import find_run, read_baseline
+from ageval.store.runs import make_home
 from ageval.values import brief, plural
 
 _SHOWN = 8
@@ -47,19 +49,29 @@ def command(run: str | None, **flags: Any) -> None:
     out, project = claim_stdout(), find_project()
     name = project.settings.baseline
     path = project.root / name
-    old = read_baseline(path, name) if path.exists() else None
+    earlier = _baseline(project)  # a damaged one is refused before anything runs
     stored = find_run(run, project) if run else None
     if stored and (flags["tags"] or flags["limit"]):
         raise click.UsageError("Choose the cases of a stored run with --case.")
-    thresholds = project.settings.thresholds
-    if stored:
-        accepted = accept(stored, old, flags["ids"], thresholds, _in_use(project))
-    else:
-        accepted = accept(_run(run, flags, project), old, (), thresholds)
-    write_atomically(path, baseline_lines(accepted.baseline))
+    ids, in_use = (flags["ids"], _in_use(project)) if stored else ((), [])
+    new = stored or _run(run, flags, project)
+    with writing(path), FileLock(make_home(project.root) / "accept.lock"):
+        old = _baseline(project)  # as another `accept` may have left it meanwhile
+        in_use += _ids(old) - _ids(earlier)
+        accepted = accept(new, old, ids, project.settings.thresholds, in_use)
+        write_atomically(path, baseline_lines(accepted.baseline))
     stop_progress()
     with out:
-        out.writelines(terminal_line(line) + "\n" for line in _summary(accepted, name, old is None))
+        out.writelines(terminal_line(line) + "\n" for line in _summary(accepted, name, old))
+
+
+def _baseline(project: Project) -> Run | None:
+    name = project.settings.baseline
+    return read_baseline(project.root / name, name) if (project.root / name).exists() else None
+
+
+def _ids(baseline: Run | None) -> set[str]:
+    return set(baseline.cases) if baseline else set()
 
 
 def _in_use(project: Project) -> list[str]:
@@ -79,12 +91,18 @@ def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
     return run
 
 
-def _summary(accepted: Acceptance, name: str, is_new: bool) -> Iterator[str]:
+def _summary(accepted: Acceptance, name: str, old: Run | None) -> Iterator[str]:
     baseline, summary = accepted.baseline, accepted.baseline.summary
     state = f"{plural(summary.total, 'case')}, {summary.passed:,} passing"
     if not accepted.changes:
-        yield f"{name} is unchanged: {state}."
+        header = old and old.manifest != baseline.manifest
+        yield (
+            f"Updated the header of {name}: {state}."
+            if header
+            else f"{name} is unchanged: {state}."
+        )
         return
+    is_new = old is None
     yield f"{'Wrote' if is_new else 'Updated'} {name}: {state}."
     changes = accepted.changes
     if is_new:

@@ -16,7 +16,8 @@ _STATUSES = {"error": "raised", "fail": "failed", "unscored": "unscored"}
 
 
 def run_view(run: Run) -> View:
-    summary, location = run.summary, run.location
+    summary = run.summary
+    location = None if run.manifest.doubts else run.location  # `accept` refuses it
     outcomes = {
         status: [case_id for case_id, has in summary.not_passing.items() if has == status]
         for status in _STATUSES
@@ -30,6 +31,7 @@ def run_view(run: Run) -> View:
         headline=", ".join([_passes(summary), *counts]),
         targets=[run.manifest.target],
         figures=_figures(summary),
+        findings=[("unfaithful", doubt) for doubt in run.manifest.doubts],
         groups=[Group(name, ids, partial(case_note, run)) for name, ids in outcomes.items() if ids],
         metrics=_metrics(summary),
         tags=_tags(summary),

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from ageval.analysis.run import Run
 from ageval.golden.selection import Selection
-from ageval.redaction import MASK
-from ageval.values import plural
+from ageval.values import nfc, plural
 
 
 def aligned(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
@@ -14,7 +13,7 @@ def aligned(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run
 
 
 def _same_names(old: Run, new: Run) -> Run:
-    """A secret that only one side knew may be in an id: with DB_PASSWORD=password, say."""
+    """A case stays itself under another id: one that it was given, or that has a secret masked."""
     removed = defaultdict(list)
     for case_id in old.cases:
         if case_id not in new.cases:
@@ -22,9 +21,14 @@ def _same_names(old: Run, new: Run) -> Run:
     names = {}
     for case_id in new.cases if removed else ():
         twins = removed.get(new.fingerprints[case_id])
-        if twins and case_id not in old.cases and MASK in case_id + twins[0]:
+        if twins and case_id not in old.cases:
             names[twins.pop(0)] = case_id
-    return old.renamed(names) if names else old
+    if names:
+        old = old.renamed(names)
+        old.manifest.warnings += (
+            f"Compared although the id changed: {plural(len(names), 'case')}.",
+        )
+    return old
 
 
 def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Run, Run]:
@@ -33,7 +37,8 @@ def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Ru
     wanted: Iterable[set[str]] = [set(run.cases) for run in runs if run.manifest.selection]
     if not wanted and selection:
         wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
-    for ids in wanted:
+    removed = _removed(old, new, selection) if selection else set()
+    for ids in (each | removed for each in wanted):
         old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
     left_out = runs[1].total - new.total
     if left_out and old.manifest.selection and not selection:
@@ -41,3 +46,11 @@ def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Ru
             f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared.",
         )
     return old, new
+
+
+def _removed(old: Run, new: Run, selection: Selection) -> set[str]:
+    """The old cases that the tags would have selected, unless a limit may be what left them out."""
+    if new.total == selection.limit:
+        return set()
+    tags = set(map(nfc, selection.tags))
+    return {case.id for case in old.cases.values() if tags & set(case.tags)} - new.cases.keys()

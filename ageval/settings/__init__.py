@@ -12,7 +12,7 @@ from ageval.settings.base import ModelSettings, Table
 from ageval.settings.probe import ProbeSettings
 from ageval.settings.problems import problems_in
 from ageval.settings.targets import TargetSettings
-from ageval.values import digest
+from ageval.values import digest, plain
 
 FILE_NAME = "ageval.toml"
 
@@ -23,16 +23,22 @@ Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls"]
 
 
 class RedactSettings(Table):
+    """The `[redact]` table: what is masked in all that is stored."""
+
     keys: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
 
 
 class ReplaySettings(Table):
+    """The `[replay]` table: how calls are matched with a recording."""
+
     mask: tuple[str, ...] = ()  # patterns, such as dates, that requests are matched without
     live_tools: bool | tuple[str, ...] = False
 
 
 class Settings(Table):
+    """The whole of `ageval.toml`."""
+
     cases: str | None = None
     input: tuple[str, ...] = ()
     expect: tuple[str, ...] = ()
@@ -53,8 +59,16 @@ class Settings(Table):
     targets: dict[str, TargetSettings] = Field(default_factory=dict)
 
     def scoring(self) -> dict[str, str]:
-        """A digest of each setting that can change a score while the target stays as it is."""
-        return {"refusal_markers": digest(sorted(self.refusal_markers))}
+        """A digest of each setting that can change a score while the target stays as it is.
+
+        Those that are not set are left out. Baselines hold the digests: keep them stable.
+        """
+        settings = {
+            "checks": self.checks,
+            "judge": self.judge and self.judge.identity(),
+            "refusal_markers": sorted({marker.lower() for marker in self.refusal_markers}),
+        }
+        return {name: digest(plain(value)) for name, value in settings.items() if value}
 
     @field_validator("thresholds")
     @classmethod

@@ -6,8 +6,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ageval.errors import suggest
 
+_DELIVERY = ("api_key", "default_headers", "max_retries", "request_timeout", "timeout")
+
 
 class Table(BaseModel):
+    """A table of settings, which refuses a key that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
@@ -25,3 +29,8 @@ class ModelSettings(Table):
     model: str
     base_url: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
+
+    def identity(self) -> list[Any]:
+        """All that can change its replies, without the options that only deliver a request."""
+        options = {name: value for name, value in self.options.items() if name not in _DELIVERY}
+        return [self.model, self.base_url, options]

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
+from ageval.analysis.scoring import applies, changed_settings, sways
 from ageval.errors import AgevalError, suggest
 from ageval.records import Manifest, Result
 from ageval.settings import Kind
@@ -16,6 +17,8 @@ from ageval.values import brief, nfc, plural
 
 @dataclass(frozen=True)
 class Acceptance:
+    """A new baseline, and how it differs from the old one."""
+
     baseline: Run
     changes: dict[str, list[str]]  # "now passing" and the like → sorted case ids
 
@@ -37,29 +40,68 @@ def accept(
     _refuse_unknowns(run, whole=not case_ids)
     partial = bool(case_ids or run.manifest.selection) and bool(old.cases)
     manifest = old.manifest if partial else baseline_manifest(run.manifest)
-    same_judge = old.manifest.judge == run.manifest.judge
-    choices = {each.case.id: _choices(each, old, run, same_judge) for each in run.results()}
-    policy = Policy(get_args(Kind), thresholds)
+    manifest = _with_settings(manifest, old.only(old.cases.keys() - chosen), run)
+    changed = changed_settings(old.manifest, run.manifest)
+    choices = {each.case.id: _fresh_lines(each) for each in run.results()}
+    standing = set()  # the cases whose first choice is their old line
+    for case_id in choices.keys() & old.cases.keys():
+        line = replace(old.result(case_id), case=run.cases[case_id])
+        if _stands(line, choices[case_id][0], run, changed):
+            choices[case_id].insert(0, line)
+            standing.add(case_id)
     while True:
         baseline = _merge(manifest, old, choices, removed=chosen - choices.keys())
+        part = baseline.only(choices)
         # Whatever a diff would still block on, or doubt, must be cleared as well.
-        findings = Diff(baseline.only(choices), run, policy).findings
-        blamed = {case for finding in findings for case in finding.cases if choices[case][1:]}
+        blamed = {case for case in _blamed(part, run, thresholds) if choices[case][1:]}
+        if standing and not blamed:
+            blamed = standing & _outdone(part, run, thresholds)
         if not blamed:
             return Acceptance(baseline, _changes(old, baseline))
+        standing -= blamed
         for case_id in blamed:
             del choices[case_id][0]
 
 
-def _choices(result: Result, old: Run, run: Run, same_judge: bool) -> list[Result]:
-    """A case's possible lines, best first: its old one, all its attempts, its trials alone."""
+def _blamed(baseline: Run, run: Run, thresholds: Mapping[Any, float]) -> set[str]:
+    findings = Diff(baseline, run, Policy(get_args(Kind), thresholds)).findings
+    return {case for finding in findings for case in finding.cases}
+
+
+def _outdone(baseline: Run, run: Run, thresholds: Mapping[Any, float]) -> set[str]:
+    """The cases behind a real gain. With their old lines, losing it again would pass."""
+    undoing = Diff(run, baseline, Policy(("broken", "metric", "cost"), thresholds))
+    findings = undoing.findings if undoing.verdict == "regression" else []
+    return {case for finding in findings for case in finding.cases}
+
+
+def _with_settings(manifest: Manifest, kept: Run, run: Run) -> Manifest:
+    """The header, with the settings that both the kept lines and the run's were scored with."""
+    if not kept.cases:
+        return replace(manifest, judge=run.manifest.judge, scoring=run.manifest.scoring)
+    old, new = kept.manifest, run.manifest
+    for setting in changed_settings(old, new):
+        if _scored_with(setting, kept) and _scored_with(setting, run):
+            raise AgevalError(
+                f"Not accepted: the setting {setting} has changed, and the baseline would keep "
+                f"{plural(kept.total, 'case')} scored the old way. Accept them all: ageval accept"
+            )
+    graded = old if _scored_with("judge", kept) else new
+    scoring = old.scoring
+    if scoring is not None and graded.scoring is not None:
+        scoring = {name: each for name, each in scoring.items() if name != "judge"}
+        scoring |= {name: each for name, each in graded.scoring.items() if name == "judge"}
+    return replace(manifest, judge=graded.judge, scoring=scoring and dict(sorted(scoring.items())))
+
+
+def _scored_with(setting: str, run: Run) -> bool:
+    return any(applies(setting, result) for result in run.results())
+
+
+def _fresh_lines(result: Result) -> list[Result]:
+    """A case's possible new lines, best first: all its attempts, then its trials alone."""
     evidence = [result, replace(result, reruns=[])] if result.reruns else [result]
-    lines = [replace(each, trials=baseline_attempts(each), reruns=[]) for each in evidence]
-    if same_judge and result.case.id in old.cases:
-        before = replace(old.result(result.case.id), case=result.case)
-        if _stands(before, lines[0], run):
-            return [before, *lines]
-    return lines
+    return [replace(each, trials=baseline_attempts(each), reruns=[]) for each in evidence]
 
 
 def _chosen(run: Run, old: Run, case_ids: Sequence[str]) -> set[str]:
@@ -71,6 +113,11 @@ def _chosen(run: Run, old: Run, case_ids: Sequence[str]) -> set[str]:
 
 
 def _refuse_unknowns(run: Run, whole: bool) -> None:
+    if run.manifest.doubts:
+        raise AgevalError(
+            "Not accepted: the run may not be of the version that it names.\n"
+            + "\n".join(run.manifest.doubts)
+        )
     summary = run.summary
     finish = "Mend the cause, and complete it by repeating its command with --resume."
     if summary.unscored or summary.incomplete:
@@ -87,10 +134,11 @@ def _refuse_unknowns(run: Run, whole: bool) -> None:
         raise AgevalError(f"Not accepted: no case ran to its end ({why}). Mend that and run again.")
 
 
-def _stands(old: Result, new: Result, run: Run) -> bool:
+def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> bool:
     """Whether a line still holds, although a model may have reworded its answer."""
     return (
         old.fingerprint == new.fingerprint
+        and not any(sways(setting, old, new) for setting in changed)
         and _outcome(old) == _outcome(new)
         and new.typical.path in {attempt.path for attempt in old.trials}
         and len(old.trials) >= run.manifest.trials

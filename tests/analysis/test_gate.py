@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -169,6 +170,21 @@ def test_a_path_that_varies_on_the_old_side_is_no_change():
     assert (change.verdict, change.to_dict()["path_changes"]) == ("pass", [])
 
 
+@pytest.mark.parametrize(("before", "now"), [("aab", "ccc"), ("aab", "aca"), ("aaa", "aac")])
+def test_a_path_that_the_old_side_never_took_is_a_change(before, now):
+    def run(routes):
+        turns = iter(routes)
+        graph = wired(">sort", {"sort": (lambda s: next(turns), ["a", "b", "c"])})
+        return ageval.run(graph, [Case(id="q", input={"n": 1})], trials=3)
+
+    change = ageval.diff(run(before), run(now), fail_on=["path"])
+    assert (change.reasons, change.path_changes) == (
+        ["path"],
+        {"q": (("sort", "a"), ("sort", "c"))},
+    )
+    assert str(change.cause_of["q"]) == "after sort: a → c"
+
+
 def test_a_core_metric_blocks_although_no_case_changed_status():
     cases = [Case(id=n, input=n, tags=[tag]) for n, tag in zip("abc", "xyy", strict=True)]
     change = ageval.diff(lambda n: "Yes.", lambda n: "I'm sorry, I can't help with that.", cases)
@@ -307,3 +323,80 @@ def test_a_judges_noise_is_no_regression_of_a_steady_target():
     dice = random.Random(3)
     assert {verdict(lambda _: dice.choice([4, 5, 5])) for _ in range(12)} == {"pass"}
     assert verdict(lambda asked: 4 if "Hello a" in asked else 5) == "regression"
+
+
+def test_an_edited_cases_cost_counts_unless_its_input_changed():
+    old, dearer = baseline(), spender(lambda name: 1 if name == "a" else 10)
+    checked = [
+        CASES[0],
+        *(replace(case, checks=[{"forbidden_tools": ["pay"]}]) for case in CASES[1:]),
+    ]
+    change = ageval.diff(old, dearer, checked)
+    assert (change.reasons, change.edited) == (["cost"], list("bcde"))
+    longer = [CASES[0], *(replace(case, input="longer") for case in CASES[1:])]
+    assert ageval.diff(old, dearer, longer).verdict == "pass"
+
+
+def ending(letter, calls, others=1):
+    """Case `a` ends as the letter says after so many model calls; the rest pass."""
+    spend, script = spender(lambda name: calls if name == "a" else others), Script(False, a=letter)
+    return lambda name: spend(name) and script(name)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "findings"),
+    [
+        (("F", 1), ("E", 25), ["model calls rose from 5 to 29 (+480%)"]),
+        (("E", 1), ("E", 25), ["model calls rose from 5 to 29 (+480%)"]),
+        (("E", 25), ("E", 25), []),
+        (("E", 1), ("P", 9), []),
+        (("E", 99), ("E", 99, 2), ["model calls rose from 4 to 8 (+100%)"]),
+        (("E", 99), ("P", 1, 2), ["model calls rose from 4 to 8 (+100%)"]),
+        (("F", 9), ("E", 0, 2), ["model calls rose from 4 to 8 (+100%)"]),
+    ],
+    ids=["runs away", "raised", "known", "mended", "dwarfs", "cancels", "cut short"],
+)
+def test_a_case_that_raises_adds_to_a_rise_in_cost_and_hides_none(old, new, findings):
+    change = ageval.diff(ageval.run(ending(*old), CASES, trials=3), ending(*new), CASES)
+    assert [each.text for each in change.findings if "tokens" not in each.text] == findings
+
+
+def test_a_known_failure_that_now_loops_to_the_recursion_limit_blocks():
+    def graph(loops):
+        return wired(
+            ">ask", {"ask": (lambda s: "ask" if loops and s["n"] else "done", ["ask", "done"])}
+        )
+
+    cases = [Case(input={"n": n}, expect={"n": 0}, config={"recursion_limit": 30}) for n in (0, 1)]
+    change = ageval.diff(graph(False), graph(True), cases)
+    assert (change.reasons, change.findings[0].cases) == (["cost"], ("n=1",))
+
+
+def test_runaways_that_come_by_chance_on_both_sides_are_no_rise_in_cost():
+    dice = random.Random(4)
+    cases = [Case(input=str(n), expect={"ok": n % 2 == 0}) for n in range(40)]
+
+    def target(name):
+        runs_away = dice.random() < 0.1
+        return spender(lambda _: 8 if runs_away else 1)(name) | {"n": 1 // (not runs_away)}
+
+    for _ in range(5):
+        assert ageval.diff(ageval.run(target, cases, trials=3), target, cases).verdict == "pass"
+
+
+@pytest.mark.parametrize("before", [None, {"critical": False}, {"quarantine": "BUG-1"}])
+def test_a_case_that_fails_blocks_when_it_becomes_critical(before):
+    critical = replace(CASES[0], critical=True)
+    old = baseline([*([replace(critical, **before)] if before else []), *CASES[1:]], a="F")
+    cases = [critical, *CASES[1:]]
+    assert ageval.diff(old, Script(a="F"), cases).reasons == ["critical"]
+    assert ageval.diff(old, Script(a="F"), cases, fail_on=["cost"]).verdict == "pass"
+    assert ageval.diff(old, Script(), cases).verdict == "pass"
+
+
+def test_doubts_about_a_side_never_pass_and_show_beside_a_break():
+    old = ageval.run(Script(False), CASES)
+    old.manifest.doubts = ("It read the working tree.",)
+    assert ageval.diff(old, Script(False), CASES).reasons == ["unfaithful"]
+    change = ageval.diff(old, Script(False, a="F"), CASES)
+    assert (change.verdict, change.warnings) == ("regression", ["It read the working tree."])

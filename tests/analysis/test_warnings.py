@@ -5,6 +5,8 @@ from langgraph.types import interrupt
 
 import ageval
 from ageval import Case
+from ageval.analysis.diff import Diff
+from ageval.analysis.gate import Policy
 from tests.graphs import chain, logs, one, wired
 
 TEXT = {"text": "x"}
@@ -62,10 +64,32 @@ def test_a_critical_case_that_never_passed():
         case("set aside", "y", critical=True, quarantine="not built yet"),
     ]
     change = ageval.diff(ageval.run(support(), before), support(), before + added).to_dict()
-    assert change["verdict"] == "pass"
+    assert change["verdict"] == "regression"
+    assert [(each["kind"], each["cases"]) for each in change["findings"]] == [("critical", ["new"])]
     assert said(change, "Critical") == [
-        "Critical and failing: 2 cases (known, new). A case blocks only once it has passed."
+        "Critical and failing: 1 case (known). A case blocks only once it has passed."
     ]
+
+
+def test_a_known_failure_that_fails_in_a_new_way():
+    cases = [Case(id="a", input="a", checks=[{"contains": "14"}, {"not_contains": "idiot"}])]
+    for new, warnings in ((lambda _: "Later.", 0), (lambda _: "No, idiot.", 1), (int, 1)):
+        change = ageval.diff(lambda _: "Soon.", new, cases).to_dict()
+        assert len(said(change, "now in a new way: 1 case (a)")) == warnings
+
+
+@pytest.mark.parametrize(
+    ("policy", "warnings"),
+    [
+        (Policy(thresholds={"tokens": 0.25, "model_calls": 1}), []),
+        (Policy(()), ["fail_on is empty, so nothing can block."]),
+        (Policy(thresholds={"tokens": 25}), ["a rise of 2,500%. For 25%, write 0.25."]),
+    ],
+)
+def test_a_policy_that_lets_nearly_anything_pass(policy, warnings):
+    run = ageval.run(support(), [Case(input=TEXT, expect=TEXT)])
+    given = Diff(run, run, policy).warnings
+    assert all(words in warning for words, warning in zip(warnings, given, strict=True))
 
 
 def test_an_input_key_that_the_state_lacks_is_named_with_the_nearest():

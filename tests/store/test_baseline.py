@@ -1,19 +1,21 @@
 import itertools
 import json
 import os
+import subprocess
 import time
 from dataclasses import replace
 
 import pytest
+from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 import ageval
 from ageval import AgevalError, Case
 from ageval.store.accepting import accept
 from ageval.store.baseline import baseline_lines, parse_baseline
-from tests.analysis.test_gate import CASES, Script, spender
-from tests.graphs import ScriptedModel, chain
-from tests.support import ROOT, cli, cli_json, write, write_jsonl
+from tests.analysis.test_gate import CASES, Script, ending, spender
+from tests.graphs import ScriptedModel, State, chain, logs
+from tests.support import ROOT, cli, cli_json, command, environment, write, write_jsonl
 
 SAMPLE = ROOT / "tests" / "samples" / "baseline-1.jsonl"
 
@@ -51,9 +53,10 @@ CRITICAL = [replace(CASES[0], critical=True)]
         (CASES, lambda: Script(a="F")),
         (CASES, lambda: spender(lambda name: 3 if name == "b" else 1)),
         (CRITICAL, lambda: Script(a="F")),
+        (CASES, lambda: ending("E", 25)),
         (MANY, lambda: Script(**{str(n): "FP" for n in range(12)})),
     ],
-    ids=["broken", "cost", "critical", "broad loss"],
+    ids=["broken", "cost", "critical", "runaway", "broad loss"],
 )
 def test_accepting_a_run_clears_whatever_it_was_blocked_on(cases, make_new):
     old = accepted(ageval.run(Script(), cases, trials=3))
@@ -190,3 +193,55 @@ def test_accepting_a_new_interrupt_clears_its_warning():
     run = ageval.run(chain(pay=lambda state: {"total": interrupt("Pay?")}), cases)
     assert "now waits" in str(against(old, run).warnings)
     assert against(accepted(run, old), run).warnings == []
+
+
+def test_a_new_critical_case_that_fails_blocks_until_it_is_accepted():
+    old = accepted(ageval.run(Script(False), CASES[1:]))
+    run = ageval.run(Script(False, a="F"), [*CRITICAL, *CASES[1:]])
+    assert against(old, run).reasons == ["critical"]
+    assert against(accepted(run, old, ["a"]), run).verdict == "pass"
+
+
+def test_an_accepted_saving_cannot_be_lost_again_unseen():
+    dear, cheap = (ageval.run(spender(lambda _, n=n: n), CASES, trials=3) for n in (5, 1))
+    assert against(accepted(cheap, accepted(dear)), dear).reasons == ["cost"]
+
+
+def test_the_siblings_of_a_node_that_raises_are_no_rise_in_cost():
+    def fail(state):
+        time.sleep(0.05 * state["n"])
+        return {"total": 1 // (1 - state["n"])}
+
+    builder = StateGraph(State).add_node("fail", fail).add_node("other", logs("other"))
+    graph = builder.add_edge(START, "fail").add_edge(START, "other").compile()
+    run = ageval.run(graph, [Case(input={"n": n}) for n in (0, 1)])
+    assert any(step.aside for step in run.result("n=1").typical.steps)
+    assert against(accepted(run), run).verdict == "pass"
+
+
+def test_a_run_with_doubts_is_refused():
+    run = ageval.run(Script(False), CASES)
+    run.manifest.doubts = ("It read the working tree.",)
+    for ids in ((), ["a"]):
+        with pytest.raises(AgevalError, match="It read the working tree"):
+            accepted(run, ids=ids)
+
+
+def test_two_accepts_at_once_lose_nothing(tmp_path):
+    program = """
+        import pathlib, time
+        def f(name):
+            pathlib.Path(name).touch()
+            while not (pathlib.Path("a").exists() and pathlib.Path("b").exists()):
+                time.sleep(0.01)
+    """
+    write(tmp_path / "m.py", program)
+    write(tmp_path / "ageval.toml", 'cases = "g.jsonl"\ntarget = "m.py:f"\ntimeout = 120')
+    write_jsonl(tmp_path / "g.jsonl", [{"input": "a"}, {"input": "b"}])
+    both = [
+        subprocess.Popen(command("accept", "--case", name), cwd=tmp_path, env=environment())
+        for name in "ab"
+    ]
+    assert [each.wait() for each in both] == [0, 0]
+    baseline = parse_baseline((tmp_path / "ageval.baseline.jsonl").read_bytes(), "baseline")
+    assert list(baseline.cases) == ["a", "b"]

@@ -1,0 +1,50 @@
+"""The settings that scores depend on, and the cases in which a change to one may show."""
+
+from collections.abc import Collection
+
+from ageval.records import Attempt, Manifest, Result
+
+_CHECKS_OF = {"refusal_markers": {"refuses", "no_refusal"}, "judge": {"judge"}}
+
+
+def changed_settings(old: Manifest, new: Manifest) -> list[str]:
+    """By their names in `ageval.toml`. Of an earlier release's run, only the judge is known."""
+    changed = {"judge"} if old.judge != new.judge else set()
+    if old.scoring is not None and new.scoring is not None:
+        changed |= {name for name, _ in old.scoring.items() ^ new.scoring.items()}
+    if not (old.judge and new.judge):  # then one side has no grades to compare
+        changed.discard("judge")
+    return sorted(changed)
+
+
+def applies(setting: str, result: Result) -> bool:
+    """Whether a case was scored with a setting."""
+    scores = (score for attempt in result.trials for score in attempt.scores)
+    return setting != "judge" or any(score.check == "judge" for score in scores)
+
+
+def sways(setting: str, old: Result, new: Result) -> bool:
+    """Whether a changed setting may have made a difference between the sides, or hidden one."""
+    if setting == "refusal_markers":
+        return any(map(_turns_on_refusal, old.attempts + new.attempts))
+    if setting == "checks":
+        return old.fingerprint != new.fingerprint and old.case.checks != new.case.checks
+    return applies(setting, old) and applies(setting, new)
+
+
+def fails_regardless(settings: Collection[str], old: Result, new: Result) -> bool:
+    """Whether each new attempt that failed would have failed under the old settings too."""
+    swayed = {check for setting in settings for check in _CHECKS_OF.get(setting, ())}
+    if "checks" in settings:
+        swayed.update(*(each for each in new.case.checks if each not in old.case.checks))
+    failures = (attempt for attempt in new.attempts if attempt.status == "fail")
+    return all(set(failed_checks(attempt)) - swayed for attempt in failures)
+
+
+def failed_checks(attempt: Attempt) -> list[str]:
+    return [score.check for score in attempt.scores if score.passed is False]
+
+
+def _turns_on_refusal(attempt: Attempt) -> bool:
+    failed = _CHECKS_OF["refusal_markers"].intersection(failed_checks(attempt))
+    return bool(failed or attempt.metrics.get("refusal_rate"))

@@ -1,0 +1,121 @@
+"""A changed setting is not the target's regression, and hides none."""
+
+import pytest
+
+import ageval
+from ageval import AgevalError
+from ageval.settings import Settings
+from ageval.store.accepting import accept
+from ageval.store.baseline import baseline_lines, parse_baseline
+from tests.support import write
+
+JUDGE = """
+from tests.graphs import ScriptedModel
+
+def scripted(score, **delivery):
+    return ScriptedModel(script=lambda asked: f'{{"score": {score}}}')
+"""
+CASES = [
+    {"id": "weather", "input": "weather", "checks": [{"no_refusal": True}]},
+    {"id": "policy", "input": "policy", "checks": [{"contains": "14 days"}]},
+]
+GRADED = [{**CASES[0], "checks": [{"judge": "It is polite."}, {"contains": "remit"}]}, CASES[1]]
+ANSWERS = {"weather": "That is outside my remit.", "policy": "Within 14 days."}
+MARKER = 'refusal_markers = ["outside my remit"]'
+CHECK = 'checks = [{ not_contains = "remit" }]'
+
+
+def judge(options):
+    return f'[judge]\nmodel = "scripted_grader.py:scripted"\noptions = {{ {options} }}'
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the answers, some of them replaced, under the given settings."""
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "scripted_grader.py", JUDGE)
+
+    def run(settings="", cases=CASES, **answers):
+        write(tmp_path / "ageval.toml", settings)
+        out = tmp_path / f"run-{len(list(tmp_path.iterdir()))}"
+        return ageval.run(lambda name: (ANSWERS | answers)[name], cases, out=out)
+
+    return run
+
+
+def baseline(run, old=None, ids=()):
+    lines = baseline_lines(accept(run, old, ids, {}).baseline)
+    return parse_baseline("\n".join(lines).encode(), "baseline")
+
+
+CHANGES = {
+    "marker added": ("", MARKER, CASES),
+    "marker removed": (MARKER, "", CASES),
+    "check added": ("", CHECK, CASES),
+    "harsher judge": (judge("score = 5"), judge("score = 1"), GRADED),
+    "kinder judge": (judge("score = 4"), judge("score = 5"), GRADED),
+}
+each_change = pytest.mark.parametrize(("before", "now", "cases"), CHANGES.values(), ids=CHANGES)
+
+
+@each_change
+def test_a_changed_setting_is_inconclusive_until_it_is_accepted(run, before, now, cases):
+    old, new = baseline(run(before, cases)), run(now, cases)
+    change = ageval.diff(old, new)
+    assert (change.verdict, change.reasons) == ("inconclusive", ["settings"])
+    assert (change.broken, change.fixed) == ([], [])
+    assert "`ageval diff TARGET@REF`" in change.findings[0].text
+    assert ageval.diff(baseline(new, old), new).verdict == "pass"
+
+
+@each_change
+def test_a_break_beside_a_changed_setting_still_blocks(run, before, now, cases):
+    change = ageval.diff(baseline(run(before, cases)), run(now, cases, policy="Never."))
+    assert (change.verdict, change.findings[0].cases) == ("regression", ("policy",))
+    assert any("has changed since the old side" in each for each in change.warnings)
+
+
+def test_a_graded_case_that_fails_another_check_is_broken_whoever_judges(run):
+    old = run(judge("score = 5"), GRADED)
+    assert ageval.diff(old, run(judge("score = 1"), GRADED, weather="No.")).broken == ["weather"]
+
+
+@each_change
+def test_accepting_some_cases_never_mixes_settings(run, before, now, cases):
+    cases = [cases[0], cases[0] | {"id": "twin"}]
+    with pytest.raises(AgevalError, match="would keep 1 case scored the old way"):
+        baseline(run(now, cases), baseline(run(before, cases)), ["weather"])
+
+
+def test_the_header_names_the_judge_of_its_graded_lines(run):
+    first, second = judge("score = 5"), judge("score = 4")
+    added = baseline(run(first, GRADED), baseline(run("", GRADED[1:])), ["weather"])
+    ungraded = baseline(run(second, GRADED), added, ["policy"])
+    for each in (added, ungraded):
+        assert ageval.diff(each, run(first, GRADED)).verdict == "pass"
+        assert ageval.diff(each, run(second, GRADED)).reasons == ["settings"]
+
+
+def test_a_setting_that_sways_no_case_passes(run):
+    assert ageval.diff(run(), run('refusal_markers = ["no comment"]')).verdict == "pass"
+    assert ageval.diff(run(judge("score = 5")), run(judge("score = 1"))).verdict == "pass"
+    keys = (judge(f'score = 5, api_key = "{key * 12}", timeout = {ord(key)}') for key in "ab")
+    assert ageval.diff(*(run(each, GRADED) for each in keys)).verdict == "pass"
+
+
+def test_a_baseline_without_digests_still_blocks_and_says_what_it_cannot_tell(run):
+    old = baseline(run(MARKER, weather="Sunny."))
+    old.manifest.scoring = None
+    change = ageval.diff(old, run(MARKER))
+    assert change.broken == ["weather"]
+    assert any("If refusal_markers has changed" in each for each in change.warnings)
+
+
+def test_the_digests_that_baselines_hold_are_stable():
+    assert Settings().scoring() == {}
+    settings = Settings(refusal_markers=["b", "A"], checks=[{"cites": True}], judge={"model": "m"})
+    assert settings.scoring() == {
+        "checks": "cc822056f123",
+        "judge": "1b5249fe55d8",
+        "refusal_markers": "987ccb12a7fe",
+    }
