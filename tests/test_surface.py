@@ -88,7 +88,7 @@ CHECKS = (
 
 RUN_KEYS = (
     "format id target total passed metrics accuracy_interval pass_hat_k tags ledger hotspots "
-    "model_calls tool_calls tokens spent coverage warnings cases"
+    "model_calls tool_calls tokens spent coverage doubts warnings cases"
 )
 RESULT_KEYS = "status path output error paused_at passed_trials trials scores"
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
