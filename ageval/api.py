@@ -11,10 +11,13 @@ from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
 from ageval.cases import Case
 from ageval.golden.selection import GoldenSet, golden_set
-from ageval.running.comparing import compare, run_target
-from ageval.running.plan import Options, options_for
+from ageval.running.comparing import compare
+from ageval.running.executors.base import Pace
+from ageval.running.runner import Runner
+from ageval.running.variant import Variant
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run
+from ageval.store.runs import Storage
 
 File = str | os.PathLike[str]
 Cases = File | Iterable[Case | Mapping[str, Any]]
@@ -35,8 +38,8 @@ def run(
 
     A target is a graph, a Runnable, a function of the input, or text such as "agent.py:graph".
     """
-    given = _given(trials, concurrency, timeout, judge, out, resume)
-    return run_target(target, *_prepare([target], cases, given))
+    golden, runner = _prepare([target], cases, trials, concurrency, timeout, judge, out, resume)
+    return runner.run(runner.variant(target), golden)
 
 
 async def arun(
@@ -53,13 +56,12 @@ async def arun(
     """`run` without blocking the event loop, on which the target's coroutines then run."""
     from ageval.targets.event_loop import callers_loop
 
-    given = _given(trials, concurrency, timeout, judge, out, resume)
-    golden, options = _prepare([target], cases, given)
+    golden, runner = _prepare([target], cases, trials, concurrency, timeout, judge, out, resume)
     token = callers_loop.set(asyncio.get_running_loop())
     try:
-        return await asyncio.to_thread(run_target, target, golden, options)
+        return await asyncio.to_thread(runner.run, runner.variant(target), golden)
     finally:
-        options.cancelled.set()
+        runner.progress.cancelled.set()
         callers_loop.reset(token)
 
 
@@ -75,30 +77,30 @@ def diff(
     fail_on: Collection[str] | None = None,
 ) -> Diff:
     """Compare two sides. Each is a `Run`, a stored run's name, or a target to run on `cases`."""
-    golden, options = _prepare([old, new], cases, _given(trials, concurrency, timeout, judge))
-    old, new = (_stored(side, options.project) or side for side in (old, new))
-    return compare(old, new, golden, options, Policy.of(options.project.settings, fail_on))
+    golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
+    policy = Policy.of(runner.project.settings, fail_on)
+    return compare(_side(old, runner), _side(new, runner), golden, runner, policy)
 
 
-def _given(
+def _prepare(
+    targets: list[Any],
+    cases: Cases | None,
     trials: int,
     concurrency: int | None,
     timeout: float | None,
     judge: Any,
     out: File | None = None,
     resume: bool = False,
-) -> dict[str, Any]:
-    return locals() | {"out": out and Path(out)}
-
-
-def _prepare(
-    targets: list[Any], cases: Cases | None, given: dict[str, Any]
-) -> tuple[GoldenSet, Options]:
+) -> tuple[GoldenSet, Runner]:
     """A call that names nothing on disk reads nothing from it, `ageval.toml` included."""
-    on_disk = any(isinstance(each, str | os.PathLike) for each in (*targets, cases, given["out"]))
+    on_disk = any(isinstance(each, str | os.PathLike) for each in (*targets, cases, out))
     project = find_project() if on_disk else Project(Path.cwd())
-    return golden_set(cases, project), options_for(project, **given)
+    pace = Pace.of(project.settings, concurrency=concurrency, timeout=timeout)
+    storage = Storage(keep=False, out=Path(out), resume=resume) if out else None
+    return golden_set(cases, project), Runner(project, trials, pace, storage, judge=judge)
 
 
-def _stored(side: Any, project: Project) -> Run | None:
-    return find_run(os.fspath(side), project) if isinstance(side, str | os.PathLike) else None
+def _side(given: Any, runner: Runner) -> Run | Variant:
+    if isinstance(given, str | os.PathLike):
+        return find_run(os.fspath(given), runner.project) or runner.variant(given)
+    return given if isinstance(given, Run) else runner.variant(given)

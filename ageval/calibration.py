@@ -21,7 +21,7 @@ from ageval.golden.tables import Table, Wanted, ragged
 from ageval.records import Attempt, Call, Score
 from ageval.redaction import Redactor
 from ageval.settings import FILE_NAME, Project
-from ageval.targets.names import environment, project_variables
+from ageval.targets.variables import environment, project_variables
 from ageval.values import MISSING, brief, canonical, lookup, plain
 
 _BINARY = {
@@ -237,7 +237,7 @@ def _cases(
 
 def _ask(project: Project, cases: Iterator[tuple[Case, Attempt]]) -> list[Score]:
     scores = []
-    with environment(project_variables(project, project.root)):
+    with environment(project_variables(project)):
         scorer = Scorer(project.root, project.settings.judge)
         redactor = Redactor(project.settings.redact)  # a server's error may quote the key
         for case, attempt in cases:

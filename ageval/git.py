@@ -97,6 +97,15 @@ class Checkout:
         inside = path.is_relative_to(self.original)
         return self.copy / path.relative_to(self.original) if inside else path
 
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """An error in this block names the commit, in place of the temporary folder."""
+        try:
+            yield
+        except AgevalError as error:
+            cause = str(error).replace(f"{self.copy}{os.sep}", "")
+            raise AgevalError(f"At commit {self.commit[:12]}: {cause}") from error
+
 
 @contextmanager
 def checkout(ref: str, folder: Path) -> Iterator[Checkout]:

@@ -27,6 +27,24 @@ END = "__end__"
 
 
 @dataclass(slots=True)
+class Text:
+    """Instructions, a tool's definition or settings. A run stores each distinct one once."""
+
+    digest: Safe[str]
+    value: Any
+
+
+@dataclass(slots=True)
+class Given:
+    """What a model was given. Each digest is that of a `Text`, or empty where it had none."""
+
+    instructions: Safe[str] = ""  # its system messages
+    tools: Safe[str] = ""  # a list of the digests of their definitions
+    settings: Safe[str] = ""
+    history: tuple[tuple[int, int], ...] = ()  # its other messages: slices of the transcript
+
+
+@dataclass(slots=True)
 class Call:
     """One call to a model, a tool or a retriever."""
 
@@ -37,6 +55,12 @@ class Call:
     tokens: int | None = None  # None: the model did not report them
     batch: int | None = None  # shared by the tool calls that one reply asked for together
     error: str | None = None
+    # The rest is a model's alone.
+    given: Given | None = None  # None where it was not seen, as in an older run
+    reply: int | None = None  # its place in the attempt's transcript
+    input_tokens: int | None = None  # of `tokens`; the others are output
+    cached_tokens: int = 0  # of the input, those that the provider had cached
+    from_cache: bool = False  # the project's own cache answered, so nothing was spent
 
 
 @dataclass(slots=True)
@@ -113,7 +137,8 @@ class Attempt:
     paused_at: Safe[str | None] = None  # the node of an unanswered interrupt
     unasked: int = 0  # how many of the case's `resume` answers were never asked for
     replies: tuple[Reply, ...] = ()  # only for a case with `turns`
-    recorded: Safe[tuple[str, ...]] = ()  # redacted lines for a recording; never stored with a run
+    transcript: tuple[Any, ...] = ()  # the messages that its models were given or wrote
+    texts: tuple[Text, ...] = ()  # on their way to the run, which keeps them apart
     started: float = 0.0  # seconds since the epoch
     ms: float = 0.0
 

@@ -4,7 +4,7 @@ import pytest
 
 from ageval.errors import AgevalError
 from ageval.settings import Project, read_project
-from ageval.targets.names import named_targets
+from ageval.targets.spec import named_targets
 from tests.support import write
 
 

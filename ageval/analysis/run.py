@@ -23,6 +23,7 @@ class Run:
         self.whole: Run | None = None  # the run that this is a part of
         self.cases: dict[str, Case] = {}
         self.fingerprints: dict[str, str] = {}
+        self.texts: dict[str, Any] = {}  # what its models were given, by digest
         # Kept as JSON and parsed when asked for: as objects they take four times the memory.
         self._lines: dict[str, bytes] = {}
         self._summary: Summary | None = None
@@ -94,7 +95,7 @@ class Run:
 
     def take_attempts(self, other: "Run") -> None:
         """Those of a run of the same cases, in place of its own."""
-        self._lines, self._summary = other._lines, None
+        self._lines, self.texts, self._summary = other._lines, other.texts, None
 
     def lines(self) -> Iterator[bytes]:
         """Every attempt, encoded."""
@@ -134,7 +135,7 @@ class Run:
 
     def _copy(self, cases: Mapping[str, Case]) -> "Run":
         copy = Run(replace(self.manifest))
-        copy.location = self.location
+        copy.location, copy.texts = self.location, self.texts
         for own_id, case in cases.items():
             copy.add_case(case, self.fingerprints[own_id])
             if own_id in self._lines:

@@ -46,6 +46,10 @@ def failure_of(error: BaseException, node: str | None) -> Failure:
     return Failure(plain(message), node, kind or "raised")
 
 
+def is_outage(error: BaseException) -> bool:
+    return any(map(_kind_of, _chain(error)))
+
+
 def _chain(error: BaseException) -> list[BaseException]:
     """The error, those in its group, and those that it was raised from or while handling."""
     found = [error]

@@ -9,6 +9,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
+from ageval.compat import function_of, reported_settings, type_of
 from ageval.values import plain
 
 # They say how a model is reached, not what it is asked.
@@ -23,9 +24,13 @@ _COMMON_SETTINGS = (*MODEL_NAMES, "temperature", "max_tokens", "top_p")
 
 @dataclass(frozen=True)
 class Request:
+    """One call, as a link of the chain sees it."""
+
     kind: Literal["model", "tool", "retriever"]
     name: str
+    # A model's `messages` and `parameters`, a tool's `arguments`, or a retriever's `query`.
     content: dict[str, Any]
+    callee: Any = None  # the model, tool or retriever itself
     call_id: str | None = None
     sees_case: bool = False  # it is handed the graph's state or config, which is not in `content`
 
@@ -33,15 +38,20 @@ class Request:
 def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **given: Any) -> Request:
     common = {name: getattr(model, name, None) for name in _COMMON_SETTINGS}
     settings = {name: value for name, value in common.items() if _is_scalar(value)}
-    settings |= {**model._identifying_params, **dict(zip(["stop"], rest, strict=False)), **given}
-    parameters = {
+    settings |= {**reported_settings(model), **dict(zip(["stop"], rest, strict=False)), **given}
+    parameters = parameters_in(settings)
+    name = settings.get("model") or settings.get("model_name") or type_of(model)
+    content = {"messages": prompt, "parameters": parameters, "streamed": streamed}
+    return Request("model", str(name), plain(content), model)
+
+
+def parameters_in(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of a model's settings that say what it is asked."""
+    return {
         name: _with_schemas(value)
         for name, value in settings.items()
         if name not in _TRANSPORT and value is not None
     }
-    name = settings.get("model") or settings.get("model_name") or model._llm_type
-    content = {"messages": prompt, "parameters": parameters, "streamed": streamed}
-    return Request("model", str(name), plain(content))
 
 
 def _with_schemas(value: Any) -> Any:
@@ -60,8 +70,7 @@ def _with_schemas(value: Any) -> Any:
 
 def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
     """Of the injected arguments, only text and numbers count: a whole state changes too easily."""
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    sees_case = _takes_config(function)
+    sees_case = _takes_config(function_of(tool))
     if isinstance(given, dict):
         shown = tool.tool_call_schema
         asked = given if isinstance(shown, dict) else getattr(shown, "model_fields", given)
@@ -72,7 +81,7 @@ def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
             for name, value in given.items()
             if name not in hidden and not (isinstance(value, str) and value == call_id)
         }
-    return Request("tool", tool.name, {"arguments": plain(given)}, call_id, sees_case)
+    return Request("tool", tool.name, {"arguments": plain(given)}, tool, call_id, sees_case)
 
 
 def _takes_config(function: Any) -> bool:
@@ -88,7 +97,7 @@ def retriever_request(retriever: Any, query: Any, /, **given: Any) -> Request:
     settings = {name: getattr(retriever, name) for name in names if hasattr(retriever, name)}
     given.pop("run_manager", None)
     content = {"query": query, "parameters": settings | given}
-    return Request("retriever", retriever.get_name(), plain(content))
+    return Request("retriever", retriever.get_name(), plain(content), retriever)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -15,7 +15,6 @@ from ageval.cli.progress import stop_progress
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
 from ageval.reports.escaping import terminal_line
-from ageval.running.comparing import run_target
 from ageval.settings import Project, find_project
 from ageval.store.accepting import Acceptance, accept
 from ageval.store.baseline import baseline_lines
@@ -84,8 +83,8 @@ def _in_use(project: Project) -> list[str]:
 
 def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
     target = target or options.default_target(project)
-    golden, running = options.golden_from(flags, project), options.options_from(flags, project)
-    run = run_target(target, golden, running, for_baseline=flags["trials"] is None)
+    golden, runner = options.golden_from(flags, project), options.runner_from(flags, project)
+    run = runner.run(runner.variant(target), golden, for_baseline=flags["trials"] is None)
     remember(project, run)
     refuse_unknown_keys(run.summary.spelling)
     return run

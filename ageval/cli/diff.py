@@ -75,7 +75,9 @@ def _compare(sides: tuple[str, ...], flags: dict[str, Any], project: Project) ->
         if flags["cases"]:
             click.echo("Both sides are stored with their cases, so --cases is not read.", err=True)
         golden = GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
-    return compare(old, new, golden, options.options_from(flags, project), policy)
+    runner = options.runner_from(flags, project)
+    old, new = (runner.variant(side) if isinstance(side, str) else side for side in (old, new))
+    return compare(old, new, golden, runner, policy, flags["reruns"])
 
 
 def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:

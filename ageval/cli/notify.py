@@ -11,7 +11,7 @@ import click
 from ageval.errors import AgevalError, describe
 from ageval.monitoring.alerts import VARIABLE, Notifier
 from ageval.settings import Project, find_project
-from ageval.targets.names import declared_variables, environment, read_env_file
+from ageval.targets.variables import declared_variables, environment, read_env_file
 from ageval.values import plain
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from ageval.reports import FORMATS
 
 if TYPE_CHECKING:
     from ageval.golden.selection import GoldenSet
-    from ageval.running.plan import Options
+    from ageval.running.runner import Runner
     from ageval.settings import Project
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -102,24 +102,35 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
     return golden_set(flags["cases"], project, selection, **mapping)
 
 
-def options_from(flags: Flags, project: "Project") -> "Options":
+def runner_from(flags: Flags, project: "Project") -> "Runner":
+    from ageval.calls.recording.session import Session
     from ageval.cli.progress import progress_bar
-    from ageval.running.plan import options_for
+    from ageval.running.executors.base import Pace
+    from ageval.running.progress import Progress
+    from ageval.running.runner import Runner
+    from ageval.store.runs import Storage
 
-    names = ("trials", "concurrency", "workers", "scheduler", "timeout", "record", "replay")
-    given = {name: flags.get(name) for name in (*names, "out", "resume", "reruns")}
-    if given["record"] and given["replay"]:
+    record, replay = flags.get("record"), flags.get("replay")
+    if record and replay:
         raise click.UsageError(
             "Give --record or --replay, not both. --record reuses what it holds."
         )
-    if given["timeout"] is None and project.settings.timeout is None:
-        given["timeout"] = DEFAULT_TIMEOUT
-    return options_for(project, keep=True, progress=progress_bar(), **given)
+    pace = {name: flags.get(name) for name in ("concurrency", "timeout", "workers", "scheduler")}
+    if pace["timeout"] is None and project.settings.timeout is None:
+        pace["timeout"] = DEFAULT_TIMEOUT
+    return Runner(
+        project,
+        flags.get("trials") or 1,
+        Pace.of(project.settings, **pace),
+        Storage(out=flags.get("out"), resume=bool(flags.get("resume"))),
+        Session(path, records=bool(record)) if (path := record or replay) else None,
+        progress=Progress(progress_bar()),
+    )
 
 
 def default_target(project: "Project") -> str:
     from ageval.errors import AgevalError
-    from ageval.targets.names import named_targets
+    from ageval.targets.spec import named_targets
 
     if project.settings.target:
         return project.settings.target

@@ -9,16 +9,14 @@ import click
 from ageval.cases import Case
 from ageval.cli import options
 from ageval.cli.pages import PageOutput, page_options
-from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, golden_set
 from ageval.monitoring.flags import findings
 from ageval.monitoring.probes import Prober
 from ageval.monitoring.stored import PROBES, read_shelf
 from ageval.reports.probes import probes_page
-from ageval.running.comparing import run_target
 from ageval.settings import Project, find_project
-from ageval.store.runs import new_folder
-from ageval.targets.names import target_settings
+from ageval.store.runs import Storage, new_folder
+from ageval.targets.spec import spec_of
 
 DEFAULT_COUNT = 20
 _PATH = click.Path(path_type=Path)
@@ -58,15 +56,16 @@ def command(target: str | None, **flags: Any) -> None:
     project = find_project()
     output = PageOutput(flags, project)
     target = target or options.default_target(project)
-    if split_ref(target)[1] is None:
-        target_settings(target, project)  # a misspelt name is found before a model is paid
-    running = options.options_from({}, project)
-    probes, warnings = _new_probes(flags, project, running.timeout)
+    runner = options.runner_from({}, project)
+    variant = runner.variant(target)
+    if not variant.commit:
+        spec_of(target, project)  # a misspelt name is found before a model is paid
+    probes, warnings = _new_probes(flags, project, runner.pace.timeout)
     run = None
     if probes:
-        running = replace(running, out=new_folder(project.root, PROBES))
+        runner = replace(runner, storage=Storage(out=new_folder(project.root, PROBES)))
         try:
-            run = run_target(target, GoldenSet(probes, warnings=warnings), running)
+            run = runner.run(variant, GoldenSet(probes, warnings=warnings))
         except KeyboardInterrupt:  # the usual advice is --resume, which probes do not need
             click.echo("Stopped. What has run is kept: ageval history --probes", err=True)
             raise click.exceptions.Exit(130) from None

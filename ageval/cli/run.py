@@ -8,7 +8,6 @@ from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember, run_status
-from ageval.running.comparing import run_target
 from ageval.settings import find_project
 
 
@@ -37,7 +36,8 @@ def command(target: str | None, **flags: Any) -> int:
     output = Output(flags, project)
     target = target or options.default_target(project)
     golden = options.golden_from(flags, project)
-    run = run_target(target, golden, options.options_from(flags, project))
+    runner = options.runner_from(flags, project)
+    run = runner.run(runner.variant(target), golden)
     refuse_unknown_keys(run.summary.spelling)
     remember(project, run)
     notify_about(run)

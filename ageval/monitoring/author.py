@@ -11,7 +11,7 @@ from ageval.redaction import Redactor, known_secrets
 from ageval.running.executors.timeouts import within
 from ageval.settings import FILE_NAME, Project
 from ageval.settings.base import ModelSettings
-from ageval.targets.names import environment, project_variables
+from ageval.targets.variables import environment, project_variables
 
 
 def author_of(project: Project) -> ModelSettings:
@@ -31,7 +31,7 @@ def asking(
     author: ModelSettings, project: Project, timeout: float | None
 ) -> Iterator[Callable[[str], str]]:
     """A function from a prompt to the model's reply."""
-    with environment(project_variables(project, project.root)):
+    with environment(project_variables(project)):
         model = load_model(author, project.root, temperature=1)
         redactor = Redactor(project.settings.redact, known_secrets(author.options))
 

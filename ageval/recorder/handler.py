@@ -16,7 +16,8 @@ from langgraph.types import Command
 
 from ageval.errors import describe
 from ageval.ledger import updates_in
-from ageval.recorder.snapshots import Snapshots, tokens_of, tool_result
+from ageval.recorder.snapshots import Snapshots, count_tokens, tool_result
+from ageval.recorder.transcript import Transcript
 from ageval.recorder.tree import Execution, Invocation, ToolRun, flatten, set_aside_siblings
 from ageval.records import START, Call, Step
 from ageval.values import plain
@@ -40,6 +41,8 @@ class _Scope:
 
 
 class Recorder(BaseCallbackHandler):
+    """The listener of one attempt. It grows a tree of node executions, each with its calls."""
+
     run_inline = True  # or events lose their order
     raise_error = True  # or our own faults are hidden
     ignore_chain = False  # read at every event, and a property in the base class
@@ -51,6 +54,7 @@ class Recorder(BaseCallbackHandler):
     def __init__(self) -> None:
         self.root = Execution(Step("", depth=-1), began=0.0)
         self.call_errors: list[tuple[BaseException, str | None]] = []  # with the node
+        self.transcript = Transcript()
         self.called_tool = False
         self.abandoned = False
         # Runs go by their ids' numbers: hashing a `UUID` is a call into Python.
@@ -222,15 +226,21 @@ class Recorder(BaseCallbackHandler):
         name = (metadata or {}).get("ls_model_name") or (serialized or {}).get("name") or "model"
         outer = self._calls.get(parent_run_id) if parent_run_id else None
         if outer is None or outer.call.kind != "model":  # a model that wraps another is one call
-            self._start_call(Call("model", str(name)), run_id, parent_run_id)
+            asked = prompts[0] if prompts else []
+            messages = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+            given = self.transcript.given(messages, kwargs.get("invocation_params") or {})
+            self._start_call(Call("model", str(name), given=given), run_id, parent_run_id)
 
     on_chat_model_start = on_llm_start  # type: ignore[assignment]
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := self._calls.pop(run_id, None)) is None:
             return
-        run.call.tokens = tokens_of(response)
+        count_tokens(run.call, response)
         messages = [getattr(each, "message", None) for row in response.generations for each in row]
+        if first := next((each for row in response.generations for each in row), None):
+            text = {"role": "assistant", "content": first.text}
+            run.call.reply = self.transcript.reply(getattr(first, "message", text))
         with self._lock:
             self._replies += 1
             for asked in (call for each in messages for call in getattr(each, "tool_calls", ())):

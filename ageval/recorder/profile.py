@@ -10,6 +10,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from ageval.ledger import Ledger
 from ageval.recorder.handler import Recorder
+from ageval.recorder.transcript import Transcript
 
 _profiling: ContextVar["_Profiler | None"] = ContextVar("ageval_profiling", default=None)
 register_configure_hook(_profiling, inheritable=True)
@@ -48,6 +49,7 @@ class _Profiler(Recorder):
         steps, _ = self.take()
         for ledger in self.ledgers:
             ledger.add(steps)
+        self.transcript = Transcript()
         self._scopes.clear()
         self._invocations.clear()
 

@@ -7,6 +7,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
+from ageval.records import Call
 from ageval.values import plain
 
 # Beyond these lengths, a value that only grew is stored as its new part. A node that returns the
@@ -15,6 +16,8 @@ _LONG: dict[type, int] = {list: 16, str: 2000}
 
 
 class Snapshots:
+    """The writes of one attempt's nodes."""
+
     def __init__(self) -> None:
         self._last: dict[tuple[str, str], Any] = {}
 
@@ -45,12 +48,17 @@ def tool_result(output: Any) -> Any:
     return plain(output.content if isinstance(output, ToolMessage) else output)
 
 
-def tokens_of(response: LLMResult) -> int | None:
-    """Input and output tokens, or None if the model reported none."""
+def count_tokens(call: Call, response: LLMResult) -> None:
+    """Note a reply's tokens in its call. They stay None if the model reported none."""
     for generations in response.generations:
         for generation in generations:  # with n > 1, each carries the whole call's usage
-            usage = getattr(getattr(generation, "message", None), "usage_metadata", None)
-            if usage and "input_tokens" in usage:  # a cached reply may hold only a cost of 0
-                return int(usage["input_tokens"] + usage["output_tokens"])
-    total = ((response.llm_output or {}).get("token_usage") or {}).get("total_tokens")
-    return total if isinstance(total, int) else None
+            usage = getattr(getattr(generation, "message", None), "usage_metadata", None) or {}
+            call.from_cache = usage.get("total_cost") == 0  # LangChain's mark on a hit
+            if "input_tokens" in usage:
+                call.input_tokens = int(usage["input_tokens"])
+                call.tokens = call.input_tokens + int(usage["output_tokens"])
+                call.cached_tokens = (usage.get("input_token_details") or {}).get("cache_read") or 0
+                return
+    counts = (response.llm_output or {}).get("token_usage") or {}
+    if isinstance(counts.get("total_tokens"), int):
+        call.tokens, call.input_tokens = counts["total_tokens"], counts.get("prompt_tokens")

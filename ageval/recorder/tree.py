@@ -22,6 +22,8 @@ class Invocation:
 
 @dataclass(slots=True, eq=False)
 class ToolRun:
+    """A call, with its place among those that the models asked for."""
+
     call: Call
     rank: float = float("inf")
 

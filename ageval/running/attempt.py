@@ -1,117 +1,33 @@
-"""One attempt: playing a case on a target, and recording what happens."""
+"""One try at an attempt: sending a case to a target, and recording what happens."""
 
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
-from importlib.metadata import version
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import closing
 
-from langsmith import tracing_context
-
-from ageval.calls.caches import cache_kept_from_repeats, repeating
+from ageval.calls.chain import Link
 from ageval.calls.outages import failure_of, retry_after
+from ageval.calls.patches import linked
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.recorder.handler import Abandoned, Recorder, recording
-from ageval.records import Attempt, Call, Failure, Manifest, Reply, Step
-from ageval.redaction import Redactor, known_secrets
+from ageval.records import Attempt, Call, Failure, Reply, Step
 from ageval.running.executors.timeouts import within
-from ageval.running.plan import Description, Plan
-from ageval.running.replaying import playing, stand_in_keys, tape_for
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
-from ageval.targets.loading import label_of, opened, overridden_settings, source_digest
-from ageval.targets.names import declared_dependencies, target_settings
-from ageval.values import plain
-
-if TYPE_CHECKING:
-    from ageval.calls.recording.tape import Tape
+from ageval.values import fresh, plain
 
 RETRIES = 3
 LONGEST_WAIT = 120  # seconds; a service that asks for more is not waited for
 _FIRST_WAIT = {"connection": 0.25, "quota": 0.5}
 
 
-@contextmanager
-def open_player(plan: Plan) -> Iterator["Player"]:
-    with (
-        untraced(plan),
-        stand_in_keys(plan),
-        opened(plan.target, plan.project, plan.working_tree) as target,
-        cache_kept_from_repeats(),
-    ):
-        yield Player(target, plan)
+class Try:
+    """One try at an attempt, made as it is constructed. Only an outage earns another."""
 
-
-@contextmanager
-def untraced(plan: Plan) -> Iterator[None]:
-    """Threads that play cases must inherit this context."""
-    with nullcontext() if plan.project.settings.langsmith else tracing_context(enabled=False):
-        yield
-
-
-class Player:
-    """The stage of this process."""
-
-    def __init__(self, target: Target, plan: Plan) -> None:
-        self._target, self._plan = target, plan
-        self.width = plan.concurrency
-        self.description = _describe(target, plan)
-        self._redactor = Redactor(plan.project.settings.redact, self.description.secrets)
-
-    def play(self, case: Case, trial: int) -> Attempt:
-        if not trial:
-            return self._play(case, trial)
-        with repeating():
-            return self._play(case, trial)
-
-    def _play(self, case: Case, trial: int) -> Attempt:
-        tape = tape_for(self._plan.replay, self._redactor, case, trial)
-        for retries in range(RETRIES + 1):
-            tried = self._try(case, tape)
-            wait = tried.seconds_to_retry(retries)
-            if wait is None or retries == RETRIES:
-                break
-            time.sleep(wait)
-        if tape is None:
-            return tried.attempt(trial)
-        if tape.miss:  # the graph may have caught it
-            tried.miss(tape.miss)
-        return replace(tried.attempt(trial), recorded=tape.lines())
-
-    def _try(self, case: Case, tape: "Tape | None") -> "_Try":
-        with suppress(NeedsEventLoop), playing(tape):
-            return _Try(self._target, case, self._plan.timeout)
-        with playing(tape):
-            return _Try(self._target, case, self._plan.timeout)
-
-
-def _describe(target: Target, plan: Plan) -> Description:
-    text, project = plan.target, plan.project
-    manifest = Manifest(
-        label_of(text),
-        structure=target.structure(),
-        remote=target.remote,
-        langgraph=version("langgraph"),
-    )
-    if not isinstance(text, str):
-        return Description(manifest, known_secrets())
-    manifest = replace(
-        manifest,
-        dependencies=declared_dependencies(project.root),
-        source=source_digest(text, project),
-        warnings=tuple(overridden_settings(text, project)),
-    )
-    secrets = known_secrets(plain(target_settings(text, project)))
-    return Description(manifest, secrets + target.secrets())
-
-
-class _Try:
-    """One try at an attempt. Only a failing service earns a retry."""
-
-    def __init__(self, target: Target, case: Case, timeout: float | None) -> None:
+    def __init__(
+        self, target: Target, case: Case, links: Sequence[Link], timeout: float | None
+    ) -> None:
         self._case, self._recorder = case, Recorder()
         self._steps: list[Step] = []
         self._outside: list[Call] = []
@@ -122,7 +38,8 @@ class _Try:
         self._started, clock = time.time(), time.perf_counter()
         token = recording.set(self._recorder)
         try:
-            within(timeout, lambda: self._play(target), self._abandon)
+            with linked(links):
+                within(timeout, lambda: self._converse(target), self._abandon)
         except (KeyboardInterrupt, NeedsEventLoop, AgevalError):
             raise
         except BaseException as error:  # a target's `sys.exit` ends its case, not the run
@@ -137,15 +54,17 @@ class _Try:
     def _abandon(self) -> None:
         self._recorder.abandoned = True
 
-    def _play(self, target: Target) -> None:
-        for ending in target.play(self._case):
-            if self._recorder.abandoned:
-                return
-            steps, calls, paused_at = self._collect()
-            self._answered += ending.answered
-            self._replies.append(
-                Reply(plain(ending.output), steps, calls, paused_at or ending.paused_at)
-            )
+    def _converse(self, target: Target) -> None:
+        with closing(target.start(self._case)) as conversation:
+            for given in self._case.inputs:
+                ending = conversation.send(fresh(given))
+                if self._recorder.abandoned:
+                    return
+                steps, calls, paused_at = self._collect()
+                self._answered += ending.answered
+                self._replies.append(
+                    Reply(plain(ending.output), steps, calls, paused_at or ending.paused_at)
+                )
 
     def _collect(self, error: BaseException | None = None) -> tuple[int, int, str | None]:
         steps, node = self._recorder.take(error)
@@ -197,6 +116,8 @@ class _Try:
             paused_at=last.paused_at,
             unasked=0 if self._failure else len(self._case.resume) - self._answered,
             replies=tuple(self._replies) if self._case.turns else (),
+            transcript=tuple(self._recorder.transcript.messages),
+            texts=tuple(self._recorder.transcript.texts.values()),
             started=self._started,
             ms=self._ms,
         )

@@ -1,9 +1,9 @@
 """Running the sides of a diff, then rerunning what the gate cannot yet decide."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
@@ -11,58 +11,69 @@ from ageval.analysis.run import Run
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.errors import AgevalError
-from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet
 from ageval.running.aligning import aligned
-from ageval.running.plan import Options
+from ageval.running.runner import Runner
+from ageval.running.variant import Variant
 from ageval.values import brief
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
 
 
-def run_target(
-    target: Any, golden: GoldenSet, options: Options, *, for_baseline: bool = False
-) -> Run:
-    """A baseline of a target that may be noisy takes three trials, unless told otherwise."""
-    with ExitStack() as stack:
-        side = _open(target, golden, options, stack)
-        run = side.complete()
-        if for_baseline and run.summary.noisy and not run.summary.inconclusive:
-            side.complete(trials=3)
-    return run
-
-
-def compare(old: Any, new: Any, golden: GoldenSet, options: Options, policy: Policy) -> Diff:
-    """Each side is a `Run` or a target. Both are loaded before either is paid for."""
+def compare(
+    old: Run | Variant,
+    new: Run | Variant,
+    golden: GoldenSet,
+    runner: Runner,
+    policy: Policy,
+    reruns: int | None = None,
+) -> Diff:
+    """The diff of two sides, with at most `reruns` attempts to confirm what changed."""
     stored = next((side for side in (new, old) if isinstance(side, Run)), None)
     if golden.cases is None and stored:
         golden = replace(golden, cases=golden.selection.apply(list(stored.cases.values())))
         if not (isinstance(old, Run) and isinstance(new, Run)):
             _refuse_redacted(golden.required(), stored)
     with ExitStack() as stack:
-        old_side = new_side = None
-        if not isinstance(old, Run):
-            out = options.out if isinstance(new, Run) else None
-            isolate = _could_mix(old, new, options)
-            old_side = _open(old, golden, replace(options, out=out, old_side=True), stack, isolate)
-        if not isinstance(new, Run):
-            new_side = _open(new, golden, options, stack)
-        for side in filter(None, (old_side, new_side)):
-            side.begin()  # or `--resume` after a kill in the old side would find an older new side
-        old = old_side.complete() if old_side else old
-        if new_side:
-            new_side.against = old
-            new = new_side.complete()
-        old, new = aligned(old, new, golden.selection)
-        refuse_unknown_keys(old.summary.spelling, new.summary.spelling)
-        diff = Diff(old, new, policy)
-        if old_side or new_side:
+        sides = _open_sides(old, new, golden, runner, stack)
+        before = sides[0].complete() if sides[0] else old
+        assert isinstance(before, Run)
+        if sides[1]:
+            sides[1].against = before
+        after = sides[1].complete() if sides[1] else new
+        assert isinstance(after, Run)
+        runs = aligned(before, after, golden.selection)
+        refuse_unknown_keys(*(run.summary.spelling for run in runs))
+        diff = Diff(*runs, policy)
+        if any(sides):
             from ageval.running.reruns import confirm
 
-            sides = (old_side, new_side)
-            diff = confirm(diff, sides, options, lambda: _again(old, new, sides, golden, policy))
+            diff = confirm(
+                diff, sides, reruns, lambda: Diff(*aligned(before, after, golden.selection), policy)
+            )
     return diff
+
+
+def _open_sides(
+    old: Run | Variant, new: Run | Variant, golden: GoldenSet, runner: Runner, stack: ExitStack
+) -> tuple["Side | None", "Side | None"]:
+    """Both are loaded before either is paid for."""
+    old_side = new_side = None
+    both_live = isinstance(old, Variant) and isinstance(new, Variant)
+    if isinstance(old, Variant):
+        # In one process, two versions would share modules, their globals and the environment.
+        apart = isinstance(new, Variant) and old.is_named and new.is_named
+        old_side = stack.enter_context(runner.open(old, golden, old=True, apart=apart))
+    if isinstance(new, Variant):
+        new_side = stack.enter_context(runner.open(new, golden))
+    # Both take a folder now, or `--resume` after a kill in the old would find an older new side.
+    if old_side and runner.storage:
+        storage = replace(runner.storage, out=None) if both_live else runner.storage
+        old_side.store_in(storage, runner.project.root, old=True)
+    if new_side and runner.storage:
+        new_side.store_in(runner.storage, runner.project.root, old=False)
+    return old_side, new_side
 
 
 def _refuse_redacted(cases: Iterable[Case], stored: Run) -> None:
@@ -72,34 +83,3 @@ def _refuse_redacted(cases: Iterable[Case], stored: Run) -> None:
                 f"The stored run holds only a redacted copy of the case {brief(case.id)!r}, which "
                 "cannot be run. Name the golden set, with --cases."
             )
-
-
-def _again(
-    old: Run, new: Run, sides: Sequence["Side | None"], golden: GoldenSet, policy: Policy
-) -> Diff:
-    runs = [side.run if side else run for side, run in zip(sides, (old, new), strict=True)]
-    return Diff(*aligned(runs[0], runs[1], golden.selection), policy)
-
-
-def _open(
-    target: Any, golden: GoldenSet, options: Options, stack: ExitStack, isolate: bool = False
-) -> "Side":
-    from ageval.running.opening import open_side  # stored runs never need LangGraph
-
-    side = stack.enter_context(open_side(target, golden.required(), options, isolate=isolate))
-    side.run.manifest.selection = bool(golden.selection)
-    for warning in golden.warnings:
-        side.warn(warning)
-    return side
-
-
-def _could_mix(old: Any, new: Any, options: Options) -> bool:
-    """Two versions in one process would share modules, their globals and the environment."""
-    if not (isinstance(old, str) and isinstance(new, str)):
-        return False
-    if split_ref(old)[1] is not None or split_ref(new)[1] is not None:
-        return True  # or a ref's process would inherit the environment of the side in this one
-    from ageval.targets.names import target_settings
-
-    one, other = (target_settings(text, options.project) for text in (old, new))
-    return not one.graph or (one.graph, one.env) != (other.graph, other.env)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
 from ageval.analysis.movements import REPEATS, Movement
-from ageval.running.plan import Options
 from ageval.running.side import Planned, Side
 
 BUDGET = 300  # or the number of cases, if that is more
@@ -16,9 +15,9 @@ _AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided
 Sides = Sequence[Side | None]
 
 
-def confirm(diff: Diff, sides: Sides, options: Options, again: Callable[[], Diff]) -> Diff:
+def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff]) -> Diff:
     """`again` compares the two sides as they now stand."""
-    budget = max(BUDGET, diff.new.total) if options.reruns is None else options.reruns
+    budget = max(BUDGET, diff.new.total) if most is None else most
     reruns = _Reruns(sides, budget)
     steps = (reruns.look_for_noise, reruns.settle_flips, reruns.repeat_moves, reruns.settle_moves)
     for step in steps:
@@ -29,6 +28,8 @@ def confirm(diff: Diff, sides: Sides, options: Options, again: Callable[[], Diff
 
 
 class _Reruns:
+    """The steps of confirming a diff, and the attempts that are left for them."""
+
     def __init__(self, sides: Sides, budget: int) -> None:
         self._old, self._new = sides
         self._live = [side for side in sides if side]

@@ -12,7 +12,7 @@ from ageval.golden.selection import GoldenSet
 from ageval.records import Attempt, Failure
 from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
-from ageval.targets.names import environment, project_variables
+from ageval.targets.variables import environment, project_variables
 
 _REDACTED = "Some values were redacted: the checks now saw only their masks."
 _DEFINED_ELSEWHERE = {"python", "json_schema", "judge"}  # so they can change while a case does not
@@ -22,7 +22,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
     if not stored.manifest.id:
         raise AgevalError("A baseline holds no outputs to score again. Name a stored run.")
     settings, cases = project.settings, golden.required()
-    with environment(project_variables(project, project.root)):
+    with environment(project_variables(project)):
         scorer = Scorer(project.root, settings.judge, settings.refusal_markers)
         scorer.prepare(cases)
         redactor = Redactor(settings.redact)

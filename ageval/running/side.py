@@ -1,22 +1,24 @@
-"""A target being run: playing cases on a stage, then scoring, redacting and storing them."""
+"""A side: a loaded variant, whose attempts are scored, redacted and stored as they end."""
 
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ageval.analysis.run import Run
-from ageval.calls.recording.file import Replay
+from ageval.calls.patches import linked
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.recorder.handler import Abandoned
-from ageval.records import Attempt, Failure, Score
+from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import Redactor
-from ageval.running import replaying
+from ageval.running.executors.base import Executor, Plan
+from ageval.running.executors.local import tape_for
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import within
-from ageval.running.plan import Options, Stage
-from ageval.store.runs import RunFolder, open_folder
+from ageval.running.progress import Progress
+from ageval.store.runs import RunFolder, Storage, open_folder
 
 FAILURES_IN_A_ROW = 10
 _NOTHING_TO_RESUME = (
@@ -35,43 +37,40 @@ class Planned:
 
 
 class Side:
+    """One side of a diff, or the only one of a run. It grows its `run` by making attempts."""
+
     def __init__(
-        self, stage: Stage, cases: Sequence[Case], options: Options, replay: Replay | None = None
+        self, executor: Executor, plan: Plan, scorer: Scorer, redactor: Redactor, progress: Progress
     ) -> None:
-        settings, root = options.project.settings, options.project.root
-        self._stage, self._options, self._replay = stage, options, replay
-        self._scorer = Scorer(root, options.judge or settings.judge, settings.refusal_markers)
-        self._scorer.prepare(cases)
-        self.redactor = Redactor(settings.redact, stage.description.secrets)
+        self._executor, self._plan, self._progress = executor, plan, progress
+        self._scorer, self.redactor = scorer, redactor
         self._folder: RunFolder | None = None
         self._lock = threading.Lock()
         self._failures: list[Failure] = []  # of one kind, in a row
         self._closed = self.stopped = False
         self.against: Run | None = None  # the other side, whose judge's verdicts may be reused
-        self.run = Run(
-            replace(
-                stage.description.manifest, trials=options.trials, judge=self._scorer.judge_name
-            )
-        )
-        self.run.manifest.scoring = settings.scoring()
+        self.run = Run(replace(executor.description.manifest))
         self._unredacted: dict[str, Case] = {}
+
+    def add_cases(self, cases: Sequence[Case]) -> None:
+        self._scorer.prepare(cases)
+        self.run.manifest.judge = self._scorer.judge_name
         for case in cases:
             stored = self.redactor.case(case)
             self.run.add_case(stored, case.fingerprint())
             if stored is not case:
                 self._unredacted[stored.id] = case
 
-    def begin(self) -> None:
+    def store_in(self, storage: Storage, root: Path, old: bool) -> None:
         """Take the run's folder, with what it holds when resuming."""
-        options = self._options
-        if self._folder is None and (options.out or options.keep):
-            self._folder = open_folder(self.run, options.project.root, options.out, options.resume)
-            if options.resume and not options.old_side and not self.run.summary.inconclusive:
-                self.warn(_NOTHING_TO_RESUME)
+        if not (storage.keep or storage.out):
+            return
+        self._folder = open_folder(self.run, root, storage.out, storage.resume)
+        if storage.resume and not old and not self.run.summary.inconclusive:
+            self.warn(_NOTHING_TO_RESUME)
 
     def complete(self, trials: int | None = None) -> Run:
         """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""
-        self.begin()
         self.run.manifest.trials = trials or self.run.manifest.trials
         if trials and self._folder:
             self._folder.save_manifest()
@@ -88,17 +87,17 @@ class Side:
 
         def work() -> None:
             nonlocal finished
-            while not (self.stopped or self._options.cancelled.is_set()):
+            while not (self.stopped or self._progress.cancelled.is_set()):
                 with self._lock:
                     each = next(queue, None)
                 if each is None:
                     return
                 self._make(each)
                 finished += 1
-                if self._options.progress:
-                    self._options.progress(label, finished, total)
+                if self._progress.report:
+                    self._progress.report(label, finished, total)
 
-        if (width := min(self._stage.width, total)) <= 1:
+        if (width := min(self._executor.width, total)) <= 1:
             return work()
         lanes = [in_background(work) for _ in range(width)]
         for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
@@ -107,31 +106,45 @@ class Side:
 
     def _make(self, planned: Planned) -> None:
         case = self._unredacted.get(planned.case) or self.run.cases[planned.case]
-        attempt = self._stage.play(case, planned.trial)
-        replaying.keep_calls(attempt.recorded, self._options)
-        attempt.case, attempt.rerun, attempt.recorded = planned.case, planned.rerun, ()
+        played = self._executor.play(case, planned.trial)
+        self._record(played.recorded)
+        attempt = played.attempt
+        attempt.case, attempt.rerun = planned.case, planned.rerun
         if case.checks or case.turns:
-            tape = replaying.tape_for(self._replay, self.redactor, case, planned.trial)
-            with replaying.playing(tape):
+            tape = tape_for(self._plan, self.redactor, case, planned.trial)  # for the judge
+            with linked([tape.link] if tape else []):
                 self._score_in_time(case, attempt)
-            replaying.keep_calls(tape.lines() if tape else (), self._options)
+            self._record(tape.lines() if tape else ())
         else:
             self._scorer.score(case, attempt)
-        self.redactor.learn(self._stage.description.secrets)  # a cluster's come with its attempts
-        line = self.redactor.line(attempt)
+        self.redactor.learn(self._executor.description.secrets)  # a cluster's come late
+        self._keep(attempt)
+
+    def _keep(self, attempt: Attempt) -> None:
+        attempt.texts = tuple([each for each in attempt.texts if each.digest not in self.run.texts])
+        line, texts = self.redactor.line(attempt), {}
+        if attempt.texts:  # they are redacted with their attempt, whose secrets they may repeat
+            redacted = decode(line)
+            texts = {each.digest: each.value for each in redacted.texts}
+            line = encode(replace(redacted, texts=()))
         with self._lock:
             if self._closed:
                 return
             if self._folder:
-                self._folder.append(line)
-            self.run.add_line(planned.case, line)
+                self._folder.append(line, texts)
+            self.run.texts.update(texts)
+            self.run.add_line(attempt.case, line)
             self._watch(attempt.error)
+
+    def _record(self, lines: tuple[str, ...]) -> None:
+        if lines and self._plan.replay and self._plan.replay.file:
+            self._plan.replay.file.keep(lines)
 
     def _score_in_time(self, case: Case, attempt: Attempt) -> None:
         scored = replace(attempt)  # an abandoned check may go on writing to it
         earlier = self._earlier_scores(attempt)
         try:
-            within(self._options.timeout, lambda: self._scorer.score(case, scored, earlier))
+            within(self._plan.pace.timeout, lambda: self._scorer.score(case, scored, earlier))
         except Abandoned:
             attempt.error = Failure("a check or the judge timed out", kind="timeout")
             self._scorer.score(case, attempt)
@@ -158,8 +171,8 @@ class Side:
             what = "a login failure" if count == 1 else f"{count} {failure.kind} failures in a row"
             self.warn(f"The run stopped early after {what}: {failure.message}")
 
-    def warn(self, text: str) -> None:
-        self.run.manifest.warnings += (self.redactor.text(text),)
+    def warn(self, *texts: str) -> None:
+        self.run.manifest.warnings += tuple(map(self.redactor.text, texts))
 
     def close(self) -> None:
         with self._lock:

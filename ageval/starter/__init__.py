@@ -12,7 +12,7 @@ from ageval.settings import FILE_NAME, Project
 from ageval.starter.finding import find_graphs
 from ageval.starter.outputs import only_written
 from ageval.starter.samples import starter_cases, without_keys
-from ageval.targets.names import named_targets
+from ageval.targets.spec import named_targets, spec_of
 from ageval.values import plural
 
 _CASES = "golden.jsonl"
@@ -58,7 +58,7 @@ def _input_schema(name: str, project: Project) -> dict[str, Any]:
     """A graph that declares no input takes its whole state, so its outputs are left out."""
     from ageval.targets.loading import loaded_sources, opened
 
-    with opened(name, project) as target:
+    with opened(spec_of(name, project)) as target:
         schema, outputs = target.input_schema(), only_written(loaded_sources())
     return without_keys(schema, outputs)
 

@@ -1,10 +1,10 @@
-"""A run's folder: `run.json`, `cases.jsonl`, and `attempts.jsonl`, which only grows."""
+"""A run's folder: `run.json`, `cases.jsonl`, and the files that only grow as attempts end."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ from ageval.store.totals import save_totals, totals_of
 
 FORMAT = 1
 MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
+TEXTS = "texts.jsonl"
+_APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _RUN_AGAIN = "Delete the folder and run again."
 
 
@@ -62,6 +64,8 @@ def read_run(folder: Path) -> Run:
         for record in _case_lines(folder):
             run.add_case(case_from(record, id=record["case"]["id"]), record["fingerprint"])
     _read_attempts(folder, run)
+    with reading(folder / TEXTS, _RUN_AGAIN):
+        run.texts.update(map(json.loads, _whole_lines(folder / TEXTS)))
     return run
 
 
@@ -97,15 +101,24 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
         yield from (line.rstrip() for line in lines if line.endswith(b"\n") and line.strip())
 
 
+@dataclass(frozen=True)
+class Storage:
+    """Where a run is written."""
+
+    keep: bool = True  # among the project's runs, unless `out` names a folder
+    out: Path | None = None
+    resume: bool = False
+
+
 class RunFolder:
-    """Open for writing, and locked against any other process."""
+    """A run's folder, open for writing and locked against any other process."""
 
     def __init__(self, folder: Path, run: Run) -> None:
         from filelock import FileLock, Timeout
 
         self.path, self._run = folder, run
         self._lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
-        self._file: int | None = None
+        self._files: dict[str, int] = {}
         self._failure: OSError | None = None
         try:
             with writing(folder):
@@ -127,9 +140,7 @@ class RunFolder:
         write_atomically(self.path / CASES, (to_json(record).decode() for record in records))
         self.save_manifest()  # last: a folder without it is no run
         run.location = _location(self.path)
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        with writing(self.path / ATTEMPTS):
-            self._file = os.open(self.path / ATTEMPTS, flags, 0o666)
+        self._write(ATTEMPTS, b"")
 
     def resume(self) -> None:
         stored = read_run(self.path)
@@ -141,38 +152,46 @@ class RunFolder:
         manifest.created = stored.manifest.created
         manifest.trials = max(manifest.trials, stored.manifest.trials)
         self._run.take_attempts(stored)
-        with suppress(FileNotFoundError), (self.path / ATTEMPTS).open("r+b") as file:
-            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+        for name in (ATTEMPTS, TEXTS):
+            with suppress(FileNotFoundError), (self.path / name).open("r+b") as file:
+                file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
         self.start()
 
     def save_manifest(self) -> None:
         data = {"format": FORMAT, **to_data(self._run.manifest)}
         write_atomically(self.path / MANIFEST, [json_line(data)])
 
-    def append(self, line: bytes) -> None:
+    def append(self, line: bytes, texts: dict[str, Any]) -> None:
+        """An attempt, after the texts that it is the first to name."""
+        for pair in texts.items():
+            self._write(TEXTS, to_json(pair) + b"\n")
+        self._write(ATTEMPTS, line + b"\n")
+
+    def _write(self, name: str, data: bytes) -> None:
         """Unbuffered, so that it outlives `kill -9`."""
-        assert self._file is not None
-        rest = line + b"\n"
         try:
             if self._failure:  # the last line may be torn, and must stay the last
                 raise self._failure
-            while rest:
-                rest = rest[os.write(self._file, rest) :]
+            if name not in self._files:
+                self._files[name] = os.open(self.path / name, _APPENDING, 0o666)
+            while data:
+                data = data[os.write(self._files[name], data) :]
         except OSError as error:
             self._failure = error
             raise AgevalError(
-                f"Cannot write {self.path / ATTEMPTS}: {error.strerror}. What has run is kept: "
+                f"Cannot write {self.path / name}: {error.strerror}. What has run is kept: "
                 "make room, and repeat the command with --resume."
             ) from error
 
     def close(self) -> None:
-        if self._file is not None:
+        if self._files:
             with suppress(OSError, AgevalError):  # a full disk has been reported already
-                os.fsync(self._file)
+                for file in self._files.values():
+                    os.fsync(file)
                 self.save_manifest()
                 save_totals(self.path, totals_of(self._run))
-            os.close(self._file)
-            self._file = None
+        while self._files:
+            os.close(self._files.popitem()[1])
         self._lock.release()
 
 
@@ -235,7 +254,7 @@ def save_run(run: Run, root: Path, out: Path | None = None) -> None:
     run.manifest = replace(run.manifest, created="")
     folder = open_folder(run, root, out)
     try:
-        for line in run.lines():
-            folder.append(line)
+        for number, line in enumerate(run.lines()):
+            folder.append(line, {} if number else run.texts)
     finally:
         folder.close()

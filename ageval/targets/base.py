@@ -1,7 +1,7 @@
 """What every kind of target offers to the code that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +18,22 @@ class Ending:
     answered: int = 0  # how many of the case's `resume` answers the turn used
 
 
+@dataclass(slots=True)
+class Conversation:
+    """One attempt's thread with a target. It is sent one input at a time, and then closed."""
+
+    send: Callable[[Any], Ending]
+    close: Callable[[], None] = lambda: None
+
+
 class Target(ABC):
+    """What is under test, once it is loaded."""
+
     remote = False  # True where the models behind it cannot be seen, so it may be noisy
 
     @abstractmethod
-    def play(self, case: Case) -> Iterator[Ending]:
-        """Run the case afresh, yielding after each turn. Many threads may call this at once."""
+    def start(self, case: Case) -> Conversation:
+        """A conversation that shares nothing with another. Many threads may call this at once."""
 
     def structure(self) -> Structure:
         return Structure()

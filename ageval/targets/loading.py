@@ -1,4 +1,4 @@
-"""Loading a target from its text, and leaving no trace for the next one to trip on."""
+"""Loading a target, and leaving no trace for the next one to trip on."""
 
 import os
 import sys
@@ -10,85 +10,66 @@ from typing import Any
 
 from ageval.errors import AgevalError
 from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
-from ageval.settings import Project
-from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Target
+from ageval.targets.factories import Factory, target_from
 from ageval.targets.langgraph.graph import Defaults
-from ageval.targets.names import (
-    environment,
-    langgraph_json,
-    named_targets,
-    project_variables,
-    target_settings,
-    target_variables,
-)
-from ageval.targets.objects import Factory, target_from
 from ageval.targets.prompt import PromptTarget
-from ageval.values import digest, plain
+from ageval.targets.spec import Spec, langgraph_json
+from ageval.targets.variables import UNTRACED, environment, target_variables
+from ageval.values import digest
 
 
 @contextmanager
-def opened(target: Any, project: Project, working_tree: Path | None = None) -> Iterator[Target]:
-    """A target, given as text or as an object, ready for attempts and in its environment."""
+def opened(given: Spec | Any, label: str = "", traced: bool = False) -> Iterator[Target]:
+    """The target of a spec or an object, ready for attempts and in its environment."""
     with ExitStack() as stack:
-        if isinstance(target, str):
-            tree = working_tree or project.root
-            stack.enter_context(environment(project_variables(project, tree)))
-            stack.enter_context(environment(target_variables(target, project, tree)))
+        if isinstance(given, Spec):
+            stack.enter_context(environment(target_variables(given) | ({} if traced else UNTRACED)))
             stack.enter_context(_own_imports())
-            loaded = load_target(target, project)
+            target = load_target(given)
         else:
-            loaded = target_from(target, label_of(target), Defaults())
-        stack.callback(loaded.close)
-        loaded.open()
-        yield loaded
+            target = target_from(given, label, Defaults())
+        stack.callback(target.close)
+        target.open()
+        yield target
 
 
-def label_of(target: Any) -> str:
-    if isinstance(target, str):
-        return target
-    name = getattr(target, "__name__", None) or getattr(target, "name", None)
-    return str(name or type(target).__name__)
-
-
-def load_target(text: str, project: Project) -> Target:
-    settings = target_settings(text, project)
+def load_target(spec: Spec) -> Target:
+    settings = spec.settings
     if settings.url:
         from ageval.targets.http.service import HttpTarget  # httpx is needed only here
 
-        return HttpTarget(text, settings, project.root)
+        return HttpTarget(spec.text, settings, spec.root)
     if settings.prompt:
-        return PromptTarget(settings, project.root)
+        return PromptTarget(settings, spec.root)
     if settings.graph is None:
         raise AgevalError(
-            f'[targets.{text}] names nothing to run. Add graph = "file.py:name", a prompt or a url.'
+            f'[targets.{spec.text}] names nothing to run. Add graph = "file.py:name", a prompt '
+            "or a url."
         )
-    return _load_graph(text, settings, project)
+    return _load_graph(spec, parse_reference(settings.graph))
 
 
-def _load_graph(text: str, settings: TargetSettings, project: Project) -> Target:
-    reference = parse_reference(settings.graph or "")
-    for local in langgraph_json(project.root).get("dependencies") or ():
-        folders = (project.root / local, project.root / local / "src")
+def _load_graph(spec: Spec, reference: Reference) -> Target:
+    for local in langgraph_json(spec.root).get("dependencies") or ():
+        folders = (spec.root / local, spec.root / local / "src")
         sys.path[:0] = [str(folder.resolve()) for folder in folders if folder.is_dir()]
-    # What is typed is relative to where it was typed; what a file names, to that file.
-    root = project.root if text in named_targets(project) else _root_of(reference, project)
+    root = spec.root if spec.declared else _where_typed(reference, spec.root)
     _forget_namesakes((root / reference.module).parent if reference.is_file else root)
     found = import_object(reference, root)
-    defaults = Defaults(settings.config, settings.context)
+    defaults = Defaults(spec.settings.config, spec.settings.context)
     if reference.arguments is None:
-        return target_from(found, text, defaults)
+        return target_from(found, spec.text, defaults)
     arguments, keywords = reference.arguments
-    return Factory(
-        partial(found, *arguments, **keywords) if callable(found) else found, text, defaults
-    )
+    factory = partial(found, *arguments, **keywords) if callable(found) else found
+    return Factory(factory, spec.text, defaults)
 
 
-def _root_of(reference: Reference, project: Project) -> Path:
+def _where_typed(reference: Reference, root: Path) -> Path:
     here = Path.cwd()
-    sys.path[:0] = [str(each) for each in (project.root, project.root / "src") if each.is_dir()]
+    sys.path[:0] = [str(each) for each in (root, root / "src") if each.is_dir()]
     elsewhere = reference.is_file and not (here / reference.module).exists()
-    return project.root if elsewhere and (project.root / reference.module).exists() else here
+    return root if elsewhere and (root / reference.module).exists() else here
 
 
 def _users_modules() -> dict[str, Path]:
@@ -132,16 +113,10 @@ def _own_imports() -> Iterator[None]:
         sys.path[:] = path
 
 
-def source_digest(text: str, project: Project) -> str:
-    """Of a loaded target's settings and modules: changed code must not resume an earlier run."""
-    sources = target_sources(text, project)
-    return digest([plain(target_settings(text, project)), sorted(sources.values())])
-
-
-def target_sources(text: str, project: Project) -> dict[Path, str]:
-    """A prompt's template is as much the target's code as a module is."""
-    sources, prompt = loaded_sources(), target_settings(text, project).prompt
-    if prompt and (template := project.root / prompt).is_file():
+def sources_of(spec: Spec) -> dict[Path, str]:
+    """A digest of each file of a loaded target's code. A prompt's template is such a file."""
+    sources, prompt = loaded_sources(), spec.settings.prompt
+    if prompt and (template := spec.root / prompt).is_file():
         sources[template] = file_digest(template)
     return sources
 
@@ -155,9 +130,9 @@ def file_digest(file: Path) -> str:
     return digest(file.read_text("latin-1"))
 
 
-def overridden_settings(text: str, project: Project) -> list[str]:
+def overridden_settings(spec: Spec) -> list[str]:
     """Many graphs let a variable outrank their config, which makes two configs one version."""
-    settings = target_settings(text, project)
+    text, settings = spec.text, spec.settings
     given = settings.config | settings.config.get("configurable", {}) | settings.context
     return [
         f"The target {text} sets {key}, and the environment sets {key.upper()}. If the graph "

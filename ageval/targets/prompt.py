@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ from ageval.models import load_model
 from ageval.references import import_object, parse_reference
 from ageval.settings.base import ModelSettings
 from ageval.settings.targets import TargetSettings
-from ageval.targets.base import Ending, Target
+from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
 from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of
-from ageval.values import fresh, plain
+from ageval.values import plain
 
 Builder = Callable[[Any], Any]  # from an input to text, messages or a LangChain prompt value
 
@@ -28,6 +28,8 @@ _BUILDER = re.compile(r"..+:[^\W\d]\w*(?:\.\w+)*\s*(\(.*\))?|.+\.py", re.DOTALL)
 
 
 class PromptTarget(Target):
+    """A template or a function that builds messages, and the model that answers them."""
+
     def __init__(self, settings: TargetSettings, root: Path) -> None:
         prompt = settings.prompt or ""
         if _BUILDER.fullmatch(prompt):
@@ -39,15 +41,15 @@ class PromptTarget(Target):
         )
         self._model = load_model(model, root)
 
-    def play(self, case: Case) -> Iterator[Ending]:
-        conversation: list[BaseMessage] = []
-        for given in case.inputs:
-            built = _messages_of(self._build(fresh(given)))
-            # Instructions and examples come once: a later turn adds only what the user says.
-            conversation += built[-1:] if conversation else built
-            reply = self._model.invoke(list(conversation))
-            conversation.append(reply)
-            yield Ending(text_of_content(reply.content))
+    def start(self, case: Case) -> Conversation:
+        return Conversation(partial(self._send, []))
+
+    def _send(self, messages: list[BaseMessage], given: Any) -> Ending:
+        built = _messages_of(self._build(given))
+        # Instructions and examples come once: a later turn adds only what the user says.
+        messages += built[-1:] if messages else built
+        messages.append(self._model.invoke(list(messages)))
+        return Ending(text_of_content(messages[-1].content))
 
 
 def _messages_of(built: Any) -> list[BaseMessage]:

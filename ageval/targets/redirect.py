@@ -10,9 +10,8 @@ from pathlib import Path
 from ageval.errors import AgevalError
 from ageval.git import Checkout
 from ageval.references import Adjuster, is_users_file
-from ageval.settings import Project
 from ageval.targets.loading import loaded_sources
-from ageval.targets.names import named_targets, target_settings
+from ageval.targets.spec import Spec
 
 
 def import_from(checkout: Checkout) -> None:
@@ -24,16 +23,16 @@ def import_from(checkout: Checkout) -> None:
     os.chdir(here)
 
 
-def require_version(checkout: Checkout, text: str, project: Project) -> None:
+def require_version(checkout: Checkout, spec: Spec) -> None:
     """A loaded graph that owes nothing to the checkout would be compared with itself."""
     files = [file.resolve() for file in loaded_sources()]
     if any(file.is_relative_to(checkout.copy) for file in files):
         return
     # A name's settings do come from the checkout, and may be all that there is to compare.
-    if target_settings(text, project).graph and (files or text not in named_targets(project)):
+    if spec.settings.graph and (files or not spec.declared):
         raise AgevalError(
-            f"{text} is loaded from outside the repository, or from a file that git ignores, so "
-            "it has no version at this ref. Commit it, and name it by a relative path."
+            f"{spec.text} is loaded from outside the repository, or from a file that git ignores, "
+            "so it has no version at this ref. Commit it, and name it by a relative path."
         )
 
 

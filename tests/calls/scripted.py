@@ -9,12 +9,15 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langgraph.graph import START, MessagesState, StateGraph
 
-from ageval import Case
+from ageval import Case, Run
 from ageval.analysis.gate import Policy
+from ageval.calls.recording.session import Session
 from ageval.golden.selection import GoldenSet
-from ageval.running.comparing import compare, run_target
-from ageval.running.plan import Options
+from ageval.running.comparing import compare
+from ageval.running.executors.base import Pace
+from ageval.running.runner import Runner
 from ageval.settings import Project, Settings
+from ageval.store.runs import Storage
 
 USAGE = {"input_tokens": 3, "output_tokens": 4, "total_tokens": 7}
 HELLO = [Case(id="hello", input={"messages": [("user", "hello")]})]
@@ -74,20 +77,29 @@ class Studio:
     def model(self, script=None, **fields):
         return Scripted(world=self.world, script=script, **fields)
 
-    def options(self, **given):
-        return Options(Project(self.folder, Settings(**self.settings)), **given)
+    def runner(self, record=None, replay=None, trials=1, judge=None, out=None, **pace):
+        session = Session(record or replay, bool(record)) if record or replay else None
+        project = Project(self.folder, Settings(**self.settings))
+        storage = Storage(keep=False, out=out) if out else None
+        return Runner(project, trials, Pace(**pace), storage, session, judge)
+
+    def run(self, target, cases=HELLO, **given):
+        runner = self.runner(**given)
+        return runner.run(runner.variant(target), GoldenSet(cases))
 
     def record(self, target, cases=HELLO, **given):
-        return run_target(target, GoldenSet(cases), self.options(record=self.file, **given))
+        return self.run(target, cases, record=self.file, **given)
 
     def replay(self, target, cases=HELLO, **given):
         before = len(self.world.calls)
-        run = run_target(target, GoldenSet(cases), self.options(replay=self.file, **given))
+        run = self.run(target, cases, replay=self.file, **given)
         assert self.world.calls[before:] == []
         return run
 
     def diff(self, old, new, cases, **given):
-        return compare(old, new, GoldenSet(cases), self.options(**given), Policy.of(Settings()))
+        runner = self.runner(**given)
+        old, new = (each if isinstance(each, Run) else runner.variant(each) for each in (old, new))
+        return compare(old, new, GoldenSet(cases), runner, Policy.of(Settings()))
 
     def both(self, target, cases=HELLO, **given):
         """The first attempt of a replay that went just as the recording did."""

@@ -17,7 +17,7 @@ from langchain_core.tools import tool
 
 import ageval
 from ageval.calls.outages import failure_of, retry_after
-from ageval.running import attempt as player
+from ageval.running.executors import local
 from tests.graphs import ScriptedModel, chain
 
 
@@ -64,7 +64,7 @@ def waits(monkeypatch):
     """The seconds of each back-off, which is noted and not waited."""
     seconds = []
     clock = SimpleNamespace(sleep=seconds.append, time=time.time, perf_counter=time.perf_counter)
-    monkeypatch.setattr(player, "time", clock)
+    monkeypatch.setattr(local, "time", clock)
     return seconds
 
 

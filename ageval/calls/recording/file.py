@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ageval.errors import AgevalError
-from ageval.settings import Project, ReplaySettings
+from ageval.settings import Project, RedactSettings, ReplaySettings
 from ageval.store.files import (
     check_format,
     codec,
@@ -54,6 +54,8 @@ class Entry:
 
 @dataclass
 class Recording:
+    """A recording in memory."""
+
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
     # (request, trial) → whose attempt made it → repeat → entry
     entries: dict[tuple[str, int], dict[Owner, dict[int, Entry]]] = field(default_factory=dict)
@@ -99,10 +101,15 @@ class Replay:
 
     recording: Recording  # as it was before this command: no attempt depends on another's timing
     settings: ReplaySettings
+    redact: RedactSettings
     target: str
     old: bool
-    records: bool  # a call that the recording lacks is made and added, and is no miss
-    journal: Path | None = None  # takes each call as it ends, where the disk is shared
+    file: "RecordingFile | None" = None  # takes the calls that the recording lacks
+    journals: bool = True  # each as it ends, which needs a shared disk
+
+    @property
+    def records(self) -> bool:
+        return self.file is not None
 
 
 def request_line(request: str, asked: dict[str, Any]) -> str:
@@ -154,7 +161,7 @@ def append(path: Path, lines: Iterable[str]) -> None:
 
 
 class RecordingFile:
-    """Open for recording. Other sides and commands may have the same file open."""
+    """A recording that is being added to. Other sides and commands may have it open too."""
 
     def __init__(self, path: Path, project: Project) -> None:
         self.path, self._lock = path.resolve(), make_home(project.root) / "recording.lock"

@@ -6,24 +6,26 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, reduce, wraps
 from operator import add
 from typing import Any, NoReturn
 
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.pregel import Pregel
 from langgraph.types import interrupt
 
+from ageval.calls.chain import Passing
+from ageval.calls.outages import is_outage
 from ageval.calls.recording.encoding import Codec, Unrecordable, decode_error, encode_error
 from ageval.calls.recording.file import Entry, Outcome, Replay, append, entry_line, request_line
 from ageval.calls.recording.misses import explain
 from ageval.calls.requests import MODEL_NAMES, Request
 from ageval.cases import Case
+from ageval.compat import current_config
 from ageval.errors import Unscored, describe
 from ageval.redaction import MASK, Redactor
 from ageval.values import MISSING, canonical, digest, plain
 
-playing: ContextVar["Tape | None"] = ContextVar("ageval_tape", default=None)
 _running: ContextVar["Exchange | None"] = ContextVar("ageval_exchange", default=None)
 
 _TASK_ID = re.compile(r":[^|]*")
@@ -32,7 +34,7 @@ _MASKED = "[masked]"
 
 @dataclass
 class _Replies:
-    """To one request, in one attempt. Each is given once."""
+    """The recorded replies to one request, in one attempt. Each is given once."""
 
     entries: list[Entry]
     used: set[int] = field(default_factory=set)
@@ -46,16 +48,10 @@ class _Replies:
 
 
 class Tape:
-    def __init__(
-        self,
-        replay: Replay,
-        redactor: Redactor,
-        case: Case,
-        trial: int,
-        is_fault: Callable[[BaseException], bool],
-    ) -> None:
-        """`is_fault` tells a service's failure, which is never recorded."""
-        self.replay, self.case, self.is_fault = replay, case, is_fault
+    """One attempt's part of a recording. Its `link` answers from that, or adds to it."""
+
+    def __init__(self, replay: Replay, redactor: Redactor, case: Case, trial: int) -> None:
+        self.replay, self.case = replay, case
         self._redactor, self._trial = redactor, trial
         self._owner = (redactor.case(case).id, replay.target, replay.old)
         self._echoes = redactor.echoes(case.to_dict())
@@ -75,9 +71,20 @@ class Tape:
         for replies in self._replies.values():
             replies.used = set()
 
-    def leaves_live(self, name: str) -> bool:
+    def link(self, request: Request) -> Passing:
+        _note_inner_call()
+        if self._leaves_live(request):
+            return (yield)
+        exchange = Exchange(self, request)
+        if (answer := exchange.answer()) is not MISSING:
+            return answer
+        with exchange.live():
+            result = yield
+        return exchange.returned(result)
+
+    def _leaves_live(self, request: Request) -> bool:
         live = self.replay.settings.live_tools
-        return live if isinstance(live, bool) else name in live
+        return request.kind != "model" and (live is True or request.name in (live or ()))
 
     def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:
         asked = {"kind": request.kind, "name": request.name, **request.content, **more}
@@ -130,8 +137,8 @@ class Tape:
             self._replies[request].entries.append(entry)
             self._added[request] = exchange.asked
             lines = list(self._lines(request, [entry]))
-        if self.replay.journal:
-            append(self.replay.journal, lines)
+        if self.replay.file and self.replay.journals:
+            append(self.replay.file.path, lines)
 
     def lines(self) -> tuple[str, ...]:
         """All that the attempt adds, redacted again now that all of its secrets are known."""
@@ -170,19 +177,32 @@ def _with_names(hidden: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]
     return {**hidden, "name": asked["name"], **parameters}
 
 
-def note_inner_call() -> None:
+def _note_inner_call() -> None:
     if outer := _running.get():
         outer.delegated = True
 
 
+def _noting(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        _note_inner_call()
+        return method(*args, **kwargs)
+
+    return noted
+
+
+# A tool that runs a graph has steps of its own, so it must run again to be replayed.
+for _name in ("stream", "astream"):
+    setattr(Pregel, _name, _noting(getattr(Pregel, _name)))
+
+
 class Exchange:
-    """One call: ask for its `answer`, and if there is none, make it inside `live`."""
+    """One call on a tape: ask for its `answer`, and if there is none, make it inside `live`."""
 
     def __init__(self, tape: Tape, request: Request) -> None:
-        note_inner_call()
         self._tape, self._request = tape, request
         self._codec = Codec(request.call_id, lenient=request.kind == "model")
-        metadata = (var_child_runnable_config.get() or {}).get("metadata") or {}
+        metadata = current_config().get("metadata") or {}
         task = metadata.get("langgraph_checkpoint_ns", "")
         sent = [str(each) for each in metadata.get("langgraph_path", ()) if type(each) is int]
         self.place = " ".join([_TASK_ID.sub("", task), *sent])
@@ -254,9 +274,7 @@ class Exchange:
             self._questions.append(question := error.args[0][0].value)
             self._keep("interrupted", lambda: self._codec.encode(question))
         # A tool that is only async raises the second, and is then called again.
-        elif not (
-            isinstance(error, GraphBubbleUp | NotImplementedError) or self._tape.is_fault(error)
-        ):
+        elif not (isinstance(error, GraphBubbleUp | NotImplementedError) or is_outage(error)):
             self._keep("raised", lambda: encode_error(error))
 
     def _keep(self, outcome: Outcome, encode: Callable[[], Any]) -> None:

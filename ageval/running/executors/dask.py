@@ -20,15 +20,13 @@ from uuid import uuid4
 
 from ageval.cases import Case
 from ageval.errors import AgevalError, describe, import_extra
-from ageval.records import Attempt
+from ageval.records import Failure
 from ageval.redaction import known_secrets
 from ageval.running.executors import dask_task
+from ageval.running.executors.base import Description, Plan, Played
 from ageval.running.executors.processes import Died, lost, pickled
 from ageval.running.executors.threads import in_background
-from ageval.running.plan import Description, Plan
-from ageval.settings import Settings
 from ageval.targets.loading import file_digest
-from ageval.targets.names import target_settings
 from ageval.values import plain
 
 PATIENCE = 10  # seconds to wait for the scheduler, and for a worker when it has none
@@ -47,12 +45,12 @@ class _Host:
 
 
 class Cluster:
-    """The stage of a cluster. A Dask worker that joins, or is restarted, is put to work."""
+    """The executor of a cluster. A Dask worker that joins, or is restarted, is put to work."""
 
     description: Description
 
     def __init__(self, client: Any, plan: Plan, address: str) -> None:
-        self._client, self._plan, self._address = client, _what_may_be_sent(plan), address
+        self._client, self._plan, self._address = client, plan, address
         self._hosts: dict[str, _Host] = {}
         self._changed = threading.Condition()
         self._failure: AgevalError | None = None
@@ -62,21 +60,22 @@ class Cluster:
     def wait_until_loaded(self) -> None:
         with self._changed:
             self._wait_for(lambda: self._hosts and all(h.token for h in self._hosts.values()))
-            self.width = len(self._hosts) * self._plan.concurrency
+            self.width = len(self._hosts) * self._plan.pace.concurrency
 
-    def play(self, case: Case, trial: int) -> Attempt:
+    def play(self, case: Case, trial: int) -> Played:
         with self._changed:
             chosen: _Host = self._wait_for(self._least_busy)
             chosen.attempts += 1
         try:
             task = self._submit(chosen.address, dask_task.play, chosen.token, case, trial)
-            played: tuple[Attempt, list[str]] | None = self._result(task, chosen)
+            played: tuple[Played, list[str]] | None = self._result(task, chosen)
             if played is None:
                 raise Died
         except Died:
             self._forget(chosen)
             self._require_scheduler()
-            return lost(case, trial, f"its Dask worker, {chosen.address}, was lost")
+            cause = f"its Dask worker, {chosen.address}, was lost"
+            return lost(case, trial, Failure(cause, kind="other"))
         finally:
             with self._changed:
                 chosen.attempts -= 1
@@ -97,7 +96,7 @@ class Cluster:
                 self.description = replace(self.description, secrets=(*known, *new))
 
     def _least_busy(self) -> _Host | None:
-        most = self._plan.concurrency
+        most = self._plan.pace.concurrency
         free = (each for each in self._hosts.values() if each.token and each.attempts < most)
         return min(free, key=lambda each: each.attempts, default=None)
 
@@ -164,7 +163,7 @@ class Cluster:
             known = dict(self._hosts)
         for address in known.keys() - addresses:
             self._forget(known[address])
-        cwd = Path(os.path.relpath(Path.cwd(), self._plan.working_tree.resolve()))
+        cwd = Path(os.path.relpath(Path.cwd(), self._plan.target.working_root.resolve()))
         request = (dask_task.load, self._plan, cwd, version("ageval-diff"))
         new = [_Host(each, self._submit(each, *request)) for each in addresses - known.keys()]
         with self._changed:
@@ -188,8 +187,8 @@ class Cluster:
     def _check_version(self, on: _Host, loaded: dask_task.Loaded) -> None:
         """A stale copy on the cluster would pass for the code that is here."""
         manifest = loaded.manifest
-        if not self._plan.checkout:  # a commit is the same everywhere
-            root = self._plan.working_tree
+        if not self._plan.target.checkout:  # a commit is the same everywhere
+            root = self._plan.target.working_root
             ours = {n for n in loaded.sources if not Path(n).is_absolute() or Path(n).is_file()}
             for name in sorted(ours):
                 if not (root / name).is_file() or file_digest(root / name) != loaded.sources[name]:
@@ -198,7 +197,7 @@ class Cluster:
                 warning = f"The cluster's {manifest.target} could not be compared with yours."
                 manifest = replace(manifest, warnings=(*manifest.warnings, warning))
         if not self._described:
-            secrets = known_secrets(plain(target_settings(self._plan.target, self._plan.project)))
+            secrets = known_secrets(plain(self._plan.target.settings))
             self.description, self._described = Description(manifest, secrets), True
         if manifest.source != self.description.manifest.source:
             raise _on(on, "Its code differs from another worker's. Give them all the same.")
@@ -229,16 +228,6 @@ class Cluster:
 
 def _on(dask_worker: _Host, problem: str) -> AgevalError:
     return AgevalError(f"On the Dask worker {dask_worker.address}: {problem}")
-
-
-def _what_may_be_sent(plan: Plan) -> Plan:
-    """The settings of other targets, the judge and notifications may hold secrets."""
-    text, project = plan.target, plan.project
-    own = target_settings(text, project)
-    targets = {text: own} if text in project.settings.targets else {}
-    needed = ("langsmith", "replay", "redact") if plan.replay else ("langsmith",)
-    settings = Settings(targets=targets, **{key: getattr(project.settings, key) for key in needed})
-    return replace(plan, project=replace(project, settings=settings))
 
 
 @contextmanager

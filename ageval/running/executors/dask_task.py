@@ -5,7 +5,6 @@ crashes or hangs leaves the Dask worker standing.
 """
 
 import json
-import os
 import pickle
 import time
 from collections.abc import Callable
@@ -19,10 +18,10 @@ from uuid import uuid4
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.git import checkout
-from ageval.records import Attempt, Manifest, encode
+from ageval.records import Manifest, encode
+from ageval.running.executors.base import Origin, Plan, Played
 from ageval.running.executors.processes import Workers, open_workers
 from ageval.running.executors.threads import in_background
-from ageval.running.plan import Plan
 from ageval.targets.loading import file_digest
 
 _open: dict[str, Workers] = {}
@@ -30,6 +29,8 @@ _open: dict[str, Workers] = {}
 
 @dataclass(frozen=True)
 class Loaded:
+    """A target that a Dask worker holds ready."""
+
     token: str  # known to this process alone, so that no other repeats its attempts
     manifest: Manifest
     sources: dict[str, str]  # path from the project's folder → digest
@@ -55,12 +56,12 @@ def load(plan: Plan, cwd: Path, ageval: str) -> Loaded:
 
     if (own := version("ageval-diff")) != ageval:
         raise AgevalError(f"It has ageval {own}, and this is {ageval}. Install the same there.")
-    root = plan.working_tree if plan.working_tree.is_dir() else Path.cwd()
+    root = plan.target.working_root if plan.target.working_root.is_dir() else Path.cwd()
     if not (root / cwd).is_dir():
         raise AgevalError(f"It has no folder {root / cwd}. Copy the project there.")
     with ExitStack() as stack:
         plan = _moved(plan, root, stack)
-        workers = stack.enter_context(open_workers(plan, 1, dict(os.environ), root / cwd))
+        workers = stack.enter_context(open_workers(plan, 1, Origin(root / cwd)))
         loaded = Loaded(uuid4().hex, workers.description.manifest, _sources(workers, root))
         _open[loaded.token] = workers
         stack.callback(_open.pop, loaded.token)
@@ -72,13 +73,13 @@ def load(plan: Plan, cwd: Path, ageval: str) -> Loaded:
 
 def _moved(plan: Plan, root: Path, stack: ExitStack) -> Plan:
     """A commit is checked out again, from this machine's clone."""
-    copy = stack.enter_context(checkout(plan.checkout.commit, root)) if plan.checkout else None
-    project = replace(plan.project, root=copy.twin_of(root) if copy else root)
-    return replace(plan, project=project, working_tree=root, checkout=copy)
+    theirs = plan.target.checkout
+    copy = stack.enter_context(checkout(theirs.commit, root)) if theirs else None
+    return replace(plan, target=replace(plan.target, working_root=root, checkout=copy))
 
 
 def _sources(workers: Workers, root: Path) -> dict[str, str]:
-    found = {file.resolve(): digest for file, digest in workers.sources().items()}
+    found = {file.resolve(): digest for file, digest in workers.description.sources.items()}
     root = root.resolve()
     if (names := root / "langgraph.json").is_file():
         found[names] = file_digest(names)
@@ -95,13 +96,13 @@ def _close_when_released(key: Any, tasks: dict[Any, Any], closing: ExitStack) ->
             time.sleep(0.2)
 
 
-def play(token: str, case: Case, trial: int) -> tuple[Attempt, list[str]] | None:
+def play(token: str, case: Case, trial: int) -> tuple[Played, list[str]] | None:
     """With those of this machine's secrets that the attempt gives away, to be redacted.
 
     None when Dask has run a lost task again, in a restarted worker.
     """
     if (workers := _open.get(token)) is None:
         return None
-    attempt = workers.play(case, trial)
-    line, secrets = encode(attempt).decode(), workers.description.secrets
-    return attempt, [each for each in secrets if json.dumps(each, ensure_ascii=False)[1:-1] in line]
+    played = workers.play(case, trial)
+    line, secrets = encode(played.attempt).decode(), workers.description.secrets
+    return played, [each for each in secrets if json.dumps(each, ensure_ascii=False)[1:-1] in line]

@@ -13,16 +13,16 @@ from queue import SimpleQueue
 from typing import Any
 
 from ageval.errors import AgevalError, describe
-from ageval.running.attempt import Player, open_player
+from ageval.running.executors.local import Local, open_local
 from ageval.running.executors.signals import interrupt
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import alarm_is_ignored
-from ageval.running.plan import Plan
-from ageval.targets.loading import target_sources
 from ageval.targets.redirect import import_from, require_version
 
 
 class _Channel:
+    """The pipes to the parent: requests come in, and replies and heartbeats go out."""
+
     def __init__(self) -> None:
         # The target may print, or read its input: move the channel out of its way.
         self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -90,26 +90,22 @@ def _load_and_play(channel: _Channel) -> None:
     number, data = channel.requests.get()
     try:
         plan = pickle.loads(data)
-        if plan.checkout:
-            import_from(plan.checkout)
-        with open_player(plan) as stage:
-            if plan.checkout:
-                require_version(plan.checkout, plan.target, plan.project)
-            channel.send(number, stage.description)
+        if checkout := plan.target.checkout:
+            import_from(checkout)
+        with open_local(plan) as local:
+            if checkout:
+                require_version(checkout, plan.target)
+            channel.send(number, local.description)
             for request in iter(channel.requests.get, None):
-                answer = partial(_answer, channel, stage, plan, *request)
-                answer() if plan.concurrency == 1 else in_background(answer)
+                answer = partial(_answer, channel, local, *request)
+                answer() if local.width == 1 else in_background(answer)
     except Exception as error:
         channel.send(number, _portable(error))
 
 
-def _answer(channel: _Channel, stage: Player, plan: Plan, number: int, data: bytes) -> None:
+def _answer(channel: _Channel, local: Local, number: int, data: bytes) -> None:
     try:
-        request = _unpickled(data)
-        if request == "sources":
-            channel.send(number, target_sources(plan.target, plan.project))
-        else:
-            channel.send(number, stage.play(*request))
+        channel.send(number, local.play(*_unpickled(data)))
     except Exception as error:
         channel.send(number, _portable(error))
     except KeyboardInterrupt:

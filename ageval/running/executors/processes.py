@@ -9,17 +9,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from ageval.cases import Case
 from ageval.errors import AgevalError, describe
 from ageval.records import Attempt, Failure
+from ageval.running.executors.base import Description, Origin, Plan, Played
 from ageval.running.executors.threads import in_background
-from ageval.running.plan import Description, Plan
 
 # The worker sees the modules that this process sees, before it imports anything of ours.
 _START = (
@@ -32,21 +31,22 @@ _TEARDOWN_HOOK = 30  # seconds, where a hook may have a service to wait for
 
 
 class Died(Exception):
-    pass
+    """A process was lost, with its attempts in flight."""
 
 
 class _Worker:
-    def __init__(self, plan: Plan, path: list[str], variables: dict[str, str], cwd: Path) -> None:
+    """One worker process, from this end. `process_main` is the other."""
+
+    def __init__(self, plan: Plan, origin: Origin) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *path],
+            [sys.executable, "-c", _START, *origin.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            cwd=cwd,
-            env=variables,
+            cwd=origin.cwd,
+            env=origin.variables,
             start_new_session=True,  # Ctrl-C is ours to handle; closing its input stops it
         )
-        hooked = any(each.teardown for each in plan.project.settings.targets.values())
-        self._teardown = _TEARDOWN_HOOK if hooked else _TEARDOWN
+        self._teardown = _TEARDOWN_HOOK if plan.target.settings.teardown else _TEARDOWN
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
         self._lock = threading.Lock()
@@ -122,28 +122,28 @@ def pickled(request: Any) -> bytes:
         ) from error
 
 
-def lost(case: Case, trial: int, cause: str) -> Attempt:
-    return Attempt(case.id, "unscored", trial, error=Failure(cause, kind="other"))
+def lost(case: Case, trial: int, failure: Failure) -> Played:
+    return Played(Attempt(case.id, "unscored", trial, error=failure))
 
 
 class Workers:
-    """The stage of several processes. One that dies or hangs is replaced."""
+    """The executor of several processes. One that dies or hangs is replaced."""
 
     description: Description
 
-    def __init__(self, plan: Plan, count: int, variables: dict[str, str], cwd: Path) -> None:
-        self._plan, self._setting = plan, (list(sys.path), variables, cwd)
+    def __init__(self, plan: Plan, count: int, origin: Origin) -> None:
+        self._plan, self._origin = plan, origin
         self._started: list[_Worker] = []
         self._workers = [self._start() for _ in range(count)]
         self._lock = threading.Lock()
         self._closed = False
-        self.width = count * plan.concurrency
+        self.width = count * plan.pace.concurrency
         self._seats: SimpleQueue[int] = SimpleQueue()
         for seat in range(self.width):
             self._seats.put(seat % count)
 
     def _start(self) -> _Worker:
-        worker = _Worker(self._plan, *self._setting)
+        worker = _Worker(self._plan, self._origin)
         self._started = [each for each in self._started if not each.ended.done()] + [worker]
         return worker
 
@@ -151,20 +151,15 @@ class Workers:
         try:
             descriptions = [worker.loaded.result() for worker in self._workers]
         except Died as error:
-            raise AgevalError(f"Loading {self._plan.target} failed: {error}.") from None
+            raise AgevalError(f"Loading {self._plan.label} failed: {error}.") from None
         self.description = descriptions[0]
 
-    def sources(self) -> dict[Path, str]:
-        """The digest of each file of the user's that the target was loaded from."""
-        sources: dict[Path, str] = self._workers[0].ask("sources").result()
-        return sources
-
-    def play(self, case: Case, trial: int) -> Attempt:
+    def play(self, case: Case, trial: int) -> Played:
         try:
             with self._free_worker() as worker:
                 return self._play_on(worker, case, trial)
         except Died as error:
-            return lost(case, trial, str(error))
+            return lost(case, trial, Failure(str(error), kind="other"))
 
     @contextmanager
     def _free_worker(self) -> Iterator[_Worker]:
@@ -184,24 +179,23 @@ class Workers:
                 worker.stop()
             self._seats.put(seat)
 
-    def _play_on(self, worker: _Worker, case: Case, trial: int) -> Attempt:
+    def _play_on(self, worker: _Worker, case: Case, trial: int) -> Played:
         if worker.loaded.result().manifest.source != self.description.manifest.source:
             raise AgevalError(
-                f"The code of {self._plan.target} changed during the run, and a new worker "
+                f"The code of {self._plan.label} changed during the run, and a new worker "
                 "would have mixed two versions. Run again."
             )
         with self._lock:  # each worker's set-up may have made a token of its own
             if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:
                 self.description = replace(self.description, secrets=(*known, *new))
-        future, timeout = worker.ask((case, trial)), self._plan.timeout
+        future, timeout = worker.ask((case, trial)), self._plan.pace.timeout
         if timeout and _is_stuck(worker, future, timeout):
             worker.kill()
-            failure = Failure(f"timed out after {timeout:g} s", kind="timeout")
-            return Attempt(case.id, "unscored", trial, error=failure)
-        attempt: Attempt = future.result()
-        if attempt.error and attempt.error.kind == "timeout":
+            return lost(case, trial, Failure(f"timed out after {timeout:g} s", kind="timeout"))
+        played: Played = future.result()
+        if played.attempt.error and played.attempt.error.kind == "timeout":
             worker.fit = False  # whatever hung may still hold a lock or a core
-        return attempt
+        return played
 
     def close(self) -> None:
         with self._lock:
@@ -224,12 +218,12 @@ def _is_stuck(worker: _Worker, future: Future[Any], timeout: float) -> bool:
 
 
 @contextmanager
-def open_workers(
-    plan: Plan, count: int, variables: dict[str, str], cwd: Path | None = None
-) -> Iterator[Workers]:
-    workers = Workers(plan, count, variables, cwd or Path.cwd())
+def open_workers(plan: Plan, count: int, origin: Origin) -> Iterator[Workers]:
+    workers = Workers(plan, count, origin)
+    checkout = plan.target.checkout
     try:
-        workers.wait_until_loaded()
+        with checkout.in_errors() if checkout else nullcontext():
+            workers.wait_until_loaded()
         yield workers
     finally:
         workers.close()

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -12,7 +12,7 @@ import httpx
 from ageval.cases import Case
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.settings.targets import TargetSettings
-from ageval.targets.base import Ending, Target
+from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.http.events import Event, joined, read_events
 from ageval.targets.http.hooks import Hooks
 from ageval.targets.http.request import RequestTemplate
@@ -31,6 +31,8 @@ class BadReply(Exception):
 
 
 class HttpTarget(Target):
+    """A service that is sent a request for each turn, and replies with JSON or a stream."""
+
     remote = True
 
     def __init__(self, name: str, settings: TargetSettings, root: Path) -> None:
@@ -55,23 +57,24 @@ class HttpTarget(Target):
         except AgevalError as error:  # raising would cost the user the results, or hide an error
             logging.getLogger("ageval").warning("Warning: %s", self._masked(str(error)))
 
-    def play(self, case: Case) -> Iterator[Ending]:
+    def start(self, case: Case) -> Conversation:
         """A retry starts here again, in a new session, so no conversation hears a turn twice."""
-        issuer = self._settings.session
-        session, setup = None if issuer else str(uuid4()), plain(self._hooks.made)
-        history: list[dict[str, str]] = []
-        with httpx.Client(verify=self._tls, timeout=_TIMEOUT) as client:  # with its own cookies
-            for given in map(plain, case.inputs):
-                if history and session is None:
-                    raise BadReply(f"the reply has no {issuer!r}, which the next turn needs")
-                messages = [*history, {"role": "user", "content": _said(given)}]
-                values = {"input": given, "history": history, "messages": messages}
-                reply = self._ask(client, {**values, "session": session, "setup": setup})
-                output = self._output(reply)
-                if issuer and (issued := _last(reply, issuer)) not in (MISSING, None):
-                    session = issued
-                history = [*messages, {"role": "assistant", "content": as_text(output["answer"])}]
-                yield Ending(output)
+        client = httpx.Client(verify=self._tls, timeout=_TIMEOUT)  # with its own cookies
+        session = None if self._settings.session else str(uuid4())
+        thread = {"session": session, "setup": plain(self._hooks.made), "history": []}
+        return Conversation(partial(self._send, client, thread), client.close)
+
+    def _send(self, client: httpx.Client, thread: dict[str, Any], given: Any) -> Ending:
+        issuer, given = self._settings.session, plain(given)
+        if thread["history"] and thread["session"] is None:
+            raise BadReply(f"the reply has no {issuer!r}, which the next turn needs")
+        messages = [*thread["history"], {"role": "user", "content": _said(given)}]
+        reply = self._ask(client, {**thread, "input": given, "messages": messages})
+        output = self._output(reply)
+        if issuer and (issued := _last(reply, issuer)) not in (MISSING, None):
+            thread["session"] = issued
+        thread["history"] = [*messages, {"role": "assistant", "content": as_text(output["answer"])}]
+        return Ending(output)
 
     def _ask(self, client: httpx.Client, values: dict[str, Any]) -> "Reply":
         try:

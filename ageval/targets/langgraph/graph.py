@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 from uuid import uuid4
 
@@ -14,9 +12,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ageval.cases import Case
+from ageval.compat import default_recursion_limit
 from ageval.errors import Unscored
 from ageval.records import Structure
-from ageval.targets.base import Ending, Target
+from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
 from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
 from ageval.targets.langgraph.state_schema import state_schema
@@ -30,16 +29,8 @@ _ONLY_ASYNC = re.compile(r"No synchronous function|support sync invocation|Synch
                          r"Cannot invoke a coroutine function synchronously")  # fmt: skip
 
 
-def _default_limit() -> int:
-    """Never above LangGraph's own, or a case could pass here and hit the limit in production."""
-    try:
-        theirs: int = import_module("langgraph._internal._config").DEFAULT_RECURSION_LIMIT
-    except (ImportError, AttributeError):
-        theirs = 25
-    return min(theirs, RECURSION_LIMIT)
-
-
-DEFAULT_LIMIT = _default_limit()
+# Never above LangGraph's own, or a case could pass here and hit the limit in production.
+DEFAULT_LIMIT = min(default_recursion_limit(), RECURSION_LIMIT)
 
 
 class NeedsEventLoop(Exception):
@@ -69,17 +60,18 @@ class Defaults:
 
 
 class RunnableTarget(Target):
+    """Any Runnable. It is invoked synchronously if it can be, since `ainvoke` costs far more."""
+
     def __init__(self, runnable: Any, defaults: Defaults) -> None:
         self.runnable, self.defaults = runnable, defaults
         self.is_async = needs_event_loop(runnable)
 
-    def play(self, case: Case) -> Iterator[Ending]:
+    def start(self, case: Case) -> Conversation:
         runnable = with_own_graphs(self.runnable, remembers=bool(case.turns))
         if case.resume and runnable is not self.runnable:
             raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
         config = self.defaults.config_for(case)
-        for given in case.inputs:
-            yield Ending(self._invoke(runnable, fresh(given), config))
+        return Conversation(lambda given: Ending(self._invoke(runnable, given, config)))
 
     def _invoke(self, runnable: Any, given: Any, config: Any, **options: Any) -> Any:
         if self.is_async:
@@ -94,6 +86,8 @@ class RunnableTarget(Target):
 
 
 class GraphTarget(RunnableTarget):
+    """A compiled graph, whose interrupts are given the case's `resume` answers."""
+
     def __init__(self, graph: Pregel[Any], defaults: Defaults) -> None:
         super().__init__(graph, defaults)
         self._pauses_statically = has_static_interrupts(graph)
@@ -110,7 +104,7 @@ class GraphTarget(RunnableTarget):
         except Exception:  # pydantic cannot describe every state, and no run depends on it
             return state_schema(self.runnable)
 
-    def play(self, case: Case) -> Iterator[Ending]:
+    def start(self, case: Case) -> Conversation:
         graph = own_graph(self.runnable, bool(case.turns or case.resume or self._pauses_statically))
         config = self.defaults.config_for(case, self._limit)
         # LangGraph would add this itself, to a `ChainMap` that is slow to copy at every step.
@@ -118,13 +112,16 @@ class GraphTarget(RunnableTarget):
         config["metadata"] = thread | config.get("metadata", {})
         options = self._context_option(case)
         answers = fresh(list(case.resume))
-        for given in case.inputs:
+
+        def send(given: Any) -> Ending:
             unused = len(answers)
-            output = self._invoke(graph, fresh(given), config, **options)
+            output = self._invoke(graph, given, config, **options)
             while answers and (state := graph.get_state(config)).tasks and _is_paused(state):
                 output = self._invoke(graph, _resume(state, answers), config, **options)
             waiting = graph.get_state(config).next if self._pauses_statically else ()
-            yield Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
+            return Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
+
+        return Conversation(send)
 
     def _context_option(self, case: Case) -> dict[str, Any]:
         if not _TAKES_CONTEXT:

@@ -9,6 +9,7 @@ from typing import Any
 from langgraph.pregel import Pregel
 
 from ageval.analysis.paths import within
+from ageval.compat import ASYNC_TWINS, tools_of
 from ageval.records import Edge, Structure
 
 # The fields in which a Runnable holds others.
@@ -79,8 +80,7 @@ def has_static_interrupts(graph: Pregel[Any]) -> bool:
 def needs_event_loop(part: Any) -> bool:
     """Whether some node, router or tool is only a coroutine. `ainvoke` costs far more."""
     fields = getattr(part, "__dict__", {})
-    pairs = (("afunc", "func"), ("coroutine", "func"), ("_awrap_tool_call", "_wrap_tool_call"))
-    if any(fields.get(coroutine) and not fields.get(plain) for coroutine, plain in pairs):
+    if any(fields.get(coroutine) and not fields.get(plain) for coroutine, plain in ASYNC_TWINS):
         return True
     return any(map(needs_event_loop, _parts(part, fields)))
 
@@ -97,4 +97,4 @@ def _parts(part: Any, fields: dict[str, Any]) -> Iterator[Any]:
             yield from value.values()
         elif value is not None:
             yield from value if isinstance(value, list | tuple) else [value]
-    yield from (fields.get("tools_by_name") or fields.get("_tools_by_name") or {}).values()
+    yield from tools_of(part)

@@ -14,12 +14,14 @@ import pytest
 
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
-from ageval.running.comparing import run_target
 from ageval.running.executors import dask as stage
+from ageval.running.executors.base import Origin, Pace, Plan
 from ageval.running.executors.processes import open_workers, pickled
-from ageval.running.plan import Options, Plan
+from ageval.running.runner import Runner
 from ageval.settings import Project, read_project
+from ageval.store.runs import Storage
 from ageval.targets.loading import file_digest
+from ageval.targets.spec import spec_of
 from tests.running.subject import (
     RUN,
     TARGET,
@@ -87,10 +89,15 @@ def in_the_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run_here(**options):
+def plan_of(text, project):
+    return Plan(spec_of(text, project), text)
+
+
+def run_here(out=None, **pace):
     """In this process, which spares the tests a slow start."""
     here = Project(Path.cwd())
-    return run_target(TARGET, golden_set("cases.jsonl", here), Options(here, **options)).to_dict()
+    runner = Runner(here, pace=Pace(**pace), storage=out and Storage(out=out))
+    return runner.run(runner.variant(TARGET), golden_set("cases.jsonl", here)).to_dict()
 
 
 def test_a_cluster_gives_the_same_results_and_is_sent_no_secrets(dask, tmp_path, monkeypatch):
@@ -112,7 +119,7 @@ def test_only_the_targets_own_settings_are_sent(tmp_path):
         targets.other = { graph = "agent.py:graph", env = { API_KEY = "other-password" } }
     """
     write(tmp_path / "ageval.toml", settings)
-    sent = pickled(stage._what_may_be_sent(Plan("mine", read_project(tmp_path), tmp_path)))
+    sent = pickled(plan_of("mine", read_project(tmp_path)))
     assert b"wanted" in sent and b"password" not in sent
 
 
@@ -135,7 +142,7 @@ def test_a_stale_copy_on_the_cluster_is_refused(dask, tmp_path, monkeypatch):
     if not Path("/proc/self").exists():
         pytest.skip("a path that differs between processes needs /proc")
     os.dup2(handle, handle + 500)
-    plan = Plan("agent.py:graph", Project(only_here), only_here)
+    plan = plan_of("agent.py:graph", Project(only_here))
     try:
         with (
             pytest.raises(AgevalError, match=r"Its agent\.py differs from the one here"),
@@ -152,8 +159,8 @@ def test_a_prompts_template_is_among_the_files_that_are_compared(tmp_path):
     write(tmp_path / "model.py", f"{model}chat = Scripted(responses=['a'])")
     write(tmp_path / "ageval.toml", 'targets.p = { prompt = "p.txt", model = "model.py:chat" }')
     prompt = write(tmp_path / "p.txt", "Be brief.")
-    with open_workers(Plan("p", read_project(tmp_path), tmp_path), 1, environment()) as workers:
-        assert workers.sources()[prompt] == file_digest(prompt)
+    with open_workers(plan_of("p", read_project(tmp_path)), 1, Origin()) as workers:
+        assert workers.description.sources[prompt] == file_digest(prompt)
 
 
 def test_a_killed_worker_costs_one_attempt_which_only_resume_repeats(dask, tmp_path):

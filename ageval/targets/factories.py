@@ -1,8 +1,8 @@
 """From a user's object to a target: a graph, a Runnable, a function, or a factory of these."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, closing
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -16,10 +16,10 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.records import Structure
 from ageval.references import failure_in
-from ageval.targets.base import Ending, Target
+from ageval.targets.base import Conversation, Target
 from ageval.targets.event_loop import entered, wait_for
+from ageval.targets.function import FunctionTarget, needs_arguments
 from ageval.targets.langgraph.graph import Defaults, GraphTarget, RunnableTarget
-from ageval.values import fresh
 
 
 def target_from(found: Any, label: str, defaults: Defaults) -> Target:
@@ -44,7 +44,7 @@ def target_from(found: Any, label: str, defaults: Defaults) -> Target:
     if not required:
         return Factory(found, label, defaults)
     if len(required) > 1 or required[0].kind is required[0].KEYWORD_ONLY:
-        raise _needs_arguments(label, required[0].name)
+        raise needs_arguments(label, required[0].name)
     return FunctionTarget(found, label, required[0].name)
 
 
@@ -67,36 +67,6 @@ def _wants(parameter: inspect.Parameter) -> str | None:
     return "config" if is_config else None
 
 
-def _needs_arguments(label: str, name: str) -> AgevalError:
-    return AgevalError(f"{label} needs arguments. Give them as literals: '{label}({name}=...)'")
-
-
-class FunctionTarget(Target):
-    def __init__(self, function: Callable[[Any], Any], label: str, parameter: str) -> None:
-        self._function, self._label, self._parameter = function, label, parameter
-
-    def play(self, case: Case) -> Iterator[Ending]:
-        for given in case.inputs:
-            output = self._function(fresh(given))
-            if inspect.isawaitable(output):
-                output = wait_for(output)
-            if inspect.isgenerator(output) or inspect.isasyncgen(output):
-                output = _streamed(output)
-            if isinstance(output, Pregel | StateGraph):
-                raise _needs_arguments(self._label, self._parameter)
-            yield Ending(output)
-
-
-def _streamed(stream: Any) -> Any:
-    """All that a generator yields: one text if it streams text, or else a list."""
-
-    async def gathered() -> list[Any]:
-        return [chunk async for chunk in stream]
-
-    chunks = wait_for(gathered()) if inspect.isasyncgen(stream) else list(stream)
-    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
-
-
 def _build(factory: Callable[[], Any], label: str, defaults: Defaults, stack: ExitStack) -> Target:
     built = factory()
     if inspect.isawaitable(built):
@@ -112,7 +82,7 @@ def _build(factory: Callable[[], Any], label: str, defaults: Defaults, stack: Ex
 
 
 class Factory(Target):
-    """Builds its graph once."""
+    """A function that builds the target, and is called once."""
 
     def __init__(self, factory: Callable[[], Any], label: str, defaults: Defaults) -> None:
         self._factory, self._label, self._defaults = factory, label, defaults
@@ -129,8 +99,8 @@ class Factory(Target):
     def close(self) -> None:
         self._stack.close()
 
-    def play(self, case: Case) -> Iterator[Ending]:
-        return self._built.play(case)
+    def start(self, case: Case) -> Conversation:
+        return self._built.start(case)
 
     def structure(self) -> Structure:
         return self._built.structure()
@@ -140,7 +110,7 @@ class Factory(Target):
 
 
 class PerAttemptFactory(Factory):
-    """Builds a graph for each attempt, as the server does, since it may depend on the case."""
+    """A factory that takes a config or a runtime. As on the server, each attempt calls it."""
 
     def __init__(
         self,
@@ -165,13 +135,14 @@ class PerAttemptFactory(Factory):
         finally:
             self.close()
 
-    def play(self, case: Case) -> Iterator[Ending]:
+    def start(self, case: Case) -> Conversation:
         with ExitStack() as stack:
             built = _build(partial(self._call, case), self._label, self._defaults, stack)
             if isinstance(built, RunnableTarget):
                 built.is_async |= self._is_async
                 stack.callback(lambda: setattr(self, "_is_async", built.is_async))
-            yield from built.play(case)
+            conversation = stack.enter_context(closing(built.start(case)))
+            return Conversation(conversation.send, stack.pop_all().close)
 
     def _call(self, case: Case) -> Any:
         if self._wants == "config":
@@ -184,7 +155,7 @@ class PerAttemptFactory(Factory):
 
 
 class _Context(dict[str, Any]):
-    """The schema is not known before the graph is built, so it reads as a mapping or an object."""
+    """A context that reads as a mapping or an object: its schema is not known yet."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

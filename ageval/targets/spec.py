@@ -1,16 +1,41 @@
-"""Targets by name, from `ageval.toml` and `langgraph.json`, and the environment that each needs."""
+"""What a target's text names, by way of `ageval.toml` and `langgraph.json`."""
 
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError, suggest
-from ageval.settings import Project, read_toml
+from ageval.git import Checkout
+from ageval.settings import Project, read_project, read_toml
 from ageval.settings.targets import TargetSettings
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A target's text, looked up: all that loading it takes, and none of the other settings."""
+
+    text: str
+    settings: TargetSettings
+    declared: bool  # by a file, so its paths start at `root` and not where it was typed
+    working_root: Path  # the project's folder in the working tree
+    checkout: Checkout | None = None
+
+    @property
+    def root(self) -> Path:
+        """The project's folder in the version that is loaded."""
+        return self.checkout.twin_of(self.working_root) if self.checkout else self.working_root
+
+
+def spec_of(text: str, project: Project, checkout: Checkout | None = None) -> Spec:
+    """With a checkout, a name means what it meant at that commit."""
+    with checkout.in_errors() if checkout else nullcontext():
+        then = read_project(checkout.twin_of(project.root)) if checkout else project
+        targets = named_targets(then)
+        settings = targets.get(text) or _unnamed(text, targets)
+    return Spec(text, settings, text in targets, project.root, checkout)
 
 
 def langgraph_json(root: Path) -> dict[str, Any]:
@@ -55,10 +80,7 @@ def named_targets(project: Project) -> dict[str, TargetSettings]:
     return targets
 
 
-def target_settings(text: str, project: Project) -> TargetSettings:
-    targets = named_targets(project)
-    if text in targets:
-        return targets[text]
+def _unnamed(text: str, targets: dict[str, TargetSettings]) -> TargetSettings:
     if ":" in text:
         return TargetSettings(graph=text)
     if text.endswith(".py"):
@@ -66,64 +88,6 @@ def target_settings(text: str, project: Project) -> TargetSettings:
     fix = suggest(text, targets) or "Write path/file.py:name or package.module:name."
     as_ref = "" if fix.endswith("?") else f" If it is a git ref, write TARGET@{text}."
     raise AgevalError(f"There is no target or stored run {text!r}. {fix}{as_ref}")
-
-
-def read_env_file(path: Path) -> dict[str, str]:
-    if not path.is_file():
-        return {}
-    from dotenv import dotenv_values
-
-    try:
-        values = dotenv_values(path, encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise AgevalError(f"{path} is not UTF-8. Save it as UTF-8.") from None
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def project_variables(project: Project, working_tree: Path) -> dict[str, str]:
-    """Files of variables are not committed, so they come from the working tree. The shell wins."""
-    declared = langgraph_json(project.root).get("env")
-    files = [".env", declared] if isinstance(declared, str) else [".env"]
-    found = {name: value for f in files for name, value in read_env_file(working_tree / f).items()}
-    unset = {name: value for name, value in found.items() if name not in os.environ}
-    # Of LangSmith's four switches, this one outranks the others.
-    return unset | ({} if project.settings.langsmith else {"LANGSMITH_TRACING_V2": "false"})
-
-
-def target_variables(text: str, project: Project, working_tree: Path) -> dict[str, str]:
-    """These are part of the version under test, so they outrank the shell's."""
-    declared = langgraph_json(project.root).get("env")
-    mapped = {k: str(v) for k, v in declared.items()} if isinstance(declared, dict) else {}
-    own = target_settings(text, project).env
-    if not isinstance(own, str):
-        return mapped | own
-    if not (path := working_tree / own).is_file():
-        raise AgevalError(f"There is no file {path}, which a target's `env` names. Create it.")
-    return mapped | read_env_file(path)
-
-
-def declared_variables(project: Project) -> Iterator[dict[str, str]]:
-    """Each set that a target may be given. One that cannot be read has been given to none."""
-    yield read_env_file(project.root / ".env")
-    with suppress(AgevalError):
-        yield project_variables(project, project.root)
-        for name in named_targets(project):
-            with suppress(AgevalError):
-                yield target_variables(name, project, project.root)
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def declared_dependencies(root: Path) -> tuple[str, ...]:

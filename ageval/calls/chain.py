@@ -1,0 +1,53 @@
+"""The chain of links that an attempt's calls to models, tools and retrievers pass through.
+
+A link is a generator function of a `Request`. It answers the call by returning. Or it passes the
+call on with `result = yield`, which raises if the call does, and then returns a result. So one
+link serves both plain and async calls.
+"""
+
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from ageval.calls.requests import Request
+
+Passing = Generator[None, Any, Any]
+Link = Callable[[Request], Passing]
+
+links: ContextVar[Sequence[Link]] = ContextVar("ageval_links", default=())
+
+
+def call(chain: Sequence[Link], request: Request, real: Callable[[], Any]) -> Any:
+    """The result of a call, from the first link that answers it, or else from `real`."""
+    if not chain:
+        return real()
+    link = chain[0](request)
+    try:
+        next(link)
+        try:
+            result = call(chain[1:], request, real)
+        except BaseException as error:
+            link.throw(error)
+        else:
+            link.send(result)
+    except StopIteration as answer:
+        return answer.value
+    raise RuntimeError(f"{chain[0]} yielded twice")
+
+
+async def acall(chain: Sequence[Link], request: Request, real: Callable[[], Awaitable[Any]]) -> Any:
+    """`call`, for a real call that is awaited."""
+    if not chain:
+        return await real()
+    link = chain[0](request)
+    try:
+        next(link)
+        try:
+            result = await acall(chain[1:], request, real)
+        except BaseException as error:
+            link.throw(error)
+        else:
+            link.send(result)
+    except StopIteration as answer:
+        return answer.value
+    raise RuntimeError(f"{chain[0]} yielded twice")

@@ -1,0 +1,82 @@
+"""What an executor is given, and what it offers."""
+
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from ageval.calls.recording.file import Replay
+from ageval.cases import Case
+from ageval.errors import AgevalError
+from ageval.records import Attempt, Manifest
+from ageval.settings import Settings
+from ageval.targets.spec import Spec
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Where attempts are made, how many at once, and for how long."""
+
+    concurrency: int = 1  # in each process
+    timeout: float | None = None
+    workers: int = 0  # none: in this process
+    scheduler: str | None = None  # the address of a Dask cluster
+
+    @classmethod
+    def of(cls, settings: Settings, **given: Any) -> "Pace":
+        """What is not given comes from the project's settings."""
+        usual: dict[str, Any] = {"concurrency": settings.concurrency, "timeout": settings.timeout}
+        return cls(**usual | {name: value for name, value in given.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        if self.concurrency < 1 or not (self.timeout or 0) >= 0:
+            raise AgevalError("concurrency must be at least 1, and timeout at least 0.")
+        if self.workers and self.scheduler:
+            raise AgevalError("Give --workers or --scheduler, not both. A cluster has its workers.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a process needs to make attempts. It pickles, unless its target is an object."""
+
+    target: Spec | Any
+    label: str
+    pace: Pace = Pace()
+    replay: Replay | None = None
+    traced: bool = False  # by LangSmith
+
+
+@dataclass(frozen=True)
+class Origin:
+    """This process as it was before a target was loaded in it: what a worker starts from."""
+
+    cwd: Path = field(default_factory=Path.cwd)
+    variables: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    path: list[str] = field(default_factory=lambda: list(sys.path))
+
+
+@dataclass(frozen=True)
+class Description:
+    """What is known about a target once it is loaded."""
+
+    manifest: Manifest
+    secrets: tuple[str, ...]  # in its environment and settings
+    sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
+
+
+@dataclass(slots=True)
+class Played:
+    """An attempt that is not yet scored, with what it brings that no run stores."""
+
+    attempt: Attempt
+    recorded: tuple[str, ...] = ()  # lines for the recording
+
+
+class Executor(Protocol):
+    """Where attempts are made: this process, worker processes or a cluster."""
+
+    width: int  # how many threads should call `play` at once
+    description: Description
+
+    def play(self, case: Case, trial: int) -> Played: ...

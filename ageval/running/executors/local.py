@@ -1,0 +1,121 @@
+"""Making attempts in this process. Every other executor has one of these at its far end."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from langsmith import tracing_context
+
+from ageval.calls.caches import cache_kept_from_repeats, repeating
+from ageval.calls.chain import Link
+from ageval.calls.recording.session import stand_in_keys
+from ageval.cases import Case
+from ageval.records import Manifest
+from ageval.redaction import Redactor, known_secrets
+from ageval.running.attempt import RETRIES, Try
+from ageval.running.executors.base import Description, Plan, Played
+from ageval.settings import RedactSettings
+from ageval.targets.base import Target
+from ageval.targets.langgraph.graph import NeedsEventLoop
+from ageval.targets.loading import opened, overridden_settings, sources_of
+from ageval.targets.spec import Spec, declared_dependencies
+from ageval.targets.variables import environment, target_variables
+from ageval.values import digest, plain
+
+if TYPE_CHECKING:
+    from ageval.calls.recording.tape import Tape
+
+
+@contextmanager
+def open_local(plan: Plan) -> Iterator["Local"]:
+    own = target_variables(plan.target) if isinstance(plan.target, Spec) else {}
+    with (
+        offline(plan, own),
+        opened(plan.target, plan.label, plan.traced) as target,
+        cache_kept_from_repeats(),
+    ):
+        yield Local(target, plan)
+
+
+@contextmanager
+def offline(plan: Plan, variables: dict[str, str]) -> Iterator[None]:
+    """No tracing that was not asked for, and no need of keys in a replay. Threads inherit it."""
+    real = [name for name, value in {**os.environ, **variables}.items() if value]
+    with (
+        nullcontext() if plan.traced else tracing_context(enabled=False),
+        environment(stand_in_keys(plan.replay, real)),
+    ):
+        yield
+
+
+def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Tape | None":
+    if plan.replay is None:
+        return None
+    from ageval.calls.recording.tape import Tape
+
+    return Tape(plan.replay, redactor, case, trial)
+
+
+class Local:
+    """The executor of this process."""
+
+    def __init__(self, target: Target, plan: Plan) -> None:
+        self._target, self._plan = target, plan
+        self.width = plan.pace.concurrency
+        self.description = _describe(target, plan)
+        redact = plan.replay.redact if plan.replay else RedactSettings()
+        self._redactor = Redactor(redact, self.description.secrets)
+
+    def play(self, case: Case, trial: int) -> Played:
+        if not trial:
+            return self._play(case, trial)
+        with repeating():
+            return self._play(case, trial)
+
+    def _play(self, case: Case, trial: int) -> Played:
+        tape = tape_for(self._plan, self._redactor, case, trial)
+        for retries in range(RETRIES + 1):
+            tried = self._try(case, tape)
+            wait = tried.seconds_to_retry(retries)
+            if wait is None or retries == RETRIES:
+                break
+            time.sleep(wait)
+        if tape and tape.miss:  # the graph may have caught it
+            tried.miss(tape.miss)
+        return Played(tried.attempt(trial), tape.lines() if tape else ())
+
+    def _try(self, case: Case, tape: "Tape | None") -> Try:
+        try:
+            return Try(self._target, case, self._links(tape), self._plan.pace.timeout)
+        except NeedsEventLoop:
+            pass
+        return Try(self._target, case, self._links(tape), self._plan.pace.timeout)
+
+    def _links(self, tape: "Tape | None") -> list[Link]:
+        """The chain of one try, from the first link to the one before the real call."""
+        links: list[Link] = []
+        if tape:
+            tape.rewind()
+            links.append(tape.link)
+        return links
+
+
+def _describe(target: Target, plan: Plan) -> Description:
+    spec, structure = plan.target, target.structure()
+    manifest = Manifest(
+        plan.label, structure=structure, remote=target.remote, langgraph=version("langgraph")
+    )
+    if not isinstance(spec, Spec):
+        return Description(manifest, known_secrets())
+    settings, sources = plain(spec.settings), sources_of(spec)
+    manifest = replace(
+        manifest,
+        dependencies=declared_dependencies(spec.root),
+        source=digest([settings, sorted(sources.values())]),
+        warnings=tuple(overridden_settings(spec)),
+    )
+    return Description(manifest, known_secrets(settings) + target.secrets(), sources)

@@ -1,0 +1,118 @@
+"""The runner: the one way from a variant and a golden set to a run."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from ageval.analysis.run import Run
+from ageval.calls.recording.session import Session, replay_warnings
+from ageval.errors import AgevalError
+from ageval.git import checkout, current_commit
+from ageval.golden.selection import GoldenSet
+from ageval.redaction import Redactor
+from ageval.running.executors.base import Executor, Origin, Pace, Plan
+from ageval.running.progress import Progress
+from ageval.running.variant import Variant
+from ageval.settings import Project
+from ageval.store.runs import Storage
+from ageval.targets.spec import spec_of
+from ageval.targets.variables import environment, project_variables
+
+if TYPE_CHECKING:
+    from ageval.running.side import Side
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs variants of a project, in the way that the user asked for."""
+
+    project: Project
+    trials: int = 1
+    pace: Pace = field(default_factory=Pace)
+    storage: Storage | None = None  # None: runs stay in memory
+    recording: Session | None = None
+    judge: Any = None  # a chat model, in place of the project's
+    progress: Progress = field(default_factory=Progress)
+    origin: Origin = field(default_factory=Origin)
+
+    def __post_init__(self) -> None:
+        if self.trials < 1:
+            raise AgevalError("trials must be at least 1.")
+
+    def variant(self, given: Any) -> Variant:
+        return Variant.of(given, self.project.root)
+
+    def run(self, variant: Variant, golden: GoldenSet, *, for_baseline: bool = False) -> Run:
+        """A baseline of a target that may be noisy takes three trials."""
+        with self.open(variant, golden) as side:
+            if self.storage:
+                side.store_in(self.storage, self.project.root, old=False)
+            run = side.complete()
+            if for_baseline and run.summary.noisy and not run.summary.inconclusive:
+                side.complete(trials=3)
+        return run
+
+    @contextmanager
+    def open(
+        self, variant: Variant, golden: GoldenSet, *, old: bool = False, apart: bool = False
+    ) -> Iterator["Side"]:
+        """Load a variant, and all that its cases need. `apart` keeps it out of this process."""
+        # Stored runs are compared without LangGraph, which these import.
+        from ageval.running.executors.local import offline
+        from ageval.running.executors.threads import let_threads_go
+
+        golden.required()
+        with ExitStack() as stack:
+            plan = self._plan(variant, old, stack)
+            executor = stack.enter_context(self._executor(plan, apart or bool(variant.commit)))
+            if (self.storage and self.storage.keep) or self.project.settings.judge:
+                stack.enter_context(environment(project_variables(self.project)))
+            stack.enter_context(offline(plan, {}))
+            side = stack.enter_context(closing(self._side(variant, golden, plan, executor)))
+            try:
+                yield side
+            except BaseException:
+                let_threads_go()  # those of the attempts in flight
+                raise
+
+    def _side(self, variant: Variant, golden: GoldenSet, plan: Plan, executor: Executor) -> "Side":
+        from ageval.checks import Scorer
+        from ageval.running.side import Side
+
+        root, settings = self.project.root, self.project.settings
+        scorer = Scorer(root, self.judge or settings.judge, settings.refusal_markers)
+        redactor = Redactor(settings.redact, executor.description.secrets)
+        side = Side(executor, plan, scorer, redactor, self.progress)
+        side.add_cases(golden.required())
+        manifest = side.run.manifest
+        manifest.trials, manifest.scoring = self.trials, settings.scoring()
+        manifest.selection = bool(golden.selection)
+        if variant.is_named:
+            manifest.target = redactor.text(variant.label)
+            manifest.commit = variant.commit[:12] if variant.commit else current_commit(root)
+        side.warn(*replay_warnings(plan.replay, manifest.remote), *golden.warnings)
+        return side
+
+    def _plan(self, variant: Variant, old: bool, stack: ExitStack) -> Plan:
+        project, target, replay = self.project, variant.target, None
+        if self.recording:
+            replay = stack.enter_context(self.recording.open(project, variant.label, old))
+            replay = replace(replay, journals=not self.pace.scheduler)
+        if variant.is_named:
+            copy = variant.commit and stack.enter_context(checkout(variant.commit, project.root))
+            target = spec_of(target, project, copy or None)
+        return Plan(target, variant.label, self.pace, replay, project.settings.langsmith)
+
+    def _executor(self, plan: Plan, apart: bool) -> AbstractContextManager[Executor]:
+        if self.pace.scheduler:
+            from ageval.running.executors.dask import open_cluster
+
+            return open_cluster(plan, self.pace.scheduler)
+        if self.pace.workers or apart:
+            from ageval.running.executors.processes import open_workers
+
+            return open_workers(plan, self.pace.workers or 1, self.origin)
+        from ageval.running.executors.local import open_local
+
+        return open_local(plan)
