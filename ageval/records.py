@@ -151,6 +151,14 @@ class Attempt:
         """Every call to a model, tool or retriever, each once."""
         return [call for step in self.steps for call in step.calls] + list(self.outside)
 
+    def history_of(self, call: Call) -> list[Any]:
+        """The messages that a model was given, apart from its instructions."""
+        slices = call.given.history if call.given else ()
+        return [message for start, stop in slices for message in self.transcript[start:stop]]
+
+    def reply_to(self, call: Call) -> Any:
+        return None if call.reply is None else self.transcript[call.reply]
+
     @property
     def node_calls(self) -> int:
         return sum([step.entries for step in self.steps])

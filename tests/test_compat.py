@@ -2,12 +2,14 @@
 
 import re
 from importlib import import_module
+from typing import TypedDict
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, tool
 from langgraph.graph import START, StateGraph
+from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolNode
 
 from ageval import compat
@@ -31,12 +33,15 @@ def test_each_method_that_makes_a_real_call_is_there(place, inner):
 def test_the_default_recursion_limit_is_the_one_that_a_graph_gets():
     seen = []
 
-    def node(state, config):
-        seen.append(config["recursion_limit"])
-        return state
+    class State(TypedDict):
+        x: int
+        remaining_steps: RemainingSteps
 
-    StateGraph(dict).add_node("a", node).add_edge(START, "a").compile().invoke({"x": 1})
-    assert seen == [compat.default_recursion_limit()], "DEFAULT_RECURSION_LIMIT has moved"
+    def node(state):
+        seen.append(state["remaining_steps"])
+
+    StateGraph(State).add_node("a", node).add_edge(START, "a").compile().invoke({"x": 1})
+    assert seen == [compat.default_recursion_limit() - 1], "DEFAULT_RECURSION_LIMIT has moved"
 
 
 def test_tools_are_found_in_a_tool_node_and_functions_in_tools():

@@ -1,7 +1,7 @@
 """A scripted model and a world to call, which can be switched off, for the replay tests."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -116,4 +116,16 @@ def first(run):
 
 def story(run):
     attempts = (attempt for result in run.results() for attempt in result.attempts)
-    return [(a.case, a.trial, a.status, a.path, a.output, a.calls, a.error) for a in attempts]
+    return [(a.case, a.trial, a.status, a.path, a.output, calls(a), a.error) for a in attempts]
+
+
+def calls(attempt):
+    """With messages in place of their numbers, which parallel nodes take in any order."""
+    return [
+        replace(
+            call,
+            given=call.given and replace(call.given, history=attempt.history_of(call)),
+            reply=attempt.reply_to(call),
+        )
+        for call in attempt.calls
+    ]

@@ -22,17 +22,12 @@ def chat(turns, window=None):
     return target
 
 
-def history_of(attempt, call):
-    slices = call.given.history
-    return [each["content"] for start, stop in slices for each in attempt.transcript[start:stop]]
-
-
 def test_a_call_keeps_what_it_was_given_and_a_run_each_text_once(tmp_path):
     ageval.run(chat(3, window=3), [{"input": "a"}, {"input": "b"}], out=tmp_path / "run")
     run = read_run(tmp_path / "run")
     attempt = run.result("b").typical
     last = attempt.calls[-1]
-    assert history_of(attempt, last) == ["b 1", "a string", "b 2"]
+    assert [each["content"] for each in attempt.history_of(last)] == ["b 1", "a string", "b 2"]
     assert attempt.transcript[last.reply] == {"role": "assistant", "content": "a string"}
     assert (last.tokens, last.input_tokens, last.cached_tokens) == (11, 9, 4)
     assert run.texts[last.given.instructions] == "Be brief."
