@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ageval.answers import text_of_content
 from ageval.checks.judge.replies import Reply
+from ageval.compat import reported_settings
 from ageval.errors import AgevalError, Unscored
 from ageval.models import load_model, profile_of, with_defaults
 from ageval.settings.base import ModelSettings
@@ -62,7 +63,7 @@ class Judge:
 
     def _identify(self, model: "BaseChatModel") -> str:
         if not isinstance(self._source, ModelSettings):
-            return digest(plain([self.name, dict(model._identifying_params)]))
+            return digest(plain([self.name, reported_settings(model)]))
         stem, is_file, _ = self.name.partition(".py:")
         code = (self._root / f"{stem}.py").read_text("latin-1") if is_file else None
         return digest(plain([self._source, code]))
