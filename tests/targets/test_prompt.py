@@ -15,7 +15,7 @@ MODULE = """
     from langchain_core.prompts import ChatPromptTemplate
 
     class ScriptedEcho(SimpleChatModel):
-        _llm_type = "scripted"
+        _llm_type = property(lambda self: "scripted")
 
         def _call(self, messages, *args, **kwargs):
             return json.dumps([[m.type, "" if m.type == "ai" else m.content] for m in messages])
