@@ -286,7 +286,10 @@ class Manifest:
     langgraph: str | None = None  # the installed version
     dependencies: tuple[str, ...] | None = None  # as the target's project declares them
     source: str | None = None  # a digest of the target's code and settings, for `--resume`
+    hash_seed: str | None = None  # which decides the order of sets; None: a random one
+    twin: bool = False  # the old side of a diff of one target with itself
     selection: bool = False  # only some of the golden set was run
+    tags: tuple[str, ...] = ()  # all the cases with these were, so one that is missing was removed
     scoring: dict[str, str] | None = None  # a digest of each setting that scores depend on
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # why it may not be the version that it names, with remedies

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -25,6 +25,8 @@ _INSTALLED = re.compile(r"(site|dist)-packages")
 
 @dataclass(frozen=True)
 class Reference:
+    """The text that names an object, parsed."""
+
     module: str
     name: str
     arguments: tuple[list[Any], dict[str, Any]] | None = None  # None: not called
@@ -99,33 +101,28 @@ def _import_module(reference: Reference, root: Path) -> ModuleType:
 
 
 class _SourceLoader(SourceFileLoader):
+    """A loader that reads and writes no bytecode."""
+
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-class Adjuster:
-    """A finder that asks those after it, and may change their answer."""
-
-    def __init__(self, adjust: Callable[[ModuleSpec], ModuleSpec | None]) -> None:
-        self._adjust = adjust
+class _FromSource:
+    """A finder that asks those after it, and has a user's module compiled anew."""
 
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         finders = (each for each in later if hasattr(each, "find_spec"))
-        spec = next(filter(None, (each.find_spec(name, *where) for each in finders)), None)
-        return self._adjust(spec) if spec and spec.has_location else spec
-
-
-def _without_bytecode(spec: ModuleSpec) -> ModuleSpec:
-    if type(spec.loader) is SourceFileLoader and spec.origin and is_users_file(spec.origin):
-        spec.loader = _SourceLoader(spec.name, spec.origin)
-    return spec
+        spec: Any = next(filter(None, (each.find_spec(name, *where) for each in finders)), None)
+        if spec and type(spec.loader) is SourceFileLoader and is_users_file(spec.origin):
+            spec.loader = _SourceLoader(spec.name, spec.origin)
+        return spec  # type: ignore[no-any-return]
 
 
 @contextmanager
 def from_source() -> Iterator[None]:
     """Users' bytecode is trusted by size and whole seconds, so a quick edit could go unseen."""
-    sys.meta_path.insert(0, finder := Adjuster(_without_bytecode))
+    sys.meta_path.insert(0, finder := _FromSource())
     try:
         yield
     finally:

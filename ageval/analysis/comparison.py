@@ -32,7 +32,7 @@ class SideTotals:
         weight = result.weight
         for trial in result.trials:
             self.ledger.add(trial.steps, weight)
-            self.usage.add(trial, weight)
+            self.usage.add(trial.calls, weight)
 
     def add_metrics(self, result: Result, tags: Iterable[str]) -> None:
         metrics, checked = case_metrics(result), is_checked(result)

@@ -10,7 +10,7 @@ from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
 from ageval.ledger import Ledger
-from ageval.records import Attempt, Edge, Manifest, Result, Status, Step, total_tokens
+from ageval.records import Call, Edge, Manifest, Result, Status, Step, total_tokens
 from ageval.values import plural
 
 
@@ -22,10 +22,10 @@ class Usage:
     tool_calls: float = 0
     tokens: float | None = 0  # None once a model has not reported its own
 
-    def add(self, attempt: Attempt, weight: float = 1) -> None:
-        if calls := attempt.calls:
-            self.model_calls += attempt.model_calls * weight
-            self.tool_calls += attempt.tool_calls * weight
+    def add(self, calls: list[Call], weight: float = 1) -> None:
+        if calls:
+            self.model_calls += sum(call.kind == "model" for call in calls) * weight
+            self.tool_calls += sum(call.kind == "tool" for call in calls) * weight
             known, tokens = self.tokens, total_tokens(calls)
             self.tokens = None if known is None or tokens is None else known + tokens * weight
 
@@ -139,7 +139,7 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
         weight = result.weight
         for trial in result.trials:
             summary.ledger.add(trial.steps, weight)
-            summary.usage.add(trial, weight)
+            summary.usage.add(trial.calls, weight)
             shapes.add(trial.steps, weight)
             if not result.case.quarantine:  # it may expect what is not built yet
                 summary.spelling.add(trial)
@@ -200,7 +200,7 @@ def _add_attempts(summary: Summary, result: Result) -> None:
     summary.attempts += len(attempts)
     for attempt in attempts:
         if calls := attempt.calls:
-            summary.spent.add(attempt)
+            summary.spent.add([call for call in calls if not call.from_cache])
             if not result.case.quarantine:
                 summary.models.update(call.name for call in calls if call.kind == "model")
     if len(attempts) > 1 and not result.case.quarantine:

@@ -49,7 +49,7 @@ def _in_our_layout(source: Source) -> bool:
     from ageval.golden.yaml_files import read_yaml
 
     records = read_yaml if source.path.suffix.lower() in _YAML else read_jsonl
-    return all(record.keys() <= set(FIELDS) for _, record in records(source))
+    return all(isinstance(each, dict) and each.keys() <= set(FIELDS) for _, each in records(source))
 
 
 def _addition(text: str, path: Path, old: Golden, new: Sequence[Case]) -> str:

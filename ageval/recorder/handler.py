@@ -90,6 +90,14 @@ class Recorder(BaseCallbackHandler):
             self.root.invocations = []
         return [each.step for each in executions], innermost.step.node if innermost else None
 
+    def interrupts(self) -> list[Any]:
+        """Those at which the last invocation waits, in the order of its path."""
+        executions = flatten(self.root.invocations[-1:])
+        paused = [each for each in executions if isinstance(each.error, GraphInterrupt)]
+        parents = {each.parent for each in paused}
+        errors = (each.error for each in paused if each not in parents)
+        return [one for error in errors if error and error.args for one in error.args[0]]
+
     def on_chain_start(
         self,
         serialized: Any,

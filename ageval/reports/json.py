@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.documents import diff_document, run_document
 from ageval.analysis.run import Run
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write(subject: Run | Diff, out: TextIO) -> None:
-    document = diff_document(subject) if isinstance(subject, Diff) else run_document(subject)
+    document = subject.document()
     for index, (key, value) in enumerate(document.items()):
         out.write(f"{',' if index else '{'}\n  {_encode(key)}: ")
         out.writelines(_pieces(key, value))

@@ -37,7 +37,7 @@ def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Ru
     wanted: Iterable[set[str]] = [set(run.cases) for run in runs if run.manifest.selection]
     if not wanted and selection:
         wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
-    removed = _removed(old, new, selection) if selection else set()
+    removed = _removed(old, new, selection or Selection(new.manifest.tags))
     for ids in (each | removed for each in wanted):
         old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
     left_out = runs[1].total - new.total

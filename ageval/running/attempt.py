@@ -12,9 +12,11 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import Attempt, Call, Failure, Reply, Step
+from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import within
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
+from ageval.targets.langgraph.stand_ins import stand_ins
 from ageval.values import fresh, plain
 
 RETRIES = 3
@@ -35,17 +37,24 @@ class Try:
         self._answered = 0
         self._failure: Failure | None = None
         self._cause: BaseException | None = None
+        self._ms = 0.0
         self._started, clock = time.time(), time.perf_counter()
-        token = recording.set(self._recorder)
+        token, isolation = recording.set(self._recorder), stand_ins.set({})
         try:
             with linked(links):
                 within(timeout, lambda: self._converse(target), self._abandon)
-        except (KeyboardInterrupt, NeedsEventLoop, AgevalError):
+        except (KeyboardInterrupt, AgevalError):
+            raise
+        except NeedsEventLoop as switch:
+            calls = (call for step in self._recorder.take()[0] for call in step.calls)
+            ran = (*calls, *self._recorder.root.take_calls(), *self.attempt(0).calls)
+            switch.tools = sorted({c.name for c in ran if c.kind == "tool" and not c.error})
             raise
         except BaseException as error:  # a target's `sys.exit` ends its case, not the run
             self._fail(error, timeout)
         finally:
             recording.reset(token)
+            stand_ins.reset(isolation)
             self._recorder.abandoned = self._failure is not None
         self._ms = round((time.perf_counter() - clock) * 1e6) / 1000
         if self._recorder.call_errors:
@@ -55,7 +64,7 @@ class Try:
         self._recorder.abandoned = True
 
     def _converse(self, target: Target) -> None:
-        with closing(target.start(self._case)) as conversation:
+        with closing(target.start(self._case)) as conversation, ending_forks():
             for given in self._case.inputs:
                 ending = conversation.send(fresh(given))
                 if self._recorder.abandoned:

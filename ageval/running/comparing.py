@@ -13,6 +13,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.running.aligning import aligned
+from ageval.running.doubts import raise_doubts
 from ageval.running.runner import Runner
 from ageval.running.variant import Variant
 from ageval.values import brief
@@ -43,6 +44,7 @@ def compare(
             sides[1].against = before
         after = sides[1].complete() if sides[1] else new
         assert isinstance(after, Run)
+        raise_doubts(*sides, before, after)
         runs = aligned(before, after, golden.selection)
         refuse_unknown_keys(*(run.summary.spelling for run in runs))
         diff = Diff(*runs, policy)
@@ -69,6 +71,7 @@ def _open_sides(
         new_side = stack.enter_context(runner.open(new, golden))
     # Both take a folder now, or `--resume` after a kill in the old would find an older new side.
     if old_side and runner.storage:
+        old_side.run.manifest.twin = old == new
         storage = replace(runner.storage, out=None) if both_live else runner.storage
         old_side.store_in(storage, runner.project.root, old=True)
     if new_side and runner.storage:

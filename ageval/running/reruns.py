@@ -1,16 +1,34 @@
-"""Which attempts to repeat, so that noise is not taken for a change, nor a change for noise."""
+"""Which attempts to repeat, so that noise is not taken for a change, nor a change for noise.
 
+Each round of reruns gets a new process and another hash seed. So a cache that the first attempt
+filled cannot make a break look flaky, nor the order of a set make noise look like a break.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
 from ageval.analysis.movements import REPEATS, Movement
+from ageval.records import Attempt
 from ageval.running.side import Planned, Side
+from ageval.values import brief
 
 BUDGET = 300  # or the number of cases, if that is more
 _SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
 _MEASURE_ATTEMPTS = 8
+_SEEDS = 8  # against a stored run whose own is unknown, each halves the chance of a false alarm
+_TELLING = 5  # attempts in each kind of process, all alike, that show state to be the cause
 _AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
+
+_KEEPS_STATE = "The target keeps state between attempts, so its passes there do not count."
+_ONLY_WARM = "{} fails after other cases, and passes in a new process. " + _KEEPS_STATE
+_ONLY_COLD = "{} fails in every new process, and passes when it is repeated. " + _KEEPS_STATE
+_MAY_BE_STATE = (
+    "A case failed only at its first attempt, which a cache could explain. Give the target as "
+    'text, such as "agent.py:graph", and each rerun gets a new process.'
+)
 
 Sides = Sequence[Side | None]
 
@@ -18,9 +36,12 @@ Sides = Sequence[Side | None]
 def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff]) -> Diff:
     """`again` compares the two sides as they now stand."""
     budget = max(BUDGET, diff.new.total) if most is None else most
-    reruns = _Reruns(sides, budget)
-    steps = (reruns.look_for_noise, reruns.settle_flips, reruns.repeat_moves, reruns.settle_moves)
-    for step in steps:
+    reruns = _Reruns(sides, budget, diff.old.manifest.hash_seed)
+    for step in (
+        *(reruns.look_for_noise, reruns.settle_flips, reruns.look_for_state),
+        reruns.settle_flips,  # those that proved to be no noise
+        *(reruns.repeat_moves, reruns.settle_moves),
+    ):
         before = reruns.budget
         step(diff)
         diff = again() if reruns.budget < before else diff
@@ -30,10 +51,12 @@ def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff
 class _Reruns:
     """The steps of confirming a diff, and the attempts that are left for them."""
 
-    def __init__(self, sides: Sides, budget: int) -> None:
+    def __init__(self, sides: Sides, budget: int, first_seed: str | None) -> None:
         self._old, self._new = sides
         self._live = [side for side in sides if side]
         self.budget = budget
+        self._first_seed = first_seed
+        self._warm: set[str] = set()  # cases that the new side reruns in its first process
 
     def look_for_noise(self, diff: Diff) -> None:
         """A target that seems deterministic may call a model where no callback sees it."""
@@ -41,7 +64,8 @@ class _Reruns:
             flipped = sorted(diff.gate.real_flips)
             sample = [case for case in flipped if not diff.new.cases[case].critical]
             if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
-                self._top_up((sample + diff.fixed)[:_SAMPLE], REPEATS)
+                unseeded = not (self._old or self._first_seed) and self._live[0].restart
+                self._top_up((sample + diff.fixed)[:_SAMPLE], _SEEDS if unseeded else REPEATS)
 
     def settle_flips(self, diff: Diff) -> None:
         waiting = sorted(diff.gate.open_flips)
@@ -55,6 +79,40 @@ class _Reruns:
                 if turn and diff.gate.decide(case, self._flip(diff, case)) == "unconfirmed"
             ]
             waiting = undecided + waiting[_AT_ONCE:]
+
+    def look_for_state(self, diff: Diff) -> None:
+        """A case may seem flaky because it fails only in a new process, or only in a used one."""
+        if not (side := self._new):
+            return
+        for case in diff.flaky:
+            first, *later = side.run.result(case).attempts
+            always_passed = all(each.status == "pass" for each in diff.old.result(case).attempts)
+            if always_passed and _fails(first) and later and all(a.status == "pass" for a in later):
+                if side.restart:
+                    self._tell_state_from_noise(side, case, diff)
+                elif not (side.spec or diff.new.summary.models):
+                    side.warn(_MAY_BE_STATE)
+
+    def _tell_state_from_noise(self, side: Side, case: str, diff: Diff) -> None:
+        # Later trials are made in the first process, and reruns in new ones.
+        fails_warm = len(side.run.result(case).trials) == 1
+        for warm in [fails_warm, not fails_warm] * (_TELLING - 1):
+            self._warm = self._warm | {case} if warm else self._warm - {case}
+            made = len(side.run.result(case).attempts)
+            self._rerun(side, [case])
+            *_, last = attempts = side.run.result(case).attempts
+            as_foretold = _fails(last) if warm == fails_warm else last.status == "pass"
+            if len(attempts) == made or not as_foretold:
+                self._warm.discard(case)
+                return
+        self._warm = self._warm | {case} if fails_warm else self._warm - {case}
+        side.warn(why := (_ONLY_WARM if fails_warm else _ONLY_COLD).format(brief(case)))
+        for attempt in (each for each in attempts if each.status == "pass"):
+            if attempt.rerun:
+                side.set_aside(attempt, why)
+            else:  # made again, in its place
+                with side.afresh(self._seed(attempt.trial)):
+                    side.attempt([Planned(case, attempt.trial)], 1, "confirming")
 
     def repeat_moves(self, diff: Diff) -> None:
         for movement in _open_movements(diff):
@@ -82,12 +140,24 @@ class _Reruns:
                 self._rerun(side, [case for case in cases if _can_rerun(side, case, attempts)])
 
     def _rerun(self, side: Side, cases: Sequence[str]) -> None:
-        planned = [
-            Planned(case, len(side.run.result(case).attempts), rerun=True)
-            for case in cases[: self.budget]
-        ]
-        self.budget -= len(planned)
-        side.attempt(planned, len(planned), "confirming")
+        results = [side.run.result(case) for case in cases[: self.budget]]
+        self.budget -= len(results)
+        rounds: dict[int | None, list[Planned]] = defaultdict(list)
+        for result in results:
+            is_warm = side is self._new and result.case.id in self._warm
+            planned = Planned(result.case.id, len(result.attempts), rerun=True)
+            rounds[None if is_warm else len(result.reruns)].append(planned)
+        for number, batch in rounds.items():
+            with nullcontext() if number is None else side.afresh(self._seed(number)):
+                side.attempt(batch, len(batch), "confirming")
+
+    def _seed(self, number: int) -> str:
+        """The old side's comes first, so that only the code differs."""
+        return self._first_seed if self._first_seed and not number else str(1000 + number)
+
+
+def _fails(attempt: Attempt) -> bool:
+    return attempt.status in ("fail", "error")
 
 
 def _open_movements(diff: Diff) -> Iterator[Movement]:
@@ -108,5 +178,6 @@ def _worst_of(movement: Movement, diff: Diff) -> list[str]:
 
 def _can_rerun(side: Side, case: str, most: int) -> bool:
     result = side.run.result(case)
-    failures = sum(attempt.status == "unscored" for attempt in result.reruns)
+    lost = (each for each in result.reruns if each.status == "unscored")
+    failures = sum(not (each.error and each.error.message.endswith(_KEEPS_STATE)) for each in lost)
     return not side.stopped and len(result.attempts) < most and failures < 2

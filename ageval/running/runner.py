@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from ageval.analysis.run import Run
 from ageval.calls.recording.session import Session, replay_warnings
 from ageval.errors import AgevalError
-from ageval.git import checkout, current_commit
+from ageval.git import current_commit
 from ageval.golden.selection import GoldenSet
 from ageval.redaction import Redactor
+from ageval.running.doubts import lacks_of
 from ageval.running.executors.base import Executor, Origin, Pace, Plan
 from ageval.running.progress import Progress
 from ageval.running.variant import Variant
@@ -18,6 +19,7 @@ from ageval.settings import Project
 from ageval.store.runs import Storage
 from ageval.targets.spec import spec_of
 from ageval.targets.variables import environment, project_variables
+from ageval.trees.checkout import checkout
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
@@ -51,6 +53,7 @@ class Runner:
             run = side.complete()
             if for_baseline and run.summary.noisy and not run.summary.inconclusive:
                 side.complete(trials=3)
+            side.warn(*lacks_of(side))
         return run
 
     @contextmanager
@@ -85,9 +88,13 @@ class Runner:
         redactor = Redactor(settings.redact, executor.description.secrets)
         side = Side(executor, plan, scorer, redactor, self.progress)
         side.add_cases(golden.required())
+        if side.spec and side.spec.settings.graph:  # a service's or a model's state is not ours
+            side.restart = lambda seed: self._executor(replace(plan, hash_seed=seed), apart=True)
         manifest = side.run.manifest
         manifest.trials, manifest.scoring = self.trials, settings.scoring()
         manifest.selection = bool(golden.selection)
+        if golden.selection.limit != side.run.total:  # or the limit may have left some out
+            manifest.tags = tuple(golden.selection.tags)
         if variant.is_named:
             manifest.target = redactor.text(variant.label)
             manifest.commit = variant.commit[:12] if variant.commit else current_commit(root)

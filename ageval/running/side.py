@@ -1,8 +1,9 @@
 """A side: a loaded variant, whose attempts are scored, redacted and stored as they end."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,21 +11,24 @@ from ageval.analysis.run import Run
 from ageval.calls.patches import linked
 from ageval.cases import Case
 from ageval.checks import Scorer
+from ageval.errors import AgevalError
+from ageval.opened_files import CHANGED
 from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score, decode, encode
-from ageval.redaction import Redactor
-from ageval.running.executors.base import Executor, Plan
+from ageval.redaction import MASK, Redactor
+from ageval.running.executors.base import Executor, Plan, Played, require_same_code
 from ageval.running.executors.local import tape_for
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import within
 from ageval.running.progress import Progress
 from ageval.store.runs import RunFolder, Storage, open_folder
+from ageval.targets.spec import Spec
 
 FAILURES_IN_A_ROW = 10
-_NOTHING_TO_RESUME = (
-    "The run was complete, so these are its earlier results. If a prompt file or other data has "
-    "changed since, run again without --resume."
-)
+_NOTHING_TO_RESUME = "The run was complete, so these are its earlier results."
+
+# Opens the variant in new processes, with a hash seed.
+Restart = Callable[[str], AbstractContextManager[Executor]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +48,18 @@ class Side:
     ) -> None:
         self._executor, self._plan, self._progress = executor, plan, progress
         self._scorer, self.redactor = scorer, redactor
+        recorded = plan.replay.recording if plan.replay else ()
+        self._masked = any(MASK in str(entry.value) for entry in recorded)
         self._folder: RunFolder | None = None
         self._lock = threading.Lock()
         self._failures: list[Failure] = []  # of one kind, in a row
         self._closed = self.stopped = False
         self.against: Run | None = None  # the other side, whose judge's verdicts may be reused
         self.run = Run(replace(executor.description.manifest))
+        self.spec = plan.target if isinstance(plan.target, Spec) else None
+        self.restart: Restart | None = None  # None where no other process can load it
+        self.files: dict[str, str] = {}  # of the project, that the target opened: their stamps
+        self.lacked: set[str] = set()  # by its commit's copy
         self._unredacted: dict[str, Case] = {}
 
     def add_cases(self, cases: Sequence[Case]) -> None:
@@ -65,7 +75,7 @@ class Side:
         """Take the run's folder, with what it holds when resuming."""
         if not (storage.keep or storage.out):
             return
-        self._folder = open_folder(self.run, root, storage.out, storage.resume)
+        self._folder = open_folder(self.run, root, storage, self.spec.root if self.spec else None)
         if storage.resume and not old and not self.run.summary.inconclusive:
             self.warn(_NOTHING_TO_RESUME)
 
@@ -81,6 +91,25 @@ class Side:
         )
         self.attempt(planned, self.run.total * len(passes) - len(done), self.run.manifest.target)
         return self.run
+
+    @contextmanager
+    def afresh(self, hash_seed: str) -> Iterator[None]:
+        """In this block, attempts are made in a process that has made none, if there can be one."""
+        first = self._executor
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "_executor", first)
+            try:
+                if self.restart:
+                    self._executor = stack.enter_context(self.restart(hash_seed))
+            except AgevalError as error:  # it may hold a port or a lock
+                self.restart = None
+                self.warn(f"Reruns shared the first process, since another did not start. {error}")
+            require_same_code(first.description, self._executor.description)
+            yield
+
+    def set_aside(self, attempt: Attempt, why: str) -> None:
+        """It stays in the run, and is no evidence."""
+        self._keep(replace(attempt, status="unscored", error=Failure(why, kind="other")))
 
     def attempt(self, planned: Iterable[Planned], total: int, label: str) -> None:
         queue, finished = iter(planned), 0
@@ -107,7 +136,7 @@ class Side:
     def _make(self, planned: Planned) -> None:
         case = self._unredacted.get(planned.case) or self.run.cases[planned.case]
         played = self._executor.play(case, planned.trial)
-        self._record(played.recorded)
+        self._take_note(played)
         attempt = played.attempt
         attempt.case, attempt.rerun = planned.case, planned.rerun
         if case.checks or case.turns:
@@ -116,7 +145,7 @@ class Side:
                 self._score_in_time(case, attempt)
             self._record(tape.lines() if tape else ())
         else:
-            self._scorer.score(case, attempt)
+            self._scorer.score(case, attempt, masked=self._masked)
         self.redactor.learn(self._executor.description.secrets)  # a cluster's come late
         self._keep(attempt)
 
@@ -136,6 +165,21 @@ class Side:
             self.run.add_line(attempt.case, line)
             self._watch(attempt.error)
 
+    def _take_note(self, played: Played) -> None:
+        self._record(played.recorded)
+        if not (played.files or played.lacked or played.doubts or played.warnings):
+            return
+        with self._lock:
+            # One process may only read what another wrote.
+            files = {n: s for n, s in played.files.items() if self.files.get(n) != CHANGED}
+            files |= {n: CHANGED for n in files if self.files.get(n, files[n]) != files[n]}
+            self.files |= files
+            self.lacked.update(played.lacked)
+            self.warn(*played.warnings)
+            self.doubt(*played.doubts)
+            if self._folder and files and not self._closed:
+                self._folder.note_files(files)
+
     def _record(self, lines: tuple[str, ...]) -> None:
         if lines and self._plan.replay and self._plan.replay.file:
             self._plan.replay.file.keep(lines)
@@ -144,7 +188,10 @@ class Side:
         scored = replace(attempt)  # an abandoned check may go on writing to it
         earlier = self._earlier_scores(attempt)
         try:
-            within(self._plan.pace.timeout, lambda: self._scorer.score(case, scored, earlier))
+            within(
+                self._plan.pace.timeout,
+                lambda: self._scorer.score(case, scored, earlier, self._masked),
+            )
         except Abandoned:
             attempt.error = Failure("a check or the judge timed out", kind="timeout")
             self._scorer.score(case, attempt)
@@ -172,7 +219,15 @@ class Side:
             self.warn(f"The run stopped early after {what}: {failure.message}")
 
     def warn(self, *texts: str) -> None:
-        self.run.manifest.warnings += tuple(map(self.redactor.text, texts))
+        manifest = self.run.manifest
+        manifest.warnings = (*dict.fromkeys((*manifest.warnings, *map(self.redactor.text, texts))),)
+
+    def doubt(self, *texts: str) -> None:
+        """Say why this may not be the version that it is named for."""
+        manifest = self.run.manifest
+        manifest.doubts = (*dict.fromkeys((*manifest.doubts, *map(self.redactor.text, texts))),)
+        if texts and self._folder and not self._closed:
+            self._folder.save_manifest()
 
     def close(self) -> None:
         with self._lock:

@@ -20,7 +20,7 @@ _LEADING = ("id", "status", "passed", "path", "counts", "scores", "error")
 
 def baseline_manifest(manifest: Manifest) -> Manifest:
     """Without times, ids, or anything else of the moment."""
-    kept = ("structure", "remote", "judge", "langgraph", "scoring")
+    kept = ("structure", "remote", "judge", "langgraph", "scoring", "hash_seed")
     return Manifest(manifest.target, **{name: getattr(manifest, name) for name in kept})
 
 

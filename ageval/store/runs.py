@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from ageval.analysis.run import Run
 from ageval.errors import AgevalError
+from ageval.opened_files import CHANGED, WRITTEN, stamp_of
 from ageval.records import Manifest, decode
 from ageval.store.cases import case_from, case_record
 from ageval.store.files import (
@@ -28,7 +29,7 @@ from ageval.store.totals import save_totals, totals_of
 
 FORMAT = 1
 MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
-TEXTS = "texts.jsonl"
+TEXTS, FILES = "texts.jsonl", "files.jsonl"
 _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _RUN_AGAIN = "Delete the folder and run again."
 
@@ -108,21 +109,22 @@ class Storage:
     keep: bool = True  # among the project's runs, unless `out` names a folder
     out: Path | None = None
     resume: bool = False
+    cwd: Path = field(default_factory=Path.cwd)  # where `out` starts: a target may move on
 
 
 class RunFolder:
     """A run's folder, open for writing and locked against any other process."""
 
-    def __init__(self, folder: Path, run: Run) -> None:
+    def __init__(self, folder: Path, run: Run, cwd: Path) -> None:
         from filelock import FileLock, Timeout
 
-        self.path, self._run = folder, run
-        self._lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
+        self.name, self.path, self._run = folder, cwd / folder, run
+        self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
         self._files: dict[str, int] = {}
         self._failure: OSError | None = None
         try:
             with writing(folder):
-                folder.mkdir(parents=True, exist_ok=True)
+                self.path.mkdir(parents=True, exist_ok=True)
                 self._lock.acquire()
         except AgevalError as error:
             if not isinstance(error.__cause__, Timeout):
@@ -139,20 +141,22 @@ class RunFolder:
         records = (case_record(case, run.fingerprints[case.id]) for case in run.cases.values())
         write_atomically(self.path / CASES, (to_json(record).decode() for record in records))
         self.save_manifest()  # last: a folder without it is no run
-        run.location = _location(self.path)
+        run.location = _location(self.name)
         self._write(ATTEMPTS, b"")
 
-    def resume(self) -> None:
+    def resume(self, root: Path) -> None:
+        """`root` is the project's folder, in the version that runs."""
         stored = read_run(self.path)
-        if change := _change_since(stored, self._run):
+        if change := _change_since(stored, self._run) or _changed_file(self.path, root):
             raise AgevalError(
-                f"Cannot resume {self.path}: {change} since it began. Run again without --resume."
+                f"Cannot resume {self.name}: {change} since it began. Run again without --resume."
             )
         manifest = self._run.manifest
         manifest.created = stored.manifest.created
         manifest.trials = max(manifest.trials, stored.manifest.trials)
+        manifest.doubts = stored.manifest.doubts
         self._run.take_attempts(stored)
-        for name in (ATTEMPTS, TEXTS):
+        for name in (ATTEMPTS, TEXTS, FILES):
             with suppress(FileNotFoundError), (self.path / name).open("r+b") as file:
                 file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
         self.start()
@@ -167,6 +171,10 @@ class RunFolder:
             self._write(TEXTS, to_json(pair) + b"\n")
         self._write(ATTEMPTS, line + b"\n")
 
+    def note_files(self, stamps: dict[str, str]) -> None:
+        """Those of the project that the target has opened."""
+        self._write(FILES, json.dumps(stamps).encode() + b"\n")
+
     def _write(self, name: str, data: bytes) -> None:
         """Unbuffered, so that it outlives `kill -9`."""
         try:
@@ -179,7 +187,7 @@ class RunFolder:
         except OSError as error:
             self._failure = error
             raise AgevalError(
-                f"Cannot write {self.path / name}: {error.strerror}. What has run is kept: "
+                f"Cannot write {self.name / name}: {error.strerror}. What has run is kept: "
                 "make room, and repeat the command with --resume."
             ) from error
 
@@ -204,15 +212,28 @@ def _change_since(stored: Run, run: Run) -> str | None:
     return "the judge has changed" if old.judge != new.judge else None
 
 
-def open_folder(run: Run, root: Path, out: Path | None = None, resume: bool = False) -> RunFolder:
-    """Where `out` says, or else among the project's runs. With nothing to resume, it starts."""
-    path = out or (_latest(run.manifest.target, root) if resume else None) or new_folder(root)
-    folder = RunFolder(path, run)
+def _changed_file(folder: Path, root: Path) -> str | None:
+    with reading(folder / FILES, _RUN_AGAIN):
+        lines = map(json.loads, _whole_lines(folder / FILES))
+        stamps = {name: stamp for line in lines for name, stamp in line.items()}
+    changed = (
+        n for n, stamp in stamps.items() if stamp not in (CHANGED, WRITTEN, stamp_of(root / n))
+    )
+    return next((f"{name} has changed" for name in changed), None)
+
+
+def open_folder(run: Run, root: Path, storage: Storage, version: Path | None = None) -> RunFolder:
+    """Where `out` says, or else among the project's runs. With nothing to resume, it starts.
+
+    `version` is the project's folder in the tree that runs, where that is not `root`.
+    """
+    latest = _latest(run.manifest, root) if storage.resume and not storage.out else None
+    folder = RunFolder(storage.out or latest or new_folder(root), run, storage.cwd)
     try:
-        if resume and (path / MANIFEST).exists():
-            folder.resume()
+        if storage.resume and (folder.path / MANIFEST).exists():
+            folder.resume(version or root)
             return folder
-        _refuse_to_overwrite(path)
+        _refuse_to_overwrite(folder)
         folder.start()
     except BaseException:
         folder.close()
@@ -220,12 +241,16 @@ def open_folder(run: Run, root: Path, out: Path | None = None, resume: bool = Fa
     return folder
 
 
-def _refuse_to_overwrite(path: Path) -> None:
-    if (path / MANIFEST).exists():
-        raise AgevalError(f"{path} already holds a run. Add --resume, or name another folder.")
-    for name in (CASES, ATTEMPTS):
-        if (path / name).exists() and not _left_by_a_failed_start(path / name):
-            raise AgevalError(f"A run would overwrite {path / name}. Name an empty folder.")
+def _refuse_to_overwrite(folder: RunFolder) -> None:
+    if (folder.path / MANIFEST).exists():
+        raise AgevalError(
+            f"{folder.name} already holds a run. Add --resume, or name another folder."
+        )
+    for name in (CASES, ATTEMPTS, TEXTS, FILES):
+        file = folder.path / name
+        evidence = file if name == ATTEMPTS else folder.path / CASES
+        if file.exists() and not _left_by_a_failed_start(evidence):
+            raise AgevalError(f"A run would overwrite {folder.name / name}. Name an empty folder.")
 
 
 def _left_by_a_failed_start(file: Path) -> bool:
@@ -234,10 +259,12 @@ def _left_by_a_failed_start(file: Path) -> bool:
     return False
 
 
-def _latest(target: str, root: Path) -> Path | None:
+def _latest(wanted: Manifest, root: Path) -> Path | None:
+    """Of the target's runs, or of those on the same side where a diff had it on both."""
     for folder in reversed(run_folders(root)):
         with suppress(AgevalError):
-            if read_manifest(folder).target == target:
+            found = read_manifest(folder)
+            if (found.target, found.twin) == (wanted.target, wanted.twin):
                 return folder
     return None
 
@@ -252,7 +279,7 @@ def new_folder(root: Path, kind: str = "runs") -> Path:
 def save_run(run: Run, root: Path, out: Path | None = None) -> None:
     """Store a run that was not made attempt by attempt, such as an imported or a rescored one."""
     run.manifest = replace(run.manifest, created="")
-    folder = open_folder(run, root, out)
+    folder = open_folder(run, root, Storage(out=out))
     try:
         for number, line in enumerate(run.lines()):
             folder.append(line, {} if number else run.texts)

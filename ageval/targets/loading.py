@@ -23,6 +23,7 @@ from ageval.values import digest
 def opened(given: Spec | Any, label: str = "", traced: bool = False) -> Iterator[Target]:
     """The target of a spec or an object, ready for attempts and in its environment."""
     with ExitStack() as stack:
+        stack.callback(os.chdir, Path.cwd())  # or one that moves would take the reports with it
         if isinstance(given, Spec):
             stack.enter_context(environment(target_variables(given) | ({} if traced else UNTRACED)))
             stack.enter_context(_own_imports())

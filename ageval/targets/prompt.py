@@ -49,7 +49,8 @@ class PromptTarget(Target):
         # Instructions and examples come once: a later turn adds only what the user says.
         messages += built[-1:] if messages else built
         messages.append(self._model.invoke(list(messages)))
-        return Ending(text_of_content(messages[-1].content))
+        refusal = messages[-1].additional_kwargs.get("refusal")
+        return Ending(messages[-1] if refusal else text_of_content(messages[-1].content))
 
 
 def _messages_of(built: Any) -> list[BaseMessage]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError, suggest
-from ageval.git import Checkout
 from ageval.settings import Project, read_project, read_toml
 from ageval.settings.targets import TargetSettings
+from ageval.trees.checkout import Checkout
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from ageval.errors import AgevalError
 from ageval.settings import Project
 from ageval.targets.spec import Spec, langgraph_json, named_targets, spec_of
+from ageval.trees.mirror import Mirror
 
 # Of LangSmith's four switches, this one outranks the others.
 UNTRACED = {"LANGSMITH_TRACING_V2": "false"}
@@ -33,14 +34,25 @@ def project_variables(project: Project) -> dict[str, str]:
 
 def target_variables(spec: Spec) -> dict[str, str]:
     """Those, and the target's own, which are part of its version and so outrank the shell's."""
-    shared = _unset_in([spec.working_root / name for name in _env_files(spec.root)])
+    shared = _unset_in([_env_file(spec, name) for name in _env_files(spec.root)])
+    variables = shared | own_variables(spec)
+    return Mirror(spec.checkout.site).variables(variables) if spec.checkout else variables
+
+
+def own_variables(spec: Spec) -> dict[str, str]:
     declared = langgraph_json(spec.root).get("env")
     mapped = {k: str(v) for k, v in declared.items()} if isinstance(declared, dict) else {}
-    if not isinstance(own := spec.settings.env, str):
-        return shared | mapped | own
-    if not (path := spec.working_root / own).is_file():
-        raise AgevalError(f"There is no file {path}, which a target's `env` names. Create it.")
-    return shared | mapped | read_env_file(path)
+    if isinstance(own := spec.settings.env, str):
+        if not (path := _env_file(spec, own)).is_file():
+            raise AgevalError(f"There is no file {path}, which a target's `env` names. Create it.")
+        own = read_env_file(path)
+    return mapped | own
+
+
+def _env_file(spec: Spec, name: str) -> Path:
+    """One that is committed is part of the version. Any other is the working tree's."""
+    working = spec.working_root / name
+    return working if spec.checkout and spec.checkout.lacks(working) else spec.root / name
 
 
 def _env_files(root: Path) -> list[str]:

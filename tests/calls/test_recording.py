@@ -120,7 +120,7 @@ def test_a_class_that_the_file_names_is_never_imported(studio, monkeypatch):
     ("text", "message"),
     [
         ('{"id": "a", "input": 1}\n', "is not a recording"),
-        ('{"format": 2, "kind": "recording"}\n', "Upgrade ageval"),
+        ('{"format": 3, "kind": "recording"}\n', "Upgrade ageval"),
         ('{"format": 1, "kind": "recording"}\n<<<<<<< HEAD\n', "calls.jsonl:2 is damaged"),
         ('{"format": 1, "kind": "recording"}\n{"case": "a"}\n', "calls.jsonl:2 is damaged"),
     ],

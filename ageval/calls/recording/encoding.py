@@ -20,7 +20,7 @@ from uuid import UUID
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from ageval.values import MISSING, plain
+from ageval.values import MISSING, HiddenKey, marked, plain, plain_key
 
 _TAG = "$"
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -56,12 +56,18 @@ class Codec:
             return value
         if kind is list:
             return [self.encode(item) for item in value]
-        if isinstance(value, Mapping) and all(type(key) is str and key != _TAG for key in value):
-            return {plain(key): self.encode(item) for key, item in value.items()}
+        if isinstance(value, Mapping) and all(
+            type(k) in (str, HiddenKey) and k != _TAG for k in value
+        ):
+            return {plain_key(key): self.encode(item) for key, item in value.items()}
         if tagged := self._container(value) or _as_text(value):
             return {_TAG: tagged[0], "value": self.encode(tagged[1])}
         if (fields := _fields_of(value)) is not None:
-            return {_TAG: "object", "class": _name_of(kind), "value": self.encode(fields)}
+            return {
+                _TAG: "object",
+                "class": _name_of(kind),
+                "value": self.encode(marked(kind, fields)),
+            }
         if self.lenient:
             return plain(value)
         raise Unrecordable(kind.__name__)

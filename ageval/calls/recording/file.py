@@ -1,10 +1,11 @@
 """A recording's file: a header, then a line for each distinct request and for each reply to it.
 
+Other lines hold what the tools' results depend on.
 Lines are appended as calls end, and a later one replaces an earlier one. Closing sorts them.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -24,7 +25,7 @@ from ageval.store.files import (
 )
 from ageval.store.runs import make_home
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = {"format": FORMAT, "kind": "recording"}
 _FIX = "Restore the file, or delete it and record again."
 
@@ -46,6 +47,7 @@ class Entry:
     old: bool = False
     repeat: int = 0  # how often the attempt had made the same request before
     place: str = ""  # the node, which tells apart equal requests that are made at once
+    depends: str | None = None  # a tool's: the digest of its dependencies. Format 1 has none
 
     @property
     def owner(self) -> Owner:
@@ -57,29 +59,51 @@ class Recording:
     """A recording in memory."""
 
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # (request, trial) → whose attempt made it → repeat → entry
-    entries: dict[tuple[str, int], dict[Owner, dict[int, Entry]]] = field(default_factory=dict)
+    # (request, trial) → whose attempt made it → (repeat, dependencies) → entry
+    entries: dict[tuple[str, int], dict[Owner, dict[Any, Entry]]] = field(default_factory=dict)
+    depends: dict[str, dict[str, str]] = field(default_factory=dict)
+    # (file, a digest that the target gave it) → the digest that it had before
+    rewrites: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     of_case: dict[str, set[str]] = field(default_factory=dict)  # the requests that each one made
 
     def add(self, data: dict[str, Any]) -> None:
         if "asked" in data:
             self.requests[data["request"]] = dict(data["asked"])
             return
+        if "on" in data:
+            self.depends[data["depends"]] = dict(data["on"])
+            return
+        if "became" in data:
+            self.rewrites.setdefault((data["file"], data["became"]), set()).add(data["was"])
+            return
         entry: Entry = codec(Entry).validate_python(data)
         owners = self.entries.setdefault((entry.request, entry.trial), {})
-        owners.setdefault(entry.owner, {})[entry.repeat] = entry
+        owners.setdefault(entry.owner, {})[entry.repeat, entry.depends or ""] = entry
         self.of_case.setdefault(entry.case, set()).add(entry.request)
 
-    def replies(self, request: str, trial: int, owner: Owner) -> list[Entry]:
+    def replies(
+        self, request: str, trial: int, owner: Owner, holds: Callable[[Entry], bool]
+    ) -> list[Entry]:
         """Those of the likeliest attempt. Another trial's would be evidence that nobody saw."""
         owners = self.entries.get((request, trial), {})
 
         def likeness(other: Owner) -> list[bool]:
             return [mine == theirs for mine, theirs in zip(owner, other, strict=True)]
 
-        if not owners:
-            return []
-        return [entry for _, entry in sorted(owners[max(sorted(owners), key=likeness)].items())]
+        for other in sorted(sorted(owners), key=likeness, reverse=True):
+            if found := {e.repeat: e for _, e in sorted(owners[other].items()) if holds(e)}:
+                return list(found.values())
+        return []
+
+    def same_data(self, file: str, one: str, other: str) -> bool:
+        """Whether two digests of a file differ only by what the target wrote to it."""
+        return not self._origins(file, one).isdisjoint(self._origins(file, other))
+
+    def _origins(self, file: str, digest: str) -> set[str]:
+        found = [digest]
+        for each in found:  # it grows as it is read
+            found += self.rewrites.get((file, each), set()).difference(found)
+        return set(found)
 
     def __iter__(self) -> Iterator[Entry]:
         groups = (group for owners in self.entries.values() for group in owners.values())
@@ -87,7 +111,11 @@ class Recording:
 
     def lines(self) -> Iterator[str]:
         yield json_line(_HEADER)
-        entries = sorted(self, key=attrgetter("case", "request", "trial", "owner", "repeat"))
+        yield from (depends_line(*each) for each in sorted(self.depends.items()))
+        for (file, became), origins in sorted(self.rewrites.items()):
+            yield from (rewrite_line(file, was, became) for was in sorted(origins))
+        entries = sorted(self, key=lambda each: each.depends or "")
+        entries.sort(key=attrgetter("case", "request", "trial", "owner", "repeat"))
         unwritten = dict(self.requests)
         for entry in entries:
             if asked := unwritten.pop(entry.request, None):
@@ -114,6 +142,14 @@ class Replay:
 
 def request_line(request: str, asked: dict[str, Any]) -> str:
     return json_line({"request": request, "asked": asked})
+
+
+def depends_line(name: str, depends: dict[str, str]) -> str:
+    return json_line({"depends": name, "on": depends})
+
+
+def rewrite_line(file: str, was: str, became: str) -> str:
+    return json_line({"file": file, "was": was, "became": became})
 
 
 def entry_line(entry: Entry) -> str:

@@ -63,10 +63,18 @@ def replay_warnings(replay: Replay | None, is_remote: bool) -> list[str]:
     warnings = []
     if is_remote:
         warnings.append("The target is a service: it is called live, and only the judge is not.")
+    requests = replay.recording.requests
+    unchecked = (e for e in replay.recording if not e.depends and e.outcome != "delegated")
+    asked = (requests.get(entry.request, {}) for entry in unchecked)
+    if tools := sorted({each["name"] for each in asked if each.get("kind", "model") != "model"}):
+        warnings.append(
+            f"An earlier ageval recorded the results of {', '.join(tools)}, so an edit to the code "
+            "or data of a tool is not seen. Delete the recording, and record again."
+        )
     if cases := sorted({each.case for each in replay.recording if MASK in str(each.value)}):
         more = f" and {len(cases) - 3:,} more" if cases[3:] else ""
         warnings.append(
             f"Recorded replies were redacted for {', '.join(cases[:3])}{more}. "
-            f"The graph and the checks see {MASK} there, so a case may pass that fails live."
+            f"The graph sees {MASK} there, and a check that reads it cannot decide."
         )
     return warnings

@@ -16,13 +16,23 @@ from langgraph.types import interrupt
 
 from ageval.calls.chain import Passing
 from ageval.calls.outages import is_outage
+from ageval.calls.recording.dependencies import Dependencies, Depends
 from ageval.calls.recording.encoding import Codec, Unrecordable, decode_error, encode_error
-from ageval.calls.recording.file import Entry, Outcome, Replay, append, entry_line, request_line
+from ageval.calls.recording.file import (
+    Entry,
+    Outcome,
+    Replay,
+    append,
+    depends_line,
+    entry_line,
+    request_line,
+)
 from ageval.calls.recording.misses import explain
 from ageval.calls.requests import MODEL_NAMES, Request
 from ageval.cases import Case
 from ageval.compat import current_config
 from ageval.errors import Unscored, describe
+from ageval.opened_files import collecting
 from ageval.redaction import MASK, Redactor
 from ageval.values import MISSING, canonical, digest, plain
 
@@ -50,11 +60,21 @@ class _Replies:
 class Tape:
     """One attempt's part of a recording. Its `link` answers from that, or adds to it."""
 
-    def __init__(self, replay: Replay, redactor: Redactor, case: Case, trial: int) -> None:
-        self.replay, self.case = replay, case
+    def __init__(
+        self,
+        replay: Replay,
+        redactor: Redactor,
+        case: Case,
+        trial: int,
+        tools: Dependencies | None = None,
+    ) -> None:
+        """Without `tools`, as for a check's calls, a tool's result holds whatever changes."""
+        self.replay, self.case, self._tools = replay, case, tools
+        self._depends: dict[str, Depends] = {}  # those that it adds
         self._redactor, self._trial = redactor, trial
         self._owner = (redactor.case(case).id, replay.target, replay.old)
         self._echoes = redactor.echoes(case.to_dict())
+        self._stored_case = canonical(redactor.case(case).to_dict())
         self._replies: dict[str, _Replies] = {}
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
         self._lock = threading.RLock()
@@ -86,7 +106,20 @@ class Tape:
         live = self.replay.settings.live_tools
         return request.kind != "model" and (live is True or request.name in (live or ()))
 
+    @cached_property
+    def _as_first_released(self) -> "Tape":
+        return Tape(self.replay, self._redactor.as_first_released(), self.case, self._trial)
+
     def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:
+        """Its digest and what it asks. The first recordings' digests are of unmasked passwords."""
+        found, asked = self._identify(request, more)
+        known = self.replay.recording.entries
+        if (found, self._trial) in known:
+            return found, asked
+        earlier, _ = self._as_first_released._identify(request, more)
+        return earlier if (earlier, self._trial) in known else found, asked
+
+    def _identify(self, request: Request, more: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         asked = {"kind": request.kind, "name": request.name, **request.content, **more}
         asked = _with_names(self._masked(self._redacted_request(asked)), asked)
         if self._hides_case(request, canonical(asked)):
@@ -120,20 +153,34 @@ class Tape:
     def redacted(self, data: Any) -> Any:
         with self._lock:
             self._echoes = echoes = self._echoes | self._redactor.echoes(data)
-        return self._redactor.data(data, echoes)
+        return self._redactor.data(data, echoes, self._stored_case)
 
-    def take(self, request: str, place: str) -> tuple[int, Entry | None]:
+    def take(self, exchange: "Exchange") -> tuple[int, Entry | None]:
         with self._lock:
-            if request not in self._replies:
-                recorded = self.replay.recording.replies(request, self._trial, self._owner)
+            if (request := exchange.digest) not in self._replies:
+                recorded = self.replay.recording.replies(
+                    request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
+                )
                 self._replies[request] = _Replies(recorded)
-            return self._replies[request].take(place)
+            return self._replies[request].take(exchange.place)
+
+    def _stale(self, exchange: "Exchange", entry: Entry) -> list[str]:
+        """What has changed of all that a tool's result depends on."""
+        if not (self._tools and entry.depends):
+            return []
+        recorded = self.replay.recording.depends.get(entry.depends, {})
+        exchange.stale = self._tools.changed(exchange.request, recorded)
+        return exchange.stale
 
     def add(self, exchange: "Exchange", outcome: Outcome, value: Any = None) -> None:
         case, target, old = self._owner
         request, repeat, place = exchange.digest, exchange.repeat, exchange.place
         entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
         with self._lock:
+            if self._tools and exchange.request.kind != "model" and outcome != "delegated":
+                depends = self._tools.of(exchange.request, exchange.opened)
+                entry = replace(entry, depends=digest(depends))
+                self._depends[digest(depends)] = depends
             self._replies[request].entries.append(entry)
             self._added[request] = exchange.asked
             lines = list(self._lines(request, [entry]))
@@ -144,17 +191,26 @@ class Tape:
         """All that the attempt adds, redacted again now that all of its secrets are known."""
         with self._lock:
             added = (self._lines(each, self._replies[each].entries) for each in self._added)
-            return tuple(line for lines in added for line in lines)
+            rewrites = self._tools.rewrites() if self._tools and self.replay.records else ()
+            return (*(line for lines in added for line in lines), *rewrites)
 
     def _lines(self, request: str, entries: list[Entry]) -> Iterator[str]:
         case, target, old = self._owner
         yield request_line(request, self._redacted_request(self._added[request]))
         for entry in entries:
+            if entry.depends and entry.depends in self._depends:
+                yield depends_line(entry.depends, self._depends[entry.depends])
             value = self.redacted(entry.value)
             yield entry_line(replace(entry, case=case, target=target, old=old, value=value))
 
     def refuse(self, exchange: "Exchange", reason: str | None = None) -> NoReturn:
-        if reason is None:
+        if reason is None and exchange.stale:
+            what, names = exchange.request, ", ".join(exchange.stale[:3])
+            reason = (
+                f"{what.kind} {what.name} depends on {names}, which changed since it was recorded. "
+                "Run with --record, which runs it again."
+            )
+        elif reason is None:
             request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
             reason = f"{explain(self.replay.recording, *request)}. Run with --record to add it."
         error = Unscored(f"replay miss: {reason}")
@@ -200,7 +256,7 @@ class Exchange:
     """One call on a tape: ask for its `answer`, and if there is none, make it inside `live`."""
 
     def __init__(self, tape: Tape, request: Request) -> None:
-        self._tape, self._request = tape, request
+        self._tape, self.request = tape, request
         self._codec = Codec(request.call_id, lenient=request.kind == "model")
         metadata = current_config().get("metadata") or {}
         task = metadata.get("langgraph_checkpoint_ns", "")
@@ -210,7 +266,9 @@ class Exchange:
         self._questions = tape.questions.setdefault((self.digest, task), [])
         if self._questions:  # what it does after an interrupt depends on the answers
             self.digest, self.asked = tape.identify(request, resume=plain(tape.case.resume))
-        self.repeat, self._entry = tape.take(self.digest, self.place)
+        self.stale: list[str] = []  # why a recorded result was passed over
+        self.opened: set[str] = set()
+        self.repeat, self._entry = tape.take(self)
         self.delegated = False
 
     def answer(self) -> Any:
@@ -229,7 +287,7 @@ class Exchange:
         if entry.outcome == "interrupted":
             self._questions.append(value)
             interrupt(value)
-            self._tape.refuse(self, f"tool {self._request.name} paused here. Record again.")
+            self._tape.refuse(self, f"tool {self.request.name} paused here. Record again.")
         if entry.outcome == "raised":
             raise value
         return value
@@ -240,14 +298,14 @@ class Exchange:
         return (decode_error if entry.outcome == "raised" else self._codec.decode)(entry.value)
 
     def _unusable(self, error: Exception) -> str:
-        what = f"{self._request.kind} {self._request.name}"
-        if isinstance(error, Unrecordable) and self._request.kind != "model":
+        what = f"{self.request.kind} {self.request.name}"
+        if isinstance(error, Unrecordable) and self.request.kind != "model":
             return f"the {error} from {what} cannot be replayed. Name it in [replay] live_tools."
         return f"the reply of {what} is unreadable ({describe(error)}). Record to a new file."
 
     @contextmanager
     def live(self) -> Iterator[None]:
-        token = _running.set(self)
+        token, files = _running.set(self), collecting.set(self.opened)
         try:
             yield
         except Exception as error:
@@ -255,13 +313,14 @@ class Exchange:
             raise
         finally:
             _running.reset(token)
+            collecting.reset(files)
 
     def returned(self, value: Any) -> Any:
         self._keep("returned", lambda: self._encoded(value))
         return value
 
     def _encoded(self, value: Any) -> Any:
-        if self._request.content.get("streamed") and value:
+        if self.request.content.get("streamed") and value:
             whole = self._codec.encode([reduce(add, value)])
             if self._tape.redacted(whole) != whole:  # chunks would hold the secret in pieces
                 return whole

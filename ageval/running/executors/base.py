@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -45,6 +46,7 @@ class Plan:
     pace: Pace = Pace()
     replay: Replay | None = None
     traced: bool = False  # by LangSmith
+    hash_seed: str | None = None  # of a worker process, where it is not to be the origin's
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,26 @@ class Description:
     sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
 
 
+def require_same_code(first: Description, later: Description) -> None:
+    """The first process may hold more modules, such as those of the checks."""
+    if any(first.sources.get(file, code) != code for file, code in later.sources.items()):
+        raise AgevalError(
+            f"The code of {first.manifest.target} changed during the run, and a new worker "
+            "would have mixed two versions. Run again."
+        )
+
+
 @dataclass(slots=True)
 class Played:
     """An attempt that is not yet scored, with what it brings that no run stores."""
 
     attempt: Attempt
     recorded: tuple[str, ...] = ()  # lines for the recording
+    # The rest is what is new since the process's last attempt.
+    files: dict[str, str] = field(default_factory=dict)  # that the target opened, with stamps
+    lacked: Sequence[str] = ()  # by a commit's copy, although the working tree has them
+    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 class Executor(Protocol):

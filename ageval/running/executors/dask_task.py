@@ -17,12 +17,12 @@ from uuid import uuid4
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
-from ageval.git import checkout
 from ageval.records import Manifest, encode
 from ageval.running.executors.base import Origin, Plan, Played
 from ageval.running.executors.processes import Workers, open_workers
 from ageval.running.executors.threads import in_background
 from ageval.targets.loading import file_digest
+from ageval.trees.checkout import checkout
 
 _open: dict[str, Workers] = {}
 

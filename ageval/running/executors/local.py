@@ -3,42 +3,57 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from langsmith import tracing_context
 
 from ageval.calls.caches import cache_kept_from_repeats, repeating
 from ageval.calls.chain import Link
+from ageval.calls.recording.file import Replay
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
+from ageval.opened_files import OpenedFiles
 from ageval.records import Manifest
 from ageval.redaction import Redactor, known_secrets
 from ageval.running.attempt import RETRIES, Try
 from ageval.running.executors.base import Description, Plan, Played
+from ageval.running.executors.forks import ending_forks
 from ageval.settings import RedactSettings
+from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.loading import opened, overridden_settings, sources_of
 from ageval.targets.spec import Spec, declared_dependencies
-from ageval.targets.variables import environment, target_variables
+from ageval.targets.variables import environment, own_variables, target_variables
+from ageval.trees.fidelity import Notes
 from ageval.values import digest, plain
 
 if TYPE_CHECKING:
+    from ageval.calls.recording.dependencies import Dependencies
     from ageval.calls.recording.tape import Tape
+
+_RAN_TWICE = (
+    "Part of the target proved to be only async, so the attempt at {} began again on an event "
+    "loop, and these tools may have run twice: {}. If any node is `async def`, it starts there."
+)
 
 
 @contextmanager
 def open_local(plan: Plan) -> Iterator["Local"]:
-    own = target_variables(plan.target) if isinstance(plan.target, Spec) else {}
-    with (
-        offline(plan, own),
-        opened(plan.target, plan.label, plan.traced) as target,
-        cache_kept_from_repeats(),
-    ):
-        yield Local(target, plan)
+    spec = plan.target if isinstance(plan.target, Spec) else None
+    files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
+    with ExitStack() as stack:
+        stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
+        if spec or plan.replay:
+            stack.enter_context(files.watching())
+        with ending_forks():
+            target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
+        stack.enter_context(cache_kept_from_repeats())
+        yield Local(target, plan, files)
 
 
 @contextmanager
@@ -52,23 +67,28 @@ def offline(plan: Plan, variables: dict[str, str]) -> Iterator[None]:
         yield
 
 
-def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Tape | None":
+def tape_for(
+    plan: Plan, redactor: Redactor, case: Case, trial: int, tools: "Dependencies | None" = None
+) -> "Tape | None":
     if plan.replay is None:
         return None
     from ageval.calls.recording.tape import Tape
 
-    return Tape(plan.replay, redactor, case, trial)
+    return Tape(plan.replay, redactor, case, trial, tools)
 
 
 class Local:
     """The executor of this process."""
 
-    def __init__(self, target: Target, plan: Plan) -> None:
-        self._target, self._plan = target, plan
+    def __init__(self, target: Target, plan: Plan, files: OpenedFiles) -> None:
+        self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
         self.description = _describe(target, plan)
         redact = plan.replay.redact if plan.replay else RedactSettings()
         self._redactor = Redactor(redact, self.description.secrets)
+        spec = plan.target if isinstance(plan.target, Spec) else None
+        self._notes = Notes(spec.checkout) if spec and spec.checkout else None
+        self._tools = _dependencies(plan.replay, spec, files) if plan.replay else None
 
     def play(self, case: Case, trial: int) -> Played:
         if not trial:
@@ -77,22 +97,26 @@ class Local:
             return self._play(case, trial)
 
     def _play(self, case: Case, trial: int) -> Played:
-        tape = tape_for(self._plan, self._redactor, case, trial)
+        tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
+        warnings: list[str] = []
         for retries in range(RETRIES + 1):
-            tried = self._try(case, tape)
+            tried = self._try(case, tape, warnings)
             wait = tried.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
                 break
             time.sleep(wait)
         if tape and tape.miss:  # the graph may have caught it
             tried.miss(tape.miss)
-        return Played(tried.attempt(trial), tape.lines() if tape else ())
+        doubts, lacked = self._notes.take() if self._notes else ((), ())
+        recorded, files = tape.lines() if tape else (), self._files.take_news()
+        return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings)
 
-    def _try(self, case: Case, tape: "Tape | None") -> Try:
+    def _try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
         try:
             return Try(self._target, case, self._links(tape), self._plan.pace.timeout)
-        except NeedsEventLoop:
-            pass
+        except NeedsEventLoop as switch:
+            if switch.tools:
+                warnings.append(_RAN_TWICE.format(case.id, ", ".join(switch.tools)))
         return Try(self._target, case, self._links(tape), self._plan.pace.timeout)
 
     def _links(self, tape: "Tape | None") -> list[Link]:
@@ -104,11 +128,21 @@ class Local:
         return links
 
 
+def _dependencies(replay: Replay, spec: Spec | None, files: OpenedFiles) -> "Dependencies":
+    from ageval.calls.recording.dependencies import Dependencies
+
+    settings = spec.settings if spec else TargetSettings()
+    config = plain([settings.config, settings.context])
+    return Dependencies(replay.recording, files, config, own_variables(spec) if spec else {})
+
+
 def _describe(target: Target, plan: Plan) -> Description:
     spec, structure = plan.target, target.structure()
     manifest = Manifest(
         plan.label, structure=structure, remote=target.remote, langgraph=version("langgraph")
     )
+    if (seed := os.environ.get("PYTHONHASHSEED", "")).isdigit():
+        manifest.hash_seed = seed
     if not isinstance(spec, Spec):
         return Description(manifest, known_secrets())
     settings, sources = plain(spec.settings), sources_of(spec)

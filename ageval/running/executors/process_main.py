@@ -17,7 +17,7 @@ from ageval.running.executors.local import Local, open_local
 from ageval.running.executors.signals import interrupt
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import alarm_is_ignored
-from ageval.targets.redirect import import_from, require_version
+from ageval.trees.fidelity import enter, require_version
 
 
 class _Channel:
@@ -72,6 +72,8 @@ def _exit() -> None:
 
 
 def serve() -> None:
+    # Or python-dotenv would take this for an interactive session, and look elsewhere for `.env`.
+    sys.modules["__main__"].__file__ = __file__
     channel = _Channel()
     sys.stdout = sys.stderr  # which is not buffered, so a death loses nothing that was printed
     signal.signal(signal.SIGINT, interrupt)
@@ -90,11 +92,14 @@ def _load_and_play(channel: _Channel) -> None:
     number, data = channel.requests.get()
     try:
         plan = pickle.loads(data)
-        if checkout := plan.target.checkout:
-            import_from(checkout)
+        spec = plan.target
+        if spec.checkout:
+            enter(spec.checkout)
         with open_local(plan) as local:
-            if checkout:
-                require_version(checkout, plan.target)
+            sources = local.description.sources
+            # A name's settings come from the copy, and may be all that there is to compare.
+            if spec.checkout and spec.settings.graph and (sources or not spec.declared):
+                require_version(spec.checkout, spec.text, sources)
             channel.send(number, local.description)
             for request in iter(channel.requests.get, None):
                 answer = partial(_answer, channel, local, *request)

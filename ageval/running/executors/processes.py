@@ -17,7 +17,7 @@ from typing import Any
 from ageval.cases import Case
 from ageval.errors import AgevalError, describe
 from ageval.records import Attempt, Failure
-from ageval.running.executors.base import Description, Origin, Plan, Played
+from ageval.running.executors.base import Description, Origin, Plan, Played, require_same_code
 from ageval.running.executors.threads import in_background
 
 # The worker sees the modules that this process sees, before it imports anything of ours.
@@ -43,7 +43,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=origin.cwd,
-            env=origin.variables,
+            env=origin.variables | ({"PYTHONHASHSEED": plan.hash_seed} if plan.hash_seed else {}),
             start_new_session=True,  # Ctrl-C is ours to handle; closing its input stops it
         )
         self._teardown = _TEARDOWN_HOOK if plan.target.settings.teardown else _TEARDOWN
@@ -180,11 +180,7 @@ class Workers:
             self._seats.put(seat)
 
     def _play_on(self, worker: _Worker, case: Case, trial: int) -> Played:
-        if worker.loaded.result().manifest.source != self.description.manifest.source:
-            raise AgevalError(
-                f"The code of {self._plan.label} changed during the run, and a new worker "
-                "would have mixed two versions. Run again."
-            )
+        require_same_code(self.description, worker.loaded.result())
         with self._lock:  # each worker's set-up may have made a token of its own
             if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:
                 self.description = replace(self.description, secrets=(*known, *new))

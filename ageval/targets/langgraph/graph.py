@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
@@ -14,16 +15,22 @@ from langgraph.types import Command
 from ageval.cases import Case
 from ageval.compat import default_recursion_limit
 from ageval.errors import Unscored
+from ageval.recorder.handler import recording
 from ageval.records import Structure
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
 from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
 from ageval.targets.langgraph.state_schema import state_schema
-from ageval.targets.langgraph.topology import has_static_interrupts, needs_event_loop, structure_of
+from ageval.targets.langgraph.topology import (
+    has_static_interrupts,
+    needs_event_loop,
+    structure_of,
+    wrapped_by,
+)
 from ageval.values import fresh
 
 RECURSION_LIMIT = 250
-_NO_REAL_LIMIT = 9_999  # LangGraph 1's default, which its prebuilt agents set on themselves
+_PREBUILT_LIMIT = 9_999  # which `create_agent` sets on itself, to mean none
 _TAKES_CONTEXT = "context" in inspect.signature(Pregel.invoke).parameters
 _ONLY_ASYNC = re.compile(r"No synchronous function|support sync invocation|Synchronous implem|"
                          r"Cannot invoke a coroutine function synchronously")  # fmt: skip
@@ -35,6 +42,8 @@ DEFAULT_LIMIT = min(default_recursion_limit(), RECURSION_LIMIT)
 
 class NeedsEventLoop(Exception):
     """Part of the target proved to be async. It has switched over: make the attempt again."""
+
+    tools: Sequence[str] = ()  # those that had run by then
 
 
 @dataclass(frozen=True)
@@ -65,12 +74,13 @@ class RunnableTarget(Target):
     def __init__(self, runnable: Any, defaults: Defaults) -> None:
         self.runnable, self.defaults = runnable, defaults
         self.is_async = needs_event_loop(runnable)
+        self._limit = _own_limit(runnable) or DEFAULT_LIMIT
 
     def start(self, case: Case) -> Conversation:
         runnable = with_own_graphs(self.runnable, remembers=bool(case.turns))
         if case.resume and runnable is not self.runnable:
             raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
-        config = self.defaults.config_for(case)
+        config = self.defaults.config_for(case, self._limit)
         return Conversation(lambda given: Ending(self._invoke(runnable, given, config)))
 
     def _invoke(self, runnable: Any, given: Any, config: Any, **options: Any) -> Any:
@@ -91,8 +101,6 @@ class GraphTarget(RunnableTarget):
     def __init__(self, graph: Pregel[Any], defaults: Defaults) -> None:
         super().__init__(graph, defaults)
         self._pauses_statically = has_static_interrupts(graph)
-        own_limit = (graph.config or {}).get("recursion_limit", _NO_REAL_LIMIT)
-        self._limit = own_limit if own_limit < _NO_REAL_LIMIT else DEFAULT_LIMIT
         self._context_schema = getattr(graph, "context_schema", None)
 
     def structure(self) -> Structure:
@@ -134,6 +142,15 @@ class GraphTarget(RunnableTarget):
             return {}
 
 
+def _own_limit(runnable: Any) -> int | None:
+    """The recursion limit that the user set on a graph, or on what wraps it."""
+    config = getattr(runnable, "config", None)
+    limit = config.get("recursion_limit") if isinstance(config, dict) else None
+    if config and limit == _PREBUILT_LIMIT and "ls_integration" in config.get("metadata", ()):
+        return None
+    return limit or max(filter(None, map(_own_limit, wrapped_by(runnable))), default=None)
+
+
 def _is_paused(state: Any) -> bool:
     return bool(state.next or any(task.interrupts for task in state.tasks))
 
@@ -147,12 +164,20 @@ def _resume(state: Any, answers: list[Any]) -> Any:
         answers.pop(0)
         return None
     if hasattr(waiting[0][1], "id"):
-        return Command(resume={each.id: answers.pop(0) for _, each in waiting[: len(answers)]})
+        ids = _in_path_order([each.id for _, each in waiting])
+        return Command(resume={each: answers.pop(0) for each in ids[: len(answers)]})
     answer = answers.pop(0)
     # LangGraph 0.2 takes a false answer only when it is addressed to its task, in the top graph.
     if not answer and len(waiting[0][1].ns or ()) > 1:
         raise Unscored(f"this LangGraph cannot resume a subgraph with {answer!r}. Upgrade it")
     return Command(resume=answer or {waiting[0][0].id: answer})
+
+
+def _in_path_order(ids: list[str]) -> list[str]:
+    """A subgraph lists its interrupts as its nodes happened to end. The recorder saw where."""
+    recorder = recording.get()
+    path = [each.id for each in recorder.interrupts()] if recorder else []
+    return sorted(ids, key=lambda each: path.index(each) if each in path else len(path))
 
 
 def _without_ids(output: Any) -> Any:

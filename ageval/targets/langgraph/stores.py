@@ -8,10 +8,12 @@ from langgraph.store.memory import InMemoryStore
 
 
 def fresh_store(own: BaseStore | None) -> BaseStore:
-    return InMemoryStore() if own is None else _Overlay(own)
+    return InMemoryStore() if own is None else Overlay(own)
 
 
-class _Overlay(BaseStore):
+class Overlay(BaseStore):
+    """A store in memory, through which reads fall to the one below."""
+
     def __init__(self, below: BaseStore) -> None:
         self._below = below
         self._above = InMemoryStore(index=getattr(below, "index_config", None))

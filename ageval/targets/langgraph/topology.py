@@ -82,19 +82,23 @@ def needs_event_loop(part: Any) -> bool:
     fields = getattr(part, "__dict__", {})
     if any(fields.get(coroutine) and not fields.get(plain) for coroutine, plain in ASYNC_TWINS):
         return True
-    return any(map(needs_event_loop, _parts(part, fields)))
+    return any(map(needs_event_loop, _parts(part)))
 
 
-def _parts(part: Any, fields: dict[str, Any]) -> Iterator[Any]:
+def _parts(part: Any) -> Iterator[Any]:
     if isinstance(part, Pregel):
         yield from (node.bound for node in part.nodes.values())
         for branches in getattr(getattr(part, "builder", None), "branches", {}).values():
             yield from (branch.path for branch in branches.values())
-        return
+    yield from wrapped_by(part)
+    yield from tools_of(part)
+
+
+def wrapped_by(runnable: Any) -> Iterator[Any]:
+    """The Runnables that one holds, as `graph.with_retry()` and `graph | parser` do."""
     for name in WRAPPED:
-        value = fields.get(name)
+        value = getattr(runnable, "__dict__", {}).get(name)
         if isinstance(value, dict):
             yield from value.values()
         elif value is not None:
             yield from value if isinstance(value, list | tuple) else [value]
-    yield from tools_of(part)

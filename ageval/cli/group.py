@@ -1,0 +1,90 @@
+"""The commands, and their exit statuses. Each is imported only when it is used."""
+
+import gc
+import os
+import sys
+import threading
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from ageval.errors import AgevalError
+from ageval.running.executors.signals import stop_on_signals
+
+COMMANDS = {
+    "diff": "Say what changed between two versions, and whether to ship.",
+    "init": "Write ageval.toml and a starter golden set.",
+    "accept": "Make a run the baseline.",
+    "run": "Run one target on the golden set.",
+    "show": "Show the last report, a stored run, or one case step by step.",
+    "validate": "Check a golden set without running the target.",
+    "rescore": "Apply edited checks to a stored run.",
+    "calibrate": "Compare a judge's verdicts with people's labels.",
+    "import": "Turn logs of conversations into a run.",
+    "history": "List stored runs, and show trends.",
+    "probe": "Send fresh questions to the target, and flag bad answers.",
+    "promote": "Add chosen probes to the golden set.",
+}
+
+
+class _Commands(click.Group):
+    """The table above, as click wants it."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = "import_logs" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"ageval.cli.{module}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  ageval diff agent.py:graph@main agent.py:graph --cases golden.jsonl",
+)
+@click.version_option(package_name="ageval-diff")
+def group() -> None:
+    """git diff for the behaviour of LangGraph agents."""
+
+
+def finish(offset: int = 0) -> NoReturn:
+    """Carry out the command, and exit with its status, plus `offset`."""
+    stop_on_signals()
+    gc.set_threshold(10_000, 50)  # or modules and cases are searched for cycles over and over
+    status = _status() + offset
+    if any(not each.daemon for each in threading.enumerate()[1:]):
+        # Python waits for such threads, and one of an abandoned attempt may never end.
+        timer = threading.Timer(2, os._exit, [status])
+        timer.daemon = True
+        timer.start()
+    sys.exit(status)
+
+
+def _status() -> int:
+    try:
+        return int(group.main(prog_name="ageval", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+    except AgevalError as error:
+        from ageval.reports.escaping import terminal_line
+
+        click.echo("Error: " + "\n".join(map(terminal_line, str(error).split("\n"))), err=True)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Stopped. What has run is kept: repeat the command with --resume.", err=True)
+        return 130
+    except SystemExit as stop:
+        # click exits 1 when the reader of a pipe has gone, but 1 means a regression.
+        return 2 if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        click.echo("This is a fault in ageval. Please report it, with the lines above.", err=True)
+    return 2

@@ -1,0 +1,132 @@
+"""A temporary copy of a repository at one commit, as whole as it can be made."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ageval import git
+from ageval.errors import AgevalError
+from ageval.trees import mirror
+
+_NEVER_SHARED = re.compile(r"(^|/)(__pycache__|\.ageval)/|\.pyc$")
+_SUBMODULE, _SYMLINK = "160000", "120000"
+_MOST_NEIGHBOURS = 1000  # a folder with more entries is no workspace
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A commit's files, in a temporary folder."""
+
+    original: Path  # the top of the working tree
+    copy: Path
+    site: Path  # the mirror's folder
+    commit: str
+    missing: tuple[str, ...] = ()  # submodules whose commit this clone lacks
+
+    def twin_of(self, path: Path) -> Path:
+        """Where a path of the working tree is in the copy. Any other path is itself."""
+        path = path.resolve()
+        inside = path.is_relative_to(self.original)
+        return self.copy / path.relative_to(self.original) if inside else path
+
+    @cached_property
+    def tracked(self) -> frozenset[Path]:
+        """The files of the working tree that git tracks now."""
+        listed = git.names(self.original, "ls-files", "--recurse-submodules")
+        return frozenset(self.original / name for name in listed)
+
+    def lacks(self, path: Path) -> bool:
+        """Whether a path of the working tree is in no version, and so not in the copy."""
+        if path.is_relative_to(self.original) and os.path.lexists(self.twin_of(path)):
+            return False
+        return path.exists() and not any(each.is_relative_to(path) for each in self.tracked)
+
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """An error in this block names the commit, in place of the temporary folder."""
+        try:
+            yield
+        except AgevalError as error:
+            cause = str(error).replace(f"{self.copy}{os.sep}", "")
+            raise AgevalError(f"At commit {self.commit[:12]}: {cause}") from error
+
+
+@contextmanager
+def checkout(ref: str, folder: Path) -> Iterator[Checkout]:
+    commit = git.resolve(ref, folder)
+    top = Path(git.output(folder, "rev-parse", "--show-toplevel")).resolve()
+    with tempfile.TemporaryDirectory(prefix="ageval-") as name:
+        scratch = Path(name).resolve()
+        # It has the folders above it too, so that `../shared` leads where it does in the original.
+        copy, site = scratch / "tree" / top.relative_to(top.anchor), scratch / "site"
+        site.mkdir()
+        (site / mirror.SETTINGS).write_text(json.dumps([str(top), str(copy)]))
+        shutil.copy(mirror.__file__, site / "sitecustomize.py")
+        missing = tuple(_copy_commit(top, commit, copy, site))
+        _link_neighbours(top, copy)
+        yield Checkout(top, copy, site, commit, tuple(os.path.relpath(m, top) for m in missing))
+
+
+def _copy_commit(top: Path, commit: str, copy: Path, site: Path) -> Iterator[Path]:
+    """Copy it with its submodules, and yield those that cannot be had."""
+    # An index of our own; `git archive` would leave out export-ignored files.
+    index = {"GIT_INDEX_FILE": str(site / "index")}
+    copy.mkdir(parents=True, exist_ok=True)
+    git.output(top, "read-tree", commit, **index)
+    git.output(top, "checkout-index", "--all", f"--prefix={copy}/", **index)
+    for entry in git.names(top, "ls-files", "--stage", **index):
+        about, _, name = entry.partition("\t")
+        mode, content, _ = about.split()
+        if mode == _SYMLINK and (copy / name).is_symlink():
+            _keep_inside(copy / name, mirror.Mirror(site))
+        elif mode == _SUBMODULE:
+            yield from _copy_submodule(top / name, content, copy / name, site)
+    _share_ignored(top, copy, mirror.Mirror(site))
+
+
+def _copy_submodule(top: Path, commit: str, copy: Path, site: Path) -> Iterator[Path]:
+    if (top / ".git").exists() and not git.run_git(top, "cat-file", "-e", commit).returncode:
+        yield from _copy_commit(top, commit, copy, site)
+    elif not top.is_dir() or any(top.iterdir()):  # one that was never fetched is empty in both
+        yield top
+
+
+def _keep_inside(link: Path, paths: mirror.Mirror) -> None:
+    """A link by an absolute path would lead back to the working tree."""
+    if (target := link.readlink()).is_absolute():
+        link.unlink()
+        link.symlink_to(paths.twin(str(target)))
+
+
+def _share_ignored(top: Path, copy: Path, paths: mirror.Mirror) -> None:
+    """What git ignores, such as `.env` or a search index, belongs to no version."""
+    listing = ("--others", "--ignored", "--exclude-standard", "--directory")
+    for name in git.names(top, "ls-files", *listing):
+        link, real = copy / name, top / name
+        if _NEVER_SHARED.search(name) or not link.parent.is_dir() or os.path.lexists(link):
+            continue
+        try:
+            link.symlink_to(paths.twin(str(real)) if real.is_symlink() else real)
+        except OSError:  # Windows allows links only in its developer mode
+            _copy_unless_installed(real, link)
+
+
+def _copy_unless_installed(real: Path, copy: Path) -> None:
+    if real.name != "node_modules" and not (real / "pyvenv.cfg").exists():
+        with suppress(OSError):  # a side that wants it will say so
+            shutil.copytree(real, copy) if real.is_dir() else shutil.copy2(real, copy)
+
+
+def _link_neighbours(top: Path, copy: Path) -> None:
+    for real, mirrored in zip(top.parents, copy.parents, strict=False):
+        with suppress(OSError):  # as above
+            neighbours = [each for each in real.iterdir() if not top.is_relative_to(each)]
+            for each in neighbours if len(neighbours) <= _MOST_NEIGHBOURS else ():
+                (mirrored / each.name).symlink_to(each)

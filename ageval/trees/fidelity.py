@@ -1,0 +1,76 @@
+"""Noticing where a side at a commit was not that commit, or not whole."""
+
+import filecmp
+import json
+import os
+import threading
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ageval.errors import AgevalError
+from ageval.trees.checkout import Checkout
+from ageval.trees.mirror import NOTES, Mirror
+
+
+def enter(checkout: Checkout) -> None:
+    """Keep this process to the copy from now on, and move to the same folder there."""
+    Mirror(checkout.site).enter()
+    here = checkout.twin_of(Path.cwd())
+    here.mkdir(parents=True, exist_ok=True)
+    os.chdir(here)
+
+
+def require_version(checkout: Checkout, text: str, sources: Collection[Path]) -> None:
+    """A target that owes nothing to the copy would be compared with itself."""
+    if not any(file.resolve().is_relative_to(checkout.copy) for file in sources):
+        raise AgevalError(
+            f"{text} is loaded from outside the repository, or from a file that git ignores, so "
+            "it has no version at this ref. Commit it, and name it by a relative path."
+        )
+
+
+class Notes:
+    """What the processes of a side have noted in its mirror."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout, self._read = checkout, 0
+        self._lock = threading.Lock()
+
+    def take(self) -> tuple[list[str], list[str]]:
+        """Since the last call: doubts about the version, and the paths that the copy lacked."""
+        checkout, doubts, lacked = self._checkout, [], []
+        at = f"The side at commit {checkout.commit[:12]}"
+        for kind, subject in self._new():
+            name = subject if kind == "escaped" else os.path.relpath(subject, checkout.original)
+            if kind == "lacked" and checkout.lacks(Path(subject)):
+                lacked.append(name)
+            elif kind == "reached" and self._differs(Path(subject)):
+                doubts.append(
+                    f"{at} read {name} from the working tree, where it differs. Name that file by "
+                    "a relative path, or compare with a baseline."
+                )
+            elif kind == "escaped":
+                doubts.append(
+                    f"{at} ran `{name}`, which ignores PYTHONPATH and so may have imported the "
+                    "working tree. Leave out -I and -E, or compare with a baseline."
+                )
+        return doubts, lacked
+
+    def _new(self) -> Iterator[list[str]]:
+        if not (path := self._checkout.site / NOTES).exists():
+            return iter(())
+        with self._lock, path.open("rb") as notes:
+            notes.seek(self._read)
+            lines = [line for line in notes if line.endswith(b"\n")]
+            self._read += sum(map(len, lines))
+        return map(json.loads, lines)
+
+    def _differs(self, path: Path) -> bool:
+        """What neither version tracks belongs to both."""
+        twin = self._checkout.twin_of(path)
+        if path.is_dir() and twin.is_dir():
+            names = {each.name for each in path.iterdir()} ^ {each.name for each in twin.iterdir()}
+            return any(self._differs(path / name) for name in names - {"__pycache__"})
+        if path.is_file() and twin.is_file():
+            return not filecmp.cmp(path, twin, shallow=False)
+        return twin.exists() or (path.exists() and not self._checkout.lacks(path))
