@@ -15,13 +15,14 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # Folders and files in which most tests start processes or wait. One test elsewhere can be marked.
 SLOW_SUITES = [
-    "calls/test_commands.py",
+    "calls/recording/test_commands.py",
     "cli/test_init.py",
     "examples",
     "monitoring",
     "running/executors",
-    "running/test_refs.py",
+    "running/test_reruns.py",
     "test_docs.py",
+    "trees",
 ]
 
 

@@ -17,6 +17,7 @@ from ageval.trees import mirror
 
 _NEVER_SHARED = re.compile(r"(^|/)(__pycache__|\.ageval)/|\.pyc$")
 _SUBMODULE, _SYMLINK = "160000", "120000"
+_FOLDERS_ABOVE = 3
 _MOST_NEIGHBOURS = 1000  # a folder with more entries is no workspace
 
 
@@ -46,7 +47,9 @@ class Checkout:
         """Whether a path of the working tree is in no version, and so not in the copy."""
         if path.is_relative_to(self.original) and os.path.lexists(self.twin_of(path)):
             return False
-        return path.exists() and not any(each.is_relative_to(path) for each in self.tracked)
+        if path.is_dir():
+            return not any(each.is_relative_to(path) for each in self.tracked)
+        return path.exists() and path not in self.tracked
 
     @contextmanager
     def in_errors(self) -> Iterator[None]:
@@ -125,7 +128,7 @@ def _copy_unless_installed(real: Path, copy: Path) -> None:
 
 
 def _link_neighbours(top: Path, copy: Path) -> None:
-    for real, mirrored in zip(top.parents, copy.parents, strict=False):
+    for real, mirrored in zip(top.parents[:_FOLDERS_ABOVE], copy.parents, strict=False):
         with suppress(OSError):  # as above
             neighbours = [each for each in real.iterdir() if not top.is_relative_to(each)]
             for each in neighbours if len(neighbours) <= _MOST_NEIGHBOURS else ():

@@ -84,6 +84,8 @@ class Mirror:
 
         @wraps(start)
         def steered(process: Any, args: Any, *rest: Any, **options: Any) -> None:
+            if self._is_ours("open"):
+                return start(process, args, *rest, **options)
             is_text = isinstance(args, (str, bytes, os.PathLike))
             words = [self.moved(os.fsdecode(each)) for each in ([args] if is_text else args)]
             if options.get("env") is not None:
@@ -92,7 +94,7 @@ class Mirror:
                 options["cwd"] = self.moved(os.fsdecode(options["cwd"]))
             if words and "python" in Path(words[0]).name and {"-I", "-E"} & set(words[1:3]):
                 self._note("escaped", shlex.join(words))
-            start(process, words[0] if is_text else words, *rest, **options)
+            return start(process, words[0] if is_text else words, *rest, **options)
 
         subprocess.Popen.__init__ = steered  # type: ignore[method-assign, assignment]
 
@@ -129,12 +131,12 @@ class Mirror:
 
     def _is_ours(self, event: str) -> bool:
         """Whether the importer is only searching, or ageval is comparing the two."""
-        frame: Any = sys._getframe(2)
+        frame = sys._getframe(1).f_back
         while frame and frame.f_globals.get("__name__", "").split(".")[0] in _STANDARD:
             if event != "open" and "importlib" in frame.f_code.co_filename:
                 return True
             frame = frame.f_back
-        return bool(frame) and frame.f_globals.get("__name__", "").startswith(_OWN_READERS)
+        return frame is not None and frame.f_globals.get("__name__", "").startswith(_OWN_READERS)
 
     def _note(self, kind: str, subject: str) -> None:
         if (kind, subject) not in self._noted:
@@ -144,7 +146,7 @@ class Mirror:
 
 
 _STANDARD = getattr(sys, "stdlib_module_names", {"importlib", "_frozen_importlib_external"})
-_OWN_READERS = ("ageval.trees", "ageval.opened_files", "ageval.targets.spec")
+_OWN_READERS = ("ageval.git", "ageval.trees", "ageval.opened_files", "ageval.targets.spec")
 
 
 def _customize() -> None:

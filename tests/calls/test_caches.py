@@ -35,3 +35,11 @@ def test_a_cached_reply_without_usage_is_no_error(cache):
     model.invoke("x")
     run = one(chain(ask=lambda s: {"answer": model.invoke("x").content}), expect={"answer": "ok"})
     assert (run["status"], run["tokens"]) == ("pass", None)
+
+
+def test_a_hit_counts_in_the_cost_of_a_pass_but_is_not_spent(cache):
+    model = ScriptedModel()
+    run = ageval.run(lambda _: [model.invoke("x").content for _ in range(3)], [{"input": 1}])
+    report = run.to_dict()
+    assert (report["model_calls"], report["spent"]["model_calls"]) == (3, 1)
+    assert report["spent"]["tokens"] * 3 == report["tokens"] > 0

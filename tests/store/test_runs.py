@@ -143,6 +143,27 @@ def test_resuming_is_refused_after_the_code_or_the_cases_changed(tmp_path):
     assert started(tmp_path) == [0]
 
 
+def test_resuming_is_refused_after_a_data_file_or_a_late_import_changed(tmp_path):
+    project(tmp_path, "fine")
+    late = 'open(HERE / "data.txt").read() and __import__("late").N'
+    edit(tmp_path, '["n"] + OFFSET', f'["n"] + ({late})')
+    for name in ("data.txt", "late.py"):
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        for each in ("data.txt", "late.py"):
+            (tmp_path / each).write_text("N = 0")
+        assert resume().passed == resume().passed == 1
+        (tmp_path / name).write_text("N = 1")
+        with pytest.raises(AgevalError, match=f"{name} has changed since it began"):
+            resume()
+
+
+def test_a_diff_of_a_target_with_itself_resumes_both_sides(tmp_path):
+    project(tmp_path, "fine")
+    for _ in range(2):
+        cli("diff", TARGET, *RUN[1:], "--resume", cwd=tmp_path, status=0)
+    assert (len(run_folders(tmp_path)), started(tmp_path)) == (2, [0, 0])
+
+
 def test_two_runs_at_once_each_have_their_own_folder(tmp_path):
     project(tmp_path, "gate", "fine")
     processes = [launch(*RUN, cwd=tmp_path) for _ in range(2)]

@@ -112,7 +112,7 @@ class Reach:
 
     def _object(self, value: Any, label: str) -> Part:
         if type(value) in (str, int, float, bool, type(None)):  # equal ones may be one object
-            return self._part((label, type(value), value), value, label, self._fill, value)
+            return self._part(object(), value, label, self._fill, value)
         label = value.__name__ if inspect.isfunction(value) or inspect.isclass(value) else label
         return self._part(id(value), value, label, self._fill, value)
 
@@ -168,13 +168,21 @@ class Reach:
             source = source_of(namespace["__file__"])
             is_its_own = name == part.label or not isinstance(value, str | int | float | None)
             for code in source.setting(name) if source and is_its_own else ():
-                maker = self._part(id(code), code, name, self._fill_code, code, namespace)
+                maker = self._part((id(code), name), code, name, self._fill_code, code, namespace)
                 part.makers.append(maker)
         if _is_readable(value):
             part.value = digest(self._shape(value, part, ()))
-        elif not part.makers:
+        elif part.makers:
+            return
+        elif isinstance(value, BaseRetriever) and (sources := self._variables_in(value)):
+            part.holds += sources  # as in `store.as_retriever()`
+        else:
             part.value = digest(sorted(_documents_in(value, 0)))
             part.unknown = type(value).__module__.partition(".")[0] not in _HOLDS_NO_DATA
+
+    def _variables_in(self, value: Any) -> list[Part]:
+        fields = (each for each in vars(value).values() if each and not isinstance(each, str | int))
+        return [self._variable(*home) for each in fields for home in self._homes.get(id(each), ())]
 
     def _fill_code(self, part: Part, code: Code, namespace: dict[str, Any]) -> None:
         part.code = [code]
@@ -253,13 +261,15 @@ def _fields_of(value: Any) -> dict[str, Any]:
     fields = dict(getattr(value, "__dict__", {}))
     if "__wrapped__" in fields:
         return {"function": fields["__wrapped__"]}
-    for name in (*getattr(type(value), "__slots__", ()), "__pydantic_private__"):
-        fields |= {name: getattr(value, name)} if hasattr(value, name) else {}
+    if _is_users(type(value)):
+        slots = (name for name in getattr(value, "__slots__", ()) if not name.startswith("__"))
+        fields |= {name: getattr(value, name, None) for name in slots}
+        fields |= getattr(value, "__pydantic_private__", None) or {}
     if isinstance(value, BaseTool):  # what only the model reads is in the model's request
         schema = fields.pop("args_schema", None)
         own = {"schema": schema} if inspect.isclass(schema) else {}
         return {name: v for name, v in fields.items() if v and name not in _NO_BEHAVIOUR} | own
-    return {name: v for name, v in sorted(fields.items()) if name not in ("id", "__weakref__")}
+    return {name: v for name, v in sorted(fields.items()) if name != "id" or _is_users(type(value))}
 
 
 def _documents_in(value: Any, depth: int) -> Iterator[str]:

@@ -40,7 +40,7 @@ class Code:
         if isinstance(self.node, ast.FunctionDef | ast.AsyncFunctionDef):
             own |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
         shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-        return {name.id for name in names} - (own - shared)
+        return {name.id for name in names if isinstance(name.ctx, ast.Load)} - (own - shared)
 
     def imports(self, folders: list[Path]) -> Iterator[Path]:
         """The files under those folders that it imports, found without running them."""

@@ -1,0 +1,75 @@
+"""Sides and reruns share no state."""
+
+import subprocess
+import sys
+
+import pytest
+
+import ageval
+from tests.support import cli, cli_json, write, write_jsonl
+
+CASES = [{"id": name, "input": name, "expect": {"label": name}} for name in ("hello", "refund")]
+BOTS = """
+    SEEN = {}
+    def right(text):
+        return {"label": text}
+    def cold(text):
+        label = SEEN.get(text, "hello")
+        SEEN[text] = text
+        return {"label": label}
+    def leaky(text):
+        return {"label": SEEN.setdefault("first", text)}
+    def lazy(config):
+        model = SEEN.setdefault("model", config["configurable"].get("model", "large"))
+        return lambda text: {"label": text if model == "large" else "hello"}
+    def unordered(text):
+        return {"label": text if text == "hello" else next(iter({"refund", "shipping"}))}
+"""
+
+
+@pytest.fixture(autouse=True)
+def bots(tmp_path, monkeypatch):
+    write(tmp_path / "bots.py", BOTS)
+    write_jsonl(tmp_path / "golden.jsonl", CASES)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_two_settings_of_one_graph_share_no_globals(tmp_path):
+    settings = """
+        targets.agent = { graph = "bots.py:lazy" }
+        targets.small = { graph = "bots.py:lazy", config = { configurable = { model = "small" } } }
+    """
+    write(tmp_path / "ageval.toml", settings)
+    assert ageval.diff("agent", "small", CASES).broken == ["refund"]
+
+
+def baseline():
+    run = ageval.run("bots.py:right", CASES)
+    run.manifest.hash_seed = "1"
+    return run
+
+
+@pytest.mark.parametrize(("bot", "trials"), [("cold", 1), ("cold", 3), ("leaky", 1)])
+def test_a_break_that_depends_on_what_ran_before_is_not_flaky(bot, trials):
+    diff = ageval.diff(baseline(), f"bots.py:{bot}", CASES, trials=trials)
+    assert (diff.verdict, diff.broken, diff.flaky) == ("regression", ["refund"], [])
+    assert ("keeps state" in " ".join(diff.warnings)) == ((bot, trials) != ("cold", 1))
+
+
+def test_an_object_cannot_be_started_afresh_and_the_diff_says_so(tmp_path):
+    bots = {}
+    exec((tmp_path / "bots.py").read_text(), bots)
+    diff = ageval.diff(bots["right"], bots["cold"], CASES)
+    assert any("each rerun gets a new process" in each for each in diff.warnings)
+
+
+def test_the_order_of_a_set_is_no_regression(tmp_path):
+    def first_under(seed):
+        program = [sys.executable, "-S", "-c", "print(next(iter({'refund', 'shipping'})))"]
+        return subprocess.check_output(program, env={"PYTHONHASHSEED": seed}, text=True).strip()
+
+    seeds = {first_under(str(seed)): str(seed) for seed in range(1, 12)}
+    flags = ("bots.py:unordered", "--cases", "golden.jsonl")
+    cli("accept", *flags, "--trials", 3, cwd=tmp_path, status=0, PYTHONHASHSEED=seeds["refund"])
+    diff = cli_json("diff", *flags, "--reruns", 3, cwd=tmp_path, PYTHONHASHSEED=seeds["shipping"])
+    assert (diff["broken"], diff["flaky"] + diff["unconfirmed"]) == ([], ["refund"])
