@@ -101,12 +101,17 @@ def test_python_examples_hold(page, clone):
     run_python(page, clone)
 
 
-def test_the_architectures_check_and_target_work(tmp_path):
+def test_the_architectures_link_check_and_target_work(tmp_path):
     then = """
 import ageval
 cases = [ageval.Case(input=text, checks=[{"ends_with": "."}]) for text in ("Yes.", "No")]
 echo = EchoTarget()
-assert ageval.run(lambda text: next(echo.play(ageval.Case(input=text))).output, cases).passed == 1
+assert ageval.run(lambda text: echo.start(cases[0]).send(text).output, cases).passed == 1
+
+from langchain_core.tools import tool
+from ageval.calls.patches import linked
+with linked([no_mail]):
+    assert tool("send_mail", description="Send a mail.")(lambda: 1 / 0).invoke({}) == "sent"
 """
     run_python("ARCHITECTURE.md", tmp_path, then)
 
