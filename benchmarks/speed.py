@@ -158,6 +158,14 @@ def _own_shares(graph: str) -> list[tuple[float, float]]:
     ]
 
 
+def turns() -> Iterator[Figure]:
+    """A conversation of 200 turns against one of 20"""
+    folders = {count: new_folder() for count in (20, 200)}
+    at_once([workloads.conversation(count).ageval(out=out) for count, out in folders.items()])
+    short, long = map(_bytes_in, folders.values())
+    yield Figure("storage", long / short, 12, note=f"{long / 1000:.0f} kB")
+
+
 def _bytes_in(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.iterdir())
 
@@ -200,7 +208,7 @@ def _disturbed(before: float) -> str:
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (router, agent, start, steps, concurrency, workers, large_diff, large_run)
+    for each in (router, agent, start, steps, turns, concurrency, workers, large_diff, large_run)
 }
 
 

@@ -103,6 +103,16 @@ def agent(count: int) -> Workload:
     return Workload("benchmarks.subjects.agent:build", _write(count, case), count, 3 * count)
 
 
+def conversation(turns: int) -> Workload:
+    """One case of that many turns with the agent, whose output holds every message so far."""
+    path = new_folder() / "golden.jsonl"
+    questions = (f"Where is order A{number:03}" for number in range(turns))
+    asked = [{"input": {"messages": [{"role": "user", "content": text}]}} for text in questions]
+    case = {"id": "case 0", "turns": [each | {"expect": {"label": "delivered"}} for each in asked]}
+    path.write_text(json.dumps(case), encoding="utf-8")
+    return Workload("benchmarks.subjects.agent:build", str(path), 1, 3 * turns)
+
+
 def load(name: str, count: int, amount: int, steps: int = 1) -> Workload:
     """A graph of `subjects.loads`, which takes `steps` steps for each case."""
     cases = _write(count, lambda _: ({"amount": amount}, "done"))

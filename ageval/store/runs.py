@@ -16,6 +16,7 @@ from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, stamp_of
 from ageval.records import Manifest, decode
 from ageval.store.cases import case_from, case_record
+from ageval.store.conversations import pack, unpack
 from ageval.store.files import (
     check_format,
     codec,
@@ -27,7 +28,7 @@ from ageval.store.files import (
 )
 from ageval.store.totals import save_totals, totals_of
 
-FORMAT = 1
+FORMAT = 2  # since 2, a turn's output may be stored in pieces
 MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
 TEXTS, FILES = "texts.jsonl", "files.jsonl"
 _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
@@ -90,8 +91,9 @@ def _location(folder: Path) -> str:
 def _read_attempts(folder: Path, run: Run) -> None:
     for number, line in enumerate(_whole_lines(folder / ATTEMPTS), 1):
         try:
-            run.add_line(decode(line).case, line)
-        except (ValueError, KeyError):
+            whole = unpack(line)
+            run.add_line(decode(whole).case, whole)
+        except (ValueError, LookupError, TypeError, AttributeError):
             fix = "Delete that line, and complete the run with --resume."
             raise AgevalError(f"{folder / ATTEMPTS}:{number} is damaged. {fix}") from None
 
@@ -169,7 +171,7 @@ class RunFolder:
         """An attempt, after the texts that it is the first to name."""
         for pair in texts.items():
             self._write(TEXTS, to_json(pair) + b"\n")
-        self._write(ATTEMPTS, line + b"\n")
+        self._write(ATTEMPTS, pack(line) + b"\n")
 
     def note_files(self, stamps: dict[str, str]) -> None:
         """Those of the project that the target has opened."""
