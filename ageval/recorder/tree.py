@@ -56,6 +56,15 @@ class Execution:
         return tuple([run.call for run in _in_slots(runs, _tool_rank)])
 
 
+@dataclass(slots=True)
+class Scope:
+    """Where a run is: under which namespace, node and tool."""
+
+    namespace: str | None
+    execution: Execution
+    tool: ToolRun | None = None
+
+
 def flatten(invocations: list[Invocation]) -> Iterator[Execution]:
     """By superstep, then name, then `Send` order; children directly after their parent."""
     for invocation in _in_call_order(invocations) if len(invocations) > 1 else invocations:
