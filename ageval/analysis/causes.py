@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
+from ageval.analysis.changes import Change, ChangeGroup, group_changes
 from ageval.analysis.paths import Superstep, Wiring, names, supersteps
+from ageval.analysis.renames import Renames
 from ageval.analysis.writes import Write, WriteComparer
 from ageval.records import Attempt, Structure
 from ageval.values import canonical
@@ -78,6 +80,11 @@ class CauseGroup:
     cases: list[str]
     broken: int
     fixed: int
+    changes: list[ChangeGroup]  # what happened inside the loop, in those cases
+
+    def to_dict(self) -> dict[str, Any]:
+        changes = [each.to_dict() for each in self.changes]
+        return self.cause.to_dict() | {"cases": self.cases, "changes": changes}
 
     @property
     def effect(self) -> str:
@@ -87,7 +94,10 @@ class CauseGroup:
 
 
 def group_causes(
-    causes: Mapping[str, Cause], broken: Collection[str], fixed: Collection[str]
+    causes: Mapping[str, Cause],
+    changes: Mapping[str, list[Change]],
+    broken: Collection[str],
+    fixed: Collection[str],
 ) -> list[CauseGroup]:
     cases: dict[Cause, list[str]] = defaultdict(list)
     for case_id in sorted(causes):
@@ -100,6 +110,7 @@ def group_causes(
             ids,
             broken=sum(case_id in broken for case_id in ids),
             fixed=sum(case_id in fixed for case_id in ids),
+            changes=group_changes({case_id: changes[case_id] for case_id in ids}),
         )
         for cause, ids in cases.items()
     ]
@@ -110,10 +121,19 @@ class CauseFinder:
     """Finds the cause of a change, from an old attempt and a new one."""
 
     def __init__(self, old: Structure, new: Structure) -> None:
-        self.writes = WriteComparer(old, new)
-        self._wiring = (Wiring(old), Wiring(new))
+        self.renames = Renames(old, new)
+        renamed = self.renames.structure(old)
+        self.writes = WriteComparer(renamed, new)
+        both = replace(renamed, edges=old.edges + renamed.edges)
+        self._wiring = (Wiring(both), Wiring(new))
 
     def cause(self, old: Attempt, new: Attempt) -> Cause:
+        """A node's new name is the cause only where nothing else changed."""
+        renamed = self.renames.applied(old)
+        is_all = renamed.path == new.path and old.status == new.status
+        return self._cause(old if is_all else renamed, new)
+
+    def _cause(self, old: Attempt, new: Attempt) -> Cause:
         if error := _error_on_one_side(old, new):
             return error
         write = self.writes.first_difference(old, new)

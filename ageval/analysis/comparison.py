@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 from operator import and_, or_
 
 from ageval.analysis.causes import Cause, CauseFinder
+from ageval.analysis.changes import ChangeFinder
 from ageval.analysis.flips import Flip, count
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.movements import READERS, Movement, cost_with_overruns
@@ -66,8 +67,9 @@ class Comparison:
         self.swayed: dict[str, set[str]] = defaultdict(set)  # a changed setting → its cases
         self._settings = changed_settings(old.manifest, new.manifest)
         self._raised: list[str] = []  # in some attempt, so their cost is added last
-        self._changed: list[str] = []
+        self.changed: dict[str, int] = {}  # the cases that have a cause → the trial that shows it
         self._finder = CauseFinder(old.manifest.structure, new.manifest.structure)
+        self.changes = ChangeFinder(old, new, self._finder.renames)
         for case_id in new.cases:
             if case_id in old.cases:
                 self._add(old.result(case_id), new.result(case_id))
@@ -78,12 +80,11 @@ class Comparison:
         ]
 
     def causes(self) -> dict[str, Cause]:
-        return {case_id: self._cause(case_id) for case_id in self._changed}
+        return {case_id: self._cause(case_id) for case_id in self.changed}
 
     def _cause(self, case_id: str) -> Cause:
         old, new = self.old.result(case_id), self.new.result(case_id)
-        strayed = old.status == new.status and _on_a_new_path(old, new)
-        return self._finder.cause(old.typical, strayed or new.typical)
+        return self._finder.cause(old.typical, _telling(old, new))
 
     @cached_property
     def unaccepted(self) -> list[str]:
@@ -122,14 +123,15 @@ class Comparison:
         before, after = self._statuses(old, new)
         if "unscored" in (before, after):
             self.unscored.add(case.id)
-            if old.trials and new.trials and "unscored" in (old.status, new.status):
-                self._changed += [case.id] if old.status != new.status else []
+            if old.trials and new.trials and (old.status, new.status).count("unscored") == 1:
+                self.changed[case.id] = new.typical.trial
             return
         same_input = not edited or old.case.input_digest() == case.input_digest()
+        self.changes.add(old, new, same_input)
         if same_input:
             self._add_spending(old, new)
         if (same_input and self._path_changed(old, new)) or before != after:
-            self._changed.append(case.id)
+            self.changed[case.id] = _telling(old, new).trial
             self._finder.writes.learn_from_repeats(new.attempts)
         elif not edited and old.typical.path == new.typical.path:
             self._finder.writes.learn(old.typical, new.typical)
@@ -215,6 +217,11 @@ def _status(result: Result, run: Run, critical: bool) -> Status:
 
 def _is_guarded(case: Case) -> bool:
     return case.critical and not case.quarantine
+
+
+def _telling(old: Result, new: Result) -> Attempt:
+    """The new attempt that shows how a case changed."""
+    return (_on_a_new_path(old, new) if old.status == new.status else None) or new.typical
 
 
 def _on_a_new_path(old: Result, new: Result) -> Attempt | None:

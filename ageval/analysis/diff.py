@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ageval.analysis.causes import group_causes
+from ageval.analysis.changes import group_changes
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.flips import evidence
 from ageval.analysis.gate import Gate, Policy
@@ -57,7 +58,10 @@ class Diff:
 
         self.path_changes = dict(sorted(comparison.path_changes.items()))  # id → (old, new)
         self.cause_of = comparison.causes()
-        self.causes = group_causes(self.cause_of, gate.real_flips, comparison.fixed)
+        explaining = gate.changes.explaining
+        self.causes = group_causes(self.cause_of, explaining, gate.real_flips, comparison.fixed)
+        self.changes = group_changes(gate.changes.found)
+        self.calling_differently = gate.changes.calling_differently
         self.structure = StructureChange.between(old.manifest.structure, new.manifest.structure)
         self._totals = comparison.totals
 
@@ -70,7 +74,8 @@ class Diff:
 
     def document(self) -> dict[str, Any]:
         """Its JSON, with `details` as an iterator of pairs so that it can be streamed."""
-        named = sorted(set(self.path_changes).union(*self.lists.values(), self.cause_of))
+        changed = (self.path_changes, self.cause_of, self.calling_differently)
+        named = sorted(set().union(*self.lists.values(), *changed))
         return {
             "format": FORMAT,
             "verdict": self.verdict,
@@ -89,7 +94,8 @@ class Diff:
                 {"id": case_id, "old": list(old), "new": list(new)}
                 for case_id, (old, new) in self.path_changes.items()
             ],
-            "causes": [group.cause.to_dict() | {"cases": group.cases} for group in self.causes],
+            "causes": [group.to_dict() for group in self.causes],
+            "changes": [group.to_dict() for group in self.changes],
             "runs": {"old": self.old.location, "new": self.new.location},
             "details": ((case_id, self._details(case_id)) for case_id in named),
         }
@@ -125,6 +131,8 @@ class Diff:
         swayed = set().union(*self.gate.comparison.swayed.values()) - named
         counts["under other settings"] = len(swayed)
         named |= swayed
+        counts["calling tools differently"] = len(set(self.calling_differently) - named)
+        named.update(self.calling_differently)
         counts["on another path"] = len(self.path_changes.keys() - named)
         counts["unchanged"] = len(self.new.cases.keys() - named - self.path_changes.keys())
         return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no cases"

@@ -80,6 +80,7 @@ class Gate:
             decided[self.decide(case_id, flip)].add(case_id)
         self.real_flips, self.open_flips = decided["broken"], decided["unconfirmed"]
         self.broken = self.real_flips - comparison.edited
+        self.changes = comparison.changes.conclude(self.real_flips, comparison.changed)
         self.flaky = decided["flaky"] | comparison.wavering
         self.unconfirmed = set(self.open_flips)  # and, once weighed, the cases of an open movement
         self.warnings = [_THIN_OLD_SIDE] if self._old_side_is_thin() else []
@@ -148,6 +149,7 @@ class Gate:
                 for each in self.regressed
             ),
             *_about("path", self.comparison.path_changes, "took another path"),
+            *_about("tools", self.changes.calling_differently, "called tools differently"),
         ]
 
     def _broad_loss(self) -> list[Finding]:

@@ -23,7 +23,11 @@ _ANY_TIME_ZONE = 15 * 3600
 def write_digest(value: Any, started: float) -> str:
     """A digest that ignores UUIDs, and readings of the clock from around the attempt's start."""
     text = _ID.sub("<id>", canonical(value))
-    return digest(_MOMENT.sub(partial(_mask_if_now, started), text), 4)
+    return digest(without_timestamps(text, started), 4)
+
+
+def without_timestamps(text: str, started: float) -> str:
+    return _MOMENT.sub(partial(_mask_if_now, started), text)
 
 
 def _mask_if_now(started: float, match: re.Match[str]) -> str:

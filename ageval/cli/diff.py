@@ -33,7 +33,7 @@ STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
     "--fail-on",
     metavar="KINDS",
     multiple=True,
-    help="What blocks, of broken, edited, metric, cost and path (default: all but path).",
+    help="What blocks, of broken, edited, metric, cost, path and tools (default: the first four).",
 )
 @click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict.")
 @click.option(

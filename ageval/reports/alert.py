@@ -35,7 +35,9 @@ def alert(subject: Run | Diff) -> tuple[str, str] | None:
         if group.name in _ALARMING:
             notes = [f"{each} ({group.note(each)})" for each in group.ids[:_SHOWN]]
             lines += _first(group.title, [each.removesuffix(" ()") for each in notes], group.ids)
-    lines += _first("Why", [f"{why.text} ({why.effect})" for why in view.causes])
+    causes = ["; ".join([f"{why.text} ({why.effect})", *why.details]) for why in view.causes]
+    lines += _first("Why", causes)
+    lines += _first("Change", [f"{each.text} ({each.extent})" for each in view.changes])
     lines += _first("Warning", list(run.manifest.warnings))
     if run.location:
         commit = f" at commit {run.manifest.commit}" if run.manifest.commit else ""

@@ -7,12 +7,15 @@ from functools import partial
 from typing import Any
 
 from ageval.analysis.causes import CauseGroup
+from ageval.analysis.changes import ChangeGroup
+from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Finding
 from ageval.analysis.metrics import CORE, ORDER
 from ageval.records import Path
 from ageval.reports import wording
-from ageval.reports.view import Group, Reroute, Row, Table, View, Why
+from ageval.reports.changes import notes
+from ageval.reports.view import Group, Note, Reroute, Row, Table, View, Why
 
 _NAMED = 3  # cases behind a metric or a cost
 _OUTCOMES = (
@@ -38,6 +41,7 @@ def diff_view(diff: Diff) -> View:
             if lists[name]
         ],
         causes=[_why(group) for group in diff.causes],
+        changes=_other_changes(diff),
         reroutes=_reroutes(diff),
         metrics=_metrics(diff),
         tags=_tags(diff),
@@ -97,12 +101,31 @@ def _figures(diff: Diff) -> dict[str, str]:
 
 
 def _why(group: CauseGroup) -> Why:
-    cause = group.cause
+    cause, found = group.cause, notes(group.changes)
+    whole = len(group.cases)
+    details = [each.text + f" ({each.extent})" * (len(each.ids) < whole) for each in found]
+    # What happened in every case says more than the node that it happened in.
+    if cause.kind != "error" and found and found[0].kind in OUTCOMES and len(found[0].ids) == whole:
+        lead = details.pop(0)
+        return Why(lead, "", lead, group.effect, "", group.cases, details)
     if cause.kind != "route":
-        return Why(str(cause), "", str(cause), group.effect, "", group.cases)
+        return Why(str(cause), "", str(cause), group.effect, "", group.cases, details)
     change = replace(cause, write=None).change
     aside = cause.change.removeprefix(change).strip()
-    return Why(str(cause), cause.place, change, group.effect, aside, group.cases)
+    return Why(str(cause), cause.place, change, group.effect, aside, group.cases, details)
+
+
+def _other_changes(diff: Diff) -> list[Note]:
+    """An outcome in the cases for which no cause tells it, and what was given unless one does."""
+    told: dict[str, set[str]] = defaultdict(set)
+    for each in (each for group in diff.causes for each in group.changes):
+        told[each.change.key].update(each.cases)
+    untold = []
+    for each in diff.changes:
+        known = told[each.change.key]
+        if each.change.kind in OUTCOMES or not known:
+            untold.append(ChangeGroup(each.change, [c for c in each.cases if c not in known]))
+    return notes(each for each in untold if each.cases)
 
 
 def _reroutes(diff: Diff) -> list[Reroute]:

@@ -8,10 +8,12 @@ from typing import Literal, TextIO
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.reports import diff_view, run_view
+from ageval.reports.changes import describe, notes
 from ageval.reports.escaping import terminal_line, xml
 from ageval.values import digest
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
+_CHANGES = 20  # in the message of the gate
 _OF_VERDICT: dict[str, Outcome] = {
     "pass": "passed",
     "regression": "failure",
@@ -69,7 +71,9 @@ def _seconds(run: Run, case_id: str) -> float:
 
 def _diff_tests(diff: Diff) -> Iterator[Test]:
     reasons = "; ".join(diff_view.finding_text(diff, finding) for finding in diff.findings)
-    yield _gate(_OF_VERDICT[diff.verdict], f"{diff.verdict}: {reasons}\n{diff.headline}")
+    changes = [f"change: {each.text} ({each.extent})" for each in notes(diff.changes)[:_CHANGES]]
+    lines = [f"{diff.verdict}: {reasons}", diff.headline, *changes]
+    yield _gate(_OF_VERDICT[diff.verdict], "\n".join(lines))
     deciding = _deciding(diff)
     # Where a case is in two lists, the earlier list says more.
     listed = {each: name for name, ids in reversed(diff.lists.items()) for each in ids}
@@ -102,6 +106,9 @@ def _message(diff: Diff, case_id: str, kind: str) -> str:
     lines = [kind.replace("_", " ") + (f": {note}" if note else "")]
     if cause := diff.cause_of.get(case_id):
         lines.append(f"cause: {cause}")
+    changes = diff.gate.changes
+    for change in changes.explaining.get(case_id) or changes.found.get(case_id, []):
+        lines.append(f"change: {describe([change])}")
     if warning := diff.new.summary.quarantined.get(case_id):
         lines.append(warning)
     return "\n".join(lines)

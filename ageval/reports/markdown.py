@@ -12,7 +12,7 @@ from ageval.reports.escaping import markdown, markdown_block, terminal_line
 from ageval.reports.mermaid import flowchart
 from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, Picture, picture_of
 from ageval.reports.run_view import run_view
-from ageval.reports.view import Group, Table, View
+from ageval.reports.view import Group, Table, View, Why
 
 MOST_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
 # Rows in a table, characters in a cell and edges in the picture: the first size that fits is used.
@@ -50,6 +50,7 @@ class _Page:
             roomy = _Page(3 * self.rows, self.characters, self.edges)  # for what matters most
             yield from roomy.cases(group, folded=len(group.ids) > _UNFOLDED)
         yield from self.causes(view)
+        yield from self.changes(view)
         yield from self.picture(picture)
         for group in view.groups[1:]:
             yield from self.cases(group, folded=True)
@@ -78,13 +79,20 @@ class _Page:
         yield from _section(f"{group.title} ({len(group.ids):,})", table, folded)
 
     def causes(self, view: View) -> Iterator[str]:
-        rows = [[why.text, why.effect] for why in view.causes]
-        first, rest = rows[:_UNFOLDED], rows[_UNFOLDED:]
+        first, rest = (
+            [row for why in part for row in _rows_of(why)]
+            for part in (view.causes[:_UNFOLDED], view.causes[_UNFOLDED:])
+        )
         if first:
             yield from _section("Why", self.table(["Cause", "Cases"], first, len(first)), False)
         if rest:
             table = self.table(["Cause", "Cases"], rest, len(rest))
-            yield from _section(f"More causes ({len(rest):,})", table)
+            yield from _section(f"More causes ({len(view.causes) - _UNFOLDED:,})", table)
+
+    def changes(self, view: View) -> Iterator[str]:
+        if rows := [[each.text, each.extent] for each in view.changes]:
+            table = self.table(["Change", "Cases"], rows, len(rows))
+            yield from _section("Changes", table, folded=len(rows) > _UNFOLDED)
 
     def picture(self, whole: Picture) -> Iterator[str]:
         if len(whole.edges) <= MANY_EDGES:
@@ -116,6 +124,13 @@ class _Page:
             for row in table.rows
         ]
         return self.table(table.header, rows, len(rows), numbers=len(table.header))
+
+
+def _rows_of(why: Why) -> list[list[str]]:
+    details = [[f"↳ {text}", ""] for text in why.details[:_UNFOLDED]]
+    if more := len(why.details[_UNFOLDED:]):
+        details.append([f"↳ and {more:,} more", ""])
+    return [[why.text, why.effect], *details]
 
 
 def _chart(whole: Picture, limit: int) -> Iterator[str]:

@@ -87,6 +87,7 @@ class _Body:
         yield [("Reason", self._prose(self._reasons()))]
         yield [(group.title, self._cases(group)) for group in view.groups]
         yield [("Why", self._causes())]
+        yield [("Changes", self._changes())]
         yield [("Paths", self._paths())]
         yield [("Coverage" if view.verdict == "run" else "Structure", self._structure())]
         if view.verdict == "run":
@@ -144,7 +145,15 @@ class _Body:
         rows = [
             [next(routes) if why.place else why.change, why.effect, why.aside] for why in causes
         ]
-        return columns(rows) + more
+        lines = []
+        for why, line in zip(causes, columns(rows), strict=True):
+            details, others = self._first(why.details)
+            lines += [line, *(f"  {each}" for each in (*details, *others))]
+        return lines + more
+
+    def _changes(self) -> list[str]:
+        changes, more = self._first(self.view.changes, 1.5)
+        return columns([[each.text, each.extent] for each in changes]) + more
 
     def _paths(self) -> list[str]:
         reroutes, more = self._first(self.view.reroutes, 0.5)

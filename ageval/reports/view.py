@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ageval.records import Path
+from ageval.values import plural
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,19 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Note:
+    """A change inside the loop, in words, and the cases that have it."""
+
+    kind: str
+    text: str
+    ids: Sequence[str]
+
+    @property
+    def extent(self) -> str:
+        return plural(len(self.ids), "case")
+
+
+@dataclass(frozen=True)
 class Why:
     """A cause, in the parts that line up."""
 
@@ -45,6 +59,7 @@ class Why:
     effect: str
     aside: str  # the write that differed before a fork
     ids: Sequence[str]
+    details: Sequence[str] = ()  # the changes behind it
 
 
 @dataclass(frozen=True)
@@ -73,4 +88,5 @@ class View:
     command: str | None
     findings: Sequence[tuple[str, str]] = ()  # the kind and the text
     causes: Sequence[Why] = ()
+    changes: Sequence[Note] = ()  # those that `causes` do not already tell
     reroutes: Sequence[Reroute] = ()

@@ -40,7 +40,7 @@ def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff
     for step in (
         *(reruns.look_for_noise, reruns.settle_flips, reruns.look_for_state),
         reruns.settle_flips,  # those that proved to be no noise
-        *(reruns.repeat_moves, reruns.settle_moves),
+        *(reruns.repeat_moves, reruns.settle_moves, reruns.repeat_changes),
     ):
         before = reruns.budget
         step(diff)
@@ -123,6 +123,10 @@ class _Reruns:
         for movement in _open_movements(diff):
             if not movement.steady:
                 self._top_up(_worst_of(movement, diff), _MEASURE_ATTEMPTS)
+
+    def repeat_changes(self, diff: Diff) -> None:
+        """One attempt cannot tell a changed tool call from a model's whim, or a random id."""
+        self._top_up(diff.gate.comparison.changes.worth_repeating(REPEATS), REPEATS)
 
     def _flip(self, diff: Diff, case: str) -> Flip:
         old = self._old.run if self._old else diff.old

@@ -29,6 +29,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
         partial = bool(golden.selection or stored.manifest.selection)
         run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=partial))
         run.manifest.scoring = settings.scoring()
+        run.texts = {name: redactor.data(text) for name, text in stored.texts.items()}
         same_settings = stored.manifest.scoring == run.manifest.scoring
         # The run may be from before something was redacted, in its cases' names too.
         twins = {redactor.case(case).id: case for case in stored.cases.values()}

@@ -16,7 +16,7 @@ from ageval.values import digest, plain
 
 FILE_NAME = "ageval.toml"
 
-Kind = Literal["broken", "edited", "metric", "cost", "path"]
+Kind = Literal["broken", "edited", "metric", "cost", "path", "tools"]
 DEFAULT_FAIL_ON: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
 Metric = Literal["exact_match", "set_f1", "schema_pass_rate", "judge_score", "refusal_rate"]
 Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls"]

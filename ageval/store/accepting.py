@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
+from ageval.analysis.changes.finder import lacks_records
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
@@ -12,6 +13,7 @@ from ageval.errors import AgevalError, suggest
 from ageval.records import Manifest, Result
 from ageval.settings import Kind
 from ageval.store.baseline import baseline_attempts, baseline_manifest
+from ageval.store.baseline_calls import CallKeeper, texts_named
 from ageval.values import brief, nfc, plural
 
 
@@ -42,7 +44,8 @@ def accept(
     manifest = old.manifest if partial else baseline_manifest(run.manifest)
     manifest = _with_settings(manifest, old.only(old.cases.keys() - chosen), run)
     changed = changed_settings(old.manifest, run.manifest)
-    choices = {each.case.id: _fresh_lines(each) for each in run.results()}
+    keeper = CallKeeper(run.texts)
+    choices = {each.case.id: _fresh_lines(each, keeper) for each in run.results()}
     standing = set()  # the cases whose first choice is their old line
     for case_id in choices.keys() & old.cases.keys():
         line = replace(old.result(case_id), case=run.cases[case_id])
@@ -50,7 +53,7 @@ def accept(
             choices[case_id].insert(0, line)
             standing.add(case_id)
     while True:
-        baseline = _merge(manifest, old, choices, removed=chosen - choices.keys())
+        baseline = _merge(manifest, old, choices, chosen - choices.keys(), old.texts | keeper.texts)
         part = baseline.only(choices)
         # Whatever a diff would still block on, or doubt, must be cleared as well.
         blamed = {case for case in _blamed(part, run, thresholds) if choices[case][1:]}
@@ -64,8 +67,8 @@ def accept(
 
 
 def _blamed(baseline: Run, run: Run, thresholds: Mapping[Any, float]) -> set[str]:
-    findings = Diff(baseline, run, Policy(get_args(Kind), thresholds)).findings
-    return {case for finding in findings for case in finding.cases}
+    diff = Diff(baseline, run, Policy(get_args(Kind), thresholds))
+    return {case for each in diff.findings for case in each.cases}.union(diff.gate.changes.found)
 
 
 def _outdone(baseline: Run, run: Run, thresholds: Mapping[Any, float]) -> set[str]:
@@ -98,10 +101,10 @@ def _scored_with(setting: str, run: Run) -> bool:
     return any(applies(setting, result) for result in run.results())
 
 
-def _fresh_lines(result: Result) -> list[Result]:
+def _fresh_lines(result: Result, keeper: CallKeeper) -> list[Result]:
     """A case's possible new lines, best first: all its attempts, then its trials alone."""
     evidence = [result, replace(result, reruns=[])] if result.reruns else [result]
-    return [replace(each, trials=baseline_attempts(each), reruns=[]) for each in evidence]
+    return [replace(each, trials=baseline_attempts(each, keeper), reruns=[]) for each in evidence]
 
 
 def _chosen(run: Run, old: Run, case_ids: Sequence[str]) -> set[str]:
@@ -139,6 +142,7 @@ def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> boo
     return (
         old.fingerprint == new.fingerprint
         and not any(sways(setting, old, new) for setting in changed)
+        and not lacks_records(old.typical)
         and _outcome(old) == _outcome(new)
         and new.typical.path in {attempt.path for attempt in old.trials}
         and len(old.trials) >= run.manifest.trials
@@ -152,7 +156,11 @@ def _outcome(result: Result) -> list[Any]:
 
 
 def _merge(
-    manifest: Manifest, old: Run, choices: Mapping[str, list[Result]], removed: Collection[str]
+    manifest: Manifest,
+    old: Run,
+    choices: Mapping[str, list[Result]],
+    removed: Collection[str],
+    texts: Mapping[str, Any],
 ) -> Run:
     baseline = Run(manifest)
     for case_id in sorted({*old.cases, *choices}.difference(removed)):
@@ -160,6 +168,7 @@ def _merge(
         baseline.add_case(result.case, result.fingerprint)
         for attempt in result.trials:
             baseline.add(attempt)
+            baseline.texts |= {n: texts[n] for n in texts_named(attempt, texts) if n in texts}
     return baseline
 
 

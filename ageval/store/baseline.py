@@ -1,4 +1,7 @@
-"""The baseline: a run cut down to one sorted line for each case, to be committed and reviewed."""
+"""The baseline: a run cut down to one sorted line for each case, to be committed and reviewed.
+
+After the cases comes a line for each distinct text that their models were given.
+"""
 
 import io
 import json
@@ -9,11 +12,12 @@ from typing import Any
 from ageval.analysis.run import Run
 from ageval.analysis.writes import write_digest
 from ageval.errors import AgevalError
-from ageval.records import Attempt, Call, Manifest, Result, Score, Step
+from ageval.records import Attempt, Manifest, Result, Score, Step
+from ageval.store.baseline_calls import CallKeeper, kept_transcript
 from ageval.store.cases import case_from, case_record
 from ageval.store.files import check_format, codec, json_line, reading, to_data
 
-FORMAT = 1
+FORMAT = 2
 _ACCEPT_AGAIN = "Restore it from git, or delete it and run `ageval accept`."
 _LEADING = ("id", "status", "passed", "path", "counts", "scores", "error")
 
@@ -24,21 +28,22 @@ def baseline_manifest(manifest: Manifest) -> Manifest:
     return Manifest(manifest.target, **{name: getattr(manifest, name) for name in kept})
 
 
-def baseline_attempts(result: Result) -> list[Attempt]:
-    """The typical attempt with digests of its writes, then the bare counts of the others."""
+def baseline_attempts(result: Result, keeper: CallKeeper) -> list[Attempt]:
+    """The typical attempt with digests of its writes, then the others, which show what varies."""
     scored = [attempt for attempt in result.attempts if attempt.status != "unscored"]
     everything = replace(result, trials=scored or result.trials[:1], reruns=[])
     typical = everything.typical
     others = [attempt for attempt in everything.trials if attempt is not typical]
-    attempts = [_cut_down(typical, True), *(_cut_down(attempt, False) for attempt in others)]
+    attempts = [_cut_down(each, each is typical, keeper) for each in (typical, *others)]
     return [replace(attempt, trial=trial) for trial, attempt in enumerate(attempts)]
 
 
-def _cut_down(attempt: Attempt, is_typical: bool) -> Attempt:
+def _cut_down(attempt: Attempt, is_typical: bool, keeper: CallKeeper) -> Attempt:
     def step(each: Step) -> Step:
         digests = {key: write_digest(each.writes[key], attempt.started) for key in each.writes}
         digests = dict(sorted((each.digests | digests).items())) if is_typical else {}
-        return replace(each, writes={}, ms=0.0, calls=_counted(each.calls), digests=digests)
+        calls = keeper.calls(each.calls, attempt.started)
+        return replace(each, writes={}, ms=0.0, calls=calls, digests=digests)
 
     def score(each: Score) -> Score:
         return each if is_typical else Score(each.check, each.passed, scale=each.scale)
@@ -47,22 +52,21 @@ def _cut_down(attempt: Attempt, is_typical: bool) -> Attempt:
         attempt.case,
         attempt.status,
         steps=tuple(step(each) for each in attempt.steps if not each.aside),
-        outside=_counted(attempt.outside),
+        outside=keeper.calls(attempt.outside, attempt.started),
         scores=tuple(map(score, attempt.scores)),
         metrics=attempt.metrics,
         error=attempt.error,
         paused_at=attempt.paused_at,
+        transcript=kept_transcript(attempt),
     )
-
-
-def _counted(calls: tuple[Call, ...]) -> tuple[Call, ...]:
-    return tuple(Call(call.kind, call.name, tokens=call.tokens) for call in calls)
 
 
 def baseline_lines(baseline: Run) -> Iterator[str]:
     yield json_line({"format": FORMAT, "kind": "baseline", **to_data(baseline.manifest)})
     for case_id in sorted(baseline.cases):
         yield json_line(_line(baseline.result(case_id)))
+    for name, value in sorted(baseline.texts.items()):
+        yield json_line({"text": name, "value": value})
 
 
 def _line(result: Result) -> dict[str, Any]:
@@ -102,6 +106,8 @@ def parse_baseline(data: bytes, place: str) -> Run:
             if baseline is None:
                 check_format(record, FORMAT, place)
                 baseline = Run(codec(Manifest).validate_python(record))
+            elif "text" in record:
+                baseline.texts[record["text"]] = record["value"]
             else:
                 _add_line(baseline, record)
     if baseline is None:

@@ -1,0 +1,114 @@
+"""The parts in which two values differ: fields of data, sentences of text."""
+
+import json
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Any
+
+from ageval.analysis.changes.masks import alike, as_text, is_abridged, without_ids
+from ageval.values import MISSING
+
+LONGEST = 300  # characters of a value in a change
+_LEAD = 40  # of them before the difference
+_SENTENCE_END = re.compile(
+    r"(?<=[^\d\s][.!?])\s+|(?<=\w\d[.!?])\s+|(?<= \d[.!?])\s+|(?<=[。！？])|\n"
+)
+
+Field = tuple[str, Any, Any]  # its dotted path, and its value on each side or `MISSING`
+
+
+def parsed(value: Any) -> Any:
+    """Tools and models often put data in text."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        try:
+            return json.loads(value, parse_constant=str)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+def differing_fields(old: Any, new: Any, path: str = "") -> Iterator[Field]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        keys = list(old | new)
+        pairs = [(old.get(key, MISSING), new.get(key, MISSING)) for key in keys]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        keys, pairs = list(range(len(old))), list(zip(old, new, strict=True))
+    else:
+        if MISSING in (old, new) or not alike(old, new):
+            yield path, old, new
+        return
+    for key, pair in zip(keys, pairs, strict=True):
+        yield from differing_fields(*pair, f"{path}.{key}" if path else str(key))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def shown(fields: list[Field]) -> tuple[Any, Any]:
+    """Each side's values by their paths, or the value itself where it has no fields."""
+    cut = {path: excerpts(old, new) for path, old, new in fields[:8]}
+    if "" in cut:
+        return cut[""]
+    old, new = (
+        {path: pair[side] for path, pair in cut.items() if pair[side] is not MISSING}
+        for side in (0, 1)
+    )
+    return old, new
+
+
+def excerpts(old: Any, new: Any) -> tuple[Any, Any]:
+    """Two values, each cut to the surroundings of their first difference if it is long."""
+    texts = ["" if each is MISSING else as_text(each) for each in (old, new)]
+    if max(map(len, texts)) <= LONGEST:
+        return old, new
+    start = max(0, shared_length(*texts) - _LEAD)
+    before, after = (
+        value if not start and len(text) <= LONGEST else _window(text, start)
+        for value, text in zip((old, new), texts, strict=True)
+    )
+    return before, after
+
+
+def shared_length(one: str, other: str) -> int:
+    """Of the beginning that two texts have in common."""
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
+
+def _window(text: str, start: int) -> str:
+    stop = start + LONGEST - 2
+    return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
+
+
+def sentences(text: str) -> list[str]:
+    return [" ".join(words) for each in _SENTENCE_END.split(text) if (words := each.split())]
+
+
+@lru_cache(maxsize=256)
+def edits(old: str, new: str) -> list[tuple[str, str]]:
+    """The sentences that were replaced, lost or gained, in runs. A random id is no edit."""
+    before, after = sentences(old), sentences(new)
+    matcher = SequenceMatcher(None, [*map(without_ids, before)], [*map(without_ids, after)])
+    found: list[tuple[str, str]] = []
+    for tag, i, j, k, m in matcher.get_opcodes():
+        if tag != "equal" and j - i == m - k:
+            found += zip(before[i:j], after[k:m], strict=True)
+        elif tag != "equal":
+            found.append((" ".join(before[i:j]), " ".join(after[k:m])))
+    return [pair for pair in found if not alike(*map(without_ids, pair))]
+
+
+def differing_text(old: Any, new: Any) -> tuple[Any, Any]:
+    """Of two texts, only the sentences that differ. Other values stay whole."""
+    is_text = all(isinstance(each, str) and not is_abridged(each) for each in (old, new))
+    if not (is_text and (found := edits(old, new))):
+        return old, new
+    before, after = (" ".join(filter(None, side)) for side in zip(*found, strict=True))
+    return before, after
