@@ -19,7 +19,8 @@ def causes(request):
         before = ageval.run(old, cases)
         if request.param == "a baseline":
             before = accept(before, None, (), {}).baseline
-        return ageval.diff(before, new, cases).to_dict()["causes"]
+        found = ageval.diff(before, new, cases).to_dict()["causes"]
+        return [{key: each[key] for key in each if key != "changes"} for each in found]
 
     return find
 
