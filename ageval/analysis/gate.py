@@ -191,6 +191,12 @@ class Gate:
             *_about("unscored", comparison.unscored, "could not be scored"),
             *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),
         ]
+        if "tools" in self.policy.fail_on:
+            changes = comparison.changes
+            unrecorded = "cannot show a changed tool call, as a side was stored without them"
+            undecided = "gave a tool other free text or ids, but reruns are needed to confirm it"
+            doubts += _about("unrecorded", changes.unrecorded, unrecorded)
+            self.warnings += [each.text for each in _about("tools", changes.undecided(), undecided)]
         for side, run in (("old", comparison.old), ("new", comparison.new)):
             if run.summary.incomplete:
                 doubts.append(Finding("incomplete", f"the {side} run is incomplete"))

@@ -17,9 +17,9 @@ def warnings_about(comparison: Comparison) -> Iterator[str]:
         yield "No case has a check: paths and cost only."
     if None in (old.usage.tokens, new.usage.tokens):
         yield "Tokens were not judged in the cases where a model reported none."
-    if comparison.changes.unexplained:
+    if comparison.changes.unrecorded:
         yield (
-            "The old side does not hold its prompts and its tools' arguments, so changes to them "
+            "A side was stored without its prompts and its tools' arguments, so changes to them "
             "cannot be seen. Once you accept again, with `ageval accept`, diffs will explain more."
         )
     yield from _mismatches(old.manifest, new.manifest)

@@ -113,7 +113,9 @@ def test_a_key_that_differs_in_every_unchanged_case_is_passed_over(causes):
 def test_a_checked_key_is_blamed_although_it_differs_everywhere():
     cases = [ageval.Case(id="1", input={"n": 1}, expect={"total": 1}), ageval.Case(input={"n": 2})]
     old, new = (chain(price=lambda s, k=k: {"total": s["n"] * k}) for k in (1, 2))
-    assert ageval.diff(old, new, cases).to_dict()["causes"] == [write("price", "total")]
+    assert ageval.diff(old, new, cases).to_dict()["causes"] == [
+        write("price", "total") | {"changes": []}
+    ]
 
 
 def test_structure_and_coverage():

@@ -38,7 +38,7 @@ def test_a_reworded_answer_keeps_its_line():
     first = accepted(ageval.run(graph, cases, trials=3))
     assert accepted(ageval.run(graph, cases, trials=3), first) == first
     lines = [json.loads(line) for line in first.splitlines()]
-    assert [line.get("id") for line in lines] == [None, "n=1", "n=2"]
+    assert [line.get("id") for line in lines if "text" not in line] == [None, "n=1", "n=2"]
     assert lines[1]["counts"] == {"node_calls": 1, "model_calls": 1, "tokens": 10}
     assert (lines[1]["passed"], lines[1]["path"]) == ("3 of 3", ["reply"])
 
@@ -109,9 +109,9 @@ def test_the_sample_of_format_1_opens_whole_however_git_checked_it_out():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade ageval"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade ageval"),
         (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), ":2 holds a merge conflict"),
-        (lambda text: text[:-20], ":6 is damaged"),
+        (lambda text: text[:-20], ":7 is damaged"),
         (lambda text: text + text.splitlines()[1], "there twice"),
         (lambda text: text.replace('"exact_match": 1.0', '"exact_match": NaN'), ":2 is damaged"),
         (lambda text: '{"input": "a golden set"}', "not written by ageval"),

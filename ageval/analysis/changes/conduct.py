@@ -1,7 +1,7 @@
 """An attempt as what it did: its model calls, and its tool calls in the rounds that chose them."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,10 +50,13 @@ class Turn:
 
 
 class Conduct:
-    """What one attempt did, with its clock masked. `texts` are those of its run."""
+    """What one attempt did, with its clock masked. `texts` are those of its run.
 
-    def __init__(self, attempt: Attempt, texts: Mapping[str, Any]) -> None:
-        self.attempt, self._texts = attempt, texts
+    Without `replies`, it holds only the tools that ran, to match a record that has no more.
+    """
+
+    def __init__(self, attempt: Attempt, texts: Mapping[str, Any], replies: bool = True) -> None:
+        self.attempt, self._texts, self._replies = attempt, texts, replies
         self.rounds: list[Round] = []
         self.turns: dict[Seat, Turn] = {}
         self._waiting: dict[str, deque[Use]] = defaultdict(deque)
@@ -84,7 +87,7 @@ class Conduct:
                 open_uses.append((step.depth, use))
 
     def _add_turn(self, call: Call, node: str | None, depth: int) -> str:
-        reply = self.attempt.reply_to(call) or {}
+        reply = (self.attempt.reply_to(call) if self._replies else None) or {}
         text: str = self.masked(text_of_content(reply.get("content")))
         self.turns[node, self._turns_in[node]] = Turn(call, self._calls, text)
         self._turns_in[node] += 1
@@ -118,12 +121,19 @@ class Conduct:
     def uses(self) -> list[Use]:
         return [use for each in self.rounds for use in each.uses]
 
-    def said_before(self, at: int) -> Iterator[str]:
+    def said_before(self, at: int) -> list[Any]:
         """All that models and tools had put out before a call, which its prompt may quote."""
         said = [parsed(turn.text) for turn in self.turns.values() if turn.at < at]
         said += [use.args for each in self.rounds if each.at < at for use in each.uses]
-        said += [use.result for use in self.uses if use.at < at]
-        return (str(leaf) for leaf in leaves(said) if leaf is not None)
+        return said + [use.result for use in self.uses if use.at < at]
+
+
+def lacks_records(attempt: Attempt) -> bool:
+    """Whether it was stored by a release that kept no prompts, or no arguments."""
+    calls = attempt.calls
+    if models := [call for call in calls if call.kind == "model"]:
+        return all(call.given is None for call in models)
+    return bool(calls) and all(call.args is None for call in calls)
 
 
 def _quotes(result: Any, text: str) -> bool:

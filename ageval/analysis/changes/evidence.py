@@ -1,10 +1,11 @@
 """What one case's attempts say has changed, before other cases are heard on what is noise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 from ageval.analysis.changes.change import Change
-from ageval.analysis.changes.conduct import Conduct, Seat
+from ageval.analysis.changes.conduct import Conduct
 from ageval.analysis.changes.free_text import is_free_text
 from ageval.analysis.changes.given import (
     given_changes,
@@ -14,7 +15,7 @@ from ageval.analysis.changes.given import (
 )
 from ageval.analysis.changes.masks import alike, as_text, without_ids
 from ageval.analysis.changes.outcomes import Difference, Topic, differences
-from ageval.analysis.changes.parts import differing_fields, differing_text, parsed, shown
+from ageval.analysis.changes.parts import differing_fields, differing_text, parsed, sentences, shown
 from ageval.values import MISSING
 
 
@@ -81,17 +82,21 @@ class Sides:
         found = list(given_changes(self.old, self.new, prompts))
         if not found:
             return []
-        varied = {
-            _aspect(seat, change, index)
-            for index, (own, side) in enumerate(((self.old, self.olds), (self.new, self.news)))
-            for other in side
-            if other is not own
-            for seat, change in given_changes(own, other, prompts)
-        }
+        old_varied, new_varied = (
+            {
+                aspect
+                for other in side
+                if other is not own
+                for change in given_changes(own, other, prompts)
+                for aspect in _aspects(change, change.old)
+            }
+            for own, side in ((self.old, self.olds), (self.new, self.news))
+        )
         return [
             change
-            for seat, change in found
-            if varied.isdisjoint((_aspect(seat, change, 0), _aspect(seat, _reversed(change), 1)))
+            for change in found
+            if old_varied.isdisjoint(_aspects(change, change.old))
+            and new_varied.isdisjoint(_aspects(change, change.new))
         ]
 
     def answer(self) -> tuple[Change, tuple[int, int]] | None:
@@ -135,11 +140,11 @@ def _forks(old: Conduct, new: Conduct) -> bool:
     return any(each.kind == "decision" for each in differences(old, new))
 
 
-def _reversed(change: Change) -> Change:
-    return replace(change, old=change.new, new=change.old)
-
-
-def _aspect(seat: Seat, change: Change, side: int) -> tuple[object, ...]:
-    """The part of what a side was given that a change replaces."""
-    replaced = sorted(change.old) if isinstance(change.old, dict) else change.old
-    return side, seat[0], change.kind, change.tool, as_text(replaced or change.new)
+def _aspects(change: Change, value: Any) -> set[tuple[Any, ...]]:
+    """The sentences or the fields that a change touches on one of its sides."""
+    parts = (
+        sentences(value) if change.kind == "prompt" else value if isinstance(value, dict) else ()
+    )
+    # What one side lacks is known by what the other has in its place.
+    whole = as_text(value or change.old or change.new)
+    return {(change.node, change.kind, change.tool, part) for part in parts or [whole]}

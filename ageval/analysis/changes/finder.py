@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ageval.analysis.changes.change import CALLS, Change
-from ageval.analysis.changes.conduct import Conduct
+from ageval.analysis.changes.conduct import Conduct, lacks_records
 from ageval.analysis.changes.evidence import Evidence, Lead, Sides
 from ageval.analysis.changes.outcomes import Topic
 from ageval.analysis.changes.parts import differing_text, shown
@@ -41,15 +41,17 @@ class ChangeFinder:
         self._evidence: dict[str, Evidence] = {}
         self._varied: Counter[Topic] = Counter()  # in how many cases
         self._cases = self._repeated = 0  # with calls; of those, with repeats on a side
-        self.unexplained = False  # a side was stored without what its calls were given
+        self.unrecorded: list[str] = []  # stored by a release that kept too little to compare
 
     def add(self, old: Result, new: Result, same_input: bool) -> None:
         attempts = old.attempts + new.attempts
         if not any(each.calls for each in attempts):
             return
+        if lacks_records(old.typical) or lacks_records(new.typical):
+            self.unrecorded.append(new.case.id)
+            return
         self._cases += 1
         self._repeated += len(attempts) > 2
-        self.unexplained = self.unexplained or lacks_records(old.typical)
         first, *others = map(_records, attempts)
         if all(each == first for each in others):
             return
@@ -64,9 +66,10 @@ class ChangeFinder:
 
     def _sides(self, old: Result, new: Result, shown: Attempt) -> Sides:
         before = map(self._renames.applied, _scored(old, old.typical))
+        replies = not (lacks_records(old.typical) or lacks_records(shown))
         return Sides(
-            [Conduct(each, self._old.texts) for each in before],
-            [Conduct(each, self._new.texts) for each in _scored(new, shown)],
+            [Conduct(each, self._old.texts, replies) for each in before],
+            [Conduct(each, self._new.texts, replies) for each in _scored(new, shown)],
         )
 
     def conclude(self, broken: Collection[str], with_cause: Mapping[str, int]) -> Changes:
@@ -104,6 +107,18 @@ class ChangeFinder:
             return not varied and max(repeats) > 1
         held = sum(2 ** (count - 1) for count in repeats if count > 1)
         return held > varied or len(leads) * max(self._repeated, 1) > varied * self._cases
+
+    def undecided(self) -> list[str]:
+        """Cases whose free text differs in a call, with no repeat to tell if it always does."""
+        topics = self._topics().items()
+        return sorted(
+            {
+                case_id
+                for topic, leads in topics
+                if topic[0] in CALLS and not (self._varied[topic] or self._is_real(topic, leads))
+                for case_id in leads
+            }
+        )
 
     def worth_repeating(self, attempts: int) -> list[str]:
         """A few cases for each difference that more attempts could show to be noise, or real."""
@@ -158,11 +173,6 @@ def _scored(result: Result, first: Attempt) -> list[Attempt]:
 def _records(attempt: Attempt) -> tuple[Any, ...]:
     calls = [(c.name, c.args, c.result, c.error, c.given) for c in attempt.calls]
     return calls, attempt.transcript
-
-
-def lacks_records(attempt: Attempt) -> bool:
-    """Whether it was stored by a release that kept no prompts, or no arguments."""
-    return any((c.given if c.kind == "model" else c.args) is None for c in attempt.calls)
 
 
 def _outcomes(leads: list[Lead]) -> Iterator[Change]:

@@ -8,12 +8,14 @@ from typing import Any
 
 from ageval.analysis.changes.change import Change
 from ageval.analysis.changes.conduct import Conduct, Seat, Turn
+from ageval.analysis.changes.masks import alike, is_abridged
 from ageval.analysis.changes.parts import (
     LONGEST,
     differing_fields,
     differing_text,
     edits,
     excerpts,
+    leaves,
     parsed,
     sentences,
     shown,
@@ -35,8 +37,8 @@ def paired_turns(old: Conduct, new: Conduct) -> Iterator[tuple[Seat, Turn, Turn]
             yield seat, turn, other
 
 
-def given_changes(old: Conduct, new: Conduct, prompts: bool) -> Iterator[tuple[Seat, Change]]:
-    """Each change at the first call that has it. A call that only changed its place has none."""
+def given_changes(old: Conduct, new: Conduct, prompts: bool) -> Iterator[Change]:
+    """Node by node. A call that only changed its place has none."""
     seen: set[Any] = set()
     known = [{(s[0], _setup(side, t)) for s, t in side.turns.items()} for side in (old, new)]
     for seat, one, other in paired_turns(old, new):
@@ -47,7 +49,7 @@ def given_changes(old: Conduct, new: Conduct, prompts: bool) -> Iterator[tuple[S
         found = [*_prompt_changes(seat[0], old, one, new, other)] if prompts else []
         found += _tool_changes(seat[0], _tools(old, one), _tools(new, other))
         found += _model_changes(seat[0], _settings(old, one), _settings(new, other))
-        yield from ((seat, change) for change in found)
+        yield from found
 
 
 def _given(turn: Turn) -> Given:
@@ -74,18 +76,21 @@ def _prompt_changes(
         del before[1:], after[1:]  # a message came or went, which is a matter of history
     texts = (pair for pair in zip(before, after, strict=True) if pair[0] != pair[1])
     found = [each for a, b in texts for each in edits(old.masked(a), new.masked(b))]
-    quoted = _quoted(old, one, new, other) if found else []
+    said = (old.said_before(one.at), new.said_before(other.at)) if found else ([], [])
+    if any(is_abridged(each) and not any(alike(each, b) for b in said[1]) for each in said[0]):
+        return  # it may quote what was cut out of the record
+    quoted = _quoted(said)
     for pair in found:
         for own in edits(*(_without(quoted, text) for text in pair)):
             if not set("".join(own)) <= set("… .,;:-*"):
                 yield Change("prompt", node, None, *excerpts(*own))
 
 
-def _quoted(old: Conduct, one: Turn, new: Conduct, other: Turn) -> list[str]:
+def _quoted(said: tuple[list[Any], list[Any]]) -> list[str]:
     """What earlier calls put out on one side only. A prompt that quotes it was not edited."""
     before, after = (
-        {piece.rstrip(".!?") for said in side.said_before(turn.at) for piece in sentences(said)}
-        for side, turn in ((old, one), (new, other))
+        {piece.rstrip(".!?") for leaf in leaves(side) for piece in sentences(str(leaf))}
+        for side in said
     )
     return sorted(filter(None, before ^ after), key=lambda piece: (-len(piece), piece))
 
