@@ -173,7 +173,7 @@ REGRESSIONS = {
         Regression(
             "needs-a-helper",
             (Edit(TOOLS, "{paid:.2f}", "{math.floor(paid):.2f}"),),
-            (Change("tool_result", "18.5", "18.0"),),
+            (Change("tool_result", "18.50", "18.00"),),
             ("refund-bulbs",),
             needs=(Edit(TOOLS, "import json\n", "import json\nimport math\n"),),
         ),

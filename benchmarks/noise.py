@@ -1,0 +1,57 @@
+"""How often a diff of an unchanged agent shows a tool change, when its model rewords everything.
+
+Usage: python -m benchmarks.noise [DIFFS FOR EACH ROW]
+"""
+
+import os
+import random
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import ageval
+from ageval.store.accepting import accept
+from ageval.store.baseline import baseline_lines, parse_baseline
+from benchmarks import planted
+
+TOOL_CHANGES = {"decision", "arguments", "tool_result"}
+
+
+@contextmanager
+def rewording(seed: int = 0) -> Iterator[None]:
+    """The example's scripted model rewords its answers and free-text arguments, and never fails."""
+    random.seed(seed)
+    with patch.dict(os.environ, SUPPORT_REWORD="1", SUPPORT_FAIL_RATE="0", MODEL_URL=""):
+        yield
+
+
+def baseline_of(agent: Any) -> ageval.Run:
+    """Three trials, as they come back from a baseline's file."""
+    baseline = accept(ageval.run(agent, planted.GOLDEN, trials=3), None, (), {}, []).baseline
+    return parse_baseline("\n".join(baseline_lines(baseline)).encode(), "ageval.baseline.jsonl")
+
+
+def false_changes(diffs: int, baseline: bool) -> Counter[str]:
+    """How many diffs show a change to `tools`, and how many `any`. Each has its own old side."""
+    agent, shown = planted.agent(), Counter[str]()
+    with rewording():
+        for _ in range(diffs):
+            diff = ageval.diff(baseline_of(agent) if baseline else agent, agent, planted.GOLDEN)
+            kinds = {change["kind"] for change in diff.to_dict()["changes"]}
+            shown.update(tools=int(bool(kinds & TOOL_CHANGES)), any=int(bool(kinds)))
+    return shown
+
+
+def main(diffs: int) -> None:
+    print("| Old side | Diffs | With a tool change | With any change |\n|---|---|---|---|")
+    for name, baseline in (("A baseline of three trials", True), ("Live, one trial", False)):
+        shown = false_changes(diffs, baseline)
+        shares = " | ".join(f"{shown[kind] / diffs:.1%}" for kind in ("tools", "any"))
+        print(f"| {name} | {diffs} | {shares} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 200)
