@@ -94,7 +94,7 @@ RESULT_KEYS = "status path output error paused_at passed_trials trials scores"
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
 DIFF_KEYS = (
     f"format verdict reasons findings old_accuracy new_accuracy {LISTS} warnings metrics tags "
-    "worst_tag cost structure path_changes causes runs details"
+    "worst_tag cost structure path_changes causes changes runs details"
 )
 
 
