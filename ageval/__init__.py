@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
-    from ageval.api import arun, diff, run
+    from ageval.api import arun, blame, diff, run
     from ageval.cases import Case
     from ageval.errors import AgevalError
     from ageval.golden import load_cases
@@ -20,6 +20,7 @@ __all__ = [
     "Ledger",
     "Run",
     "arun",
+    "blame",
     "diff",
     "load_cases",
     "profile",
@@ -34,6 +35,7 @@ _HOMES = {
     "Ledger": "ledger",
     "Run": "analysis.run",
     "arun": "api",
+    "blame": "api",
     "diff": "api",
     "load_cases": "golden",
     "profile": "recorder.profile",

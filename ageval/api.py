@@ -1,4 +1,4 @@
-"""`run`, `arun` and `diff`: ageval from Python."""
+"""`run`, `arun`, `diff` and `blame`: ageval from Python."""
 
 import asyncio
 import os
@@ -80,6 +80,32 @@ def diff(
     golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
     policy = Policy.of(runner.project.settings, fail_on)
     return compare(_side(old, runner), _side(new, runner), golden, runner, policy)
+
+
+def blame(
+    old: Any,
+    new: str,
+    cases: Cases | None = None,
+    *,
+    trials: int = 1,
+    concurrency: int | None = None,
+    timeout: float | None = None,
+    judge: Any = None,
+    fail_on: Collection[str] | None = None,
+    budget: int | None = None,
+) -> Diff:
+    """`diff`, and a search for the edits that broke its cases, which is its `to_dict()["blame"]`.
+
+    `old` is a target at a ref, such as "agent@main", or a baseline. `new` is a target's text.
+    """
+    from ageval.blaming.blame import blame, require_versions
+
+    golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
+    before, after = _side(old, runner), _side(new, runner)
+    variant = require_versions(before, after, runner.project.root)
+    diff = compare(before, after, golden, runner, Policy.of(runner.project.settings, fail_on))
+    diff.blame = blame(diff, before, variant, golden, runner, budget)
+    return diff
 
 
 def _prepare(

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ageval.analysis.blame import Blame
 from ageval.analysis.causes import group_causes
 from ageval.analysis.changes import group_changes
 from ageval.analysis.comparison import Comparison
@@ -64,6 +65,7 @@ class Diff:
         self.calling_differently = gate.changes.calling_differently
         self.structure = StructureChange.between(old.manifest.structure, new.manifest.structure)
         self._totals = comparison.totals
+        self.blame: Blame | None = None  # what `ageval blame` then found
 
     def __repr__(self) -> str:
         return f"<Diff {self.verdict}: {self.headline}>"
@@ -97,6 +99,7 @@ class Diff:
             "causes": [group.to_dict() for group in self.causes],
             "changes": [group.to_dict() for group in self.changes],
             "runs": {"old": self.old.location, "new": self.new.location},
+            **({"blame": self.blame.to_dict()} if self.blame else {}),
             "details": ((case_id, self._details(case_id)) for case_id in named),
         }
 

@@ -6,6 +6,7 @@ import click
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
+from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember
@@ -13,10 +14,33 @@ from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, Selection
 from ageval.monitoring.stored import note_verdict
 from ageval.running.comparing import compare
+from ageval.running.runner import Runner
+from ageval.running.variant import Variant
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run, names_baseline, read_baseline
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
+
+comparing_options = options.together(
+    click.argument("sides", nargs=-1, metavar="[[OLD] NEW]"),
+    options.case_options,
+    click.option(
+        "--fail-on",
+        metavar="KINDS",
+        multiple=True,
+        help="What blocks, of broken, edited, metric, cost, path, tools (default: the first four).",
+    ),
+    click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict."),
+    click.option(
+        "--reruns",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="The most attempts to spend confirming.",
+    ),
+    options.running_options,
+    options.report_options,
+    notifying,
+)
 
 
 @click.command(
@@ -27,24 +51,7 @@ STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
         "ageval diff old.py:graph new.py:graph --cases golden.jsonl --report diff.html",
     ),
 )
-@click.argument("sides", nargs=-1, metavar="[[OLD] NEW]")
-@options.case_options
-@click.option(
-    "--fail-on",
-    metavar="KINDS",
-    multiple=True,
-    help="What blocks, of broken, edited, metric, cost, path and tools (default: the first four).",
-)
-@click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict.")
-@click.option(
-    "--reruns",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="The most attempts to spend confirming.",
-)
-@options.running_options
-@options.report_options
-@notifying
+@comparing_options
 def command(sides: tuple[str, ...], **flags: Any) -> int:
     """Say what changed between two versions, and whether to ship.
 
@@ -54,11 +61,14 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
 
     Exits 0 on a pass, 1 on a regression, 2 on bad input and 3 when inconclusive.
     """
-    if len(sides) > 2:
-        raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
     project = find_project()
     output = Output(flags, project)
-    diff = _compare(sides, flags, project)
+    diff = compare(*sides_of(sides, flags, project), flags["reruns"])
+    return conclude(diff, flags, project, output)
+
+
+def conclude(diff: Diff, flags: dict[str, Any], project: Project, output: Output) -> int:
+    """Report a diff, and give its exit status."""
     remember(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
     note_verdict(diff, project.root)
     notify_about(diff)
@@ -66,7 +76,12 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
     return 0 if flags["exit_zero"] else STATUS[diff.verdict]
 
 
-def _compare(sides: tuple[str, ...], flags: dict[str, Any], project: Project) -> Diff:
+def sides_of(
+    sides: tuple[str, ...], flags: dict[str, Any], project: Project
+) -> tuple[Run | Variant, Run | Variant, GoldenSet, Runner, Policy]:
+    """What `compare` takes."""
+    if len(sides) > 2:
+        raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
     policy = Policy.of(project.settings, flags["fail_on"] or None)
     old, new = _both_sides(sides, project)
     if isinstance(old, str) or isinstance(new, str):
@@ -77,7 +92,7 @@ def _compare(sides: tuple[str, ...], flags: dict[str, Any], project: Project) ->
         golden = GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
     runner = options.runner_from(flags, project)
     old, new = (runner.variant(side) if isinstance(side, str) else side for side in (old, new))
-    return compare(old, new, golden, runner, policy, flags["reruns"])
+    return old, new, golden, runner, policy
 
 
 def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:

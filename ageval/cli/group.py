@@ -14,6 +14,7 @@ from ageval.running.executors.signals import stop_on_signals
 
 COMMANDS = {
     "diff": "Say what changed between two versions, and whether to ship.",
+    "blame": "Name the edit that broke a case, and prove it.",
     "init": "Write ageval.toml and a starter golden set.",
     "accept": "Make a run the baseline.",
     "run": "Run one target on the golden set.",

@@ -21,7 +21,7 @@ _PATH = click.Path(path_type=Path)
 _COUNT = click.IntRange(min=1)
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -34,7 +34,7 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-mapping_options = _together(
+mapping_options = together(
     click.option(
         "--input",
         multiple=True,
@@ -47,7 +47,7 @@ mapping_options = _together(
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
 )
 
-case_options = _together(
+case_options = together(
     click.option("--cases", type=_PATH, metavar="FILE", help="The golden set."),
     mapping_options,
     click.option(
@@ -59,7 +59,7 @@ case_options = _together(
 
 out_option = click.option("--out", type=_PATH, metavar="DIR", help="The run's own folder.")
 
-running_options = _together(
+running_options = together(
     click.option("--trials", type=_COUNT, metavar="N", help="Attempts at each case."),
     click.option(
         "--concurrency", type=_COUNT, metavar="N", help="Attempts at once, in each process."
@@ -81,7 +81,7 @@ running_options = _together(
 
 def format_options(formats: Sequence[str], about_files: str) -> Callable[[Command], Command]:
     printed = "What standard output gets."
-    return _together(
+    return together(
         click.option("--format", type=click.Choice(formats), default="terminal", help=printed),
         click.option(
             "--report", "reports", multiple=True, type=_PATH, metavar="FILE", help=about_files

@@ -45,6 +45,8 @@ def supervise(arguments: list[str]) -> int:
     if -status in (signal.SIGINT, signal.SIGTERM):  # it had only just started
         return 130
     print(_LOST.format(status), file=sys.stderr)
+    if status < 0:  # it was killed, as for want of memory: end in the same way
+        os.kill(os.getpid(), -status)
     return 3
 
 

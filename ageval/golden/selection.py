@@ -43,6 +43,7 @@ class GoldenSet:
     cases: list[Case] | None = None  # None: both sides are stored, or the user gave none
     selection: Selection = field(default_factory=Selection)
     warnings: Sequence[str] = ()
+    path: Path | None = None  # of its file
 
     def required(self) -> list[Case]:
         if self.cases is None:
@@ -79,8 +80,9 @@ def golden_set(
     if source is None:
         return GoldenSet(None, selection)
     warnings: list[str] = []
+    path = None
     if isinstance(source, str | os.PathLike):
-        golden = read_in_project(Path(source), project, input, expect, encoding)
+        golden = read_in_project(path := Path(source), project, input, expect, encoding)
         cases, warnings = golden.cases, golden.warnings
     elif isinstance(source, Case | Mapping):
         raise AgevalError("Give the cases as a list, even if there is only one: [case].")
@@ -89,4 +91,4 @@ def golden_set(
     cases = selection.apply(cases)
     if settings.checks:
         cases = [replace(case, checks=(*case.checks, *settings.checks)) for case in cases]
-    return GoldenSet(cases, selection, warnings)
+    return GoldenSet(cases, selection, warnings, path)

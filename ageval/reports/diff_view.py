@@ -13,11 +13,12 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Finding
 from ageval.analysis.metrics import CORE, ORDER
 from ageval.records import Path
-from ageval.reports import wording
+from ageval.reports import blame_view, wording
 from ageval.reports.changes import notes
 from ageval.reports.view import Group, Note, Reroute, Row, Table, View, Why
 
 _NAMED = 3  # cases behind a metric or a cost
+_TO_APPROVE = "To approve this as the new baseline:"
 _OUTCOMES = (
     *("broken", "edited", "unconfirmed", "unscored", "fixed", "flaky"),
     *("still_failing", "added", "removed", "quarantined"),
@@ -48,7 +49,9 @@ def diff_view(diff: Diff) -> View:
         nodes=_nodes(diff),
         structure=_structure(diff),
         warnings=diff.warnings,
-        closing="To approve this as the new baseline:" if location else "",
+        blame=blame_view.accusations(diff.blame) if diff.blame else (),
+        blame_notes=blame_view.notes(diff.blame) if diff.blame else (),
+        closing=blame_view.suggestion(diff) + _TO_APPROVE * bool(location),
         command=f"ageval accept {shlex.quote(location)}" if location else None,
     )
 

@@ -50,6 +50,7 @@ class _Page:
             roomy = _Page(3 * self.rows, self.characters, self.edges)  # for what matters most
             yield from roomy.cases(group, folded=len(group.ids) > _UNFOLDED)
         yield from self.causes(view)
+        yield from self.blame(view)
         yield from self.changes(view)
         yield from self.picture(picture)
         for group in view.groups[1:]:
@@ -88,6 +89,16 @@ class _Page:
         if rest:
             table = self.table(["Cause", "Cases"], rest, len(rest))
             yield from _section(f"More causes ({len(view.causes) - _UNFOLDED:,})", table)
+
+    def blame(self, view: View) -> Iterator[str]:
+        yield from ["### Blame"] if view.blame else ()
+        for each in view.blame[: self.rows]:
+            for patch in each.patches:
+                yield f"**{self.text(patch.place)}** · {self.text(patch.origin)}"
+                lines = [terminal_line(wording.clip(line, self.characters)) for line in patch.lines]
+                yield from [markdown_block("\n".join(lines), "diff")] if lines else ()
+            yield self.text(each.text)
+        yield from map(_prose, view.blame_notes)
 
     def changes(self, view: View) -> Iterator[str]:
         if rows := [[each.text, each.extent] for each in view.changes]:

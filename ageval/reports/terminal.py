@@ -87,6 +87,7 @@ class _Body:
         yield [("Reason", self._prose(self._reasons()))]
         yield [(group.title, self._cases(group)) for group in view.groups]
         yield [("Why", self._causes())]
+        yield [("Blame", self._blame())]
         yield [("Changes", self._changes())]
         yield [("Paths", self._paths())]
         yield [("Coverage" if view.verdict == "run" else "Structure", self._structure())]
@@ -154,6 +155,15 @@ class _Body:
     def _changes(self) -> list[str]:
         changes, more = self._first(self.view.changes, 1.5)
         return columns([[each.text, each.extent] for each in changes]) + more
+
+    def _blame(self) -> list[str]:
+        lines = []
+        for each in self.view.blame:
+            for patch in each.patches:
+                lines += [self._note(f"{patch.place}{GAP}{patch.origin}")]
+                lines += [self._note(f"  {line}") for line in patch.lines]
+            lines += self._prose([each.text])
+        return lines + self._prose(self.view.blame_notes)
 
     def _paths(self) -> list[str]:
         reroutes, more = self._first(self.view.reroutes, 0.5)

@@ -63,6 +63,28 @@ class Why:
 
 
 @dataclass(frozen=True)
+class Patch:
+    """An edit, as a small diff."""
+
+    place: str
+    origin: str  # its commit
+    old: str = ""
+    new: str = ""
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"{mark} {text}" for mark, text in (("-", self.old), ("+", self.new)) if text]
+
+
+@dataclass(frozen=True)
+class Accusation:
+    """A culprit that `ageval blame` found, or the lack of one."""
+
+    text: str
+    patches: Sequence[Patch] = ()
+
+
+@dataclass(frozen=True)
 class Reroute:
     """The cases that left one path for the same other one."""
 
@@ -89,4 +111,6 @@ class View:
     findings: Sequence[tuple[str, str]] = ()  # the kind and the text
     causes: Sequence[Why] = ()
     changes: Sequence[Note] = ()  # those that `causes` do not already tell
+    blame: Sequence[Accusation] = ()
+    blame_notes: Sequence[str] = ()
     reroutes: Sequence[Reroute] = ()

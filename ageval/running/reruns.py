@@ -157,6 +157,7 @@ class _Reruns:
 
     def _seed(self, number: int) -> str:
         """The old side's comes first, so that only the code differs."""
+        number %= REPEATS if self._first_seed or self._old else _SEEDS  # each costs an import
         return self._first_seed if self._first_seed and not number else str(1000 + number)
 
 

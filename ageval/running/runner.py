@@ -36,6 +36,7 @@ class Runner:
     recording: Session | None = None
     judge: Any = None  # a chat model, in place of the project's
     progress: Progress = field(default_factory=Progress)
+    hash_seed: str | None = None  # of its workers, where it is not to be this process's
     origin: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:
@@ -69,6 +70,7 @@ class Runner:
         with ExitStack() as stack:
             plan = self._plan(variant, old, stack)
             executor = stack.enter_context(self._executor(plan, apart or bool(variant.commit)))
+            self.origin.preload.update(executor.description.libraries)
             if (self.storage and self.storage.keep) or self.project.settings.judge:
                 stack.enter_context(environment(project_variables(self.project)))
             stack.enter_context(offline(plan, {}))
@@ -107,9 +109,10 @@ class Runner:
             replay = stack.enter_context(self.recording.open(project, variant.label, old))
             replay = replace(replay, journals=not self.pace.scheduler)
         if variant.is_named:
-            copy = variant.commit and stack.enter_context(checkout(variant.commit, project.root))
-            target = spec_of(target, project, copy or None)
-        return Plan(target, variant.label, self.pace, replay, project.settings.langsmith)
+            tree = variant.commit and checkout(variant.commit, project.root, variant.overrides)
+            target = spec_of(target, project, stack.enter_context(tree) if tree else None)
+        traced = project.settings.langsmith
+        return Plan(target, variant.label, self.pace, replay, traced, self.hash_seed)
 
     def _executor(self, plan: Plan, apart: bool) -> AbstractContextManager[Executor]:
         if self.pace.scheduler:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.git import resolve, split_ref
+from ageval.trees.files import Overrides
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Variant:
     label: str  # as the user would type it
     target: Any  # a name, `file.py:name`, or the object itself
     commit: str | None = None  # None: the working tree
+    overrides: Overrides = ()  # files that differ from the commit's
 
     @classmethod
     def of(cls, given: Any, root: Path) -> "Variant":

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +13,8 @@ from pathlib import Path
 from ageval import git
 from ageval.errors import AgevalError
 from ageval.trees import mirror
+from ageval.trees.files import Overrides, override
+from ageval.trees.scratch import scratch_folder
 
 _NEVER_SHARED = re.compile(r"(^|/)(__pycache__|\.ageval)/|\.pyc$")
 _SUBMODULE, _SYMLINK = "160000", "120000"
@@ -29,6 +30,7 @@ class Checkout:
     copy: Path
     site: Path  # the mirror's folder
     commit: str
+    overrides: Overrides = ()
     missing: tuple[str, ...] = ()  # submodules whose commit this clone lacks
 
     def twin_of(self, path: Path) -> Path:
@@ -62,19 +64,22 @@ class Checkout:
 
 
 @contextmanager
-def checkout(ref: str, folder: Path) -> Iterator[Checkout]:
+def checkout(ref: str, folder: Path, overrides: Overrides = ()) -> Iterator[Checkout]:
     commit = git.resolve(ref, folder)
     top = Path(git.output(folder, "rev-parse", "--show-toplevel")).resolve()
-    with tempfile.TemporaryDirectory(prefix="ageval-") as name:
-        scratch = Path(name).resolve()
+    with scratch_folder() as scratch:
         # It has the folders above it too, so that `../shared` leads where it does in the original.
         copy, site = scratch / "tree" / top.relative_to(top.anchor), scratch / "site"
         site.mkdir()
         (site / mirror.SETTINGS).write_text(json.dumps([str(top), str(copy)]))
         shutil.copy(mirror.__file__, site / "sitecustomize.py")
-        missing = tuple(_copy_commit(top, commit, copy, site))
+        missing = tuple(os.path.relpath(m, top) for m in _copy_commit(top, commit, copy, site))
+        for name, file in sorted(overrides, key=lambda each: each[1] is not None):
+            override(copy, name, file)
+            if file and file.kind == "link":
+                _keep_inside(copy / name, mirror.Mirror(site))
         _link_neighbours(top, copy)
-        yield Checkout(top, copy, site, commit, tuple(os.path.relpath(m, top) for m in missing))
+        yield Checkout(top, copy, site, commit, overrides, missing)
 
 
 def _copy_commit(top: Path, commit: str, copy: Path, site: Path) -> Iterator[Path]:

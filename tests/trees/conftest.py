@@ -19,7 +19,7 @@ class Repo:
     def git(self, *arguments):
         settings = ("user.name=test", "user.email=test@example.com", "protocol.file.allow=always")
         options = [word for each in settings for word in ("-c", each)]
-        subprocess.run(["git", *options, *arguments], cwd=self.root, check=True)
+        return subprocess.check_output(["git", *options, *arguments], cwd=self.root, text=True)
 
     def put(self, name, text):
         return write(self.root / name, text)

@@ -11,6 +11,7 @@ from ageval.calls.recording.file import Replay
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.records import Attempt, Manifest
+from ageval.running.executors.forkserver import ForkServer
 from ageval.settings import Settings
 from ageval.targets.spec import Spec
 
@@ -23,6 +24,7 @@ class Pace:
     timeout: float | None = None
     workers: int = 0  # none: in this process
     scheduler: str | None = None  # the address of a Dask cluster
+    load_timeout: float | None = None  # of a worker
 
     @classmethod
     def of(cls, settings: Settings, **given: Any) -> "Pace":
@@ -56,6 +58,8 @@ class Origin:
     cwd: Path = field(default_factory=Path.cwd)
     variables: dict[str, str] = field(default_factory=lambda: dict(os.environ))
     path: list[str] = field(default_factory=lambda: list(sys.path))
+    preload: set[str] = field(default_factory=set)  # libraries that the targets have imported
+    servers: dict[str, ForkServer] = field(default_factory=dict)  # by hash seed
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Description:
     manifest: Manifest
     secrets: tuple[str, ...]  # in its environment and settings
     sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
+    libraries: tuple[str, ...] = ()  # that a fork server may import for it
 
 
 def require_same_code(first: Description, later: Description) -> None:

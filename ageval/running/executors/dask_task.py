@@ -74,7 +74,7 @@ def load(plan: Plan, cwd: Path, ageval: str) -> Loaded:
 def _moved(plan: Plan, root: Path, stack: ExitStack) -> Plan:
     """A commit is checked out again, from this machine's clone."""
     theirs = plan.target.checkout
-    copy = stack.enter_context(checkout(theirs.commit, root)) if theirs else None
+    copy = stack.enter_context(checkout(theirs.commit, root, theirs.overrides)) if theirs else None
     return replace(plan, target=replace(plan.target, working_root=root, checkout=copy))
 
 

@@ -1,6 +1,7 @@
 """Making attempts in this process. Every other executor has one of these at its far end."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -22,6 +23,7 @@ from ageval.redaction import Redactor, known_secrets
 from ageval.running.attempt import RETRIES, Try
 from ageval.running.executors.base import Description, Plan, Played
 from ageval.running.executors.forks import ending_forks
+from ageval.running.executors.forkserver import preloadable
 from ageval.settings import RedactSettings
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Target
@@ -152,4 +154,5 @@ def _describe(target: Target, plan: Plan) -> Description:
         source=digest([settings, sorted(sources.values())]),
         warnings=tuple(overridden_settings(spec)),
     )
-    return Description(manifest, known_secrets(settings) + target.secrets(), sources)
+    secrets = known_secrets(settings) + target.secrets()
+    return Description(manifest, secrets, sources, preloadable(list(sys.modules)))

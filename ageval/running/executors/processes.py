@@ -18,6 +18,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError, describe
 from ageval.records import Attempt, Failure
 from ageval.running.executors.base import Description, Origin, Plan, Played, require_same_code
+from ageval.running.executors.forkserver import CAN_FORK, Forked, ForkServer
 from ageval.running.executors.threads import in_background
 
 # The worker sees the modules that this process sees, before it imports anything of ours.
@@ -34,18 +35,28 @@ class Died(Exception):
     """A process was lost, with its attempts in flight."""
 
 
+def _new_process(origin: Origin, hash_seed: str | None) -> "subprocess.Popen[bytes] | Forked":
+    """One that is given a seed is one of many, so it is forked where that can be done."""
+    variables = origin.variables | ({"PYTHONHASHSEED": hash_seed} if hash_seed else {})
+    if hash_seed and CAN_FORK:
+        if hash_seed not in origin.servers:
+            origin.servers[hash_seed] = ForkServer(origin.path, variables)
+        return origin.servers[hash_seed].fork(origin.cwd, tuple(sorted(origin.preload)))
+    return subprocess.Popen(
+        [sys.executable, "-c", _START, *origin.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        cwd=origin.cwd,
+        env=variables,
+        start_new_session=True,  # Ctrl-C is ours to handle; closing its input stops it
+    )
+
+
 class _Worker:
     """One worker process, from this end. `process_main` is the other."""
 
     def __init__(self, plan: Plan, origin: Origin) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *origin.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=origin.cwd,
-            env=origin.variables | ({"PYTHONHASHSEED": plan.hash_seed} if plan.hash_seed else {}),
-            start_new_session=True,  # Ctrl-C is ours to handle; closing its input stops it
-        )
+        self._process = _new_process(origin, plan.hash_seed)
         self._teardown = _TEARDOWN_HOOK if plan.target.settings.teardown else _TEARDOWN
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
@@ -148,6 +159,11 @@ class Workers:
         return worker
 
     def wait_until_loaded(self) -> None:
+        seconds = self._plan.pace.load_timeout
+        if wait([worker.loaded for worker in self._workers], seconds).not_done:
+            for worker in self._workers:
+                worker.kill()
+            raise AgevalError(f"Loading {self._plan.label} took over {seconds:g} s.")
         try:
             descriptions = [worker.loaded.result() for worker in self._workers]
         except Died as error:

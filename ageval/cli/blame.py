@@ -1,0 +1,46 @@
+"""`ageval blame`."""
+
+from typing import Any
+
+import click
+
+from ageval.blaming.blame import BUDGET, blame, require_versions
+from ageval.cli import options
+from ageval.cli.diff import comparing_options, conclude, sides_of
+from ageval.cli.output import Output
+from ageval.git import split_ref
+from ageval.running.comparing import compare
+from ageval.settings import find_project
+
+_WARNING = "If a case breaks, your tools will also run on mixes of the two versions."
+
+
+@click.command("blame", epilog=options.examples("ageval blame", "ageval blame agent@main"))
+@click.option(
+    "--budget",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"The most attempts to spend on the search (default {BUDGET}, and 2 for each case).",
+)
+@comparing_options
+def command(sides: tuple[str, ...], **flags: Any) -> int:
+    """Name the edit that broke each case, and prove it.
+
+    This is `ageval diff`, followed by a search that runs mixes of the two versions. OLD is a target
+    at a ref, or a baseline. It defaults to the project's baseline, or else to the target at HEAD.
+    """
+    project = find_project()
+    output = Output(flags, project)
+    if not (project.root / project.settings.baseline).exists() and len(sides) < 2:
+        sides = _against_head(sides[0] if sides else options.default_target(project))
+    old, new, golden, runner, policy = sides_of(sides, flags, project)
+    variant = require_versions(old, new, project.root)
+    click.echo(_WARNING, err=True)
+    diff = compare(old, new, golden, runner, policy, flags["reruns"])
+    diff.blame = blame(diff, old, variant, golden, runner, flags["budget"])
+    return conclude(diff, flags, project, output)
+
+
+def _against_head(side: str) -> tuple[str, ...]:
+    is_old = split_ref(side)[1] or side.endswith(".jsonl")
+    return (side,) if is_old else (f"{side}@HEAD", side)

@@ -1,0 +1,75 @@
+"""How often blame proves the right edit under noise: the real inquiry, with dice in place of runs.
+
+Usage: python -m benchmarks.blame_noise [SEARCHES FOR EACH ROW]
+"""
+
+import random
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from ageval.analysis.flips import FALSE_ALARMS, Flip
+from ageval.analysis.statistics import Reliability
+from ageval.blaming.edits import Edit
+from ageval.blaming.inquiry import Inquiry, Mix, OutOfBudget
+from ageval.blaming.search import Outcome
+
+# The counts of a dozen cases on both sides of a diff, of which one broke.
+_RELIABILITY = Reliability({(2, 2): 9, (1, 2): 3})
+
+
+class Dice:
+    """A lab in which an attempt fails by chance, half the time just as the new version does."""
+
+    noisy = True
+
+    def __init__(self, guilty: Mix, noise: float, chance: random.Random) -> None:
+        self._guilty, self._noise, self._chance = guilty, noise, chance
+        self.attempts = 0
+        self.variants: set[Mix] = set()
+
+    def attempt(self, mix: Mix, cases: Sequence[str], reuse: bool) -> list[Outcome]:
+        self.attempts += len(cases)
+        self.variants.add(mix)
+        if self.attempts > 200:
+            raise OutOfBudget
+        return [self._outcome(mix) for _ in cases]
+
+    def _outcome(self, mix: Mix) -> Outcome:
+        if self._chance.random() < self._noise:
+            return "breaks" if self._chance.random() < 0.5 else "unresolved"
+        return "breaks" if self._guilty <= mix else "passes"
+
+    def shortlists(self, case: str) -> list[Mix]:
+        return []
+
+    def is_beyond_luck(self, flip: Flip) -> bool:
+        return _RELIABILITY.lucky_drops(flip.old, flip.new) <= FALSE_ALARMS
+
+
+def simulate(edits: int, guilty: int, noise: float, searches: int) -> Counter[str]:
+    """Sums over the searches: right, wrong, variants and attempts."""
+    chance, sums = random.Random(f"{edits} {guilty} {noise}"), Counter[str]()
+    pool = [Edit("file", n, "", "", n) for n in range(edits)]
+    for _ in range(searches):
+        lab = Dice(planted := frozenset(chance.sample(pool, guilty)), noise, chance)
+        inquiry = Inquiry(pool, lab)
+        inquiry.explain(["case"])
+        for found in (each.found for each in inquiry.suspects if each.proven):
+            sums["right" if found.guilty == found.all == planted else "wrong"] += 1
+        sums.update(variants=len(lab.variants), attempts=lab.attempts)
+    return sums
+
+
+def main(searches: int) -> None:
+    print("| Edits | Guilty | Noise | Right | Wrong | Variants | Attempts |\n" + "|---" * 7 + "|")
+    rows = [(16, 1, 0), (1000, 1, 0), (16, 1, 0.1), (1000, 1, 0.1), (16, 2, 0.1), (16, 1, 0.3)]
+    for edits, guilty, noise in rows:
+        mean = {name: n / searches for name, n in simulate(edits, guilty, noise, searches).items()}
+        shares = f"{mean.get('right', 0):.1%} | {mean.get('wrong', 0):.1%}"
+        costs = f"{mean['variants']:.1f} | {mean['attempts']:.1f}"
+        print(f"| {edits:,} | {guilty} | {noise:.0%} | {shares} | {costs} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)

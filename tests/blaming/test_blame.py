@@ -1,0 +1,203 @@
+"""`ageval blame`, on real repositories."""
+
+import signal
+from importlib.util import find_spec
+
+import pytest
+
+import ageval
+from ageval.blaming import mixes
+from benchmarks import planted
+from benchmarks.blame import blame_of, is_exact
+from tests.running.subject import eventually, launch
+from tests.support import OLD_LANGGRAPH, cli, cli_json, write_jsonl
+from tests.trees.conftest import repo  # noqa: F401
+from tests.trees.test_refs import snapshot
+
+CASES = [{"id": name, "input": name, "expect": {"label": name}} for name in ("refund", "shipping")]
+BOT = """
+    from pathlib import Path
+    SAID = "hello"
+    def answer(text):
+        rules = "".join(each.read_text() for each in Path("rules").glob("*.md"))
+        known = f"Know {text}." in rules and "Refuse." not in rules
+        return {"label": text if known else "other"}
+"""
+RULES = "# Rules\nBe kind. Know refund. Be brief.\nKnow shipping.\nSign off.\n"
+
+
+@pytest.fixture
+def bot(repo):  # noqa: F811
+    repo.put("bot.py", BOT)
+    repo.put("rules/all.md", RULES)
+    repo.put("ageval.toml", 'cases = "golden.jsonl"\ntarget = "bot.py:answer"')
+    write_jsonl(repo.root / "golden.jsonl", CASES)
+    repo.commit()
+    return repo
+
+
+def edit(bot, name, old, new):
+    path = bot.root / name
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def blame(old="bot.py:answer@main", **options):
+    return ageval.blame(old, "bot.py:answer", **options).to_dict()["blame"]
+
+
+def told(found):
+    return [
+        ([(e["file"], e["line"], e["old"], e["new"]) for e in each["edits"]], each["cases"])
+        for each in found["culprits"]
+        if each["proven"]
+    ]
+
+
+def test_two_culprits_each_with_its_case_and_its_commit(bot):
+    bot.git("switch", "-qc", "work")
+    edit(bot, "rules/all.md", " Know refund.", "")
+    bot.commit()
+    guilty = bot.git("rev-parse", "HEAD").strip()
+    edit(bot, "rules/all.md", "Be kind.", "Be warm.")  # the same line
+    bot.commit()
+    edit(bot, "rules/all.md", "Know shipping.", "Know parcels.")
+    edit(bot, "bot.py", "hello", "hi")
+    before = snapshot(bot)
+    found = blame()
+    assert sorted(told(found)) == [
+        ([("rules/all.md", 2, "Know refund.", "")], ["refund"]),
+        ([("rules/all.md", 3, "Know shipping.", "Know parcels.")], ["shipping"]),
+    ]
+    commits = {each["cases"][0]: each["edits"][0]["commit"] for each in found["culprits"]}
+    assert (commits, found["edits"]) == ({"refund": guilty, "shipping": None}, 4)
+    assert (found["unexplained"], snapshot(bot)) == ([], before)
+
+
+@pytest.mark.parametrize("kind", ["added", "deleted", "renamed"])
+def test_a_whole_file_is_an_edit(bot, kind):
+    rules = bot.root / "rules/all.md"
+    {
+        "added": lambda: bot.put("rules/new.md", "Refuse."),
+        "deleted": rules.unlink,
+        "renamed": lambda: rules.rename(rules.with_suffix(".txt")),
+    }[kind]()
+    edit(bot, "bot.py", "hello", "hi")
+    (culprit,) = blame()["culprits"]
+    assert [each["kind"] for each in culprit["edits"]] == [kind]
+    assert (culprit["cases"], culprit["proven"]) == (["refund", "shipping"], True)
+
+
+def test_two_edits_that_each_break_a_case_are_both_named(bot):
+    edit(bot, "rules/all.md", "Know shipping.\n", "")
+    edit(bot, "bot.py", "if known else", "if known and text != 'shipping' else")
+    ((edits, cases),) = told(blame())
+    assert ([file for file, *_ in edits], cases) == (["bot.py", "rules/all.md"], ["shipping"])
+
+
+@pytest.mark.parametrize("trouble", ["import time; time.sleep(999)", "import os; os._exit(0)"])
+def test_a_mix_that_hangs_or_crashes_is_passed_over(bot, monkeypatch, trouble):
+    monkeypatch.setattr(mixes, "_GRACE", 3)
+    monkeypatch.setattr(mixes, "_PATIENCE", 1)
+    bot.put("a.py", "A = 1")
+    bot.put("z.py", "Z = 1")
+    edit(bot, "bot.py", "SAID", f"import a, z\nif a.A != z.Z: {trouble}\nSAID")
+    bot.commit()
+    for name, old, new in (
+        ("a.py", "1", "2"),
+        ("z.py", "1", "2"),
+        ("rules/all.md", "shipping", "x"),
+    ):
+        edit(bot, name, old, new)
+    found = blame()
+    assert told(found) == [([("rules/all.md", 3, "Know shipping.", "Know x.")], ["shipping"])]
+    assert found["culprits"][0]["needs"] == []
+
+
+def test_when_the_budget_ends_the_suspects_are_named(bot):
+    bot.put("rules/all.md", "Be warm.\nKnow refund.\nBe short.\nKnow it all.\nSay goodbye.\n")
+    found = blame(budget=3)
+    (culprit,) = found["culprits"]
+    assert not culprit["proven"] and "Know shipping." in [each["old"] for each in culprit["edits"]]
+    assert found["attempts"] <= 3 and "--budget" in found["notes"][0]
+
+
+def test_a_rise_in_cost_is_blamed(repo):  # noqa: F811
+    source = """
+        from langchain_core.language_models import FakeListChatModel as Scripted
+        DRAFTS = 1
+        WORD = "a"
+        def answer(text):
+            return {"label": [Scripted(responses=[text]).invoke(WORD) for _ in range(DRAFTS)][0].content}
+    """
+    repo.put("bot.py", source)
+    repo.commit()
+    edit(repo, "bot.py", "DRAFTS = 1", "DRAFTS = 4")
+    edit(repo, "bot.py", '"a"', '"b"')
+    expected = [([("bot.py", 2, "DRAFTS = 1", "DRAFTS = 4")], ["refund", "shipping"])]
+    assert told(blame(cases=CASES)) == expected
+
+
+def test_against_a_baseline_it_starts_where_the_cases_pass(bot):
+    cli("accept", cwd=bot.root, status=0)
+    bot.commit()
+    edit(bot, "rules/all.md", "Know shipping.", "Know parcels.")
+    (bot.root / "ageval.baseline.jsonl").open("a").write("\n")  # this commit changes it too
+    bot.commit()
+    guilty = bot.git("rev-parse", "HEAD").strip()
+    done = cli("blame", "--report", "b.md", "--report", "b.html", cwd=bot.root, status=1)
+    assert "tools will also run on mixes" in done.stderr
+    for report in (done.stdout, *((bot.root / name).read_text() for name in ("b.md", "b.html"))):
+        assert all(each in report for each in ("all.md:3", guilty[:7], "Know parcels.", "proven"))
+    assert "ageval blame" in cli("diff", cwd=bot.root, status=1).stdout
+
+
+def test_a_break_that_no_edit_explains_names_what_else_differs(bot):
+    bot.put(".gitignore", "extra.md")
+    bot.put("rules/extra.md", "")
+    cli("accept", cwd=bot.root, status=0)
+    assert "No commit is known" in " ".join(_broken_by_an_ignored_file(bot)["notes"])
+    bot.commit()
+    found = _broken_by_an_ignored_file(bot)
+    assert (found["culprits"], found["unexplained"]) == ([], ["refund", "shipping"])
+    assert "rules/extra.md, which git ignores" in " ".join(found["notes"])
+
+
+def _broken_by_an_ignored_file(bot):
+    bot.put("rules/extra.md", "Refuse.")
+    return blame("ageval.baseline.jsonl")
+
+
+def test_with_no_baseline_the_old_side_is_head_and_a_pass_searches_nothing(bot):
+    edit(bot, "bot.py", "hello", "hi")
+    found = cli_json("blame", cwd=bot.root, status=0)["blame"]
+    assert (found["edits"], found["variants"], found["culprits"]) == (1, 0, [])
+    sides = ("bot.py:answer", "bot.py:answer")
+    assert "bot.py:answer@main" in cli("blame", *sides, cwd=bot.root, status=2).stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_search_that_is_stopped_leaves_nothing_behind(bot, tmp_path, stop):
+    scratch, mark = tmp_path / "scratch", tmp_path / "in-a-mix"
+    scratch.mkdir()
+    hang = f"if 'tree' in __file__ and SAID == 'hi': Path({str(mark)!r}).touch(); __import__('time').sleep(99)"
+    edit(bot, "bot.py", "def answer", f"{hang}\ndef answer")
+    bot.commit()
+    edit(bot, "bot.py", '"hello"', '"hi"')
+    edit(bot, "rules/all.md", "shipping", "x")
+    before = snapshot(bot)
+    process = launch("blame", cwd=bot.root, TMPDIR=str(scratch))
+    eventually(mark.exists)
+    process.send_signal(stop)
+    process.communicate(timeout=60)
+    eventually(lambda: not list(scratch.iterdir()))
+    assert snapshot(bot) == before
+
+
+@pytest.mark.skipif(OLD_LANGGRAPH or not find_spec("langchain"), reason="it needs create_agent")
+@pytest.mark.parametrize("name", ["rewritten-paragraph", "only-together", "needs-a-helper"])
+def test_a_planted_regression_of_the_support_agent(tmp_path, name):
+    regression = planted.REGRESSIONS[name]
+    (culprit,) = blame_of(regression, tmp_path)["culprits"]
+    assert is_exact(culprit, regression), culprit
+    assert (culprit["proven"], culprit["cases"]) == (True, sorted(regression.broken))
