@@ -98,9 +98,10 @@ class Ledger(Mapping[str, Row]):
 
 
 def _add_calls(row: Row, step: Step, weight: float) -> None:
-    for kind in ("model", "tool"):
-        count = sum(call.kind == kind for call in step.calls)
-        row[f"{kind}_calls"] = row.get(f"{kind}_calls", 0) + count * weight
+    models = sum(call.kind == "model" for call in step.calls)
+    tools = sum(call.counts_as_tool for call in step.calls)
+    row["model_calls"] = row.get("model_calls", 0) + models * weight
+    row["tool_calls"] = row.get("tool_calls", 0) + tools * weight
     known, tokens = row.get("tokens", 0), total_tokens(step.calls)
     row["tokens"] = None if known is None or tokens is None else known + tokens * weight
 

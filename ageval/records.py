@@ -24,6 +24,8 @@ Edge = tuple[str, str]
 
 START = "__start__"
 END = "__end__"
+SIGHT = 1  # from 1, the store and the tools that have `ran_as` are seen
+STORE = "(store)"  # among the writes of a step: the items that it put in the store
 
 
 @dataclass(slots=True)
@@ -55,12 +57,19 @@ class Call:
     tokens: int | None = None  # None: the model did not report them
     batch: int | None = None  # shared by the tool calls that one reply asked for together
     error: str | None = None
+    # A tool that is no LangChain tool: a node answered the model itself, or the provider ran it.
+    ran_as: Literal["function", "hosted"] | None = None
+    nested: bool = False  # it ran inside another tool, and no model asked for it
     # The rest is a model's alone.
     given: Given | None = None  # None where it was not seen, as in an older run
     reply: int | None = None  # its place in the attempt's transcript
     input_tokens: int | None = None  # of `tokens`; the others are output
     cached_tokens: int = 0  # of the input, those that the provider had cached
     from_cache: bool = False  # the project's own cache answered, so nothing was spent
+
+    @property
+    def counts_as_tool(self) -> bool:
+        return self.kind == "tool" and not self.nested
 
 
 @dataclass(slots=True)
@@ -81,6 +90,8 @@ class Step:
     # A sibling of the node that failed may or may not have run: counted, but not on the path.
     aside: bool = False
     digests: Safe[dict[str, str]] = field(default_factory=dict)  # a baseline's `writes`
+    agent: Safe[str | None] = None  # the name of the sub-agent whose node it is
+    asked: tuple[Call, ...] = ()  # tool calls that it wrote in a message, and no model was seen to
 
 
 @dataclass(slots=True)
@@ -108,6 +119,9 @@ class Failure:
     node: Safe[str | None] = None
     # Every kind but `raised` means that nothing is known about the case.
     kind: Literal["raised", "timeout", "connection", "quota", "login", "other"] = "raised"
+    file: Safe[str | None] = None  # the project's innermost one in the traceback, from its root
+    line: int | None = None
+    traceback: tuple[str, ...] = ()  # outermost first, with the frames of libraries folded
 
 
 @dataclass(slots=True)
@@ -139,6 +153,7 @@ class Attempt:
     replies: tuple[Reply, ...] = ()  # only for a case with `turns`
     transcript: tuple[Any, ...] = ()  # the messages that its models were given or wrote
     texts: tuple[Text, ...] = ()  # on their way to the run, which keeps them apart
+    sight: int = 0  # the `SIGHT` of the recorder that made it
     started: float = 0.0  # seconds since the epoch
     ms: float = 0.0
 
@@ -169,7 +184,7 @@ class Attempt:
 
     @property
     def tool_calls(self) -> int:
-        return sum(call.kind == "tool" for call in self.calls)
+        return sum(call.counts_as_tool for call in self.calls)
 
     @property
     def tokens(self) -> int | None:

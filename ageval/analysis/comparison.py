@@ -13,6 +13,7 @@ from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.movements import READERS, Movement, cost_with_overruns
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import changed_settings, failed_checks, fails_regardless, sways
+from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage
 from ageval.cases import Case
@@ -72,7 +73,7 @@ class Comparison:
         self.changes = ChangeFinder(old, new, self._finder.renames)
         for case_id in new.cases:
             if case_id in old.cases:
-                self._add(old.result(case_id), new.result(case_id))
+                self._add(*self._results(case_id))
         self.overruns = [
             overrun
             for movement in self.movements.values()
@@ -82,8 +83,11 @@ class Comparison:
     def causes(self) -> dict[str, Cause]:
         return {case_id: self._cause(case_id) for case_id in self.changed}
 
+    def _results(self, case_id: str) -> tuple[Result, Result]:
+        return seen_alike(self.old.result(case_id), self.new.result(case_id))
+
     def _cause(self, case_id: str) -> Cause:
-        old, new = self.old.result(case_id), self.new.result(case_id)
+        old, new = self._results(case_id)
         return self._finder.cause(old.typical, _telling(old, new))
 
     @cached_property
@@ -163,7 +167,7 @@ class Comparison:
         """
         twin = replace(cost, varied=dict(cost.varied))
         for case_id in self._raised:
-            old, new = self.old.result(case_id), self.new.result(case_id)
+            old, new = self._results(case_id)
             cost.add(old, new, READERS[cost.name])
             twin.add(old, new, cost_with_overruns(cost.name, old.attempts + new.attempts))
         return twin

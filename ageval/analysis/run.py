@@ -7,7 +7,7 @@ from typing import Any
 from ageval.analysis.flips import count
 from ageval.analysis.summary import Summary, summarize
 from ageval.cases import Case
-from ageval.records import Attempt, Manifest, Result, decode, encode
+from ageval.records import Attempt, Failure, Manifest, Result, decode, encode
 from ageval.values import plain
 
 FORMAT = 1  # of the JSON of a run and of a diff
@@ -143,6 +143,11 @@ class Run:
         return copy
 
 
+def _error_document(error: Failure) -> dict[str, Any]:
+    place = {"file": error.file, "line": error.line, "traceback": list(error.traceback)}
+    return {"node": error.node, "message": error.message, **place}
+
+
 def result_document(result: Result) -> dict[str, Any]:
     """The JSON of one case on one side."""
     attempt = result.typical
@@ -151,7 +156,7 @@ def result_document(result: Result) -> dict[str, Any]:
         "status": result.status,
         "path": list(attempt.path),
         "output": attempt.output,
-        "error": {"node": error.node, "message": error.message} if error else None,
+        "error": _error_document(error) if error else None,
         "paused_at": attempt.paused_at,
         "passed_trials": count(result.trials)[0],
         "trials": len(result.trials),

@@ -25,7 +25,7 @@ class Usage:
     def add(self, calls: list[Call], weight: float = 1) -> None:
         if calls:
             self.model_calls += sum(call.kind == "model" for call in calls) * weight
-            self.tool_calls += sum(call.kind == "tool" for call in calls) * weight
+            self.tool_calls += sum(call.counts_as_tool for call in calls) * weight
             known, tokens = self.tokens, total_tokens(calls)
             self.tokens = None if known is None or tokens is None else known + tokens * weight
 
@@ -146,7 +146,7 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
         _add_attempts(summary, result)
         summary.spelling.add_inputs(result.case)
     shapes.count_edges(summary)
-    summary.spelling.nodes = {*manifest.structure.nodes, *summary.ledger}
+    summary.spelling.nodes |= {*manifest.structure.nodes, *summary.ledger}
     summary.spelling.state_keys = manifest.structure.state_keys.get("", ())
     for row in summary.ledger.values():
         row.update({name: tidy(value) for name, value in row.items()}, ms=round(row["ms"], 3) + 0.0)

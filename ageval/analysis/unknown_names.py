@@ -19,6 +19,7 @@ class Spelling:
     found_keys: set[str] = field(default_factory=set)
     missing_keys: dict[str, set[str]] = field(default_factory=dict)  # → the keys that there were
     forbidden_nodes: set[str] = field(default_factory=set)
+    held_tools: set[str] = field(default_factory=set)  # forbidden, asked for, and not run
     nodes: set[str] = field(default_factory=set)  # declared, or seen to run
     input_keys: set[str] = field(default_factory=set)
     state_keys: tuple[str, ...] = ()  # none where the target declares none
@@ -29,11 +30,14 @@ class Spelling:
                 self.input_keys.update(given)
 
     def add(self, attempt: Attempt) -> None:
+        self.nodes.update([step.agent for step in attempt.steps if step.agent])
         for score in attempt.scores:
             if score.check == "expect" and score.key is not None:
                 self._add_key(score.key, score, attempt)
             elif score.check == "forbidden_nodes":
                 self.forbidden_nodes.update(score.expected or ())
+            elif score.check == "forbidden_tools" and score.passed and score.expected:
+                self.held_tools.update(score.expected)
 
     def _add_key(self, key: str, score: Score, attempt: Attempt) -> None:
         if not score.missing:
@@ -81,7 +85,15 @@ def refuse_unknown_keys(*runs: Spelling) -> None:
 
 def doubtful_names(*runs: Spelling) -> list[str]:
     """Warnings about the last run's cases. A node of an earlier run is no misspelling either."""
-    return _unknown_nodes(*runs) + _dropped_inputs(runs[-1])
+    return _unknown_nodes(*runs) + _dropped_inputs(runs[-1]) + _held_tools(runs[-1])
+
+
+def _held_tools(run: Spelling) -> list[str]:
+    return [
+        f"A model asked for the forbidden tool {name!r}. It was not seen to run, so "
+        "`forbidden_tools` passes. To fail on the request, give the check `asked: true`."
+        for name in sorted(run.held_tools)
+    ]
 
 
 def _unknown_nodes(*runs: Spelling) -> list[str]:

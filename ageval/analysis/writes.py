@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from ageval.analysis.paths import Superstep, Visit, names, supersteps
-from ageval.records import Attempt, Step, Structure
+from ageval.records import STORE, Attempt, Step, Structure
 from ageval.values import MISSING, canonical, digest
 
 _ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -94,7 +94,7 @@ class WriteComparer:
     def _in_state(self, step: Step, key: str) -> bool:
         """LangGraph drops a key that is not in the state, so it can cause nothing."""
         parent = step.node.rpartition("/")[0] if step.depth else ""
-        return any(key in side.get(parent, (key,)) for side in self._state_keys)
+        return key == STORE or any(key in side.get(parent, (key,)) for side in self._state_keys)
 
 
 def _on_path(attempt: Attempt) -> list[Step]:

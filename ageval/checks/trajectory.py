@@ -1,19 +1,22 @@
 """Checks of the way to the answer: nodes, tool calls, pauses and budgets."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from ageval.analysis.paths import is_or_holds
 from ageval.checks.matching import Fits, Place, in_order, pair_off, places, ran_before
 from ageval.checks.reading import listing
 from ageval.checks.registry import ONE_OR_MORE, Count, Text, Texts, check, outcome
 from ageval.checks.subject import Subject
+from ageval.errors import Unscored
 from ageval.records import Attempt, Call, Score
 from ageval.values import MISSING, brief, canonical, lookup, nfc, plain, same
 
 Match = Literal["strict", "unordered", "subset", "superset"]
+Flag = Annotated[bool, Field(strict=True)]
 
 
 def _compare(
@@ -75,19 +78,59 @@ def _shown(name: str, args: Any) -> str:
     return f"{name}({pairs})" if pairs else name
 
 
-def _tool_calls(attempt: Attempt) -> list[tuple[Call, Place]]:
+def _tool_calls(attempt: Attempt, asked: bool) -> list[tuple[Call, Place]]:
+    """Those that ran, or those that the models asked for."""
+    if asked and any(call.kind == "model" and not call.given for call in attempt.calls):
+        raise Unscored("this run does not hold what its models asked for. Make it again")
+    return _asked_for(attempt) if asked else [x for x in _placed(attempt) if x[0].kind == "tool"]
+
+
+def _placed(attempt: Attempt) -> list[tuple[Call, Place]]:
     stepped = zip(attempt.steps, places(attempt.steps), strict=True)
     calls = [(call, place) for step, place in stepped for call in step.calls]
-    calls += [(call, ()) for call in attempt.outside]
-    return [(call, place) for call, place in calls if call.kind == "tool"]
+    return calls + [(call, ()) for call in attempt.outside]
+
+
+def _asked_for(attempt: Attempt) -> list[tuple[Call, Place]]:
+    found: list[tuple[Call, Place]] = []
+    steps = [(step.calls, step.asked) for step in attempt.steps] + [(attempt.outside, ())]
+    for (calls, written), place in zip(steps, [*places(attempt.steps), ()], strict=True):
+        for together in (*(_requests_in(attempt, call) for call in calls), written):
+            batch = len(found)
+            found += [(replace(each, batch=batch), place) for each in together]
+    return found
+
+
+def _requests_in(attempt: Attempt, call: Call) -> list[Call]:
+    if call.ran_as == "hosted":
+        return [call]
+    reply = attempt.reply_to(call)
+    requests = reply.get("tool_calls", ()) if isinstance(reply, dict) else ()
+    return [Call("tool", each["name"], each["args"]) for each in requests]
+
+
+def _without_spare_nested(
+    made: list[tuple[Call, Place]], wanted: list[dict[str, Any]]
+) -> list[tuple[Call, Place]]:
+    """A list may name a tool that ran inside another, or leave it out."""
+    used: dict[int, int] = {}
+    ranked = sorted(range(len(made)), key=lambda index: made[index][0].nested)
+    if any(call.nested for call, _ in made):
+        # Pairing from the calls' side never drops one for a later one, so the outer ones win.
+        fits = [
+            [n for n, each in enumerate(wanted) if _satisfies(made[i][0], each)] for i in ranked
+        ]
+        used = pair_off(fits)
+    named = {ranked[position] for position in used.values()}
+    return [each for index, each in enumerate(made) if index in named or not each[0].nested]
 
 
 _Calls = Annotated[list[Annotated[Any, PlainValidator(_wanted_call)]], ONE_OR_MORE]
 
 
 @check(is_value=lambda mapping: "name" in mapping, finding_means=True)
-def tools(subject: Subject, calls: _Calls, match: Match = "strict") -> Score:
-    made = _tool_calls(subject.attempt)
+def tools(subject: Subject, calls: _Calls, match: Match = "strict", asked: Flag = False) -> Score:
+    made = _without_spare_nested(_tool_calls(subject.attempt, asked), calls)
 
     def before(a: int, b: int) -> bool:
         (first, here), (second, there) = made[a], made[b]
@@ -104,15 +147,25 @@ def tools(subject: Subject, calls: _Calls, match: Match = "strict") -> Score:
 @check()
 def forbidden_nodes(subject: Subject, names: Texts) -> Score:
     ran = dict.fromkeys(step.node for step in subject.attempt.steps)
-    found = [name for name in names if any(is_or_holds(node, name) for node in ran)]
+    agents = {nfc(step.agent) for step in subject.attempt.steps if step.agent}
+    found = [n for n in names if n in agents or any(is_or_holds(node, n) for node in ran)]
     return outcome(f"{listing(found)} ran" if found else None, expected=names, actual=found)
 
 
 @check()
-def forbidden_tools(subject: Subject, names: Texts) -> Score:
-    called = {nfc(call.name) for call in subject.attempt.calls if call.kind == "tool"}
-    found = [name for name in names if name in called]
-    return outcome(f"{listing(found)} was called" if found else None, actual=found)
+def forbidden_tools(subject: Subject, names: Texts, asked: Flag = False) -> Score:
+    called = {nfc(call.name) for call, _ in _tool_calls(subject.attempt, asked)}
+    if found := [name for name in names if name in called]:
+        return outcome(f"{listing(found)} was {'asked for' if asked else 'called'}", actual=found)
+    requested = {nfc(call.name) for call, _ in _asked_for(subject.attempt)}
+    held = [name for name in names if name in requested]
+    return Score(
+        "",
+        True,
+        f"{listing(held)} was asked for, and not seen to run" * bool(held),
+        expected=held or None,
+        actual=[],
+    )
 
 
 @check()

@@ -6,10 +6,13 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
 
 from ageval.errors import describe
+from ageval.recorder.hosted import hosted_calls
+from ageval.recorder.requests import Requests
 from ageval.recorder.snapshots import count_tokens, tool_result
 from ageval.recorder.transcript import Transcript
 from ageval.recorder.tree import Execution, Scope, ToolRun
@@ -43,8 +46,8 @@ class CallListener(BaseCallbackHandler):
         # Runs go by their ids' numbers: hashing a `UUID` is a call into Python.
         self._scopes: dict[int | None, Scope] = {}
         self._calls: dict[UUID, ToolRun] = {}
-        self._asked: dict[str, tuple[int, int, Any]] = {}  # tool call id → reply, rank, arguments
-        self._replies = self._ranks = 0
+        self._requests = Requests()
+        self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
         self._lock = threading.Lock()
 
     def _scope_without_parent(self) -> Scope:
@@ -53,13 +56,14 @@ class CallListener(BaseCallbackHandler):
             execution = execution.parent
         return Scope(None, execution if recorder is self else self.root)
 
+    def _scope_under(self, parent_run_id: UUID | None) -> Scope:
+        parent = parent_run_id.int if parent_run_id else None
+        return self._scopes.get(parent) or self._scope_without_parent()
+
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
         if self.abandoned:
             raise Abandoned
-        scope = (
-            self._scopes.get(parent_run_id.int if parent_run_id else None)
-            or self._scope_without_parent()
-        )
+        scope = self._scope_under(parent_run_id)
         run = self._calls[run_id] = ToolRun(call)
         scope.execution.calls.append(run)
         tool = run if call.kind == "tool" else scope.tool
@@ -94,11 +98,13 @@ class CallListener(BaseCallbackHandler):
         if first := next((each for row in response.generations for each in row), None):
             text = {"role": "assistant", "content": first.text}
             run.call.reply = self.transcript.reply(getattr(first, "message", text))
-        with self._lock:
-            self._replies += 1
-            for asked in (call for each in messages for call in getattr(each, "tool_calls", ())):
-                self._ranks += 1
-                self._asked[asked["id"]] = (self._replies, self._ranks, plain(asked["args"]))
+        scope = self._scopes[run_id.int]
+        for message in messages:
+            for call in hosted_calls(message):
+                scope.execution.calls.append(ToolRun(call))
+            if asked := getattr(message, "tool_calls", None):
+                with self._lock:
+                    self._requests.add(asked, scope.execution, scope.tool)
 
     def on_tool_start(
         self,
@@ -112,18 +118,81 @@ class CallListener(BaseCallbackHandler):
     ) -> None:
         name = (serialized or {}).get("name") or kwargs.get("name") or "tool"
         call = Call("tool", name, plain(input_str if inputs is None else inputs))
-        self._match(self._start_call(call, run_id, parent_run_id), kwargs.get("tool_call_id"))
-        self.called_tool = True
+        scope, call_id = self._scope_under(parent_run_id), kwargs.get("tool_call_id")
+        run = self._start_call(call, run_id, parent_run_id)
+        run.inputs, self.called_tool = call.args, True
+        with self._lock:
+            asked = self._requests.claim(call, call_id, scope.tool)
+            earlier = self._take_over(run, scope.execution) if scope.execution.resumed else None
+        call.nested = earlier.call.nested if earlier else scope.tool is not None and not asked
+        self._match(run, call_id)
+
+    def _take_over(self, run: ToolRun, execution: Execution) -> ToolRun | None:
+        """A resumed node starts again, and enters its tools again. Each is still one call."""
+        calls = self._paused[execution.namespace].calls
+        namesakes = [each for each in calls if each.call.name == run.call.name and each is not run]
+        same = [each for each in namesakes if each.inputs == run.inputs]
+        earlier = next(iter(same or [each for each in namesakes if each.paused]), None)
+        if earlier:
+            calls.remove(earlier)
+        return earlier
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if run := self._calls.pop(run_id, None):
-            self._match(run, getattr(output, "tool_call_id", None))
+            if run.call.batch is None:
+                self._match(run, getattr(output, "tool_call_id", None))
             run.call.result = tool_result(output)
 
-    def _match(self, run: ToolRun, tool_call_id: str | None) -> None:
+    def _match(self, run: ToolRun, call_id: str | None) -> None:
         """The model's request has the order, and the arguments without injected ones."""
-        if tool_call_id in self._asked:
-            run.call.batch, run.rank, run.call.args = self._asked[tool_call_id]
+        if call_id is None or (request := self._requests.known.get(call_id)) is None:
+            return
+        run.call.batch, run.rank = request.batch, request.rank
+        # A reviewer or a middleware may have edited them, and the call is what ran.
+        given = run.inputs if isinstance(run.inputs, dict) else request.args
+        if all(key in given and given[key] == value for key, value in request.args.items()):
+            run.call.args = request.args
+
+    def _read_messages(self, execution: Execution, updates: list[tuple[str, Any]]) -> None:
+        """Find the tool calls that show only in what a node wrote."""
+        for _, value in updates:
+            last = value[-1] if type(value) is list and value else value
+            if type(last) is AIMessage and last.tool_calls:
+                self._note_asked(execution, last.tool_calls)
+            if self._requests.open:
+                self._note_answered(execution, value)
+
+    def _note_asked(self, execution: Execution, calls: list[Any]) -> None:
+        with self._lock:
+            if unseen := [call for call in calls if call["id"] not in self._requests.known]:
+                self._requests.add(unseen, execution, None)
+                asked = (Call("tool", call["name"], plain(call["args"])) for call in unseen)
+                execution.step.asked += tuple(asked)
+
+    def _note_answered(self, execution: Execution, written: Any) -> None:
+        with self._lock:
+            answers = list(self._requests.answered_in(written))
+        if execution.prebuilt or self._paused_after_asking(execution):
+            return  # it confirms structured output, or passes on what a person said
+        for asked, result in answers:
+            call = Call(
+                "tool", asked.name, asked.args, result, batch=asked.batch, ran_as="function"
+            )
+            execution.calls.append(ToolRun(call, asked.rank))
+            self.called_tool = True
+
+    def _paused_after_asking(self, execution: Execution) -> bool:
+        """A resumed node asks its model again, and the interrupt between is then silent."""
+        earlier = self._paused[execution.namespace].calls if execution.resumed else ()
+        return any(run.call.kind == "model" for run in earlier)
+
+    def note_stored(self, namespace: tuple[str, ...], key: str, value: Any) -> None:
+        """The running node put an item in the store, or deleted one if `value` is None."""
+        execution = self._scope_without_parent().execution
+        item = plain({"namespace": namespace, "key": key, "value": value})
+        with self._lock:
+            execution.stored = execution.stored or {}
+            execution.stored[namespace, key] = item
 
     def on_retriever_start(
         self,
@@ -142,7 +211,9 @@ class CallListener(BaseCallbackHandler):
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         run = self._calls.pop(run_id, None)
-        if run and not isinstance(error, GraphInterrupt | ParentCommand | GeneratorExit):
+        if run and isinstance(error, GraphInterrupt):
+            run.paused = True
+        elif run and not isinstance(error, ParentCommand | GeneratorExit):
             run.call.error = plain(describe(error))
             run.call.tokens = 0 if run.call.kind == "model" else None
             self.call_errors.append((error, self._scopes[run_id.int].execution.step.node or None))

@@ -15,7 +15,8 @@ from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.snapshots import Snapshots
 from ageval.recorder.tree import Execution, Invocation, Scope, flatten, set_aside_siblings
-from ageval.records import START, Step
+from ageval.records import START, STORE, Step
+from ageval.values import canonical
 
 __all__ = ["Abandoned", "Recorder", "recording"]
 
@@ -33,7 +34,7 @@ class Recorder(CallListener):
         self._invocations: dict[Any, Invocation] = {}
         self._resuming: set[int] = set()
         self._off_thread: set[int] = set()
-        self._paused: set[str] = set()
+        self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
         self._snapshots = Snapshots()
 
     def take(self, error: BaseException | None = None) -> tuple[list[Step], str | None]:
@@ -43,6 +44,9 @@ class Recorder(CallListener):
         for execution in executions:
             if execution.calls:
                 execution.step.calls = execution.take_calls()
+            if execution.stored:
+                execution.step.writes[STORE] = sorted(execution.stored.values(), key=_item_order)
+        self._requests.open.clear()
         if error is not None:
             stopped = [each for each in executions if _stopped_by(each, error)]
         elif self._paused:
@@ -86,6 +90,7 @@ class Recorder(CallListener):
             self._off_thread.add(run)
         if not namespace or namespace == scope.namespace or metadata is None:
             self._scopes[run] = scope
+            self._names[run] = kwargs.get("name")
             return
         name = metadata.get("langgraph_node")
         is_node = name != START and namespace != scope.execution.namespace
@@ -113,7 +118,7 @@ class Recorder(CallListener):
             execution.error = error
             execution.step.ended = "paused" if isinstance(error, GraphInterrupt) else "raised"
             if isinstance(error, GraphInterrupt):
-                self._paused.add(execution.namespace)
+                self._paused[execution.namespace] = execution
 
     def _enter(self, scope: Scope, run: int, graph_run: int, metadata: dict[str, Any]) -> Execution:
         name = metadata["langgraph_node"]
@@ -130,6 +135,9 @@ class Recorder(CallListener):
                 execution = invocation.executions[place] = Execution(step, parent)
                 execution.functional = is_task or metadata.get("langgraph_triggers") == (START,)
                 execution.resumed = namespace in self._paused
+                execution.prebuilt = name == "model" and "ls_integration" in metadata
+                if parent.parent and not is_task:
+                    step.agent = _agent_name(self._names.get(graph_run), parent.step)
         if execution.finished_in and execution.finished_in == graph_run:
             return execution  # only its routers, after `Command.PARENT`
         execution.step.entries += 1
@@ -148,6 +156,8 @@ class Recorder(CallListener):
             invocation = self._invocations[key] = parent.next_invocation()
             invocation.task, invocation.tool = task, scope.tool
             invocation.continues = parent is self.root and graph_run in self._resuming
+            if invocation.continues:
+                self._requests.open.clear()  # from here, an answer may be a refusal
             invocation.threaded = graph_run in self._off_thread
         return invocation
 
@@ -158,6 +168,7 @@ class Recorder(CallListener):
         updates = updates_in(result) if counted else []
         step.written += len(updates)
         step.writes = self._snapshots.of(step.node, updates if counted else [("return", result)])
+        self._read_messages(execution, updates)
         step.ended = "returned"
         execution.finished_in = graph_run
 
@@ -165,6 +176,16 @@ class Recorder(CallListener):
         if execution.began is not None:
             execution.step.ms += round((perf_counter() - execution.began) * 1e6) / 1000
         execution.began = None
+
+
+def _agent_name(graph_name: str | None, parent: Step) -> str | None:
+    """A graph's name, unless it is the default or the path has it already."""
+    return None if graph_name in ("LangGraph", parent.node.rpartition("/")[2]) else graph_name
+
+
+def _item_order(item: dict[str, Any]) -> str:
+    """Parallel tools write in any order, and keys are often random."""
+    return canonical([item["namespace"], item["value"], item["key"]])
 
 
 def _stopped_by(execution: Execution, error: BaseException) -> bool:

@@ -51,6 +51,7 @@ class _Profiler(Recorder):
             ledger.add(steps)
         self.transcript = Transcript()
         self._scopes.clear()
+        self._names.clear()
         self._invocations.clear()
 
 

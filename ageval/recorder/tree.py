@@ -26,6 +26,8 @@ class ToolRun:
 
     call: Call
     rank: float = float("inf")
+    inputs: Any = None  # as a tool was given them
+    paused: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -44,6 +46,8 @@ class Execution:
     invocations: list[Invocation] = field(default_factory=list)
     invoked: int = 0  # by this entry; a retry goes over the same invocations again
     calls: list[ToolRun] = field(default_factory=list)
+    prebuilt: bool = False  # it is the model's node of `create_agent`, which runs no tool
+    stored: dict[Any, Any] | None = None  # namespace and key → the item put in the store
 
     def next_invocation(self) -> Invocation:
         if self.invoked == len(self.invocations):

@@ -12,10 +12,11 @@ from ageval.analysis.causes import Cause
 from ageval.analysis.writes import Write, write_digest
 from ageval.answers import answer_of
 from ageval.cases import Case
-from ageval.records import Attempt, Call, Result, Score, Step
+from ageval.records import STORE, Attempt, Call, Result, Score, Step
 from ageval.values import plain, plural
 
 _OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
+_HOW = {None: "", "function": "", "hosted": " by the provider", "nested": " inside a tool"}
 _WORDS = re.compile(r"\w+|\s+|[^\w\s]")
 _MOST_WORDS = 4_000  # comparing is quadratic at worst
 
@@ -147,7 +148,8 @@ def _differing_keys(before: Step, old: Attempt, after: Step, new: Attempt) -> se
         step.digests | {key: write_digest(v, attempt.started) for key, v in step.writes.items()}
         for step, attempt in ((before, old), (after, new))
     ]
-    return {key for key, _ in digests[0].items() ^ digests[1].items()}
+    unseen = set() if old.sight == new.sight else {STORE}
+    return {key for key, _ in digests[0].items() ^ digests[1].items()} - unseen
 
 
 def _cell(step: Step, differing: set[str] | None) -> Cell:
@@ -158,6 +160,7 @@ def _cell(step: Step, differing: set[str] | None) -> Cell:
     values |= {key: show(value) for key, value in step.writes.items()}
     facts = [Fact(key, text, key in (differing or ())) for key, text in values.items()]
     remarks = [
+        f"agent {step.agent}" if step.agent else "",
         "in parallel" if step.order == "beside" else "",
         "resumed" if step.order == "resumed" else "",
         f"entered {step.entries} times" if step.entries > 1 else "",
@@ -173,7 +176,8 @@ def _call(call: Call) -> Fact:
     else:
         text = _invocation(call.name, call.args)
         text += "" if call.result is None else f" → {show(call.result)}"
-    return Fact(f"{call.kind} call", text + (f" raised {call.error}" if call.error else ""))
+    how = _HOW["nested" if call.nested else call.ran_as]
+    return Fact(f"{call.kind} call{how}", text + (f" raised {call.error}" if call.error else ""))
 
 
 def _ending(result: Result) -> Ending:
@@ -186,6 +190,8 @@ def _ending(result: Result) -> Ending:
         facts.append(Fact("paused at", attempt.paused_at))
     if attempt.error:
         facts.append(Fact("error", attempt.reasons[0]))
+        if attempt.error.traceback:
+            facts.append(Fact("traceback", "\n".join(("", *attempt.error.traceback))))
     if isinstance(attempt.output, dict) and attempt.output:
         facts += [Fact(f"output.{key}", show(value)) for key, value in attempt.output.items()]
     elif attempt.output is not None:

@@ -72,4 +72,9 @@ def path(nodes: Sequence[str]) -> str:
 
 def why_not(result: Result) -> str:
     """Why a case does not pass, with the expected and the actual values. Empty if it does."""
-    return "" if result.status == "pass" else "; ".join(result.typical.reasons) or result.status
+    if result.status == "pass":
+        return ""
+    reasons, error = result.typical.reasons, result.typical.error
+    if error and error.file:
+        reasons[0] += f" ({error.file}:{error.line})"
+    return "; ".join(reasons) or result.status

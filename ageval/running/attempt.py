@@ -4,14 +4,16 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 
 from ageval.calls.chain import Link
 from ageval.calls.outages import failure_of, retry_after
 from ageval.calls.patches import linked
+from ageval.calls.tracebacks import located
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.recorder.handler import Abandoned, Recorder, recording
-from ageval.records import Attempt, Call, Failure, Reply, Step
+from ageval.records import SIGHT, Attempt, Call, Failure, Reply, Step
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import within
 from ageval.targets.base import Target
@@ -28,8 +30,9 @@ class Try:
     """One try at an attempt, made as it is constructed. Only an outage earns another."""
 
     def __init__(
-        self, target: Target, case: Case, links: Sequence[Link], timeout: float | None
+        self, target: Target, case: Case, links: Sequence[Link], timeout: float | None, root: Path
     ) -> None:
+        self._root = root
         self._case, self._recorder = case, Recorder()
         self._steps: list[Step] = []
         self._outside: list[Call] = []
@@ -89,14 +92,14 @@ class Try:
         if isinstance(error, Abandoned):
             self._failure = Failure(f"timed out after {timeout:g} s", node, "timeout")
         else:
-            self._failure = failure_of(error, node)
+            self._failure = located(failure_of(error, node), error, self._root)
 
     def _notice_caught_failure(self) -> None:
         """A fallback or a `ToolNode` may swallow a service's failure, and the case look wrong."""
         for error, node in self._recorder.call_errors:
             failure = failure_of(error, node)
             if failure.kind != "raised" and (not self._failure or self._failure.kind == "raised"):
-                self._failure, self._cause = failure, error
+                self._failure, self._cause = located(failure, error, self._root), error
 
     def miss(self, error: BaseException) -> None:
         nodes = (node for each, node in self._recorder.call_errors if each is error)
@@ -127,6 +130,7 @@ class Try:
             replies=tuple(self._replies) if self._case.turns else (),
             transcript=tuple(self._recorder.transcript.messages),
             texts=tuple(self._recorder.transcript.texts.values()),
+            sight=SIGHT,
             started=self._started,
             ms=self._ms,
         )

@@ -60,7 +60,9 @@ def _cut_down(attempt: Attempt, is_typical: bool, keeper: CallKeeper) -> Attempt
         outside=keeper.calls(attempt.outside, attempt.started),
         scores=tuple(map(score, attempt.scores)),
         metrics=attempt.metrics,
-        error=attempt.error,
+        # Line numbers move with any edit, and the baseline should not.
+        error=attempt.error and replace(attempt.error, file=None, line=None, traceback=()),
+        sight=attempt.sight,
         paused_at=attempt.paused_at,
         transcript=kept_transcript(attempt),
     )

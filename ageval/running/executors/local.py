@@ -89,6 +89,7 @@ class Local:
         redact = plan.replay.redact if plan.replay else RedactSettings()
         self._redactor = Redactor(redact, self.description.secrets)
         spec = plan.target if isinstance(plan.target, Spec) else None
+        self._root = spec.root if spec else Path.cwd()
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
         self._tools = _dependencies(plan.replay, spec, files) if plan.replay else None
 
@@ -115,11 +116,11 @@ class Local:
 
     def _try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
         try:
-            return Try(self._target, case, self._links(tape), self._plan.pace.timeout)
+            return Try(self._target, case, self._links(tape), self._plan.pace.timeout, self._root)
         except NeedsEventLoop as switch:
             if switch.tools:
                 warnings.append(_RAN_TWICE.format(case.id, ", ".join(switch.tools)))
-        return Try(self._target, case, self._links(tape), self._plan.pace.timeout)
+        return Try(self._target, case, self._links(tape), self._plan.pace.timeout, self._root)
 
     def _links(self, tape: "Tape | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""

@@ -6,9 +6,29 @@ from typing import Any
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from ageval.recorder.handler import recording
+
 
 def fresh_store(own: BaseStore | None) -> BaseStore:
-    return InMemoryStore() if own is None else Overlay(own)
+    return _Noted() if own is None else Overlay(own)
+
+
+class _Noted(InMemoryStore):
+    """A store in memory that tells the attempt's recorder of each write."""
+
+    def batch(self, ops: Iterable[Op]) -> list[Any]:
+        return super().batch(_noting(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Any]:
+        return await super().abatch(_noting(ops))
+
+
+def _noting(ops: Iterable[Op]) -> list[Op]:
+    ops, recorder = list(ops), recording.get()
+    for op in ops:
+        if recorder and isinstance(op, PutOp):
+            recorder.note_stored(op.namespace, op.key, op.value)
+    return ops
 
 
 class Overlay(BaseStore):
@@ -16,7 +36,7 @@ class Overlay(BaseStore):
 
     def __init__(self, below: BaseStore) -> None:
         self._below = below
-        self._above = InMemoryStore(index=getattr(below, "index_config", None))
+        self._above = _Noted(index=getattr(below, "index_config", None))
         self._changed: set[tuple[tuple[str, ...], str]] = set()
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:

@@ -1,0 +1,69 @@
+"""The tool calls that models asked for, and what became of each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ageval.recorder.tree import Execution, ToolRun
+from ageval.records import Call
+from ageval.values import as_list, plain
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """One tool call in a model's reply."""
+
+    name: str
+    args: Any
+    batch: int
+    rank: int
+    execution: Execution  # in which it was asked
+    within: ToolRun | None  # the tool in which it was
+
+
+class Requests:
+    """The requests of one attempt, by their ids. One is open until something deals with it."""
+
+    def __init__(self) -> None:
+        self.known: dict[str | None, Request] = {}
+        self.open: dict[str | None, Request] = {}
+        self._batches = self._ranks = 0
+
+    def add(self, calls: list[Any], execution: Execution, within: ToolRun | None) -> None:
+        self._batches += 1
+        for call in calls:
+            self._ranks += 1
+            self.known[call["id"]] = self.open[call["id"]] = Request(
+                call["name"], plain(call["args"]), self._batches, self._ranks, execution, within
+            )
+
+    def claim(self, call: Call, call_id: str | None, within: ToolRun | None) -> bool:
+        """Close the request that a LangChain tool serves. A node may have passed it no id."""
+        if call_id is not None and call_id in self.known:
+            self.open.pop(call_id, None)
+            return True
+        alike = [
+            key
+            for key, each in self.open.items()
+            if (each.name, each.within) == (call.name, within)
+        ]
+        if alike:
+            del self.open[min(alike, key=lambda key: self.open[key].args != call.args)]
+        return bool(alike)
+
+    def answered_in(self, written: Any) -> Iterator[tuple[Request, Any]]:
+        """Close the requests that these messages answer, and yield those that had no error."""
+        asked_later = set()  # some models use an id again, so an earlier answer is to another call
+        for message in reversed(as_list(written)):
+            fields = _fields_of(message)
+            if isinstance(calls := fields.get("tool_calls"), list):
+                asked_later.update(str(_fields_of(call).get("id")) for call in calls)
+            call_id = fields.get("tool_call_id")
+            if isinstance(call_id, str) and call_id in self.open and call_id not in asked_later:
+                request = self.open.pop(call_id)
+                if fields.get("status") != "error":
+                    yield request, plain(fields.get("content"))
+
+
+def _fields_of(message: Any) -> dict[str, Any]:
+    return message if isinstance(message, dict) else getattr(message, "__dict__", {})
