@@ -4,6 +4,7 @@
 library until it is called.
 """
 
+import inspect
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +25,16 @@ REAL_CALLS = {
 }
 # The fields in which a part of a graph holds a coroutine, each with that of its plain twin.
 ASYNC_TWINS = (("afunc", "func"), ("coroutine", "func"), ("_awrap_tool_call", "_wrap_tool_call"))
+# The module, class and method by which google-genai chooses aiohttp over httpx.
+GENAI_USES_AIOHTTP = ("google.genai._api_client", "BaseApiClient", "_use_aiohttp")
+
+
+def model_entries() -> list[tuple[type, str]]:
+    """The methods, each with its class, inside one of which any call by a model is made."""
+    module = import_module("langchain_core.language_models")
+    names = ("generate", "agenerate", "stream", "astream", "_iter_v2_events", "_aiter_v2_events")
+    kinds = (module.BaseChatModel, module.BaseLLM)
+    return [(kind, name) for kind in kinds for name in names if name in vars(kind)]
 
 
 def default_recursion_limit() -> int:
@@ -42,6 +53,20 @@ def tools_of(node: Any) -> list[Any]:
 def function_of(tool: Any) -> Any:
     """What a tool runs."""
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+
+
+def mcp_connection(tool: Any) -> dict[str, Any] | None:
+    """How an MCP tool reaches its server: empty if by an open session, None for other tools."""
+    function = getattr(tool, "coroutine", None)
+    if not str(getattr(function, "__module__", "")).startswith("langchain_mcp_adapters"):
+        return None
+    return dict(inspect.getclosurevars(tool.coroutine).nonlocals.get("connection") or {})
+
+
+def writes_so_far() -> int:
+    """How many writes the running node has sent to the state, other than by returning them."""
+    send = current_config().get("configurable", {}).get("__pregel_send")
+    return sum(not channel.startswith("__") for channel, _ in tuple(getattr(send, "__self__", ())))
 
 
 def reported_settings(model: Any) -> dict[str, Any]:

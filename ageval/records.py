@@ -66,6 +66,7 @@ class Call:
     input_tokens: int | None = None  # of `tokens`; the others are output
     cached_tokens: int = 0  # of the input, those that the provider had cached
     from_cache: bool = False  # the project's own cache answered, so nothing was spent
+    direct: bool = False  # made by another client than LangChain's
 
     @property
     def counts_as_tool(self) -> bool:

@@ -16,6 +16,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Folders and files in which most tests start processes or wait. One test elsewhere can be marked.
 SLOW_SUITES = [
     "blaming/test_blame.py",
+    "calls/clients",
+    "calls/recording/test_agents.py",
     "calls/recording/test_commands.py",
     "cli/test_init.py",
     "examples",

@@ -2,13 +2,14 @@
 
 import inspect
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
+from ageval.calls.settings import fields_of, is_data
 from ageval.compat import function_of, reported_settings, type_of
 from ageval.values import plain
 
@@ -19,6 +20,7 @@ _TRANSPORT = frozenset(
     | {"max_retries", "headers", "default_headers", "extra_headers", "api_key"}
 )
 MODEL_NAMES = ("model", "model_name", "model_id", "azure_deployment")
+_SENT_EXTRAS = ("function_call", "cache_control", "__openai_role__")
 _COMMON_SETTINGS = (*MODEL_NAMES, "temperature", "max_tokens", "top_p")
 
 
@@ -33,6 +35,8 @@ class Request:
     callee: Any = None  # the model, tool or retriever itself
     call_id: str | None = None
     sees_case: bool = False  # it is handed the graph's state or config, which is not in `content`
+    direct: bool = False  # by another client than LangChain's: the result is an HTTP `Reply`
+    unreported: dict[str, Any] = field(default_factory=dict)  # what else reaches the provider
 
 
 def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **given: Any) -> Request:
@@ -42,7 +46,20 @@ def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **give
     parameters = parameters_in(settings)
     name = settings.get("model") or settings.get("model_name") or type_of(model)
     content = {"messages": prompt, "parameters": parameters, "streamed": streamed}
-    return Request("model", str(name), plain(content), model)
+    unreported = {key: item for key, item in fields_of(model).items() if key not in parameters}
+    unreported = _with_schemas(unreported) | _marks_on(prompt)
+    return Request("model", str(name), plain(content), model, unreported=plain(unreported))
+
+
+def _marks_on(messages: Any) -> dict[str, Any]:
+    """What providers are told of a message, beside its plain form."""
+    marks: dict[str, Any] = {}
+    for number, message in enumerate(messages if isinstance(messages, list) else ()):
+        more = getattr(message, "additional_kwargs", {})
+        marks |= {f"message {number} {key}": more[key] for key in _SENT_EXTRAS if key in more}
+        if getattr(message, "status", None) == "error":
+            marks[f"message {number} status"] = "error"
+    return marks
 
 
 def parameters_in(settings: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +90,9 @@ def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
     sees_case = _takes_config(function_of(tool))
     if isinstance(given, dict):
         shown = tool.tool_call_schema
-        asked = given if isinstance(shown, dict) else getattr(shown, "model_fields", given)
+        asked = getattr(shown, "model_fields", given)
+        if isinstance(shown, dict):  # a JSON schema, as an MCP tool's, may allow any name
+            asked = [name for name, value in given.items() if name != "runtime" or is_data(value)]
         hidden = {name for name in given if name not in asked and not _is_scalar(given[name])}
         sees_case = sees_case or bool(hidden)
         given = {

@@ -90,6 +90,17 @@ class CallListener(BaseCallbackHandler):
 
     on_chat_model_start = on_llm_start  # type: ignore[assignment]
 
+    def on_direct_start(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> None:
+        """A call by another client. Its retry replaces it, as LangChain's retries are not seen."""
+        self._start_call(call, run_id, parent_run_id)
+        runs = self._scopes[run_id.int].execution.calls
+        with self._lock:
+            failed = (run for run in runs if run.call.direct and run.call.error)
+            if tried := next((run for run in failed if run.call.given == call.given), None):
+                runs.remove(tried)
+                errors = (e for e in self.call_errors if plain(describe(e[0])) == tried.call.error)
+                self.call_errors.remove(next(errors))
+
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := self._calls.pop(run_id, None)) is None:
             return

@@ -1,5 +1,6 @@
 """What a tool's recorded result depends on, and whether that is still as it was."""
 
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -8,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ageval import git
+from ageval.calls.recording.commands import Command
 from ageval.calls.recording.file import Recording, rewrite_line
 from ageval.calls.recording.reach import OF_THE_MACHINE, Part, Reach
+from ageval.calls.recording.session import REMOTE
 from ageval.calls.recording.source import Code, source_of
 from ageval.calls.requests import Request
+from ageval.compat import mcp_connection
 from ageval.opened_files import ABSENT, OpenedFiles, digest_of, stamp_of
 from ageval.references import is_users_file
 from ageval.values import digest
@@ -26,8 +30,15 @@ class Dependencies:
     """Those of the tools and retrievers of one loaded target. Make it before any attempt."""
 
     def __init__(
-        self, recording: Recording, files: OpenedFiles, config: Any, variables: Mapping[str, str]
+        self,
+        recording: Recording,
+        files: OpenedFiles,
+        config: Any,
+        variables: Mapping[str, str],
+        servers: Collection[Command] = (),
     ) -> None:
+        """`servers` are the commands that were started as the target was loaded."""
+        self._servers = servers
         self._recording, self._files = recording, files
         self._config, self._variables = config, variables
         self._at_load = set(files.readers)
@@ -49,8 +60,10 @@ class Dependencies:
         file = getattr(module, "__dict__", {}).get("__file__")
         return isinstance(file, str) and self._files.name_of(file) is not None
 
-    def of(self, request: Request, opened: Collection[str]) -> Depends:
-        """For a call that has ended, and read those files."""
+    def of(
+        self, request: Request, opened: Collection[str], started: Collection[Command]
+    ) -> Depends:
+        """For a call that has ended, and read those files and started those commands."""
         depends, code, holds_unknown = self._code(request)
         readers = dict(self._files.readers)
         # A file that is read once and then kept was read by code that the tool names.
@@ -61,6 +74,10 @@ class Dependencies:
         }
         read |= self._at_load if holds_unknown else set()
         data = sorted(name for name in {*read, *opened} if not name.endswith(".py"))
+        if mcp_connection(request.callee) == {}:  # its session may be with any of them
+            started = [*started, *self._servers]
+        named = (self._files.name_of(file) for each in started for file in each.files())
+        data += sorted(filter(None, named))
         return depends | {_FILE + name: self._digest(name) for name in data}
 
     def changed(self, request: Request, recorded: Depends) -> list[str]:
@@ -93,7 +110,27 @@ class Dependencies:
         return self._digests[name]
 
     def _code(self, request: Request) -> tuple[Depends, list[Code], bool]:
-        return self._code_of(_reach.part_of(request.callee, request.name), request.sees_case)
+        callee = _reach.part_of(request.callee, request.name)
+        depends, code, holds_unknown = self._code_of(callee, request.sees_case)
+        return depends | self._server_of(request), code, holds_unknown
+
+    def _server_of(self, request: Request) -> Depends:
+        """How an MCP tool's server is started, without what differs between machines."""
+        connection = mcp_connection(request.callee)
+        if connection is None:
+            return {}
+        if "url" in connection or not (connection or self._servers):
+            return {REMOTE: digest(None)}
+        arguments = [
+            (self._files.name_of(each) if Path(each).is_absolute() else None) or each
+            for each in map(str, connection.get("args", ()))
+        ]
+        variables = {
+            name: value
+            for name, value in (connection.get("env") or {}).items()
+            if not OF_THE_MACHINE.search(name) and os.environ.get(name) != value
+        }
+        return {"its server's command": digest([arguments, variables])}
 
     def _read_code(self, callee: Part, sees_case: bool) -> tuple[Depends, list[Code], bool]:
         parts = callee.reached()

@@ -1,11 +1,11 @@
 """A recording's file: a header, then a line for each distinct request and for each reply to it.
 
-Other lines hold what the tools' results depend on.
+Other lines hold what the tools' results depend on, and what a replay must know of the past.
 Lines are appended as calls end, and a later one replaces an earlier one. Closing sorts them.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -65,10 +65,22 @@ class Recording:
     # (file, a digest that the target gave it) → the digest that it had before
     rewrites: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     of_case: dict[str, set[str]] = field(default_factory=dict)  # the requests that each one made
+    keys: set[str] = field(default_factory=set)  # the names of the providers' keys that were set
+    moments: set[str] = field(default_factory=set)  # texts that were the time, or a fresh UUID
+    began: int = FORMAT  # the format in which the file was first written
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has every kind of call. Format 1 left out those by other clients."""
+        return self.began > 1
 
     def add(self, data: dict[str, Any]) -> None:
         if "asked" in data:
             self.requests[data["request"]] = dict(data["asked"])
+            return
+        if data.keys() <= {"keys", "moments"}:
+            self.keys.update(data.get("keys", ()))
+            self.moments.update(data.get("moments", ()))
             return
         if "on" in data:
             self.depends[data["depends"]] = dict(data["on"])
@@ -110,7 +122,8 @@ class Recording:
         return (entry for group in groups for entry in group.values())
 
     def lines(self) -> Iterator[str]:
-        yield json_line(_HEADER)
+        yield json_line(_HEADER | ({} if self.began == FORMAT else {"began": self.began}))
+        yield from set_lines(keys=self.keys, moments=self.moments)
         yield from (depends_line(*each) for each in sorted(self.depends.items()))
         for (file, became), origins in sorted(self.rewrites.items()):
             yield from (rewrite_line(file, was, became) for was in sorted(origins))
@@ -139,6 +152,15 @@ class Replay:
     def records(self) -> bool:
         return self.file is not None
 
+    @property
+    def is_sealed(self) -> bool:
+        """Whether no request to a model may leave the process."""
+        return not self.records and self.recording.is_complete
+
+
+def set_lines(**sets: Collection[str]) -> list[str]:
+    return [json_line({name: sorted(items)}) for name, items in sets.items() if items]
+
 
 def request_line(request: str, asked: dict[str, Any]) -> str:
     return json_line({"request": request, "asked": asked})
@@ -161,7 +183,7 @@ def read_recording(path: Path) -> Recording:
         raise AgevalError(f"There is no recording {path}. Make one with --record.")
     recording = Recording()
     with reading(path, _FIX), path.open(encoding="utf-8-sig") as file:
-        _check_header(file.readline(), path)
+        recording.began = _first_format(file.readline(), path)
         for number, line in enumerate(file, 2):
             if line.strip() and not _is_torn(line):
                 with reading(f"{path}:{number}", _FIX):
@@ -169,13 +191,14 @@ def read_recording(path: Path) -> Recording:
     return recording
 
 
-def _check_header(line: str, path: Path) -> None:
+def _first_format(line: str, path: Path) -> int:
     header = _parsed(line)
     if not isinstance(header, dict) or header.get("kind") != _HEADER["kind"]:
         raise AgevalError(
             f"{path} is not a recording. Name a file that --record wrote, or a new one."
         )
     check_format(header, FORMAT, path)
+    return int(header.get("began") or header["format"])
 
 
 def _is_torn(line: str) -> bool:

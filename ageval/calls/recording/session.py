@@ -1,5 +1,6 @@
 """A side's use of a recording, from opening the file to closing it."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,8 +15,10 @@ from ageval.settings import Project
 # Their clients refuse to be built without a key, though a replay sends nothing.
 _SERVICES = (
     *("OPENAI", "AZURE_OPENAI", "ANTHROPIC", "GOOGLE", "GROQ", "MISTRAL", "COHERE", "DEEPSEEK"),
-    *("FIREWORKS", "TOGETHER", "XAI", "OPENROUTER", "PPLX", "TAVILY"),
+    *("FIREWORKS", "TOGETHER", "XAI", "OPENROUTER", "PPLX", "TAVILY", "GEMINI"),
 )
+_KEYS = [f"{service}_API_KEY" for service in _SERVICES]
+REMOTE = "a remote MCP server"  # among a tool's dependencies
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,16 @@ def _check_masks(patterns: Iterable[str]) -> None:
 
 def stand_in_keys(replay: Replay | None, real: Collection[str]) -> dict[str, str]:
     """Variables for a replay, in place of the keys that are not among the `real` ones."""
-    names = (f"{service}_API_KEY" for service in _SERVICES if replay and not replay.records)
-    return {name: "unused" for name in names if name not in real}
+    if replay is None or replay.records:
+        return {}
+    # A key that was not set for the recording might switch on a provider that it never used.
+    had = replay.recording.keys if replay.recording.is_complete else _KEYS
+    return {name: "unused" for name in _KEYS if name in had and name not in real}
+
+
+def keys_in_use() -> list[str]:
+    """The names of the providers' keys that are set."""
+    return [name for name in _KEYS if os.environ.get(name)]
 
 
 def replay_warnings(replay: Replay | None, is_remote: bool) -> list[str]:
@@ -70,6 +81,13 @@ def replay_warnings(replay: Replay | None, is_remote: bool) -> list[str]:
         warnings.append(
             f"An earlier ageval recorded the results of {', '.join(tools)}, so an edit to the code "
             "or data of a tool is not seen. Delete the recording, and record again."
+        )
+    depends = replay.recording.depends
+    remote = (e for e in replay.recording if REMOTE in depends.get(e.depends or "", ()))
+    if tools := sorted({requests.get(entry.request, {}).get("name", "") for entry in remote}):
+        warnings.append(
+            f"The results of {', '.join(tools)} were recorded from {REMOTE}, so a change to that "
+            "server is not seen. To call it, name them in [replay] live_tools."
         )
     if cases := sorted({each.case for each in replay.recording if MASK in str(each.value)}):
         more = f" and {len(cases) - 3:,} more" if cases[3:] else ""

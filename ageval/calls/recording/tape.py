@@ -7,15 +7,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce, wraps
+from itertools import chain
 from operator import add
 from typing import Any, NoReturn
 
+from langchain_core.messages import BaseMessage
+from langgraph import types
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.types import interrupt
 
 from ageval.calls.chain import Passing
+from ageval.calls.clients.endpoints import writes_reply
+from ageval.calls.clients.replies import Reply
 from ageval.calls.outages import is_outage
+from ageval.calls.recording.commands import Command, noting_commands
 from ageval.calls.recording.dependencies import Dependencies, Depends
 from ageval.calls.recording.encoding import Codec, Unrecordable, decode_error, encode_error
 from ageval.calls.recording.file import (
@@ -26,20 +32,24 @@ from ageval.calls.recording.file import (
     depends_line,
     entry_line,
     request_line,
+    set_lines,
 )
 from ageval.calls.recording.misses import explain
+from ageval.calls.recording.moments import Moments
 from ageval.calls.requests import MODEL_NAMES, Request
+from ageval.calls.settings import is_users
 from ageval.cases import Case
-from ageval.compat import current_config
+from ageval.compat import current_config, writes_so_far
 from ageval.errors import Unscored, describe
 from ageval.opened_files import collecting
 from ageval.redaction import MASK, Redactor
-from ageval.values import MISSING, canonical, digest, plain
+from ageval.values import MISSING, canonical, digest, lookup, plain
 
 _running: ContextVar["Exchange | None"] = ContextVar("ageval_exchange", default=None)
 
 _TASK_ID = re.compile(r":[^|]*")
 _MASKED = "[masked]"
+_SCHEMAS = ("parameters", "settings")  # the parts of a request that may hold one
 
 
 @dataclass
@@ -78,6 +88,8 @@ class Tape:
         self._replies: dict[str, _Replies] = {}
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
         self._lock = threading.RLock()
+        self.moments = Moments(replay.recording.moments)
+        self.moments.learn(self._stored_case)
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Unscored | None = None
 
@@ -92,7 +104,10 @@ class Tape:
             replies.used = set()
 
     def link(self, request: Request) -> Passing:
-        _note_inner_call()
+        if request.direct and self._is_part_of_outer_call():
+            return (yield)
+        if writes_reply(request):  # a retriever that embeds its query is still replayed whole
+            _note_inner_call()
         if self._leaves_live(request):
             return (yield)
         exchange = Exchange(self, request)
@@ -101,6 +116,13 @@ class Tape:
         with exchange.live():
             result = yield
         return exchange.returned(result)
+
+    def _is_part_of_outer_call(self) -> bool:
+        """Whether a library's model is sending it, whose own reply is being recorded."""
+        outer = _running.get()
+        if outer is None or outer.request.kind != "model" or not self.replay.records:
+            return False
+        return not is_users(outer.request.callee)
 
     def _leaves_live(self, request: Request) -> bool:
         live = self.replay.settings.live_tools
@@ -111,17 +133,28 @@ class Tape:
         return Tape(self.replay, self._redactor.as_first_released(), self.case, self._trial)
 
     def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:
-        """Its digest and what it asks. The first recordings' digests are of unmasked passwords."""
-        found, asked = self._identify(request, more)
+        """Its digest and what it asks: in the form that the recording knows, or else today's."""
         known = self.replay.recording.entries
-        if (found, self._trial) in known:
-            return found, asked
-        earlier, _ = self._as_first_released._identify(request, more)
-        return earlier if (earlier, self._trial) in known else found, asked
+        forms = self._forms(request, more)
+        found, asked = next(forms)
+        digests = chain([found], (each for each, _ in forms))
+        return next((each for each in digests if (each, self._trial) in known), found), asked
 
-    def _identify(self, request: Request, more: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        asked = {"kind": request.kind, "name": request.name, **request.content, **more}
-        asked = _with_names(self._masked(self._redacted_request(asked)), asked)
+    def _forms(
+        self, request: Request, more: dict[str, Any]
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        reported = {"kind": request.kind, "name": request.name, **request.content, **more}
+        whole = _whole(request, reported)
+        yield self._identify(request, whole, self.moments.hidden)
+        yield self._identify(request, whole)  # a fixed date, which happens to be today's
+        if not self.replay.recording.is_complete:
+            yield self._identify(request, reported)
+            yield self._as_first_released._identify(request, reported)  # with its passwords
+
+    def _identify(
+        self, request: Request, asked: dict[str, Any], hide: Callable[[str], str] = str
+    ) -> tuple[str, dict[str, Any]]:
+        asked = _with_names(self._masked(self._redacted_request(asked), hide), asked)
         if self._hides_case(request, canonical(asked)):
             asked["case"] = self._case_digest
         # A redacted number comes back as text, in quotes.
@@ -133,19 +166,19 @@ class Tape:
         configured = request.kind != "model" and bool(self.case.config or self.case.context)
         return request.sees_case or configured or MASK in text or _MASKED in text
 
-    def _masked(self, data: Any) -> Any:
+    def _masked(self, data: Any, hide: Callable[[str], str]) -> Any:
         if isinstance(data, dict):
-            return {key: self._masked(item) for key, item in data.items()}
+            return {key: self._masked(item, hide) for key, item in data.items()}
         if isinstance(data, list):
-            return [self._masked(item) for item in data]
+            return [self._masked(item, hide) for item in data]
         for pattern in self.replay.settings.mask if isinstance(data, str) else ():
             data = re.sub(pattern, lambda match: match[0] and _MASKED, data)
-        return data
+        return hide(data) if isinstance(data, str) else data
 
     def _redacted_request(self, asked: dict[str, Any]) -> dict[str, Any]:
         """What a tool's schema says under a chosen key, such as "string", is no secret."""
         redacted = {
-            part: self._redactor.data(data) if part == "parameters" else self.redacted(data)
+            part: self._redactor.data(data) if part in _SCHEMAS else self.redacted(data)
             for part, data in asked.items()
         }
         return _with_names(redacted, asked)
@@ -178,7 +211,7 @@ class Tape:
         entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
         with self._lock:
             if self._tools and exchange.request.kind != "model" and outcome != "delegated":
-                depends = self._tools.of(exchange.request, exchange.opened)
+                depends = self._tools.of(exchange.request, exchange.opened, exchange.started)
                 entry = replace(entry, depends=digest(depends))
                 self._depends[digest(depends)] = depends
             self._replies[request].entries.append(entry)
@@ -196,6 +229,7 @@ class Tape:
 
     def _lines(self, request: str, entries: list[Entry]) -> Iterator[str]:
         case, target, old = self._owner
+        yield from set_lines(moments=self.moments.seen - self.replay.recording.moments)
         yield request_line(request, self._redacted_request(self._added[request]))
         for entry in entries:
             if entry.depends and entry.depends in self._depends:
@@ -213,9 +247,43 @@ class Tape:
         elif reason is None:
             request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
             reason = f"{explain(self.replay.recording, *request)}. Run with --record to add it."
+        raise self.missed(reason)
+
+    def missed(self, reason: str) -> Unscored:
+        """The error to raise. The attempt is unscored even if the target catches it."""
         error = Unscored(f"replay miss: {reason}")
         self.miss = self.miss or error
-        raise error
+        return error
+
+
+def _whole(request: Request, reported: dict[str, Any]) -> dict[str, Any]:
+    """All that a model is sent. Tools are sorted, since some libraries keep them in a set."""
+    if request.kind != "model":
+        return reported
+    parameters = dict(reported["parameters"])
+    if isinstance(parameters.get("tools"), list):
+        parameters["tools"] = sorted(parameters["tools"], key=_name_of_tool)
+    return reported | {"parameters": parameters, "settings": request.unreported}
+
+
+def _name_of_tool(tool: Any) -> tuple[str, str]:
+    return str(lookup(tool, "function.name")), str(lookup(tool, "name"))
+
+
+def _hands_on_messages(value: Any) -> bool:
+    """Whether a tool's result holds messages of the state, whose ids are new in every run."""
+    if isinstance(value, types.Command):
+        return _holds_messages([value.update, value.goto])
+    return isinstance(value, list) and any(map(_hands_on_messages, value))
+
+
+def _holds_messages(value: Any) -> bool:
+    if isinstance(value, BaseMessage):
+        return value.id is not None and value.type != "tool"
+    if isinstance(value, types.Send):
+        return _holds_messages(value.arg)
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(map(_holds_messages, items))
 
 
 def _digest_of(case: Case, masks: Iterable[str]) -> str:
@@ -268,6 +336,7 @@ class Exchange:
             self.digest, self.asked = tape.identify(request, resume=plain(tape.case.resume))
         self.stale: list[str] = []  # why a recorded result was passed over
         self.opened: set[str] = set()
+        self.started: set[Command] = set()
         self.repeat, self._entry = tape.take(self)
         self.delegated = False
 
@@ -275,7 +344,8 @@ class Exchange:
         """Return or raise as the call did. `MISSING` means that it must be made."""
         entry, records = self._entry, self._tape.replay.records
         if entry is None:
-            return MISSING if records else self._tape.refuse(self)
+            never_had = self.request.direct and not self._tape.replay.recording.is_complete
+            return MISSING if records or never_had else self._tape.refuse(self)
         if entry.outcome == "delegated":
             return MISSING
         try:
@@ -288,6 +358,7 @@ class Exchange:
             self._questions.append(value)
             interrupt(value)
             self._tape.refuse(self, f"tool {self.request.name} paused here. Record again.")
+        self._learn(value)
         if entry.outcome == "raised":
             raise value
         return value
@@ -295,7 +366,9 @@ class Exchange:
     def _decoded(self, entry: Entry) -> Any:
         if entry.outcome == "unrecordable":
             raise Unrecordable(entry.value)
-        return (decode_error if entry.outcome == "raised" else self._codec.decode)(entry.value)
+        if entry.outcome == "raised":
+            return decode_error(entry.value)
+        return Reply(**entry.value) if self.request.direct else self._codec.decode(entry.value)
 
     def _unusable(self, error: Exception) -> str:
         what = f"{self.request.kind} {self.request.name}"
@@ -306,9 +379,13 @@ class Exchange:
     @contextmanager
     def live(self) -> Iterator[None]:
         token, files = _running.set(self), collecting.set(self.opened)
+        writes = writes_so_far()
         try:
-            yield
+            with noting_commands(self.started):
+                yield
+            self.delegated |= self.request.kind == "tool" and writes_so_far() > writes
         except Exception as error:
+            self._learn(error)
             self._failed(error)
             raise
         finally:
@@ -316,15 +393,31 @@ class Exchange:
             collecting.reset(files)
 
     def returned(self, value: Any) -> Any:
+        self.delegated |= _hands_on_messages(value)
+        if not self.delegated:
+            self._learn(value)
         self._keep("returned", lambda: self._encoded(value))
         return value
 
+    def _learn(self, result: Any) -> None:
+        whole = result if isinstance(result, Exception) else self._joined(result)
+        self._tape.moments.learn(canonical(plain(whole)))
+
+    def _joined(self, result: Any) -> Any:
+        """A stream with its texts whole, and any other result as it is."""
+        if isinstance(result, Reply):
+            return result.joined() if result.parts[1:] else result
+        return [reduce(add, result)] if self.request.content.get("streamed") and result else result
+
     def _encoded(self, value: Any) -> Any:
-        if self.request.content.get("streamed") and value:
-            whole = self._codec.encode([reduce(add, value)])
+        if (joined := self._joined(value)) is not value:
+            whole = self._encode(joined)
             if self._tape.redacted(whole) != whole:  # chunks would hold the secret in pieces
                 return whole
-        return self._codec.encode(value)
+        return self._encode(value)
+
+    def _encode(self, value: Any) -> Any:
+        return plain(value) if self.request.direct else self._codec.encode(value)
 
     def _failed(self, error: Exception) -> None:
         if self.delegated:

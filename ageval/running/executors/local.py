@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,10 +14,14 @@ from langsmith import tracing_context
 
 from ageval.calls.caches import cache_kept_from_repeats, repeating
 from ageval.calls.chain import Link
+from ageval.calls.clients import seal
+from ageval.calls.clients.hooks import watch_clients
 from ageval.calls.recording.file import Replay
+from ageval.calls.recording.loading import Loading
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
 from ageval.opened_files import OpenedFiles
+from ageval.recorder.clients import count
 from ageval.records import Manifest
 from ageval.redaction import Redactor, known_secrets
 from ageval.running.attempt import RETRIES, Try
@@ -48,14 +52,16 @@ _RAN_TWICE = (
 def open_local(plan: Plan) -> Iterator["Local"]:
     spec = plan.target if isinstance(plan.target, Spec) else None
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
+    watch_clients(count)
     with ExitStack() as stack:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
         if spec or plan.replay:
             stack.enter_context(files.watching())
-        with ending_forks():
+        loading = Loading(plan.replay)
+        with ending_forks(), loading.watching():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
         stack.enter_context(cache_kept_from_repeats())
-        yield Local(target, plan, files)
+        yield Local(target, plan, files, loading)
 
 
 @contextmanager
@@ -82,7 +88,8 @@ def tape_for(
 class Local:
     """The executor of this process."""
 
-    def __init__(self, target: Target, plan: Plan, files: OpenedFiles) -> None:
+    def __init__(self, target: Target, plan: Plan, files: OpenedFiles, loading: Loading) -> None:
+        self._loading = loading
         self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
         self.description = _describe(target, plan)
@@ -91,7 +98,7 @@ class Local:
         spec = plan.target if isinstance(plan.target, Spec) else None
         self._root = spec.root if spec else Path.cwd()
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
-        self._tools = _dependencies(plan.replay, spec, files) if plan.replay else None
+        self._tools = _dependencies(plan.replay, spec, files, loading) if plan.replay else None
 
     def play(self, case: Case, trial: int) -> Played:
         if not trial:
@@ -103,7 +110,8 @@ class Local:
         tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
         warnings: list[str] = []
         for retries in range(RETRIES + 1):
-            tried = self._try(case, tape, warnings)
+            with self._outgoing(tape):
+                tried = self._try(case, tape, warnings)
             wait = tried.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
                 break
@@ -111,8 +119,15 @@ class Local:
         if tape and tape.miss:  # the graph may have caught it
             tried.miss(tape.miss)
         doubts, lacked = self._notes.take() if self._notes else ((), ())
-        recorded, files = tape.lines() if tape else (), self._files.take_news()
+        recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
+        files = self._files.take_news()
         return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings)
+
+    def _outgoing(self, tape: "Tape | None") -> AbstractContextManager[None]:
+        """What becomes of the requests that leave the process."""
+        if self._target.remote:
+            return seal.exempted()
+        return seal.sealed(tape.missed) if tape and tape.replay.is_sealed else nullcontext()
 
     def _try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
         try:
@@ -131,12 +146,15 @@ class Local:
         return links
 
 
-def _dependencies(replay: Replay, spec: Spec | None, files: OpenedFiles) -> "Dependencies":
+def _dependencies(
+    replay: Replay, spec: Spec | None, files: OpenedFiles, loading: Loading
+) -> "Dependencies":
     from ageval.calls.recording.dependencies import Dependencies
 
     settings = spec.settings if spec else TargetSettings()
     config = plain([settings.config, settings.context])
-    return Dependencies(replay.recording, files, config, own_variables(spec) if spec else {})
+    variables = own_variables(spec) if spec else {}
+    return Dependencies(replay.recording, files, config, variables, loading.commands)
 
 
 def _describe(target: Target, plan: Plan) -> Description:

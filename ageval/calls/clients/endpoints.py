@@ -1,0 +1,68 @@
+"""Which HTTP requests are calls to a model, and what each one asks."""
+
+import json
+import re
+from typing import Any
+
+from ageval.calls.requests import Request
+from ageval.values import digest, plain
+
+_ENDPOINT = re.compile(
+    r"(/deployments/(?P<deployment>[^/]+))?/(chat/completions|completions|responses|embeddings)$"
+    r"|/(messages(/count_tokens)?|chat|generate|embed|rerank|moderations|images/generations)$"
+    r"|/models/(?P<google>[^/]+):\w+$"
+    r"|/model/(?P<bedrock>.+)/(converse|invoke)[\w-]*$"
+)
+# Those that no other kind of service has, so that the path alone tells.
+_SURELY = re.compile(
+    r"/(chat/completions|embeddings|v1/(completions|responses|messages|rerank))$"
+    r"|/v1/(audio/(speech|transcriptions|translations)|images/(generations|edits))$"
+    r"|/models/[^/]+:\w*([gG]enerateContent|[eE]mbed|[pP]redict)\w*$"
+    r"|/model/.+/(converse|invoke)[\w-]*$"
+)
+_WRITES_NO_REPLY = re.compile(r"(?i)(embed\w*|rerank|count_?tokens|moderations|:predict)$")
+_MESSAGES = (
+    *("system", "instructions", "systemInstruction"),
+    *("messages", "input", "contents", "prompt"),
+)
+
+
+def is_models_path(path: str) -> bool:
+    """Whether a POST to it calls a model, whatever its body."""
+    return bool(_SURELY.search(path))
+
+
+def request_to(sent: Any) -> Request | None:
+    """The call that an httpx request makes, if any. Its host, query and keys are left out."""
+    found = _ENDPOINT.search(sent.url.path)
+    body = _body_of(sent) if found else None
+    if found is None or body is None:
+        return None
+    name = found["google"] or found["bedrock"] or found["deployment"] or body.get("model")
+    if not isinstance(name, str):
+        return None
+    messages = {key: _readable(body.pop(key)) for key in _MESSAGES if key in body}
+    if features := sent.headers.get("anthropic-beta"):
+        body["betas"] = sorted(features.split(","))
+    content = {"endpoint": found[0], **messages, "parameters": body}
+    return Request("model", name, plain(content), direct=True)
+
+
+def writes_reply(request: Request) -> bool:
+    """False for an embedding and its like, which are recorded but are no turn of a model."""
+    return not _WRITES_NO_REPLY.search(request.content.get("endpoint", ""))
+
+
+def _body_of(sent: Any) -> dict[str, Any] | None:
+    try:
+        body = json.loads(sent.content)
+    except (ValueError, RuntimeError):  # the second is for a body that is streamed
+        return None
+    return body if isinstance(body, dict) else None
+
+
+def _readable(given: Any) -> Any:
+    """Text that is sent as token numbers could not be redacted, so its digest stands for it."""
+    if not isinstance(given, list) or not given:
+        return given
+    return digest(given, 10) if isinstance(given[0], int) else [_readable(each) for each in given]

@@ -1,0 +1,54 @@
+"""Telling the recorder of a call by another client, as LangChain would of one of its own."""
+
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+
+from ageval.calls.chain import Passing
+from ageval.calls.clients.dialects import message_in, messages_of, settings_of, tokens_in
+from ageval.calls.clients.endpoints import writes_reply
+from ageval.calls.clients.replies import Reply
+from ageval.calls.requests import Request
+from ageval.compat import current_config
+from ageval.recorder.handler import recording
+from ageval.records import Call
+
+
+def count(request: Request) -> Passing:
+    """The link that notes each call in the running attempt."""
+    recorder = recording.get()
+    if recorder is None or not writes_reply(request):
+        return (yield)
+    given = recorder.transcript.given([*map(_message, messages_of(request))], settings_of(request))
+    run_id, parent = uuid4(), getattr(current_config().get("callbacks"), "parent_run_id", None)
+    recorder.on_direct_start(Call("model", request.name, given=given, direct=True), run_id, parent)
+    try:
+        reply = yield
+    except Exception as error:
+        recorder.on_llm_error(error, run_id=run_id)
+        raise
+    if reply.status < 400:
+        recorder.on_llm_end(_result(reply), run_id=run_id)
+    else:
+        recorder.on_llm_error(ValueError(f"the provider answered {reply.status}"), run_id=run_id)
+    return reply
+
+
+def _result(reply: Reply) -> LLMResult:
+    message: Any = _message(message_in(reply))
+    if tokens := tokens_in(reply):
+        message.usage_metadata = {
+            "input_tokens": tokens.input,
+            "output_tokens": tokens.output,
+            "total_tokens": tokens.input + tokens.output,
+            "input_token_details": {"cache_read": tokens.cached},
+        }
+    return LLMResult(generations=[[ChatGeneration(message=message)]])
+
+
+def _message(data: dict[str, Any]) -> BaseMessage:
+    if data["role"] == "assistant":
+        return AIMessage(data["content"], tool_calls=data.get("tool_calls", []))
+    return ChatMessage(content=data["content"], role=data["role"])
