@@ -10,7 +10,7 @@ import pytest
 import ageval
 import evalkit
 from ageval import checks
-from ageval.cli import COMMANDS, group
+from ageval.cli.group import COMMANDS, group
 from ageval.settings import RedactSettings, ReplaySettings, Settings
 from ageval.settings.base import ModelSettings
 from ageval.settings.probe import CategorySettings, ProbeSettings
