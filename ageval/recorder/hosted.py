@@ -9,6 +9,7 @@ from ageval.values import plain
 # LangChain's standard block, then Anthropic's and OpenAI's own, which older versions pass on.
 _NAMED = ("server_tool_call", "server_tool_use", "mcp_tool_use", "mcp_call")
 _NAMED_BY_TYPE = ("web_search_call", "file_search_call", "code_interpreter_call")
+_ARGUMENTS = ("args", "input", "action")
 _IMAGE = "image_generation_call"  # whose standard block is a mere image
 
 
@@ -24,7 +25,7 @@ def hosted_calls(message: Any) -> Iterator[Call]:
     }
     for block in blocks:
         if name := _name_of(block):
-            args = next((block[key] for key in ("args", "input", "action") if key in block), {})
+            args: Any = next((block[key] for key in _ARGUMENTS if key in block), {})
             result = results.get(block.get("id"))
             yield Call("tool", name, plain(args), plain(result), ran_as="hosted")
     for block in message.content:

@@ -53,7 +53,8 @@ class Requests:
 
     def answered_in(self, written: Any) -> Iterator[tuple[Request, Any]]:
         """Close the requests that these messages answer, and yield those that had no error."""
-        asked_later = set()  # some models use an id again, so an earlier answer is to another call
+        # Some models use an id again, so an earlier answer is to another call.
+        asked_later: set[str] = set()
         for message in reversed(as_list(written)):
             fields = _fields_of(message)
             if isinstance(calls := fields.get("tool_calls"), list):

@@ -128,7 +128,8 @@ def test_a_rise_in_cost_is_blamed(repo):  # noqa: F811
         DRAFTS = 1
         WORD = "a"
         def answer(text):
-            return {"label": [Scripted(responses=[text]).invoke(WORD) for _ in range(DRAFTS)][0].content}
+            drafts = [Scripted(responses=[text]).invoke(WORD) for _ in range(DRAFTS)]
+            return {"label": drafts[0].content}
     """
     repo.put("bot.py", source)
     repo.commit()
@@ -180,7 +181,8 @@ def test_with_no_baseline_the_old_side_is_head_and_a_pass_searches_nothing(bot):
 def test_a_search_that_is_stopped_leaves_nothing_behind(bot, tmp_path, stop):
     scratch, mark = tmp_path / "scratch", tmp_path / "in-a-mix"
     scratch.mkdir()
-    hang = f"if 'tree' in __file__ and SAID == 'hi': Path({str(mark)!r}).touch(); __import__('time').sleep(99)"
+    wait = f"Path({str(mark)!r}).touch(); __import__('time').sleep(99)"
+    hang = f"if 'tree' in __file__ and SAID == 'hi': {wait}"
     edit(bot, "bot.py", "def answer", f"{hang}\ndef answer")
     bot.commit()
     edit(bot, "bot.py", '"hello"', '"hi"')

@@ -81,7 +81,8 @@ def deep():
 
 
 def using(middleware, *calls):
-    return create_agent(Scripted(calls=calls or [("status", {})]), [status], middleware=[middleware])
+    model = Scripted(calls=calls or [("status", {})])
+    return create_agent(model, [status], middleware=[middleware])
 
 
 def middleware():
@@ -100,7 +101,9 @@ def middleware():
         using(m.TodoListMiddleware(), ("write_todos", todos)),
         using(m.ToolCallLimitMiddleware(run_limit=1), ("status", {}), ("status", {})),
         using(m.ToolRetryMiddleware()),
-        using(m.FilesystemFileSearchMiddleware(root_path="."), ("glob_search", {"pattern": "w*.py"})),
+        using(
+            m.FilesystemFileSearchMiddleware(root_path="."), ("glob_search", {"pattern": "w*.py"})
+        ),
         using(m.ShellToolMiddleware("."), ("shell", {"command": "echo hello"})),
     ]
     from langchain_core.runnables import RunnableLambda
