@@ -12,6 +12,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 
 from ageval.errors import describe
 from ageval.recorder.hosted import hosted_calls
+from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
 from ageval.recorder.requests import Requests
 from ageval.recorder.snapshots import count_tokens, tool_result
 from ageval.recorder.transcript import Transcript
@@ -39,12 +40,14 @@ class CallListener(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.root = Execution(Step("", depth=-1), began=0.0)
-        self.call_errors: list[tuple[BaseException, str | None]] = []  # with the node
+        self.recoveries = Recoveries(self._place)
         self.transcript = Transcript()
         self.called_tool = False
         self.abandoned = False
         # Runs go by their ids' numbers: hashing a `UUID` is a call into Python.
         self._scopes: dict[int | None, Scope] = {}
+        self._parents: dict[int, int | None] = {}
+        self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
         self._calls: dict[UUID, ToolRun] = {}
         self._requests = Requests()
         self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
@@ -68,7 +71,16 @@ class CallListener(BaseCallbackHandler):
         scope.execution.calls.append(run)
         tool = run if call.kind == "tool" else scope.tool
         self._scopes[run_id.int] = Scope(scope.namespace, scope.execution, tool)
+        self._parents[run_id.int] = parent_run_id.int if parent_run_id else None
+        self.recoveries.began(run_id.int, call)
         return run
+
+    def _place(self, run: int, call: Call) -> Placed:
+        entries = {each: each.step.entries for each in nodes_around(self._scopes[run].execution)}
+        runs = {run: ""}
+        while (parent := self._parents.get(run)) and parent not in runs:
+            run, runs[parent] = parent, self._names.get(parent) or ""
+        return Placed(call, question_of(call, self.transcript), runs, entries)
 
     def on_llm_start(
         self,
@@ -98,12 +110,12 @@ class CallListener(BaseCallbackHandler):
             failed = (run for run in runs if run.call.direct and run.call.error)
             if tried := next((run for run in failed if run.call.given == call.given), None):
                 runs.remove(tried)
-                errors = (e for e in self.call_errors if plain(describe(e[0])) == tried.call.error)
-                self.call_errors.remove(next(errors))
+                self.recoveries.forget(tried.call)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := self._calls.pop(run_id, None)) is None:
             return
+        self.recoveries.returned(run_id.int)
         count_tokens(run.call, response)
         messages = [getattr(each, "message", None) for row in response.generations for each in row]
         if first := next((each for row in response.generations for each in row), None):
@@ -153,6 +165,8 @@ class CallListener(BaseCallbackHandler):
             if run.call.batch is None:
                 self._match(run, getattr(output, "tool_call_id", None))
             run.call.result = tool_result(output)
+            if getattr(output, "status", None) != "error":  # a tool that handled its own failure
+                self.recoveries.returned(run_id.int)
 
     def _match(self, run: ToolRun, call_id: str | None) -> None:
         """The model's request has the order, and the arguments without injected ones."""
@@ -227,6 +241,6 @@ class CallListener(BaseCallbackHandler):
         elif run and not isinstance(error, ParentCommand | GeneratorExit):
             run.call.error = plain(describe(error))
             run.call.tokens = 0 if run.call.kind == "model" else None
-            self.call_errors.append((error, self._scopes[run_id.int].execution.step.node or None))
+            self.recoveries.raised(run_id.int, run.call, error)
 
     on_llm_error = on_retriever_error = on_tool_error

@@ -34,7 +34,6 @@ class Recorder(CallListener):
         self._invocations: dict[Any, Invocation] = {}
         self._resuming: set[int] = set()
         self._off_thread: set[int] = set()
-        self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
         self._snapshots = Snapshots()
 
     def take(self, error: BaseException | None = None) -> tuple[list[Step], str | None]:
@@ -47,6 +46,7 @@ class Recorder(CallListener):
             if execution.stored:
                 execution.step.writes[STORE] = sorted(execution.stored.values(), key=_item_order)
         self._requests.open.clear()
+        self.recoveries.end_turn()
         if error is not None:
             stopped = [each for each in executions if _stopped_by(each, error)]
         elif self._paused:
@@ -81,7 +81,7 @@ class Recorder(CallListener):
         if self.abandoned:
             raise Abandoned
         run, parent = run_id.int, parent_run_id.int if parent_run_id else None
-        parent_scope = self._scopes.get(parent)
+        self._parents[run], parent_scope = parent, self._scopes.get(parent)
         scope = parent_scope or self._scope_without_parent()
         namespace = metadata.get("langgraph_checkpoint_ns") if metadata else None
         if inputs is None or type(inputs) is Command:
@@ -134,6 +134,7 @@ class Recorder(CallListener):
                 step = Step(node, entries=0, depth=parent.step.depth + 1)
                 execution = invocation.executions[place] = Execution(step, parent)
                 execution.functional = is_task or metadata.get("langgraph_triggers") == (START,)
+                execution.superstep = graph_run, place[0]
                 execution.resumed = namespace in self._paused
                 execution.prebuilt = name == "model" and "ls_integration" in metadata
                 if parent.parent and not is_task:

@@ -37,6 +37,7 @@ class Execution:
     step: Step
     parent: "Execution | None" = None
     namespace: str = ""
+    superstep: tuple[int, int] = (0, 0)  # the run of its graph, and the number in that
     functional: bool = False
     resumed: bool = False
     thread: int | None = None  # None in an event loop

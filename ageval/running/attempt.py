@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from ageval.calls.chain import Link
-from ageval.calls.outages import failure_of, retry_after
+from ageval.calls.outages import failure_of, is_outage, retry_after
+from ageval.calls.outages.proxies import blame_proxies
 from ageval.calls.patches import linked
 from ageval.calls.tracebacks import located
 from ageval.cases import Case
@@ -40,6 +41,8 @@ class Try:
         self._answered = 0
         self._failure: Failure | None = None
         self._cause: BaseException | None = None
+        self.outages: list[BaseException] = []  # of its calls, and not recovered from
+        self.recovered: set[str] = set()  # the models, tools and retrievers whose outage was
         self._ms = 0.0
         self._started, clock = time.time(), time.perf_counter()
         token, isolation = recording.set(self._recorder), stand_ins.set({})
@@ -60,8 +63,7 @@ class Try:
             stand_ins.reset(isolation)
             self._recorder.abandoned = self._failure is not None
         self._ms = round((time.perf_counter() - clock) * 1e6) / 1000
-        if self._recorder.call_errors:
-            self._notice_caught_failure()
+        self._notice_caught_failure()
 
     def _abandon(self) -> None:
         self._recorder.abandoned = True
@@ -92,17 +94,33 @@ class Try:
         if isinstance(error, Abandoned):
             self._failure = Failure(f"timed out after {timeout:g} s", node, "timeout")
         else:
-            self._failure = located(failure_of(error, node), error, self._root)
+            blame_proxies(error)
+            mended = [each.error for each in self._recorder.recoveries.failed if each.recovered]
+            self._failure = located(failure_of(error, node, mended), error, self._root)
 
     def _notice_caught_failure(self) -> None:
-        """A fallback or a `ToolNode` may swallow a service's failure, and the case look wrong."""
-        for error, node in self._recorder.call_errors:
-            failure = failure_of(error, node)
-            if failure.kind != "raised" and (not self._failure or self._failure.kind == "raised"):
-                self._failure, self._cause = located(failure, error, self._root), error
+        """A `try` or a `ToolNode` may swallow a service's failure, and the case look wrong."""
+        mended: list[BaseException] = []
+        for failed in list(self._recorder.recoveries.failed):
+            error = failed.error
+            blame_proxies(error)
+            if failed.recovered and is_outage(error):
+                mended.append(error)
+                self.recovered.add(f"{failed.placed.call.kind} {failed.placed.call.name}")
+                continue
+            failure = failure_of(error, failed.placed.node, [e for e in mended if e is not error])
+            if failure.kind != "raised":
+                self.outages.append(error)
+                if self.can_be_scored:
+                    self._failure, self._cause = located(failure, error, self._root), error
+
+    @property
+    def can_be_scored(self) -> bool:
+        return not self._failure or self._failure.kind == "raised"
 
     def miss(self, error: BaseException) -> None:
-        nodes = (node for each, node in self._recorder.call_errors if each is error)
+        failed = self._recorder.recoveries.failed
+        nodes = (each.placed.node for each in failed if each.error is error)
         self._failure = failure_of(error, next(nodes, None))
 
     def seconds_to_retry(self, retries: int) -> float | None:

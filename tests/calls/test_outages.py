@@ -13,12 +13,17 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from langchain_core import exceptions
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 
 import ageval
 from ageval.calls.outages import failure_of, retry_after
+from ageval.errors import AgevalError, Unscored
 from ageval.running.executors import local
 from tests.graphs import ScriptedModel, chain
+from tests.support import OLD_LANGGRAPH
 
 
 class Service(ThreadingHTTPServer):
@@ -122,9 +127,9 @@ def test_a_service_that_asks_for_an_hour_is_not_waited_for(service, waits):
     assert (outcomes(run(service.ask)), waits) == ([("unscored", "quota")], [])
 
 
-def test_a_failure_that_the_graph_catches_is_still_unscored(service):
+def test_a_failure_that_the_graph_only_catches_is_still_unscored(service):
     service.replies = [429]
-    fallback = ScriptedModel(script=lambda messages: "fine")
+    fallback = RunnableLambda(lambda _: AIMessage("fine"))
     model = ScriptedModel(script=service.ask).with_fallbacks([fallback])
     (result,) = run(lambda: model.invoke("hello").content).results()
     assert (result.status, result.typical.scores) == ("unscored", ())
@@ -194,3 +199,66 @@ def test_a_client_that_finds_no_key_is_a_login_failure(service, monkeypatch):
     ):
         assert outcomes(run(ask, count=3)) == [("unscored", "login")]
     assert outcomes(run(lambda: {}["api_key"])) == [("error", "raised")]
+
+
+def raised_from(cause, error):
+    error.__cause__ = cause
+    return error
+
+
+def test_a_planted_error_is_no_outage_whatever_wraps_it(waits):
+    planted = ConnectionError("down")
+    planted.ageval_planted = True
+
+    def fail():
+        raise raised_from(planted, TimeoutError("gave up"))
+
+    def forgive():
+        with suppress(TimeoutError):
+            ScriptedModel(script=lambda _: fail()).invoke("hello")
+        return "fine"
+
+    assert outcomes(run(fail)) + outcomes(run(forgive)) == [("error", "raised"), ("pass", None)]
+    assert waits == []
+    group = ValueError()
+    group.exceptions = (planted, ConnectionResetError())
+    assert failure_of(group, None).kind == "connection"
+    assert failure_of(raised_from(planted, Unscored("replay miss")), None).kind == "other"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("ModelRateLimitError", "quota"),
+        ("ModelAuthenticationError", "login"),
+        ("ModelPermissionDeniedError", "login"),
+        ("ModelAPIError", "connection"),
+        ("ModelConnectionError", "connection"),
+        ("ModelTimeoutError", "connection"),
+        ("IncompleteStreamError", "connection"),
+        ("ModelInvalidRequestError", "raised"),
+        ("ModelNotFoundError", "raised"),
+        ("ModelRefusalError", "raised"),
+        ("ContextOverflowError", "raised"),
+    ],
+)
+def test_langchains_own_classes_are_known(name, kind):
+    if OLD_LANGGRAPH:
+        pytest.skip("this LangChain has no such classes")
+    assert failure_of(getattr(exceptions, name)("x"), None).kind == kind
+
+
+def test_a_providers_code_in_the_agents_own_error_is_no_outage():
+    def fail():
+        raise ValueError({"code": 429, "type": "server_error"})
+
+    assert outcomes(run(fail)) == [("error", "raised")]
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_proxy_variable_that_a_nodes_client_rejects_is_bad_set_up(monkeypatch, is_caught):
+    monkeypatch.setenv("all_proxy", "ftp://127.0.0.1")
+    model = ScriptedModel(script=lambda _: httpx.Client())
+    model = model.with_fallbacks([RunnableLambda(str)]) if is_caught else model
+    with pytest.raises(AgevalError, match="httpx rejects all_proxy"):
+        run(lambda: model.invoke("hello"))

@@ -14,19 +14,10 @@ from ageval.calls.clients import seal
 from ageval.calls.clients.endpoints import is_models_path, request_to
 from ageval.calls.clients.imports import when_imported
 from ageval.calls.clients.inside import in_model, mark_models
-from ageval.calls.clients.replies import Reply
+from ageval.calls.clients.replies import Reply, ServiceError
+from ageval.calls.outages.kinds import kind_of_reply
 from ageval.calls.requests import Request
 from ageval.compat import GENAI_USES_AIOHTTP
-
-_OUTAGES = (401, 402, 403, 407, 408, 429)  # and those from 500
-
-
-class ServiceError(ConnectionError):
-    """A reply that says nothing about the request, as links see it. The client gets the reply."""
-
-    def __init__(self, response: Any) -> None:
-        super().__init__(f"the provider answered {response.status_code} {response.reason_phrase}")
-        self.response = response
 
 
 @cache
@@ -46,9 +37,10 @@ class _Sending:
 
     def received(self, response: Any) -> Reply:
         self.response, status = response, response.status_code
-        if status in _OUTAGES or status >= 500:
-            raise ServiceError(response)
-        return Reply.of(status, response.headers.get("content-type", ""), response.text)
+        reply = Reply.of(status, response.headers.get("content-type", ""), response.text)
+        if kind := kind_of_reply(status, reply.events):
+            raise ServiceError(reply, kind, response)
+        return reply
 
 
 def _sending(counter: chain.Link, sent: Any) -> _Sending | None:
@@ -68,7 +60,7 @@ def _patch(counter: chain.Link, httpx: Any) -> None:
 
 
 def _replayed(httpx: Any, reply: Reply, sent: Any) -> Any:
-    headers = {"content-type": reply.content_type}
+    headers = {"content-type": reply.content_type, "retry-after-ms": "1"}  # no need to wait
     response = httpx.Response(reply.status, headers=headers, text=reply.body, request=sent)
     response.elapsed = timedelta()
     return response
@@ -88,7 +80,7 @@ def _send(counter: chain.Link, httpx: Any) -> Any:
         try:
             reply = chain.call(sending.links, sending.request, real)
         except ServiceError as error:
-            return error.response
+            return error.response or _replayed(httpx, error.reply, request)
         return sending.response or _replayed(httpx, reply, request)
 
     return send
@@ -110,7 +102,7 @@ def _asend(counter: chain.Link, httpx: Any) -> Any:
         try:
             reply = await chain.acall(sending.links, sending.request, real)
         except ServiceError as error:
-            return error.response
+            return error.response or _replayed(httpx, error.reply, request)
         return sending.response or _replayed(httpx, reply, request)
 
     return asend

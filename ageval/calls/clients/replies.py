@@ -4,7 +4,10 @@ import copy
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from http.client import responses
 from typing import Any
+
+from ageval.calls.outages.kinds import KNOWN_KIND
 
 _FIELD = "data: "
 # The fields whose text a stream sends in pieces.
@@ -48,6 +51,17 @@ class Reply:
                     first[place[-1]] += holder[place[-1]]
                     holder[place[-1]] = ""
         return result
+
+
+class ServiceError(ConnectionError):
+    """A reply that says nothing about the request, as links see it. The client gets the reply."""
+
+    def __init__(self, reply: Reply, kind: str, response: Any = None) -> None:
+        said = f"{reply.status} {responses.get(reply.status, '')}".strip()
+        said += "" if reply.status >= 400 else ", and then reported a failure"
+        super().__init__(f"the provider answered {said}")
+        self.reply, self.response = reply, response  # a replayed one has no response
+        setattr(self, KNOWN_KIND, kind)
 
 
 def _parsed(text: str) -> Any:

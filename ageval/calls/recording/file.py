@@ -30,7 +30,8 @@ _HEADER = {"format": FORMAT, "kind": "recording"}
 _FIX = "Restore the file, or delete it and record again."
 
 # `delegated`: it made calls of its own, so its code runs and those are replayed.
-Outcome = Literal["returned", "raised", "interrupted", "delegated", "unrecordable"]
+# `outage`: its service failed, and the attempt recovered.
+Outcome = Literal["returned", "raised", "outage", "interrupted", "delegated", "unrecordable"]
 Owner = tuple[str, str, bool]  # case, target, and whether it was a diff's old side
 
 

@@ -49,6 +49,7 @@ class Loading:
         if tape.miss:  # the target caught it
             raise AgevalError(f"As the target was loaded, there was a {tape.miss}")
         if replay.records:
+            tape.settle_outages(is_scored=True)
             self._lines = [*tape.lines(), *set_lines(keys=keys_in_use())]
 
     def take_lines(self) -> list[str]:

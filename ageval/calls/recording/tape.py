@@ -20,7 +20,7 @@ from langgraph.types import interrupt
 from ageval.calls.chain import Passing
 from ageval.calls.clients.endpoints import writes_reply
 from ageval.calls.clients.replies import Reply
-from ageval.calls.outages import is_outage
+from ageval.calls.outages import is_outage, kind_of
 from ageval.calls.recording.commands import Command, noting_commands
 from ageval.calls.recording.dependencies import Dependencies, Depends
 from ageval.calls.recording.encoding import Codec, Unrecordable, decode_error, encode_error
@@ -36,6 +36,7 @@ from ageval.calls.recording.file import (
 )
 from ageval.calls.recording.misses import explain
 from ageval.calls.recording.moments import Moments
+from ageval.calls.recording.outages import decode_outage, encode_outage
 from ageval.calls.requests import MODEL_NAMES, Request
 from ageval.calls.settings import is_users
 from ageval.cases import Case
@@ -59,11 +60,14 @@ class _Replies:
     entries: list[Entry]
     used: set[int] = field(default_factory=set)
 
-    def take(self, place: str) -> tuple[int, Entry | None]:
+    def take(self, place: str, records: bool) -> tuple[int, Entry | None]:
         unused = [each for each in self.entries if each.repeat not in self.used]
         entry = max(unused, key=lambda each: each.place == place, default=None)
         repeat = entry.repeat if entry else max(self.used, default=-1) + 1
         self.used.add(repeat)
+        if records and entry and entry.outcome == "outage":  # the service may be back
+            self.entries.remove(entry)
+            return repeat, None
         return repeat, entry
 
 
@@ -92,6 +96,7 @@ class Tape:
         self.moments.learn(self._stored_case)
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Unscored | None = None
+        self.outages: list[tuple[Exchange, Exception]] = []  # live or replayed, in this go
 
     @cached_property
     def _case_digest(self) -> str:
@@ -102,6 +107,18 @@ class Tape:
         self.questions, self.miss = {}, None
         for replies in self._replies.values():
             replies.used = set()
+
+    def settle_outages(self, is_scored: bool, unrecovered: Iterable[BaseException] = ()) -> None:
+        """At the end of a go. Only then is it known whether its outages belong in a recording."""
+        outages, self.outages, fatal = self.outages, [], {id(each) for each in unrecovered}
+        for exchange, error in outages:
+            if self.replay.records and is_scored:
+                self.add(exchange, "outage", encode_outage(error))
+            elif not self.replay.records and id(error) in fatal:
+                self.missed(
+                    f"{exchange.request.kind} {exchange.request.name} had an outage when this was "
+                    "recorded, which the target no longer recovers from. Run with --record."
+                )
 
     def link(self, request: Request) -> Passing:
         if request.direct and self._is_part_of_outer_call():
@@ -195,7 +212,7 @@ class Tape:
                     request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
                 )
                 self._replies[request] = _Replies(recorded)
-            return self._replies[request].take(exchange.place)
+            return self._replies[request].take(exchange.place, self.replay.records)
 
     def _stale(self, exchange: "Exchange", entry: Entry) -> list[str]:
         """What has changed of all that a tool's result depends on."""
@@ -359,7 +376,9 @@ class Exchange:
             interrupt(value)
             self._tape.refuse(self, f"tool {self.request.name} paused here. Record again.")
         self._learn(value)
-        if entry.outcome == "raised":
+        if entry.outcome == "outage":
+            self._tape.outages.append((self, value))
+        if entry.outcome in ("raised", "outage"):
             raise value
         return value
 
@@ -368,6 +387,8 @@ class Exchange:
             raise Unrecordable(entry.value)
         if entry.outcome == "raised":
             return decode_error(entry.value)
+        if entry.outcome == "outage":
+            return decode_outage(entry.value)
         return Reply(**entry.value) if self.request.direct else self._codec.decode(entry.value)
 
     def _unusable(self, error: Exception) -> str:
@@ -425,8 +446,10 @@ class Exchange:
         elif isinstance(error, GraphInterrupt) and error.args[0]:
             self._questions.append(question := error.args[0][0].value)
             self._keep("interrupted", lambda: self._codec.encode(question))
+        elif is_outage(error):
+            self._tape.outages += [(self, error)] if self._entry is None else []
         # A tool that is only async raises the second, and is then called again.
-        elif not (isinstance(error, GraphBubbleUp | NotImplementedError) or is_outage(error)):
+        elif not (isinstance(error, GraphBubbleUp | NotImplementedError) or kind_of(error)):
             self._keep("raised", lambda: encode_error(error))
 
     def _keep(self, outcome: Outcome, encode: Callable[[], Any]) -> None:

@@ -46,6 +46,10 @@ _RAN_TWICE = (
     "Part of the target proved to be only async, so the attempt at {} began again on an event "
     "loop, and these tools may have run twice: {}. If any node is `async def`, it starts there."
 )
+_RECOVERED = (
+    "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
+    "failed calls are counted."
+)
 
 
 @contextmanager
@@ -112,12 +116,15 @@ class Local:
         for retries in range(RETRIES + 1):
             with self._outgoing(tape):
                 tried = self._try(case, tape, warnings)
+            if tape:
+                tape.settle_outages(tried.can_be_scored, tried.outages)
+            if tape and tape.miss:  # the graph may have caught it
+                tried.miss(tape.miss)
             wait = tried.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
                 break
             time.sleep(wait)
-        if tape and tape.miss:  # the graph may have caught it
-            tried.miss(tape.miss)
+        warnings += [_RECOVERED.format(callee) for callee in sorted(tried.recovered)]
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
         files = self._files.take_news()

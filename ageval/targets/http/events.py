@@ -1,15 +1,22 @@
 """Reading a reply that arrives as server-sent events."""
 
-import codecs
-import io
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import httpx
+from httpx_sse import EventSource, ServerSentEvent
+
 from ageval.values import MISSING, lookup
 
-_USUAL_ENDS = ("done", "end", "message_end", "message_stop", "response.completed")
+_USUAL_ENDS = (
+    "done",
+    "end",
+    "message_end",
+    "message_stop",
+    "response.completed",
+    "response.incomplete",
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Event:
 
     @property
     def is_error(self) -> bool:
-        return self.name == "error" or (
+        return self.name in ("error", "response.failed") or (
             isinstance(self.data, dict) and bool(self.data.get("error"))
         )
 
@@ -78,27 +85,33 @@ def read_events(chunks: Iterable[bytes], done: str | Literal[False] | None) -> l
 
 
 def _events(chunks: Iterable[bytes]) -> Iterator[tuple[Event, bool]]:
-    # httpx's own lines also end at U+2028 and the like, which an answer may hold.
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), True)
-    pending = ""
-    for chunk in chunks:
-        *blocks, pending = (pending + decoder.decode(chunk)).split("\n\n")
-        yield from ((event, True) for event in map(_event_of, blocks) if event)
-    if last := _event_of(pending):
-        yield last, False
+    """Each with whether it is whole. The library alone would drop, unseen, one that is cut off."""
+    is_whole = True
+
+    def closed() -> Iterator[bytes]:
+        nonlocal is_whole
+        last = b""
+        for last in filter(None, chunks):
+            yield last
+        if last.endswith(b"\r"):  # or the library waits to see whether a line feed follows
+            yield b"\n"
+        is_whole = False
+        yield b"\n\n"
+
+    stream = httpx.Response(200, headers={"content-type": "text/event-stream"}, content=closed())
+    stream.encoding = "utf-8-sig"  # whatever the service declares, as the spec has it
+    for sent in EventSource(stream).iter_sse():
+        only_resumes = (sent.id or sent.retry is not None) and not sent.data
+        if sent.event != "message" or not only_resumes:
+            yield _event_of(sent), is_whole
 
 
-def _event_of(block: str) -> Event | None:
-    fields = [line.partition(":")[::2] for line in block.split("\n")]
-    names = [value.strip() for field, value in fields if field == "event"]
-    lines = [value.removeprefix(" ") for field, value in fields if field == "data"]
-    if not names and not lines:
-        return None
-    text = "\n".join(lines)
+def _event_of(sent: ServerSentEvent) -> Event:
     try:
-        data = json.loads(text)
+        data = sent.json()
     except ValueError:
-        data = text
+        data = sent.data
+    names = [sent.event.strip()]
     if isinstance(data, dict):
         names += [data[key] for key in ("type", "event") if isinstance(data.get(key), str)]
-    return Event(next((name for name in names if name != "message"), "message"), text, data)
+    return Event(next((name for name in names if name != "message"), "message"), sent.data, data)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import ssl
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from uuid import uuid4
 
 import httpx
 
+from ageval.calls.outages.providers import statuses_in
+from ageval.calls.outages.proxies import check_proxies
 from ageval.cases import Case
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.settings.targets import TargetSettings
@@ -20,14 +23,18 @@ from ageval.targets.templates import as_text
 from ageval.values import MISSING, brief, lookup, plain
 
 _TIMEOUT = httpx.Timeout(600, connect=10)  # only a last resort: the run has its own
+# A proxy could not reach this machine's own services, and has no need to see their headers.
+_DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 
 
 class BadReply(Exception):
     """With a status, it may turn out to be the service's failure and not the target's error."""
 
-    def __init__(self, message: str, response: httpx.Response | None = None) -> None:
+    def __init__(
+        self, message: str, response: httpx.Response | None = None, status: int | None = None
+    ) -> None:
         super().__init__(message)
-        self.response = response
+        self.response, self.status = response, status  # a stream's error may stand for a status
 
 
 class HttpTarget(Target):
@@ -39,7 +46,8 @@ class HttpTarget(Target):
         self._settings, self._place = settings, f"[targets.{name}]"
         self._request = RequestTemplate(settings, self._place)
         self._hooks = Hooks(settings.setup, settings.teardown, root)
-        self._tls = httpx.create_ssl_context()  # slow to make, so attempts share it
+        self._tls = _certificates()  # slow to load, so attempts share them
+        check_proxies(httpx)
 
     def secrets(self) -> tuple[str, ...]:
         return self._request.secrets(self._hooks.made)
@@ -59,7 +67,7 @@ class HttpTarget(Target):
 
     def start(self, case: Case) -> Conversation:
         """A retry starts here again, in a new session, so no conversation hears a turn twice."""
-        client = httpx.Client(verify=self._tls, timeout=_TIMEOUT)  # with its own cookies
+        client = httpx.Client(verify=self._tls, timeout=_TIMEOUT, mounts=_DIRECT)  # own cookies
         session = None if self._settings.session else str(uuid4())
         thread = {"session": session, "setup": plain(self._hooks.made), "history": []}
         return Conversation(partial(self._send, client, thread), client.close)
@@ -97,7 +105,9 @@ class HttpTarget(Target):
         if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
             events = read_events(response.iter_bytes(), self._settings.done)
             if events and events[-1].is_error:
-                raise BadReply(f"the stream reports an error: {self._shown(events[-1].data)}")
+                error = events[-1].data
+                status = next(statuses_in(error), None)
+                raise BadReply(f"the stream reports an error: {self._shown(error)}", status=status)
             return tuple(events)
         try:
             return json.loads(response.read())
@@ -126,6 +136,16 @@ class HttpTarget(Target):
 
 
 Reply = tuple[Event, ...] | Any  # a stream's events, or JSON data
+
+
+def _certificates() -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise AgevalError(
+            f"The certificates cannot be loaded ({describe(error)}). "
+            "Mend SSL_CERT_FILE or SSL_CERT_DIR, or unset it."
+        ) from None
 
 
 def _said(given: Any) -> str:

@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import os
 import signal
 import subprocess
 import threading
 from contextlib import ExitStack
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import httpx
 import pytest
 
 import ageval
@@ -51,7 +53,7 @@ def ask(case="hi", **options):
 
 def stream(text):
     """A byte at a time, so that characters and line ends are split between chunks."""
-    chunks = [bytes([byte]) for byte in text.encode()]
+    chunks = [bytes([byte]) for byte in text.encode(errors="surrogateescape")]
     return lambda request: Raw(chunks, headers={"Content-Type": "text/event-stream"})
 
 
@@ -137,7 +139,7 @@ def test_a_conversation_does_not_go_on_without_the_servers_id(chat):
     ("reply", "status", "requests"),
     [
         *((Raw(status=code), "unscored", 1) for code in (401, 403)),
-        *((Raw(status=code), "unscored", 4) for code in (429, 502, 503, 504)),
+        *((Raw(status=code), "unscored", 4) for code in (429, 502, 503, 504, 520, 524)),
         (Raw(status=429, headers={"Retry-After": "3600"}), "unscored", 1),
         (Raw('{"answer": "a"}', headers={"Content-Length": "99"}), "unscored", 4),
         *((Raw('{"answer": "a"}', code), "error", 1) for code in (404, 422, 500)),
@@ -198,6 +200,18 @@ def test_a_redirect_is_not_followed(chat):
             {"answer": "a", "sources": ["x"]},
         ),
         ('data: {"answer": "a"}\n\n', ["done = false"], {"answer": "a"}),
+        ('\ufeffdata: {"answer": "a\udcff"}\n\ndata: [DONE]\n\n', [], {"answer": "a\ufffd"}),
+        ("data: a\r\rdata: b\r\r", ['answer = "message"', "done = false"], {"answer": "ab"}),
+        (
+            "id: 1\nevent: ping\nevent: tok\ndata: a\n\nretry: 5\n\n: alive\n\n",
+            ['answer = "tok"', "done = false"],
+            {"answer": "a"},
+        ),
+        (
+            'data: {"delta": "a"}\n\ndata: {"type": "response.incomplete"}\n\n',
+            ['answer = "delta"'],
+            {"answer": "a"},
+        ),
     ],
 )
 def test_a_streams_pieces_are_joined(chat, text, settings, output):
@@ -213,6 +227,10 @@ def test_a_streams_pieces_are_joined(chat, text, settings, output):
         ('event: done\ndata: {"sour', "", "unscored"),
         ("event: error\ndata: overloaded\n\ndata: [DONE]\n\n", "", "error"),
         ('data: {"error": "boom"}\n\n', "done = false", "error"),
+        ('data: {"type": "response.failed", "response": {}}\n\n', "", "error"),
+        ('data: {"error": {"type": "server_error"}}\n\n', "", "error"),
+        ('data: {"error": {"type": "overloaded_error"}}\n\n', "", "unscored"),
+        ('event: error\ndata: {"code": 429}\n\n', "", "unscored"),
     ],
 )
 def test_half_a_stream_never_passes(chat, ending, setting, status):
@@ -260,6 +278,43 @@ def test_a_bad_setting_is_named_before_anything_is_sent(chat, settings, url, mes
     with pytest.raises(AgevalError, match=message):
         ask({"text": "two\nlines"})
     assert server.requests == []
+
+
+@pytest.fixture
+def unproxied(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("NO_PROXY", "127.0.0.1,[::1]"),
+        ("no_proxy", "fd00::/8"),
+        ("HTTPS_PROXY", "ftp://ann:sesame@127.0.0.1"),
+        ("http_proxy", "http://ann:sesame"),
+        ("SSL_CERT_FILE", "missing.pem"),
+    ],
+)
+def test_a_variable_that_the_client_rejects_is_bad_set_up(
+    chat, unproxied, monkeypatch, name, value
+):
+    server = chat(fine, BODY)
+    monkeypatch.setenv(name, value)
+    if name == "SSL_CERT_FILE" and httpx.__version__.startswith("0.27"):
+        pytest.skip("this httpx ignores a missing file")
+    with pytest.raises(AgevalError, match=name) as raised:
+        ask()
+    assert "sesame" not in str(raised.value) and server.requests == []
+
+
+def test_a_proxy_is_used_but_not_for_this_machine(chat, unproxied, monkeypatch):
+    with serving(fine) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        server = chat(fine, BODY)
+        assert (ask()["status"], len(server.requests), proxy.requests) == ("pass", 1, [])
+        chat(fine, BODY, url="http://chat.invalid/")
+        assert (ask()["status"], proxy.requests[0].path) == ("pass", "http://chat.invalid/")
 
 
 HOOKS = """
