@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
 
+from ageval.compat import current_config
 from ageval.errors import describe
 from ageval.recorder.hosted import hosted_calls
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
@@ -48,6 +49,7 @@ class CallListener(BaseCallbackHandler):
         self._scopes: dict[int | None, Scope] = {}
         self._parents: dict[int, int | None] = {}
         self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
+        self._fallbacks: set[int] = set()  # the runs of `with_fallbacks`
         self._calls: dict[UUID, ToolRun] = {}
         self._requests = Requests()
         self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
@@ -71,9 +73,17 @@ class CallListener(BaseCallbackHandler):
         scope.execution.calls.append(run)
         tool = run if call.kind == "tool" else scope.tool
         self._scopes[run_id.int] = Scope(scope.namespace, scope.execution, tool)
-        self._parents[run_id.int] = parent_run_id.int if parent_run_id else None
+        self._note_parent(run_id.int, parent_run_id.int if parent_run_id else None)
         self.recoveries.began(run_id.int, call)
         return run
+
+    def _note_parent(self, run: int, parent: int | None) -> None:
+        """Some versions of `with_fallbacks` report its choices as its siblings."""
+        if self._fallbacks:
+            around = getattr(current_config().get("callbacks"), "parent_run_id", None)
+            if around and around.int in self._fallbacks and self._parents[around.int] == parent:
+                parent = around.int
+        self._parents[run] = parent
 
     def _place(self, run: int, call: Call) -> Placed:
         entries = {each: each.step.entries for each in nodes_around(self._scopes[run].execution)}

@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
+from ageval.recorder.recovery import FALLBACKS
 from ageval.recorder.snapshots import Snapshots
 from ageval.recorder.tree import Execution, Invocation, Scope, flatten, set_aside_siblings
 from ageval.records import START, STORE, Step
@@ -81,7 +82,8 @@ class Recorder(CallListener):
         if self.abandoned:
             raise Abandoned
         run, parent = run_id.int, parent_run_id.int if parent_run_id else None
-        self._parents[run], parent_scope = parent, self._scopes.get(parent)
+        self._note_parent(run, parent)
+        parent_scope = self._scopes.get(parent)
         scope = parent_scope or self._scope_without_parent()
         namespace = metadata.get("langgraph_checkpoint_ns") if metadata else None
         if inputs is None or type(inputs) is Command:
@@ -91,6 +93,8 @@ class Recorder(CallListener):
         if not namespace or namespace == scope.namespace or metadata is None:
             self._scopes[run] = scope
             self._names[run] = kwargs.get("name")
+            if self._names[run] == FALLBACKS:
+                self._fallbacks.add(run)
             return
         name = metadata.get("langgraph_node")
         is_node = name != START and namespace != scope.execution.namespace
@@ -104,6 +108,7 @@ class Recorder(CallListener):
             self._leave(*entry, outputs)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self.recoveries.raised_again(error)
         entry = self._executions.pop(run_id.int, None)
         if entry is None:
             # A router that runs after `Command.PARENT` is no entry, but its error is its node's.

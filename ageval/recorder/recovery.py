@@ -9,6 +9,7 @@ from ageval.recorder.transcript import Transcript
 from ageval.recorder.tree import Execution
 from ageval.records import Call
 
+FALLBACKS = "RunnableWithFallbacks"
 # The settings by which providers are asked for structured output.
 _STRUCTURED = {"response_format", "format", "response_json_schema", "response_schema"}
 
@@ -59,6 +60,11 @@ class Recoveries:
             for each in self._open:
                 each.recovered |= its_run in each.placed.runs
 
+    def raised_again(self, error: BaseException) -> None:
+        """As `with_fallbacks` does with the first error, if a fallback fails after its call."""
+        for each in self._open:
+            each.recovered &= each.error is not error
+
     def forget(self, call: Call) -> None:
         self.failed[:] = [each for each in self.failed if each.placed.call is not call]
 
@@ -94,7 +100,7 @@ def _stands_in(later: Placed, failed: Placed) -> bool:
     if later.call.kind != failed.call.kind:
         return False
     around_both = next((name for run, name in later.runs.items() if run in failed.runs), "")
-    if around_both == "RunnableWithFallbacks":
+    if around_both == FALLBACKS:
         return True
     if around_both.startswith("RunnableParallel") or _in_parallel_nodes(later, failed):
         return False

@@ -226,6 +226,24 @@ def test_a_planted_error_is_no_outage_whatever_wraps_it(waits):
     assert failure_of(raised_from(planted, Unscored("replay miss")), None).kind == "other"
 
 
+def test_a_real_outage_while_a_planted_error_is_handled_is_still_one(service):
+    service.replies, planted = [503], ConnectionError("down")
+    planted.ageval_planted = True
+
+    def handling(then):
+        try:
+            raise planted
+        except ConnectionError:
+            return then()
+
+    def reword():
+        raise TimeoutError("gave up")
+
+    ask = client("openai", service.url)
+    assert outcomes(run(lambda: handling(reword))) == [("error", "raised")]
+    assert outcomes(run(lambda: handling(ask))) == [("unscored", "connection")]
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [

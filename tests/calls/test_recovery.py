@@ -1,6 +1,7 @@
 """An outage that a graph recovers from is scored and replayed. One that it swallows is neither."""
 
 import itertools
+import sys
 from contextlib import suppress
 
 import httpx
@@ -56,6 +57,16 @@ def fallback_with_its_own_prompt(studio):
     return line_of(asking(studio.model(unavailable).with_fallbacks([spare])))
 
 
+def async_fallback_with_its_own_prompt(studio):
+    spare = RunnableLambda(lambda text: f"Briefly: {text}") | studio.model()
+    model = studio.model(unavailable).with_fallbacks([spare])
+
+    async def ask(state):
+        return {"messages": [await model.ainvoke("hi")]}
+
+    return line_of(ask)
+
+
 def with_retry(studio):
     return line_of(asking(studio.model(failing(2)).with_retry(wait_exponential_jitter=False)))
 
@@ -109,6 +120,10 @@ def retry_middleware(studio):
     "make",
     [
         fallback_with_its_own_prompt,
+        pytest.param(
+            async_fallback_with_its_own_prompt,
+            marks=pytest.mark.skipif(sys.version_info < (3, 11), reason="tasks take no context"),
+        ),
         with_retry,
         retry_policy,
         fallback_node,
@@ -168,6 +183,11 @@ def swallowed_inside_a_fallbacks_first_choice(studio):
     return line_of(steps.with_fallbacks([RunnableLambda(dict)]))
 
 
+def a_fallback_that_fails_after_its_call(studio):
+    spare = studio.model() | RunnableLambda(lambda reply: int(reply.content))
+    return line_of(forgiving(asking(studio.model(unavailable).with_fallbacks([spare]))))
+
+
 def retries_that_run_out(studio):
     return agent(studio, studio.model(unavailable), "ModelRetryMiddleware", initial_delay=0)
 
@@ -189,6 +209,7 @@ def a_tool_that_is_asked_something_else(studio):
         parallel_nodes,
         parallel_runnables,
         swallowed_inside_a_fallbacks_first_choice,
+        a_fallback_that_fails_after_its_call,
         retries_that_run_out,
         a_tool_that_is_asked_something_else,
     ],
@@ -212,7 +233,19 @@ def test_a_fault_after_a_recovery_is_the_agents_error(studio):
         except httpx.HTTPError:
             return studio.model().invoke("hi").no_such_field
 
-    assert studio.both(target).status == "error"
+    for run in (studio.record(target), studio.replay(target)):
+        assert first(run).status == "error" and "no_such_field" in first(run).error.message
+
+
+def test_a_first_error_that_is_raised_again_was_not_recovered_from(studio):
+    def target(_):
+        try:
+            return studio.model(unavailable).invoke("hi")
+        except httpx.HTTPError:
+            studio.model().invoke("hi")
+            raise
+
+    assert first(studio.run(target)).status == "unscored"
 
 
 def test_a_version_that_no_longer_recovers_misses_until_it_is_recorded_again(studio):

@@ -81,12 +81,11 @@ def kind_of(error: BaseException, recovered: Sequence[BaseException] = ()) -> Ki
     if any(isinstance(each, Unscored) for chain in found for each in chain):
         return "other"
     for chain in found:
-        if not any(field(each, PLANTED) is True for each in chain):
-            for each in chain:
-                if _is_too_long(each) or any(each is one for one in recovered):
-                    break
-                if kind := _own_kind(each):
-                    return kind
+        for each in _not_planted(chain):
+            if _is_too_long(each) or (each is not error and any(each is one for one in recovered)):
+                break
+            if kind := _own_kind(each):
+                return kind
     return None
 
 
@@ -94,6 +93,17 @@ def kind_of_reply(status: int, bodies: Iterable[dict[str, Any]]) -> Kind | None:
     """Of a provider's reply, by its status and by its body or the events of its stream."""
     errors = [body for body in bodies if status >= 400 or reports_error(body)]
     return _providers_kind(status, [each for body in errors for each in statuses_in(body)])
+
+
+def _not_planted(chain: list[BaseException]) -> list[BaseException]:
+    """What is raised in handling a planted error may only reword it, unless a provider failed."""
+    for index, each in enumerate(chain):
+        if field(each, PLANTED) is True:
+            later = chain[:index]
+            if later and later[-1].__cause__ is each:
+                return []
+            return [one for one in later if is_providers(one) or field(one, KNOWN_KIND)]
+    return chain
 
 
 def _is_too_long(error: BaseException) -> bool:
