@@ -21,6 +21,8 @@ def openai(url, **more):
 
 
 def responses(url):
+    if "use_responses_api" not in package("langchain_openai").ChatOpenAI.model_fields:
+        pytest.skip("this langchain-openai has no Responses API")
     return openai(url, use_responses_api=True)
 
 
@@ -192,6 +194,12 @@ def test_a_fallback_from_a_client_that_is_called_directly_is_replayed(studio, an
     with serving(lambda request: answer) as server:
         attempt = studio.both(target)
     assert (attempt.status, attempt.model_calls, len(server.requests)) == ("pass", 2, requests)
+
+
+def test_a_prompt_that_is_too_long_is_the_agents_error_with_a_direct_client_too(studio):
+    answer = reply(500, {"retry-after-ms": "1"}, message="Your input exceeds the context window")
+    with serving(lambda request: answer) as server:
+        assert first(studio.run(lambda _: ask_directly(server.url))).status == "error"
 
 
 def test_a_failure_in_mid_stream_that_is_swallowed_is_unscored_and_not_recorded(studio):

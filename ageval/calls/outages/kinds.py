@@ -54,6 +54,9 @@ _NO_KEY = re.compile(
     r"Missing credentials\. Please pass|api_key client option must be set|API key required for"
     r"|Could not resolve authentication method|Did not find \w*api_key|^KeyError: '\w+_API_KEY'"
 )
+_TOO_LONG = re.compile(
+    "context_length_exceeded|exceeds the context window|maximum context length|prompt is too long"
+)
 _STATUS_PLACES = (
     ("status_code",),
     ("status",),
@@ -92,6 +95,8 @@ def kind_of(error: BaseException, recovered: Sequence[BaseException] = ()) -> Ki
 def kind_of_reply(status: int, bodies: Iterable[dict[str, Any]]) -> Kind | None:
     """Of a provider's reply, by its status and by its body or the events of its stream."""
     errors = [body for body in bodies if status >= 400 or reports_error(body)]
+    if _TOO_LONG.search(str(errors)):
+        return None
     return _providers_kind(status, [each for body in errors for each in statuses_in(body)])
 
 
@@ -108,6 +113,8 @@ def _not_planted(chain: list[BaseException]) -> list[BaseException]:
 
 def _is_too_long(error: BaseException) -> bool:
     """Some servers answer 500 to a prompt that does not fit, which is the agent's doing."""
+    if is_providers(error) and _TOO_LONG.search(text_of(error)):
+        return True
     return any(kind.__name__ == "ContextOverflowError" for kind in type(error).__mro__)
 
 
