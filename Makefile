@@ -3,12 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo demo-blame test test-slow lint bench
 
 # The two versions score the same and one case breaks, so the diff would exit 1.
 demo: $(VENV)/.has-core
 	$(BIN)/ageval diff 'evalkit:build_graph("v1")' 'evalkit:build_graph("v2")' \
 		--cases examples/inquiries.jsonl --exit-zero
+
+demo-blame: $(VENV)/.has-models
+	PATH="$(abspath $(BIN)):$$PATH" sh examples/support/demo.sh
 
 test: $(VENV)/.has-test
 	$(PYTEST) -m 'not slow'

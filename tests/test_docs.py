@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 
 import pytest
 import yaml
 
-from tests.support import ROOT, cli, environment, require, write
+from tests.support import OLD_LANGGRAPH, ROOT, cli, environment, require, write
 
 PAGES = sorted(
     path.relative_to(ROOT).as_posix()
@@ -62,17 +63,35 @@ def test_the_readme_shows_what_the_demo_prints(clone):
     assert_prints(session, clone, status=1)
 
 
+def with_scripts(**variables):
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    return environment(PATH=path, **variables)
+
+
+@pytest.mark.skipif(OLD_LANGGRAPH, reason="create_agent came with LangChain 1.0")
+def test_the_readme_and_the_guide_show_what_the_demo_of_blame_prints():
+    require(find_spec("langchain"), "the models extra is not installed")
+    demo = ["sh", ROOT / "examples/support/demo.sh"]
+    printed = subprocess.check_output(demo, env=with_scripts(MODEL_URL=""), encoding="utf-8")
+    for page in ("README.md", "docs/blame.md"):
+        shown = re.sub(r"[0-9a-f]{7} ", "\n", blocks(page, "text")[0]).splitlines()
+        assert "proven both ways" in "".join(shown)
+        assert [line for line in shown if line.removesuffix("…") not in printed] == []
+
+
 def test_the_readme_works_on_a_project_of_ones_own(shop):
     (shop.root / "ageval.toml").unlink()
     write(shop.root / "langgraph.json", '{"graphs": {"agent": "./agent.py:graph"}}')
     write(shop.root / "golden.jsonl", *blocks("README.md", "jsonl"))
     write(shop.root / "rules.py", 'WORDS = [("Refund", "refund")]')
     shop.commit()
-    against_main, init, accept, diff = commands("README.md")
+    against_main, init, accept, diff, blame = commands("README.md")
     for arguments in (init, accept, diff):
         cli(*arguments, cwd=shop.root, status=0)
 
+    shop.commit()
     shop.edit()
+    assert "rules.py:1" in cli(*blame, cwd=shop.root, status=1).stdout
     for arguments in (against_main, diff):
         assert "refund → shipping" in cli(*arguments, cwd=shop.root, status=1).stdout
     assert "Refund the shipping fee" in (shop.root / "diff.html").read_text("utf-8")
@@ -181,10 +200,9 @@ def test_the_ci_workflow_blocks_a_pull_request_that_accepts_its_own_break(shop, 
     job = yaml.safe_load(workflow("docs/ci.md"))["jobs"]["diff"]
     scripts = [step["run"] for step in job["steps"] if step.get("run", "").startswith("ageval ")]
     summary = tmp_path / "summary.md"
-    env = environment(
+    env = with_scripts(
         BASE=job["env"]["BASE"].replace("${{ github.base_ref }}", "main"),
         GITHUB_STEP_SUMMARY=str(summary),
-        PATH=sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
     )
     for script in scripts:
         summary.write_text("")
@@ -193,3 +211,22 @@ def test_the_ci_workflow_blocks_a_pull_request_that_accepts_its_own_break(shop, 
         assert "expected refund, got shipping" in summary.read_text("utf-8")
     kept = runner / job["steps"][-1]["with"]["path"]
     assert sorted(path.name for path in kept.iterdir()) == ["baseline.html", "code.html"]
+
+
+def test_the_ci_step_marks_the_guilty_line_and_a_cases_name_stays_text(shop):
+    require(shutil.which("jq"), "jq is not installed")
+    write(shop.root / "langgraph.json", '{"graphs": {"agent": "./agent.py:graph"}}')
+    shop.cases[0]["id"] = "100% ::stop"
+    shop.save_cases()
+    write(shop.root / "rules.py", 'WORDS = [(open("a, b.txt").read().strip(), "refund")]')
+    write(shop.root / "a, b.txt", "refund\n")
+    shop.commit()
+    write(shop.root / "a, b.txt", "money\n")
+
+    ((step,),) = (yaml.safe_load(b) for b in blocks("docs/ci.md", "yaml") if "blame" in b)
+    env = with_scripts(BASE="main", GITHUB_STEP_SUMMARY=str(shop.root.parent / "summary.md"))
+    done = subprocess.run(
+        ["bash", "-ec", step["run"]], cwd=shop.root, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 1, done.stderr
+    assert done.stdout == '::error file=a%2C b.txt,line=1::This edit breaks ["100%25 ::stop"]\n'

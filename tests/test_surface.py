@@ -22,6 +22,7 @@ FUNCTIONS = {
     "run": f"(target, cases, {RUNNING}, out=None, resume=False)",
     "arun": f"(target, cases, {RUNNING}, out=None, resume=False)",
     "diff": f"(old, new, cases=None, {RUNNING}, fail_on=None)",
+    "blame": f"(old, new, cases=None, {RUNNING}, fail_on=None, budget=None)",
     "load_cases": "(path, *, input=(), expect=(), encoding='utf-8')",
     "profile": "()",
 }
@@ -60,6 +61,7 @@ FLAGS = {
     "run": f"{CASES} {RUNS} {REPORTS} notify",
     "accept": f"{CASES} {RUNS}",
     "diff": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero",
+    "blame": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero budget",
     "show": f"{REPORTS} case all open",
     "rescore": f"{CASES} {REPORTS} out",
     "calibrate": "label verdict input answer rubric scale min encoding format",

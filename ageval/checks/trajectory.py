@@ -78,6 +78,13 @@ def _shown(name: str, args: Any) -> str:
     return f"{name}({pairs})" if pairs else name
 
 
+def _checked_args(call: Call, wanted: list[dict[str, Any]]) -> Any:
+    """Those that the check names, as the others are free. All, if the call has none of them."""
+    keys = [key for each in wanted if each["name"] == call.name for key in each["args"]]
+    found = {key: value for key in keys if (value := lookup(call.args, key)) is not MISSING}
+    return (found or call.args) if keys else None
+
+
 def _tool_calls(attempt: Attempt, asked: bool) -> list[tuple[Call, Place]]:
     """Those that ran, or those that the models asked for."""
     if asked and any(call.kind == "model" and not call.given for call in attempt.calls):
@@ -137,9 +144,8 @@ def tools(subject: Subject, calls: _Calls, match: Match = "strict", asked: Flag 
         together = first.batch is not None and first.batch == second.batch
         return not together and (here == there or ran_before(here, there))
 
-    with_args = {each["name"] for each in calls if each["args"]}
     wanted = [_shown(**each) for each in calls]
-    got = [_shown(call.name, call.args if call.name in with_args else None) for call, _ in made]
+    got = [_shown(call.name, _checked_args(call, calls)) for call, _ in made]
     fits = [[i for i, (call, _) in enumerate(made) if _satisfies(call, each)] for each in calls]
     return outcome(_compare(wanted, got, fits, match, before), expected=wanted, actual=got)
 

@@ -36,7 +36,10 @@ def notes(groups: Iterable[ChangeGroup]) -> list[Note]:
 def describe(changes: Sequence[Change]) -> str:
     """The first change. The others differ from it only in their values."""
     change = changes[0]
-    node, tool, old, new = change.node or "the target", change.tool, change.old, change.new
+    tool, old, new = change.tool, change.old, change.new
+    # `create_agent` calls its node `model`, and "model's model" would say nothing.
+    node = "the model" if change.node == "model" else change.node or "the target"
+    whose = "the" if change.node == "model" else f"{node}'s"
     if change.kind == "decision":
         return f"{node} {_choice(old, new)}"
     if change.kind == "arguments":
@@ -46,9 +49,9 @@ def describe(changes: Sequence[Change]) -> str:
     if change.kind == "answer":
         return f"{node} answered {_fields(changes)}"
     if change.kind == "prompt":
-        return f"{node}'s prompt {_edit(old, new)}"
+        return f"{whose} prompt {_edit(old, new)}"
     if change.kind == "model":
-        return f"{node}'s model: {_fields(changes)}"
+        return f"{whose} model: {_fields(changes)}"
     if change.kind == "history":
         sides = (("no longer gets", old), ("newly gets", new))
         said = (f"{verb} {', '.join(map(_quoted, lines))}" for verb, lines in sides if lines)

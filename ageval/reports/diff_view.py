@@ -2,11 +2,9 @@
 
 import shlex
 from collections import defaultdict
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ageval.analysis.causes import CauseGroup
 from ageval.analysis.changes import ChangeGroup
 from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
@@ -15,7 +13,8 @@ from ageval.analysis.metrics import CORE, ORDER
 from ageval.records import Path
 from ageval.reports import blame_view, wording
 from ageval.reports.changes import notes
-from ageval.reports.view import Group, Note, Reroute, Row, Table, View, Why
+from ageval.reports.view import Group, Note, Reroute, Row, Table, View
+from ageval.reports.why import whys
 
 _NAMED = 3  # cases behind a metric or a cost
 _TO_APPROVE = "To approve this as the new baseline:"
@@ -41,7 +40,7 @@ def diff_view(diff: Diff) -> View:
             for name in _OUTCOMES
             if lists[name]
         ],
-        causes=[_why(group) for group in diff.causes],
+        causes=list(whys(diff.causes)),
         changes=_other_changes(diff),
         reroutes=_reroutes(diff),
         metrics=_metrics(diff),
@@ -101,21 +100,6 @@ def _figures(diff: Diff) -> dict[str, str]:
         if any(cost[name].values()):
             figures[name.replace("_", " ")] = wording.shift(**cost[name])
     return figures
-
-
-def _why(group: CauseGroup) -> Why:
-    cause, found = group.cause, notes(group.changes)
-    whole = len(group.cases)
-    details = [each.text + f" ({each.extent})" * (len(each.ids) < whole) for each in found]
-    # What happened in every case says more than the node that it happened in.
-    if cause.kind != "error" and found and found[0].kind in OUTCOMES and len(found[0].ids) == whole:
-        lead = details.pop(0)
-        return Why(lead, "", lead, group.effect, "", group.cases, details)
-    if cause.kind != "route":
-        return Why(str(cause), "", str(cause), group.effect, "", group.cases, details)
-    change = replace(cause, write=None).change
-    aside = cause.change.removeprefix(change).strip()
-    return Why(str(cause), cause.place, change, group.effect, aside, group.cases, details)
 
 
 def _other_changes(diff: Diff) -> list[Note]:

@@ -49,8 +49,8 @@ class _Page:
         for group in view.groups[:1]:
             roomy = _Page(3 * self.rows, self.characters, self.edges)  # for what matters most
             yield from roomy.cases(group, folded=len(group.ids) > _UNFOLDED)
-        yield from self.causes(view)
         yield from self.blame(view)
+        yield from self.causes(view)
         yield from self.changes(view)
         yield from self.picture(picture)
         for group in view.groups[1:]:

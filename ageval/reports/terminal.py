@@ -86,8 +86,8 @@ class _Body:
         view = self.view
         yield [("Reason", self._prose(self._reasons()))]
         yield [(group.title, self._cases(group)) for group in view.groups]
-        yield [("Why", self._causes())]
         yield [("Blame", self._blame())]
+        yield [("Why", self._causes())]
         yield [("Changes", self._changes())]
         yield [("Paths", self._paths())]
         yield [("Coverage" if view.verdict == "run" else "Structure", self._structure())]

@@ -112,6 +112,23 @@ def test_a_break_names_the_tool_that_was_chosen_and_the_sentence_that_was_lost(d
         assert "Check the order first." in text
 
 
+def test_causes_that_read_alike_are_one_and_what_was_given_is_said_once(diff):
+    def twice_for_the_last(n):
+        return usual(n) + usual(n)[1:] * (n == 1)
+
+    def regressed(n):
+        return [] if n == 2 else twice_for_the_last(n)[1:]
+
+    golden = cases(3, [{"tools": {"calls": ["find_order"], "match": "superset"}}])
+    new = agent(
+        regressed, "You assist. Check the order first. Be kind.", "cents", bound={"seed": 1}
+    )
+    text = text_of(terminal, diff(agent(twice_for_the_last), new, golden))
+    assert text.count("called refund instead of find_order") == 1
+    assert text.count("Give cents.") == 1
+    assert "with 3 of the changes above" in text
+
+
 def test_a_changed_amount_is_shown_although_every_check_holds_and_blocks_only_if_asked(diff):
     result = diff(agent(), agent(lambda n: usual(n, 7900), unit="cents"))
     assert (result.verdict, result.headline) == ("pass", "2 calling tools differently")

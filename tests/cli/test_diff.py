@@ -26,6 +26,7 @@ def test_two_folders_with_modules_of_the_same_name_stay_two_versions(shop, tmp_p
             "old": ["refund"],
             "new": ["shipping"],
             "cases": ["fee"],
+            "changes": [],
         },
         {"kind": "route", "node": "triage", "old": ["other"], "new": ["refund"], "cases": ["back"]},
     ]
@@ -71,7 +72,7 @@ def test_run_is_no_gate_and_rescore_does_not_run_the_target(shop):
     assert cli_json("rescore", "first", "--out", "again", cwd=shop.root, status=0)["passed"] == 4
     diff = cli_json("diff", "first", "again", cwd=shop.root, status=0)
     assert (diff["edited"], diff["fixed"]) == (["back"], [])
-    assert diff["causes"] == [{"kind": "check", "node": None, "cases": ["back"]}]
+    assert diff["causes"] == [{"kind": "check", "node": None, "cases": ["back"], "changes": []}]
 
     shop.cases[0]["input"] = {"text": "never run"}
     shop.save_cases()
@@ -127,7 +128,7 @@ def test_a_key_that_no_output_has_is_bad_input_but_one_that_was_lost_is_a_break(
         done = cli(*arguments, "--cases", "typo.jsonl", cwd=tmp_path, status=2)
         assert "'labell'" in done.stderr and "Did you mean 'label'" in done.stderr
     diff = cli_json("diff", "f:old", "f:new", "--cases", "good.jsonl", cwd=tmp_path, status=1)
-    assert diff["causes"] == [{"kind": "output", "node": None, "cases": ["a"]}]
+    assert diff["causes"] == [{"kind": "output", "node": None, "cases": ["a"], "changes": []}]
 
 
 def test_a_target_that_always_raises_is_inconclusive(shop):

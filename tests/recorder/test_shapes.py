@@ -104,7 +104,8 @@ def test_a_retried_subgraph_counts_every_entry_but_keeps_its_path():
 def test_the_innermost_node_is_blamed_and_siblings_stay_off_the_path():
     inner = wired(">a a>bad a>calm a>zed", bad=fail)
     run = one(wired(">start start>early start>sub", sub=inner))
-    assert run["error"] == {"node": "sub/bad", "message": "ValueError: no"}
+    assert (run["error"]["node"], run["error"]["message"]) == ("sub/bad", "ValueError: no")
+    assert run["error"]["traceback"][0].endswith('in fail: raise ValueError("no")')
     assert run["path"] == ["start", "sub", "sub/a", "sub/bad"]
 
 

@@ -186,7 +186,9 @@ def test_a_sub_agent_is_known_by_its_name():
     made = run(agent(asking("task"), act), {"forbidden_nodes": ["billing"]})
     attempt = made.result("a").typical
     assert [(s.node, s.agent) for s in attempt.steps if s.agent] == [("act/model", "billing")]
-    assert (passes(attempt), made.summary.warnings) == ([False], [])
+    assert passes(attempt) == [False]
+    (only_warning,) = made.summary.warnings  # so the name is not taken for a misspelling
+    assert "reported no tokens" in only_warning
 
 
 def remembering(drink):
