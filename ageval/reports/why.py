@@ -57,6 +57,8 @@ def _why(group: CauseGroup, found: list[Note], said: set[str]) -> Why:
         text = lead.text if lead else str(cause)
         return Why(text, "", text, group.effect, "", group.cases, details)
     change = replace(cause, write=None).change
+    if found and found[0].kind in OUTCOMES:  # which say more than that a write differed
+        cause = replace(cause, write=None)
     aside = cause.change.removeprefix(change).strip()
     return Why(str(cause), cause.place, change, group.effect, aside, group.cases, details)
 

@@ -113,17 +113,15 @@ def test_a_break_names_the_tool_that_was_chosen_and_the_sentence_that_was_lost(d
 
 
 def test_causes_that_read_alike_are_one_and_what_was_given_is_said_once(diff):
-    def twice_for_the_last(n):
-        return usual(n) + usual(n)[1:] * (n == 1)
-
     def regressed(n):
-        return [] if n == 2 else twice_for_the_last(n)[1:]
+        """A shorter path, one of the same length, and a longer one: three causes."""
+        find, refund = usual(n)
+        return [[refund], [refund, refund], [find, refund, refund]][n]
 
-    golden = cases(3, [{"tools": {"calls": ["find_order"], "match": "superset"}}])
-    new = agent(
-        regressed, "You assist. Check the order first. Be kind.", "cents", bound={"seed": 1}
-    )
-    text = text_of(terminal, diff(agent(twice_for_the_last), new, golden))
+    new = agent(regressed, "You assist. Check the order first. Be kind.", "cents")
+    result = diff(agent(), new, cases(3, [{"tools": ["find_order", "refund"]}]))
+    text = text_of(terminal, result)
+    assert len(result.causes) == 3
     assert text.count("called refund instead of find_order") == 1
     assert text.count("Give cents.") == 1
     assert "with 3 of the changes above" in text

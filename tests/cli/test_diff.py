@@ -28,7 +28,14 @@ def test_two_folders_with_modules_of_the_same_name_stay_two_versions(shop, tmp_p
             "cases": ["fee"],
             "changes": [],
         },
-        {"kind": "route", "node": "triage", "old": ["other"], "new": ["refund"], "cases": ["back"]},
+        {
+            "kind": "route",
+            "node": "triage",
+            "old": ["other"],
+            "new": ["refund"],
+            "cases": ["back"],
+            "changes": [],
+        },
     ]
     assert diff["cost"]["nodes"]["shipping"] == {"old": 1, "new": 2}
     assert set(diff["details"]) == {"fee", "back"}
