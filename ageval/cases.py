@@ -1,7 +1,7 @@
 """A case: one input, with what is expected of it."""
 
 from dataclasses import field, fields
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, StrictBool, field_validator, model_validator
 from pydantic.dataclasses import dataclass
@@ -11,6 +11,7 @@ from ageval.values import brief, digest, nfc, plain
 
 _NAME_LENGTH = 72
 _NO_REASON = ("", "no", "n", "false", "off", "0", "-", "n/a", "none")
+_WORLD = ("stubs", "unstubbed")
 _STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -53,6 +54,9 @@ class Case:
     meta: Any = None
     critical: StrictBool = False
     quarantine: str | None = None
+    # Its world, which `settings/world.py` parses.
+    stubs: dict[str, Any] = field(default_factory=dict)
+    unstubbed: Literal["run", "refuse"] | None = None  # None: as the project has it
     has_own_id: bool = field(default=True, init=False, repr=False, compare=False)
 
     @model_validator(mode="before")
@@ -89,9 +93,16 @@ class Case:
         turns = any(turn.expect or turn.checks for turn in self.turns)
         return bool(self.expect or self.checks or self.resume or turns)
 
+    @property
+    def world(self) -> list[dict[str, Any]]:
+        """What it says of its world: nothing, so that older digests hold, or one mapping."""
+        given = {name: value for name in _WORLD if (value := getattr(self, name))}
+        return [plain(given)] if given else []
+
     def input_digest(self) -> str:
         """Of all that the target is given, whatever is expected of it. Recordings hold it."""
-        return digest(plain([self.inputs, self.resume, self.config or {}, self.context or {}]))
+        given = [self.inputs, self.resume, self.config or {}, self.context or {}]
+        return digest(plain(given) + self.world)
 
     def fingerprint(self) -> str:
         """Changes exactly when the case counts as edited. Baselines hold it: keep it stable."""
@@ -105,7 +116,8 @@ class Case:
             self.config,
             self.context,
         ]
-        return digest([plain(parts[0]), *(plain(part) if part else None for part in parts[1:])])
+        rest = (plain(part) if part else None for part in parts[1:])
+        return digest([plain(parts[0]), *rest, *self.world])
 
     def to_dict(self) -> dict[str, Any]:
         """The case as a golden file would hold it."""

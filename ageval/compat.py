@@ -63,6 +63,14 @@ def mcp_connection(tool: Any) -> dict[str, Any] | None:
     return dict(inspect.getclosurevars(tool.coroutine).nonlocals.get("connection") or {})
 
 
+def mcp_error(tool: Any, text: str) -> Exception | None:
+    """What an MCP tool raises when its server reports a failure. None for other tools."""
+    if mcp_connection(tool) is None:
+        return None
+    kind = getattr(import_module("langchain_mcp_adapters.tools"), "_MCPToolExecutionError", None)
+    return kind([{"type": "text", "text": text}]) if kind else None
+
+
 def writes_so_far() -> int:
     """How many writes the running node has sent to the state, other than by returning them."""
     send = current_config().get("configurable", {}).get("__pregel_send")

@@ -19,6 +19,7 @@ SAFE = "never redacted"
 Safe = Annotated[_T, SAFE]  # a name or a digest, which holds none of a user's values
 
 Status = Literal["pass", "fail", "error", "unscored"]
+FailureKind = Literal["raised", "timeout", "connection", "quota", "login", "refused", "other"]
 Path = tuple[str, ...]
 Edge = tuple[str, str]
 
@@ -60,6 +61,7 @@ class Call:
     # A tool that is no LangChain tool: a node answered the model itself, or the provider ran it.
     ran_as: Literal["function", "hosted"] | None = None
     nested: bool = False  # it ran inside another tool, and no model asked for it
+    stub: Literal["answered", "refused"] | None = None  # so the real one did not run
     # The rest is a model's alone.
     given: Given | None = None  # None where it was not seen, as in an older run
     reply: int | None = None  # its place in the attempt's transcript
@@ -119,7 +121,7 @@ class Failure:
     message: str
     node: Safe[str | None] = None
     # Every kind but `raised` means that nothing is known about the case.
-    kind: Literal["raised", "timeout", "connection", "quota", "login", "other"] = "raised"
+    kind: FailureKind = "raised"
     file: Safe[str | None] = None  # the project's innermost one in the traceback, from its root
     line: int | None = None
     traceback: tuple[str, ...] = ()  # outermost first, with the frames of libraries folded
@@ -199,6 +201,8 @@ class Attempt:
         if self.error is None:
             return failed + broke
         place = f"{self.error.node}: " if self.error.node else ""
+        if self.error.kind == "refused":
+            return [*failed, place + self.error.message]
         return [place + self.error.message, *failed, *broke]
 
 

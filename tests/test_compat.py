@@ -14,6 +14,7 @@ from langgraph.prebuilt import ToolNode
 
 from ageval import compat
 from ageval.targets.langgraph.topology import needs_event_loop
+from tests.calls.provider import package
 from tests.support import OLD_LANGGRAPH, ROOT
 
 
@@ -75,6 +76,15 @@ def test_parts_that_are_only_async_are_told():
     parts = [RunnableLambda(coroutine), tool(coroutine)]
     parts += [] if OLD_LANGGRAPH else [ToolNode([look], awrap_tool_call=coroutine)]
     assert all(map(needs_event_loop, parts)), "a field of ASYNC_TWINS has moved"
+
+
+def test_an_mcp_tool_handles_the_error_of_its_server():
+    adapters, types = package("langchain_mcp_adapters.tools"), package("mcp.types")
+    listed = types.Tool(name="status", inputSchema={"type": "object"})
+    status = adapters.convert_mcp_tool_to_langchain_tool(object(), listed)
+    handled = status.handle_tool_error(compat.mcp_error(status, "no"))
+    assert handled == [{"type": "text", "text": "no"}], "the error of an MCP tool has moved"
+    assert compat.mcp_error(look, "no") is None
 
 
 def test_no_other_module_names_them():

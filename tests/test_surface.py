@@ -28,7 +28,8 @@ FUNCTIONS = {
 }
 CLASSES = "AgevalError Case Diff Ledger Run"
 CASE_FIELDS = (
-    "id input expect checks turns resume config context tags ticket meta critical quarantine"
+    "id input expect checks turns resume config context tags ticket meta critical quarantine "
+    "stubs unstubbed"
 )
 
 EVALKIT_VALUES = "LABELS ANSWER ROUTE GOLDEN PROFILE State"
@@ -73,7 +74,7 @@ FLAGS = {
 
 SETTINGS = {
     Settings: "cases input expect encoding target baseline checks refusal_markers fail_on "
-    "thresholds concurrency timeout langsmith redact replay judge probe targets",
+    "thresholds concurrency timeout langsmith redact replay judge probe targets stubs unstubbed",
     TargetSettings: "env graph config context prompt model base_url options url headers body "
     "answer sources outputs session done setup teardown",
     ModelSettings: "model base_url options",

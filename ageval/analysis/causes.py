@@ -191,6 +191,8 @@ class CauseFinder:
 
 def _error_on_one_side(old: Attempt, new: Attempt) -> Cause | None:
     """Where each side stopped in a node of its own, it is the one that stopped first."""
+    if {old.status, new.status} <= {"pass", "fail"}:
+        return None  # at most a call was refused, which is itself the fault
     if old.error and new.error and (old.status, old.error.node) == (new.status, new.error.node):
         return None
     went_on = len(new.path) > len(old.path) and new.path[: len(old.path)] == old.path

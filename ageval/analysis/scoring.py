@@ -17,6 +17,15 @@ def changed_settings(old: Manifest, new: Manifest) -> list[str]:
     return sorted(changed)
 
 
+def of_the_world(manifest: Manifest) -> dict[str, str]:
+    """The settings that its attempts were made under, which no rescoring changes."""
+    return {name: each for name, each in (manifest.scoring or {}).items() if _is_of_world(name)}
+
+
+def _is_of_world(setting: str) -> bool:
+    return setting.partition(".")[0] in ("stubs", "unstubbed", "fixture", "user")
+
+
 def applies(setting: str, result: Result) -> bool:
     """Whether a case was scored with a setting."""
     scores = (score for attempt in result.trials for score in attempt.scores)
@@ -29,11 +38,23 @@ def sways(setting: str, old: Result, new: Result) -> bool:
         return any(map(_turns_on_refusal, old.attempts + new.attempts))
     if setting == "checks":
         return old.fingerprint != new.fingerprint and old.case.checks != new.case.checks
+    if _is_of_world(setting):
+        return any(_met(setting, attempt) for attempt in old.attempts + new.attempts)
     return applies(setting, old) and applies(setting, new)
+
+
+def _met(setting: str, attempt: Attempt) -> bool:
+    """Whether a setting of the world had a part in an attempt."""
+    kind, _, tool = setting.partition(".")
+    if kind == "stubs":
+        return any(call.name == tool and call.kind != "model" for call in attempt.calls)
+    return any(call.stub == "refused" for call in attempt.calls)
 
 
 def fails_regardless(settings: Collection[str], old: Result, new: Result) -> bool:
     """Whether each new attempt that failed would have failed under the old settings too."""
+    if any(map(_is_of_world, settings)):
+        return False
     swayed = {check for setting in settings for check in _CHECKS_OF.get(setting, ())}
     if "checks" in settings:
         swayed.update(*(each for each in new.case.checks if each not in old.case.checks))

@@ -15,6 +15,13 @@ Passing = Generator[None, Any, Any]
 Link = Callable[[Request], Passing]
 
 links: ContextVar[Sequence[Link]] = ContextVar("ageval_links", default=())
+# A thread that a target starts inherits no context, so neither links nor this mark.
+in_run = ContextVar("ageval_in_run", default=False)
+strays: list[Link] = []  # the links for such a thread's calls to tools and retrievers
+
+
+def links_for(is_model: bool) -> Sequence[Link]:
+    return links.get() or (() if is_model or in_run.get() else tuple(strays))
 
 
 def call(chain: Sequence[Link], request: Request, real: Callable[[], Any]) -> Any:

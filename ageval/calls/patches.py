@@ -54,8 +54,10 @@ def _patch(kind: type, public: str, inner: str) -> None:
     wrap = {"stream": _stream, "astream": _astream}.get(public)
     wrap = wrap or (_acall if inspect.iscoroutinefunction(original) else _call)
 
+    is_model = not issubclass(kind, BaseTool | BaseRetriever)
+
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if chain.links.get():
+        if chain.links_for(is_model):
             real, describe = getattr(self, inner), _describer(self, public, args, kwargs)
             self = copy.copy(self)
             # LangChain reads the inner method's signature, to know what to hand it.
@@ -80,7 +82,8 @@ def _describer(subject: Any, public: str, args: Any, kwargs: Any) -> Describe:
 def _call(real: Function, describe: Describe) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         request = describe(*args, **kwargs)
-        return chain.call(chain.links.get(), request, partial(real, *args, **kwargs))
+        links = chain.links_for(request.kind == "model")
+        return chain.call(links, request, partial(real, *args, **kwargs))
 
     return call
 
@@ -88,7 +91,8 @@ def _call(real: Function, describe: Describe) -> Function:
 def _acall(real: Function, describe: Describe) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
         request = describe(*args, **kwargs)
-        return await chain.acall(chain.links.get(), request, partial(real, *args, **kwargs))
+        links = chain.links_for(request.kind == "model")
+        return await chain.acall(links, request, partial(real, *args, **kwargs))
 
     return call
 

@@ -13,6 +13,7 @@ from ageval.checks.masks import unless_masked
 from ageval.checks.metrics import measure, worst, written_checks
 from ageval.checks.reading import difference, listing, value_at, without_bulk
 from ageval.checks.refusals import Refusals
+from ageval.checks.refused import against_refused, turn_of_refusal
 from ageval.checks.registry import Check, parse
 from ageval.checks.subject import Subject, turns_of
 from ageval.errors import AgevalError, Unscored, describe
@@ -63,6 +64,8 @@ class Scorer:
             raised = attempt.error.kind == "raised"
             attempt.status = "error" if raised else "unscored"
             attempt.scores = self._lowest_grades(case) if raised else ()
+            if attempt.error.kind == "refused" and (failed := self._of_refusal(case, attempt)):
+                attempt.status, attempt.scores = "fail", failed
             attempt.metrics = worst(case, attempt.scores)
             return
         subject = Subject(
@@ -75,6 +78,16 @@ class Scorer:
         attempt.scores = tuple(scores)
         attempt.status = _status(scores)
         attempt.metrics = measure(case, attempt, self._refusals)
+
+    def _of_refusal(self, case: Case, attempt: Attempt) -> tuple[Score, ...]:
+        asked = [(written, attempt, None) for written in case.checks]
+        number, part = turn_of_refusal(attempt)
+        asked_then = case.turns[number - 1].checks if number <= len(case.turns) else ()
+        return tuple(
+            replace(score, turn=turn)
+            for written, calls, turn in [*asked, *((each, part, number) for each in asked_then)]
+            for score in against_refused(self._parsed(written), calls)
+        )
 
     def _scores(self, asked: Case | Turn, subject: Subject) -> list[Score]:
         scores = [_expected(subject, key, value) for key, value in asked.expect.items()]

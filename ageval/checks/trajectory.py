@@ -64,14 +64,14 @@ def _wanted_call(value: Any) -> dict[str, Any]:
     return {"name": call["name"], "args": plain(call.get("args", {}))}
 
 
-def _satisfies(call: Call, wanted: dict[str, Any]) -> bool:
+def satisfies(call: Call, wanted: dict[str, Any]) -> bool:
     found = ((value, lookup(call.args, key)) for key, value in wanted["args"].items())
     return same(wanted["name"], call.name) and all(
         actual is not MISSING and same(value, actual) for value, actual in found
     )
 
 
-def _shown(name: str, args: Any) -> str:
+def shown_call(name: str, args: Any) -> str:
     if not isinstance(args, dict):
         return name if args is None else f"{name}({canonical(args)})"
     pairs = ", ".join(f"{key}={canonical(value)}" for key, value in sorted(args.items()))
@@ -124,9 +124,7 @@ def _without_spare_nested(
     ranked = sorted(range(len(made)), key=lambda index: made[index][0].nested)
     if any(call.nested for call, _ in made):
         # Pairing from the calls' side never drops one for a later one, so the outer ones win.
-        fits = [
-            [n for n, each in enumerate(wanted) if _satisfies(made[i][0], each)] for i in ranked
-        ]
+        fits = [[n for n, each in enumerate(wanted) if satisfies(made[i][0], each)] for i in ranked]
         used = pair_off(fits)
     named = {ranked[position] for position in used.values()}
     return [each for index, each in enumerate(made) if index in named or not each[0].nested]
@@ -144,9 +142,9 @@ def tools(subject: Subject, calls: _Calls, match: Match = "strict", asked: Flag 
         together = first.batch is not None and first.batch == second.batch
         return not together and (here == there or ran_before(here, there))
 
-    wanted = [_shown(**each) for each in calls]
-    got = [_shown(call.name, _checked_args(call, calls)) for call, _ in made]
-    fits = [[i for i, (call, _) in enumerate(made) if _satisfies(call, each)] for each in calls]
+    wanted = [shown_call(**each) for each in calls]
+    got = [shown_call(call.name, _checked_args(call, calls)) for call, _ in made]
+    fits = [[i for i, (call, _) in enumerate(made) if satisfies(call, each)] for each in calls]
     return outcome(_compare(wanted, got, fits, match, before), expected=wanted, actual=got)
 
 

@@ -17,8 +17,8 @@ def command(target: str | None) -> None:
     for line in start(find_project(), target):
         click.echo(line)
     click.echo(
-        "\nYour graph's tools really run, for every case: point them at test systems before they "
-        "send a mail or refund a card.\n\n"
+        "\nYour graph's tools really run, for every case: stub them, or point them at test "
+        "systems, before they send a mail or refund a card.\n\n"
         "Next: ageval accept    (runs the cases and makes the baseline)\n"
         "Then: ageval diff      (after each change)"
     )

@@ -25,6 +25,15 @@ def advise(cases: list[Case], common_checks: bool) -> Iterator[Advice]:
         yield unchecked, "no check, so any output passes. Add 'expect' or 'checks'."
     yield from _one_value(cases)
     yield from _formatted(cases)
+    yield from _hidden_rules(cases)
+
+
+def _hidden_rules(cases: list[Case]) -> Iterator[Advice]:
+    for index, case in enumerate(cases):
+        for name, rules in case.stubs.items():
+            if any(not (rule.get("when") or rule.get("times")) for rule in as_list(rules)[:-1]):
+                fix = "Give it 'when' or 'times', or put it last."
+                yield [index], f"a rule for {name} fits every call, and hides the next. {fix}"
 
 
 def _formatted(cases: list[Case]) -> Iterator[Advice]:

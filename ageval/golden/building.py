@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ageval.cases import FIELDS, Case
 from ageval.errors import AgevalError, suggest
 from ageval.golden.source import Source
+from ageval.settings.world import world_problems
 from ageval.values import brief
 
 _KNOWN = frozenset(FIELDS)
@@ -49,6 +50,8 @@ class CaseBuilder:
         for check in chain(case.checks, *[turn.checks for turn in case.turns]):
             for problem in self._problems_of(check):
                 self._source.problem(line, problem)
+        for problem in world_problems(case):
+            self._source.problem(line, problem)
         if _decomposed(case.inputs if case.turns else case.input):
             self._source.warn(line, _DECOMPOSED)
         return case

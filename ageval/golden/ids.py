@@ -63,4 +63,4 @@ def _by_call(cases: list[Case], name: str, indexes: list[int]) -> list[tuple[str
 
 def call_of(case: Case) -> Any:
     """All that the target is given: the inputs, then the rest."""
-    return plain([case.inputs, case.resume, case.config, case.context])
+    return plain([case.inputs, case.resume, case.config, case.context, *case.world])

@@ -7,6 +7,8 @@ from pydantic import TypeAdapter
 
 from ageval import checks
 from ageval.cases import FIELDS, Case
+from ageval.settings.base import Table
+from ageval.settings.world import Rule
 
 _MEANINGS = {
     "id": "The case's name. Without one, it is named after its input.",
@@ -22,6 +24,8 @@ _MEANINGS = {
     "meta": "Any data of your own.",
     "critical": "If true, one failing attempt blocks.",
     "quarantine": "A reason why the case counts in no verdict.",
+    "stubs": "A tool or retriever, and the rule or rules that answer it.",
+    "unstubbed": "Whether a tool that no rule answers runs, or is refused.",
 }
 
 
@@ -37,6 +41,9 @@ def case_schema() -> dict[str, Any]:
     # What the model's validators add to its types.
     for text in (fields["id"], fields["tags"]["items"], fields["ticket"]["anyOf"][0]):
         text["type"] = ["string", "number"]
+    rule = {"$ref": "#/$defs/Rule"}
+    fields["stubs"]["additionalProperties"] = {"anyOf": [rule, {"type": "array", "items": rule}]}
+    schema["$defs"]["Rule"] = _keys_of(Rule)
     schema["oneOf"] = [{"required": ["input"]}, {"required": ["turns"]}]
     schema["$defs"]["Check"] = {
         "type": "object",
@@ -45,6 +52,13 @@ def case_schema() -> dict[str, Any]:
         "propertyNames": {"enum": sorted(checks.names())},
     }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _keys_of(table: type[Table]) -> dict[str, Any]:
+    schema = table.model_json_schema()
+    for field in schema["properties"].values():
+        del field["title"]
+    return schema
 
 
 if __name__ == "__main__":

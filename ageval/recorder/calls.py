@@ -168,7 +168,15 @@ class CallListener(BaseCallbackHandler):
         earlier = next(iter(same or [each for each in namesakes if each.paused]), None)
         if earlier:
             calls.remove(earlier)
+            run.first = earlier.first or earlier
         return earlier
+
+    def running_call(self, name: str) -> ToolRun | None:
+        """The call that a link is in. A retriever has no config to say so, and is the latest."""
+        run_id: Any = getattr(current_config().get("callbacks"), "parent_run_id", None)
+        runs = (self._calls.get(run_id), *reversed(list(self._calls.values())))
+        own = (run for run in runs if run and run.call.kind != "model" and not run.call.stub)
+        return next((run for run in own if run.call.name == name), None)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if run := self._calls.pop(run_id, None):

@@ -28,6 +28,7 @@ class ToolRun:
     rank: float = float("inf")
     inputs: Any = None  # as a tool was given them
     paused: bool = False
+    first: "ToolRun | None" = None  # the same call, as it was entered before any interrupt
 
 
 @dataclass(slots=True, eq=False)

@@ -17,6 +17,7 @@ from ageval.values import plain, plural
 
 _OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
 _HOW = {None: "", "function": "", "hosted": " by the provider", "nested": " inside a tool"}
+_STUBS = {None: "", "answered": " (stub)", "refused": " (refused)"}
 _WORDS = re.compile(r"\w+|\s+|[^\w\s]")
 _MOST_WORDS = 4_000  # comparing is quadratic at worst
 
@@ -176,7 +177,7 @@ def _call(call: Call) -> Fact:
     else:
         text = _invocation(call.name, call.args)
         text += "" if call.result is None else f" → {show(call.result)}"
-    how = _HOW["nested" if call.nested else call.ran_as]
+    how = _HOW["nested" if call.nested else call.ran_as] + _STUBS[call.stub]
     return Fact(f"{call.kind} call{how}", text + (f" raised {call.error}" if call.error else ""))
 
 

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from ageval.calls.chain import Link
@@ -21,6 +22,7 @@ from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.langgraph.stand_ins import stand_ins
 from ageval.values import fresh, plain
+from ageval.world.scene import Scene
 
 RETRIES = 3
 LONGEST_WAIT = 120  # seconds; a service that asks for more is not waited for
@@ -31,9 +33,15 @@ class Try:
     """One try at an attempt, made as it is constructed. Only an outage earns another."""
 
     def __init__(
-        self, target: Target, case: Case, links: Sequence[Link], timeout: float | None, root: Path
+        self,
+        target: Target,
+        case: Case,
+        scene: Scene,
+        links: Sequence[Link],
+        timeout: float | None,
+        root: Path,
     ) -> None:
-        self._root = root
+        self._root, self._scene = root, scene
         self._case, self._recorder = case, Recorder()
         self._steps: list[Step] = []
         self._outside: list[Call] = []
@@ -47,7 +55,7 @@ class Try:
         self._started, clock = time.time(), time.perf_counter()
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         try:
-            with linked(links):
+            with linked(links), scene.guarding():
                 within(timeout, lambda: self._converse(target), self._abandon)
         except (KeyboardInterrupt, AgevalError):
             raise
@@ -122,6 +130,14 @@ class Try:
         failed = self._recorder.recoveries.failed
         nodes = (each.placed.node for each in failed if each.error is error)
         self._failure = failure_of(error, next(nodes, None))
+
+    def review(self) -> None:
+        """Hold it to the rules of its world. Whatever followed a refused call is owed to that."""
+        self._scene.review(call for step in self._steps for call in step.calls)
+        self._scene.review(self._outside)
+        if refusal := self._scene.refusal:
+            self.miss(refusal)
+            self._failure = self._failure and replace(self._failure, kind="refused")
 
     def seconds_to_retry(self, retries: int) -> float | None:
         """None if it must not be retried, as after a tool, which may have changed the world."""

@@ -15,6 +15,7 @@ from ageval.golden.selection import GoldenSet
 from ageval.running.aligning import aligned
 from ageval.running.doubts import raise_doubts
 from ageval.running.runner import Runner
+from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
 from ageval.values import brief
 
@@ -45,6 +46,7 @@ def compare(
         after = sides[1].complete() if sides[1] else new
         assert isinstance(after, Run)
         raise_doubts(*sides, before, after)
+        warn_of_unseen_stubs(golden, sides[0] or before, sides[1] or after)
         runs = aligned(before, after, golden.selection)
         refuse_unknown_keys(*(run.summary.spelling for run in runs))
         diff = Diff(*runs, policy)
@@ -69,6 +71,7 @@ def _open_sides(
         old_side = stack.enter_context(runner.open(old, golden, old=True, apart=apart))
     if isinstance(new, Variant):
         new_side = stack.enter_context(runner.open(new, golden))
+    require_stubs_to_fit(golden, old_side or old, new_side or new)
     # Both take a folder now, or `--resume` after a kill in the old would find an older new side.
     if old_side and runner.storage:
         old_side.run.manifest.twin = old == new

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ageval.analysis.run import Run
+from ageval.analysis.scoring import of_the_world
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.checks import Scorer
@@ -28,7 +29,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
         redactor = Redactor(settings.redact)
         partial = bool(golden.selection or stored.manifest.selection)
         run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=partial))
-        run.manifest.scoring = settings.scoring()
+        run.manifest.scoring = settings.scoring() | of_the_world(stored.manifest)
         run.texts = {name: redactor.data(text) for name, text in stored.texts.items()}
         same_settings = stored.manifest.scoring == run.manifest.scoring
         # The run may be from before something was redacted, in its cases' names too.

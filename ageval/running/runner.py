@@ -14,12 +14,14 @@ from ageval.redaction import Redactor
 from ageval.running.doubts import lacks_of
 from ageval.running.executors.base import Executor, Origin, Pace, Plan
 from ageval.running.progress import Progress
+from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
 from ageval.settings import Project
 from ageval.store.runs import Storage
 from ageval.targets.spec import spec_of
 from ageval.targets.variables import environment, project_variables
 from ageval.trees.checkout import checkout
+from ageval.world.plan import World
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
@@ -49,12 +51,14 @@ class Runner:
     def run(self, variant: Variant, golden: GoldenSet, *, for_baseline: bool = False) -> Run:
         """A baseline of a target that may be noisy takes three trials."""
         with self.open(variant, golden) as side:
+            require_stubs_to_fit(golden, side)
             if self.storage:
                 side.store_in(self.storage, self.project.root, old=False)
             run = side.complete()
             if for_baseline and run.summary.noisy and not run.summary.inconclusive:
                 side.complete(trials=3)
             side.warn(*lacks_of(side))
+            warn_of_unseen_stubs(golden, side)
         return run
 
     @contextmanager
@@ -68,7 +72,7 @@ class Runner:
 
         golden.required()
         with ExitStack() as stack:
-            plan = self._plan(variant, old, stack)
+            plan = self._plan(variant, golden, old, stack)
             executor = stack.enter_context(self._executor(plan, apart or bool(variant.commit)))
             self.origin.preload.update(executor.description.libraries)
             if (self.storage and self.storage.keep) or self.project.settings.judge:
@@ -93,7 +97,7 @@ class Runner:
         if side.spec and side.spec.settings.graph:  # a service's or a model's state is not ours
             side.restart = lambda seed: self._executor(replace(plan, hash_seed=seed), apart=True)
         manifest = side.run.manifest
-        manifest.trials, manifest.scoring = self.trials, settings.scoring()
+        manifest.trials, manifest.scoring = self.trials, settings.scoring() | plan.world.digests
         manifest.selection = bool(golden.selection)
         if golden.selection.limit != side.run.total:  # or the limit may have left some out
             manifest.tags = tuple(golden.selection.tags)
@@ -103,8 +107,9 @@ class Runner:
         side.warn(*replay_warnings(plan.replay, manifest.remote), *golden.warnings)
         return side
 
-    def _plan(self, variant: Variant, old: bool, stack: ExitStack) -> Plan:
+    def _plan(self, variant: Variant, golden: GoldenSet, old: bool, stack: ExitStack) -> Plan:
         project, target, replay = self.project, variant.target, None
+        world = World.of(project, golden.required())
         if self.recording:
             replay = stack.enter_context(self.recording.open(project, variant.label, old))
             replay = replace(replay, journals=not self.pace.scheduler)
@@ -112,7 +117,7 @@ class Runner:
             tree = variant.commit and checkout(variant.commit, project.root, variant.overrides)
             target = spec_of(target, project, stack.enter_context(tree) if tree else None)
         traced = project.settings.langsmith
-        return Plan(target, variant.label, self.pace, replay, traced, self.hash_seed)
+        return Plan(target, variant.label, self.pace, replay, traced, self.hash_seed, world)
 
     def _executor(self, plan: Plan, apart: bool) -> AbstractContextManager[Executor]:
         if self.pace.scheduler:

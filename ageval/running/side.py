@@ -57,6 +57,7 @@ class Side:
         self.against: Run | None = None  # the other side, whose judge's verdicts may be reused
         self.run = Run(replace(executor.description.manifest))
         self.spec = plan.target if isinstance(plan.target, Spec) else None
+        self.world, self.inventory = plan.world, executor.description.inventory
         self.restart: Restart | None = None  # None where no other process can load it
         self.files: dict[str, str] = {}  # of the project, that the target opened: their stamps
         self.lacked: set[str] = set()  # by its commit's copy

@@ -12,6 +12,7 @@ from ageval.settings.base import ModelSettings, Table
 from ageval.settings.probe import ProbeSettings
 from ageval.settings.problems import problems_in
 from ageval.settings.targets import TargetSettings
+from ageval.settings.world import Stubs
 from ageval.values import digest, plain
 
 FILE_NAME = "ageval.toml"
@@ -52,6 +53,8 @@ class Settings(Table):
     concurrency: int = Field(default=1, ge=1)
     timeout: float | None = Field(default=None, ge=0)
     langsmith: bool = False
+    stubs: Stubs = Field(default_factory=dict)
+    unstubbed: Literal["run", "refuse"] = "run"
     redact: RedactSettings = Field(default_factory=RedactSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
     judge: ModelSettings | None = None

@@ -32,10 +32,16 @@ def _place(data: Any, location: tuple[int | str, ...]) -> tuple[str, ...]:
     """Without the names of types, which pydantic puts among the keys."""
     keys = []
     for part in location:
-        if isinstance(part, int) or (isinstance(data, dict) and part in data):
+        if _has(data, part):
             keys.append(str(part))
             data = data[part]
     return tuple(keys)
+
+
+def _has(data: Any, part: int | str) -> bool:
+    """A lone item that stands for a list has no number."""
+    is_item = isinstance(part, int) and isinstance(data, list | tuple)
+    return is_item or (isinstance(data, dict) and part in data)
 
 
 def _fault(error: Any) -> str:

@@ -16,6 +16,7 @@ from ageval.targets.spec import named_targets, spec_of
 from ageval.values import plural
 
 _CASES = "golden.jsonl"
+_RULE = '{ returns = "done" }  # or { runs = true }'
 _FORMATS = (".jsonl", ".json", ".yaml", ".yml")
 
 
@@ -31,11 +32,12 @@ def start(project: Project, target: str | None) -> Iterator[str]:
     own = (f"golden{suffix}" for suffix in _FORMATS if (root / f"golden{suffix}").exists())
     cases = settings.cases or next(own, _CASES)
     has_cases, has_settings = (root / cases).exists(), (root / FILE_NAME).exists()
-    schema = {} if has_cases and has_settings else _input_schema(graphs[0], project)
+    schema, tools = ({}, []) if has_cases and has_settings else _look_at(graphs[0], project)
     yield f"Kept {cases}." if has_cases else _write_cases(root, cases, schema)
     if not has_settings:
-        _create(root / FILE_NAME, _settings_text(cases, graphs))
+        _create(root / FILE_NAME, _settings_text(cases, graphs, tools))
         yield f"Wrote {FILE_NAME}."
+        yield from _offer(tools, f"uncomment its lines in {FILE_NAME}")
         return
     yield f"Kept {FILE_NAME}."
     for key, value, has in (
@@ -44,6 +46,14 @@ def start(project: Project, target: str | None) -> Iterator[str]:
     ):
         if not has:
             yield f"Add this line at its top: {key} = {_quoted(value)}"
+    if settings.unstubbed != "refuse":
+        yield from _offer(tools, f"add that line at the top of {FILE_NAME}")
+
+
+def _offer(tools: list[str], how: str) -> Iterator[str]:
+    if tools:
+        yield f"Tools: {', '.join(tools)}"
+        yield f'With unstubbed = "refuse", none of them runs unless a rule allows it: {how}.'
 
 
 def _from_root(target: str, root: Path) -> str:
@@ -54,13 +64,15 @@ def _from_root(target: str, root: Path) -> str:
     return Path(os.path.relpath(file, root)).as_posix() + separator + name
 
 
-def _input_schema(name: str, project: Project) -> dict[str, Any]:
-    """A graph that declares no input takes its whole state, so its outputs are left out."""
+def _look_at(name: str, project: Project) -> tuple[dict[str, Any], list[str]]:
+    """Its input's schema and its tools. A graph may take its whole state: outputs are left out."""
     from ageval.targets.loading import loaded_sources, opened
+    from ageval.world.inventory import inventory_of
 
     with opened(spec_of(name, project)) as target:
         schema, outputs = target.input_schema(), only_written(loaded_sources())
-    return without_keys(schema, outputs)
+        tools = sorted(inventory_of(target).tools)
+    return without_keys(schema, outputs), tools
 
 
 def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:
@@ -81,7 +93,7 @@ def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:
     )
 
 
-def _settings_text(cases: str, graphs: list[str]) -> str:
+def _settings_text(cases: str, graphs: list[str], tools: list[str]) -> str:
     """Graphs that are known only by their place get a name."""
     names: dict[str, str] = {}
     for graph in graphs:
@@ -89,10 +101,17 @@ def _settings_text(cases: str, graphs: list[str]) -> str:
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", Path(file).stem) if colon else graph
         names[f"{stem}-{len(names) + 1}" if stem in names else stem] = graph
     lines = [f"cases = {_quoted(cases)}", f"target = {_quoted(next(iter(names)))}"]
+    if tools:
+        lines += ["", '# unstubbed = "refuse"', "", "# [stubs]"]
+        lines += [f"# {_key(tool)} = {_RULE}" for tool in tools]
     for name, graph in names.items():
         if name != graph:
             lines += ["", f"[targets.{name}]", f"graph = {_quoted(graph)}"]
     return "\n".join(lines) + "\n"
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
 
 
 def _quoted(text: str) -> str:

@@ -73,7 +73,8 @@ def baseline_lines(baseline: Run) -> Iterator[str]:
     is_plain = all(
         lacks_records(each.typical) or not each.typical.calls for each in baseline.results()
     )
-    version = 1 if is_plain and not baseline.texts else FORMAT
+    has_world = any(case.world for case in baseline.cases.values())
+    version = 1 if is_plain and not (baseline.texts or has_world) else FORMAT
     yield json_line({"format": version, "kind": "baseline", **to_data(baseline.manifest)})
     passages: dict[str, Any] = {}
     for case_id in sorted(baseline.cases):

@@ -42,6 +42,10 @@ class Target(ABC):
         """The JSON Schema of its input, or nothing where that is unknown."""
         return {}
 
+    def held(self) -> Any:
+        """What it runs, in which its tools are looked for."""
+        return self
+
     def secrets(self) -> tuple[str, ...]:
         """What it sends that must never be stored, once it is open."""
         return ()

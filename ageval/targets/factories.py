@@ -108,6 +108,9 @@ class Factory(Target):
     def input_schema(self) -> dict[str, Any]:
         return self._built.input_schema()
 
+    def held(self) -> Any:
+        return self._built.held()
+
 
 class PerAttemptFactory(Factory):
     """A factory that takes a config or a runtime. As on the server, each attempt calls it."""
@@ -143,6 +146,9 @@ class PerAttemptFactory(Factory):
                 stack.callback(lambda: setattr(self, "_is_async", built.is_async))
             conversation = stack.enter_context(closing(built.start(case)))
             return Conversation(conversation.send, stack.pop_all().close)
+
+    def held(self) -> Any:
+        return self._built.held(), self._make
 
     def _call(self, case: Case) -> Any:
         if self._wants == "config":

@@ -14,6 +14,7 @@ from ageval.records import Attempt, Manifest
 from ageval.running.executors.forkserver import ForkServer
 from ageval.settings import Settings
 from ageval.targets.spec import Spec
+from ageval.world.plan import Inventory, World
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Plan:
     replay: Replay | None = None
     traced: bool = False  # by LangSmith
     hash_seed: str | None = None  # of a worker process, where it is not to be the origin's
+    world: World = field(default_factory=World)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Description:
     secrets: tuple[str, ...]  # in its environment and settings
     sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
     libraries: tuple[str, ...] = ()  # that a fork server may import for it
+    inventory: Inventory = field(default_factory=Inventory)  # empty unless a case needs it
 
 
 def require_same_code(first: Description, later: Description) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from langsmith import tracing_context
 
 from ageval.calls.caches import cache_kept_from_repeats, repeating
-from ageval.calls.chain import Link
+from ageval.calls.chain import Link, in_run
 from ageval.calls.clients import seal
 from ageval.calls.clients.hooks import watch_clients
 from ageval.calls.recording.file import Replay
@@ -37,6 +37,7 @@ from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import environment, own_variables, target_variables
 from ageval.trees.fidelity import Notes
 from ageval.values import digest, plain
+from ageval.world.scene import Scene, Scenery
 
 if TYPE_CHECKING:
     from ageval.calls.recording.dependencies import Dependencies
@@ -65,6 +66,8 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         with ending_forks(), loading.watching():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
         stack.enter_context(cache_kept_from_repeats())
+        stack.callback(in_run.set, in_run.get())
+        in_run.set(True)
         yield Local(target, plan, files, loading)
 
 
@@ -97,6 +100,8 @@ class Local:
         self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
         self.description = _describe(target, plan)
+        self._scenery = Scenery(plan.world, target, self.width)
+        self.description = replace(self.description, inventory=self._scenery.inventory)
         redact = plan.replay.redact if plan.replay else RedactSettings()
         self._redactor = Redactor(redact, self.description.secrets)
         spec = plan.target if isinstance(plan.target, Spec) else None
@@ -120,6 +125,7 @@ class Local:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
             if tape and tape.miss:  # the graph may have caught it
                 tried.miss(tape.miss)
+            tried.review()
             wait = tried.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
                 break
@@ -138,18 +144,23 @@ class Local:
 
     def _try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
         try:
-            return Try(self._target, case, self._links(tape), self._plan.pace.timeout, self._root)
+            return self._one_try(case, tape, warnings)
         except NeedsEventLoop as switch:
             if switch.tools:
                 warnings.append(_RAN_TWICE.format(case.id, ", ".join(switch.tools)))
-        return Try(self._target, case, self._links(tape), self._plan.pace.timeout, self._root)
+        return self._one_try(case, tape, warnings)
 
-    def _links(self, tape: "Tape | None") -> list[Link]:
+    def _one_try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
+        scene = Scene(self._scenery, case, warnings.append)
+        links = self._links(scene, tape)
+        return Try(self._target, case, scene, links, self._plan.pace.timeout, self._root)
+
+    def _links(self, scene: Scene, tape: "Tape | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""
-        links: list[Link] = []
+        links = scene.links()
         if tape:
             tape.rewind()
-            links.append(tape.link)
+            links.append(scene.taped(tape.link))
         return links
 
 
@@ -177,7 +188,7 @@ def _describe(target: Target, plan: Plan) -> Description:
     manifest = replace(
         manifest,
         dependencies=declared_dependencies(spec.root),
-        source=digest([settings, sorted(sources.values())]),
+        source=digest([settings, sorted(sources.values()), *sorted(plan.world.digests.items())]),
         warnings=tuple(overridden_settings(spec)),
     )
     secrets = known_secrets(settings) + target.secrets()

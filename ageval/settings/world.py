@@ -1,0 +1,69 @@
+"""The shapes of a case's world, as a golden file or `ageval.toml` writes them.
+
+A case holds them as plain data, since its stored copy may have a mask in any place.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from ageval.cases import Case
+from ageval.settings.base import Table
+from ageval.settings.problems import problems_in
+from ageval.values import as_list
+
+_ANSWERS = ("returns", "raises", "runs")
+_Count = Annotated[int, Field(ge=1, strict=True)]
+
+
+class Rule(Table):
+    """How a stub answers the calls that fit it."""
+
+    when: dict[str, Any] = Field(default_factory=dict)
+    times: _Count | None = None
+    returns: Any = None
+    raises: Annotated[str, Field(min_length=1)] | None = None
+    runs: Annotated[bool, Field(strict=True)] = False
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> "Rule":
+        given = [name for name in _ANSWERS if name in self.model_fields_set]
+        if len(given) > 1:
+            raise ValueError(f"it has both {given[0]} and {given[1]}. Make them two rules.")
+        if not (given == ["returns"] or self.raises or self.runs):
+            raise ValueError("it gives no answer. Add returns, raises, or runs: true.")
+        return self
+
+
+def _listed(rules: Any) -> Any:
+    listed = as_list(rules)
+    if not listed or not all(isinstance(each, dict | Rule) for each in listed):
+        raise ValueError('make it a rule such as {"returns": ...}, or a list of rules.')
+    return listed
+
+
+Stubs = dict[str, Annotated[tuple[Rule, ...], BeforeValidator(_listed)]]
+
+
+class CaseWorld(Table):
+    """The fields of a case that describe its world, parsed."""
+
+    stubs: Stubs = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, case: Case) -> "CaseWorld":
+        return cls.model_validate(_fields_of(case))
+
+
+def _fields_of(case: Case) -> dict[str, Any]:
+    return {name: getattr(case, name) for name in CaseWorld.model_fields if getattr(case, name)}
+
+
+def world_problems(case: Case) -> Iterator[str]:
+    """What is wrong with the shape of a case's world."""
+    if fields := _fields_of(case):
+        try:
+            CaseWorld.model_validate(fields)
+        except ValidationError as error:
+            yield from problems_in(fields, error)

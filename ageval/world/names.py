@@ -1,0 +1,130 @@
+"""Holding the stubs' names against a target's tools, so that no misspelling lets a tool run."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from ageval.analysis.run import Run
+from ageval.cases import Case
+from ageval.errors import AgevalError, suggest
+from ageval.settings import FILE_NAME
+from ageval.settings.world import CaseWorld, Rule
+from ageval.values import brief, lookup
+from ageval.world.plan import Inventory, World
+
+
+@dataclass(frozen=True)
+class _Stub:
+    place: str
+    name: str
+    rules: tuple[Rule, ...]
+
+    @property
+    def answers(self) -> bool:
+        return not all(rule.runs for rule in self.rules)
+
+
+class Names:
+    """The stubs of a golden set, beside the tools of the one or two versions that it runs on."""
+
+    def __init__(self, world: World, cases: Sequence[Case]) -> None:
+        self._stubs = [_Stub(FILE_NAME, *each) for each in world.stubs.items()]
+        self._stubs += [
+            _Stub(f"case {brief(case.id)!r}", *each)
+            for case in cases
+            if case.stubs
+            for each in CaseWorld.of(case).stubs.items()
+        ]
+        refusing = sum(map(world.refuses, cases))
+        self._some_refuse, self._all_refuse = bool(refusing), refusing == len(cases)
+
+    def require(self, label: str, own: Inventory, other: Inventory | None = None) -> None:
+        """Before anything runs. A name that the other version has is no misspelling."""
+        problems = list(self._unstoppable(label, own))
+        if not (own.is_remote and problems):
+            found = {_fault(stub, label, own, other): stub for stub in reversed(self._stubs)}
+            problems += [f"{stub.place}: {text}" for text, stub in found.items() if text][::-1]
+            problems += self._renamed(label, own, other) if other and not self._all_refuse else ()
+        if problems:
+            raise AgevalError("\n".join(problems))
+
+    def _unstoppable(self, label: str, own: Inventory) -> Iterator[str]:
+        stubs = [stub for stub in self._stubs if stub.answers and not own.tools]
+        if own.is_remote and (stubs or self._some_refuse):
+            what = f"the stub for {stubs[0].name}" if stubs else 'unstubbed = "refuse"'
+            yield (
+                f"{label} runs its tools in another process, where {what} cannot stop them. Name "
+                "the graph itself as the target, or remove that."
+            )
+        for name in sorted(own.opaque):
+            stubs = [stub for stub in self._stubs if stub.name == name]
+            if any(stub.answers for stub in stubs) or (self._some_refuse and not stubs):
+                yield (
+                    f"{name} cannot be stubbed or refused, as its class replaces `invoke` or "
+                    '`run`. Put its work in `_run`, or give it only the rule {"runs": true}.'
+                )
+
+    def _renamed(self, label: str, own: Inventory, other: Inventory) -> Iterator[str]:
+        """Under the name that only this version has, the stubbed tool would really run."""
+        named = {stub.name for stub in self._stubs}
+        gone = {stub.name for stub in self._stubs if stub.answers} - own.tools.keys()
+        gone &= other.tools.keys()
+        for name in sorted(own.tools.keys() - other.tools.keys() - named) if gone else ():
+            yield (
+                f"{label} lacks the stubbed tool {min(gone)}, and has {name} instead, which would "
+                f'really run. Give {name} a stub too, or the rule {{"runs": true}}.'
+            )
+
+    def unseen(self, inventories: Sequence[Inventory]) -> Iterator[str]:
+        """After a run: warnings about the names that could not be checked before it."""
+        known = {name for each in inventories for name in each.tools}
+        for name in dict.fromkeys(stub.name for stub in self._stubs if stub.name not in known):
+            yield (
+                f"The stub for {name} fits no tool that was seen, so it answered nothing. "
+                + suggest(name, known)
+            ).strip()
+
+
+def _fault(stub: _Stub, label: str, own: Inventory, other: Inventory | None) -> str | None:
+    sides = [own, other] if other else [own]
+    if stub.name in own.tools:
+        return _unknown_argument(stub, [s.tools[stub.name] for s in sides if stub.name in s.tools])
+    if any(side.is_open or stub.name in side.tools for side in sides):
+        return None
+    if not stub.answers and not get_close_matches(stub.name, own.tools):
+        return None  # it may allow one that a node or the provider runs
+    fix = suggest(stub.name, own.tools)
+    if not fix.endswith("?"):
+        fix = f"A plain function or a provider's tool cannot be stubbed. {fix}".strip()
+    return f"the stub for {stub.name!r} fits no tool or retriever of {label}. {fix}"
+
+
+def _unknown_argument(stub: _Stub, versions: list[set[str] | None]) -> str | None:
+    known = {name for each in versions for name in each or ()}
+    for key in (key for rule in stub.rules for key in rule.when if None not in versions):
+        if known.isdisjoint((key, key.partition(".")[0])):
+            return f"{stub.name} has no argument {key!r} for `when`. {suggest(key, known)}".strip()
+    return None
+
+
+def seen_in(run: Run) -> Inventory:
+    """The tools that a run's models were offered, and those that ran."""
+    calls = (call for result in run.results() for each in result.attempts for call in each.calls)
+    names: set[str] = set()
+    offers: set[str] = set()
+    for call in calls:
+        names.update([call.name] if call.kind != "model" else ())
+        offers.update([call.given.tools] if call.given else ())
+    for text in {each for offer in offers for each in run.texts.get(offer, ())}:
+        names.update(_name_in(run.texts.get(text, "")))
+    return Inventory({name: set() for name in names})
+
+
+def _name_in(definition: str) -> list[str]:
+    try:
+        data = json.loads(definition)
+    except ValueError:  # a mask may have broken it
+        return []
+    names = (lookup(data, path) for path in ("function.name", "name"))
+    return [name for name in names if isinstance(name, str)]

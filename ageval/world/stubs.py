@@ -1,0 +1,119 @@
+"""The link that answers tools and retrievers by their rules, and refuses those that have none."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.tools import ToolException
+
+from ageval.analysis.changes.free_text import is_free_text
+from ageval.calls.chain import Passing
+from ageval.calls.requests import Request
+from ageval.compat import mcp_error
+from ageval.errors import Unscored, suggest
+from ageval.recorder.handler import recording
+from ageval.records import Call
+from ageval.settings.world import Rule, Stubs
+from ageval.values import as_list, fresh
+from ageval.world.arguments import argument_names, arguments_of, fault_in, fits
+from ageval.world.faults import doubt_about, marked, planted
+
+
+class Refused(Unscored):
+    """Raised in place of a call that no rule allows."""
+
+
+class Stubbing:
+    """The rules of one try, with how often each has answered. Safe to share between threads."""
+
+    def __init__(self, stubs: Stubs, refuses: bool, warn: Callable[[str], None]) -> None:
+        self._stubs, self._refuses, self._warn = stubs, refuses, warn
+        self._used: Counter[tuple[str, int]] = Counter()
+        self._chosen: dict[object, Rule | None] = {}  # by call, which an interrupt may re-enter
+        self._lock = threading.Lock()
+        self.refused: list[Refused] = []
+
+    def link(self, request: Request) -> Passing:
+        if request.kind == "model":
+            return (yield)
+        recorder = recording.get()
+        run = recorder.running_call(request.name) if recorder else None
+        call = run.call if run else Call(request.kind, request.name)
+        rule = self._rule_for(request, (run.first or run) if run else object())
+        if rule is None and self._refuses:
+            call.stub = "refused"
+            raise self.refuse(self._advice(request))
+        if rule is None or rule.runs:
+            return (yield)
+        call.stub = "answered"
+        return self._answer(rule, request)
+
+    def refuse(self, reason: str) -> Refused:
+        """The error to raise. The attempt is unscored even if the target catches it."""
+        self.refused.append(refusal := Refused(reason))
+        return refusal
+
+    def _rule_for(self, request: Request, call: object) -> Rule | None:
+        name, rules = request.name, self._stubs.get(request.name, ())
+        fitting = [(at, rule) for at, rule in enumerate(rules) if fits(rule.when, request)]
+        if rules and not fitting and not self._refuses:
+            self._warn(_ran_for_real(request, rules))
+        with self._lock:
+            if not any(self._chosen.get(call) is rule for _, rule in fitting):
+                left = ((n, r) for n, r in fitting if not r.times or self._used[name, n] < r.times)
+                at, self._chosen[call] = next(left, (-1, None))
+                self._used[name, at] += 1
+            return self._chosen[call]
+
+    def _answer(self, rule: Rule, request: Request) -> Any:
+        if fault := fault_in(request):
+            raise marked(mcp_error(request.callee, fault) or ToolException(fault))
+        if rule.raises:
+            if doubt := doubt_about(rule.raises):
+                self._warn(doubt)
+            error = planted(rule.raises)
+            is_reported = type(error) is ToolException  # as a server reports its tool's failure
+            raise marked((is_reported and mcp_error(request.callee, str(error))) or error)
+        result = fresh(rule.returns)
+        if request.kind == "retriever":
+            return [_document(each) for each in as_list(result)]
+        return (result, None) if request.callee.response_format != "content" else result
+
+    def _advice(self, request: Request) -> str:
+        """The stub to paste, which is both JSON and YAML."""
+        when = {k: v for k, v in arguments_of(request).items() if not is_free_text(k, v)}
+        rule = ({"when": when} if when else {}) | {"returns": "..."}
+        stub = json.dumps({request.name: rule}, ensure_ascii=False)
+        why = "no rule is left that fits it" if request.name in self._stubs else "it has no stub"
+        return (
+            f'{request.name} was refused, as {why}. Add "stubs": {stub} to the case, or let it '
+            'run with {"runs": true}'
+        )
+
+    def allows(self, name: str) -> bool:
+        """Whether a tool is free to run, whatever its arguments."""
+        rules = self._stubs.get(name, ())
+        return all(rule.runs for rule in rules) if rules else not self._refuses
+
+
+def _ran_for_real(request: Request, rules: tuple[Rule, ...]) -> str:
+    names = argument_names(request.callee)
+    keys = (key for rule in rules for key in rule.when)
+    unknown = [key for key in keys if names is not None and key.partition(".")[0] not in names]
+    fix = 'If that is meant, end its rules with {"runs": true}.'
+    if unknown:
+        fix = f"It has no argument {unknown[0]!r}. {suggest(unknown[0], names or ())}".strip()
+    return f"A call fitted no `when` of the stub for {request.name}, so it really ran. {fix}"
+
+
+def _document(item: Any) -> Document:
+    """From a text, or from the form in which reports show a retriever's results."""
+    if isinstance(item, Document):
+        return item
+    text = item.get("content", item.get("page_content")) if isinstance(item, dict) else item
+    if not isinstance(text, str):
+        return Document(json.dumps(item, ensure_ascii=False))
+    return Document(text, metadata=item.get("metadata") or {} if isinstance(item, dict) else {})
