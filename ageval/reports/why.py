@@ -1,11 +1,12 @@
 """The view of a diff's causes, in which nothing is said twice."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ageval.analysis.causes import CauseGroup
-from ageval.analysis.changes import Change
+from ageval.analysis.changes import Change, ChangeGroup
 from ageval.analysis.changes.change import OUTCOMES, group_changes
 from ageval.reports.changes import notes
 from ageval.reports.view import Note, Why
@@ -20,9 +21,24 @@ def whys(groups: Sequence[CauseGroup]) -> Iterator[Why]:
         alike[lead.text if lead else group.cause].append(group)
     said: set[str] = set()
     for each in sorted(map(_joined, alike.values()), key=lambda group: -group.broken):
-        found = notes(each.changes)
+        found = notes(_likeliest_first(each.changes))
         yield _why(each, found, said)
         said.update(note.text for note in found if note.kind not in OUTCOMES)
+
+
+def _likeliest_first(groups: list[ChangeGroup]) -> list[ChangeGroup]:
+    """What only puts a sentence or another tool's description in new words comes last."""
+    tools = {each.change.tool for each in groups if each.change.kind in OUTCOMES}
+
+    def is_rewording(group: ChangeGroup) -> bool:
+        change = group.change
+        is_text = change.kind == "prompt" or (
+            change.kind == "tool_definition" and change.tool not in tools
+        )
+        old, new = (re.findall(r"\d+", str(each)) for each in (change.old, change.new))
+        return is_text and bool(change.old and change.new) and old == new
+
+    return sorted(groups, key=is_rewording)
 
 
 def _lead(group: CauseGroup, found: list[Note]) -> Note | None:

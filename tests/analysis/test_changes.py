@@ -127,6 +127,17 @@ def test_causes_that_read_alike_are_one_and_what_was_given_is_said_once(diff):
     assert "with 3 of the changes above" in text
 
 
+def test_a_sentence_that_was_lost_among_rewordings_stands_alone_and_first(diff):
+    result = diff(agent(), agent(skipping, "You help the customers of our shop. Be very brief."))
+    assert [(g.change.old, g.change.new) for g in result.changes if g.change.kind == "prompt"] == [
+        ("You help customers of a shop.", "You help the customers of our shop."),
+        ("Check the order first.", ""),
+        ("Be brief.", "Be very brief."),
+    ]
+    text = text_of(terminal, result)
+    assert text.index("prompt lost") < text.index("prompt changed")
+
+
 def test_a_changed_amount_is_shown_although_every_check_holds_and_blocks_only_if_asked(diff):
     result = diff(agent(), agent(lambda n: usual(n, 7900), unit="cents"))
     assert (result.verdict, result.headline) == ("pass", "2 calling tools differently")

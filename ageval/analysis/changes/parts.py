@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 from ageval.analysis.changes.masks import alike, as_text, is_abridged, without_ids
@@ -12,6 +13,7 @@ from ageval.values import MISSING
 
 LONGEST = 300  # characters of a value in a change
 _LEAD = 40  # of them before the difference
+_MOST_PAIRS = 900  # of sentences that are compared in one edited passage
 _SENTENCE_END = re.compile(
     r"(?<=[^\d\s][.!?])\s+|(?<=\w\d[.!?])\s+|(?<= \d[.!?])\s+|(?<=[。！？])|\n"
 )
@@ -96,13 +98,26 @@ def edits(old: str, new: str) -> list[tuple[str, str]]:
     """The sentences that were replaced, lost or gained, in runs. A random id is no edit."""
     before, after = sentences(old), sentences(new)
     matcher = SequenceMatcher(None, [*map(without_ids, before)], [*map(without_ids, after)])
-    found: list[tuple[str, str]] = []
-    for tag, i, j, k, m in matcher.get_opcodes():
-        if tag != "equal" and j - i == m - k:
-            found += zip(before[i:j], after[k:m], strict=True)
-        elif tag != "equal":
-            found.append((" ".join(before[i:j]), " ".join(after[k:m])))
+    runs = (run for tag, *run in matcher.get_opcodes() if tag != "equal")
+    found = (pair for i, j, k, m in runs for pair in _paired(before[i:j], after[k:m]))
     return [pair for pair in found if not alike(*map(without_ids, pair))]
+
+
+def _paired(old: list[str], new: list[str]) -> list[tuple[str, str]]:
+    """Each sentence with its rewording, so that one which was lost among them stands alone."""
+    if len(old) == len(new):
+        return list(zip(old, new, strict=True))
+    if old and new and len(old) * len(new) <= _MOST_PAIRS:
+        places = product(range(len(old)), range(len(new)))
+        likeness, i, k = max((_likeness(old[i], new[k]), i, k) for i, k in places)
+        if likeness >= 0.3:
+            rest = _paired(old[i + 1 :], new[k + 1 :])
+            return [*_paired(old[:i], new[:k]), (old[i], new[k]), *rest]
+    return [(" ".join(old), " ".join(new))]
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, *(re.findall(r"\w+|#", each) for each in (one, other))).ratio()
 
 
 def differing_text(old: Any, new: Any) -> tuple[Any, Any]:
