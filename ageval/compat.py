@@ -5,6 +5,8 @@ library until it is called.
 """
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -25,6 +27,8 @@ REAL_CALLS = {
 }
 # The fields in which a part of a graph holds a coroutine, each with that of its plain twin.
 ASYNC_TWINS = (("afunc", "func"), ("coroutine", "func"), ("_awrap_tool_call", "_wrap_tool_call"))
+# The same, for the methods of a tool's class.
+ASYNC_METHODS = (("_arun", "_run"),)
 # The module, class and method by which google-genai chooses aiohttp over httpx.
 GENAI_USES_AIOHTTP = ("google.genai._api_client", "BaseApiClient", "_use_aiohttp")
 
@@ -85,6 +89,33 @@ def reported_settings(model: Any) -> dict[str, Any]:
 def type_of(model: Any) -> str:
     """The name of a kind of model, such as `openai-chat`."""
     return str(model._llm_type)
+
+
+def is_lent_no_checkpointer(config: Any) -> bool:
+    """Whether a graph that is invoked with this config runs inside one that has no checkpointer."""
+    own = (config or {}).get("configurable") or {}
+    around = {} if own.get("thread_id") else current_config().get("configurable", {})
+    return {**around, **own}.get("__pregel_checkpointer", True) is None
+
+
+def lending(store: Any) -> dict[str, Any]:
+    """The entries of `configurable` in which `get_store()` finds a store."""
+    try:
+        return {"__pregel_runtime": import_module("langgraph.runtime").Runtime(store=store)}
+    except ImportError:
+        return {"__pregel_store": store}  # before LangGraph 0.6
+
+
+@contextmanager
+def running_under(config: Any) -> Iterator[None]:
+    """In this block, `get_config()` finds this config."""
+    from langchain_core.runnables.config import var_child_runnable_config
+
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def current_config() -> dict[str, Any]:

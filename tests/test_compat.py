@@ -13,7 +13,7 @@ from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolNode
 
 from ageval import compat
-from ageval.targets.langgraph.topology import needs_event_loop
+from ageval.targets.langgraph.coroutines import needs_event_loop
 from tests.calls.provider import package
 from tests.support import OLD_LANGGRAPH, ROOT
 

@@ -15,7 +15,7 @@ from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.recovery import FALLBACKS
 from ageval.recorder.snapshots import Snapshots
-from ageval.recorder.tree import Execution, Invocation, Scope, flatten, set_aside_siblings
+from ageval.recorder.tree import Execution, Invocation, Scope, flatten, place_of, set_aside_siblings
 from ageval.records import START, STORE, Step
 from ageval.values import canonical
 
@@ -129,7 +129,7 @@ class Recorder(CallListener):
         name = metadata["langgraph_node"]
         path: tuple[Any, ...] = metadata.get("langgraph_path") or ("", "")
         is_task = len(path) > 2 and isinstance(path[1], tuple)
-        place = (metadata.get("langgraph_step", 0), name, path[1] if type(path[1]) is int else 0)
+        place = place_of(metadata.get("langgraph_step", 0), name, path)
         parent, namespace = scope.execution, metadata["langgraph_checkpoint_ns"]
         with self._lock:
             invocation = self._invocation(scope, graph_run, path[2] if is_task else None)
@@ -197,6 +197,8 @@ def _item_order(item: dict[str, Any]) -> str:
 def _stopped_by(execution: Execution, error: BaseException) -> bool:
     """It raised the error, or was still running when the attempt was given up."""
     cut_short = execution.began or isinstance(execution.error, Abandoned | asyncio.CancelledError)
+    if type(error).__name__ == "NodeTimeoutError":  # the node itself was only cancelled
+        return bool(cut_short) and execution.step.node.rpartition("/")[2] == vars(error)["node"]
     return execution.error is error or (isinstance(error, Abandoned) and bool(cut_short))
 
 

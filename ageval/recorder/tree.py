@@ -6,7 +6,7 @@ from typing import Any
 
 from ageval.records import Call, Step
 
-Place = tuple[int, str, int]  # superstep, name, `Send` order
+Place = tuple[float, str, int]  # superstep, name, `Send` order
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +38,7 @@ class Execution:
     step: Step
     parent: "Execution | None" = None
     namespace: str = ""
-    superstep: tuple[int, int] = (0, 0)  # the run of its graph, and the number in that
+    superstep: tuple[int, float] = (0, 0)  # the run of its graph, and the number in that
     functional: bool = False
     resumed: bool = False
     thread: int | None = None  # None in an event loop
@@ -69,6 +69,14 @@ class Scope:
     namespace: str | None
     execution: Execution
     tool: ToolRun | None = None
+
+
+def place_of(superstep: int, name: str, path: Any) -> Place:
+    """An error handler runs in the superstep of the node that failed, but after it."""
+    sent = path[1] if type(path[1]) is int else 0
+    if len(path) > 3 and path[-2] == "node_error_handler":
+        return superstep + 0.5, f"{name} {path[1]}", sent  # several nodes may share one
+    return superstep, name, sent
 
 
 def flatten(invocations: list[Invocation]) -> Iterator[Execution]:

@@ -46,6 +46,10 @@ class Target(ABC):
         """What it runs, in which its tools are looked for."""
         return self
 
+    def warnings(self, case: Case) -> list[str]:
+        """What its user should know of how it ran this case."""
+        return []
+
     def secrets(self) -> tuple[str, ...]:
         """What it sends that must never be stored, once it is open."""
         return ()

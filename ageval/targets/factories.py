@@ -3,26 +3,33 @@
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.runnables import Runnable
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.store.memory import InMemoryStore
 
 from ageval.cases import Case
+from ageval.compat import running_under
 from ageval.errors import AgevalError
 from ageval.records import Structure
 from ageval.references import failure_in
 from ageval.targets.base import Conversation, Target
 from ageval.targets.event_loop import entered, wait_for
 from ageval.targets.function import FunctionTarget, needs_arguments
-from ageval.targets.langgraph.graph import Defaults, GraphTarget, RunnableTarget
+from ageval.targets.langgraph.config import Defaults
+from ageval.targets.langgraph.factory_arguments import Ambient, server_runtime, wanted_by
+from ageval.targets.langgraph.graph import GraphTarget, RunnableTarget
+from ageval.targets.langgraph.stores import fresh_store
+
+_LACKING = (LookupError, AttributeError)  # a factory's error for want of what only a case gives
 
 
-def target_from(found: Any, label: str, defaults: Defaults) -> Target:
+def target_from(found: Any, label: str, defaults: Defaults, built: bool = False) -> Target:
+    """`built` says that a factory returned it, so it is not itself what the server would call."""
     if isinstance(found, StateGraph):
         try:
             found = found.compile()
@@ -39,8 +46,9 @@ def target_from(found: Any, label: str, defaults: Defaults) -> Target:
         )
     parameters = _parameters(found)
     required = [each for each in parameters if each.default is each.empty]
-    if len(only := required or parameters) == 1 and (wants := _wants(only[0])):
-        return PerAttemptFactory(found, only[0], wants, label, defaults)
+    served = bool(defaults.served_as) and not built
+    if (wants := wanted_by(parameters, served)) is not None:
+        return PerAttemptFactory(found, wants, label, defaults)
     if not required:
         return Factory(found, label, defaults)
     if len(required) > 1 or required[0].kind is required[0].KEYWORD_ONLY:
@@ -59,14 +67,6 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return named or [each for each in parameters if each.kind is each.VAR_POSITIONAL]
 
 
-def _wants(parameter: inspect.Parameter) -> str | None:
-    annotation = str(parameter.annotation)
-    if "Runtime" in annotation or parameter.name.lstrip("_") == "runtime":
-        return "runtime"
-    is_config = "RunnableConfig" in annotation or parameter.name.lstrip("_") == "config"
-    return "config" if is_config else None
-
-
 def _build(factory: Callable[[], Any], label: str, defaults: Defaults, stack: ExitStack) -> Target:
     built = factory()
     if inspect.isawaitable(built):
@@ -75,7 +75,7 @@ def _build(factory: Callable[[], Any], label: str, defaults: Defaults, stack: Ex
         built = stack.enter_context(entered(built))
     elif isinstance(built, AbstractContextManager):
         built = stack.enter_context(built)
-    target = target_from(built, f"What {label} returns", defaults)
+    target = target_from(built, f"What {label} returns", defaults, built=True)
     stack.callback(target.close)
     target.open()
     return target
@@ -90,17 +90,23 @@ class Factory(Target):
 
     def open(self) -> None:
         try:
-            self._built = _build(self._factory, self._label, self._defaults, self._stack)
+            self._built = self._first()
         except AgevalError:
             raise
         except (Exception, SystemExit) as error:
             raise failure_in(f"Calling {self._label} failed", error) from error
+
+    def _first(self) -> Target:
+        return _build(self._factory, self._label, self._defaults, self._stack)
 
     def close(self) -> None:
         self._stack.close()
 
     def start(self, case: Case) -> Conversation:
         return self._built.start(case)
+
+    def warnings(self, case: Case) -> list[str]:
+        return self._built.warnings(case)
 
     def structure(self) -> Structure:
         return self._built.structure()
@@ -113,68 +119,69 @@ class Factory(Target):
 
 
 class PerAttemptFactory(Factory):
-    """A factory that takes a config or a runtime. As on the server, each attempt calls it."""
+    """A factory that reads a config or a runtime. As on the server, each attempt calls it."""
 
     def __init__(
         self,
         factory: Callable[..., Any],
-        parameter: inspect.Parameter,
-        wants: str,
+        wants: list[tuple[inspect.Parameter, str]],
         label: str,
         defaults: Defaults,
     ) -> None:
-        self._make, self._parameter, self._wants = factory, parameter, wants
+        super().__init__(factory, label, defaults)
+        self._wants = wants
+        self._varies = bool(wants)  # one that takes nothing may still look the config up
         self._is_async = False  # what an earlier attempt found out
-        super().__init__(lambda: self._call(Case(input={})), label, defaults)
 
     def open(self) -> None:
         """A first build, with the target's own config, shows the structure."""
         try:
             super().open()
         except AgevalError as error:
-            if not isinstance(error.__cause__, LookupError | AttributeError):
+            if not self._varies or not isinstance(error.__cause__, _LACKING):
                 raise
-            self._built = FunctionTarget(lambda _: None, "", "")  # it needs what only a case gives
+            self._built = FunctionTarget(lambda _: None, "", "")
         finally:
-            self.close()
+            if self._varies:
+                self.close()
+
+    def _first(self) -> Target:
+        built = self._build_for(Case(input={}), self._stack)
+        if isinstance(built, RunnableTarget):  # it may come to serve every attempt
+            built.defaults = self._defaults
+        self._varies |= isinstance(built, Factory)
+        return built
 
     def start(self, case: Case) -> Conversation:
+        if not self._varies:
+            return super().start(case)
         with ExitStack() as stack:
-            built = _build(partial(self._call, case), self._label, self._defaults, stack)
+            built = self._build_for(case, stack)
             if isinstance(built, RunnableTarget):
                 built.is_async |= self._is_async
                 stack.callback(lambda: setattr(self, "_is_async", built.is_async))
             conversation = stack.enter_context(closing(built.start(case)))
-            return Conversation(conversation.send, stack.pop_all().close)
+            return replace(conversation, close=stack.pop_all().close)
 
     def held(self) -> Any:
-        return self._built.held(), self._make
+        return self._built.held(), self._factory
 
-    def _call(self, case: Case) -> Any:
-        if self._wants == "config":
-            argument = self._defaults.config_for(case)
-        else:
-            argument = _server_runtime(self._defaults.context_for(case))
-        if self._parameter.kind is self._parameter.KEYWORD_ONLY:
-            return self._make(**{self._parameter.name: argument})
-        return self._make(argument)
-
-
-class _Context(dict[str, Any]):
-    """A context that reads as a mapping or an object: its schema is not known yet."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-
-def _server_runtime(context: dict[str, Any]) -> SimpleNamespace:
-    runtime = SimpleNamespace(
-        access_context="threads.create_run",
-        user=None,
-        store=InMemoryStore(),
-        context=_Context(context),
-    )
-    runtime.execution_runtime = runtime
-    return runtime
+    def _build_for(self, case: Case, stack: ExitStack) -> Target:
+        """The factory and its graph share a thread and a store."""
+        store = fresh_store(None, self._defaults.index)
+        defaults = replace(self._defaults, thread_id=str(uuid4()), store=store)
+        config = defaults.for_run(defaults.config_for(case))
+        config["configurable"]["__is_for_execution__"] = True
+        given = {"config": config, "runtime": server_runtime(defaults.settings_for(case), store)}
+        named = {
+            each.name: given[what] for each, what in self._wants if each.kind is each.KEYWORD_ONLY
+        }
+        placed = [given[what] for each, what in self._wants if each.name not in named]
+        ambient = Ambient(config, store)
+        try:
+            with running_under(ambient):
+                return _build(
+                    partial(self._factory, *placed, **named), self._label, defaults, stack
+                )
+        finally:
+            self._varies |= ambient.was_read

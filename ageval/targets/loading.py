@@ -12,7 +12,8 @@ from ageval.errors import AgevalError
 from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
 from ageval.targets.base import Target
 from ageval.targets.factories import Factory, target_from
-from ageval.targets.langgraph.graph import Defaults
+from ageval.targets.langgraph.config import Defaults
+from ageval.targets.langgraph.declared import name_on_server, store_index, unhonoured_keys
 from ageval.targets.prompt import PromptTarget
 from ageval.targets.spec import Spec, langgraph_json
 from ageval.targets.variables import UNTRACED, environment, target_variables
@@ -58,7 +59,10 @@ def _load_graph(spec: Spec, reference: Reference) -> Target:
     root = spec.root if spec.declared else _where_typed(reference, spec.root)
     _forget_namesakes((root / reference.module).parent if reference.is_file else root)
     found = import_object(reference, root)
-    defaults = Defaults(spec.settings.config, spec.settings.context)
+    served_as = name_on_server(spec, reference, root)
+    defaults = Defaults(
+        spec.settings.config, spec.settings.context, served_as, store_index(spec.root)
+    )
     if reference.arguments is None:
         return target_from(found, spec.text, defaults)
     arguments, keywords = reference.arguments
@@ -131,7 +135,12 @@ def file_digest(file: Path) -> str:
     return digest(file.read_text("latin-1"))
 
 
-def overridden_settings(spec: Spec) -> list[str]:
+def warnings_of(spec: Spec) -> list[str]:
+    """Settings that may have no effect."""
+    return _overridden_settings(spec) + (unhonoured_keys(spec.root) if spec.settings.graph else [])
+
+
+def _overridden_settings(spec: Spec) -> list[str]:
     """Many graphs let a variable outrank their config, which makes two configs one version."""
     text, settings = spec.text, spec.settings
     given = settings.config | settings.config.get("configurable", {}) | settings.context

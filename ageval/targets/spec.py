@@ -69,10 +69,15 @@ def _place_of(graph: Any) -> str | None:
     return place if isinstance(place, str) else None
 
 
+def declared_graphs(root: Path) -> dict[str, str]:
+    """Each graph of `langgraph.json`, with its place."""
+    declared = langgraph_json(root).get("graphs", {})
+    return {name: _place_of(graph) or "" for name, graph in declared.items()}
+
+
 def named_targets(project: Project) -> dict[str, TargetSettings]:
     """`ageval.toml` may add settings to a name from `langgraph.json`, or refer to one."""
-    declared = langgraph_json(project.root).get("graphs", {})
-    graphs = {name: _place_of(graph) for name, graph in declared.items()}
+    graphs = declared_graphs(project.root)
     targets = {name: TargetSettings(graph=graph) for name, graph in graphs.items()}
     for name, settings in project.settings.targets.items():
         graph = graphs.get(settings.graph or name, settings.graph)

@@ -85,7 +85,9 @@ def kind_of(error: BaseException, recovered: Sequence[BaseException] = ()) -> Ki
         return "other"
     for chain in found:
         for each in _not_planted(chain):
-            if _is_too_long(each) or (each is not error and any(each is one for one in recovered)):
+            if _is_agents_doing(each) or (
+                each is not error and any(each is one for one in recovered)
+            ):
                 break
             if kind := _own_kind(each):
                 return kind
@@ -111,11 +113,12 @@ def _not_planted(chain: list[BaseException]) -> list[BaseException]:
     return chain
 
 
-def _is_too_long(error: BaseException) -> bool:
-    """Some servers answer 500 to a prompt that does not fit, which is the agent's doing."""
+def _is_agents_doing(error: BaseException) -> bool:
+    """Some servers answer 500 to a prompt that does not fit, and a node sets its own timeout."""
     if is_providers(error) and _TOO_LONG.search(text_of(error)):
         return True
-    return any(kind.__name__ == "ContextOverflowError" for kind in type(error).__mro__)
+    names = (kind.__name__ for kind in type(error).__mro__)
+    return any(name in ("ContextOverflowError", "NodeTimeoutError") for name in names)
 
 
 def _own_kind(error: BaseException) -> Kind | None:

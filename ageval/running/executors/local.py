@@ -32,7 +32,7 @@ from ageval.settings import RedactSettings
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
-from ageval.targets.loading import opened, overridden_settings, sources_of
+from ageval.targets.loading import opened, sources_of, warnings_of
 from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import environment, own_variables, target_variables
 from ageval.trees.fidelity import Notes
@@ -131,6 +131,7 @@ class Local:
                 break
             time.sleep(wait)
         warnings += [_RECOVERED.format(callee) for callee in sorted(tried.recovered)]
+        warnings += self._target.warnings(case)
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
         files = self._files.take_news()
@@ -189,7 +190,7 @@ def _describe(target: Target, plan: Plan) -> Description:
         manifest,
         dependencies=declared_dependencies(spec.root),
         source=digest([settings, sorted(sources.values()), *sorted(plan.world.digests.items())]),
-        warnings=tuple(overridden_settings(spec)),
+        warnings=tuple(warnings_of(spec)),
     )
     secrets = known_secrets(settings) + target.secrets()
     return Description(manifest, secrets, sources, preloadable(list(sys.modules)))

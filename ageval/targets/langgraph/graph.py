@@ -2,42 +2,31 @@
 
 from __future__ import annotations
 
-import inspect
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
-from uuid import uuid4
 
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ageval.cases import Case
-from ageval.compat import default_recursion_limit
 from ageval.errors import Unscored
 from ageval.recorder.handler import recording
 from ageval.records import Structure
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
+from ageval.targets.langgraph.config import DEFAULT_LIMIT, Defaults
+from ageval.targets.langgraph.coroutines import needs_event_loop, wants_event_loop
+from ageval.targets.langgraph.durability import allow_durability
 from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
 from ageval.targets.langgraph.state_schema import state_schema
-from ageval.targets.langgraph.topology import (
-    has_static_interrupts,
-    needs_event_loop,
-    structure_of,
-    wrapped_by,
-)
+from ageval.targets.langgraph.topology import has_static_interrupts, structure_of, wrapped_by
 from ageval.values import fresh
 
-RECURSION_LIMIT = 250
 _PREBUILT_LIMIT = 9_999  # which `create_agent` sets on itself, to mean none
-_TAKES_CONTEXT = "context" in inspect.signature(Pregel.invoke).parameters
-_ONLY_ASYNC = re.compile(r"No synchronous function|support sync invocation|Synchronous implem|"
-                         r"Cannot invoke a coroutine function synchronously")  # fmt: skip
+_IDS = ("thread_id", "assistant_id", "graph_id")
 
-
-# Never above LangGraph's own, or a case could pass here and hit the limit in production.
-DEFAULT_LIMIT = min(default_recursion_limit(), RECURSION_LIMIT)
+allow_durability()
 
 
 class NeedsEventLoop(Exception):
@@ -46,51 +35,48 @@ class NeedsEventLoop(Exception):
     tools: Sequence[str] = ()  # those that had run by then
 
 
-@dataclass(frozen=True)
-class Defaults:
-    """A target's config and context, into which each case's are merged."""
-
-    config: dict[str, Any] = field(default_factory=dict)
-    context: dict[str, Any] = field(default_factory=dict)
-
-    def config_for(self, case: Case, limit: int = DEFAULT_LIMIT) -> Any:
-        config: Any = {"recursion_limit": limit, "configurable": {"thread_id": str(uuid4())}}
-        for given in filter(None, (self.config, case.config)):
-            for key, value in fresh(given).items():
-                both = isinstance(value, dict) and isinstance(config.get(key), dict)
-                config[key] = config[key] | value if both else value
-        if not _TAKES_CONTEXT:
-            config["configurable"] |= self.context_for(case)
-        return config
-
-    def context_for(self, case: Case) -> dict[str, Any]:
-        context: dict[str, Any] = fresh(self.context | (case.context or {}))
-        return context
-
-
 class RunnableTarget(Target):
     """Any Runnable. It is invoked synchronously if it can be, since `ainvoke` costs far more."""
 
     def __init__(self, runnable: Any, defaults: Defaults) -> None:
         self.runnable, self.defaults = runnable, defaults
-        self.is_async = needs_event_loop(runnable)
+        self.is_async = needs_event_loop(runnable, served=bool(defaults.served_as))
         self._limit = _own_limit(runnable) or DEFAULT_LIMIT
+        self._graph = next(_graphs_in(runnable), None)
 
     def start(self, case: Case) -> Conversation:
-        runnable = with_own_graphs(self.runnable, remembers=bool(case.turns))
+        runnable = with_own_graphs(self.runnable, partial(self._wrapped_graph, case))
         if case.resume and runnable is not self.runnable:
             raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
-        config = self.defaults.config_for(case, self._limit)
+        config = self.defaults.config_for(case, self._limit, self._graph)
         return Conversation(lambda given: Ending(self._invoke(runnable, given, config)))
 
+    def warnings(self, case: Case) -> list[str]:
+        return self.defaults.warnings(case, self._graph)
+
+    def _wrapped_graph(self, case: Case, graph: Any) -> Any:
+        """Its context is bound to it, since few wrappers would pass one on."""
+        own = own_graph(graph, bool(case.turns), self.defaults)
+        options = self.defaults.context_option(case, graph)
+        return own.bind(**options) if options else own
+
     def _invoke(self, runnable: Any, given: Any, config: Any, **options: Any) -> Any:
+        config = self.defaults.for_run(config)
         if self.is_async:
             return wait_for(runnable.ainvoke(given, config, **options))
         try:
-            return runnable.invoke(given, config, **options)
-        except (TypeError, NotImplementedError) as error:
-            if not _ONLY_ASYNC.search(str(error)):
-                raise
+            output = runnable.invoke(given, config, **options)
+        except Exception as error:
+            self._switch_if_async(error)
+            raise
+        self._switch_if_async()
+        return output
+
+    def _switch_if_async(self, *raised: BaseException) -> None:
+        """A call's error counts too, as a `ToolNode` or a middleware may have swallowed it."""
+        recorder = recording.get()
+        swallowed = [each.error for each in recorder.recoveries.failed] if recorder else []
+        for error in filter(wants_event_loop, (*raised, *swallowed)):
             self.is_async = True
             raise NeedsEventLoop from error
 
@@ -101,7 +87,6 @@ class GraphTarget(RunnableTarget):
     def __init__(self, graph: Pregel[Any], defaults: Defaults) -> None:
         super().__init__(graph, defaults)
         self._pauses_statically = has_static_interrupts(graph)
-        self._context_schema = getattr(graph, "context_schema", None)
 
     def structure(self) -> Structure:
         return structure_of(self.runnable)
@@ -113,12 +98,13 @@ class GraphTarget(RunnableTarget):
             return state_schema(self.runnable)
 
     def start(self, case: Case) -> Conversation:
-        graph = own_graph(self.runnable, bool(case.turns or case.resume or self._pauses_statically))
-        config = self.defaults.config_for(case, self._limit)
-        # LangGraph would add this itself, to a `ChainMap` that is slow to copy at every step.
-        thread = {"thread_id": config["configurable"].get("thread_id")}
-        config["metadata"] = thread | config.get("metadata", {})
-        options = self._context_option(case)
+        remembers = bool(case.turns or case.resume or self._pauses_statically)
+        graph = own_graph(self.runnable, remembers, self.defaults)
+        config = self.defaults.config_for(case, self._limit, graph)
+        # LangGraph would add these itself, to a `ChainMap` that is slow to copy at every step.
+        ids = {key: config["configurable"][key] for key in _IDS}
+        config["metadata"] = ids | config.get("metadata", {})
+        options = self.defaults.context_option(case, graph)
         answers = fresh(list(case.resume))
 
         def send(given: Any) -> Ending:
@@ -131,15 +117,12 @@ class GraphTarget(RunnableTarget):
 
         return Conversation(send)
 
-    def _context_option(self, case: Case) -> dict[str, Any]:
-        if not _TAKES_CONTEXT:
-            return {}
-        if context := self.defaults.context_for(case):
-            return {"context": context}
-        try:  # as on the server, a context whose fields all have defaults is never None
-            return {"context": self._context_schema()} if self._context_schema else {}
-        except (TypeError, ValueError):
-            return {}
+
+def _graphs_in(runnable: Any) -> Iterator[Any]:
+    if isinstance(runnable, Pregel):
+        yield runnable
+    for part in wrapped_by(runnable):
+        yield from _graphs_in(part)
 
 
 def _own_limit(runnable: Any) -> int | None:

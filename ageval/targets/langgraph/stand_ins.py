@@ -1,10 +1,11 @@
-"""Keeping a graph that the target's own code invokes away from its real checkpointer and store.
+"""Keeping a subgraph, or a graph that the target's code invokes, from what it would remember.
 
-Such a graph is out of `isolation`'s reach, so the two attributes themselves answer by attempt.
+Such a graph is out of `isolation`'s reach, so its checkpointer, store and cache answer by attempt.
 """
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -15,7 +16,7 @@ from langgraph.store.memory import InMemoryStore
 
 from ageval.targets.langgraph.stores import Overlay
 
-# For one attempt: the id of a checkpointer or store → it, and what the attempt gets in its place.
+# For one attempt: the id of one of these → it, and what the attempt gets in its place.
 stand_ins: ContextVar[dict[int, tuple[Any, Any]] | None] = ContextVar("stand_ins", default=None)
 
 
@@ -49,5 +50,10 @@ def _store_for(real: Any) -> Any:
     return Overlay(real) if lasts else real
 
 
-for _name, _stand_in in (("checkpointer", _checkpointer_for), ("store", _store_for)):
+def _cache_for(real: Any) -> Any:
+    return import_module("langgraph.cache.memory").InMemoryCache(serde=real.serde)
+
+
+_STAND_INS = {"checkpointer": _checkpointer_for, "store": _store_for, "cache": _cache_for}
+for _name, _stand_in in _STAND_INS.items():
     setattr(Pregel, _name, _ByAttempt(_name, _stand_in))

@@ -1,5 +1,6 @@
 """The store of one attempt: it can read the graph's own, and never writes to it."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +10,16 @@ from langgraph.store.memory import InMemoryStore
 from ageval.recorder.handler import recording
 
 
-def fresh_store(own: BaseStore | None) -> BaseStore:
-    return _Noted() if own is None else Overlay(own)
+def fresh_store(
+    own: BaseStore | None, index: Any = None, begun: BaseStore | None = None
+) -> BaseStore:
+    """`index` is that of `langgraph.json`. `begun` is the store that a factory was given."""
+    if own is None or own is begun:
+        return begun or _Noted(index=index)
+    store = Overlay(own, index)
+    for item in begun.search((), limit=sys.maxsize) if begun else ():
+        store.put(item.namespace, item.key, item.value)
+    return store
 
 
 class _Noted(InMemoryStore):
@@ -34,34 +43,40 @@ def _noting(ops: Iterable[Op]) -> list[Op]:
 class Overlay(BaseStore):
     """A store in memory, through which reads fall to the one below."""
 
-    def __init__(self, below: BaseStore) -> None:
+    def __init__(self, below: BaseStore, index: Any = None) -> None:
         self._below = below
-        self._above = _Noted(index=getattr(below, "index_config", None))
+        self._above = _Noted(index=getattr(below, "index_config", None) or index)
         self._changed: set[tuple[tuple[str, ...], str]] = set()
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
-        return [self._merge(op, self._below.batch(self._reads(op))) for op in ops]
+        return [
+            self._merge(op, self._below.batch(self._reads(op)), *self._above.batch(self._own(op)))
+            for op in ops
+        ]
 
     async def abatch(self, ops: Iterable[Op]) -> list[Any]:
-        return [self._merge(op, await self._below.abatch(self._reads(op))) for op in ops]
+        results = []
+        for op in ops:
+            below = await self._below.abatch(self._reads(op))
+            results.append(self._merge(op, below, *await self._above.abatch(self._own(op))))
+        return results
 
     def _reads(self, op: Op) -> list[Op]:
-        if isinstance(op, PutOp):
-            return []
-        return [op] if isinstance(op, GetOp) else [self._widened(op)]
+        return [] if isinstance(op, PutOp) else self._own(op)
+
+    def _own(self, op: Op) -> list[Op]:
+        return [op if isinstance(op, GetOp | PutOp) else self._widened(op)]
 
     def _widened(self, op: Any) -> Any:
         """A page can be cut only once both layers' results are together."""
         return op._replace(offset=0, limit=op.offset + op.limit + len(self._changed))
 
-    def _merge(self, op: Op, below: list[Any]) -> Any:
+    def _merge(self, op: Op, below: list[Any], above: Any) -> Any:
         if isinstance(op, PutOp):
             self._changed.add((op.namespace, op.key))
-            return self._above.batch([op])[0]
+            return above
         if isinstance(op, GetOp):
-            changed = (op.namespace, op.key) in self._changed
-            return self._above.batch([op])[0] if changed else below[0]
-        above: Any = self._above.batch([self._widened(op)])[0]
+            return above if (op.namespace, op.key) in self._changed else below[0]
         if isinstance(op, SearchOp):
             kept = [item for item in below[0] if (item.namespace, item.key) not in self._changed]
             found = sorted(kept + above, key=lambda item: -(item.score or 0))

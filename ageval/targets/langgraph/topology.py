@@ -1,4 +1,4 @@
-"""What a compiled graph declares: its nodes and edges, and whether it needs an event loop."""
+"""What a compiled graph declares: its nodes and edges."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 from langgraph.pregel import Pregel
 
 from ageval.analysis.paths import within
-from ageval.compat import ASYNC_TWINS, tools_of
 from ageval.records import Edge, Structure
 
 # The fields in which a Runnable holds others.
@@ -70,28 +69,13 @@ def _choices(builder: Any) -> Iterator[tuple[str, Any]]:
             yield source, None if branch.ends is None else branch.ends.values()
     for name, node in builder.nodes.items():
         yield name, node.ends or ()
+        if handler := getattr(node, "error_handler_node", None):
+            yield name, [handler]
 
 
 def has_static_interrupts(graph: Pregel[Any]) -> bool:
     graphs = (each for _, each in _graphs(graph, ""))
     return any(each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs)
-
-
-def needs_event_loop(part: Any) -> bool:
-    """Whether some node, router or tool is only a coroutine. `ainvoke` costs far more."""
-    fields = getattr(part, "__dict__", {})
-    if any(fields.get(coroutine) and not fields.get(plain) for coroutine, plain in ASYNC_TWINS):
-        return True
-    return any(map(needs_event_loop, _parts(part)))
-
-
-def _parts(part: Any) -> Iterator[Any]:
-    if isinstance(part, Pregel):
-        yield from (node.bound for node in part.nodes.values())
-        for branches in getattr(getattr(part, "builder", None), "branches", {}).values():
-            yield from (branch.path for branch in branches.values())
-    yield from wrapped_by(part)
-    yield from tools_of(part)
 
 
 def wrapped_by(runnable: Any) -> Iterator[Any]:

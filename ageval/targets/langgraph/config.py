@@ -1,0 +1,111 @@
+"""The config and context of a run, as the LangGraph server makes them."""
+
+import inspect
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from typing import Any
+from uuid import UUID, uuid4, uuid5
+
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
+
+from ageval.cases import Case
+from ageval.compat import default_recursion_limit
+from ageval.values import fresh
+
+RECURSION_LIMIT = 250
+# Never above LangGraph's own, or a case could pass here and hit the limit in production.
+DEFAULT_LIMIT = min(default_recursion_limit(), RECURSION_LIMIT)
+TAKES_CONTEXT = "context" in inspect.signature(Pregel.invoke).parameters
+
+_ASSISTANTS = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")  # the server's namespace for their ids
+_NOBODY = {"user_id": "", "langgraph_auth_user_id": "", "langgraph_auth_user": None}
+_DROPPED = (
+    "The graph's context has no field {!r}, so that setting was dropped, as the LangGraph server "
+    "drops it. Its fields are: {}."
+)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a target's attempts are given. Each case's config and context are merged into these."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)
+    served_as: str | None = None  # the graph's name in langgraph.json
+    index: Any = None  # of the store, from langgraph.json
+    # These two are set for a single attempt, whose factory has already seen them.
+    thread_id: str | None = None
+    store: BaseStore | None = None
+
+    def config_for(self, case: Case, limit: int = DEFAULT_LIMIT, graph: Any = None) -> Any:
+        """Its `configurable` holds the context too, but for what the graph's schema drops."""
+        config: Any = {"recursion_limit": limit}
+        for given in filter(None, (self.config, case.config)):
+            for key, value in fresh(given).items():
+                both = isinstance(value, dict) and isinstance(config.get(key), dict)
+                config[key] = config[key] | value if both else value
+        config["configurable"] = self._ids() | self.settings_for(case, graph)
+        return config
+
+    def settings_for(self, case: Case, graph: Any = None) -> dict[str, Any]:
+        """`configurable` and `context` as one. The case's outrank the target's, in either form."""
+        settings: dict[str, Any] = {}
+        for config, context in ((self.config, self.context), (case.config, case.context)):
+            settings |= (config or {}).get("configurable") or {}
+            settings |= _declared(context, graph) if context else {}
+        return fresh(settings) if settings else settings
+
+    def context_option(self, case: Case, graph: Any) -> dict[str, Any]:
+        """The keyword by which a graph takes its context, if it takes one."""
+        if not TAKES_CONTEXT:
+            return {}
+        context = _declared(self.settings_for(case, graph), graph)
+        schema = graph.context_schema
+        if schema is None or self.context or case.context:
+            return {"context": context} if context or schema else {}
+        with suppress(TypeError, ValueError):  # a field is missing, and the graph may not need it
+            schema(**context)
+            return {"context": context}
+        return {}
+
+    def warnings(self, case: Case, graph: Any) -> list[str]:
+        given = self.context | (case.context or {})
+        dropped = given.keys() - _declared(given, graph).keys() if given else ()
+        return [_DROPPED.format(key, ", ".join(_fields(graph))) for key in sorted(dropped)]
+
+    def for_run(self, config: Any) -> Any:
+        """Each turn and resumption is a run. One with the last one's id would ignore its input."""
+        if not self.served_as:
+            return config
+        return config | {"configurable": config["configurable"] | {"run_id": str(uuid4())}}
+
+    def _ids(self) -> dict[str, Any]:
+        name = self.served_as or "agent"
+        thread = self.thread_id or str(uuid4())
+        ids = {"thread_id": thread, "graph_id": name, "assistant_id": _assistant_id(name)}
+        return ids | _NOBODY | {"langgraph_auth_permissions": []} if self.served_as else ids
+
+
+@cache
+def _assistant_id(name: str) -> str:
+    return str(uuid5(_ASSISTANTS, name))
+
+
+def _declared(settings: dict[str, Any], graph: Any) -> dict[str, Any]:
+    names = _fields(graph) if settings else ()
+    return {key: value for key, value in settings.items() if key in names} if names else settings
+
+
+def _fields(graph: Any) -> list[str]:
+    """Those of a graph's context. With none, it takes any."""
+    schema: Any = getattr(graph, "context_schema", None)
+    if is_dataclass(schema):
+        return [each.name for each in fields(schema) if each.init]
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        aliases = {name: each.validation_alias for name, each in schema.model_fields.items()}
+        return [alias if isinstance(alias, str) else name for name, alias in aliases.items()]
+    return list(schema.__annotations__) if is_typeddict(schema) else []
