@@ -66,8 +66,8 @@ class Sides:
 
     def _is_loose(self, difference: Difference, given_input: str) -> bool:
         path, old, new = difference.field
-        if difference.kind == "decision":
-            return False
+        if difference.kind == "decision" or difference.reworded:
+            return difference.reworded
         present = [each for each in (old, new) if each is not MISSING]
         if len(present) == 2 and without_ids(as_text(old)) == without_ids(as_text(new)):
             return difference.kind == "tool_result" or as_text(old) not in given_input

@@ -8,6 +8,7 @@ from typing import Any
 
 from ageval.analysis.changes.change import ChangeKind
 from ageval.analysis.changes.conduct import Conduct, Round, Use
+from ageval.analysis.changes.free_text import is_free_text
 from ageval.analysis.changes.parts import Field, differing_fields
 
 Topic = tuple[Any, ...]  # what a difference is about, in whichever case it shows
@@ -24,17 +25,18 @@ class Difference:
     field: Field
     at: int  # of the first attempt's call
     reach: tuple[int, int]  # of the calls that chose it, on each side
+    reworded: bool = False  # a result, of calls whose free text differs and so may have caused it
 
     @property
     def place(self) -> tuple[Any, ...]:
-        return self.kind, self.at, self.tool, self.field[0]
+        return self.kind, self.at, self.tool, self.field[0], self.reworded
 
     @property
     def topic(self) -> Topic:
         path, old, new = self.field
         if self.kind == "decision":
             return self.kind, frozenset(old) ^ frozenset(new)
-        return self.kind, self.tool, _INDEX.sub("*", path)
+        return self.kind, self.tool, _INDEX.sub("*", path), self.reworded
 
 
 def differences(old: Conduct, new: Conduct) -> Iterator[Difference]:
@@ -109,16 +111,16 @@ def _within(
     for one, other in pairs:
         if one.args is None or other.args is None:  # not kept, as in an older baseline
             continue
-        if not (fields := list(differing_fields(one.args, other.args))):
-            same_call.append((one, other))
-        elif not (_runs_side_by_side(old) and _made(one, new) and _made(other, old)):
-            yield from (
-                Difference("arguments", after.node, one.name, f, one.at, reach) for f in fields
-            )
-    for one, other in same_call:
+        fields = list(differing_fields(one.args, other.args))
+        if fields and _runs_side_by_side(old) and _made(one, new) and _made(other, old):
+            continue
+        yield from (Difference("arguments", after.node, one.name, f, one.at, reach) for f in fields)
+        if all(is_free_text(path, values) for path, *values in fields):
+            same_call.append((one, other, bool(fields)))
+    for one, other, reworded in same_call:
         if not (one.relays or other.relays):
             for each in differing_fields(one.result, other.result):
-                yield Difference("tool_result", other.node, one.name, each, one.at, reach)
+                yield Difference("tool_result", other.node, one.name, each, one.at, reach, reworded)
 
 
 def _made(use: Use, conduct: Conduct) -> bool:
