@@ -86,6 +86,22 @@ def reported_settings(model: Any) -> dict[str, Any]:
     return dict(model._identifying_params)
 
 
+def hear_handled_tool_errors(listener: Any) -> None:
+    """Give it each error that `handle_tool_error` keeps from callbacks, with its tool's run id."""
+    tools: Any = import_module("langchain_core.tools.base")
+    if not (handle := getattr(tools, "_handle_tool_error", None)):
+        return
+
+    def heard(error: Any, **settings: Any) -> Any:
+        if manager := error.__traceback__ and error.__traceback__.tb_frame.f_locals.get(
+            "run_manager"
+        ):
+            listener(error, manager.run_id)
+        return handle(error, **settings)
+
+    tools._handle_tool_error = heard
+
+
 def type_of(model: Any) -> str:
     """The name of a kind of model, such as `openai-chat`."""
     return str(model._llm_type)

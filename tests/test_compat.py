@@ -3,11 +3,12 @@
 import re
 from importlib import import_module
 from typing import TypedDict
+from uuid import uuid4
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import BaseTool, tool
+from langchain_core.tools import BaseTool, ToolException, tool
 from langgraph.graph import START, StateGraph
 from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolNode
@@ -29,6 +30,20 @@ def test_each_method_that_makes_a_real_call_is_there(place, inner):
     module, name, public = place
     kind = getattr(import_module(f"langchain_core.{module}"), name)
     assert hasattr(kind, public) and hasattr(kind, inner), f"{name}.{inner} has moved"
+
+
+def test_an_error_that_a_tool_handles_is_heard(monkeypatch):
+    tools, heard = import_module("langchain_core.tools.base"), []
+    monkeypatch.setattr(tools, "_handle_tool_error", tools._handle_tool_error)  # to be put back
+    compat.hear_handled_tool_errors(lambda *given: heard.append(given))
+    error, run_id = ToolException("no"), uuid4()
+
+    def refuse(word):
+        raise error
+
+    refusing = look.model_copy(update={"func": refuse, "handle_tool_error": True})
+    assert refusing.invoke("a", {"run_id": run_id}) == "no"
+    assert heard == [(error, run_id)], "_handle_tool_error has moved"
 
 
 def test_the_default_recursion_limit_is_the_one_that_a_graph_gets():

@@ -178,6 +178,11 @@ class CallListener(BaseCallbackHandler):
         own = (run for run in runs if run and run.call.kind != "model" and not run.call.stub)
         return next((run for run in own if run.call.name == name), None)
 
+    def on_handled_tool_error(self, error: BaseException, run_id: UUID) -> None:
+        """The tool goes on to return the error's text, which may hide an outage."""
+        if run := self._calls.get(run_id):
+            self.recoveries.raised(run_id.int, run.call, error)
+
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if run := self._calls.pop(run_id, None):
             if run.call.batch is None:

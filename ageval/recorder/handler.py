@@ -11,6 +11,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
+from ageval.compat import hear_handled_tool_errors
 from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.recovery import FALLBACKS
@@ -24,6 +25,14 @@ __all__ = ["Abandoned", "Recorder", "recording"]
 # The hook reaches graphs and models that are called with no config of ours.
 recording: ContextVar["Recorder | None"] = ContextVar("ageval_recording", default=None)
 register_configure_hook(recording, inheritable=True)
+
+
+def _handled(error: BaseException, run_id: UUID) -> None:
+    if recorder := recording.get():
+        recorder.on_handled_tool_error(error, run_id)
+
+
+hear_handled_tool_errors(_handled)
 
 
 class Recorder(CallListener):

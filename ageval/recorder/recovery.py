@@ -50,6 +50,7 @@ class Recoveries:
             self._standing_in[run] = [f for f in self._open if _stands_in(placed, f.placed)]
 
     def raised(self, run: int, call: Call, error: BaseException) -> None:
+        self._standing_in.pop(run, None)
         self.failed.append(failure := FailedCall(error, self.place(run, call)))
         self._open.append(failure)
 

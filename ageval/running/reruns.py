@@ -29,6 +29,10 @@ _MAY_BE_STATE = (
     "A case failed only at its first attempt, which a cache could explain. Give the target as "
     'text, such as "agent.py:graph", and each rerun gets a new process.'
 )
+_FELL_BACK = (
+    "A model failed in a rerun and a fallback answered, so that rerun does not count. "
+    "Repeat the diff when the model is back."
+)
 
 Sides = Sequence[Side | None]
 
@@ -154,6 +158,12 @@ class _Reruns:
         for number, batch in rounds.items():
             with nullcontext() if number is None else side.afresh(self._seed(number)):
                 side.attempt(batch, len(batch), "confirming")
+        for result in results:
+            for rerun in side.run.result(result.case.id).reruns[len(result.reruns) :]:
+                is_scored = rerun.status != "unscored"
+                if is_scored and _fell_back(rerun) and not any(map(_fell_back, result.trials)):
+                    side.set_aside(rerun, _FELL_BACK)
+                    side.warn(_FELL_BACK)
 
     def _seed(self, number: int) -> str:
         """The old side's comes first, so that only the code differs."""
@@ -163,6 +173,14 @@ class _Reruns:
 
 def _fails(attempt: Attempt) -> bool:
     return attempt.status in ("fail", "error")
+
+
+def _fell_back(attempt: Attempt) -> bool:
+    """Whether a model failed, and never answered that request itself."""
+    calls = [call for call in attempt.calls if call.kind == "model"]
+    answered = [(call.name, call.given) for call in calls if not call.error]
+    failed = ((call.name, call.given) for call in calls if call.error)
+    return bool(answered) and any(each not in answered for each in failed)
 
 
 def _open_movements(diff: Diff) -> Iterator[Movement]:

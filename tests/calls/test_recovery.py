@@ -8,7 +8,7 @@ import httpx
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda, RunnableParallel
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import RetryPolicy
 
@@ -101,6 +101,24 @@ def retried_tool_with_a_model(studio):
     return retried(lambda state: {"messages": [summarise.invoke("long")]})
 
 
+def handling(studio, fetch):
+    @tool
+    def find(order: str):
+        """Find an order."""
+        try:
+            return studio.world.touch("find") and fetch()
+        except httpx.HTTPError as error:
+            raise ToolException("503, try later") from error
+
+    find.handle_tool_error = True
+    return find
+
+
+def handled_by_a_tool_that_is_asked_again(studio):
+    find = handling(studio, failing(1))
+    return line_of(lambda _: {"messages": [find.invoke("A1"), find.invoke("A1")]})
+
+
 def agent(studio, model, name, *spares, tools=(), **settings):
     if OLD_LANGGRAPH:
         pytest.skip("this LangChain has no middleware")
@@ -137,6 +155,46 @@ def test_a_recovery_is_scored_and_a_replay_takes_the_same_way(studio, make):
     assert first(studio.run(make(studio))).status == "pass"
     attempt = studio.both(make(studio))
     assert attempt.status == "pass" and "503" in attempt.calls[0].error
+
+
+def test_a_tool_that_handles_its_outage_recovers_when_it_is_asked_again(studio):
+    assert studio.both(handled_by_a_tool_that_is_asked_again(studio)).status == "pass"
+
+
+def test_a_tool_that_handles_an_error_of_its_own_is_scored(studio):
+    def refuse():
+        raise ToolException("no such order")
+
+    assert studio.run(lambda _: handling(studio, refuse).invoke("A1")).passed == 1
+
+
+@pytest.mark.parametrize(
+    ("mend", "verdict"),
+    [
+        (lambda model, spare: model.with_fallbacks([spare]), "inconclusive"),
+        (lambda model, _: model.with_retry(wait_exponential_jitter=False), "regression"),
+    ],
+)
+def test_a_fallback_that_answers_the_reruns_does_not_acquit_a_broken_model(studio, mend, verdict):
+    def version(script):
+        spare = studio.model(lambda _: "right").bind(stop=["spare"])
+        model = mend(studio.model(script), spare)
+        return lambda _: {"answer": model.invoke("hi").content}
+
+    numbers = itertools.count()
+
+    def wrong_and_then_shaky(_):
+        number = next(numbers)
+        return (
+            "wrong"
+            if number == 0 or (verdict == "regression" and number % 2 == 0)
+            else unavailable()
+        )
+
+    cases = [Case(input="x", expect={"answer": "right"})]
+    old = studio.run(version(lambda _: "right"), cases, trials=5)
+    diff = studio.diff(old, version(wrong_and_then_shaky), cases)
+    assert (diff.verdict, len(diff.broken)) == (verdict, verdict == "regression")
 
 
 def test_a_fallback_may_drop_the_marks_for_anthropics_cache(studio):
@@ -188,6 +246,17 @@ def a_fallback_that_fails_after_its_call(studio):
     return line_of(forgiving(asking(studio.model(unavailable).with_fallbacks([spare]))))
 
 
+def handled_by_the_tool(studio):
+    return line_of(lambda _: {"messages": [handling(studio, unavailable).invoke("A1")]})
+
+
+def handled_by_an_async_tool(studio):
+    async def find(_):
+        return {"messages": [await handling(studio, unavailable).ainvoke("A1")]}
+
+    return line_of(find)
+
+
 def retries_that_run_out(studio):
     return agent(studio, studio.model(unavailable), "ModelRetryMiddleware", initial_delay=0)
 
@@ -210,6 +279,8 @@ def a_tool_that_is_asked_something_else(studio):
         parallel_runnables,
         swallowed_inside_a_fallbacks_first_choice,
         a_fallback_that_fails_after_its_call,
+        handled_by_the_tool,
+        handled_by_an_async_tool,
         retries_that_run_out,
         a_tool_that_is_asked_something_else,
     ],
