@@ -25,7 +25,7 @@ Edge = tuple[str, str]
 
 START = "__start__"
 END = "__end__"
-SIGHT = 1  # from 1, the store and the tools that have `ran_as` are seen
+SIGHT = 1  # from 1, the store and the calls that have `ran_as` or `direct` are seen
 STORE = "(store)"  # among the writes of a step: the items that it put in the store
 
 
@@ -125,6 +125,7 @@ class Failure:
     file: Safe[str | None] = None  # the project's innermost one in the traceback, from its root
     line: int | None = None
     traceback: tuple[str, ...] = ()  # outermost first, with the frames of libraries folded
+    cause: Safe[str | None] = None  # a digest that replay misses with one cause share
 
 
 @dataclass(slots=True)

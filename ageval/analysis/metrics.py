@@ -41,11 +41,13 @@ class Averages:
 
     cases: int = 0
     checked: bool = False
+    scored: bool = False  # something is known about a case
     sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     counts: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
-    def add(self, metrics: dict[str, float], checked: bool) -> None:
+    def add(self, metrics: dict[str, float], checked: bool, scored: bool = True) -> None:
         self.cases += 1
+        self.scored |= scored
         self.checked |= checked
         for name, value in metrics.items():
             self.sums[name] += value
@@ -57,9 +59,9 @@ class Averages:
 
     @property
     def means(self) -> dict[str, float | None]:
-        """Accuracy is None where no case has a check. Other unmeasured metrics are absent."""
+        """Accuracy is None with no check or no scored case. Other unmeasured metrics are absent."""
         means = {name: self.sums[name] / self.counts[name] for name in ORDER if name in self.counts}
-        return {**means} if self.checked else {**means, "accuracy": None}
+        return {**means} if self.checked and self.scored else {**means, "accuracy": None}
 
 
 def is_checked(result: Result) -> bool:

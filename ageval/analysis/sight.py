@@ -32,4 +32,4 @@ def _step(step: Step) -> Step:
 
 
 def _calls(calls: tuple[Call, ...]) -> tuple[Call, ...]:
-    return tuple(replace(call, nested=False) for call in calls if not call.ran_as)
+    return tuple(replace(call, nested=False) for call in calls if not (call.ran_as or call.direct))

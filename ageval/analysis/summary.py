@@ -79,7 +79,7 @@ class Summary:
 
     @property
     def pass_hat_k(self) -> list[float]:
-        return pass_hat_k(self.pass_counts) if self.overall.checked else []
+        return [] if self.accuracy is None else pass_hat_k(self.pass_counts)
 
     @property
     def noisy(self) -> bool:
@@ -174,9 +174,9 @@ class _Shapes:
 def _add_scores(summary: Summary, result: Result) -> None:
     case, status = result.case, result.status
     metrics, checked = case_metrics(result), is_checked(result)
-    summary.overall.add(metrics, checked)
+    summary.overall.add(metrics, checked, status != "unscored")
     for tag in case.tags:
-        summary.tags[tag].add(metrics, checked)
+        summary.tags[tag].add(metrics, checked, status != "unscored")
     statuses = [trial.status for trial in result.trials]
     passes = statuses.count("pass")
     summary.pass_counts[passes, max(len(statuses), summary.manifest.trials)] += 1

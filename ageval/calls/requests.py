@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
-from ageval.calls.settings import fields_of, is_data
+from ageval.calls.settings import betas_in, fields_of, is_data
 from ageval.compat import function_of, reported_settings, type_of
 from ageval.values import plain
 
@@ -48,6 +48,7 @@ def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **give
     content = {"messages": prompt, "parameters": parameters, "streamed": streamed}
     unreported = {key: item for key, item in fields_of(model).items() if key not in parameters}
     unreported = _with_schemas(unreported) | _marks_on(prompt)
+    unreported |= betas_in(settings.get("extra_headers"))
     return Request("model", str(name), plain(content), model, unreported=plain(unreported))
 
 

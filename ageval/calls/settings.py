@@ -4,6 +4,7 @@ import copy
 import re
 import sys
 import weakref
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
@@ -45,8 +46,18 @@ def _fields_now(model: Any) -> dict[str, Any]:
         for name, value in model
         if name not in _OF_LANGCHAIN and not _OF_THE_ROUTE.search(name) and is_data(value)
         if name not in declared or value != declared[name].default
-        if value not in (None, {}, [])
-    }
+        if value not in (None, {}, []) or (name in declared and _is_set(declared[name].default))
+    } | betas_in(getattr(model, "default_headers", None))
+
+
+def _is_set(default: Any) -> bool:
+    return is_data(default) and default not in (None, {}, [])
+
+
+def betas_in(headers: Any) -> dict[str, Any]:
+    """Those of some headers that switch on a provider's features. The others may hold keys."""
+    named = headers.items() if isinstance(headers, Mapping) else ()
+    return {name.lower(): value for name, value in named if name.lower().endswith("-beta")}
 
 
 def is_data(value: Any) -> bool:

@@ -53,7 +53,7 @@ def case_note(run: Run, case_id: str) -> str:
 
 
 def _passes(summary: Summary) -> str:
-    if summary.accuracy is None:
+    if not summary.overall.checked:
         return f"{plural(summary.total, 'case')}, paths and cost only"
     return f"{summary.passed:,} of {summary.total:,} passed"
 

@@ -126,10 +126,11 @@ class Try:
     def can_be_scored(self) -> bool:
         return not self._failure or self._failure.kind == "raised"
 
-    def miss(self, error: BaseException) -> None:
+    def miss(self, error: BaseException, cause: str) -> None:
         failed = self._recorder.recoveries.failed
         nodes = (each.placed.node for each in failed if each.error is error)
         self._failure = failure_of(error, next(nodes, None))
+        self._failure.cause = cause
 
     def review(self) -> None:
         """Hold it to the rules of its world. Whatever followed a refused call is owed to that."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ageval.analysis.run import Run
-from ageval.calls.patches import linked
+from ageval.calls.outages import failure_of
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.errors import AgevalError
@@ -17,7 +17,7 @@ from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import MASK, Redactor
 from ageval.running.executors.base import Executor, Plan, Played, require_same_code
-from ageval.running.executors.local import tape_for
+from ageval.running.executors.local import checking_on, tape_for
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import within
 from ageval.running.progress import Progress
@@ -142,8 +142,10 @@ class Side:
         attempt.case, attempt.rerun = planned.case, planned.rerun
         if case.checks or case.turns:
             tape = tape_for(self._plan, self.redactor, case, planned.trial)  # for the judge
-            with linked([tape.link] if tape else []):
+            with checking_on(tape):
                 self._score_in_time(case, attempt)
+            if tape and tape.miss and attempt.status == "pass":  # a check caught it
+                attempt.status, attempt.error = "unscored", failure_of(tape.miss, None)
             self._record(tape.lines() if tape else ())
         else:
             self._scorer.score(case, attempt, masked=self._masked)

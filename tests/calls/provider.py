@@ -37,6 +37,9 @@ class Handler(BaseHTTPRequestHandler):
         streamed = asked.get("stream") or "streamGenerate" in self.path
         write = next(write for part, write in DIALECTS.items() if part in self.path)
         reply = write(self.server.text or noise, "tools" in asked, streamed)
+        if "answers" in reply:  # one for each question
+            answers = [reply["answers"][q["type"]] | {"name": q["name"]} for q in asked["questions"]]
+            reply["answers"] = answers
         status = self.server.statuses.pop(0) if self.server.statuses else 200
         reply = reply if status == 200 else {"error": {"message": noise}}
         is_stream = isinstance(reply, list)
@@ -143,7 +146,16 @@ def embeddings(text, *_):
     return {"data": [{"index": 0, "embedding": [float(text.split()[-1]), 1.0]}], "model": "e"}
 
 
+def decisions(*_):
+    probabilities = [{"value": "only", "probability": 1}]
+    choice = {"type": "choice", "choice": "only", "probabilities": probabilities, "confidence": 1}
+    answers = {"predicate": {"type": "predicate", "probability": 0.1}, "choice": choice}
+    return {"model": "m", "answers": answers, "usage": {"input_tokens": 3, "output_tokens": 4}}
+
+
 DIALECTS = {
+    "/decisions": decisions,
+    "/novelty": chat,
     "/chat/completions": chat,
     "/responses": responses,
     "/messages": messages,

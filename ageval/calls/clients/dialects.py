@@ -101,6 +101,8 @@ def _written(event: Data) -> Iterator[Any]:
             yield from (choice.get(key) for key in ("message", "delta", "content", "text"))
     keys = ("content", "output", "message", "response", "content_block", "delta")
     yield from (event.get(key) for key in keys)
+    if "answers" in event:  # OpenAI's Decisions
+        yield json.dumps(event["answers"])
 
 
 def _blocks(item: Any) -> Iterator[Data]:

@@ -10,17 +10,22 @@ from ageval.values import digest, plain
 _ENDPOINT = re.compile(
     r"(/deployments/(?P<deployment>[^/]+))?/(chat/completions|completions|responses|embeddings)$"
     r"|/(messages(/count_tokens)?|chat|generate|embed|rerank|moderations|images/generations)$"
+    r"|/(decisions|interactions)$"
     r"|/models/(?P<google>[^/]+):\w+$"
     r"|/model/(?P<bedrock>.+)/(converse|invoke)[\w-]*$"
 )
 # Those that no other kind of service has, so that the path alone tells.
 _SURELY = re.compile(
-    r"/(chat/completions|embeddings|v1/(completions|responses|messages|rerank))$"
+    r"/(chat/completions|embeddings|v1/(completions|responses|messages))$"
+    r"|/(v[12]/(embed|rerank)|api/embed)$"
     r"|/v1/(audio/(speech|transcriptions|translations)|images/(generations|edits))$"
     r"|/models/[^/]+:\w*([gG]enerateContent|[eE]mbed|[pP]redict)\w*$"
     r"|/model/.+/(converse|invoke)[\w-]*$"
 )
-_WRITES_NO_REPLY = re.compile(r"(?i)(embed\w*|rerank|count_?tokens|moderations|:predict)$")
+# Providers add endpoints all the time, so their own clients are known by name too.
+_CLIENT = re.compile(r"(?i)openai|anthropic|genai|ollama|groq|cohere|mistral")
+_LAST_PART = re.compile(r"/[^/]*$")
+_WRITES_NO_REPLY = re.compile(r"(?i)(embed\w*|rerank|tokens|moderations|:predict|/show)$")
 _MESSAGES = (
     *("system", "instructions", "systemInstruction"),
     *("messages", "input", "contents", "prompt"),
@@ -32,13 +37,24 @@ def is_models_path(path: str) -> bool:
     return bool(_SURELY.search(path))
 
 
+def may_call_model(sent: Any) -> bool:
+    """The same for an httpx request, whose sender may tell."""
+    return is_models_path(sent.url.path) or _is_by_client(sent)
+
+
+def _is_by_client(sent: Any) -> bool:
+    is_login = sent.url.path.endswith("/token")
+    return not is_login and bool(_CLIENT.search(sent.headers.get("user-agent", "")))
+
+
 def request_to(sent: Any) -> Request | None:
     """The call that an httpx request makes, if any. Its host, query and keys are left out."""
-    found = _ENDPOINT.search(sent.url.path)
+    path = sent.url.path
+    found = _ENDPOINT.search(path) or (_LAST_PART.search(path) if _is_by_client(sent) else None)
     body = _body_of(sent) if found else None
     if found is None or body is None:
         return None
-    name = found["google"] or found["bedrock"] or found["deployment"] or body.get("model")
+    name = next(filter(None, found.groupdict().values()), body.get("model"))
     if not isinstance(name, str):
         return None
     messages = {key: _readable(body.pop(key)) for key in _MESSAGES if key in body}

@@ -11,7 +11,7 @@ from typing import Any
 
 from ageval.calls import chain
 from ageval.calls.clients import seal
-from ageval.calls.clients.endpoints import is_models_path, request_to
+from ageval.calls.clients.endpoints import may_call_model, request_to
 from ageval.calls.clients.imports import when_imported
 from ageval.calls.clients.inside import in_model, mark_models
 from ageval.calls.clients.replies import Reply, ServiceError
@@ -48,7 +48,7 @@ def _sending(counter: chain.Link, sent: Any) -> _Sending | None:
     if sent.method != "POST" or seal.exempt.get():
         return None
     links, request = chain.links.get(), request_to(sent)
-    if not (links and request) and (request or is_models_path(sent.url.path)):
+    if not (links and request) and (request or may_call_model(sent)):
         seal.stop(sent.url.path)
     links = links if in_model.get() else [counter, *links]
     return _Sending(links, request) if links and request else None

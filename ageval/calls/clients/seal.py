@@ -54,7 +54,6 @@ def stop(path: str) -> None:
     """For a call that is about to be sent. One from an unknown thread may be any attempt's."""
     if exempt.get():
         return
-
     if miss := _own.get():
         raise miss(_OTHER_WAY.format(path))
     if errors := [miss(_OTHER_THREAD.format(path)) for miss in tuple(_sealed)]:
@@ -72,7 +71,7 @@ def _guard(kind: type, name: str) -> None:
 
     @wraps(original)
     def guarded(self: Any, method: str, url: Any, *args: Any, **kwargs: Any) -> Any:
-        if _sealed and method.upper() == "POST" and is_models_path(path := _path_of(url)):
+        if method.upper() == "POST" and is_models_path(path := _path_of(url)):
             stop(path)
         return original(self, method, url, *args, **kwargs)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import entry_points
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ from ageval.references import is_users_file
 from ageval.values import as_list
 
 _started: ContextVar[set["Command"] | None] = ContextVar("ageval_commands", default=None)
-_WORD = re.compile(r"""[^\s"'=;&|<>():]+""")
+_WORD = re.compile(r"""[^\s"'=;&|<>():`,]+""")
+_MOVES = ("cd", "--directory", "--cwd", "--prefix")  # each is followed by a folder to run in
+_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".sh")
 
 
 @dataclass(frozen=True)
@@ -28,20 +31,43 @@ class Command:
     folder: Path
 
     def files(self) -> list[Path]:
-        """Those that it names. A Python file adds those that it imports, or names in a string."""
+        """Those that it names, and those that they import or name in a string."""
         words = [word for each in self.arguments for word in (each, *_WORD.findall(each))]
-        homes = [self.folder, self.folder / "src"]
-        found = list(_files_named(words, self.folder))
-        for flag, module in pairwise(words):
-            for home in homes if flag == "-m" and module != flag else ():
-                found += files_of_module(f"{module}.__main__", home)
+        moved = (self.folder / name for flag, name in pairwise(words) if flag in _MOVES)
+        folders = [self.folder, *moved]
+        homes = [home for folder in folders for home in (folder, folder / "src")]
+        found = [file for folder in folders for file in _files_named(words, folder)]
+        for module in _modules_run(words):
+            found += [file for home in homes for file in files_of_module(module, home)]
         homes += [file.parent for file in found]
         for file in found:  # it grows as it is read
-            if file.suffix == ".py" and (source := source_of(str(file))):
-                texts = source.whole.words
-                named = (*_files_named(texts, self.folder), *_files_named(texts, file.parent))
-                found += {*source.whole.imports(homes), *named}.difference(found)
+            found += set(_used_by(file, folders[-1], homes)).difference(found)
         return found
+
+
+def _modules_run(words: list[str]) -> Iterator[str]:
+    yield from (f"{name}.__main__" for flag, name in pairwise(words) if flag == "-m" != name)
+    yield from filter(None, (_scripts().get(Path(word).name) for word in words))
+
+
+@cache
+def _scripts() -> dict[str, str]:
+    """The module behind each command that an installed package brings, as the project may."""
+    return {each.name: each.module for each in entry_points(group="console_scripts")}
+
+
+def _used_by(file: Path, folder: Path, homes: list[Path]) -> Iterator[Path]:
+    if file.suffix == ".py" and (source := source_of(str(file))):
+        yield from source.whole.imports(homes)
+        texts = list(source.whole.words)
+    elif file.suffix in _SCRIPTS:
+        names = _WORD.findall(file.read_text("utf-8", "replace"))
+        stems = {name.removesuffix(".js") for name in names if name.startswith(".")}
+        modules = (f"{stem}{index}" for stem in stems for index in ("", "/index"))
+        texts = [*set(names), *(module + suffix for module in modules for suffix in _SCRIPTS)]
+    else:
+        return
+    yield from (*_files_named(texts, folder), *_files_named(texts, file.parent))
 
 
 def _files_named(words: Any, folder: Path) -> Iterator[Path]:

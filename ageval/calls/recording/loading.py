@@ -1,10 +1,9 @@
 """What a target does as it is loaded, such as embedding its documents or starting a server."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 from ageval.calls.chain import Passing
-from ageval.calls.clients.seal import sealed
 from ageval.calls.patches import linked
 from ageval.calls.recording.commands import Command, noting_commands
 from ageval.calls.recording.file import Replay, set_lines
@@ -40,11 +39,7 @@ class Loading:
             is_taped = request.kind == "model" and replay.recording.is_complete
             return (yield from tape.link(request)) if is_taped else (yield)
 
-        with (
-            linked([link]),
-            noting_commands(self.commands),
-            sealed(tape.missed) if replay.is_sealed else nullcontext(),
-        ):
+        with linked([link]), noting_commands(self.commands), tape.sealing():
             yield
         if tape.miss:  # the target caught it
             raise AgevalError(f"As the target was loaded, there was a {tape.miss}")

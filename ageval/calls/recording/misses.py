@@ -1,38 +1,71 @@
 """Saying why a recording cannot answer a request."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
 from ageval.calls.recording.file import Recording
-from ageval.values import MISSING, brief
+from ageval.errors import Unscored
+from ageval.values import MISSING, brief, canonical, digest
 
 _CONTEXT = 24  # characters of common text around a difference
 _SHOWN = 3
 _CANDIDATES = 200
+_WORD = re.compile(r"\w+")
+_NUMBERED = re.compile(r"\w*\d\w*")
+_RECORD = "Run with --record to add it."
+_MASK = " If that text is new in every run, first add a pattern for it to [replay] mask."
 
 Leaves = dict[str, Any]
 
 
+class Miss(Unscored):
+    """A call that the recording cannot answer. Those with one `cause` are reported as one."""
+
+    def __init__(self, reason: str, cause: Any = None) -> None:
+        super().__init__(f"replay miss: {reason}")
+        self.cause = digest(cause or reason)
+
+
 def explain(
     recording: Recording, request: str, asked: dict[str, Any], case: str, trial: int
-) -> str:
+) -> Miss:
     what = f"{asked['kind']} {asked['name']}"
     if (request, trial) in recording.entries:
-        return f"{what} is asked the same more often than was recorded"
+        return Miss(f"{what} is asked the same more often than was recorded. {_RECORD}")
     if request in recording.requests:
-        return f"this call to {what} was not recorded for attempt {trial + 1}"
+        return Miss(f"this call to {what} was not recorded for attempt {trial + 1}. {_RECORD}")
     now = dict(_leaves(asked))
     alike = {key: each for key, each in recording.requests.items() if _akin(each, asked)}
     own = sorted(recording.of_case.get(case, set()) & alike.keys())
     recorded = [dict(_leaves(alike[key])) for key in (own or list(alike))[:_CANDIDATES]]
     if not recorded:
-        return f"no call to {what} was recorded"
+        return Miss(f"no call to {what} was recorded. {_RECORD}")
     nearest = min(recorded, key=lambda each: _distance(each, now))
-    paths = _differing(nearest, now)
-    shown = [_change(path, nearest.get(path, MISSING), now.get(path, MISSING)) for path in paths]
-    more = f"; and {len(shown) - _SHOWN} more" if len(shown) > _SHOWN else ""
-    return f"{'; '.join(shown[:_SHOWN])}{more} ({what}, against the nearest recorded request)"
+    changes = [(p, nearest.get(p, MISSING), now.get(p, MISSING)) for p in _differing(nearest, now)]
+    shown = [_change(*each) for each in changes[:_SHOWN]]
+    shown += [f"and {len(changes) - _SHOWN} more"] if changes[_SHOWN:] else []
+    reason = f"{'; '.join(shown)} ({what}, against the nearest recorded request). {_RECORD}"
+    if case not in recording.of_case:  # how it differs from another case's request is no cause
+        return Miss(reason, "a case that was not recorded")
+    edits = sorted({_edit(*each) for each in changes})
+    may_vary = any("#" in gone and "#" in come for _, gone, come in edits)
+    return Miss(reason + _MASK * may_vary, [what, edits])
+
+
+def _edit(path: str, old: Any, new: Any) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """A difference as the words that went and came, so a template's filling is no part of it."""
+    before, after = (
+        _WORD.findall(each if isinstance(each, str) else "" if each is MISSING else canonical(each))
+        for each in (old, new)
+    )
+    gone, come = (
+        {_NUMBERED.sub("#" if isinstance(new, str) else "0", word) for word in words}
+        for words in (Counter(before) - Counter(after), Counter(after) - Counter(before))
+    )
+    return _NUMBERED.sub("#", path), tuple(sorted(gone)), tuple(sorted(come))
 
 
 def _akin(one: dict[str, Any], other: dict[str, Any]) -> bool:

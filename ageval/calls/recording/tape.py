@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce, wraps
@@ -20,6 +20,7 @@ from langgraph.types import interrupt
 from ageval.calls.chain import Passing
 from ageval.calls.clients.endpoints import writes_reply
 from ageval.calls.clients.replies import Reply
+from ageval.calls.clients.seal import sealed
 from ageval.calls.outages import is_outage, kind_of
 from ageval.calls.recording.commands import Command, noting_commands
 from ageval.calls.recording.dependencies import Dependencies, Depends
@@ -34,14 +35,14 @@ from ageval.calls.recording.file import (
     request_line,
     set_lines,
 )
-from ageval.calls.recording.misses import explain
-from ageval.calls.recording.moments import Moments
+from ageval.calls.recording.misses import Miss, explain
+from ageval.calls.recording.moments import HIDDEN, Moments, renewed
 from ageval.calls.recording.outages import decode_outage, encode_outage
 from ageval.calls.requests import MODEL_NAMES, Request
 from ageval.calls.settings import is_users
 from ageval.cases import Case
 from ageval.compat import current_config, writes_so_far
-from ageval.errors import Unscored, describe
+from ageval.errors import describe
 from ageval.opened_files import collecting
 from ageval.redaction import MASK, Redactor
 from ageval.values import MISSING, canonical, digest, lookup, plain
@@ -92,10 +93,10 @@ class Tape:
         self._replies: dict[str, _Replies] = {}
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
         self._lock = threading.RLock()
-        self.moments = Moments(replay.recording.moments)
-        self.moments.learn(self._stored_case)
+        self.moments = Moments(replay.recording.moments, replay.records)
+        self._is_dated = self.moments.learn(self._stored_case)  # its own text will be hidden
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
-        self.miss: Unscored | None = None
+        self.miss: Miss | None = None
         self.outages: list[tuple[Exchange, Exception]] = []  # live or replayed, in this go
 
     @cached_property
@@ -181,7 +182,8 @@ class Tape:
         """Whether the request of another case, or of this one before an edit, may look the same."""
         # Any tool can reach these through `get_config` or `get_runtime`.
         configured = request.kind != "model" and bool(self.case.config or self.case.context)
-        return request.sees_case or configured or MASK in text or _MASKED in text
+        dated = self._is_dated and HIDDEN in text
+        return request.sees_case or configured or dated or MASK in text or _MASKED in text
 
     def _masked(self, data: Any, hide: Callable[[str], str]) -> Any:
         if isinstance(data, dict):
@@ -226,6 +228,8 @@ class Tape:
         case, target, old = self._owner
         request, repeat, place = exchange.digest, exchange.repeat, exchange.place
         entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
+        if exchange.repeats_uuid(value):
+            entry = replace(entry, uuids=exchange.uuids)
         with self._lock:
             if self._tools and exchange.request.kind != "model" and outcome != "delegated":
                 depends = self._tools.of(exchange.request, exchange.opened, exchange.started)
@@ -255,22 +259,29 @@ class Tape:
             yield entry_line(replace(entry, case=case, target=target, old=old, value=value))
 
     def refuse(self, exchange: "Exchange", reason: str | None = None) -> NoReturn:
-        if reason is None and exchange.stale:
+        if reason is not None:
+            raise self.missed(reason)
+        if exchange.stale:
             what, names = exchange.request, ", ".join(exchange.stale[:3])
             reason = (
                 f"{what.kind} {what.name} depends on {names}, which changed since it was recorded. "
                 "Run with --record, which runs it again."
             )
-        elif reason is None:
-            request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
-            reason = f"{explain(self.replay.recording, *request)}. Run with --record to add it."
-        raise self.missed(reason)
+            raise self._noted(Miss(reason, names))
+        request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
+        raise self._noted(explain(self.replay.recording, *request))
 
-    def missed(self, reason: str) -> Unscored:
+    def missed(self, reason: str) -> Miss:
         """The error to raise. The attempt is unscored even if the target catches it."""
-        error = Unscored(f"replay miss: {reason}")
-        self.miss = self.miss or error
-        return error
+        return self._noted(Miss(reason))
+
+    def _noted(self, miss: Miss) -> Miss:
+        self.miss = self.miss or miss
+        return miss
+
+    def sealing(self) -> AbstractContextManager[None]:
+        """In a replay, no request to a model leaves the process during this block."""
+        return sealed(self.missed) if self.replay.is_sealed else nullcontext()
 
 
 def _whole(request: Request, reported: dict[str, Any]) -> dict[str, Any]:
@@ -351,6 +362,7 @@ class Exchange:
         self._questions = tape.questions.setdefault((self.digest, task), [])
         if self._questions:  # what it does after an interrupt depends on the answers
             self.digest, self.asked = tape.identify(request, resume=plain(tape.case.resume))
+        self.uuids = tape.moments.fresh_uuids(canonical(request.content))
         self.stale: list[str] = []  # why a recorded result was passed over
         self.opened: set[str] = set()
         self.started: set[Command] = set()
@@ -382,7 +394,13 @@ class Exchange:
             raise value
         return value
 
+    def repeats_uuid(self, encoded: Any) -> bool:
+        """Whether a result holds one of the request's fresh UUIDs, as a model's choice may."""
+        return bool(self.uuids) and any(map(canonical(encoded).__contains__, self.uuids))
+
     def _decoded(self, entry: Entry) -> Any:
+        if entry.uuids:
+            entry = replace(entry, value=renewed(entry.value, entry.uuids, self.uuids))
         if entry.outcome == "unrecordable":
             raise Unrecordable(entry.value)
         if entry.outcome == "raised":
@@ -433,7 +451,8 @@ class Exchange:
     def _encoded(self, value: Any) -> Any:
         if (joined := self._joined(value)) is not value:
             whole = self._encode(joined)
-            if self._tape.redacted(whole) != whole:  # chunks would hold the secret in pieces
+            # Chunks would hold the secret or the UUID in pieces.
+            if self._tape.redacted(whole) != whole or self.repeats_uuid(whole):
                 return whole
         return self._encode(value)
 

@@ -16,6 +16,7 @@ from ageval.calls.caches import cache_kept_from_repeats, repeating
 from ageval.calls.chain import Link, in_run
 from ageval.calls.clients import seal
 from ageval.calls.clients.hooks import watch_clients
+from ageval.calls.patches import linked
 from ageval.calls.recording.file import Replay
 from ageval.calls.recording.loading import Loading
 from ageval.calls.recording.session import stand_in_keys
@@ -92,6 +93,15 @@ def tape_for(
     return Tape(plan.replay, redactor, case, trial, tools)
 
 
+@contextmanager
+def checking_on(tape: "Tape | None") -> Iterator[None]:
+    """The calls that checks make in this block are recorded or replayed, as a target's are."""
+    if tape:
+        watch_clients(count)
+    with linked([tape.link] if tape else []), tape.sealing() if tape else nullcontext():
+        yield
+
+
 class Local:
     """The executor of this process."""
 
@@ -124,7 +134,7 @@ class Local:
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
             if tape and tape.miss:  # the graph may have caught it
-                tried.miss(tape.miss)
+                tried.miss(tape.miss, tape.miss.cause)
             tried.review()
             wait = tried.seconds_to_retry(retries)
             if wait is None or retries == RETRIES:
@@ -141,7 +151,7 @@ class Local:
         """What becomes of the requests that leave the process."""
         if self._target.remote:
             return seal.exempted()
-        return seal.sealed(tape.missed) if tape and tape.replay.is_sealed else nullcontext()
+        return tape.sealing() if tape else nullcontext()
 
     def _try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
         try:

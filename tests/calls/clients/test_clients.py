@@ -6,6 +6,7 @@ import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from langchain_core.language_models import SimpleChatModel
@@ -13,6 +14,7 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import tool
 from langchain_core.vectorstores import InMemoryVectorStore
 
+from ageval import Case, Diff, Run
 from tests.calls.provider import ARGUMENTS, KEY, package
 from tests.calls.scripted import first, line_of
 from tests.support import OLD_LANGGRAPH, ROOT, write
@@ -104,9 +106,9 @@ def graph_of(client, url, system="Be kind.", is_async=False, streamed=False):
 def test_a_call_is_counted_recorded_replayed_and_explained(
     studio, provider, name, is_async, streamed
 ):
-    package("anthropic" if "anthropic" in name else "litellm")  # with the newest clients
-    if is_async and sys.version_info < (3, 11):
-        pytest.skip("Python 3.10 hands an async node no context")
+    if name != "openai":
+        package("litellm")  # it comes with the newest clients
+    package("openai")
     graph = graph_of(CLIENTS[name], provider.url, "Be kind.", is_async, streamed)
     live = studio.run(graph)
     attempt = first(live)
@@ -221,6 +223,39 @@ def test_an_outage_that_is_swallowed_is_unscored_and_not_recorded(studio, provid
     assert "outcome" not in studio.file.read_text()
 
 
+def test_calls_that_are_newly_seen_are_no_new_cost(studio, provider):
+    old, new = (studio.run(line_of(lambda _: {"messages": [ask(provider.url)]})) for _ in "ab")
+    released, result = Run(old.manifest), old.result("hello")
+    released.add_case(result.case, result.fingerprint)
+    steps = tuple(replace(step, calls=()) for step in first(old).steps)
+    released.add(replace(first(old), steps=steps, sight=0))
+    assert Diff(released, new).verdict == "pass"
+    released.add(replace(first(old), steps=steps))  # one that would have seen them
+    assert Diff(released, new).verdict != "pass"
+
+
+def test_an_endpoint_that_ageval_does_not_know_is_replayed(studio, provider):
+    def target(_):
+        return openai_client(provider.url).post("/novelty", body={"model": "m"}, cast_to=object)
+
+    assert studio.both(target).tokens == 7
+
+
+def test_a_checks_own_calls_are_replayed_or_stopped(studio, provider):
+    package("openai")
+    source = f"""
+from tests.calls.clients.test_clients import ask, by_urllib, forgiving
+def asks(output):
+    return bool(ask("{provider.url}"))
+def posts(output):
+    return bool(forgiving(lambda: by_urllib("{provider.url}"))(output))
+"""
+    write(studio.folder / "asking.py", source)
+    cases = [Case(id=n, input="a", checks=[{"python": f"asking.py:{n}"}]) for n in ("asks", "posts")]
+    assert studio.record(str.upper, cases).passed == 2
+    assert [each.status for each in studio.replay(str.upper, cases).results()] == ["pass", "unscored"]
+
+
 def test_a_bad_request_is_replayed_as_the_clients_own_error(studio, provider):
     provider.statuses = [400]
     assert "BadRequestError" in studio.both(lambda _: ask(provider.url)).error.message
@@ -295,12 +330,16 @@ def by_aiohttp(url):
     return package("asyncio").run(post())
 
 
+def by_no_model(url):
+    return openai_client(url).post("/novelty", body={"agent": "a"}, cast_to=object)
+
+
 def by_thread(url, pool=ThreadPoolExecutor):
     with pool() as threads:
         return threads.submit(ask, url).result()
 
 
-@pytest.mark.parametrize("send", [by_urllib, by_aiohttp, by_thread])
+@pytest.mark.parametrize("send", [by_urllib, by_aiohttp, by_no_model, by_thread])
 def test_a_call_that_cannot_be_replayed_is_not_sent(studio, provider, send):
     package("aiohttp" if send is by_aiohttp else "openai")
     target = forgiving(lambda: send(provider.url))

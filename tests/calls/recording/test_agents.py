@@ -1,13 +1,17 @@
 """Agents built with real libraries and a scripted model, recorded and replayed in two processes."""
 
+import asyncio
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from tests.calls.provider import package
+from tests.calls.scripted import first
 from tests.support import OLD_LANGGRAPH, write, write_jsonl
 
 pytestmark = pytest.mark.skipif(OLD_LANGGRAPH, reason="these libraries need LangGraph 1")
@@ -27,7 +31,7 @@ class Scripted(BaseChatModel):
     """Calls each tool in turn, and then tells what it has seen."""
 
     calls: Any = ()
-    _llm_type = "scripted"
+    _llm_type = property(lambda _: "scripted")
 
     def bind_tools(self, tools, **_):
         return self.bind(tools=[convert_to_openai_tool(each) for each in tools])
@@ -80,18 +84,46 @@ def deep():
     return create_deep_agent(Scripted(calls=calls), subagents=[clerk])
 
 
+@tool
+def refund() -> str:
+    """Refund an order."""
+    assert not os.environ.get("REPLAYING"), "the tool was run"
+    raise ValueError("too late")
+
+
 def using(middleware, *calls):
     model = Scripted(calls=calls or [("status", {})])
-    return create_agent(model, [status], middleware=[middleware])
+    return create_agent(model, [status, refund], middleware=[middleware])
+
+
+def approval():
+    return using(m.HumanInTheLoopMiddleware({"status": True}))
 
 
 def middleware():
+    from langchain_openai import ChatOpenAI
+    from langchain_openai.decisions import OpenAIClassifier
+
+    url = os.environ["PROVIDER"]
+    classifier = OpenAIClassifier(model="m", base_url=url)
+    only = {"only": m.ModelChoice(model=Scripted(), criteria="Always.")}
+    searching = [m.ProviderToolSearchMiddleware(searchable_tools=["status"])]
+    searching.append(m.ModelCallLimitMiddleware(run_limit=1))
     edit = m.ClearToolUsesEdit(trigger=1, keep=0)
     todos = {"todos": [{"content": "look", "status": "pending"}]}
     agents = [
         using(m.SummarizationMiddleware(Scripted(), trigger=("messages", 3), keep=("messages", 2))),
         using(m.ContextEditingMiddleware(edits=[edit])),
-        using(m.HumanInTheLoopMiddleware({"status": False})),
+        using(m.AutoModeMiddleware(tools=["status"], classifier=classifier)),
+        using(m.ModelRouterMiddleware(choices=only, instructions="Pick.", classifier=classifier)),
+        using(m.ModelRefusalMiddleware()),
+        create_agent(ChatOpenAI(model="gpt-5.5", base_url=url), [status], middleware=searching),
+        using(m.ToolErrorMiddleware(lambda error, *_: repr(error)), ("refund", {})),
+        using(
+            m.ToolSearchMiddleware(searchable_tools=["status"]),
+            ("tool_search", {"query": "status"}),
+            ("status", {}),
+        ),
         using(m.LLMToolEmulator(model=Scripted())),
         using(m.LLMToolSelectorMiddleware(model=Scripted())),
         using(m.ModelCallLimitMiddleware(run_limit=1)),
@@ -100,7 +132,7 @@ def middleware():
         using(m.PIIMiddleware("email", apply_to_tool_results=True)),
         using(m.TodoListMiddleware(), ("write_todos", todos)),
         using(m.ToolCallLimitMiddleware(run_limit=1), ("status", {}), ("status", {})),
-        using(m.ToolRetryMiddleware()),
+        using(m.ToolRetryMiddleware(initial_delay=0), ("refund", {})),
         using(
             m.FilesystemFileSearchMiddleware(root_path="."), ("glob_search", {"pattern": "w*.py"})
         ),
@@ -169,20 +201,48 @@ def story(attempt):
         ("supervisor", "langgraph_supervisor"),
         ("deep", "deepagents"),
         ("middleware", "langchain"),
+        ("approval", "langchain"),
         ("mcp", "langchain_mcp_adapters"),
         ("command", "langchain"),
     ],
 )
-def test_an_agent_replays_as_it_ran(tmp_path, target, needs):
+def test_an_agent_replays_as_it_ran(tmp_path, provider, monkeypatch, target, needs):
     package(needs)
+    monkeypatch.setenv("PROVIDER", provider.url)
     write(tmp_path / "agents.py", AGENTS)
     write(tmp_path / "server.py", SERVER)
     write(tmp_path / "script.py", "from words import STATUS\nprint(STATUS)")
     write(tmp_path / "words.py", "STATUS = 'shipped'")
-    write_jsonl(tmp_path / "cases.jsonl", [{"id": "a", "input": {"messages": ["order 7?"]}}])
+    case = {"id": "a", "input": {"messages": ["order 7?"]}}
+    case |= {"resume": [{"decisions": [{"type": "approve"}]}]} if target == "approval" else {}
+    write_jsonl(tmp_path / "cases.jsonl", [case])
     live = run(tmp_path, target, "--record")
     assert story(live)[:2] == ("pass", None)
+    sent = len(provider.world.calls)
     assert story(run(tmp_path, target, "--replay")) == story(live)
+    assert len(provider.world.calls) == sent
     if target in ("mcp", "command"):
         write(tmp_path / "words.py", "STATUS = 'lost'")
         assert "depends on file words.py" in run(tmp_path, target, "--replay")["error"]["message"]
+
+
+def test_a_remote_mcp_tool_replays_with_a_warning(studio, provider):
+    load = package("langchain_mcp_adapters.client").MultiServerMCPClient
+    uvicorn, app = package("uvicorn"), package("mcp.server.fastmcp").FastMCP("shop")
+    app.tool(name="status")(lambda: studio.world.touch("shipped"))
+    server = uvicorn.Server(uvicorn.Config(app.streamable_http_app(), log_level="error"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        [status] = asyncio.run(load({"shop": {"url": url, "transport": "http"}}).get_tools())
+
+        async def target(_):
+            return (await status.ainvoke({}))[0]["text"]
+
+        live = first(studio.record(target))
+        server.should_exit = True
+        thread.join()
+    replayed = studio.replay(target)
+    assert first(replayed).output == live.output == "shipped 0.134364"
+    assert "status were recorded from a remote MCP server" in replayed.manifest.warnings[0]

@@ -1,5 +1,6 @@
 """A replay answers the same request of another moment, and never a request that changed."""
 
+import re
 import time
 import uuid
 from datetime import date, datetime, timedelta, timezone
@@ -9,6 +10,7 @@ import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 
+from ageval import Case
 from ageval.calls.recording import moments
 from tests.calls.provider import KEY, package
 from tests.calls.scripted import first
@@ -47,6 +49,7 @@ def anthropic(url, **settings):
         (ollama, "num_predict", None, 1),
         (gemini, "response_schema", {"type": "string"}, {"type": "integer"}),
         (anthropic, "stop", ["a"], ["b"]),
+        (anthropic, "default_headers", {"anthropic-beta": "a"}, {"anthropic-beta": "b"}),
     ],
 )
 def test_a_setting_that_a_model_does_not_report_is_matched(studio, provider, make, name, old, new):
@@ -58,7 +61,7 @@ def test_a_setting_that_a_model_does_not_report_is_matched(studio, provider, mak
     assert KEY not in studio.file.read_text()
     assert first(studio.replay(asking(old, provider.url + "/moved"))).status == "pass"
     missed = first(studio.replay(asking(new)))
-    assert missed.status == "unscored" and name in missed.error.message
+    assert missed.status == "unscored" and re.search(f"{name}|-beta", missed.error.message)
 
 
 def test_a_tools_failure_is_not_its_success(studio):
@@ -109,6 +112,8 @@ READINGS = {
     "date": lambda clock: clock.now().date(),
     "words": lambda clock: clock.now().strftime("%A, %B %d, %Y at %I:%M %p"),
     "short": lambda clock: clock.now().strftime("%a %b %d, %Y"),
+    "ctime": lambda clock: clock.now().ctime(),
+    "hour": lambda clock: clock.now().time(),
     "epoch": lambda clock: clock.time(),
     "uuid": lambda _: uuid4(),
     "hex": lambda _: uuid.uuid4().hex,
@@ -148,3 +153,45 @@ def test_the_uuids_that_a_tool_makes_are_told_apart(studio):
     studio.both(prompting(studio, lambda: tickets.invoke({})[0]))
     missed = first(studio.replay(prompting(studio, lambda: tickets.invoke({})[1])))
     assert missed.status == "unscored"
+
+
+@pytest.mark.parametrize("name", READINGS)
+def test_a_reply_may_repeat_the_moment(studio, clock, name):
+    model = studio.model(lambda messages: messages[0].content)
+
+    def target(_):
+        return bool(model.invoke("And: " + model.invoke(f"It is {READINGS[name](clock)}.").content))
+
+    studio.record(target)
+    clock.pass_days(40)
+    assert first(studio.replay(target)).status == "pass"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_model_that_picks_a_fresh_uuid_picks_the_new_one(studio, streamed):
+    model = studio.model(lambda messages: messages[0].content.split()[1])
+
+    def target(_):
+        tasks = {str(uuid4()): name for name in ("wash", "dry", "fold")}
+        replies = model.stream(" ".join(tasks)) if streamed else [model.invoke(" ".join(tasks))]
+        return tasks["".join(each.content for each in replies)]
+
+    assert first(studio.record(target)).output == first(studio.replay(target)).output == "dry"
+
+
+def test_todays_date_in_a_case_or_a_result_does_not_pin_the_clock(studio, clock):
+    @tool
+    def ordered():
+        """The day of the order."""
+        return str(clock.now().date())
+
+    def target(due):
+        return studio.model().invoke(f"{due} {ordered.invoke({})} {clock.now().date()}").content
+
+    def dated():
+        return [Case(id="a", input=f"due {clock.now().date()}")]
+
+    studio.record(target, cases := dated())
+    clock.pass_days(40)
+    assert first(studio.replay(target, cases)).status == "pass"
+    assert first(studio.replay(target, dated())).status == "unscored"
