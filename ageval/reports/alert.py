@@ -33,8 +33,9 @@ def alert(subject: Run | Diff) -> tuple[str, str] | None:
     lines += _first("Verdict", [text for _, text in view.findings])
     for group in view.groups:
         if group.name in _ALARMING:
-            notes = [f"{each} ({group.note(each)})" for each in group.ids[:_SHOWN]]
-            lines += _first(group.title, [each.removesuffix(" ()") for each in notes], group.ids)
+            entries = group.entries
+            notes = [f"{name} ({group.note(case_id)})" for name, case_id in entries[:_SHOWN]]
+            lines += _first(group.title, [each.removesuffix(" ()") for each in notes], entries)
     causes = ["; ".join([f"{why.text} ({why.effect})", *why.details]) for why in view.causes]
     lines += _first("Why", causes)
     lines += _first("Change", [f"{each.text} ({each.extent})" for each in view.changes])
@@ -50,7 +51,7 @@ def failure_alert(command: str, project: str, cause: str) -> tuple[str, str]:
     return title, "\n".join(map(_inert, _first("Error", cause.splitlines() or ["unknown"])))
 
 
-def _first(label: str, items: list[str], among: Sequence[str] = ()) -> list[str]:
+def _first(label: str, items: list[str], among: Sequence[object] = ()) -> list[str]:
     more = len(among or items) - _SHOWN
     shown = items[:_SHOWN] + ([f"and {more:,} more"] if more > 0 else [])
     return [f"{label}: {item}" for item in shown]

@@ -13,6 +13,7 @@ from ageval.analysis.metrics import CORE, ORDER
 from ageval.records import Path
 from ageval.reports import blame_view, wording
 from ageval.reports.changes import notes
+from ageval.reports.run_view import miss_cause
 from ageval.reports.view import Group, Note, Reroute, Row, Table, View
 from ageval.reports.why import whys
 
@@ -36,7 +37,12 @@ def diff_view(diff: Diff) -> View:
         figures=_figures(diff),
         findings=[(finding.kind, finding_text(diff, finding)) for finding in diff.findings],
         groups=[
-            Group(name, _worst_first(diff, lists[name]), partial(case_note, diff))
+            Group(
+                name,
+                _worst_first(diff, lists[name]),
+                partial(case_note, diff),
+                partial(miss_cause, [diff.new, diff.old]),
+            )
             for name in _OUTCOMES
             if lists[name]
         ],

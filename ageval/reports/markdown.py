@@ -73,10 +73,11 @@ class _Page:
         yield from _left_out(total - self.rows, "rows")
 
     def cases(self, group: Group, folded: bool) -> Iterator[str]:
-        rows = [[case_id, group.note(case_id)] for case_id in group.ids[: self.rows]]
+        entries = group.entries
+        rows = [[name, group.note(case_id)] for name, case_id in entries[: self.rows]]
         columns = 2 if any(note for _, note in rows) else 1
         header = ["Case", "Result"][:columns]
-        table = self.table(header, [row[:columns] for row in rows], len(group.ids))
+        table = self.table(header, [row[:columns] for row in rows], len(entries))
         yield from _section(f"{group.title} ({len(group.ids):,})", table, folded)
 
     def causes(self, view: View) -> Iterator[str]:

@@ -32,7 +32,11 @@ def run_view(run: Run) -> View:
         targets=[run.manifest.target],
         figures=_figures(summary),
         findings=[("unfaithful", doubt) for doubt in run.manifest.doubts],
-        groups=[Group(name, ids, partial(case_note, run)) for name, ids in outcomes.items() if ids],
+        groups=[
+            Group(name, ids, partial(case_note, run), partial(miss_cause, [run]))
+            for name, ids in outcomes.items()
+            if ids
+        ],
         metrics=_metrics(summary),
         tags=_tags(summary),
         nodes=_nodes(summary),
@@ -50,6 +54,16 @@ def case_note(run: Run, case_id: str) -> str:
         return note
     trials = f"passed {count(result.trials)[0]} of {len(result.trials)}"
     return f"{note} ({trials})" if note else trials
+
+
+def miss_cause(runs: list[Run], case_id: str) -> str | None:
+    """That of the replay miss, in the first of the runs in which the case is unscored."""
+    for run in runs:
+        if run.summary.not_passing.get(case_id) == "unscored":
+            attempt = run.result(case_id).typical
+            by_checks = (each for each in attempt.reasons if "replay miss: " in each)
+            return (attempt.error and attempt.error.cause) or next(by_checks, None)
+    return None
 
 
 def _passes(summary: Summary) -> str:

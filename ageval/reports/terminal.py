@@ -125,8 +125,11 @@ class _Body:
         return [text for _, text in self.view.findings if not text.startswith(said)]
 
     def _cases(self, group: Group) -> list[str]:
-        ids, more = self._first(group.ids, 2 if group is self.view.groups[0] else 1)
-        notes = [self._note(group.note(case_id)) for case_id in ids]
+        entries, more = self._first(group.entries, 2 if group is self.view.groups[0] else 1)
+        ids, notes = [name for name, _ in entries], [group.note(case) for _, case in entries]
+        notes = [
+            note if "replay miss: " in note else self._note(note) for note in notes
+        ]  # advice ends it
         lines = columns(list(zip(ids, notes, strict=True)))
         if self.screen.is_terminal and any(notes) and max(map(width_of, lines)) > self.room:
             lines = []

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ageval.records import Path
+from ageval.reports.wording import some
 from ageval.values import plural
 
 
@@ -14,6 +15,18 @@ class Group:
     name: str  # as in the JSON: `broken`, `still_failing`, `fail`, ...
     ids: Sequence[str]
     note: Callable[[str], str]  # asked only for the cases that are shown
+    cause: Callable[[str], str | None] = lambda _: (
+        None
+    )  # of an unscored case, if others may share it
+
+    @property
+    def entries(self) -> list[tuple[str, str]]:
+        """What to call each line, and the case whose note it has. One cause is one line."""
+        alike: dict[tuple[str | None, str], list[str]] = {}
+        for case_id in self.ids:
+            cause = self.cause(case_id) if self.name == "unscored" else None
+            alike.setdefault((cause, "" if cause else case_id), []).append(case_id)
+        return [(some(ids, 1), ids[0]) for ids in alike.values()]
 
     @property
     def title(self) -> str:

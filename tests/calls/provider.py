@@ -38,14 +38,17 @@ class Handler(BaseHTTPRequestHandler):
         write = next(write for part, write in DIALECTS.items() if part in self.path)
         reply = write(self.server.text or noise, "tools" in asked, streamed)
         if "answers" in reply:  # one for each question
-            answers = [reply["answers"][q["type"]] | {"name": q["name"]} for q in asked["questions"]]
+            answers = [
+                reply["answers"][q["type"]] | {"name": q["name"]} for q in asked["questions"]
+            ]
             reply["answers"] = answers
         status = self.server.statuses.pop(0) if self.server.statuses else 200
         reply = reply if status == 200 else {"error": {"message": noise}}
         is_stream = isinstance(reply, list)
         body = ("".join(map(event, reply)) if is_stream else json.dumps(reply)).encode()
         self.send_response(status)
-        self.send_header("content-type", "text/event-stream" if is_stream else "application/json")
+        kind = "text/event-stream" if is_stream else "application/json"
+        self.send_header("content-type", "audio/mpeg" if "/speech" in self.path else kind)
         self.send_header("content-length", str(len(body)))
         self.send_header("retry-after-ms", "1")
         self.end_headers()
@@ -147,8 +150,8 @@ def embeddings(text, *_):
 
 
 def decisions(*_):
-    probabilities = [{"value": "only", "probability": 1}]
-    choice = {"type": "choice", "choice": "only", "probabilities": probabilities, "confidence": 1}
+    probabilities = [{"value": "fast", "probability": 1}, {"value": "slow", "probability": 0}]
+    choice = {"type": "choice", "choice": "fast", "probabilities": probabilities, "confidence": 1}
     answers = {"predicate": {"type": "predicate", "probability": 0.1}, "choice": choice}
     return {"model": "m", "answers": answers, "usage": {"input_tokens": 3, "output_tokens": 4}}
 
@@ -156,6 +159,7 @@ def decisions(*_):
 DIALECTS = {
     "/decisions": decisions,
     "/novelty": chat,
+    "/speech": chat,
     "/chat/completions": chat,
     "/responses": responses,
     "/messages": messages,

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from http.client import responses
@@ -33,6 +34,13 @@ class Reply:
     def events(self) -> list[dict[str, Any]]:
         """The objects of a stream, or the only one of a plain reply."""
         return [part for part in self.parts if isinstance(part, dict)]
+
+    @property
+    def is_binary(self) -> bool:
+        """As speech or Bedrock's stream is. It could be neither redacted nor kept as text."""
+        return bool(
+            re.match(r"audio/|image/|video/|.*(octet-stream|\.eventstream)", self.content_type)
+        )
 
     @property
     def body(self) -> str:

@@ -411,6 +411,11 @@ class Exchange:
 
     def _unusable(self, error: Exception) -> str:
         what = f"{self.request.kind} {self.request.name}"
+        if isinstance(error, Unrecordable) and self.request.direct:
+            return (
+                f"{what} replies in {error}, which cannot be recorded, so it was not sent. Call it "
+                "through LangChain or with no stream, or run without --replay."
+            )
         if isinstance(error, Unrecordable) and self.request.kind != "model":
             return f"the {error} from {what} cannot be replayed. Name it in [replay] live_tools."
         return f"the reply of {what} is unreadable ({describe(error)}). Record to a new file."
@@ -457,6 +462,8 @@ class Exchange:
         return self._encode(value)
 
     def _encode(self, value: Any) -> Any:
+        if self.request.direct and value.is_binary:
+            raise Unrecordable(value.content_type)
         return plain(value) if self.request.direct else self._codec.encode(value)
 
     def _failed(self, error: Exception) -> None:

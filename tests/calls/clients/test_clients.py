@@ -251,9 +251,14 @@ def posts(output):
     return bool(forgiving(lambda: by_urllib("{provider.url}"))(output))
 """
     write(studio.folder / "asking.py", source)
-    cases = [Case(id=n, input="a", checks=[{"python": f"asking.py:{n}"}]) for n in ("asks", "posts")]
+    cases = [
+        Case(id=n, input="a", checks=[{"python": f"asking.py:{n}"}]) for n in ("asks", "posts")
+    ]
     assert studio.record(str.upper, cases).passed == 2
-    assert [each.status for each in studio.replay(str.upper, cases).results()] == ["pass", "unscored"]
+    assert [each.status for each in studio.replay(str.upper, cases).results()] == [
+        "pass",
+        "unscored",
+    ]
 
 
 def test_a_bad_request_is_replayed_as_the_clients_own_error(studio, provider):
@@ -334,12 +339,16 @@ def by_no_model(url):
     return openai_client(url).post("/novelty", body={"agent": "a"}, cast_to=object)
 
 
+def by_speech(url):
+    return len(openai_client(url).audio.speech.create(model="m", input="a", voice="ash").content)
+
+
 def by_thread(url, pool=ThreadPoolExecutor):
     with pool() as threads:
         return threads.submit(ask, url).result()
 
 
-@pytest.mark.parametrize("send", [by_urllib, by_aiohttp, by_no_model, by_thread])
+@pytest.mark.parametrize("send", [by_urllib, by_aiohttp, by_no_model, by_speech, by_thread])
 def test_a_call_that_cannot_be_replayed_is_not_sent(studio, provider, send):
     package("aiohttp" if send is by_aiohttp else "openai")
     target = forgiving(lambda: send(provider.url))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -106,7 +107,7 @@ def middleware():
 
     url = os.environ["PROVIDER"]
     classifier = OpenAIClassifier(model="m", base_url=url)
-    only = {"only": m.ModelChoice(model=Scripted(), criteria="Always.")}
+    models = {n: m.ModelChoice(model=Scripted(), criteria=n) for n in ("fast", "slow")}
     searching = [m.ProviderToolSearchMiddleware(searchable_tools=["status"])]
     searching.append(m.ModelCallLimitMiddleware(run_limit=1))
     edit = m.ClearToolUsesEdit(trigger=1, keep=0)
@@ -115,7 +116,7 @@ def middleware():
         using(m.SummarizationMiddleware(Scripted(), trigger=("messages", 3), keep=("messages", 2))),
         using(m.ContextEditingMiddleware(edits=[edit])),
         using(m.AutoModeMiddleware(tools=["status"], classifier=classifier)),
-        using(m.ModelRouterMiddleware(choices=only, instructions="Pick.", classifier=classifier)),
+        using(m.ModelRouterMiddleware(choices=models, instructions="Pick.", classifier=classifier)),
         using(m.ModelRefusalMiddleware()),
         create_agent(ChatOpenAI(model="gpt-5.5", base_url=url), [status], middleware=searching),
         using(m.ToolErrorMiddleware(lambda error, *_: repr(error)), ("refund", {})),
@@ -191,7 +192,8 @@ def run(folder, target, flag):
 
 def story(attempt):
     steps = [(each["node"], len(each.get("calls", ()))) for each in attempt.get("steps", ())]
-    return attempt["status"], attempt.get("error"), steps, attempt.get("output")
+    output = re.sub(r'_at": "[^"]+', "", json.dumps(attempt.get("output")))  # when files were saved
+    return attempt["status"], attempt.get("error"), steps, output
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import runpy
 import sys
 
 import pytest
@@ -37,6 +38,20 @@ def test_the_first_format_still_replays(studio):
         "model 0.763775",
     ]
     assert attempt.tokens == 14
+
+
+def test_the_second_format_still_replays(studio, provider, monkeypatch):
+    monkeypatch.delenv("MISTRAL_API_KEY", raising=False)
+    studio.file = ROOT / "tests/samples/recording-2.jsonl"
+    target = runpy.run_path(studio.file.with_suffix(".py"))["answer"]
+    run = studio.replay(target, [Case(id="a", input=provider.url)])
+    assert (first(run).error, first(run).model_calls, run.manifest.warnings) == (None, 2, ())
+    assert first(run).output == {
+        "model": "recorded the ticket",
+        "tool": {"fee": 5, "from": "recorded"},
+        "events": 3,
+        "has_key": True,
+    }
 
 
 DATED = [Case(id="dated", input={"messages": ["due 2025-03-01"]}, context={"user": "ada"})]
