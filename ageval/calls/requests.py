@@ -90,10 +90,9 @@ def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
     """Of the injected arguments, only text and numbers count: a whole state changes too easily."""
     sees_case = _takes_config(function_of(tool))
     if isinstance(given, dict):
-        shown = tool.tool_call_schema
-        asked = getattr(shown, "model_fields", given)
-        if isinstance(shown, dict):  # a JSON schema, as an MCP tool's, may allow any name
-            asked = [name for name, value in given.items() if name != "runtime" or is_data(value)]
+        asked = getattr(tool.tool_call_schema, "model_fields", given)
+        # An MCP tool's schema allows any name, and that of LangChain's shell lists this one.
+        asked = [name for name in asked if name != "runtime" or is_data(given.get(name))]
         hidden = {name for name in given if name not in asked and not _is_scalar(given[name])}
         sees_case = sees_case or bool(hidden)
         given = {
