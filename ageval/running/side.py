@@ -144,7 +144,9 @@ class Side:
             tape = tape_for(self._plan, self.redactor, case, planned.trial)  # for the judge
             with checking_on(tape):
                 self._score_in_time(case, attempt)
-            if tape and tape.miss and attempt.status == "pass":  # a check caught it
+            # A check may have caught a miss. The judge does so rightly, and asks in another form.
+            judged = "judge_score" in attempt.metrics
+            if tape and tape.miss and attempt.status == "pass" and not judged:
                 attempt.status, attempt.error = "unscored", failure_of(tape.miss, None)
             self._record(tape.lines() if tape else ())
         else:
