@@ -126,7 +126,7 @@ class Try:
     def can_be_scored(self) -> bool:
         return not self._failure or self._failure.kind == "raised"
 
-    def miss(self, error: BaseException, cause: str) -> None:
+    def miss(self, error: BaseException, cause: str | None = None) -> None:
         failed = self._recorder.recoveries.failed
         nodes = (each.placed.node for each in failed if each.error is error)
         self._failure = failure_of(error, next(nodes, None))
