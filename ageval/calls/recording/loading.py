@@ -39,9 +39,13 @@ class Loading:
             is_taped = request.kind == "model" and replay.recording.is_complete
             return (yield from tape.link(request)) if is_taped else (yield)
 
-        with linked([link]), noting_commands(self.commands), tape.sealing():
-            yield
-        if tape.miss:  # the target caught it
+        try:
+            with linked([link]), noting_commands(self.commands), tape.sealing():
+                yield
+        except Exception:
+            if tape.miss is None:  # or else a client has wrapped it in an error of its own
+                raise
+        if tape.miss:
             raise AgevalError(f"As the target was loaded, there was a {tape.miss}")
         if replay.records:
             tape.settle_outages(is_scored=True)

@@ -181,7 +181,7 @@ def test_a_projects_own_model_is_matched_on_what_it_sends(studio, provider):
     prefix = ["Be kind."]
 
     class Own(SimpleChatModel):
-        _llm_type = "own"
+        _llm_type = property(lambda _: "own")
 
         def _call(self, messages, *_, **__):
             return ask(provider.url, prefix[0] + messages[0].content)
