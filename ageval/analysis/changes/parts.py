@@ -117,7 +117,8 @@ def _paired(old: list[str], new: list[str]) -> list[tuple[str, str]]:
 
 
 def _likeness(one: str, other: str) -> float:
-    return SequenceMatcher(None, *(re.findall(r"\w+|#", each) for each in (one, other))).ratio()
+    words, other_words = (re.findall(r"\w+|#", each) for each in (one, other))
+    return SequenceMatcher(None, words, other_words).ratio()
 
 
 def differing_text(old: Any, new: Any) -> tuple[Any, Any]:
