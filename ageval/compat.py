@@ -5,9 +5,10 @@ library until it is called.
 """
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 # Module, class, public method → the private method with which it makes the real call.
@@ -139,3 +140,40 @@ def current_config() -> dict[str, Any]:
     from langchain_core.runnables.config import var_child_runnable_config
 
     return dict(var_child_runnable_config.get() or {})
+
+
+def intercept_results(change: Callable[[Any, Any], Any]) -> None:
+    """From now on, each node's result passes through `change`, with its config, to be written."""
+    writer = _moved("langgraph.pregel._write.ChannelWrite", "langgraph.pregel.write.ChannelWrite")
+
+    def through(real: Any) -> Any:
+        return lambda self, result, config=None, **more: real(
+            self, change(result, config or {}), config, **more
+        )
+
+    writer.invoke, writer.ainvoke = through(writer.invoke), through(writer.ainvoke)
+
+
+def intercept_routes(change: Callable[[Any, Any], Any]) -> None:
+    """From now on, the nodes that a router chose pass through `change`, with its config."""
+    branch = _moved(
+        "langgraph.graph._branch.BranchSpec",
+        "langgraph.graph.branch.Branch",
+        "langgraph.graph.graph.Branch",
+    )
+    real = branch._finish
+
+    def finish(self: Any, writer: Any, given: Any, result: Any, config: Any) -> Any:
+        return real(
+            self, lambda nodes, more: writer(change(nodes, config), more), given, result, config
+        )
+
+    branch._finish = finish
+
+
+def _moved(*places: str) -> Any:
+    """A class, from the first of the places where some version keeps it."""
+    for place in places[:-1]:
+        with suppress(ImportError, AttributeError):
+            return resolve_name(place)
+    return resolve_name(places[-1])

@@ -2,7 +2,7 @@
 
 A link is a generator function of a `Request`. It answers the call by returning. Or it passes the
 call on with `result = yield`, which raises if the call does, and then returns a result. So one
-link serves both plain and async calls.
+link serves both plain and async calls. It may yield an `amended` request, to be made instead.
 """
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 
 from ageval.calls.requests import Request
 
-Passing = Generator[None, Any, Any]
+Passing = Generator[Request | None, Any, Any]
 Link = Callable[[Request], Passing]
 
 links: ContextVar[Sequence[Link]] = ContextVar("ageval_links", default=())
@@ -24,13 +24,13 @@ def links_for(is_model: bool) -> Sequence[Link]:
     return links.get() or (() if is_model or in_run.get() else tuple(strays))
 
 
-def call(chain: Sequence[Link], request: Request, real: Callable[[], Any]) -> Any:
+def call(chain: Sequence[Link], request: Request, real: Callable[[Request], Any]) -> Any:
     """The result of a call, from the first link that answers it, or else from `real`."""
     if not chain:
-        return real()
+        return real(request)
     link = chain[0](request)
     try:
-        next(link)
+        request = next(link) or request
         try:
             result = call(chain[1:], request, real)
         except BaseException as error:
@@ -42,13 +42,15 @@ def call(chain: Sequence[Link], request: Request, real: Callable[[], Any]) -> An
     raise RuntimeError(f"{chain[0]} yielded twice")
 
 
-async def acall(chain: Sequence[Link], request: Request, real: Callable[[], Awaitable[Any]]) -> Any:
+async def acall(
+    chain: Sequence[Link], request: Request, real: Callable[[Request], Awaitable[Any]]
+) -> Any:
     """`call`, for a real call that is awaited."""
     if not chain:
-        return await real()
+        return await real(request)
     link = chain[0](request)
     try:
-        next(link)
+        request = next(link) or request
         try:
             result = await acall(chain[1:], request, real)
         except BaseException as error:

@@ -79,11 +79,16 @@ def _describer(subject: Any, public: str, args: Any, kwargs: Any) -> Describe:
     return partial(model_request, subject, public.endswith("stream"))
 
 
+def _really(real: Function, args: Any, kwargs: Any, request: Request) -> Any:
+    args, kwargs = request.arguments or (args, kwargs)
+    return real(*args, **kwargs)
+
+
 def _call(real: Function, describe: Describe) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         request = describe(*args, **kwargs)
         links = chain.links_for(request.kind == "model")
-        return chain.call(links, request, partial(real, *args, **kwargs))
+        return chain.call(links, request, partial(_really, real, args, kwargs))
 
     return call
 
@@ -92,7 +97,7 @@ def _acall(real: Function, describe: Describe) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
         request = describe(*args, **kwargs)
         links = chain.links_for(request.kind == "model")
-        return await chain.acall(links, request, partial(real, *args, **kwargs))
+        return await chain.acall(links, request, partial(_really, real, args, kwargs))
 
     return call
 

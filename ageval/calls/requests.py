@@ -37,6 +37,7 @@ class Request:
     sees_case: bool = False  # it is handed the graph's state or config, which is not in `content`
     direct: bool = False  # by another client than LangChain's: the result is an HTTP `Reply`
     unreported: dict[str, Any] = field(default_factory=dict)  # what else reaches the provider
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None  # of a LangChain model's call
 
 
 def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **given: Any) -> Request:
@@ -49,7 +50,21 @@ def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **give
     unreported = {key: item for key, item in fields_of(model).items() if key not in parameters}
     unreported = _with_schemas(unreported) | _marks_on(prompt)
     unreported |= betas_in(settings.get("extra_headers"))
-    return Request("model", str(name), plain(content), model, unreported=plain(unreported))
+    return Request(
+        "model",
+        str(name),
+        plain(content),
+        model,
+        unreported=plain(unreported),
+        arguments=((prompt, *rest), given),
+    )
+
+
+def amended(request: Request, prompt: Any, options: dict[str, Any]) -> Request:
+    """A call to the same model, with other messages or options."""
+    assert request.arguments
+    rest = request.arguments[0][1:]
+    return model_request(request.callee, request.content["streamed"], prompt, *rest, **options)
 
 
 def _marks_on(messages: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ COMMANDS = {
     "run": "Run one target on the golden set.",
     "show": "Show the last report, a stored run, or one case step by step.",
     "validate": "Check a golden set without running the target.",
+    "mutate": "Plant faults, and say which of them the golden set misses.",
     "rescore": "Apply edited checks to a stored run.",
     "calibrate": "Compare a judge's verdicts with people's labels.",
     "import": "Turn logs of conversations into a run.",

@@ -47,19 +47,22 @@ mapping_options = together(
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
 )
 
-case_options = together(
+golden_options = together(
     click.option("--cases", type=_PATH, metavar="FILE", help="The golden set."),
     mapping_options,
     click.option(
         "--tag", "tags", multiple=True, metavar="TAG", help="Only the cases with this tag."
     ),
     click.option("--case", "ids", multiple=True, metavar="ID", help="Only this case."),
+)
+case_options = together(
+    golden_options,
     click.option("--limit", type=_COUNT, metavar="N", help="Only the first N cases."),
 )
 
 out_option = click.option("--out", type=_PATH, metavar="DIR", help="The run's own folder.")
 
-running_options = together(
+pace_options = together(
     click.option("--trials", type=_COUNT, metavar="N", help="Attempts at each case."),
     click.option(
         "--concurrency", type=_COUNT, metavar="N", help="Attempts at once, in each process."
@@ -72,6 +75,9 @@ running_options = together(
         metavar="SECONDS",
         help=f"Abandon an attempt after this long (default {DEFAULT_TIMEOUT}; 0 for never).",
     ),
+)
+running_options = together(
+    pace_options,
     click.option("--record", type=_PATH, metavar="FILE", help="Keep model and tool calls here."),
     click.option("--replay", type=_PATH, metavar="FILE", help="Answer those calls from here."),
     out_option,

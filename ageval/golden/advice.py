@@ -26,6 +26,25 @@ def advise(cases: list[Case], common_checks: bool) -> Iterator[Advice]:
     yield from _one_value(cases)
     yield from _formatted(cases)
     yield from _hidden_rules(cases)
+    yield from _no_arguments(cases)
+
+
+def _no_arguments(cases: list[Case]) -> Iterator[Advice]:
+    parts: list[Case | Turn] = [*cases, *(turn for case in cases for turn in case.turns)]
+    checks = [each for part in parts for each in part.checks]
+    named = [each["tools"] for each in checks if "tools" in each]
+    uses_tools = any(named) or any(case.stubs for case in cases)
+    if not (uses_tools or any("forbidden_tools" in each for each in checks)):
+        return
+    if not (_has_arguments(named) or any("python" in each for each in checks)):
+        fix = 'In a `tools` check, write a call as {"name": ..., "args": {...}}.'
+        yield [], f"no case checks any argument of a tool, so a wrong amount would pass. {fix}"
+
+
+def _has_arguments(value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value.get("args")) or _has_arguments(list(value.values()))
+    return isinstance(value, list | tuple) and any(map(_has_arguments, value))
 
 
 def _hidden_rules(cases: list[Case]) -> Iterator[Advice]:

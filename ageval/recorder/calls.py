@@ -65,6 +65,10 @@ class CallListener(BaseCallbackHandler):
         parent = parent_run_id.int if parent_run_id else None
         return self._scopes.get(parent) or self._scope_without_parent()
 
+    def node_under(self, run_id: UUID | None) -> str:
+        """The node in which a run is, or "" outside any."""
+        return self._scope_under(run_id).execution.step.node
+
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
         if self.abandoned:
             raise Abandoned

@@ -20,12 +20,12 @@ def count(request: Request) -> Passing:
     """The link that notes each call in the running attempt."""
     recorder = recording.get()
     if recorder is None or not writes_reply(request):
-        return (yield)
+        return (yield None)
     given = recorder.transcript.given([*map(_message, messages_of(request))], settings_of(request))
     run_id, parent = uuid4(), getattr(current_config().get("callbacks"), "parent_run_id", None)
     recorder.on_direct_start(Call("model", request.name, given=given, direct=True), run_id, parent)
     try:
-        reply = yield
+        reply = yield None
     except Exception as error:
         recorder.on_llm_error(error, run_id=run_id)
         raise

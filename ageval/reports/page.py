@@ -1,13 +1,16 @@
-"""A page of trends and tables, as history and probes show, in each format. It is escaped here."""
+"""A page of cards, trends and tables, in each format. It is escaped here."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ageval.reports import wording
 from ageval.reports.escaping import markdown, markdown_block
+
+if TYPE_CHECKING:
+    from ageval.reports.screen import Screen
 
 FORMATS = ("terminal", "json", "markdown", "html")
 _BARS = "▁▂▃▄▅▆▇█"
@@ -64,11 +67,21 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Card:
+    """Something to do: what to paste, and why."""
+
+    title: str
+    code: str
+    reasons: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Page:
     document: dict[str, Any]  # its JSON
     title: str
     headline: str
     grids: Sequence[Grid] = ()
+    cards: Sequence[Card] = ()
     trends: Sequence[Trend] = ()
     notes: Sequence[str] = ()
     commands: dict[str, str] = field(default_factory=dict)  # what for → what to type
@@ -100,6 +113,7 @@ def _terminal(page: Page, out: TextIO, limit: int | None) -> None:
 
     screen = Screen(out)
     screen.line((page.title, "bold"), GAP, page.headline)
+    _write_cards(page.cards, screen, limit)
     for grid in page.filled:
         header, *rows = grid.cells()
         shown = [[wording.clip(c, 100) if limit else c for c in row] for row in rows[:limit]]
@@ -122,10 +136,28 @@ def _terminal(page: Page, out: TextIO, limit: int | None) -> None:
             screen.line(line)
 
 
+def _write_cards(cards: Sequence[Card], screen: "Screen", limit: int | None) -> None:
+    for card in cards[:limit]:
+        screen.line()
+        screen.line((card.title, "bold"))
+        if card.code:
+            screen.line("  ", (card.code, "cyan"))
+        for reason in card.reasons:
+            screen.line(f"  · {reason}")
+    if more := len(cards) - len(cards[:limit]):
+        screen.line((f"and {more:,} more, which --report FILE.html lists", "dim"))
+
+
 def _markdown(page: Page) -> str:
     trends = [[t.subject, t.name, t.bars(), t.change()] for t in page.trends]
     grids = [*page.filled, *([Grid("Trend", ["Of", "Measure", "Runs", "Change"], trends)])]
     parts = [f"## {markdown(page.title)}: {markdown(page.headline)}"]
+    for card in page.cards:
+        parts += [
+            f"### {markdown(card.title)}",
+            *([markdown_block(card.code, "json")] * bool(card.code)),
+        ]
+        parts.append("\n".join(f"- {markdown(reason)}" for reason in card.reasons))
     for grid in (grid for grid in grids if grid.rows):
         header, *rows = ([markdown(cell) for cell in row] for row in grid.cells())
         table = (f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -13,6 +13,7 @@ from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED
+from ageval.planting.fault import Fault
 from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import MASK, Redactor
@@ -38,6 +39,7 @@ class Planned:
     case: str
     trial: int
     rerun: bool = False
+    fault: Fault | None = None
 
 
 class Side:
@@ -62,6 +64,11 @@ class Side:
         self.files: dict[str, str] = {}  # of the project, that the target opened: their stamps
         self.lacked: set[str] = set()  # by its commit's copy
         self._unredacted: dict[str, Case] = {}
+
+    @property
+    def width(self) -> int:
+        """How many attempts it makes at once."""
+        return self._executor.width
 
     def add_cases(self, cases: Sequence[Case]) -> None:
         self._scorer.prepare(cases)
@@ -136,7 +143,7 @@ class Side:
 
     def _make(self, planned: Planned) -> None:
         case = self._unredacted.get(planned.case) or self.run.cases[planned.case]
-        played = self._executor.play(case, planned.trial)
+        played = self._executor.play(case, planned.trial, planned.fault)
         self._take_note(played)
         attempt = played.attempt
         attempt.case, attempt.rerun = planned.case, planned.rerun

@@ -38,7 +38,7 @@ class Stubbing:
 
     def link(self, request: Request) -> Passing:
         if request.kind == "model":
-            return (yield)
+            return (yield None)
         recorder = recording.get()
         run = recorder.running_call(request.name) if recorder else None
         call = run.call if run else Call(request.kind, request.name)
@@ -47,7 +47,7 @@ class Stubbing:
             call.stub = "refused"
             raise self.refuse(self._advice(request))
         if rule is None or rule.runs:
-            return (yield)
+            return (yield None)
         call.stub = "answered"
         return self._answer(rule, request)
 

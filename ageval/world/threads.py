@@ -32,4 +32,4 @@ def _refuse(request: Request) -> chain.Passing:
     concerned = [each for each in tuple(_running) if not each.allows(request.name)]
     if refusals := [each.refuse(_WHOSE.format(request.name)) for each in concerned]:
         raise refusals[0]
-    return (yield)
+    return (yield None)

@@ -24,6 +24,7 @@ class Provider(ThreadingHTTPServer):
         self.world, self.url = world, f"http://127.0.0.1:{self.server_port}"
         self.statuses = []  # of its next replies
         self.text = None
+        self.heard = []  # the body of each request
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
 
@@ -33,6 +34,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.heard.append(asked)
         noise = self.server.world.touch("said")
         streamed = asked.get("stream") or "streamGenerate" in self.path
         write = next(write for part, write in DIALECTS.items() if part in self.path)

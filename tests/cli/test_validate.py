@@ -1,3 +1,7 @@
+import pytest
+
+from ageval import Case
+from ageval.golden.advice import advise
 from tests.support import cli, write, write_jsonl
 
 
@@ -48,3 +52,18 @@ def test_sets_are_compared_whatever_their_order(tmp_path):
     write_jsonl(tmp_path / "clash.jsonl", [wants("a", "x"), wants("a", "y")])
     assert "only one value (errors is" in cli("validate", "one.jsonl", cwd=tmp_path).stdout
     assert "contradicting" in cli("validate", "clash.jsonl", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("checks", "warns"),
+    [
+        ([{"tools": ["refund"]}], True),
+        ([{"forbidden_tools": ["refund"]}], True),
+        ([{"tools": [{"name": "refund", "args": {"amount": 7}}]}], False),
+        ([{"tools": {"names": [{"name": "refund", "args": {"amount": 7}}]}}], False),
+        ([{"contains": "done"}], False),
+    ],
+)
+def test_a_set_that_checks_no_argument_of_a_tool(checks, warns):
+    advice = [text for _, text in advise([Case(id="a", input="Hi", checks=checks)], False)]
+    assert any("no case checks any argument of a tool" in each for each in advice) == warns

@@ -74,7 +74,7 @@ def _send(counter: chain.Link, httpx: Any) -> Any:
         if (sending := _sending(counter, request)) is None:
             return real_send(self, request, **options)
 
-        def real() -> Reply:
+        def real(_: Request) -> Reply:
             return sending.received(real_send(self, request, **options | {"stream": False}))
 
         try:
@@ -94,7 +94,7 @@ def _asend(counter: chain.Link, httpx: Any) -> Any:
         if (sending := _sending(counter, request)) is None:
             return await real_asend(self, request, **options)
 
-        async def real() -> Reply:
+        async def real(_: Request) -> Reply:
             return sending.received(await real_asend(self, request, **options | {"stream": False}))
 
         if "x-goog-api-client" in request.headers:  # unlike aiohttp's, it would outlive its loop

@@ -37,7 +37,7 @@ class Loading:
 
         def link(request: Request) -> Passing:
             is_taped = request.kind == "model" and replay.recording.is_complete
-            return (yield from tape.link(request)) if is_taped else (yield)
+            return (yield from tape.link(request)) if is_taped else (yield None)
 
         try:
             with linked([link]), noting_commands(self.commands), tape.sealing():

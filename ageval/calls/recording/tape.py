@@ -123,16 +123,16 @@ class Tape:
 
     def link(self, request: Request) -> Passing:
         if request.direct and self._is_part_of_outer_call():
-            return (yield)
+            return (yield None)
         if writes_reply(request):  # a retriever that embeds its query is still replayed whole
             _note_inner_call()
         if self._leaves_live(request):
-            return (yield)
+            return (yield None)
         exchange = Exchange(self, request)
         if (answer := exchange.answer()) is not MISSING:
             return answer
         with exchange.live():
-            result = yield
+            result = yield None
         return exchange.returned(result)
 
     def _is_part_of_outer_call(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from ageval.calls.recording.file import Replay
 from ageval.cases import Case
 from ageval.errors import AgevalError
+from ageval.planting.fault import Fault
 from ageval.records import Attempt, Manifest
 from ageval.running.executors.forkserver import ForkServer
 from ageval.settings import Settings
@@ -103,4 +104,4 @@ class Executor(Protocol):
     width: int  # how many threads should call `play` at once
     description: Description
 
-    def play(self, case: Case, trial: int) -> Played: ...
+    def play(self, case: Case, trial: int, fault: Fault | None) -> Played: ...

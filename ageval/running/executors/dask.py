@@ -20,6 +20,7 @@ from uuid import uuid4
 
 from ageval.cases import Case
 from ageval.errors import AgevalError, describe, import_extra
+from ageval.planting.fault import Fault
 from ageval.records import Failure
 from ageval.redaction import known_secrets
 from ageval.running.executors import dask_task
@@ -62,12 +63,12 @@ class Cluster:
             self._wait_for(lambda: self._hosts and all(h.token for h in self._hosts.values()))
             self.width = len(self._hosts) * self._plan.pace.concurrency
 
-    def play(self, case: Case, trial: int) -> Played:
+    def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         with self._changed:
             chosen: _Host = self._wait_for(self._least_busy)
             chosen.attempts += 1
         try:
-            task = self._submit(chosen.address, dask_task.play, chosen.token, case, trial)
+            task = self._submit(chosen.address, dask_task.play, chosen.token, case, trial, fault)
             played: tuple[Played, list[str]] | None = self._result(task, chosen)
             if played is None:
                 raise Died

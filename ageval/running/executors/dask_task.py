@@ -17,6 +17,7 @@ from uuid import uuid4
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
+from ageval.planting.fault import Fault
 from ageval.records import Manifest, encode
 from ageval.running.executors.base import Origin, Plan, Played
 from ageval.running.executors.processes import Workers, open_workers
@@ -96,13 +97,15 @@ def _close_when_released(key: Any, tasks: dict[Any, Any], closing: ExitStack) ->
             time.sleep(0.2)
 
 
-def play(token: str, case: Case, trial: int) -> tuple[Played, list[str]] | None:
+def play(
+    token: str, case: Case, trial: int, fault: Fault | None
+) -> tuple[Played, list[str]] | None:
     """With those of this machine's secrets that the attempt gives away, to be redacted.
 
     None when Dask has run a lost task again, in a restarted worker.
     """
     if (workers := _open.get(token)) is None:
         return None
-    played = workers.play(case, trial)
+    played = workers.play(case, trial, fault)
     line, secrets = encode(played.attempt).decode(), workers.description.secrets
     return played, [each for each in secrets if json.dumps(each, ensure_ascii=False)[1:-1] in line]

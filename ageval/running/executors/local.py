@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,9 @@ from ageval.calls.recording.loading import Loading
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
 from ageval.opened_files import OpenedFiles
+from ageval.planting.calls import spoil
+from ageval.planting.fault import Fault
+from ageval.planting.graphs import in_graphs
 from ageval.recorder.clients import count
 from ageval.records import Manifest
 from ageval.redaction import Redactor, known_secrets
@@ -119,18 +123,18 @@ class Local:
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
         self._tools = _dependencies(plan.replay, spec, files, loading) if plan.replay else None
 
-    def play(self, case: Case, trial: int) -> Played:
+    def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         if not trial:
-            return self._play(case, trial)
+            return self._play(case, trial, fault)
         with repeating():
-            return self._play(case, trial)
+            return self._play(case, trial, fault)
 
-    def _play(self, case: Case, trial: int) -> Played:
+    def _play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
         warnings: list[str] = []
         for retries in range(RETRIES + 1):
             with self._outgoing(tape):
-                tried = self._try(case, tape, warnings)
+                tried = self._try(case, fault, tape, warnings)
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
             if tape and tape.miss:  # the graph may have caught it
@@ -153,22 +157,28 @@ class Local:
             return seal.exempted()
         return tape.sealing() if tape else nullcontext()
 
-    def _try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
+    def _try(
+        self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
+    ) -> Try:
         try:
-            return self._one_try(case, tape, warnings)
+            return self._one_try(case, fault, tape, warnings)
         except NeedsEventLoop as switch:
             if switch.tools:
                 warnings.append(_RAN_TWICE.format(case.id, ", ".join(switch.tools)))
-        return self._one_try(case, tape, warnings)
+        return self._one_try(case, fault, tape, warnings)
 
-    def _one_try(self, case: Case, tape: "Tape | None", warnings: list[str]) -> Try:
+    def _one_try(
+        self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
+    ) -> Try:
         scene = Scene(self._scenery, case, warnings.append)
-        links = self._links(scene, tape)
-        return Try(self._target, case, scene, links, self._plan.pace.timeout, self._root)
+        links = self._links(fault, scene, tape)
+        with in_graphs(fault):
+            return Try(self._target, case, scene, links, self._plan.pace.timeout, self._root)
 
-    def _links(self, scene: Scene, tape: "Tape | None") -> list[Link]:
+    def _links(self, fault: Fault | None, scene: Scene, tape: "Tape | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""
-        links = scene.links()
+        links: list[Link] = [partial(spoil, fault)] if fault else []
+        links += scene.links()
         if tape:
             tape.rewind()
             links.append(scene.taped(tape.link))

@@ -16,6 +16,7 @@ from typing import Any
 
 from ageval.cases import Case
 from ageval.errors import AgevalError, describe
+from ageval.planting.fault import Fault
 from ageval.records import Attempt, Failure
 from ageval.running.executors.base import Description, Origin, Plan, Played, require_same_code
 from ageval.running.executors.forkserver import CAN_FORK, Forked, ForkServer
@@ -170,10 +171,10 @@ class Workers:
             raise AgevalError(f"Loading {self._plan.label} failed: {error}.") from None
         self.description = descriptions[0]
 
-    def play(self, case: Case, trial: int) -> Played:
+    def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         try:
             with self._free_worker() as worker:
-                return self._play_on(worker, case, trial)
+                return self._play_on(worker, case, trial, fault)
         except Died as error:
             return lost(case, trial, Failure(str(error), kind="other"))
 
@@ -195,12 +196,12 @@ class Workers:
                 worker.stop()
             self._seats.put(seat)
 
-    def _play_on(self, worker: _Worker, case: Case, trial: int) -> Played:
+    def _play_on(self, worker: _Worker, case: Case, trial: int, fault: Fault | None) -> Played:
         require_same_code(self.description, worker.loaded.result())
         with self._lock:  # each worker's set-up may have made a token of its own
             if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:
                 self.description = replace(self.description, secrets=(*known, *new))
-        future, timeout = worker.ask((case, trial)), self._plan.pace.timeout
+        future, timeout = worker.ask((case, trial, fault)), self._plan.pace.timeout
         if timeout and _is_stuck(worker, future, timeout):
             worker.kill()
             return lost(case, trial, Failure(f"timed out after {timeout:g} s", kind="timeout"))

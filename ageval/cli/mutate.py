@@ -1,0 +1,45 @@
+"""`ageval mutate`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from ageval.cli import options
+from ageval.cli.pages import PageOutput, page_options
+from ageval.mutation.document import document_of
+from ageval.mutation.mutate import mutate
+from ageval.reports.mutants import mutants_page
+from ageval.settings import find_project
+
+
+@click.command(
+    "mutate",
+    epilog=options.examples("ageval mutate --limit 20", "ageval mutate --report faults.html"),
+)
+@click.argument("target", required=False)
+@click.option(
+    "--limit", type=click.IntRange(min=1), metavar="N", help="Plant only N faults, of all kinds."
+)
+@click.option(
+    "--live-tools",
+    is_flag=True,
+    help="Let tools that have no stub really run, also with wrong arguments and at wrong times.",
+)
+@options.golden_options
+@options.pace_options
+@page_options
+def command(target: str | None, limit: int | None, live_tools: bool, **flags: Any) -> None:
+    """Plant faults in the target, and say which of them the golden set misses.
+
+    Each miss comes with a check that catches it. No file is edited, and no tool runs unless a rule
+    or --live-tools lets it. Nodes do run, also on routes that they should not be on. This is no
+    gate: it exits 0 whatever the score.
+    """
+    project = find_project()
+    output = PageOutput(flags, project)
+    golden = options.golden_from(flags | {"limit": None}, project)
+    runner = options.runner_from(flags, project)
+    variant = runner.variant(target or options.default_target(project))
+    result = mutate(variant, golden, runner, limit, live_tools, partial(click.echo, err=True))
+    output.publish_page(mutants_page(document_of(result)))

@@ -1,0 +1,1 @@
+"""`ageval mutate`: how many planted faults a golden set catches, and how to catch the rest."""

@@ -1,0 +1,43 @@
+"""Making attempts with and without a fault, on one loaded target."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+from ageval.analysis.run import Run
+from ageval.checks import Scorer
+from ageval.errors import AgevalError
+from ageval.mutation.suggestions import Check
+from ageval.planting.fault import Fault
+from ageval.records import Attempt
+from ageval.running.side import Planned, Side
+from ageval.settings import Project
+
+
+class SideBench:
+    """The bench of one `mutate`. Its side's recording holds the replies of the first trial."""
+
+    def __init__(self, side: Side, project: Project, trials: int, tick: Callable[[], None]) -> None:
+        self._side, self._tick = side, tick
+        self._scorer = Scorer(project.root, refusal_markers=project.settings.refusal_markers)
+        self._fresh_trials = count(trials)  # a reply is reused only by a trial of its number
+        self.width = side.width
+        self.attempts = 0
+
+    def attempt(self, fault: Fault | None, cases: Sequence[str], reuse: bool) -> list[Attempt]:
+        run, trial = self._side.run, 0 if reuse else next(self._fresh_trials)
+        self._side.attempt([Planned(case, trial, True, fault) for case in cases], len(cases), "")
+        if self._side.stopped:
+            raise AgevalError(run.manifest.warnings[-1])
+        attempts = [run.result(case).attempts[0] for case in cases]
+        run.take_attempts(Run(run.manifest))  # they are the caller's, and must not pile up
+        self.attempts += len(cases)
+        self._tick()
+        return attempts
+
+    def passes(self, check: Check, attempt: Attempt) -> bool | None:
+        case = self._side.run.cases[attempt.case]
+        turns = tuple(replace(turn, expect={}, checks=()) for turn in case.turns)
+        tried = replace(attempt)
+        self._scorer.score(replace(case, expect={}, checks=(check,), turns=turns), tried, (), True)
+        return {"pass": True, "fail": False}.get(tried.status)

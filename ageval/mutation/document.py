@@ -1,0 +1,49 @@
+"""The JSON of `ageval mutate`."""
+
+import re
+from typing import Any
+
+from ageval.analysis.changes.masks import NOW
+from ageval.mutation.mutate import Mutation
+from ageval.mutation.verdicts import Mutant
+from ageval.planting.fault import Fault
+from ageval.records import END
+from ageval.redaction import MASK
+from ageval.values import MISSING
+
+
+def document_of(mutation: Mutation) -> dict[str, Any]:
+    return {
+        "format": 1,
+        "target": mutation.target,
+        "score": mutation.score,
+        "faults": mutation.faults,
+        "attempts": mutation.attempts,
+        "mutants": list(map(_mutant, mutation.mutants)),
+        "warnings": mutation.warnings,
+    }
+
+
+def _mutant(mutant: Mutant) -> dict[str, Any]:
+    fault = mutant.fault
+    return {
+        "kind": fault.kind,
+        "node": fault.node,
+        "tool": fault.tool,
+        "text": _text(fault),
+        "status": mutant.status,
+        "cases": mutant.cases,
+        "change": mutant.change and _change(*mutant.change),
+        "suggestion": mutant.check and {"case": mutant.cases[0], "check": mutant.check},
+    }
+
+
+def _text(fault: Fault) -> str | None:
+    if fault.turn:
+        return " → ".join(each.rpartition("/")[2].replace(END, "end") for each in fault.turn)
+    return re.sub(f"{NOW}|{re.escape(MASK)}", "…", fault.text) or None
+
+
+def _change(trait: tuple[str, ...], *values: Any) -> dict[str, Any]:
+    old, new = (None if each is MISSING else each for each in values)
+    return {"in": ".".join(filter(None, trait[1:])) or trait[0], "old": old, "new": new}

@@ -1,0 +1,167 @@
+"""From a target and its golden set to the fate of each fault that can be planted in it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ageval.analysis.run import Run
+from ageval.calls.recording.session import Session
+from ageval.errors import AgevalError
+from ageval.golden.selection import GoldenSet
+from ageval.mutation.bench import SideBench
+from ageval.mutation.survey import Reach, sample, survey
+from ageval.mutation.verdicts import MOST_WITH_FAULT, MOST_WITHOUT, Examiner, Mutant
+from ageval.records import Attempt, Result
+from ageval.running.progress import Progress
+from ageval.running.runner import Runner
+from ageval.running.variant import Variant
+from ageval.trees.scratch import scratch_folder
+from ageval.values import brief, plural
+
+TRIALS = 3  # of the unchanged target, to learn what varies by itself
+_CONSENT = (
+    "mutate makes the agent misbehave on purpose, so it runs no tool that no rule allows. Under "
+    '[stubs] in ageval.toml, give each `NAME = { returns = "..." }`, or a harmless one '
+    "`NAME = { runs = true }`. Or consent with --live-tools: then every tool really runs, also "
+    "with wrong arguments, and where the agent should never have called it."
+)
+
+
+@dataclass
+class Mutation:
+    """The result of one `mutate`."""
+
+    target: str
+    faults: int  # of which `--limit` may have taken a sample
+    mutants: list[Mutant] = field(default_factory=list)
+    attempts: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def score(self) -> float | None:
+        counted = [each.status for each in self.mutants if each.status != "no_effect"]
+        return counted.count("caught") / len(counted) if counted else None
+
+
+def mutate(
+    variant: Variant,
+    golden: GoldenSet,
+    runner: Runner,
+    limit: int | None,
+    live_tools: bool,
+    announce: Callable[[str], None],
+) -> Mutation:
+    if not live_tools:
+        golden = replace(golden, cases=[replace(c, unstubbed="refuse") for c in golden.required()])
+    with scratch_folder() as scratch:
+        runner = _reusing_replies(runner, scratch / "replies.jsonl")
+        planned = plural(len(golden.required()) * runner.trials, "attempt")
+        announce(f"The unchanged target runs first: {planned}.")
+        run = runner.run(variant, golden)
+        unchanged = _sound_attempts(run, live_tools)
+        seen = [
+            (run.cases[c], [a for a in each if a.status == "pass"]) for c, each in unchanged.items()
+        ]
+        reach = survey(seen, run.manifest.structure, run.texts)
+        result = Mutation(
+            run.manifest.target, len(reach), [], run.summary.attempts, [*_warnings(run)]
+        )
+        reach = sample(reach, limit) if limit else reach
+        announce(_estimate(reach))
+        _plant(reach, unchanged, variant, golden, runner, result)
+    return result
+
+
+def _reusing_replies(runner: Runner, replies: Path) -> Runner:
+    """Tools are never recorded: a stub answers, or the user has let them run."""
+    project = runner.project
+    replay = project.settings.replay.model_copy(update={"live_tools": True, "mask": ()})
+    return replace(
+        runner,
+        project=replace(project, settings=project.settings.model_copy(update={"replay": replay})),
+        trials=max(runner.trials, TRIALS),
+        storage=runner.storage and replace(runner.storage, keep=False),
+        recording=Session(replies, records=True),
+    )
+
+
+def _sound_attempts(run: Run, live_tools: bool) -> dict[str, list[Attempt]]:
+    """Those of the cases that pass. No other can break."""
+    if run.manifest.remote:
+        raise AgevalError(
+            f"{run.manifest.target} runs elsewhere, so no fault can be planted in it."
+        )
+    results = list(run.results())
+    if not live_tools:
+        _require_stubs(results)
+    passing = {r.case.id: r.trials for r in results if r.status == "pass" and not r.case.quarantine}
+    if not passing:
+        why = "; ".join(results[0].typical.reasons)
+        raise AgevalError(f"No case passes, so none can catch a fault. {results[0].case.id}: {why}")
+    return passing
+
+
+def _require_stubs(results: list[Result]) -> None:
+    calls = [(a.case, call) for each in results for a in each.trials for call in a.calls]
+    if needed := {call.name: case for case, call in calls if call.stub == "refused"}:
+        named = ", ".join(f"{name} (case {brief(case)})" for name, case in needed.items())
+        raise AgevalError(f"The unchanged target calls {named}. {_CONSENT}")
+    if beyond := ", ".join(sorted({call.name for _, call in calls if call.ran_as})):
+        raise AgevalError(
+            f"{beyond} ran as no LangChain tool, so nothing could keep a mutant from misusing it. "
+            'Allow that with --live-tools. With it, `unstubbed = "refuse"` still stops other tools.'
+        )
+
+
+def _warnings(run: Run) -> Iterator[str]:
+    yield from run.manifest.doubts
+    yield from run.manifest.warnings
+    if failing := sorted(run.summary.not_passing):
+        names = brief(", ".join(failing))
+        yield f"{plural(len(failing), 'case')} did not pass, and so could catch nothing: {names}."
+    calls = [call for each in run.results() for call in each.typical.calls]
+    if any(call.direct for call in calls):
+        yield "No fault was planted in the calls of other clients than LangChain's."
+    if tools := ", ".join(sorted({call.name for call in calls if call.ran_as})):
+        yield f"No fault was planted in the results of {tools}, which ran as no LangChain tool."
+
+
+def _estimate(reach: Reach) -> str:
+    once = sum(map(len, reach.values()))
+    most = once * MOST_WITH_FAULT + len({c for each in reach.values() for c in each}) * MOST_WITHOUT
+    return (
+        f"Planting {plural(len(reach), 'fault')} takes up to {plural(once, 'attempt')}, and a few "
+        f"more for each finding, to rule out noise: never more than {most:,}. "
+        "--limit N plants fewer."
+    )
+
+
+def _plant(
+    reach: Reach,
+    unchanged: dict[str, list[Attempt]],
+    variant: Variant,
+    golden: GoldenSet,
+    runner: Runner,
+    result: Mutation,
+) -> None:
+    report = runner.progress.report
+    done: list[Mutant] = []
+
+    def tick() -> None:
+        if report:
+            report(f"mutate: {plural(bench.attempts, 'attempt')}", len(done), len(reach))
+
+    with replace(runner, progress=Progress()).open(variant, golden) as side:
+        bench = SideBench(side, runner.project, runner.trials, tick)
+        examiner = Examiner(bench, unchanged)
+        for fault, cases in reach.items():
+            done.append(examiner.examine(fault, cases))
+    result.attempts += bench.attempts
+    # A route that changed no path was not a router's choice, but the end of a node's plain run.
+    known = (each for each in done if (each.fault.kind, each.status) != ("route", "no_effect"))
+    result.mutants = [each for each in known if each.status != "unknown"]
+    if unknown := [each.cases[0] for each in done if each.status == "unknown"]:
+        result.warnings.append(
+            f"{plural(len(unknown), 'fault')} could not be judged, and the score leaves that out: "
+            "attempts timed out, met an outage or disagreed."
+        )
