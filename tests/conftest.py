@@ -21,6 +21,7 @@ SLOW_SUITES = [
     "calls/recording/test_commands.py",
     "cli/test_init.py",
     "examples",
+    "harvesting/test_checkpoints.py",
     "monitoring",
     "running/executors",
     "running/test_reruns.py",

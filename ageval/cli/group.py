@@ -23,6 +23,7 @@ COMMANDS = {
     "mutate": "Plant faults, and say which of them the golden set misses.",
     "rescore": "Apply edited checks to a stored run.",
     "calibrate": "Compare a judge's verdicts with people's labels.",
+    "harvest": "Add cases to the golden set from real traffic.",
     "import": "Turn logs of conversations into a run.",
     "history": "List stored runs, and show trends.",
     "probe": "Send fresh questions to the target, and flag bad answers.",

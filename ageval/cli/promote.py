@@ -1,21 +1,19 @@
 """`ageval promote`."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import click
 
 from ageval.cases import Case
 from ageval.cli import options
-from ageval.errors import AgevalError
-from ageval.golden import Golden, read_golden
-from ageval.monitoring.appending import append, as_jsonl
+from ageval.cli.golden_file import GoldenFile
+from ageval.golden import Golden
+from ageval.monitoring.appending import as_jsonl
 from ageval.monitoring.promoting import already_in, cases_of, chosen_probes
 from ageval.monitoring.stored import PROBES, read_shelf
 from ageval.redaction import MASK
 from ageval.reports.escaping import terminal_line
-from ageval.settings import FILE_NAME, Project, Settings, find_project
+from ageval.settings import find_project
 from ageval.values import plural
 
 
@@ -45,35 +43,21 @@ def command(
     if not (probes or flagged):
         raise click.UsageError("Name the probes, or pass --flagged. See: ageval history --probes")
     project = find_project()
-    path, encoding, read = _golden_file(cases, project)
+    file = GoldenFile(cases, project)
     chosen = cases_of(
         chosen_probes(read_shelf(project.root, PROBES), probes, flagged), tags, ticket
     )
-    is_blank = not path.exists() or (path.is_file() and not path.read_bytes().strip())
-    old = Golden([], [], []) if is_blank else read(path)
-    if not (new := _not_yet_in(old, chosen)):
+    if not (new := _not_yet_in(file.golden, chosen)):
         _tell("Nothing to add." if chosen else "Nothing was flagged in the last run of probes.")
-    elif append(path, encoding, old, new, read):
-        click.echo(terminal_line(f"Added {plural(len(new), 'case')} to {cases or path.name}:"))
+    elif file.append(new):
+        click.echo(terminal_line(f"Added {plural(len(new), 'case')} to {cases or file.path.name}:"))
         for case in new:
             names = ", ".join(name for check in case.checks for name in check)
             click.echo(terminal_line(f"  {case.id}   {names or 'no check: add one'}"))
         click.echo("Add what a right answer must say, fix the target, then run: ageval accept")
     else:
-        _tell(f"{path} cannot be added to safely, and is unchanged. Add these cases yourself:")
+        _tell(f"{file.path} cannot be added to safely, and is unchanged. Add these cases yourself:")
         click.echo(as_jsonl(new).encode(), nl=False)
-
-
-def _golden_file(
-    given: Path | None, project: Project
-) -> tuple[Path, str, Callable[[Path], Golden]]:
-    """The file, its encoding, and how the project reads it."""
-    own = project.root / project.settings.cases if project.settings.cases else None
-    if (path := given or own) is None:
-        raise AgevalError(f"No golden set. Pass --cases FILE, or set `cases` in {FILE_NAME}.")
-    how = project.settings if own is None or own.resolve() == path.resolve() else Settings()
-    read = partial(read_golden, input=how.input, expect=how.expect, root=project.root)
-    return path, how.encoding, partial(read, encoding=how.encoding)
 
 
 def _not_yet_in(golden: Golden, chosen: list[Case]) -> list[Case]:

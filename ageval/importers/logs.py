@@ -12,6 +12,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
 from ageval.golden.documents import parse_json, read_json, read_jsonl
 from ageval.golden.source import Source
+from ageval.importers.kinds import Kind, kind_of
 from ageval.records import Attempt, Call, Manifest, Score, Step
 from ageval.redaction import Redactor
 from ageval.values import MISSING, as_list, brief, digest, lookup, nfc, plain
@@ -45,7 +46,11 @@ class _Logged:
 
 
 def import_logs(path: Path, keys: Keys, redactor: Redactor, encoding: str = "utf-8") -> Run:
-    tasks = _read_tasks(Source(path, encoding), keys)
+    try:
+        tasks = _read_tasks(Source(path, encoding), keys)
+    except AgevalError:
+        _refuse_other_kind(path)
+        raise
     trials = min(map(len, tasks.values()))  # a log cannot be resumed, so it lacks none
     run = Run(Manifest(redactor.text(path.name), trials=trials, remote=True))
     for name, logged in tasks.items():
@@ -57,6 +62,14 @@ def import_logs(path: Path, keys: Keys, redactor: Redactor, encoding: str = "utf
             each.attempt.case, each.attempt.trial = case.id, number
             run.add_line(case.id, redactor.line(each.attempt))
     return run
+
+
+def _refuse_other_kind(path: Path) -> None:
+    """What a file is says more than what each of its lines lacks."""
+    kind = kind_of(path)
+    if kind not in (Kind.CHATS, Kind.JSON, Kind.EMPTY):
+        fix = kind.advice or "Save it as a JSON array or JSONL."
+        raise AgevalError(f"{path} is {kind.value}, not a log of conversations. {fix}")
 
 
 def _read_tasks(source: Source, keys: Keys) -> dict[str, dict[float | str, _Logged]]:

@@ -14,6 +14,7 @@ from ageval.golden.source import Source
 from ageval.store.files import json_line, writing
 
 _JSONL, _YAML = (".jsonl", ".ndjson"), (".yaml", ".yml")
+SUFFIXES = _JSONL + _YAML
 
 
 def as_jsonl(cases: Sequence[Case]) -> str:
@@ -24,7 +25,7 @@ def append(
     path: Path, encoding: str, old: Golden, new: Sequence[Case], read: Callable[[Path], Golden]
 ) -> bool:
     """Whether it was safe, and so was done. `read` loads a file as the project would."""
-    if path.suffix.lower() not in _JSONL + _YAML:
+    if path.suffix.lower() not in SUFFIXES:
         return False
     before = path.read_bytes() if path.exists() else b""
     with tempfile.TemporaryDirectory() as folder:

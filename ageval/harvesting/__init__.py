@@ -1,0 +1,118 @@
+"""Harvesting: from the traffic of an agent to the cases that its golden set lacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from ageval.cases import Case
+from ageval.errors import AgevalError
+from ageval.harvesting.behaviours import behaviours_of
+from ageval.harvesting.coverage import Coverage
+from ageval.harvesting.replayable import replayable
+from ageval.harvesting.selection import Census, select
+from ageval.harvesting.threads import Traffic, Unusable
+from ageval.harvesting.writing import case_of, doubts_about
+from ageval.redaction import Redactor
+from ageval.values import brief, nfc, plural
+
+Progress = Callable[[str, int, int], None]
+
+_NAMES_SHOWN = 3
+# What a stored value of the wrong shape raises, wherever it is first looked at.
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Harvest:
+    """What some traffic holds, and the cases to add."""
+
+    threads: int  # that were read
+    skipped: int
+    behaviours: int
+    covered: int  # of those, by the set as it was
+    left: int  # by neither the set nor the new cases
+    share_before: float  # of the turns, those whose behaviour the set covered
+    share: float
+    cases: list[Case]
+    warnings: list[str]
+
+
+def harvest(
+    traffic: Traffic,
+    golden: Sequence[Case],
+    redactor: Redactor,
+    limit: int | None = None,
+    progress: Progress | None = None,
+) -> Harvest:
+    census, coverage = Census(), Coverage(golden)
+    skipped = _survey(traffic, census, coverage, progress)
+    warnings = [*traffic.warnings, *(_skipping(*each, redactor) for each in skipped.items())]
+    if not census.turns:
+        summary = f"{traffic.name} holds no thread that can become a case."
+        raise AgevalError("\n".join([summary, *(warnings or ["Name a source that has traffic."])]))
+    covered = coverage.keys() & census.turns.keys()
+    chosen = select(census, covered)[:limit]
+    cases, doubts = _cases(traffic, [each.id for each in chosen], golden, redactor)
+    now = covered.union(*(each.shows for each in chosen))
+    unread = sum(map(len, skipped.values()))
+    return Harvest(
+        threads=len(traffic.ids) - unread,
+        skipped=unread,
+        behaviours=len(census.turns),
+        covered=len(covered),
+        left=len(census.turns) - len(now),
+        share_before=census.share(covered),
+        share=census.share(now),
+        cases=cases,
+        warnings=warnings + doubts,
+    )
+
+
+def _survey(
+    traffic: Traffic, census: Census, coverage: Coverage, progress: Progress | None
+) -> dict[str, list[str]]:
+    """Count every thread, and return those that were skipped, by the reason."""
+    skipped = defaultdict(list)
+    for done, name in enumerate(traffic.ids, 1):
+        try:
+            thread = replayable(traffic.read(name))
+            behaviours = behaviours_of(thread)
+            coverage.add(thread, behaviours)
+            census.add(name, behaviours)
+        except Unusable as reason:
+            skipped[str(reason)].append(name)
+        except _DAMAGE:
+            skipped["it is damaged"].append(name)
+        if progress:
+            progress("Threads", done, len(traffic.ids))
+    return skipped
+
+
+def _cases(
+    traffic: Traffic, chosen: list[str], golden: Sequence[Case], redactor: Redactor
+) -> tuple[list[Case], list[str]]:
+    taken, cases, doubts = {case.id for case in golden}, [], defaultdict(list)
+    for name in chosen:
+        thread = replayable(traffic.read(name))
+        case = case_of(thread, _free_id(redactor.text(name), taken), traffic.name, redactor)
+        taken.add(case.id)
+        cases.append(case)
+        for doubt in dict.fromkeys(doubts_about(thread, case)):
+            doubts[doubt].append(case.id)
+    return cases, [f"{_some(ids)}: {doubt}" for doubt, ids in doubts.items()]
+
+
+def _free_id(wish: str, taken: set[str]) -> str:
+    stem = nfc(" ".join(wish.split())) or "thread"
+    return next(name for n in count(1) if (name := f"{stem}-{n}" if n > 1 else stem) not in taken)
+
+
+def _skipping(reason: str, names: list[str], redactor: Redactor) -> str:
+    shown = [*map(redactor.text, names[:_NAMES_SHOWN]), *names[_NAMES_SHOWN:]]
+    return f"Skipped {plural(len(names), 'thread')} ({_some(shown)}): {reason}."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
+    return ", ".join(map(brief, names[:_NAMES_SHOWN])) + more

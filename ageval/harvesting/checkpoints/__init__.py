@@ -1,0 +1,1 @@
+"""Threads from the databases of LangGraph's checkpointers, read with SQL and never by a saver."""

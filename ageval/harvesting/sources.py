@@ -1,0 +1,25 @@
+"""Opening a source of traffic by what it is."""
+
+import re
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from ageval.errors import AgevalError
+from ageval.harvesting.checkpoints.postgres import open_postgres
+from ageval.harvesting.checkpoints.sqlite import open_sqlite
+from ageval.harvesting.threads import Traffic
+from ageval.importers.kinds import Kind, kind_of
+
+_ADDRESS = re.compile(r"([a-z]\w+)(?:\+\w+)?://(.*)", re.DOTALL)  # SQLAlchemy's name a driver
+_FIX = "Name a checkpoint database: a SQLite file or a postgresql:// address."
+
+
+def open_traffic(source: str) -> AbstractContextManager[Traffic]:
+    if address := _ADDRESS.fullmatch(source):
+        if address[1] not in ("postgres", "postgresql"):
+            raise AgevalError(f"ageval does not read {address[1]}:// addresses. {_FIX}")
+        return open_postgres(f"postgresql://{address[2]}")
+    path = Path(source)
+    if (kind := kind_of(path)) is Kind.SQLITE:
+        return open_sqlite(path)
+    raise AgevalError(f"{path} is {kind.value}. {kind.advice or _FIX}")

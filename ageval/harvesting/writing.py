@@ -1,0 +1,108 @@
+"""From a thread to a case that plays it again."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ageval.cases import Case
+from ageval.harvesting.behaviours import behaviours_of
+from ageval.harvesting.stubs import firm_arguments, stubs_for, unpacked
+from ageval.harvesting.threads import Thread, ToolCall, Turn
+from ageval.redaction import MASK, Redactor
+from ageval.values import canonical, plain
+
+# What LangGraph, its server and the tracers add to a run's metadata. Headers have dashes.
+_NOT_THE_USERS = re.compile(
+    r"source|step|writes|parents|tags|created_by|run_attempt|is_langchain_root|counters_since.*"
+    r"|(thread|run|graph|assistant|revision|session)_id|(ls|lc|checkpoint|lang[a-z]+)_.*|_.*|.*-.*",
+    re.IGNORECASE,
+)
+
+
+def case_of(thread: Thread, name: str, source: str, redactor: Redactor) -> Case:
+    """The thread is redacted in place."""
+    behaviours = behaviours_of(thread)
+    _redact(thread, redactor)
+    turns = [{"input": turn.input, "checks": _checks(turn)} for turn in thread.turns]
+    endings = {thread.turns[-1].ending} - {"done"}
+    meta = {
+        "source": redactor.text(source),
+        "thread": thread.id,
+        "observed": [_observed(turn) for turn in thread.turns],
+        "behaviours": list(dict.fromkeys(each.key for each in behaviours)),
+    }
+    fields: dict[str, Any] = {
+        "id": name,
+        **({"turns": turns} if turns[1:] else turns[0]),
+        "resume": [answer for turn in thread.turns for answer in turn.answers],
+        "config": {"configurable": thread.metadata} if thread.metadata else None,
+        "tags": ["observed", *endings],
+        "meta": meta,
+        "stubs": stubs_for([call for turn in thread.turns for call in turn.made]),
+        "unstubbed": "refuse",
+    }
+    return Case(**fields)
+
+
+def _redact(thread: Thread, redactor: Redactor) -> None:
+    """All at once, so that a secret under a key is also masked where it is echoed."""
+    thread.metadata = {k: v for k, v in thread.metadata.items() if not _NOT_THE_USERS.fullmatch(k)}
+    places: list[tuple[Any, str]] = [(thread, "id"), (thread, "metadata")]
+    for turn in thread.turns:
+        places += [(turn, name) for name in ("input", "answers", "error")]
+        for call in turn.calls:
+            call.result = unpacked(call.result)
+            places += [(call, name) for name in ("args", "result", "raised", "answers")]
+    masked = redactor.data([plain(getattr(*place)) for place in places])
+    for (owner, name), value in zip(places, masked, strict=True):
+        setattr(owner, name, value)
+
+
+def _checks(turn: Turn) -> list[dict[str, Any]]:
+    options: dict[str, Any] = {}
+    if any(call.fate == "unsure" for call in turn.calls):
+        options["asked"] = True
+    if turn.ending in ("error", "unfinished"):
+        options["match"] = "superset"  # a mended agent will go further
+    seen = turn.calls if "asked" in options else turn.made
+    calls = [_expected(call) for call in seen if not call.is_retriever]
+    if turn.ending == "unfinished":  # nor should it have to repeat itself
+        calls = list({canonical(call): call for call in calls}.values())
+    checks: list[dict[str, Any]] = [{"tools": {"calls": calls, **options} if options else calls}]
+    if turn.ending == "paused" and turn.last_node:
+        checks.append({"paused_at": turn.last_node})
+    elif turn.ending == "done" and turn.answers:
+        checks.append({"paused_at": None})
+    return checks
+
+
+def _expected(call: ToolCall) -> Any:
+    return {"name": call.name, "args": args} if (args := firm_arguments(call)) else call.name
+
+
+def _observed(turn: Turn) -> str:
+    """A turn in one line, for the person who reads the case."""
+    names = [call.name + " (failed)" * call.failed for call in turn.made] or turn.nodes
+    endings = {"done": "", "error": f", then {turn.error}"}
+    return " → ".join(names) + endings.get(turn.ending, f", then {turn.ending}")
+
+
+def doubts_about(thread: Thread, case: Case) -> Iterator[str]:
+    """Why the case may not go as its thread did. Each is said once, for all such cases."""
+    if thread.turns[-1].ending in ("error", "unfinished"):
+        yield "The thread went wrong, and its case repeats that until the agent is mended."
+    for call in (call for turn in thread.turns for call in turn.made):
+        if call.fate == "handed_off":
+            yield f"{call.name} is a hand-off, which no stub can do, so it really runs."
+        elif call.steers:
+            yield (
+                f"{call.name} also changed the state or the route, and its stub does not. "
+                "If it is harmless, make its rule {runs: true}."
+            )
+        if call.answers:
+            yield (
+                f"An interrupt was answered while {call.name} ran, and its stub asks nothing. "
+                "If a middleware asked, add the answer to `resume`."
+            )
+    if MASK in canonical(case.to_dict()):
+        yield f"Something was redacted. Put a made-up value in place of {MASK}."
