@@ -140,7 +140,7 @@ def _is_not_the_targets(frame: FrameType) -> bool:
     for each in _frames(frame):
         module = str(each.f_globals.get("__name__"))
         if (package := module.partition(".")[0]) not in sys.stdlib_module_names:
-            return package == "ageval"
+            return package in ("ageval", "importlib_metadata")  # which lists all of `sys.path`
         if "importlib" in module and not module.startswith("importlib.resources"):
             return True
     return False

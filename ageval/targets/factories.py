@@ -21,7 +21,12 @@ from ageval.targets.base import Conversation, Target
 from ageval.targets.event_loop import entered, wait_for
 from ageval.targets.function import FunctionTarget, needs_arguments
 from ageval.targets.langgraph.config import Defaults
-from ageval.targets.langgraph.factory_arguments import Ambient, server_runtime, wanted_by
+from ageval.targets.langgraph.factory_arguments import (
+    Ambient,
+    builds_a_graph,
+    server_runtime,
+    wanted_by,
+)
 from ageval.targets.langgraph.graph import GraphTarget, RunnableTarget
 from ageval.targets.langgraph.stores import fresh_store
 
@@ -46,7 +51,7 @@ def target_from(found: Any, label: str, defaults: Defaults, built: bool = False)
         )
     parameters = _parameters(found)
     required = [each for each in parameters if each.default is each.empty]
-    served = bool(defaults.served_as) and not built
+    served = bool(defaults.served_as) and not built and builds_a_graph(found, parameters)
     if (wants := wanted_by(parameters, served)) is not None:
         return PerAttemptFactory(found, wants, label, defaults)
     if not required:

@@ -34,7 +34,10 @@ class FunctionTarget(Target):
 
 
 def needs_arguments(label: str, name: str) -> AgevalError:
-    return AgevalError(f"{label} needs arguments. Give them as literals: '{label}({name}=...)'")
+    return AgevalError(
+        f"{label} needs arguments. Give them as literals: '{label}({name}=...)'. If {name} is the "
+        "run's config, call it `config`."
+    )
 
 
 def _streamed(stream: Any) -> Any:

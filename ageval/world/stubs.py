@@ -75,7 +75,8 @@ class Stubbing:
             if doubt := doubt_about(rule.raises):
                 self._warn(doubt)
             error = planted(rule.raises)
-            is_reported = type(error) is ToolException  # as a server reports its tool's failure
+            # As a server reports its tool's failure. The class may be joined with its namesakes.
+            is_reported = type(error).__name__ == ToolException.__name__
             raise marked((is_reported and mcp_error(request.callee, str(error))) or error)
         result = fresh(rule.returns)
         if request.kind == "retriever":

@@ -8,6 +8,7 @@ import pytest
 
 import ageval
 from ageval.errors import AgevalError
+from ageval.opened_files import OpenedFiles
 from ageval.records import encode
 from ageval.store.runs import read_run, run_folders
 from ageval.store.totals import totals_of
@@ -202,3 +203,11 @@ def test_the_sample_of_format_1_opens_whole():
     # No stored field is dropped on the way in.
     written = [json.loads(encode(each.typical)) for each in (lookup, chat, crash)]
     assert written == stored(SAMPLE)
+
+
+def test_a_search_for_installed_packages_is_no_read_of_the_project(tmp_path, monkeypatch):
+    metadata = pytest.importorskip("importlib_metadata")
+    monkeypatch.syspath_prepend(tmp_path)
+    with OpenedFiles(tmp_path).watching() as files:
+        assert list(metadata.distributions(name="no-such-package")) == []
+    assert files.take_news() == {}

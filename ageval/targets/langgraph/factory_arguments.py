@@ -1,12 +1,16 @@
 """What the LangGraph server hands to a function that builds a graph."""
 
-from inspect import Parameter
+import re
+from inspect import Parameter, unwrap
 from types import SimpleNamespace
 from typing import Any
 
 from langgraph.store.base import BaseStore
 
 from ageval.compat import lending
+
+_LIKE_CONFIG = re.compile(r"^_|^c$|conf|cfg|setting|option|ctx|context")
+_BUILDING = re.compile(r"graph|pregel|compile|agent|build|workflow", re.IGNORECASE)
 
 
 def wanted_by(parameters: list[Parameter], served: bool) -> list[tuple[Parameter, str]] | None:
@@ -20,6 +24,17 @@ def wanted_by(parameters: list[Parameter], served: bool) -> list[tuple[Parameter
         if sorted(wants) in (["config"], ["runtime"], ["config", "runtime"]):
             return list(zip(chosen, wants, strict=True))
     return [] if served and not parameters else None
+
+
+def builds_a_graph(function: Any, parameters: list[Parameter]) -> bool:
+    """A langgraph.json may also name a function of the input, and a trial call could cost money."""
+    required = [each.name for each in parameters if each.default is each.empty]
+    if len(required) != 1 or _LIKE_CONFIG.search(required[0]):
+        return True
+    code = getattr(unwrap(function), "__code__", None)
+    returns = getattr(function, "__annotations__", {}).get("return")
+    names = " ".join([str(returns), *(code.co_names + code.co_freevars if code else ())])
+    return bool(_BUILDING.search(names)) and not re.search(r"\ba?(invoke|stream)\b", names)
 
 
 def _wants(parameter: Parameter) -> str | None:
