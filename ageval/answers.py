@@ -15,7 +15,7 @@ def answer_of(output: Any, key: str | None = None) -> str | None:
     if isinstance(value, str):
         return None if _OPAQUE.fullmatch(value) else value
     message = _last_reply(value)
-    return None if message is None else text_of_content(_role_and_content(message)[1])
+    return None if message is None else text_of_content(role_and_content(message)[1])
 
 
 def refusal_of(output: Any, key: str | None = None) -> str | None:
@@ -41,7 +41,7 @@ def _holder(output: Any, key: str | None) -> Any:
 
 def _last_reply(value: Any) -> Any:
     for message in reversed(value if isinstance(value, list) else [value]):
-        role, _ = _role_and_content(message)
+        role, _ = role_and_content(message)
         if role in ("assistant", "ai"):
             return message
         if role in ("user", "human"):
@@ -49,7 +49,7 @@ def _last_reply(value: Any) -> Any:
     return None
 
 
-def _role_and_content(message: Any) -> tuple[Any, Any]:
+def role_and_content(message: Any) -> tuple[Any, Any]:
     if isinstance(message, dict):
         return message.get("role") or message.get("type"), message.get("content")
     if isinstance(message, list) and len(message) == 2:

@@ -11,7 +11,7 @@ from ageval.values import brief, digest, nfc, plain
 
 _NAME_LENGTH = 72
 _NO_REASON = ("", "no", "n", "false", "off", "0", "-", "n/a", "none")
-_WORLD = ("stubs", "unstubbed")
+_WORLD = ("stubs", "unstubbed", "user", "node", "store")
 _STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -30,11 +30,12 @@ class Turn:
     input: Any
     expect: dict[str, Any] = field(default_factory=dict)
     checks: tuple[dict[str, Any], ...] = ()
+    new_thread: StrictBool = False
 
     @model_validator(mode="before")
     @classmethod
     def _known_fields(cls, data: Any) -> Any:
-        return _refuse_unknown_fields(("input", "expect", "checks"), data)
+        return _refuse_unknown_fields(("input", "expect", "checks", "new_thread"), data)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=_STRICT)
@@ -57,6 +58,9 @@ class Case:
     # Its world, which `settings/world.py` parses.
     stubs: dict[str, Any] = field(default_factory=dict)
     unstubbed: Literal["run", "refuse"] | None = None  # None: as the project has it
+    user: dict[str, Any] | None = None
+    node: str | None = None
+    store: tuple[dict[str, Any], ...] = ()
     has_own_id: bool = field(default=True, init=False, repr=False, compare=False)
 
     @model_validator(mode="before")
@@ -77,15 +81,31 @@ class Case:
     def __post_init__(self) -> None:
         if self.turns and self.input is not None:
             raise AgevalError("a case has both 'input' and 'turns'. Make the input its first turn.")
-        if not self.turns and self.input is None:
+        if self.node and self.converses:
+            raise AgevalError("a node that runs alone holds no conversation. Give it an 'input'.")
+        goal = (self.user or {}).get("goal")
+        if not (self.turns or goal) and self.input is None:
             raise AgevalError("a case has no 'input'. Add one, or 'turns' for a conversation.")
         object.__setattr__(self, "has_own_id", bool(self.id))
-        object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.inputs))
+        object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.inputs or [goal]))
 
     @property
     def inputs(self) -> list[Any]:
-        """What the target is called with, turn by turn."""
-        return [turn.input for turn in self.turns] or [self.input]
+        """What the target is called with, turn by turn, before any simulated user speaks."""
+        return [turn.input for turn in self.turns] if self.input is None else [self.input]
+
+    @property
+    def converses(self) -> bool:
+        return bool(self.turns or self.user)
+
+    @property
+    def new_threads(self) -> list[int]:
+        """The turns, counted from 0, that start one."""
+        return [number for number, turn in enumerate(self.turns) if turn.new_thread]
+
+    @property
+    def tests_memory(self) -> bool:
+        return bool(self.store or self.new_threads)
 
     @property
     def checked(self) -> bool:
@@ -97,6 +117,7 @@ class Case:
     def world(self) -> list[dict[str, Any]]:
         """What it says of its world: nothing, so that older digests hold, or one mapping."""
         given = {name: value for name in _WORLD if (value := getattr(self, name))}
+        given |= {"new_threads": self.new_threads} if self.new_threads else {}
         return [plain(given)] if given else []
 
     def input_digest(self) -> str:
@@ -122,11 +143,15 @@ class Case:
     def to_dict(self) -> dict[str, Any]:
         """The case as a golden file would hold it."""
         given = ((name, getattr(self, name)) for name in FIELDS)
-        return {
+        record = {
             name: plain(value)
             for name, value in given
             if value is not None and (name in ("input", "meta") or value)
         }
+        for turn in record.get("turns", ()):
+            if not turn["new_thread"]:  # so that older files stay as they are
+                del turn["new_thread"]
+        return record
 
 
 FIELDS = tuple(each.name for each in fields(Case) if each.init)

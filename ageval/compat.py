@@ -82,6 +82,13 @@ def writes_so_far() -> int:
     return sum(not channel.startswith("__") for channel, _ in tuple(getattr(send, "__self__", ())))
 
 
+def read_input_as(builder: Any, channels: Any) -> None:
+    """Have a `StateGraph` take its input into these channels, whatever its input schema."""
+    schema = type("Input", (), {})
+    builder.schemas = builder.schemas | {schema: dict(channels)}
+    setattr(builder, "input" if "input" in vars(builder) else "input_schema", schema)
+
+
 def reported_settings(model: Any) -> dict[str, Any]:
     """The settings that a model tells tracers about."""
     return dict(model._identifying_params)

@@ -154,7 +154,12 @@ class Attempt:
     error: Failure | None = None
     paused_at: Safe[str | None] = None  # the node of an unanswered interrupt
     unasked: int = 0  # how many of the case's `resume` answers were never asked for
-    replies: tuple[Reply, ...] = ()  # only for a case with `turns`
+    replies: tuple[Reply, ...] = ()  # only for a conversation
+    said: tuple[Any, ...] = ()  # the inputs that its simulated user added
+    out_of_turns: bool = False  # that user had not ended it by `max_turns`
+    world: Any = None  # what its fixture says was left
+    seeds: Safe[dict[str, str]] = field(default_factory=dict)  # digests of what made its world
+    lasted: int = 0  # milliseconds, with those of a fixture and a user, where it had either
     transcript: tuple[Any, ...] = ()  # the messages that its models were given or wrote
     texts: tuple[Text, ...] = ()  # on their way to the run, which keeps them apart
     sight: int = 0  # the `SIGHT` of the recorder that made it

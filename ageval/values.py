@@ -52,6 +52,13 @@ class HiddenKey(str):
         return super().__new__(cls, name)
 
 
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    """A value that `fresh` hands on as it is, so that its owner sees what is done to it."""
+
+    value: Any
+
+
 def nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
@@ -196,6 +203,8 @@ def fresh(value: Any) -> Any:
         return {key: item if type(item) is str else fresh(item) for key, item in value.items()}
     if kind is list:
         return [fresh(item) for item in value]
+    if kind is Shared:
+        return value.value
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):

@@ -27,6 +27,7 @@ SLOW_SUITES = [
     "running/test_reruns.py",
     "test_docs.py",
     "trees",
+    "world/test_commands.py",
 ]
 
 

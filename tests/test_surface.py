@@ -29,7 +29,7 @@ FUNCTIONS = {
 CLASSES = "AgevalError Case Diff Ledger Run"
 CASE_FIELDS = (
     "id input expect checks turns resume config context tags ticket meta critical quarantine "
-    "stubs unstubbed"
+    "stubs unstubbed user node store"
 )
 
 EVALKIT_VALUES = "LABELS ANSWER ROUTE GOLDEN PROFILE State"
@@ -76,7 +76,8 @@ FLAGS = {
 
 SETTINGS = {
     Settings: "cases input expect encoding target baseline checks refusal_markers fail_on "
-    "thresholds concurrency timeout langsmith redact replay judge probe targets stubs unstubbed",
+    "thresholds concurrency timeout langsmith redact replay judge probe targets stubs unstubbed "
+    "fixture user",
     TargetSettings: "env graph config context prompt model base_url options url headers body "
     "answer sources outputs session done setup teardown",
     ModelSettings: "model base_url options",
@@ -88,14 +89,14 @@ SETTINGS = {
 CHECKS = (
     "equals contains not_contains regex length no_refusal refuses no_leak script_share "
     "no_script_in_code numbers_grounded cites not_cites json_schema set_equals set_f1 close_to "
-    "nodes tools forbidden_nodes forbidden_tools paused_at budget judge python"
+    "nodes tools forbidden_nodes forbidden_tools paused_at budget judge python world"
 )
 
 RUN_KEYS = (
     "format id target total passed metrics accuracy_interval pass_hat_k tags ledger hotspots "
     "model_calls tool_calls tokens spent coverage doubts warnings cases"
 )
-RESULT_KEYS = "status path output error paused_at passed_trials trials scores"
+RESULT_KEYS = "status path output error paused_at passed_trials trials scores world conversation"
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
 DIFF_KEYS = (
     f"format verdict reasons findings old_accuracy new_accuracy {LISTS} warnings metrics tags "

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ageval.analysis.changes import Change, ChangeGroup, group_changes
 from ageval.analysis.paths import Superstep, Wiring, names, supersteps
 from ageval.analysis.renames import Renames
+from ageval.analysis.worlds import world_changes
 from ageval.analysis.writes import Write, WriteComparer
 from ageval.records import Attempt, Structure
 from ageval.values import canonical
@@ -18,7 +19,7 @@ from ageval.values import canonical
 class Cause:
     """The first difference between a case's two sides. Equal causes are grouped."""
 
-    kind: Literal["error", "route", "write", "output", "check"]
+    kind: Literal["error", "route", "write", "output", "world", "check"]
     node: str | None = None
     old: tuple[str, ...] = ()  # route: the next nodes on each side
     new: tuple[str, ...] = ()
@@ -40,7 +41,7 @@ class Cause:
             return f"{self.node} wrote a different {', '.join(self.keys)}"
         if self.kind == "check":
             return "the same output was scored differently"
-        return "the output changed"
+        return "the world changed" if self.kind == "world" else "the output changed"
 
     @property
     def place(self) -> str:
@@ -147,6 +148,8 @@ class CauseFinder:
         write = write or self.writes.first_among(changed, old, new)
         if write and not _same_output(old, new):
             return Cause("write", write.node, keys=write.keys)
+        if world_changes([old], [new]):
+            return Cause("world")
         if not changed:
             return Cause("check")
         return Cause("write" if old.steps or new.steps else "output")

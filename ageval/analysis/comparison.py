@@ -8,6 +8,7 @@ from operator import and_, or_
 
 from ageval.analysis.causes import Cause, CauseFinder
 from ageval.analysis.changes import ChangeFinder
+from ageval.analysis.changes.parts import Field
 from ageval.analysis.flips import Flip, count
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.movements import READERS, Movement, cost_with_overruns
@@ -16,6 +17,7 @@ from ageval.analysis.scoring import changed_settings, failed_checks, fails_regar
 from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage
+from ageval.analysis.worlds import changed_seeds, world_changes
 from ageval.cases import Case
 from ageval.ledger import Ledger
 from ageval.records import Attempt, Path, Result, Status, majority
@@ -62,6 +64,8 @@ class Comparison:
         self.flips: dict[str, Flip] = {}
         self.path_changes: dict[str, tuple[Path, Path]] = {}
         self.pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
+        self.world_changes: dict[str, Field] = {}  # the first, where the status is the same
+        self.reseeded: dict[str, list[str]] = defaultdict(list)  # what a world is built from
         self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
         self.pass_pairs: dict[str, Pair] = {}  # where those disagree
         self.movements = {name: Movement(name) for name in self._measures()}
@@ -120,8 +124,7 @@ class Comparison:
         case = new.case
         for totals, result in zip(self.totals, (old, new), strict=True):
             totals.add_cost(result)
-        if edited := old.fingerprint != new.fingerprint:
-            self.edited.add(case.id)
+        edited = self._add_edits(old, new)
         if case.quarantine:
             return
         before, after = self._statuses(old, new)
@@ -130,7 +133,7 @@ class Comparison:
             if old.trials and new.trials and (old.status, new.status).count("unscored") == 1:
                 self.changed[case.id] = new.typical.trial
             return
-        same_input = not edited or old.case.input_digest() == case.input_digest()
+        same_input = not edited or _same_input(old, new)
         self.changes.add(old, new, same_input)
         if same_input:
             self._add_spending(old, new)
@@ -140,7 +143,22 @@ class Comparison:
         elif not edited and old.typical.path == new.typical.path:
             self._finder.writes.learn(old.typical, new.typical)
             self._add_pause(old, new)
+        if same_input and before == after and new.typical.world is not None:
+            self._add_world(old, new)
         self._add_outcome(old, new, before == "pass", after == "pass")
+
+    def _add_edits(self, old: Result, new: Result) -> bool:
+        for name in (seeds := changed_seeds(old, new)):
+            self.reseeded[name].append(new.case.id)
+        if edited := old.fingerprint != new.fingerprint or bool(seeds):
+            self.edited.add(new.case.id)
+        return edited
+
+    def _add_world(self, old: Result, new: Result) -> None:
+        if "fixture" not in self._settings and (
+            fields := world_changes(old.attempts, new.attempts)
+        ):
+            self.world_changes[new.case.id] = fields[0]
 
     def _add_outcome(self, old: Result, new: Result, passed: bool, passes: bool) -> None:
         case_id = new.case.id
@@ -217,6 +235,10 @@ def _status(result: Result, run: Run, critical: bool) -> Status:
     if len(result.trials) < run.manifest.trials:
         return "unscored"
     return majority(result.deciding if critical else result.trials, critical)
+
+
+def _same_input(old: Result, new: Result) -> bool:
+    return old.case.input_digest() == new.case.input_digest() and not changed_seeds(old, new)
 
 
 def _is_guarded(case: Case) -> bool:

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from ageval.analysis.flips import count
 from ageval.analysis.summary import Summary, summarize
+from ageval.answers import answer_of
 from ageval.cases import Case
 from ageval.records import Attempt, Failure, Manifest, Result, decode, encode
 from ageval.values import plain
@@ -148,6 +150,14 @@ def _error_document(error: Failure) -> dict[str, Any]:
     return {"node": error.node, "message": error.message, **place}
 
 
+def _conversation_document(case: Case, attempt: Attempt) -> dict[str, Any]:
+    pairs = zip_longest([*plain(case.inputs), *attempt.said], attempt.replies)
+    turns = [
+        {"input": given, "answer": reply and answer_of(reply.output)} for given, reply in pairs
+    ]
+    return {"turns": turns, "reached_max_turns": attempt.out_of_turns}
+
+
 def result_document(result: Result) -> dict[str, Any]:
     """The JSON of one case on one side."""
     attempt = result.typical
@@ -158,6 +168,8 @@ def result_document(result: Result) -> dict[str, Any]:
         "output": attempt.output,
         "error": _error_document(error) if error else None,
         "paused_at": attempt.paused_at,
+        "world": attempt.world,
+        "conversation": _conversation_document(result.case, attempt) if result.case.user else None,
         "passed_trials": count(result.trials)[0],
         "trials": len(result.trials),
         "scores": [{key: getattr(each, key) for key in _SCORE_KEYS} for each in attempt.scores],

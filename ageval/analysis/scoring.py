@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from ageval.cases import Case
 from ageval.records import Attempt, Manifest, Result
 
 _CHECKS_OF = {"refusal_markers": {"refuses", "no_refusal"}, "judge": {"judge"}}
@@ -28,6 +29,8 @@ def _is_of_world(setting: str) -> bool:
 
 def applies(setting: str, result: Result) -> bool:
     """Whether a case was scored with a setting."""
+    if setting == "user":
+        return is_played_by_model(result.case)
     scores = (score for attempt in result.trials for score in attempt.scores)
     return setting != "judge" or any(score.check == "judge" for score in scores)
 
@@ -38,9 +41,14 @@ def sways(setting: str, old: Result, new: Result) -> bool:
         return any(map(_turns_on_refusal, old.attempts + new.attempts))
     if setting == "checks":
         return old.fingerprint != new.fingerprint and old.case.checks != new.case.checks
-    if _is_of_world(setting):
+    if _is_of_world(setting) and setting != "user":
         return any(_met(setting, attempt) for attempt in old.attempts + new.attempts)
     return applies(setting, old) and applies(setting, new)
+
+
+def is_played_by_model(case: Case) -> bool:
+    """Whether a model plays its user."""
+    return bool(case.user and case.user.get("goal"))
 
 
 def _met(setting: str, attempt: Attempt) -> bool:
@@ -48,7 +56,7 @@ def _met(setting: str, attempt: Attempt) -> bool:
     kind, _, tool = setting.partition(".")
     if kind == "stubs":
         return any(call.name == tool and call.kind != "model" for call in attempt.calls)
-    return any(call.stub == "refused" for call in attempt.calls)
+    return kind == "fixture" or any(call.stub == "refused" for call in attempt.calls)
 
 
 def fails_regardless(settings: Collection[str], old: Result, new: Result) -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.scoring import is_played_by_model
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
 from ageval.ledger import Ledger
 from ageval.records import Call, Edge, Manifest, Result, Status, Step, total_tokens
-from ageval.values import plural
+from ageval.values import brief, plural
 
 
 @dataclass
@@ -59,6 +60,8 @@ class Summary:
     incomplete: int = 0  # cases with trials still to make
     models: set[str] = field(default_factory=set)
     disagrees: bool = False  # the attempts of some case differ in status or path
+    simulates: bool = False  # a model plays the user of some case
+    out_of_turns: list[str] = field(default_factory=list)  # the cases that reached `max_turns`
     spelling: Spelling = field(default_factory=Spelling)
 
     @property
@@ -83,7 +86,7 @@ class Summary:
 
     @property
     def noisy(self) -> bool:
-        return bool(self.manifest.remote or self.models or self.disagrees)
+        return bool(self.manifest.remote or self.models or self.simulates or self.disagrees)
 
     @property
     def unscored(self) -> list[str]:
@@ -109,6 +112,13 @@ class Summary:
         return sorted(set(self.manifest.structure.edges) - set(self.edges))
 
     @property
+    def turn_warnings(self) -> list[str]:
+        cases = [brief(case, 40) for case in self.out_of_turns]
+        names = ", ".join(cases[:3]) + ", …" * bool(cases[3:])
+        text = f"The conversation was cut off at max_turns in {plural(len(cases), 'case')}"
+        return [f"{text} ({names})."] if cases else []
+
+    @property
     def warnings(self) -> list[str]:
         """What to know about this run alone."""
         warnings = [*self.manifest.warnings, *self.quarantined.values()]
@@ -121,6 +131,7 @@ class Summary:
             warnings.append("No case has a check: paths and cost only.")
         elif self.total and self.passed == self.total:
             warnings.append("Every case passes, so this set cannot show a fix. Add harder cases.")
+        warnings += self.turn_warnings
         if self.usage.tokens is None:
             warnings.append("A model reported no tokens. If it streams, set stream_usage=True.")
         if routers := self.manifest.structure.open_routers:
@@ -140,7 +151,8 @@ def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
         for trial in result.trials:
             summary.ledger.add(trial.steps, weight)
             summary.usage.add(trial.calls, weight)
-            shapes.add(trial.steps, weight)
+            if not result.case.node:  # which runs alone, and takes no edge
+                shapes.add(trial.steps, weight)
             if not result.case.quarantine:  # it may expect what is not built yet
                 summary.spelling.add(trial)
         _add_attempts(summary, result)
@@ -198,6 +210,9 @@ def _ran_unscored(result: Result) -> bool:
 def _add_attempts(summary: Summary, result: Result) -> None:
     attempts = result.attempts
     summary.attempts += len(attempts)
+    if result.case.user:
+        summary.simulates |= is_played_by_model(result.case) and not result.case.quarantine
+        summary.out_of_turns += [result.case.id] * any(each.out_of_turns for each in result.trials)
     for attempt in attempts:
         if calls := attempt.calls:
             summary.spent.add([call for call in calls if not call.from_cache])

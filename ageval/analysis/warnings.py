@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.unknown_names import doubtful_names
 from ageval.records import Manifest
-from ageval.values import brief, plural
+from ageval.values import MISSING, brief, plural
 
 _NAMED = 3
 
@@ -25,6 +25,7 @@ def warnings_about(comparison: Comparison) -> Iterator[str]:
     yield from _mismatches(old.manifest, new.manifest)
     yield from doubtful_names(old.spelling, new.spelling)
     yield from _pauses(comparison)
+    yield from (*_worlds(comparison), *new.turn_warnings)
     yield from _critical_failures(comparison)
     if comparison.worsened:
         yield f"Known to fail, and now in a new way: {some_cases(comparison.worsened)}."
@@ -36,6 +37,18 @@ def _pauses(comparison: Comparison) -> Iterator[str]:
         yield (
             f"The target {change} at an interrupt in {node}, in {some_cases(cases)}. "
             "To block on that, add a `paused_at` check."
+        )
+
+
+def _worlds(comparison: Comparison) -> Iterator[str]:
+    for name, cases in sorted(comparison.reseeded.items()):
+        yield f"The sides differ in {name}, which makes the world of {some_cases(cases)}."
+    if changes := comparison.world_changes:
+        path, *values = changes[min(changes)]
+        old, new = ("nothing" if each is MISSING else brief(each) for each in values)
+        yield (
+            f"The world changed in {some_cases(sorted(changes))}, as in {path or 'all of it'}: "
+            f"{old} → {new}. To block on that, add a `world` check."
         )
 
 

@@ -22,8 +22,11 @@ _ANY_TIME_ZONE = 15 * 3600
 
 def write_digest(value: Any, started: float) -> str:
     """A digest that ignores UUIDs, and readings of the clock from around the attempt's start."""
-    text = _ID.sub("<id>", canonical(value))
-    return digest(without_timestamps(text, started), 4)
+    return digest(without_timestamps(without_uuids(canonical(value)), started), 4)
+
+
+def without_uuids(text: str) -> str:
+    return _ID.sub("<id>", text)
 
 
 def without_timestamps(text: str, started: float) -> str:

@@ -138,7 +138,7 @@ def _for_mixes(runner: Runner, diff: Diff, cases: list[str]) -> Runner:
     """One that stores nothing, forks its workers, and gives up on a mix sooner."""
     attempts = (a for run in (diff.old, diff.new) for c in cases for a in run.result(c).attempts)
     grace = _GRACE_FOR_MODELS if diff.new.summary.noisy or diff.new.manifest.judge else _GRACE
-    timeout = _PATIENCE * max(each.ms for each in attempts) / 1000 + grace
+    timeout = _PATIENCE * max(each.lasted or each.ms for each in attempts) / 1000 + grace
     return replace(
         runner,
         trials=1,

@@ -18,6 +18,8 @@ links: ContextVar[Sequence[Link]] = ContextVar("ageval_links", default=())
 # A thread that a target starts inherits no context, so neither links nor this mark.
 in_run = ContextVar("ageval_in_run", default=False)
 strays: list[Link] = []  # the links for such a thread's calls to tools and retrievers
+# The calls under way that want to hear when the attempt's store is used.
+store_listeners: ContextVar[Sequence[Callable[[], None]]] = ContextVar("ageval_store", default=())
 
 
 def links_for(is_model: bool) -> Sequence[Link]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, ValidationInfo
 
 from ageval.answers import answer_of
-from ageval.checks.registry import check, outcome
+from ageval.checks.registry import check, outcome, parse
 from ageval.checks.subject import Subject
 from ageval.errors import AgevalError, describe, suggest
 from ageval.records import Score
@@ -25,6 +25,7 @@ _OFFERED: dict[str, Callable[[Subject], Any]] = {
     "expect": lambda subject: subject.expect,
     "meta": lambda subject: subject.case.meta,
     "path": lambda subject: subject.attempt.path,
+    "world": lambda subject: subject.world,
     "evidence": lambda subject: subject.evidence,
     "tool_calls": lambda subject: [
         {"name": call.name, "args": call.args, "result": call.result}
@@ -64,6 +65,13 @@ def _load(written: Any, info: ValidationInfo) -> _Function:
     except TypeError as error:
         raise AgevalError(f"{written} cannot be called: {error}. Mend the call.") from None
     return _Function(reference.name, partial(found, **keywords), wants)
+
+
+def reads_world(written: dict[str, Any], root: Path) -> bool:
+    """Whether a check, as a case writes it, looks at the world."""
+    if "python" in written:
+        return "world" in parse(written, root).arguments["function"].wants
+    return "world" in written
 
 
 @check()

@@ -8,6 +8,7 @@ from ageval.answers import answer_of
 from ageval.cases import Case
 from ageval.checks.judge.model import Judge
 from ageval.checks.refusals import Refusals
+from ageval.errors import Unscored
 from ageval.records import Attempt, Score
 from ageval.values import plain
 
@@ -36,7 +37,16 @@ class Subject:
     @property
     def inputs(self) -> list[Any]:
         """What the target had been told by then, turn by turn."""
-        return [plain(each) for each in self.case.inputs[: self.turn]]
+        return [plain(each) for each in [*self.case.inputs, *self.whole.said][: self.turn]]
+
+    @property
+    def world(self) -> Any:
+        """What the fixture says was left, after the last turn."""
+        if self.whole.world is None:
+            raise Unscored(
+                "the attempt has no world. Have the fixture return one, and run the case again"
+            )
+        return self.whole.world
 
     @property
     def conversation(self) -> Any:

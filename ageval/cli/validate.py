@@ -12,6 +12,7 @@ from ageval.golden.selection import read_in_project
 from ageval.golden.source import place
 from ageval.settings import FILE_NAME, Project, find_project
 from ageval.values import plural
+from ageval.world.validating import world_warnings
 
 
 @click.command(
@@ -23,7 +24,7 @@ from ageval.values import plural
 def command(
     file: Path | None, input: tuple[str, ...], expect: tuple[str, ...], encoding: str | None
 ) -> None:
-    """Check a golden set without running the target.
+    """Check a golden set without running a case.
 
     FILE defaults to the project's cases. Problems exit 2; warnings alone exit 0.
     """
@@ -36,8 +37,9 @@ def command(
     _refuse_bad_common_checks(project)
     warnings = golden.warnings + [
         f"{place(path, [golden.lines[at] for at in positions] or [0])}: {advice}"
-        for positions, advice in advise(golden.cases, common_checks=bool(settings.checks))
+        for positions, advice in advise(golden.cases, bool(settings.checks), bool(settings.fixture))
     ]
+    warnings += world_warnings(project, golden.cases, [place(path, [n]) for n in golden.lines])
     for warning in warnings:
         click.echo(f"Warning: {warning}")
     counts = f"{plural(len(golden.cases), 'case')}, {plural(len(warnings), 'warning')}"

@@ -18,8 +18,8 @@ _FORMATTED = re.compile(
 )
 
 
-def advise(cases: list[Case], common_checks: bool) -> Iterator[Advice]:
-    yield from _same_inputs(cases)
+def advise(cases: list[Case], common_checks: bool, has_fixture: bool = False) -> Iterator[Advice]:
+    yield from _same_inputs(cases, has_fixture)
     unchecked = [index for index, case in enumerate(cases) if not case.checked]
     if unchecked and not common_checks:
         yield unchecked, "no check, so any output passes. Add 'expect' or 'checks'."
@@ -67,10 +67,11 @@ def _formatted(cases: list[Case]) -> Iterator[Advice]:
         yield list(cells), f"a cell such as {cells[min(cells)]!r} matches only that text. {fix}"
 
 
-def _same_inputs(cases: list[Case]) -> Iterator[Advice]:
+def _same_inputs(cases: list[Case], has_fixture: bool) -> Iterator[Advice]:
+    """A fixture may build another world from each `meta`."""
     groups = defaultdict(list)
     for index, case in enumerate(cases):
-        groups[canonical(call_of(case))].append(index)
+        groups[canonical([call_of(case), has_fixture and plain(case.meta)])].append(index)
     for group in (group for group in groups.values() if len(group) > 1):
         values = _expected_values([cases[index] for index in group], by_turn=True)
         clashes = [

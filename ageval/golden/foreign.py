@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ageval.cases import FIELDS
 from ageval.golden.columns import Columns, add_check, expect_whole
+from ageval.golden.conversations import is_scenario, scenario_fields
 from ageval.values import Cell, as_list, brief
 
 Warn = Callable[[str], None]
@@ -60,6 +61,8 @@ def translate(
     record: dict[str, Any], warn: Warn, mapped: Columns | None = None
 ) -> dict[str, Any] | None:
     """The case that another tool's record describes, or None if it is in no such layout."""
+    if mapped is None and is_scenario(record):
+        return scenario_fields(record)
     layout = _layout_of(record)
     if layout is None:
         return None

@@ -18,7 +18,7 @@ def is_case(record: dict[str, Any], columns: Columns) -> bool:
     names = set(map(folded, record))
     if columns.input:
         return any(folded(x) in names or lookup(record, x) is not MISSING for x in columns.names)
-    return not names.isdisjoint(("input", "inputs", "turns"))
+    return not names.isdisjoint(("input", "inputs", "turns", "scenario"))
 
 
 def fields_of_records(

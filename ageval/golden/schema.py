@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from ageval import checks
 from ageval.cases import FIELDS, Case
 from ageval.settings.base import Table
-from ageval.settings.world import Rule
+from ageval.settings.world import Item, Rule, User
 
 _MEANINGS = {
     "id": "The case's name. Without one, it is named after its input.",
@@ -26,6 +26,10 @@ _MEANINGS = {
     "quarantine": "A reason why the case counts in no verdict.",
     "stubs": "A tool or retriever, and the rule or rules that answer it.",
     "unstubbed": "Whether a tool that no rule answers runs, or is refused.",
+    "user": "A simulated user, who goes on after the input.",
+    "new_thread": "It starts a new thread, which keeps the store.",
+    "node": "The one node that runs, with the input as its state.",
+    "store": "The items that the store starts with.",
 }
 
 
@@ -44,7 +48,10 @@ def case_schema() -> dict[str, Any]:
     rule = {"$ref": "#/$defs/Rule"}
     fields["stubs"]["additionalProperties"] = {"anyOf": [rule, {"type": "array", "items": rule}]}
     schema["$defs"]["Rule"] = _keys_of(Rule)
-    schema["oneOf"] = [{"required": ["input"]}, {"required": ["turns"]}]
+    fields["store"]["items"] = _keys_of(Item)
+    fields["user"]["anyOf"][0] = _keys_of(User)
+    schema["anyOf"] = [{"required": [name]} for name in ("input", "turns", "user")]
+    schema["not"] = {"required": ["input", "turns"]}
     schema["$defs"]["Check"] = {
         "type": "object",
         "minProperties": 1,

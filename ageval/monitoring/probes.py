@@ -113,7 +113,7 @@ class Prober:
     def _input_key(self) -> str:
         if self._settings.input:
             return self._settings.input
-        shapes = {_shape(case.inputs[0]) for case in self._golden} or {(WHOLE,)}
+        shapes = {_shape(each) for case in self._golden for each in case.inputs[:1]} or {(WHOLE,)}
         if len(shapes) == 1 and len(keys := shapes.pop()) == 1:
             return keys[0]
         raise AgevalError(
@@ -194,7 +194,7 @@ class Prober:
 
 def _usual_keys(golden: Sequence[Case]) -> dict[str, Any]:
     """The keys that every input has, with the first case's values."""
-    inputs = [case.inputs[0] for case in golden]
+    inputs = [each for case in golden for each in case.inputs[:1]]
     if not inputs or not all(isinstance(each, dict) for each in inputs):
         return {}
     return {key: value for key, value in inputs[0].items() if all(key in each for each in inputs)}

@@ -9,8 +9,9 @@ from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from ageval.analysis.causes import Cause
+from ageval.analysis.worlds import world_changes
 from ageval.analysis.writes import Write, write_digest
-from ageval.answers import answer_of
+from ageval.answers import answer_of, role_and_content
 from ageval.cases import Case
 from ageval.records import STORE, Attempt, Call, Result, Score, Step
 from ageval.values import plain, plural
@@ -66,7 +67,8 @@ def story_of(results: Sequence[Result | None], cause: Cause | None = None) -> St
     earlier = [fact for fact in _given(cases[0]) if fact not in given]
     given += [Fact(f"{fact.label} before", fact.text, True) for fact in earlier]
     beats = list(_beats(attempts, _blamed_write(cause), compare=len(cases) > 1))
-    return Story(given, beats, [_ending(result) if result else None for result in results])
+    changed = {path.partition(".")[0] for path, *_ in world_changes(attempts[:1], attempts[1:])}
+    return Story(given, beats, [_ending(result, changed) if result else None for result in results])
 
 
 def show(value: Any) -> str:
@@ -181,12 +183,36 @@ def _call(call: Call) -> Fact:
     return Fact(f"{call.kind} call{how}", text + (f" raised {call.error}" if call.error else ""))
 
 
-def _ending(result: Result) -> Ending:
+def _conversation(case: Case, attempt: Attempt) -> Iterator[Fact]:
+    """A simulated user's lines stand between the replies."""
+    inputs = [*plain(case.inputs), *attempt.said] if case.user else []
+    for number, (given, reply) in enumerate(zip_longest(inputs, attempt.replies), 1):
+        if given is not None:
+            yield Fact(f"user {number}", show(_words_of(given)))
+        if reply and reply.output is not None:
+            yield Fact(f"reply {number}", show(answer_of(reply.output) or reply.output))
+    if attempt.out_of_turns:
+        yield Fact("ended", "cut off at max_turns")
+
+
+def _words_of(given: Any) -> Any:
+    while isinstance(given, dict | list) and len(given) == 1:
+        (given,) = given.values() if isinstance(given, dict) else given
+    role, content = role_and_content(given)
+    return content if role in ("user", "human") else given
+
+
+def _world(attempt: Attempt, changed: set[str]) -> list[Fact]:
+    world = attempt.world
+    if isinstance(world, dict) and world:
+        return [Fact(f"world.{key}", show(world[key]), key in changed) for key in world]
+    return [] if world is None else [Fact("world", show(world), bool(changed))]
+
+
+def _ending(result: Result, changed: set[str]) -> Ending:
+    """`changed` holds the keys under which its world differs from the other side's."""
     attempt = result.typical
-    facts = list(map(_call, attempt.outside))
-    for number, reply in enumerate(attempt.replies, 1):
-        if reply.output is not None:
-            facts.append(Fact(f"reply {number}", show(answer_of(reply.output) or reply.output)))
+    facts = [*map(_call, attempt.outside), *_conversation(result.case, attempt)]
     if attempt.paused_at:
         facts.append(Fact("paused at", attempt.paused_at))
     if attempt.error:
@@ -197,6 +223,7 @@ def _ending(result: Result) -> Ending:
         facts += [Fact(f"output.{key}", show(value)) for key, value in attempt.output.items()]
     elif attempt.output is not None:
         facts.append(Fact("output", show(attempt.output)))
+    facts += _world(attempt, changed)
     statuses = [each.status for each in result.attempts]
     trials = f"{statuses.count('pass')} of {len(statuses)} passed" if len(statuses) > 1 else ""
     return Ending(result.status, trials, facts, list(map(_check, attempt.scores)))

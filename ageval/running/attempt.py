@@ -17,7 +17,7 @@ from ageval.errors import AgevalError
 from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import SIGHT, Attempt, Call, Failure, Reply, Step
 from ageval.running.executors.forks import ending_forks
-from ageval.running.executors.timeouts import within
+from ageval.running.executors.timeouts import on_one_thread, within
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.langgraph.stand_ins import stand_ins
@@ -51,12 +51,22 @@ class Try:
         self._cause: BaseException | None = None
         self.outages: list[BaseException] = []  # of its calls, and not recovered from
         self.recovered: set[str] = set()  # the models, tools and retrievers whose outage was
-        self._ms = 0.0
+        self._ms, self._lasted = 0.0, 0
         self._started, clock = time.time(), time.perf_counter()
+        with scene.standing(lambda: on_one_thread(timeout), self._abandon) as given:
+            self.given = given or case  # with what its fixture added
+            if given:
+                self._go(target, given, links, timeout)
+        self._lasted = round((time.perf_counter() - clock) * 1000) if scene.takes_time else 0
+        if (fault := scene.fault) and self.can_be_scored:
+            self._failure = located(failure_of(fault, None), fault, root)
+
+    def _go(self, target: Target, case: Case, links: Sequence[Link], timeout: float | None) -> None:
+        clock = time.perf_counter()
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         try:
-            with linked(links), scene.guarding():
-                within(timeout, lambda: self._converse(target), self._abandon)
+            with linked(links), self._scene.guarding():
+                within(timeout, lambda: self._converse(target, case), self._abandon)
         except (KeyboardInterrupt, AgevalError):
             raise
         except NeedsEventLoop as switch:
@@ -70,15 +80,16 @@ class Try:
             recording.reset(token)
             stand_ins.reset(isolation)
             self._recorder.abandoned = self._failure is not None
-        self._ms = round((time.perf_counter() - clock) * 1e6) / 1000
+        seconds = time.perf_counter() - clock - self._scene.users_seconds
+        self._ms = round(max(seconds, 0) * 1e6) / 1000
         self._notice_caught_failure()
 
     def _abandon(self) -> None:
         self._recorder.abandoned = True
 
-    def _converse(self, target: Target) -> None:
-        with closing(target.start(self._case)) as conversation, ending_forks():
-            for given in self._case.inputs:
+    def _converse(self, target: Target, case: Case) -> None:
+        with closing(target.start(case)) as conversation, ending_forks():
+            for given in self._scene.inputs(self._replies):
                 ending = conversation.send(fresh(given))
                 if self._recorder.abandoned:
                     return
@@ -162,10 +173,12 @@ class Try:
             error=self._failure,
             paused_at=last.paused_at,
             unasked=0 if self._failure else len(self._case.resume) - self._answered,
-            replies=tuple(self._replies) if self._case.turns else (),
+            replies=tuple(self._replies) if self._case.converses else (),
             transcript=tuple(self._recorder.transcript.messages),
             texts=tuple(self._recorder.transcript.texts.values()),
             sight=SIGHT,
             started=self._started,
             ms=self._ms,
+            lasted=self._lasted,
+            **self._scene.recorded(),
         )

@@ -10,10 +10,11 @@ from ageval.checks import Scorer
 from ageval.checks.metrics import written_checks
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
-from ageval.records import Attempt, Failure
+from ageval.records import Attempt, Failure, Result
 from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
 from ageval.targets.variables import environment, project_variables
+from ageval.values import plain
 
 _REDACTED = "Some values were redacted: the checks now saw only their masks."
 _DEFINED_ELSEWHERE = {"python", "json_schema", "judge"}  # so they can change while a case does not
@@ -40,7 +41,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
             if twin is None and stored.manifest.selection:
                 continue
             run.add_case(hidden, case.fingerprint())
-            if twin and redactor.case(twin).input_digest() == hidden.input_digest():
+            if twin and _had_input(stored.result(twin.id), redactor.case(twin), hidden):
                 attempts = stored.result(twin.id).attempts
                 same_checks = same_settings and _is_unedited(case, stored.fingerprints[twin.id])
             else:
@@ -53,6 +54,13 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
     if any(MASK.encode() in line for line in stored.lines()):
         run.manifest.warnings = tuple(dict.fromkeys((*run.manifest.warnings, _REDACTED)))
     return run
+
+
+def _had_input(result: Result, then: Case, now: Case) -> bool:
+    """`meta` counts where a fixture took it."""
+    is_same = plain(then.meta) == plain(now.meta)
+    is_same = is_same or not any("meta" in each.seeds for each in result.attempts)
+    return is_same and then.input_digest() == now.input_digest()
 
 
 def _is_unedited(case: Case, fingerprint: str) -> bool:

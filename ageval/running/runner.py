@@ -109,7 +109,7 @@ class Runner:
 
     def _plan(self, variant: Variant, golden: GoldenSet, old: bool, stack: ExitStack) -> Plan:
         project, target, replay = self.project, variant.target, None
-        world = World.of(project, golden.required())
+        world = World.of(project, golden.required(), self.judge)
         if self.recording:
             replay = stack.enter_context(self.recording.open(project, variant.label, old))
             replay = replace(replay, journals=not self.pace.scheduler)

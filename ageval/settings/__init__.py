@@ -1,5 +1,6 @@
 """`ageval.toml`: a project's settings."""
 
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,9 +56,11 @@ class Settings(Table):
     langsmith: bool = False
     stubs: Stubs = Field(default_factory=dict)
     unstubbed: Literal["run", "refuse"] = "run"
+    fixture: str | None = None
     redact: RedactSettings = Field(default_factory=RedactSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
     judge: ModelSettings | None = None
+    user: ModelSettings | None = None
     probe: ProbeSettings | None = None
     targets: dict[str, TargetSettings] = Field(default_factory=dict)
 
@@ -113,8 +116,21 @@ def read_project(root: Path) -> Project:
     try:
         return Project(root, Settings.model_validate(data))
     except ValidationError as error:
-        lines = (f"{path}: {problem}" for problem in problems_in(data, error))
+        lines = (f"{_place(root, problem)}: {problem}" for problem in problems_in(data, error))
         raise AgevalError("\n".join(lines)) from None
+
+
+def _place(root: Path, problem: str) -> str:
+    key = re.match(r"(?:stubs\.|(?=fixture:|unstubbed:))([^.:]+)", problem)
+    return place_of(root, key[1]) if key else str(root / FILE_NAME)
+
+
+def place_of(root: Path, key: str) -> str:
+    """The file of settings, with the line that sets a key or opens its table, if one does."""
+    path, setting = root / FILE_NAME, rf"""\s*(\[*stubs\.)?["']?{re.escape(key)}["']?\s*[=.\]]"""
+    lines = path.read_text("utf-8-sig").splitlines() if path.is_file() else ()
+    numbers = (number for number, line in enumerate(lines, 1) if re.match(setting, line))
+    return f"{path}, line {number}" if (number := next(numbers, None)) else str(path)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -46,10 +46,46 @@ def _listed(rules: Any) -> Any:
 Stubs = dict[str, Annotated[tuple[Rule, ...], BeforeValidator(_listed)]]
 
 
+class User(Table):
+    """A simulated user, played by a model that has a goal, or by a function."""
+
+    goal: str | None = None
+    persona: str | None = None
+    python: str | None = None
+    max_turns: _Count = 10
+
+    @model_validator(mode="after")
+    def _one_player(self) -> "User":
+        if self.python and (self.goal or self.persona):
+            raise ValueError("a function takes no goal or persona. Keep python, or those.")
+        if not (self.python or self.goal):
+            raise ValueError('it needs a goal, or python: "file.py:name". Add one.')
+        return self
+
+
+def _as_namespace(given: Any) -> Any:
+    """LangGraph's own rules, and an id that YAML read as a number."""
+    labels = [str(each) if type(each) is int else each for each in as_list(given)]
+    is_sound = all(isinstance(each, str) and each and "." not in each for each in labels)
+    if not (labels and is_sound) or labels[0] == "langgraph":
+        raise ValueError('make it a list of names with no dot in them, such as ["users", "ann"].')
+    return labels
+
+
+class Item(Table):
+    """What an attempt's store starts with."""
+
+    namespace: Annotated[tuple[str, ...], BeforeValidator(_as_namespace)]
+    key: Annotated[str, Field(coerce_numbers_to_str=True)]
+    value: dict[str, Any]
+
+
 class CaseWorld(Table):
     """The fields of a case that describe its world, parsed."""
 
     stubs: Stubs = Field(default_factory=dict)
+    user: User | None = None
+    store: tuple[Item, ...] = ()
 
     @classmethod
     def of(cls, case: Case) -> "CaseWorld":
@@ -57,7 +93,8 @@ class CaseWorld(Table):
 
 
 def _fields_of(case: Case) -> dict[str, Any]:
-    return {name: getattr(case, name) for name in CaseWorld.model_fields if getattr(case, name)}
+    given = {name: getattr(case, name) for name in CaseWorld.model_fields if getattr(case, name)}
+    return given if case.user is None else given | {"user": case.user}
 
 
 def world_problems(case: Case) -> Iterator[str]:

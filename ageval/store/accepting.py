@@ -9,6 +9,7 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import applies, changed_settings, sways
+from ageval.analysis.worlds import changed_seeds, world_changes
 from ageval.errors import AgevalError, suggest
 from ageval.records import Manifest, Result
 from ageval.settings import Kind
@@ -143,6 +144,7 @@ def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> boo
         old.fingerprint == new.fingerprint
         and not any(sways(setting, old, new) for setting in changed)
         and not lacks_records(old.typical)
+        and not (changed_seeds(old, new) or world_changes(old.trials, new.trials))
         and _outcome(old) == _outcome(new)
         and new.typical.path in {attempt.path for attempt in old.trials}
         and len(old.trials) >= run.manifest.trials

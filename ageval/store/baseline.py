@@ -12,10 +12,14 @@ from dataclasses import replace
 from typing import Any
 
 from ageval.analysis.changes import lacks_records
+from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.run import Run
+from ageval.analysis.scoring import of_the_world
+from ageval.analysis.worlds import steady_world
 from ageval.analysis.writes import write_digest
+from ageval.answers import answer_of
 from ageval.errors import AgevalError
-from ageval.records import Attempt, Manifest, Result, Score, Step
+from ageval.records import Attempt, Manifest, Reply, Result, Score, Step
 from ageval.store.baseline_calls import CallKeeper, kept_transcript
 from ageval.store.baseline_texts import packed, unpacked
 from ageval.store.cases import case_from, case_record
@@ -40,6 +44,8 @@ def baseline_attempts(result: Result, keeper: CallKeeper) -> list[Attempt]:
     typical = everything.typical
     others = [attempt for attempt in everything.trials if attempt is not typical]
     attempts = [_cut_down(each, each is typical, keeper) for each in (typical, *others)]
+    for other in attempts[1:]:
+        other.world = None if other.world == attempts[0].world else other.world
     return [replace(attempt, trial=trial) for trial, attempt in enumerate(attempts)]
 
 
@@ -65,7 +71,18 @@ def _cut_down(attempt: Attempt, is_typical: bool, keeper: CallKeeper) -> Attempt
         sight=attempt.sight,
         paused_at=attempt.paused_at,
         transcript=kept_transcript(attempt),
+        world=steady_world(attempt),
+        seeds=attempt.seeds,
+        out_of_turns=attempt.out_of_turns,
+        **(_conversation(attempt) if is_typical and attempt.said else {}),
     )
+
+
+def _conversation(attempt: Attempt) -> dict[str, Any]:
+    """What a simulated user said is in no case, so it is kept, with the answers."""
+    answers = (without_clock(answer_of(each.output), attempt.started) for each in attempt.replies)
+    said = without_clock(list(attempt.said), attempt.started)
+    return {"said": tuple(said), "replies": tuple(map(Reply, answers))}
 
 
 def baseline_lines(baseline: Run) -> Iterator[str]:
@@ -73,7 +90,7 @@ def baseline_lines(baseline: Run) -> Iterator[str]:
     is_plain = all(
         lacks_records(each.typical) or not each.typical.calls for each in baseline.results()
     )
-    has_world = any(case.world for case in baseline.cases.values())
+    has_world = of_the_world(baseline.manifest) or any(c.world for c in baseline.cases.values())
     version = 1 if is_plain and not (baseline.texts or has_world) else FORMAT
     yield json_line({"format": version, "kind": "baseline", **to_data(baseline.manifest)})
     passages: dict[str, Any] = {}

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ageval.cases import Case
+from ageval.errors import Unscored
 from ageval.records import Structure
+from ageval.values import Shared
 
 
 @dataclass(slots=True)
@@ -24,6 +26,20 @@ class Conversation:
 
     send: Callable[[Any], Ending]
     close: Callable[[], None] = lambda: None
+
+
+def refuse_graph_fields(case: Case) -> None:
+    """For a target that is no graph, and would run as if the case had not asked for these."""
+    config = case.config or {}
+    given = (config, config.get("configurable") or {}, case.context or {})
+    asked = {
+        "`node`": case.node,
+        "`store`": case.store,
+        "`new_thread`": case.new_threads,
+        "what the fixture yields": any(Shared in map(type, each.values()) for each in given),
+    }
+    for name in filter(asked.get, asked):
+        raise Unscored(f"{name} can reach only a graph. Make the graph itself the target")
 
 
 class Target(ABC):

@@ -28,7 +28,7 @@ from ageval.targets.langgraph.factory_arguments import (
     wanted_by,
 )
 from ageval.targets.langgraph.graph import GraphTarget, RunnableTarget
-from ageval.targets.langgraph.stores import fresh_store
+from ageval.targets.langgraph.stores import fresh_store, seed
 
 _LACKING = (LookupError, AttributeError)  # a factory's error for want of what only a case gives
 
@@ -165,6 +165,8 @@ class PerAttemptFactory(Factory):
             if isinstance(built, RunnableTarget):
                 built.is_async |= self._is_async
                 stack.callback(lambda: setattr(self, "_is_async", built.is_async))
+            elif isinstance(built, FunctionTarget):  # the factory has had these
+                case = replace(case, config=None, context=None, store=())
             conversation = stack.enter_context(closing(built.start(case)))
             return replace(conversation, close=stack.pop_all().close)
 
@@ -174,6 +176,7 @@ class PerAttemptFactory(Factory):
     def _build_for(self, case: Case, stack: ExitStack) -> Target:
         """The factory and its graph share a thread and a store."""
         store = fresh_store(None, self._defaults.index)
+        seed(store, case)
         defaults = replace(self._defaults, thread_id=str(uuid4()), store=store)
         config = defaults.for_run(defaults.config_for(case))
         config["configurable"]["__is_for_execution__"] = True

@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
-from ageval.targets.base import Conversation, Ending, Target
+from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 
 
@@ -20,6 +20,7 @@ class FunctionTarget(Target):
         self._function, self._label, self._parameter = function, label, parameter
 
     def start(self, case: Case) -> Conversation:
+        refuse_graph_fields(case)
         return Conversation(self._send)
 
     def _send(self, given: Any) -> Ending:

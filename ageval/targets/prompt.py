@@ -17,7 +17,7 @@ from ageval.models import load_model
 from ageval.references import import_object, parse_reference
 from ageval.settings.base import ModelSettings
 from ageval.settings.targets import TargetSettings
-from ageval.targets.base import Conversation, Ending, Target
+from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of
 from ageval.values import plain
@@ -42,6 +42,7 @@ class PromptTarget(Target):
         self._model = load_model(model, root)
 
     def start(self, case: Case) -> Conversation:
+        refuse_graph_fields(case)
         return Conversation(partial(self._send, []))
 
     def _send(self, messages: list[BaseMessage], given: Any) -> Ending:

@@ -1,7 +1,7 @@
 """Holding the stubs' names against a target's tools, so that no misspelling lets a tool run."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -28,11 +28,18 @@ class _Stub:
 class Names:
     """The stubs of a golden set, beside the tools of the one or two versions that it runs on."""
 
-    def __init__(self, world: World, cases: Sequence[Case]) -> None:
-        self._stubs = [_Stub(FILE_NAME, *each) for each in world.stubs.items()]
+    def __init__(
+        self,
+        world: World,
+        cases: Sequence[Case],
+        places: Sequence[str] = (),
+        own: Mapping[str, str] | None = None,
+    ) -> None:
+        """An error may name the cases' `places` in their file, and those of the project's `own`."""
+        self._stubs = [_Stub((own or {}).get(n, FILE_NAME), n, r) for n, r in world.stubs.items()]
         self._stubs += [
-            _Stub(f"case {brief(case.id)!r}", *each)
-            for case in cases
+            _Stub(places[at] if places else f"case {brief(case.id)!r}", *each)
+            for at, case in enumerate(cases)
             if case.stubs
             for each in CaseWorld.of(case).stubs.items()
         ]

@@ -2,34 +2,62 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
-from ageval.settings import Project
+from ageval.settings import Project, Settings
+from ageval.settings.base import ModelSettings
 from ageval.settings.world import CaseWorld, Rule, Stubs, world_problems
 from ageval.values import digest, plain
+from ageval.world.code import digest_of_code, sources_of
+from ageval.world.problems import unmet
+
+_MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
 class World:
     """The project's part of every case's world. It is today's, whichever version is loaded."""
 
+    root: Path = Path()  # of the project, for a target that is an object
     stubs: Stubs = field(default_factory=dict)
     unstubbed: str = "run"
+    fixture: str | None = None
+    watched: frozenset[str] = frozenset()  # the cases whose checks look at what is left of it
+    users: tuple[str, ...] = ()  # the functions that play one
+    model: Any = None  # that plays the others: its settings, or itself
+    understudy: str = ""  # a digest of that model, where it is the judge's
+    sources: dict[str, bytes] = field(default_factory=dict)  # of those three, for a commit's copy
     intercepts: bool = False  # some case has a stub, or refuses
     digests: dict[str, str] = field(default_factory=dict)  # of its settings, by their names
 
     @classmethod
-    def of(cls, project: Project, cases: Sequence[Case]) -> "World":
-        settings = project.settings
-        special = [case for case in cases if case.world]
-        if problems := [f"case {c.id!r}: {each}" for c in special for each in world_problems(c)]:
-            raise AgevalError("\n".join(problems))
-        digests = {f"stubs.{name}": digest_of(rules) for name, rules in settings.stubs.items()}
-        if refuses := settings.unstubbed == "refuse":
-            digests["unstubbed"] = digest(settings.unstubbed)
-        own = any(case.stubs or case.unstubbed == "refuse" for case in special)
-        return cls(settings.stubs, settings.unstubbed, own or refuses or bool(digests), digests)
+    def of(cls, project: Project, cases: Sequence[Case], judge: Any = None) -> "World":
+        """`judge` is a chat model, in place of the project's."""
+        settings, root = project.settings, project.root
+        _require_sound(cases, settings, judge is not None)
+        users = [case.user for case in cases if case.user]
+        functions = tuple(sorted({each["python"] for each in users if each.get("python")}))
+        needs_model = any(each.get("goal") for each in users)
+        model = (settings.user or judge or settings.judge) if needs_model else None
+        named = model if isinstance(model, ModelSettings) else None
+        texts = [settings.fixture, *functions, named.model if named else None]
+        refuses = "refuse" in (settings.unstubbed, *(case.unstubbed for case in cases))
+        return cls(
+            root,
+            settings.stubs,
+            settings.unstubbed,
+            settings.fixture,
+            _watched(cases, root) if settings.fixture else frozenset(),
+            functions,
+            model,
+            digest(plain(named.identity())) if named and not settings.user else "",
+            sources_of(filter(None, texts), root),
+            refuses or bool(settings.stubs) or any(case.stubs for case in cases),
+            _digests(settings, root),
+        )
 
     def stubs_for(self, case: Case) -> Stubs:
         """The case's own rules come first."""
@@ -38,6 +66,36 @@ class World:
 
     def refuses(self, case: Case) -> bool:
         return (case.unstubbed or self.unstubbed) == "refuse"
+
+
+def _require_sound(cases: Sequence[Case], settings: Settings, has_model: bool) -> None:
+    problems = [
+        f"case {case.id!r}: {problem}"
+        for case in cases
+        for problem in [*world_problems(case)] or unmet(case, settings, has_model)
+    ]
+    if problems:
+        raise AgevalError("\n".join(problems[:_MOST_PROBLEMS]))
+
+
+def _watched(cases: Sequence[Case], root: Path) -> frozenset[str]:
+    from ageval.checks.custom import reads_world
+    from ageval.checks.metrics import written_checks
+
+    checks = {repr(each): each for case in cases for each in written_checks(case)}
+    reading = {key for key, written in checks.items() if reads_world(written, root)}
+    return frozenset(case.id for case in cases if reading & {*map(repr, written_checks(case))})
+
+
+def _digests(settings: Settings, root: Path) -> dict[str, str]:
+    digests = {f"stubs.{name}": digest_of(rules) for name, rules in settings.stubs.items()}
+    if settings.unstubbed == "refuse":
+        digests["unstubbed"] = digest(settings.unstubbed)
+    if settings.fixture:
+        digests["fixture"] = digest_of_code(settings.fixture, root)
+    if model := settings.user:
+        digests["user"] = digest(plain(model.identity()))
+    return digests
 
 
 def digest_of(rules: Sequence[Rule]) -> str:

@@ -1,73 +1,152 @@
-"""The world as a process has it loaded, and one try's own part of it."""
+"""The world of one try: its stubs, its fixture and its user."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
 
 from ageval.calls.chain import Link, Passing
 from ageval.calls.requests import Request
 from ageval.cases import Case
-from ageval.errors import AgevalError
-from ageval.records import Call
-from ageval.targets.base import Target
-from ageval.values import digest
-from ageval.world.inventory import inventory_of, reached_from
-from ageval.world.plan import Inventory, World, digest_of
+from ageval.errors import AgevalError, Unscored
+from ageval.records import Call, Reply
+from ageval.settings.world import CaseWorld, User
+from ageval.values import digest, plain
+from ageval.world.fixtures import Caller, Fixture
+from ageval.world.plan import digest_of
+from ageval.world.scenery import Scenery
 from ageval.world.stubs import Stubbing
 from ageval.world.threads import guarding
+from ageval.world.users import unseen
+
+if TYPE_CHECKING:
+    from ageval.calls.recording.tape import Tape
 
 _HOW = {"function": "a node answered the model itself", "hosted": "the provider ran it"}
 
 
-class Scenery:
-    """What all the attempts at one loaded target share of their worlds."""
-
-    def __init__(self, world: World, target: Target, concurrency: int) -> None:
-        self.world, self.is_serial = world, concurrency == 1
-        self.inventory = inventory_of(target) if world.intercepts else Inventory()
-        self._inside: dict[str, Inventory] = {}
-
-    def inside(self, request: Request) -> Inventory:
-        """The tools that a tool may call."""
-        if request.name not in self._inside:
-            self._inside[request.name] = reached_from(request.callee)
-        return self._inside[request.name]
-
-
 class Scene:
-    """The world of one try. Its rules count from zero."""
+    """The world of one try. Its rules count from zero, and its fixture starts anew."""
 
-    def __init__(self, scenery: Scenery, case: Case, warn: Callable[[str], None]) -> None:
-        self._scenery, self._warn = scenery, warn
+    def __init__(
+        self, scenery: Scenery, case: Case, tape: "Tape | None", warn: Callable[[str], None]
+    ) -> None:
+        self._scenery, self._case, self._tape, self._warn = scenery, case, tape, warn
         self._stubs, refuses = scenery.world.stubs_for(case), scenery.world.refuses(case)
         self._stubbing = Stubbing(self._stubs, refuses, warn) if self._stubs or refuses else None
+        self._fixture: Fixture | None = None
+        self._replayed = False  # a tool may have been, so the world says nothing
+        self._said: list[Any] = []
+        self._out_of_turns = False
+        self._seeds: dict[str, str] = {}  # of its fixture
+        self.users_seconds = 0.0
+        self.takes_time = bool(scenery.fixture or case.user)
 
     def links(self) -> list[Link]:
         """They stand before the tape, so that what they answer is never recorded."""
         return [self._stubbing.link] if self._stubbing else []
+
+    def taped(self, request: Request) -> Passing:
+        """The tape's link, as far as its answers hold in this world."""
+        assert self._tape
+        if self._tape.leaves_live(request):
+            return (yield from self._tape.link(request))
+        if request.kind == "tool" and self._case.id in self._scenery.world.watched:
+            if request.name not in self._stubs:
+                self._warn(
+                    f"{request.name} is neither recorded nor replayed in a case that checks its "
+                    'world: it really ran. Stub it, or confirm that with the rule {"runs": true}.'
+                )
+            return (yield None)
+        if request.kind != "model":
+            self._replayed |= request.kind == "tool"
+            request.content.update(self._depends(request))
+        return (yield from self._tape.link(request))
+
+    def _depends(self, request: Request) -> dict[str, str]:
+        """A tool's result holds only with its fixture, and with the stubs that were inside it."""
+        depends = {}
+        if self._stubs:
+            inside = self._scenery.inside(request)
+            names = (name for name in self._stubs if inside.is_open or name in inside.tools)
+            if rules := {n: digest_of(self._stubs[n]) for n in names if n != request.name}:
+                depends["stubs"] = digest(rules)
+        if fixture := self._scenery.fixture:
+            given = plain(self._case.inputs[:1]) if "input" in fixture.wants else None
+            depends["fixture"] = digest([self._seeds, given])
+        return depends
+
+    def standing(
+        self, caller: Callable[[], Caller], stop: Callable[[], None]
+    ) -> AbstractContextManager[Case | None]:
+        """Gives the case as the target is to get it, or None if the fixture failed.
+
+        `stop` ends the attempt, so that no tool starts once its world is gone.
+        """
+        if self._scenery.fixture is None:
+            return nullcontext(self._case)
+        self._fixture = Fixture(self._scenery.fixture, self._case, caller())
+        return self._standing(self._fixture, stop)
+
+    @contextmanager
+    def _standing(self, fixture: Fixture, stop: Callable[[], None]) -> Iterator[Case | None]:
+        scenery = self._scenery
+        with ExitStack() as stack:
+            is_up = stack.enter_context(scenery.sharing.place_for(fixture, self._warn))
+            stack.enter_context(scenery.ending_with(stop, fixture.tear_down))
+            case = fixture.set_up()
+            is_up()
+            self._seeds = scenery.seeds.of_fixture(fixture.function, self._case, fixture.read)
+            for variable, value in fixture.variables:
+                stack.callback(variable.reset, variable.set(value))
+            yield case
 
     def guarding(self) -> AbstractContextManager[None]:
         """In this block, the rules also hold in threads that lack the attempt's context."""
         stubbing = self._stubbing
         return guarding(stubbing, self._scenery.is_serial) if stubbing else nullcontext()
 
-    def taped(self, tape: Link) -> Link:
-        """The tape, as far as its answers hold in this world."""
-        return partial(self._taped, tape)
+    def inputs(self, replies: Sequence[Reply]) -> Iterator[Any]:
+        """The case's inputs, and then the user's. `replies` must grow by one for each."""
+        yield from self._case.inputs
+        if self._case.user and (user := CaseWorld.of(self._case).user):
+            yield from self._users_inputs(user, replies)
 
-    def _taped(self, tape: Link, request: Request) -> Passing:
-        """A tool's recorded result holds only with the stubs that were inside it."""
-        if request.kind != "model" and self._stubs:
-            inside = self._scenery.inside(request)
-            names = (name for name in self._stubs if inside.is_open or name in inside.tools)
-            if rules := {n: digest_of(self._stubs[n]) for n in names if n != request.name}:
-                request.content["stubs"] = digest(rules)
-        return (yield from tape(request))
+    def _users_inputs(self, user: User, replies: Sequence[Reply]) -> Iterator[Any]:
+        while not (replies and replies[-1].paused_at):
+            if len(replies) >= user.max_turns:
+                self._out_of_turns = True
+                return
+            so_far = [*self._case.inputs, *self._said], [each.output for each in replies]
+            speak, clock = partial(self._scenery.next_input, user, *so_far), perf_counter()
+            given = unseen(speak, [self._tape.link] if self._tape else [])
+            self.users_seconds += perf_counter() - clock
+            if given is None and not replies:
+                raise Unscored("the simulated user ended the conversation before its first message")
+            if given is None:
+                return
+            self._said.append(plain(given))
+            yield given
 
     @property
     def refusal(self) -> BaseException | None:
         """The first, which the target may have caught."""
         return next(iter(self._stubbing.refused), None) if self._stubbing else None
+
+    @property
+    def fault(self) -> BaseException | None:
+        """Why its fixture failed."""
+        return self._fixture.fault if self._fixture else None
+
+    def recorded(self) -> dict[str, Any]:
+        """Its fields of the attempt."""
+        if not (self._fixture or self._case.user):
+            return {}
+        world = self._fixture.world if self._fixture and not self._replayed else None
+        said, ran_out = tuple(self._said), self._out_of_turns
+        seeds = self._seeds | self._scenery.seeds.of_user(self._case)
+        return {"world": world, "seeds": seeds, "said": said, "out_of_turns": ran_out}
 
     def review(self, calls: Iterable[Call]) -> None:
         """Speak up about the tools that ran outside the chain, against the rules."""

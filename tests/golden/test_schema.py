@@ -29,6 +29,12 @@ def test_the_published_schema_is_current():
         ({"input": "a", "turns": [{"input": "a"}]}, False),
         ({"turns": [{"input": "a", "id": "x"}]}, False),
         ({"id": "a"}, False),
+        (
+            {"input": "a", "node": "n", "store": [{"namespace": ["u"], "key": "k", "value": {}}]},
+            True,
+        ),
+        ({"input": "a", "store": [{"namespace": ["u"], "key": "k", "valeu": {}}]}, False),
+        ({"turns": [{"input": "a", "new_thread": True}], "user": {"goal": "g"}}, True),
     ],
 )
 def test_the_schema_and_the_reader_agree(load, refusal, record, valid):

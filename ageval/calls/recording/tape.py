@@ -17,7 +17,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.types import interrupt
 
-from ageval.calls.chain import Passing
+from ageval.calls.chain import Passing, store_listeners
 from ageval.calls.clients.endpoints import writes_reply
 from ageval.calls.clients.replies import Reply
 from ageval.calls.clients.seal import sealed
@@ -126,7 +126,7 @@ class Tape:
             return (yield None)
         if writes_reply(request):  # a retriever that embeds its query is still replayed whole
             _note_inner_call()
-        if self._leaves_live(request):
+        if self.leaves_live(request):
             return (yield None)
         exchange = Exchange(self, request)
         if (answer := exchange.answer()) is not MISSING:
@@ -142,7 +142,7 @@ class Tape:
             return False
         return not is_users(outer.request.callee)
 
-    def _leaves_live(self, request: Request) -> bool:
+    def leaves_live(self, request: Request) -> bool:
         live = self.replay.settings.live_tools
         return request.kind != "model" and (live is True or request.name in (live or ()))
 
@@ -180,8 +180,9 @@ class Tape:
 
     def _hides_case(self, request: Request, text: str) -> bool:
         """Whether the request of another case, or of this one before an edit, may look the same."""
-        # Any tool can reach these through `get_config` or `get_runtime`.
-        configured = request.kind != "model" and bool(self.case.config or self.case.context)
+        # Any tool can reach these through `get_config`, `get_runtime` or `get_store`.
+        given = self.case.config or self.case.context or self.case.tests_memory
+        configured = request.kind != "model" and bool(given)
         dated = self._is_dated and HIDDEN in text
         return request.sees_case or configured or dated or MASK in text or _MASKED in text
 
@@ -423,7 +424,10 @@ class Exchange:
     @contextmanager
     def live(self) -> Iterator[None]:
         token, files = _running.set(self), collecting.set(self.opened)
-        writes = writes_so_far()
+        writes, heard = (
+            writes_so_far(),
+            store_listeners.set((*store_listeners.get(), self._used_store)),
+        )
         try:
             with noting_commands(self.started):
                 yield
@@ -435,6 +439,11 @@ class Exchange:
         finally:
             _running.reset(token)
             collecting.reset(files)
+            store_listeners.reset(heard)
+
+    def _used_store(self) -> None:
+        """In a test of memory, a tool that uses the store must do so in a replay too."""
+        self.delegated |= self.request.kind != "model" and self._tape.case.tests_memory
 
     def returned(self, value: Any) -> Any:
         self.delegated |= _hands_on_messages(value)

@@ -34,6 +34,11 @@ class Pace:
         usual: dict[str, Any] = {"concurrency": settings.concurrency, "timeout": settings.timeout}
         return cls(**usual | {name: value for name, value in given.items() if value is not None})
 
+    @property
+    def has_peers(self) -> bool:
+        """Whether several processes make attempts at the same time."""
+        return self.workers > 1 or bool(self.scheduler)
+
     def __post_init__(self) -> None:
         if self.concurrency < 1 or not (self.timeout or 0) >= 0:
             raise AgevalError("concurrency must be at least 1, and timeout at least 0.")

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -42,7 +42,9 @@ from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import environment, own_variables, target_variables
 from ageval.trees.fidelity import Notes
 from ageval.values import digest, plain
-from ageval.world.scene import Scene, Scenery
+from ageval.world.code import bring_up_to_date
+from ageval.world.scene import Scene
+from ageval.world.scenery import Scenery
 
 if TYPE_CHECKING:
     from ageval.calls.recording.dependencies import Dependencies
@@ -73,7 +75,7 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.enter_context(cache_kept_from_repeats())
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
-        yield Local(target, plan, files, loading)
+        yield stack.enter_context(closing(Local(target, plan, files, loading)))
 
 
 @contextmanager
@@ -114,14 +116,20 @@ class Local:
         self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
         self.description = _describe(target, plan)
-        self._scenery = Scenery(plan.world, target, self.width)
-        self.description = replace(self.description, inventory=self._scenery.inventory)
         redact = plan.replay.redact if plan.replay else RedactSettings()
         self._redactor = Redactor(redact, self.description.secrets)
         spec = plan.target if isinstance(plan.target, Spec) else None
         self._root = spec.root if spec else Path.cwd()
+        if spec and spec.checkout:
+            bring_up_to_date(plan.world.sources, spec.root, self.description.sources)
+        home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
+        self._scenery = Scenery(plan.world, target, home, files, self.width == 1, has_peers)
+        self.description = replace(self.description, inventory=self._scenery.inventory)
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
         self._tools = _dependencies(plan.replay, spec, files, loading) if plan.replay else None
+
+    def close(self) -> None:
+        self._scenery.close()
 
     def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         if not trial:
@@ -145,7 +153,7 @@ class Local:
                 break
             time.sleep(wait)
         warnings += [_RECOVERED.format(callee) for callee in sorted(tried.recovered)]
-        warnings += self._target.warnings(case)
+        warnings += self._target.warnings(tried.given)
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
         files = self._files.take_news()
@@ -170,7 +178,7 @@ class Local:
     def _one_try(
         self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
     ) -> Try:
-        scene = Scene(self._scenery, case, warnings.append)
+        scene = Scene(self._scenery, case, tape, warnings.append)
         links = self._links(fault, scene, tape)
         with in_graphs(fault):
             return Try(self._target, case, scene, links, self._plan.pace.timeout, self._root)
@@ -181,7 +189,7 @@ class Local:
         links += scene.links()
         if tape:
             tape.rewind()
-            links.append(scene.taped(tape.link))
+            links.append(scene.taped)
         return links
 
 

@@ -58,7 +58,8 @@ class _Worker:
 
     def __init__(self, plan: Plan, origin: Origin) -> None:
         self._process = _new_process(origin, plan.hash_seed)
-        self._teardown = _TEARDOWN_HOOK if plan.target.settings.teardown else _TEARDOWN
+        has_hook = plan.target.settings.teardown or plan.world.fixture
+        self._teardown = _TEARDOWN_HOOK if has_hook else _TEARDOWN
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
         self._lock = threading.Lock()

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -33,6 +34,13 @@ def within(
     if on_main_thread and hasattr(signal, "setitimer") and not signal.getitimer(0)[0]:
         return _with_alarm(seconds, call, abandon)
     return _on_a_thread(seconds, call, abandon)
+
+
+def on_one_thread(seconds: float | None) -> Callable[[Callable[[], T]], T]:
+    """`within`, for calls that must share a thread, as those that use a SQLite connection must."""
+    if threading.current_thread() is threading.main_thread():
+        return partial(within, seconds)
+    return partial(_on_helper, Helper(), min(seconds or 1e8, 1e8), lambda: None)
 
 
 def alarm_is_ignored() -> bool:
@@ -77,9 +85,19 @@ def _with_alarm(seconds: float, call: Callable[[], T], abandon: Callable[[], Non
 
 def _on_a_thread(seconds: float, call: Callable[[], T], abandon: Callable[[], None]) -> T:
     helper = Helper.borrow()
+    return _on_helper(helper, seconds, abandon, call, helper.give_back)
+
+
+def _on_helper(
+    helper: Helper,
+    seconds: float,
+    abandon: Callable[[], None],
+    call: Callable[[], T],
+    when_free: Callable[[], None] = lambda: None,
+) -> T:
     future, thread = helper.submit(call), helper.thread
     if wait([future], seconds).done:
-        helper.give_back()
+        when_free()
         return future.result()
     abandon()
     helper.dismiss()

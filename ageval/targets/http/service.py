@@ -15,7 +15,7 @@ from ageval.calls.outages.proxies import check_proxies
 from ageval.cases import Case
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.settings.targets import TargetSettings
-from ageval.targets.base import Conversation, Ending, Target
+from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.http.events import Event, joined, read_events
 from ageval.targets.http.hooks import Hooks
 from ageval.targets.http.request import RequestTemplate
@@ -67,6 +67,7 @@ class HttpTarget(Target):
 
     def start(self, case: Case) -> Conversation:
         """A retry starts here again, in a new session, so no conversation hears a turn twice."""
+        refuse_graph_fields(case)
         client = httpx.Client(verify=self._tls, timeout=_TIMEOUT, mounts=_DIRECT)  # own cookies
         session = None if self._settings.session else str(uuid4())
         thread = {"session": session, "setup": plain(self._hooks.made), "history": []}

@@ -1,9 +1,11 @@
 """The config and context of a run, as the LangGraph server makes them."""
 
 import inspect
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
+from itertools import count
 from typing import Any
 from uuid import UUID, uuid4, uuid5
 
@@ -93,6 +95,16 @@ class Defaults:
 @cache
 def _assistant_id(name: str) -> str:
     return str(uuid5(_ASSISTANTS, name))
+
+
+def by_turn(config: Any, case: Case) -> Iterator[Any]:
+    """The config of each turn. One with `new_thread` and those after it have another thread."""
+    for turn in count():
+        if turn in case.new_threads:
+            thread = {"thread_id": str(uuid4())}
+            tables = (name for name in ("configurable", "metadata") if name in config)
+            config = config | {name: config[name] | thread for name in tables}
+        yield config
 
 
 def _declared(settings: dict[str, Any], graph: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from langgraph.errors import ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
@@ -15,10 +16,11 @@ from ageval.recorder.handler import recording
 from ageval.records import Structure
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
-from ageval.targets.langgraph.config import DEFAULT_LIMIT, Defaults
+from ageval.targets.langgraph.config import DEFAULT_LIMIT, Defaults, by_turn
 from ageval.targets.langgraph.coroutines import needs_event_loop, wants_event_loop
 from ageval.targets.langgraph.durability import allow_durability
 from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
+from ageval.targets.langgraph.one_node import with_only, written_in
 from ageval.targets.langgraph.state_schema import state_schema
 from ageval.targets.langgraph.topology import has_static_interrupts, structure_of, wrapped_by
 from ageval.values import fresh
@@ -48,15 +50,18 @@ class RunnableTarget(Target):
         runnable = with_own_graphs(self.runnable, partial(self._wrapped_graph, case))
         if case.resume and runnable is not self.runnable:
             raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
-        config = self.defaults.config_for(case, self._limit, self._graph)
-        return Conversation(lambda given: Ending(self._invoke(runnable, given, config)))
+        if case.node or (case.store and not (self._graph or self.defaults.store)):
+            name = "node" if case.node else "store"
+            raise Unscored(f"`{name}` can reach only a graph. Make the graph itself the target")
+        configs = by_turn(self.defaults.config_for(case, self._limit, self._graph), case)
+        return Conversation(lambda given: Ending(self._invoke(runnable, given, next(configs))))
 
     def warnings(self, case: Case) -> list[str]:
         return self.defaults.warnings(case, self._graph)
 
     def _wrapped_graph(self, case: Case, graph: Any) -> Any:
         """Its context is bound to it, since few wrappers would pass one on."""
-        own = own_graph(graph, bool(case.turns), self.defaults)
+        own = own_graph(graph, case, case.converses, self.defaults)
         options = self.defaults.context_option(case, graph)
         return own.bind(**options) if options else own
 
@@ -98,17 +103,20 @@ class GraphTarget(RunnableTarget):
             return state_schema(self.runnable)
 
     def start(self, case: Case) -> Conversation:
-        remembers = bool(case.turns or case.resume or self._pauses_statically)
-        graph = own_graph(self.runnable, remembers, self.defaults)
+        remembers = bool(case.converses or case.resume or self._pauses_statically)
+        graph = with_only(self.runnable, case.node) if case.node else self.runnable
+        graph = own_graph(graph, case, remembers, self.defaults)
         config = self.defaults.config_for(case, self._limit, graph)
         # LangGraph would add these itself, to a `ChainMap` that is slow to copy at every step.
         ids = {key: config["configurable"][key] for key in _IDS}
         config["metadata"] = ids | config.get("metadata", {})
         options = self.defaults.context_option(case, graph)
-        answers = fresh(list(case.resume))
+        answers, configs = fresh(list(case.resume)), by_turn(config, case)
+        if case.node:
+            return Conversation(partial(self._send_to_node, graph, config, options, answers))
 
         def send(given: Any) -> Ending:
-            unused = len(answers)
+            unused, config = len(answers), next(configs)
             output = self._invoke(graph, given, config, **options)
             while answers and (state := graph.get_state(config)).tasks and _is_paused(state):
                 output = self._invoke(graph, _resume(state, answers), config, **options)
@@ -116,6 +124,20 @@ class GraphTarget(RunnableTarget):
             return Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
 
         return Conversation(send)
+
+    def _send_to_node(
+        self, graph: Any, config: Any, options: dict[str, Any], answers: list[Any], given: Any
+    ) -> Ending:
+        """Only the node's own interrupts are answered, or the next node would run."""
+        unused, options = len(answers), options | {"stream_mode": "updates"}
+        try:
+            chunks = self._invoke(graph, given, config, **options)
+            while answers and any(task.interrupts for task in graph.get_state(config).tasks):
+                resumption = _resume(graph.get_state(config), answers)
+                chunks = self._invoke(graph, resumption, config, **options)
+        except ParentCommand as hand_off:  # of a subgraph's node
+            chunks = [{"": hand_off.args[0].update}]
+        return Ending(_without_ids(written_in(chunks)), None, unused - len(answers))
 
 
 def _graphs_in(runnable: Any) -> Iterator[Any]:

@@ -8,14 +8,17 @@ from langchain_core.runnables import RunnableSerializable
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.pregel import Pregel
 
+from ageval.cases import Case
 from ageval.targets.langgraph.config import Defaults
-from ageval.targets.langgraph.stores import fresh_store
+from ageval.targets.langgraph.stores import fresh_store, seed
 from ageval.targets.langgraph.topology import WRAPPED
 
 
-def own_graph(graph: Any, remembers: bool, defaults: Defaults) -> Any:
+def own_graph(graph: Any, case: Case, remembers: bool, defaults: Defaults) -> Any:
     graph = copy.copy(graph)
     graph.store = fresh_store(graph.store, defaults.index, defaults.store)
+    if defaults.store is None:  # a factory's is seeded already
+        seed(graph.store, case)
     if remembers or graph.checkpointer:
         graph.checkpointer = MemorySaver(serde=getattr(graph.checkpointer, "serde", None))
     return graph

@@ -7,7 +7,11 @@ from typing import Any
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from ageval.calls.chain import store_listeners
+from ageval.cases import Case
 from ageval.recorder.handler import recording
+from ageval.settings.world import CaseWorld
+from ageval.values import fresh
 
 
 def fresh_store(
@@ -20,6 +24,17 @@ def fresh_store(
     for item in begun.search((), limit=sys.maxsize) if begun else ():
         store.put(item.namespace, item.key, item.value)
     return store
+
+
+def seed(store: BaseStore, case: Case) -> None:
+    """Put the case's items in it. They are no writes of the target's."""
+    if case.store:
+        token = recording.set(None)
+        try:
+            for item in CaseWorld.of(case).store:
+                store.put(item.namespace, item.key, fresh(item.value))
+        finally:
+            recording.reset(token)
 
 
 class _Noted(InMemoryStore):
@@ -37,6 +52,8 @@ def _noting(ops: Iterable[Op]) -> list[Op]:
     for op in ops:
         if recorder and isinstance(op, PutOp):
             recorder.note_stored(op.namespace, op.key, op.value)
+    for listener in store_listeners.get():
+        listener()
     return ops
 
 

@@ -25,7 +25,7 @@ def structure_of(graph: Pregel[Any]) -> Structure:
     chosen: set[Edge] = set()
     open_routers: list[str] = []
     state_keys = {}
-    for parent, each in _graphs(graph, ""):
+    for parent, each in graphs_of(graph):
         builder = getattr(each, "builder", None)
         if builder is None:  # the functional API declares only its entrypoint
             nodes += [within(parent, name) for name in each.nodes]
@@ -44,9 +44,10 @@ def structure_of(graph: Pregel[Any]) -> Structure:
     return Structure(tuple(nodes), edges, conditional, tuple(sorted(set(open_routers))), state_keys)
 
 
-def _graphs(
-    graph: Pregel[Any], parent: str, above: tuple[int, ...] = ()
+def graphs_of(
+    graph: Pregel[Any], parent: str = "", above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Pregel[Any]]]:
+    """A graph and its subgraphs, each with the path of its node."""
     yield parent, graph
     if id(graph) in above:  # a node invokes its own graph
         return
@@ -54,7 +55,7 @@ def _graphs(
         with suppress(ValueError):  # LangGraph 0.2 trips on a closure with an unset variable
             inner = dict(graph.get_subgraphs(namespace=name)).get(name)
             if isinstance(inner, Pregel):
-                yield from _graphs(inner, within(parent, name), (*above, id(graph)))
+                yield from graphs_of(inner, within(parent, name), (*above, id(graph)))
 
 
 def _plain_edges(builder: Any) -> Iterator[Edge]:
@@ -74,7 +75,7 @@ def _choices(builder: Any) -> Iterator[tuple[str, Any]]:
 
 
 def has_static_interrupts(graph: Pregel[Any]) -> bool:
-    graphs = (each for _, each in _graphs(graph, ""))
+    graphs = (each for _, each in graphs_of(graph))
     return any(each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs)
 
 

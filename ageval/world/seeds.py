@@ -1,0 +1,46 @@
+"""What an attempt's world was built from, beyond all that its case's fingerprint covers."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+
+from ageval.cases import Case
+from ageval.opened_files import OpenedFiles, collecting, digest_of
+from ageval.values import digest, plain
+from ageval.world.code import Function, digest_of_code, file_of
+from ageval.world.plan import World
+
+
+@contextmanager
+def noting_reads(names: set[str]) -> Iterator[None]:
+    """Add the names of the project's files that this block reads."""
+    token = collecting.set(names)
+    try:
+        yield
+    finally:
+        collecting.reset(token)
+
+
+class Seeds:
+    """Digests by name. A case counts as edited where one differs between the sides."""
+
+    def __init__(self, world: World, root: Path, files: OpenedFiles) -> None:
+        self._world, self._root, self._files = world, root, files
+        self._of_file = cache(lambda name: digest_of(files.root / name))
+        # A commit keeps its own version of a file that is also part of the target.
+        self._of_code = cache(partial(digest_of_code, root=root))
+
+    def of_fixture(self, fixture: Function, case: Case, read: Iterable[str]) -> dict[str, str]:
+        """Its code, the data and modules that it read, and the `meta` that it takes."""
+        own = file_of(fixture.text, self._root)
+        names = set(read) - self._files.mutable - {own and self._files.name_of(own)}
+        seeds = {name: self._of_file(name) for name in sorted(names)}
+        seeds["the fixture"] = self._of_code(fixture.text)
+        return seeds | ({"meta": digest(plain(case.meta))} if "meta" in fixture.wants else {})
+
+    def of_user(self, case: Case) -> dict[str, str]:
+        """Its code, or the judge's model where that stands in for one of its own."""
+        if text := (case.user or {}).get("python"):
+            return {"the user": self._of_code(text)}
+        return {"the user": self._world.understudy} if case.user and self._world.understudy else {}
