@@ -25,7 +25,7 @@ lint: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/deptry ageval
-	$(BIN)/deptry . $(wildcard examples/*/) --exclude '\.|build/' --ignore DEP002,DEP004
+	$(BIN)/deptry . $(wildcard examples/*/) --exclude '\.|build/|tests/targets/deployed/python' --ignore DEP002,DEP004
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.speed

@@ -26,6 +26,7 @@ Edge = tuple[str, str]
 START = "__start__"
 END = "__end__"
 SIGHT = 1  # from 1, the store and the calls that have `ran_as` or `direct` are seen
+STREAMED = -1  # the sight of a server's stream: no store, `direct` call, or tool's definition
 STORE = "(store)"  # among the writes of a step: the items that it put in the store
 
 

@@ -25,6 +25,7 @@ SLOW_SUITES = [
     "monitoring",
     "running/executors",
     "running/test_reruns.py",
+    "targets/deployed",
     "test_docs.py",
     "trees",
     "world/test_commands.py",

@@ -79,7 +79,7 @@ SETTINGS = {
     "thresholds concurrency timeout langsmith redact replay judge probe targets stubs unstubbed "
     "fixture user",
     TargetSettings: "env graph config context prompt model base_url options url headers body "
-    "answer sources outputs session done setup teardown",
+    "answer sources outputs session done setup teardown server",
     ModelSettings: "model base_url options",
     RedactSettings: "keys patterns",
     ReplaySettings: "mask live_tools",

@@ -11,6 +11,7 @@ from ageval.analysis.flips import evidence
 from ageval.analysis.gate import Gate, Policy
 from ageval.analysis.metrics import CORE, Averages
 from ageval.analysis.run import FORMAT, Run, result_document
+from ageval.analysis.sight import drawn_alike
 from ageval.analysis.summary import tidy
 from ageval.analysis.warnings import warnings_about
 from ageval.records import Edge, Structure
@@ -63,7 +64,7 @@ class Diff:
         self.causes = group_causes(self.cause_of, explaining, gate.real_flips, comparison.fixed)
         self.changes = group_changes(gate.changes.found)
         self.calling_differently = gate.changes.calling_differently
-        self.structure = StructureChange.between(old.manifest.structure, new.manifest.structure)
+        self.structure = StructureChange.between(*drawn_alike(old.manifest, new.manifest))
         self._totals = comparison.totals
         self.blame: Blame | None = None  # what `ageval blame` then found
 

@@ -1,35 +1,51 @@
-"""Comparing records of which the older could not see all that the newer does."""
+"""Comparing records of which one could not see all that the other does."""
 
 from dataclasses import replace
 
-from ageval.records import STORE, Attempt, Call, Result, Step
+from ageval.records import STORE, STREAMED, Attempt, Call, Manifest, Result, Step, Structure
 
 
 def seen_alike(old: Result, new: Result) -> tuple[Result, Result]:
     """Both results, without what only one could have seen. It is no new cost, and no cause."""
-    if _sees_all(old) == _sees_all(new):
+    sights = {_sight(old), _sight(new)}
+    if len(sights) == 1:
         return old, new
-    return _narrowed(old), _narrowed(new)
+    return _narrowed(old, sights), _narrowed(new, sights)
 
 
-def _sees_all(result: Result) -> bool:
-    return any(attempt.sight for attempt in result.trials)
+def drawn_alike(old: Manifest, new: Manifest) -> tuple[Structure, Structure]:
+    """Both structures. A server draws edges otherwise than a graph declares them."""
+    if old.remote == new.remote or not (old.structure.nodes and new.structure.nodes):
+        return old.structure, new.structure
+    return Structure(old.structure.nodes), Structure(new.structure.nodes)
 
 
-def _narrowed(result: Result) -> Result:
-    trials, reruns = (list(map(_attempt, each)) for each in (result.trials, result.reruns))
+def _sight(result: Result) -> int:
+    return next((attempt.sight for attempt in result.trials if attempt.sight), 0)
+
+
+def _narrowed(result: Result, sights: set[int]) -> Result:
+    trials, reruns = (
+        [_attempt(a, sights) for a in each] for each in (result.trials, result.reruns)
+    )
     return replace(result, trials=trials, reruns=reruns)
 
 
-def _attempt(attempt: Attempt) -> Attempt:
-    return replace(attempt, steps=tuple(map(_step, attempt.steps)), outside=_calls(attempt.outside))
+def _attempt(attempt: Attempt, sights: set[int]) -> Attempt:
+    steps = tuple(_step(step, sights) for step in attempt.steps)
+    return replace(attempt, steps=steps, outside=_calls(attempt.outside, sights))
 
 
-def _step(step: Step) -> Step:
+def _step(step: Step, sights: set[int]) -> Step:
     writes = {key: value for key, value in step.writes.items() if key != STORE}
     digests = {key: value for key, value in step.digests.items() if key != STORE}
-    return replace(step, calls=_calls(step.calls), writes=writes, digests=digests)
+    return replace(step, calls=_calls(step.calls, sights), writes=writes, digests=digests)
 
 
-def _calls(calls: tuple[Call, ...]) -> tuple[Call, ...]:
-    return tuple(replace(call, nested=False) for call in calls if not (call.ran_as or call.direct))
+def _calls(calls: tuple[Call, ...], sights: set[int]) -> tuple[Call, ...]:
+    seen = [call for call in calls if not call.direct]
+    if 0 in sights:
+        seen = [replace(call, nested=False) for call in seen if not call.ran_as]
+    if STREAMED in sights:
+        seen = [replace(c, given=c.given and replace(c.given, tools="", settings="")) for c in seen]
+    return tuple(seen)

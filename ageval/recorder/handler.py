@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from time import perf_counter
 from typing import Any
@@ -45,6 +46,7 @@ class Recorder(CallListener):
         self._resuming: set[int] = set()
         self._off_thread: set[int] = set()
         self._snapshots = Snapshots()
+        self.clock: Callable[[], float] = perf_counter  # events may be told after they happened
 
     def take(self, error: BaseException | None = None) -> tuple[list[Step], str | None]:
         """The steps since the last call, and the node that raised `error` or else is paused."""
@@ -158,7 +160,7 @@ class Recorder(CallListener):
         execution.step.entries += 1
         execution.namespace, execution.invoked, execution.error = namespace, 0, None
         execution.thread = None if asyncio._get_running_loop() else threading.get_ident()
-        execution.began = perf_counter()
+        execution.began = self.clock()
         self._executions[run] = (execution, graph_run)
         self._running.set((self, execution))
         return execution
@@ -189,7 +191,7 @@ class Recorder(CallListener):
 
     def _stop_clock(self, execution: Execution) -> None:
         if execution.began is not None:
-            execution.step.ms += round((perf_counter() - execution.began) * 1e6) / 1000
+            execution.step.ms += round((self.clock() - execution.began) * 1e6) / 1000
         execution.began = None
 
 

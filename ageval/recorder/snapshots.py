@@ -45,7 +45,9 @@ class Snapshots:
 def tool_result(output: Any) -> Any:
     if isinstance(output, list) and all(isinstance(item, Document) for item in output):
         return plain([{"content": each.page_content, "metadata": each.metadata} for each in output])
-    return plain(output.content if isinstance(output, ToolMessage) else output)
+    if isinstance(output, ToolMessage):  # its blocks, as an MCP tool's, have new ids each time
+        return plain(output.content) if type(output.content) is str else plain(output)["content"]
+    return plain(output)
 
 
 def count_tokens(call: Call, response: LLMResult) -> None:

@@ -15,7 +15,7 @@ from ageval.calls.tracebacks import located
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.recorder.handler import Abandoned, Recorder, recording
-from ageval.records import SIGHT, Attempt, Call, Failure, Reply, Step
+from ageval.records import Attempt, Call, Failure, Reply, Step
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import on_one_thread, within
 from ageval.targets.base import Target
@@ -41,7 +41,7 @@ class Try:
         timeout: float | None,
         root: Path,
     ) -> None:
-        self._root, self._scene = root, scene
+        self._root, self._scene, self._sight = root, scene, target.sight
         self._case, self._recorder = case, Recorder()
         self._steps: list[Step] = []
         self._outside: list[Call] = []
@@ -176,7 +176,7 @@ class Try:
             replies=tuple(self._replies) if self._case.converses else (),
             transcript=tuple(self._recorder.transcript.messages),
             texts=tuple(self._recorder.transcript.texts.values()),
-            sight=SIGHT,
+            sight=self._sight,
             started=self._started,
             ms=self._ms,
             lasted=self._lasted,

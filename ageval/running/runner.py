@@ -94,7 +94,7 @@ class Runner:
         redactor = Redactor(settings.redact, executor.description.secrets)
         side = Side(executor, plan, scorer, redactor, self.progress)
         side.add_cases(golden.required())
-        if side.spec and side.spec.settings.graph:  # a service's or a model's state is not ours
+        if side.spec and side.spec.settings.is_local_graph:  # no other state is ours
             side.restart = lambda seed: self._executor(replace(plan, hash_seed=seed), apart=True)
         manifest = side.run.manifest
         manifest.trials, manifest.scoring = self.trials, settings.scoring() | plan.world.digests

@@ -9,6 +9,7 @@ from ageval.settings.base import Table
 # The key that names each kind of target, and the keys that go with it.
 _KINDS = {
     "graph": {"config", "context"},
+    "server": {"graph", "config", "context", "headers"},
     "prompt": {"model", "base_url", "options"},
     "url": {"headers", "body", "answer", "sources", "outputs", "session", "done"}
     | {"setup", "teardown"},
@@ -19,6 +20,7 @@ class TargetSettings(Table):
     env: dict[str, str] | str = Field(default_factory=dict)  # variables, or the path of a file
 
     graph: str | None = None
+    server: str | None = None  # the address of a LangGraph server, on which `graph` is a name
     config: dict[str, Any] = Field(default_factory=dict)
     context: dict[str, Any] = Field(default_factory=dict)
 
@@ -38,15 +40,23 @@ class TargetSettings(Table):
     setup: str | None = None
     teardown: str | None = None
 
+    @property
+    def is_local_graph(self) -> bool:
+        return bool(self.graph and not self.server)
+
     @model_validator(mode="after")
     def _one_kind(self) -> "TargetSettings":
         # With none, the name may be a graph's in langgraph.json.
-        kind, *others = [each for each in _KINDS if getattr(self, each)] or ["graph"]
+        named = [each for each in _KINDS if getattr(self, each)] or ["graph"]
+        kind, *others = [each for each in named if each != "graph" or not self.server]
         if others:
-            raise ValueError(f"it has both {kind} and {others[0]}. Keep one of them.")
-        for owner, keys in _KINDS.items():
-            if owner != kind and (stray := sorted(keys & self.model_fields_set)):
-                raise ValueError(f"{stray[0]} goes only with {owner}. Remove it, or set {owner}.")
+            hint = " A deployed graph's address is its `server`." * (named == ["graph", "url"])
+            raise ValueError(f"it has both {kind} and {others[0]}. Keep one of them.{hint}")
+        for key in sorted(self.model_fields_set - _KINDS[kind] - _KINDS.keys() - {"env"}):
+            owner = next(each for each in ("graph", "prompt", "url") if key in _KINDS[each])
+            raise ValueError(f"{key} goes only with {owner}. Remove it, or set {owner}.")
+        if kind == "server" and not self.graph:
+            raise ValueError('a server needs the name of one of its graphs. Add graph = "agent"')
         if kind == "prompt" and not self.model:
             raise ValueError('a prompt needs a model. Add one: model = "openai:gpt-4o-mini"')
         return self

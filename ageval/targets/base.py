@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.cases import Case
 from ageval.errors import Unscored
-from ageval.records import Structure
+from ageval.records import SIGHT, Structure
 from ageval.values import Shared
 
 
@@ -46,6 +46,7 @@ class Target(ABC):
     """What is under test, once it is loaded."""
 
     remote = False  # True where the models behind it cannot be seen, so it may be noisy
+    sight = SIGHT  # how much of what it does can be seen
 
     @abstractmethod
     def start(self, case: Case) -> Conversation:

@@ -42,6 +42,10 @@ def target_from(found: Any, label: str, defaults: Defaults, built: bool = False)
             raise failure_in(f"Compiling {label} failed", error) from error
     if isinstance(found, Pregel):
         return GraphTarget(found, defaults)
+    if type(found).__name__ == "RemoteGraph":  # a subclass may do more than ask the server
+        from ageval.targets.deployed.graph import DeployedTarget  # httpx is needed only here
+
+        return DeployedTarget.of(found, label, defaults)
     if isinstance(found, Runnable):
         return RunnableTarget(found, defaults)
     if not callable(found):
@@ -100,6 +104,7 @@ class Factory(Target):
             raise
         except (Exception, SystemExit) as error:
             raise failure_in(f"Calling {self._label} failed", error) from error
+        self.remote, self.sight = self._built.remote, self._built.sight
 
     def _first(self) -> Target:
         return _build(self._factory, self._label, self._defaults, self._stack)
@@ -121,6 +126,9 @@ class Factory(Target):
 
     def held(self) -> Any:
         return self._built.held()
+
+    def secrets(self) -> tuple[str, ...]:
+        return self._built.secrets()
 
 
 class PerAttemptFactory(Factory):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError
+from ageval.records import STREAMED
 from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
 from ageval.targets.base import Target
 from ageval.targets.factories import Factory, target_from
@@ -33,6 +34,11 @@ def opened(given: Spec | Any, label: str = "", traced: bool = False) -> Iterator
             target = target_from(given, label, Defaults())
         stack.callback(target.close)
         target.open()
+        if isinstance(given, Spec) and given.checkout and target.sight == STREAMED:
+            raise AgevalError(
+                f"{given.text} runs on a server, which has only what is deployed now, so it has no "
+                "version at a commit. Compare it with a baseline, or with another deployment."
+            )
         yield target
 
 
@@ -42,6 +48,10 @@ def load_target(spec: Spec) -> Target:
         from ageval.targets.http.service import HttpTarget  # httpx is needed only here
 
         return HttpTarget(spec.text, settings, spec.root)
+    if settings.server:
+        from ageval.targets.deployed.graph import DeployedTarget
+
+        return DeployedTarget.at(settings, f"[targets.{spec.text}]")
     if settings.prompt:
         return PromptTarget(settings, spec.root)
     if settings.graph is None:
@@ -137,7 +147,20 @@ def file_digest(file: Path) -> str:
 
 def warnings_of(spec: Spec) -> list[str]:
     """Settings that may have no effect."""
+    if spec.settings.server:
+        return _unsent_variables(spec)
     return _overridden_settings(spec) + (unhonoured_keys(spec.root) if spec.settings.graph else [])
+
+
+def _unsent_variables(spec: Spec) -> list[str]:
+    settings = spec.settings
+    sent = " ".join([settings.server or "", *settings.headers.values()])
+    return [
+        f"The target {spec.text} sets {name}, which never reaches its server. Set it there, or "
+        "pass the value in `context`."
+        for name in (settings.env if isinstance(settings.env, dict) else ())
+        if f"${{{name}}}" not in sent
+    ]
 
 
 def _overridden_settings(spec: Spec) -> list[str]:

@@ -81,7 +81,7 @@ def named_targets(project: Project) -> dict[str, TargetSettings]:
     targets = {name: TargetSettings(graph=graph) for name, graph in graphs.items()}
     for name, settings in project.settings.targets.items():
         graph = graphs.get(settings.graph or name, settings.graph)
-        targets[name] = settings.model_copy(update={"graph": graph})
+        targets[name] = settings.model_copy(update={} if settings.server else {"graph": graph})
     return targets
 
 

@@ -15,6 +15,7 @@ from langchain_core.tools import BaseTool
 
 from ageval.references import is_users_file
 from ageval.targets.base import Target
+from ageval.targets.langgraph.topology import is_remote_graph
 from ageval.world.arguments import argument_names
 from ageval.world.plan import Inventory
 
@@ -63,7 +64,7 @@ def _note(part: Any, found: Inventory) -> None:
     elif kind is FunctionType and _is_users(part):
         named = (each for each in _named_by(part) if issubclass(type(each), type))
         found.is_open |= any(issubclass(each, _CALLEES) for each in named)
-    elif any(each.__name__ == "RemoteGraph" for each in kind.__mro__):
+    elif is_remote_graph(part):
         found.is_remote = True
 
 

@@ -13,6 +13,7 @@ from ageval.analysis.changes.parts import differing_text, shown
 from ageval.analysis.changes.templates import without_fillings
 from ageval.analysis.renames import Renames
 from ageval.analysis.run import Run
+from ageval.analysis.sight import seen_alike
 from ageval.records import Attempt, Result
 from ageval.values import canonical
 
@@ -133,7 +134,7 @@ class ChangeFinder:
 
     def _explain(self, case_id: str, trial: int, real: Collection[Topic]) -> list[Change]:
         """The first outcome that differs, then what differed in what that call was given."""
-        old, new = self._old.result(case_id), self._new.result(case_id)
+        old, new = seen_alike(self._old.result(case_id), self._new.result(case_id))
         attempt = next((each for each in new.attempts if each.trial == trial), None)
         if not attempt or "unscored" in (old.status, new.status):
             return []

@@ -27,7 +27,7 @@ from ageval.planting.calls import spoil
 from ageval.planting.fault import Fault
 from ageval.planting.graphs import in_graphs
 from ageval.recorder.clients import count
-from ageval.records import Manifest
+from ageval.records import STREAMED, Manifest
 from ageval.redaction import Redactor, known_secrets
 from ageval.running.attempt import RETRIES, Try
 from ageval.running.executors.base import Description, Plan, Played
@@ -206,9 +206,9 @@ def _dependencies(
 
 def _describe(target: Target, plan: Plan) -> Description:
     spec, structure = plan.target, target.structure()
-    manifest = Manifest(
-        plan.label, structure=structure, remote=target.remote, langgraph=version("langgraph")
-    )
+    manifest = Manifest(plan.label, structure=structure, remote=target.remote)
+    if target.sight != STREAMED:  # a server has its own
+        manifest.langgraph = version("langgraph")
     if (seed := os.environ.get("PYTHONHASHSEED", "")).isdigit():
         manifest.hash_seed = seed
     if not isinstance(spec, Spec):

@@ -3,6 +3,7 @@
 import json
 import logging
 import ssl
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,8 +47,7 @@ class HttpTarget(Target):
         self._settings, self._place = settings, f"[targets.{name}]"
         self._request = RequestTemplate(settings, self._place)
         self._hooks = Hooks(settings.setup, settings.teardown, root)
-        self._tls = _certificates()  # slow to load, so attempts share them
-        check_proxies(httpx)
+        self._connect = client_maker()
 
     def secrets(self) -> tuple[str, ...]:
         return self._request.secrets(self._hooks.made)
@@ -68,7 +68,7 @@ class HttpTarget(Target):
     def start(self, case: Case) -> Conversation:
         """A retry starts here again, in a new session, so no conversation hears a turn twice."""
         refuse_graph_fields(case)
-        client = httpx.Client(verify=self._tls, timeout=_TIMEOUT, mounts=_DIRECT)  # own cookies
+        client = self._connect()  # with cookies of its own
         session = None if self._settings.session else str(uuid4())
         thread = {"session": session, "setup": plain(self._hooks.made), "history": []}
         return Conversation(partial(self._send, client, thread), client.close)
@@ -137,6 +137,13 @@ class HttpTarget(Target):
 
 
 Reply = tuple[Event, ...] | Any  # a stream's events, or JSON data
+
+
+def client_maker() -> Callable[..., httpx.Client]:
+    """Its clients share the certificates, which are slow to load. Bad set-up is raised here."""
+    certificates = _certificates()
+    check_proxies(httpx)
+    return partial(httpx.Client, verify=certificates, timeout=_TIMEOUT, mounts=_DIRECT)
 
 
 def _certificates() -> ssl.SSLContext:

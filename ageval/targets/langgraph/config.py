@@ -45,12 +45,15 @@ class Defaults:
 
     def config_for(self, case: Case, limit: int = DEFAULT_LIMIT, graph: Any = None) -> Any:
         """Its `configurable` holds the context too, but for what the graph's schema drops."""
-        config: Any = {"recursion_limit": limit}
+        config = {"recursion_limit": limit} | self.merged_config(case)
+        return config | {"configurable": self._ids() | self.settings_for(case, graph)}
+
+    def merged_config(self, case: Case) -> dict[str, Any]:
+        config: dict[str, Any] = {}
         for given in filter(None, (self.config, case.config)):
             for key, value in fresh(given).items():
                 both = isinstance(value, dict) and isinstance(config.get(key), dict)
                 config[key] = config[key] | value if both else value
-        config["configurable"] = self._ids() | self.settings_for(case, graph)
         return config
 
     def settings_for(self, case: Case, graph: Any = None) -> dict[str, Any]:
@@ -76,8 +79,7 @@ class Defaults:
 
     def warnings(self, case: Case, graph: Any) -> list[str]:
         given = self.context | (case.context or {})
-        dropped = given.keys() - _declared(given, graph).keys() if given else ()
-        return [_DROPPED.format(key, ", ".join(_fields(graph))) for key in sorted(dropped)]
+        return dropped_settings(given, _fields(graph)) if given else []
 
     def for_run(self, config: Any) -> Any:
         """Each turn and resumption is a run. One with the last one's id would ignore its input."""
@@ -90,6 +92,12 @@ class Defaults:
         thread = self.thread_id or str(uuid4())
         ids = {"thread_id": thread, "graph_id": name, "assistant_id": _assistant_id(name)}
         return ids | _NOBODY | {"langgraph_auth_permissions": []} if self.served_as else ids
+
+
+def dropped_settings(context: dict[str, Any], names: list[str]) -> list[str]:
+    """A warning for each key that is not among the names of a context's fields, if it has any."""
+    dropped = sorted(context.keys() - names) if names else []
+    return [_DROPPED.format(key, ", ".join(names)) for key in dropped]
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from langgraph.errors import ParentCommand
@@ -22,11 +22,20 @@ from ageval.targets.langgraph.durability import allow_durability
 from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
 from ageval.targets.langgraph.one_node import with_only, written_in
 from ageval.targets.langgraph.state_schema import state_schema
-from ageval.targets.langgraph.topology import has_static_interrupts, structure_of, wrapped_by
+from ageval.targets.langgraph.topology import (
+    calls_remote_graph,
+    has_static_interrupts,
+    structure_of,
+    wrapped_by,
+)
 from ageval.values import fresh
 
 _PREBUILT_LIMIT = 9_999  # which `create_agent` sets on itself, to mean none
 _IDS = ("thread_id", "assistant_id", "graph_id")
+_CALLS_REMOTE = (
+    "The target calls a RemoteGraph, whose nodes and calls are not seen, checked or replayed. To "
+    "see them, make the RemoteGraph itself the target."
+)
 
 allow_durability()
 
@@ -57,7 +66,11 @@ class RunnableTarget(Target):
         return Conversation(lambda given: Ending(self._invoke(runnable, given, next(configs))))
 
     def warnings(self, case: Case) -> list[str]:
-        return self.defaults.warnings(case, self._graph)
+        return self.defaults.warnings(case, self._graph) + self._unseen
+
+    @cached_property
+    def _unseen(self) -> list[str]:
+        return [_CALLS_REMOTE] if calls_remote_graph(self.runnable) else []
 
     def _wrapped_graph(self, case: Case, graph: Any) -> Any:
         """Its context is bound to it, since few wrappers would pass one on."""
@@ -118,8 +131,8 @@ class GraphTarget(RunnableTarget):
         def send(given: Any) -> Ending:
             unused, config = len(answers), next(configs)
             output = self._invoke(graph, given, config, **options)
-            while answers and (state := graph.get_state(config)).tasks and _is_paused(state):
-                output = self._invoke(graph, _resume(state, answers), config, **options)
+            while answers and (state := graph.get_state(config)).tasks and is_paused(state):
+                output = self._invoke(graph, resumption(state, answers), config, **options)
             waiting = graph.get_state(config).next if self._pauses_statically else ()
             return Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
 
@@ -156,11 +169,11 @@ def _own_limit(runnable: Any) -> int | None:
     return limit or max(filter(None, map(_own_limit, wrapped_by(runnable))), default=None)
 
 
-def _is_paused(state: Any) -> bool:
+def is_paused(state: Any) -> bool:
     return bool(state.next or any(task.interrupts for task in state.tasks))
 
 
-def _resume(state: Any, answers: list[Any]) -> Any:
+def resumption(state: Any, answers: list[Any]) -> Any:
     """Take the answers that the waiting interrupts need, in the order of the path."""
     tasks = sorted((task for task in state.tasks if task.result is None), key=lambda t: t.name)
     waiting = [(task, interrupt) for task in tasks for interrupt in task.interrupts]

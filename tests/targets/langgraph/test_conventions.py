@@ -1,4 +1,4 @@
-"""A graph gets what the LangGraph server would give it. `test_server.py` asks a real one."""
+"""A graph gets what the LangGraph server would give it. `../deployed` asks a real one."""
 
 import asyncio
 import itertools
