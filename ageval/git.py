@@ -53,6 +53,10 @@ def is_ignored(path: Path, folder: Path) -> bool:
     return not run_git(folder, "check-ignore", "--quiet", "--", str(path)).returncode
 
 
+def is_tracked(name: str, folder: Path) -> bool:
+    return not run_git(folder, "ls-files", "--error-unmatch", "--", name).returncode
+
+
 def current_commit(folder: Path) -> str | None:
     done = run_git(folder, "rev-parse", "--short=12", "HEAD")
     return None if done.returncode else done.stdout.decode().strip()

@@ -17,7 +17,7 @@ from typing import Any
 
 from ageval.references import is_users_file
 
-# In place of a stamp, for a file that the target wrote to: one that it also read, and one not.
+# In place of a stamp, for a file that the target wrote to: one whose past it read, and one not.
 CHANGED, WRITTEN = "changed", "written"
 ABSENT = "absent"
 
@@ -45,6 +45,8 @@ class OpenedFiles:
         self.tops = [top for _, top in self._places]
         self.before_reading: Callable[[str], object] = lambda _: None
         self.mutable: set[str] = set()  # databases, and what it opened for writing
+        self._named: set[str] = set()  # by a tool's code, before Python opened them
+        self._made: set[str] = set()  # afresh, so that what they held before cannot matter
         self._stamps: dict[str, str] = {}
         self._news: dict[str, str] = {}
         self._lock = threading.RLock()
@@ -70,6 +72,15 @@ class OpenedFiles:
                     return None if _NEVER.search(name) else name
         return None
 
+    def is_only_named(self, name: str) -> bool:
+        """Whether Python has not opened it. From now on, a change to it is the target's own."""
+        with self._lock:
+            if name not in self._stamps:
+                self._set(name, stamp_of(self.root / name))
+                self._named.add(name)
+                self.mutable.add(name)
+        return name in self._named and self._stamps[name] != WRITTEN
+
     def take_news(self) -> dict[str, str]:
         """The stamps of the files that are new, or newly written to, since the last call."""
         if not (self._news or self.mutable):
@@ -92,11 +103,15 @@ class OpenedFiles:
             return
         flags = {"open": arguments[-1], "os.rename": os.O_WRONLY}.get(event, os.O_RDONLY)
         with self._lock:
+            if flags & os.O_TRUNC and name not in self._stamps:
+                self._made.add(name)
             if not flags & os.O_WRONLY:
                 self.read(name, frame)
             if flags & (os.O_WRONLY | os.O_RDWR) or event == "sqlite3.connect":
                 self.mutable.add(name)
-            if flags & (os.O_WRONLY | os.O_RDWR) or self._stamps[name] == WRITTEN:
+            if name in self._made:
+                self._set(name, WRITTEN)
+            elif flags & (os.O_WRONLY | os.O_RDWR) or self._stamps[name] == WRITTEN:
                 self._set(name, CHANGED if name in self.readers else WRITTEN)
 
     def read(self, name: str, frame: FrameType | None) -> None:
@@ -120,8 +135,12 @@ def _listen() -> None:
     sys.addaudithook(hook)
 
 
-def _top_above(original: Path, root: Path) -> Path:
+def top_of(root: Path) -> Path:
     """The top of the repository, or else the project's folder."""
+    return _top_above(root, root)
+
+
+def _top_above(original: Path, root: Path) -> Path:
     folders = enumerate((original, *original.parents))
     height = next((n for n, each in folders if (each / ".git").exists()), 0)
     return (root, *root.parents)[height]

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
 from ageval.blaming.edits import Edit
-from ageval.blaming.search import Found, Outcome, search
+from ageval.blaming.search import Found, Outcome, joined, search, worth_undoing
 
 Mix = frozenset[Edit]  # the old version, with these
 
@@ -97,18 +97,20 @@ class Inquiry:
         self, case: str, outcome: Callable[[Mix], Outcome], confirmed: Callable[[Mix], Outcome]
     ) -> Found[Edit]:
         """Where the new version still breaks without what was found, there is a second culprit."""
-        found, left = Found[Edit](frozenset()), frozenset(self.edits)
+        finds: list[Found[Edit]] = []
+        left = frozenset(self.edits)
         while True:
             lists = (each & left for each in self.lab.shortlists(case))
             pool = next((each for each in lists if each and outcome(each) == "breaks"), left)
             edits = [edit for edit in self.edits if edit in pool]
             more = search(edits, outcome, lambda edit: (edit.file, edit.hunk), confirmed)
-            found = Found(found.guilty | more.guilty, (found.needs | more.needs) - more.guilty)
+            finds.append(more)
             left -= more.guilty
             if not left or outcome(left) != "breaks" or confirmed(more.all) != "breaks":
-                return found
+                break
             if confirmed(left) != "breaks":
-                return found
+                break
+        return joined(worth_undoing(finds, frozenset(self.edits), confirmed))
 
     def _outcome(self, case: str, reuse: bool, lead: int, mix: Mix) -> Outcome:
         seen = self._seen[mix, case, reuse]

@@ -3,7 +3,7 @@
 It is pure: it is handed a function that tries a set of edits, and knows nothing else of them.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, groupby
 from typing import Generic, Literal, TypeVar
@@ -43,6 +43,25 @@ def search(
     narrowed = _needed(blocks, outcome, confirmed)
     found = _needed([frozenset([edit]) for edit in edits if edit in narrowed], outcome, confirmed)
     return _sorted_out([edit for edit in edits if edit in found], confirmed)
+
+
+def worth_undoing(finds: list[Found[T]], edits: frozenset[T], outcome: Tries[T]) -> list[Found[T]]:
+    """The fewest of the finds without which all the edits pass.
+
+    Each half of a renaming breaks a case by itself, and yet the two together do no harm.
+    """
+
+    def mends(undone: frozenset[Found[T]]) -> Outcome:  # to `search`, that is what breaks
+        return "breaks" if outcome(edits - joined(undone).guilty) == "passes" else "passes"
+
+    if len(finds) == 1 or mends(frozenset(finds)) != "breaks":
+        return finds
+    return list(search(finds, mends).all)
+
+
+def joined(finds: Collection[Found[T]]) -> Found[T]:
+    guilty = frozenset[T]().union(*(each.guilty for each in finds))
+    return Found(guilty, frozenset[T]().union(*(each.needs for each in finds)) - guilty)
 
 
 def _needed(parts: list[frozenset[T]], outcome: Tries[T], confirmed: Tries[T]) -> frozenset[T]:

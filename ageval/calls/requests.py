@@ -38,6 +38,7 @@ class Request:
     direct: bool = False  # by another client than LangChain's: the result is an HTTP `Reply`
     unreported: dict[str, Any] = field(default_factory=dict)  # what else reaches the provider
     arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None  # of a LangChain model's call
+    injected: dict[str, Any] = field(default_factory=dict)  # a tool's arguments not in `content`
 
 
 def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **given: Any) -> Request:
@@ -102,20 +103,21 @@ def _with_schemas(value: Any) -> Any:
 
 
 def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
-    """Of the injected arguments, only text and numbers count: a whole state changes too easily."""
-    sees_case = _takes_config(function_of(tool))
+    """Injected arguments, but for text and numbers, are kept apart: a state changes too easily."""
+    sees_case, hidden = _takes_config(function_of(tool)), {}
     if isinstance(given, dict):
         asked = getattr(tool.tool_call_schema, "model_fields", given)
         # An MCP tool's schema allows any name, and that of LangChain's shell lists this one.
         asked = [name for name in asked if name != "runtime" or is_data(given.get(name))]
-        hidden = {name for name in given if name not in asked and not _is_scalar(given[name])}
+        hidden = {k: v for k, v in given.items() if k not in asked and not _is_scalar(v)}
         sees_case = sees_case or bool(hidden)
         given = {
             name: value
             for name, value in given.items()
             if name not in hidden and not (isinstance(value, str) and value == call_id)
         }
-    return Request("tool", tool.name, {"arguments": plain(given)}, tool, call_id, sees_case)
+    content = {"arguments": plain(given)}
+    return Request("tool", tool.name, content, tool, call_id, sees_case, injected=hidden)
 
 
 def _takes_config(function: Any) -> bool:

@@ -13,7 +13,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.running.aligning import aligned
-from ageval.running.doubts import raise_doubts
+from ageval.running.doubts import left_by, raise_doubts
 from ageval.running.runner import Runner
 from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
@@ -41,11 +41,12 @@ def compare(
         sides = _open_sides(old, new, golden, runner, stack)
         before = sides[0].complete() if sides[0] else old
         assert isinstance(before, Run)
+        left = left_by(sides[0]) if sides[1] else {}
         if sides[1]:
             sides[1].against = before
         after = sides[1].complete() if sides[1] else new
         assert isinstance(after, Run)
-        raise_doubts(*sides, before, after)
+        raise_doubts(*sides, before, after, left)
         warn_of_unseen_stubs(golden, sides[0] or before, sides[1] or after)
         runs = aligned(before, after, golden.selection)
         refuse_unknown_keys(*(run.summary.spelling for run in runs))

@@ -2,12 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from ageval import git
 from ageval.analysis.run import Run
-from ageval.opened_files import CHANGED, WRITTEN
+from ageval.opened_files import CHANGED, WRITTEN, digest_of
 from ageval.records import Attempt
+from ageval.targets.variables import committed_variables
+from ageval.trees.built import source_of_built, unread_changes
 from ageval.values import brief
 
 if TYPE_CHECKING:
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 
 _WANTING = re.compile(
     r"FileNotFoundError|ModuleNotFoundError|ImportError|No such file|unable to open database"
+    r"|KeyError: '[A-Z][A-Z0-9_]{2,}'|[Ee]nvironment variable"
 )
 _REMEDY = "Have git ignore what both versions share, or compare with a baseline."
 
@@ -38,14 +42,30 @@ def lacks_of(side: "Side", other: "Side | None" = None) -> list[str]:
     return lacks
 
 
-def raise_doubts(old: "Side | None", new: "Side | None", before: Run, after: Run) -> None:
-    """What an old side lacks is a doubt where that could hide a break, and else a warning."""
+def left_by(side: "Side | None") -> dict[str, str]:
+    """A digest of each file that a side wrote to, as it is now."""
+    if not (side and side.spec):
+        return {}
+    written = (name for name, stamp in side.files.items() if stamp in (CHANGED, WRITTEN))
+    return {name: digest_of(side.spec.root / name) for name in written}
+
+
+def raise_doubts(
+    old: "Side | None", new: "Side | None", before: Run, after: Run, left: Mapping[str, str]
+) -> None:
+    """What an old side lacks is a doubt where that could hide a break, and else a warning.
+
+    `left` is what the old side had left when the new one began.
+    """
     if new:
         new.warn(*lacks_of(new))
     if old and old.spec and old.spec.checkout:
-        _doubt_failures(old, new, list(_failing_in_both(before, after)))
+        _doubt_failures(old, new, failing := list(_failing_in_both(before, after)))
+        if failing:
+            _doubt_built_files(old, new)
     if old and new:
-        _doubt_shared_files(old, new)
+        _doubt_shared_files(old, new, left)
+        _doubt_one_service(old, new)
 
 
 def _doubt_failures(
@@ -59,8 +79,8 @@ def _doubt_failures(
         if (want := _want_of(before)) and not _want_of(after):
             old.doubt(
                 f"At commit {old.run.manifest.commit}, {brief(before.case)} failed for want of a "
-                f"file or module, so a break there would not show ({brief(want, 160)}). Install "
-                "or commit what it lacks, or compare with a baseline."
+                f"file, module or variable, so a break there would not show ({brief(want, 160)}). "
+                "Install, commit or set what it lacks, or compare with a baseline."
             )
             return
 
@@ -75,14 +95,53 @@ def _want_of(attempt: Attempt) -> str | None:
     return next((error for error in errors if error and _WANTING.search(error)), None)
 
 
-def _doubt_shared_files(old: "Side", new: "Side") -> None:
+def _doubt_built_files(old: "Side", new: "Side | None") -> None:
+    """An index of the new version's documents would make the old side fail just as the new does."""
+    assert old.spec and (checkout := old.spec.checkout)
+    root, stamps = old.spec.working_root, old.files | (new.files if new else {})
+    kept = (name for name in old.files if stamps[name] not in (CHANGED, WRITTEN))
+    files = (name for name in sorted(kept) if not name.endswith(".py") and (root / name).is_file())
+    untracked = (name for name in files if (root / name).resolve() not in checkout.tracked)
+    shared = [name for name in untracked if git.is_ignored(root / name, root)]
+    read = {(root / name).resolve() for name in stamps}
+    if not (shared and (changed := unread_changes(checkout, read))):
+        return
+    at, remedy = f"The side at commit {checkout.commit[:12]} read", "Compare with a baseline."
+    for name in shared:
+        if source := source_of_built(root / name, changed, checkout):
+            return old.doubt(
+                f"{at} {name}, which git ignores, and which holds text of today's "
+                f"{os.path.relpath(source, root)}. {remedy}"
+            )
+    sources = _some([os.path.relpath(each, root) for each in changed])
+    return old.warn(
+        f"{at} today's {_some(shared)}, which git ignores. If that is built from {sources}, a "
+        f"break reads as still failing. {remedy}"
+    )
+
+
+def _doubt_one_service(old: "Side", new: "Side") -> None:
+    """A commit holds a service's settings. Only a `setup` hook can start its code."""
+    if not (old.spec and new.spec and (old.spec.checkout or new.spec.checkout)):
+        return
+    one, other = ((each.settings, committed_variables(each)) for each in (old.spec, new.spec))
+    if one == other and old.spec.settings.url and not old.spec.settings.setup:
+        old.doubt(
+            "Both sides sent the same requests to the same service, which no git ref changes. "
+            "Give each version a target with its own url, or compare with a baseline."
+        )
+
+
+def _doubt_shared_files(old: "Side", new: "Side", left: Mapping[str, str]) -> None:
     """A cache on disk would hand the old side's answers to the new."""
     if not (old.spec and new.spec):
         return
     for name, stamp in old.files.items():
         is_one_file = (old.spec.root / name).resolve() == (new.spec.root / name).resolve()
         if stamp in (CHANGED, WRITTEN) and new.files.get(name, WRITTEN) != WRITTEN and is_one_file:
-            say = new.warn if new.files[name] == CHANGED else new.doubt
+            # One that it added to may be a log. One that it only saved again had all that it asked.
+            is_added_to = digest_of(new.spec.root / name) != left.get(name)
+            say = new.warn if new.files[name] == CHANGED and is_added_to else new.doubt
             say(
                 f"The new side read {name}, which the old side had written to. Switch that cache "
                 "off, or give each side a file of its own."

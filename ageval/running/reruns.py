@@ -7,6 +7,7 @@ filled cannot make a break look flaky, nor the order of a set make noise look li
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import pairwise
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, Flip
@@ -103,7 +104,10 @@ class _Reruns:
         for warm in [fails_warm, not fails_warm] * (_TELLING - 1):
             self._warm = self._warm | {case} if warm else self._warm - {case}
             made = len(side.run.result(case).attempts)
-            self._rerun(side, [case])
+            if warm and fails_warm:
+                self._lead_up_to(side, case)
+            # Under another seed, the order of a set would pass for state.
+            self._rerun(side, [case], side.run.manifest.hash_seed)
             *_, last = attempts = side.run.result(case).attempts
             as_foretold = _fails(last) if warm == fails_warm else last.status == "pass"
             if len(attempts) == made or not as_foretold:
@@ -117,6 +121,14 @@ class _Reruns:
             else:  # made again, in its place
                 with side.afresh(self._seed(attempt.trial)):
                     side.attempt([Planned(case, attempt.trial)], 1, "confirming")
+
+    def _lead_up_to(self, side: Side, case: str) -> None:
+        """Repeat the case that ran before it, whose leavings may be what fails it."""
+        before = next((one for one, other in pairwise(side.run.cases) if other == case), None)
+        if before and self.budget > 1 and not side.run.cases[before].critical:
+            self.budget -= 1
+            planned = Planned(before, len(side.run.result(before).attempts), rerun=True)
+            side.attempt([planned], 1, "confirming")
 
     def repeat_moves(self, diff: Diff) -> None:
         for movement in _open_movements(diff):
@@ -147,7 +159,7 @@ class _Reruns:
             for side in self._live:
                 self._rerun(side, [case for case in cases if _can_rerun(side, case, attempts)])
 
-    def _rerun(self, side: Side, cases: Sequence[str]) -> None:
+    def _rerun(self, side: Side, cases: Sequence[str], seed: str | None = None) -> None:
         results = [side.run.result(case) for case in cases[: self.budget]]
         self.budget -= len(results)
         rounds: dict[int | None, list[Planned]] = defaultdict(list)
@@ -156,7 +168,7 @@ class _Reruns:
             planned = Planned(result.case.id, len(result.attempts), rerun=True)
             rounds[None if is_warm else len(result.reruns)].append(planned)
         for number, batch in rounds.items():
-            with nullcontext() if number is None else side.afresh(self._seed(number)):
+            with nullcontext() if number is None else side.afresh(seed or self._seed(number)):
                 side.attempt(batch, len(batch), "confirming")
         for result in results:
             for rerun in side.run.result(result.case.id).reruns[len(result.reruns) :]:

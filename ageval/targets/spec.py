@@ -26,7 +26,11 @@ class Spec:
     @property
     def root(self) -> Path:
         """The project's folder in the version that is loaded."""
-        return self.checkout.twin_of(self.working_root) if self.checkout else self.working_root
+        return self.twin_of(self.working_root)
+
+    def twin_of(self, path: Path) -> Path:
+        """Where a path of the working tree is in that version."""
+        return self.checkout.twin_of(path) if self.checkout else path
 
 
 def spec_of(text: str, project: Project, checkout: Checkout | None = None) -> Spec:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ageval import git
 from ageval.errors import AgevalError
 from ageval.settings import Project
 from ageval.targets.spec import Spec, langgraph_json, named_targets, spec_of
@@ -47,6 +48,15 @@ def own_variables(spec: Spec) -> dict[str, str]:
             raise AgevalError(f"There is no file {path}, which a target's `env` names. Create it.")
         own = read_env_file(path)
     return mapped | own
+
+
+def committed_variables(spec: Spec) -> dict[str, str]:
+    """Those that are part of its version: its own, and those of the files that git tracks."""
+    files = (name for name in _env_files(spec.root) if git.is_tracked(name, spec.working_root))
+    found = {
+        name: value for file in files for name, value in read_env_file(spec.root / file).items()
+    }
+    return found | own_variables(spec)
 
 
 def _env_file(spec: Spec, name: str) -> Path:

@@ -203,3 +203,22 @@ def test_a_planted_regression_of_the_support_agent(tmp_path, name):
     (culprit,) = blame_of(regression, tmp_path)["culprits"]
     assert is_exact(culprit, regression), culprit
     assert (culprit["proven"], culprit["cases"]) == (True, sorted(regression.broken))
+
+
+def test_a_harmless_renaming_is_not_blamed_although_each_half_of_it_breaks(bot):
+    desks = """
+        DESKS = {"refund_desk": "refund", "shipping_desk": "shipping"}
+
+        def desk(text):
+            return DESKS.get(text + "_desk", "other")
+
+        def answer(text):
+            return {"label": desk(text)}
+    """
+    bot.put("bot.py", desks)
+    bot.commit()
+    edit(bot, "bot.py", "_desk", "_team")
+    edit(bot, "bot.py", "desk(text)}", "desk(text).upper()}")
+    ((edits, cases),) = told(blame())
+    assert [each[3] for each in edits] == ['return {"label": desk(text).upper()}']
+    assert cases == ["refund", "shipping"]

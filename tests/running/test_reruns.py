@@ -19,6 +19,9 @@ BOTS = """
         return {"label": label}
     def leaky(text):
         return {"label": SEEN.setdefault("first", text)}
+    def trailing(text):
+        last, SEEN["last"] = SEEN.get("last"), text
+        return {"label": last if last == "hello" else text}
     def lazy(config):
         model = SEEN.setdefault("model", config["configurable"].get("model", "large"))
         return lambda text: {"label": text if model == "large" else "hello"}
@@ -49,7 +52,9 @@ def baseline():
     return run
 
 
-@pytest.mark.parametrize(("bot", "trials"), [("cold", 1), ("cold", 3), ("leaky", 1)])
+@pytest.mark.parametrize(
+    ("bot", "trials"), [("cold", 1), ("cold", 3), ("leaky", 1), ("trailing", 1)]
+)
 def test_a_break_that_depends_on_what_ran_before_is_not_flaky(bot, trials):
     diff = ageval.diff(baseline(), f"bots.py:{bot}", CASES, trials=trials)
     assert (diff.verdict, diff.broken, diff.flaky) == ("regression", ["refund"], [])
@@ -73,3 +78,16 @@ def test_the_order_of_a_set_is_no_regression(tmp_path):
     cli("accept", *flags, "--trials", 3, cwd=tmp_path, status=0, PYTHONHASHSEED=seeds["refund"])
     diff = cli_json("diff", *flags, "--reruns", 3, cwd=tmp_path, PYTHONHASHSEED=seeds["shipping"])
     assert (diff["broken"], diff["flaky"] + diff["unconfirmed"]) == ([], ["refund"])
+
+
+def test_a_seed_that_alone_gives_another_order_is_not_taken_for_state(tmp_path):
+    seeded = """
+        import os
+        def answer(text):
+            return {"label": "hello" if os.environ["PYTHONHASHSEED"] == "7" else text}
+    """
+    write(tmp_path / "seeded.py", seeded)
+    flags = ("seeded.py:answer", "--cases", "golden.jsonl")
+    cli("accept", *flags, "--trials", 3, cwd=tmp_path, status=0, PYTHONHASHSEED="1")
+    diff = cli_json("diff", *flags, cwd=tmp_path, status=0, PYTHONHASHSEED="7")
+    assert (diff["flaky"], diff["warnings"]) == (["refund"], [])

@@ -1,10 +1,16 @@
 """Where a side at a ref is not that ref, or not whole, the verdict is no pass."""
 
+import json
 import shutil
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
-from tests.trees.conftest import Repo
+import ageval
+from tests.support import write
+from tests.trees.conftest import CASES, Repo
 
 
 def doubt_of(diff):
@@ -81,3 +87,97 @@ def test_a_cache_on_disk_that_the_old_side_fills(repo):
     repo.commit()
     repo.answer(cached.format("wrong"))
     assert "read cache/word, which the old side had written" in doubt_of(repo.diff())
+
+
+def test_a_cache_that_is_saved_whether_or_not_it_changed(repo):
+    cached = "(word := C.read_text() or {!r}) and C.write_text(word) and word"
+    cached = cached.replace("C.", "Path('cache').")
+    repo.put(".gitignore", "cache")
+    repo.put("cache", "")
+    repo.answer(cached.format("right"))
+    repo.commit()
+    repo.answer(cached.format("wrong"))
+    assert "read cache, which the old side had written" in doubt_of(repo.diff())
+
+
+def test_a_file_that_each_side_writes_before_it_reads_it_is_no_cache(repo):
+    repo.put(".gitignore", "draft")
+    repo.put("draft", "")
+    repo.answer("Path('draft').write_text('right') and Path('draft').read_text()")
+    repo.commit()
+    diff = repo.diff()
+    assert (diff.verdict, diff.warnings) == ("pass", [])
+
+
+def test_a_variable_that_has_since_been_renamed(repo, monkeypatch):
+    repo.answer("os.environ['OLD_WORD']")
+    repo.commit()
+    monkeypatch.setenv("NEW_WORD", "right")
+    repo.answer("os.environ['NEW_WORD'].upper()")
+    assert "KeyError: 'OLD_WORD'" in " ".join(each.text for each in repo.diff().findings)
+
+
+def test_an_ignored_index_that_was_built_from_the_new_documents(repo):
+    repo.put(".gitignore", "index.json")
+    repo.put("policy.md", "The word to say is right")
+    repo.answer("Path('index.json').read_text().strip('[\"]').split()[-1]")
+    repo.commit()
+    repo.put("policy.md", "The word to say is wrong")
+    repo.put("index.json", json.dumps(["The word to say is wrong"]))
+    assert "index.json, which git ignores, and which holds text of today's policy.md" in doubt_of(
+        repo.diff()
+    )
+    repo.put("index.json", json.dumps(["wrong"]))  # nothing shows where this came from
+    diff = repo.diff()
+    assert diff.verdict == "pass" and "If that is built from policy.md" in diff.warnings[0]
+
+
+def install(source, site):
+    """As pip leaves it."""
+    shutil.copytree(source / "words", site / "words", dirs_exist_ok=True)
+    origin = {"url": source.as_uri(), "dir_info": {}}
+    write(site / "words-1.dist-info/direct_url.json", json.dumps(origin))
+    write(site / "words-1.dist-info/RECORD", "words/__init__.py,,\n")
+
+
+def test_a_package_of_the_repository_that_is_installed_as_a_copy(repo, tmp_path, monkeypatch):
+    library, site = repo.root / "libs/words", tmp_path / "site-packages"
+    repo.put("libs/words/words/__init__.py", "WORD = 'right'")
+    repo.answer("__import__('words').WORD")
+    repo.commit()
+    install(library, site)
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setitem(sys.modules, "words", None)  # so that it is forgotten afterwards
+    del sys.modules["words"]
+    assert repo.diff().verdict == "pass"
+    repo.put("libs/words/words/__init__.py", "WORD = 'wrong!'")
+    assert "pip install -e ./libs/words" in doubt_of(repo.diff())  # the new side's is stale
+    install(library, site)
+    del sys.modules["words"]
+    assert "the installed copy of words" in doubt_of(repo.diff())  # the old side's is
+    repo.answer("'right'")
+    repo.commit()
+    repo.put("libs/words/words/__init__.py", "WORD = 'unused'")
+    del sys.modules["words"]
+    assert repo.diff().verdict == "pass"
+
+
+def test_one_service_at_two_refs(repo):
+    class Service(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"answer": "right"}')
+
+    cases = [CASES[0] | {"expect": {"answer": "right"}}]
+    with HTTPServer(("127.0.0.1", 0), Service) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        target = f'[targets.api]\nurl = "http://127.0.0.1:{server.server_port}"\n'
+        repo.put("ageval.toml", target + 'body = { text = "{{ input }}" }')
+        repo.commit()
+        same = ageval.diff("api@main", "api", cases)
+        repo.put("ageval.toml", target + 'body = { text = "{{ input }}", version = 2 }')
+        other = ageval.diff("api@main", "api", cases)
+        server.shutdown()
+    assert "the same service" in doubt_of(same) and other.verdict == "pass"

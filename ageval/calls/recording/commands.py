@@ -36,7 +36,7 @@ class Command:
         moved = (self.folder / name for flag, name in pairwise(words) if flag in _MOVES)
         folders = [self.folder, *moved]
         homes = [home for folder in folders for home in (folder, folder / "src")]
-        found = [file for folder in folders for file in _files_named(words, folder)]
+        found = [file for folder in folders for file in files_named(words, folder)]
         for module in _modules_run(words):
             found += [file for home in homes for file in files_of_module(module, home)]
         homes += [file.parent for file in found]
@@ -67,10 +67,11 @@ def _used_by(file: Path, folder: Path, homes: list[Path]) -> Iterator[Path]:
         texts = [*set(names), *(module + suffix for module in modules for suffix in _SCRIPTS)]
     else:
         return
-    yield from (*_files_named(texts, folder), *_files_named(texts, file.parent))
+    yield from (*files_named(texts, folder), *files_named(texts, file.parent))
 
 
-def _files_named(words: Any, folder: Path) -> Iterator[Path]:
+def files_named(words: Any, folder: Path) -> Iterator[Path]:
+    """The project's files that any of the words is the path of."""
     for word in words:
         path = os.path.normpath(folder / word)
         # Unlike `Path`'s, this one takes any text.

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ageval import git
-from ageval.calls.recording.commands import Command
+from ageval.calls.recording.commands import Command, files_named
 from ageval.calls.recording.file import Recording, rewrite_line
 from ageval.calls.recording.reach import OF_THE_MACHINE, Part, Reach
 from ageval.calls.recording.session import REMOTE
 from ageval.calls.recording.source import Code, source_of
+from ageval.calls.recording.state import state_read
 from ageval.calls.requests import Request
 from ageval.compat import mcp_connection
 from ageval.opened_files import ABSENT, OpenedFiles, digest_of, stamp_of
@@ -40,7 +41,7 @@ class Dependencies:
         """`servers` are the commands that were started as the target was loaded."""
         self._servers = servers
         self._recording, self._files = recording, files
-        self._config, self._variables = config, variables
+        self._config = config
         self._at_load = set(files.readers)
         self._folders = [Path(each) for each in sys.path if is_users_file(each)]
         self._digests: dict[str, str] = {}  # of files, before the target changed them
@@ -55,6 +56,7 @@ class Dependencies:
         _reach.folders = files.tops
         modules = [each for each in list(sys.modules.values()) if self._is_projects(each)]
         _reach.see_modules(modules)
+        self._variables = {**variables, **_variables_set_by(modules)}
 
     def _is_projects(self, module: Any) -> bool:
         file = getattr(module, "__dict__", {}).get("__file__")
@@ -73,12 +75,28 @@ class Dependencies:
             if any(each.holds(*line) for line in tuple(lines) for each in code)
         }
         read |= self._at_load if holds_unknown else set()
-        data = sorted(name for name in {*read, *opened} if not name.endswith(".py"))
+        # A module counts whole if it was imported as the tool ran, and found by no statement.
+        modules = {name for name in self._at_load.union(depends) if name.endswith(".py")}
+        data = sorted({*read, *opened, *self._unseen_files(code)} - modules)
         if mcp_connection(request.callee) == {}:  # its session may be with any of them
             started = [*started, *self._servers]
         named = (self._files.name_of(file) for each in started for file in each.files())
         data += sorted(filter(None, named))
         return depends | {_FILE + name: self._digest(name) for name in data}
+
+    def _unseen_files(self, code: list[Code]) -> Iterator[str]:
+        """Those that it names and Python did not open. Native code may have, as DuckDB does."""
+        for each in code:
+            for folder in {self._files.root, Path(each.file).parent}:
+                names = map(self._files.name_of, files_named(each.words, folder))
+                for name in filter(None, names):
+                    if not name.endswith(".py") and self._files.is_only_named(name):
+                        yield name
+
+    def state_of(self, request: Request) -> dict[str, Any]:
+        """What a tool reads of the graph's state, by the keys that its code names."""
+        code = self._code(request)[1] if request.injected else ()
+        return state_read(request, {word for each in code for word in each.words})
 
     def changed(self, request: Request, recorded: Depends) -> list[str]:
         """Those of a recorded call's dependencies that are no longer as they were."""
@@ -162,6 +180,14 @@ class Dependencies:
                     found[file] = source.whole
                     waiting.append(source.whole)
         return list(found.values())
+
+
+def _variables_set_by(modules: list[Any]) -> dict[str, str]:
+    """Those of the environment that a statement such as `os.environ["ZONE"] = "eu"` names."""
+    sources = filter(None, (source_of(each.__file__) for each in modules))
+    code = (each for source in sources for n in ("os", "environ") for each in source.setting(n))
+    names = {word for each in code if "environ" in each.words for word in each.words}
+    return {name: _reach.without_folders(os.environ[name]) for name in names & os.environ.keys()}
 
 
 _is_ignored = lru_cache(maxsize=1024)(git.is_ignored)

@@ -24,8 +24,10 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
+from pydantic import BaseModel
 
 from ageval.calls.recording.source import Code, source_of
+from ageval.calls.recording.statements import parameters_of
 from ageval.references import is_users_file
 from ageval.values import canonical, digest, plain
 
@@ -52,11 +54,15 @@ class Part:
     # The statements that make it. They stand in for a value that cannot be read, or that varies.
     makers: list["Part"] = dataclasses.field(default_factory=list)
     unknown: bool = False  # neither its value nor its makers are known: it may hold any data
+    is_partial: bool = False  # its value leaves something out, so its makers count as well
+    origins: list["Part"] = dataclasses.field(default_factory=list)  # its makers in a function
 
     def reached(self, by_makers: bool = False) -> list["Part"]:
         found, seen = [self], {self}
         for part in found:
-            more = [*part.holds, *(part.makers if by_makers or not part.is_steady else ())]
+            is_made = by_makers or part.is_partial or not part.is_steady
+            more = [*part.holds, *(part.makers if is_made else ())]
+            more += part.origins if part.is_partial and not by_makers else ()
             found += [each for each in dict.fromkeys(more) if each not in seen]
             seen.update(more)
         return found
@@ -81,6 +87,7 @@ class Reach:
         self.folders: list[Path] = []  # of the project, which differ between its copies
         self._parts: dict[Any, tuple[Part, Any]] = {}  # with what keeps the key's id in use
         self._homes: dict[int, list[tuple[dict[str, Any], str]]] = defaultdict(list)
+        self._modules: list[dict[str, Any]] = []
         self._waiting: list[Any] = []  # parts are filled in turn, or a large project would recurse
         self._lock = threading.RLock()
 
@@ -88,6 +95,7 @@ class Reach:
         variables = [(vars(m), name) for m in modules for name in vars(m) if name[:2] != "__"]
         with self._lock:
             self._homes.clear()
+            self._modules = [vars(each) for each in modules]
             for namespace, name in variables:
                 self._homes[id(namespace[name])].append((namespace, name))
             for namespace, name in variables:
@@ -142,14 +150,39 @@ class Reach:
             part.value = None if part.code else digest(code.co_code.hex())
             held |= {f"{part.label}'s defaults": [function.__defaults__, function.__kwdefaults__]}
             self._follow(part, function.__globals__, but=set(held))
-        held = {name: v for name, v in held.items() if not OF_THE_MACHINE.search(name)}
-        part.holds += [self._object(value, name) for name, value in held.items()]
+        for name, value in held.items():
+            is_read = not OF_THE_MACHINE.search(name)
+            part.holds.append(self._object(value, name) if is_read else Part(name, is_partial=True))
+            for each in part.code:
+                part.holds[-1].origins += self._origins(each, name, function.__globals__)
+
+    def _origins(self, code: Code, name: str, namespace: dict[str, Any]) -> list[Part]:
+        """What makes a variable of a function around some code: statements, or its callers."""
+        if not (owner := code.owner_of(name)):
+            return []
+        found = [self._maker(each, name, namespace) for each in owner.setting(name)]
+        for home in self._modules if name in parameters_of(owner.node) else ():
+            if source := source_of(home["__file__"]):
+                found += [self._maker(each, name, home) for each in source.passing(owner, name)]
+        return found
+
+    def _maker(self, code: Code, name: str, namespace: dict[str, Any]) -> Part:
+        key = (id(code.node), id(namespace), name)
+        return self._part(key, (code, namespace), name, self._fill_code, code, namespace)
+
+    def _makers(self, value: Any, label: str) -> Iterator[Part]:
+        """The statements that make it, in each module that has it as a variable."""
+        for namespace, name in self._homes.get(id(value), ()):
+            source = source_of(namespace["__file__"])
+            if source and (name == label or not isinstance(value, str | int | float | None)):
+                yield from (self._maker(each, name, namespace) for each in source.setting(name))
 
     def _fill_class(self, part: Part, kind: type) -> None:
         namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
         if _is_users(kind) and (source := source_of(namespace["__file__"])):
             part.code = source.defined(kind.__name__)
             self._follow(part, namespace)
+            part.holds += self._makers(kind, part.label)  # as in `Config.fee = 9`
 
     def _follow(self, part: Part, namespace: dict[str, Any], but: Any = frozenset()) -> None:
         """Add what its code names in its module, and in the modules that it names there."""
@@ -164,21 +197,18 @@ class Reach:
                     variables += [(vars(module), n) for n in vars(module) if _may_name(code, n)]
 
     def _fill_value(self, part: Part, value: Any) -> None:
-        for namespace, name in self._homes.get(id(value), ()):
-            source = source_of(namespace["__file__"])
-            is_its_own = name == part.label or not isinstance(value, str | int | float | None)
-            for code in source.setting(name) if source and is_its_own else ():
-                maker = self._part((id(code), name), code, name, self._fill_code, code, namespace)
-                part.makers.append(maker)
+        part.makers += self._makers(value, part.label)
         if _is_readable(value):
             part.value = digest(self._shape(value, part, ()))
+            # Its shape does not say which function is under which key.
+            part.is_partial |= len(part.holds) > 1 and not isinstance(value, BaseTool)
         elif part.makers:
             return
         elif isinstance(value, BaseRetriever) and (sources := self._variables_in(value)):
             part.holds += sources  # as in `store.as_retriever()`
         else:
-            part.value = digest(sorted(_documents_in(value, 0)))
-            part.unknown = type(value).__module__.partition(".")[0] not in _HOLDS_NO_DATA
+            part.value = digest(sorted(_documents_in(value, 0)) + _settings_of(value))
+            part.unknown = part.is_partial = _may_hold_data(value)
 
     def _variables_in(self, value: Any) -> list[Part]:
         fields = (each for each in vars(value).values() if each and not isinstance(each, str | int))
@@ -186,30 +216,35 @@ class Reach:
 
     def _fill_code(self, part: Part, code: Code, namespace: dict[str, Any]) -> None:
         part.code = [code]
-        self._follow(part, namespace)
+        own = {name for name in code.outer_names if code.owner_of(name)}
+        self._follow(part, namespace, but=own)
+        for name in sorted(own):
+            part.holds += self._origins(code, name, namespace)
 
     def _shape(self, value: Any, part: Part, within: tuple[int, ...]) -> Any:
         """Its plain data. Whatever else it holds becomes a part."""
         if isinstance(value, Enum) or value is None or isinstance(value, int | float):
             return plain(value)
         if isinstance(value, _AS_TEXT):
-            return self._without_folders(plain(str(value)))
+            return self.without_folders(plain(str(value)))
         if id(value) in within or len(within) > _DEEPEST:
             return None
         within = (*within, id(value))
         if isinstance(value, Mapping):
-            kept = ((k, v) for k, v in value.items() if not _is_field_of_machine(k))
+            kept = [(k, v) for k, v in value.items() if not _is_field_of_machine(k)]
+            part.is_partial |= len(kept) < len(value)
             return [self._shape(pair, part, within) for pair in kept]
         if isinstance(value, list | tuple | set | frozenset):
             items = [self._shape(each, part, within) for each in value]
             return items if isinstance(value, list | tuple) else sorted(items, key=canonical)
         if not _is_readable(value) or (len(within) > 1 and id(value) in self._homes):
             part.holds.append(self._object(value, part.label))
+            part.is_partial |= id(value) not in self._homes and _may_hold_data(value)
             return type(value).__name__
         part.holds.append(self._object(type(value), part.label))
         return self._shape(_fields_of(value), part, within)
 
-    def _without_folders(self, text: str) -> str:
+    def without_folders(self, text: str) -> str:
         for folder in self.folders:
             text = text.replace(str(folder), "")
         return text
@@ -242,6 +277,18 @@ def _is_users(kind: type) -> bool:
 
 def _may_hold_code(value: Any) -> bool:
     return inspect.isroutine(value) or _is_users(type(value)) or isinstance(value, BaseRetriever)
+
+
+def _may_hold_data(value: Any) -> bool:
+    is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
+    return not is_code and type(value).__module__.partition(".")[0] not in _HOLDS_NO_DATA
+
+
+def _settings_of(value: Any) -> list[Any]:
+    """What a library's model was made with, as `top_k_results` is for a tool's API wrapper."""
+    given = sorted(value.model_fields_set) if isinstance(value, BaseModel) else []
+    pairs = ((name, getattr(value, name, None)) for name in given if not _is_field_of_machine(name))
+    return [[name, plain(each)] for name, each in pairs if isinstance(each, int | float)]
 
 
 def _is_readable(value: Any) -> bool:

@@ -7,9 +7,14 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from ageval.calls.recording.statements import (
+    FUNCTIONS,
+    argument_for,
+    globals_of,
+    locals_of,
+    setters_in,
+)
 from ageval.values import digest
-
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Code:
 
     file: str
     node: Any
+    within: tuple[Any, ...] = ()  # the functions around it, the innermost last
 
     @cached_property
     def digest(self) -> str:
@@ -41,6 +47,18 @@ class Code:
             own |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
         shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         return {name.id for name in names if isinstance(name.ctx, ast.Load)} - (own - shared)
+
+    def owner_of(self, name: str) -> "Code | None":
+        """The function around it that has a variable of that name."""
+        for depth in reversed(range(len(self.within))):
+            if name in locals_of(self.within[depth]):
+                return Code(self.file, self.within[depth], self.within[:depth])
+        return None
+
+    def setting(self, name: str) -> list["Code"]:
+        """The statements of this function that may give a variable its value."""
+        found = setters_in(self.node).get(name, ())
+        return [Code(self.file, each, (*self.within, self.node)) for each in found]
 
     def imports(self, folders: list[Path]) -> Iterator[Path]:
         """The files under those folders that it imports, found without running them."""
@@ -74,24 +92,44 @@ class Source:
     def __init__(self, file: str, text: bytes) -> None:
         self.whole = Code(file, ast.parse(text))
         self._defined: dict[int | str, list[Code]] = {}  # by first line, and classes by name
-        self._setting: dict[str, list[Code]] = {}
-        for node in ast.walk(self.whole.node):
-            if isinstance(node, ast.ClassDef):
-                self._defined.setdefault(node.name, []).append(Code(file, node))
-            elif isinstance(node, (*_DEFINITIONS, ast.Lambda)):
-                line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-                self._defined.setdefault(line, []).append(Code(file, node))
-        for statement in self.whole.node.body:
-            for name in set(_names_set_by(statement)):
-                self._setting.setdefault(name, []).append(Code(file, statement))
+        self._calls: list[Code] = []
+        self._setting = {
+            name: [Code(file, each) for each in statements]
+            for name, statements in setters_in(self.whole.node).items()
+        }
+        waiting = [self.whole]
+        for code in waiting:  # it grows as it is read
+            self._index(code)
+            within = (*code.within, code.node) if isinstance(code.node, FUNCTIONS) else code.within
+            waiting += [Code(file, each, within) for each in ast.iter_child_nodes(code.node)]
+
+    def _index(self, code: Code) -> None:
+        node = code.node
+        if isinstance(node, ast.Call):
+            self._calls.append(code)
+        elif isinstance(node, ast.ClassDef):
+            self._defined.setdefault(node.name, []).append(code)
+        elif isinstance(node, (*FUNCTIONS, ast.Lambda)):
+            line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            self._defined.setdefault(line, []).append(code)
+        for name in globals_of(node) if isinstance(node, FUNCTIONS) else ():
+            self._setting.setdefault(name, []).extend(code.setting(name))
 
     def defined(self, key: int | str) -> list[Code]:
         """The functions that start on a line, or the classes of a name."""
         return self._defined.get(key, [])
 
     def setting(self, name: str) -> list[Code]:
-        """The statements of the module that assign a variable, or call a method on it."""
+        """The statements that may give a variable of the module its value."""
         return self._setting.get(name, [])
+
+    def passing(self, function: Code, parameter: str) -> list[Code]:
+        """What the calls in this file give a function for a parameter."""
+        return [
+            Code(call.file, each, call.within)
+            for call in self._calls
+            for each in argument_for(call.node, function.node, parameter)
+        ]
 
 
 def source_of(file: str) -> Source | None:
@@ -105,20 +143,6 @@ def source_of(file: str) -> Source | None:
 @lru_cache(maxsize=1024)
 def _parsed(file: str, *_stamp: int) -> Source:
     return Source(file, Path(file).read_bytes())
-
-
-def _names_set_by(node: ast.AST) -> Iterator[str]:
-    is_script = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
-    if is_script or isinstance(node, (*_DEFINITIONS, ast.Lambda, ast.comprehension)):
-        return
-    if isinstance(node, ast.Expr) or isinstance(getattr(node, "ctx", None), ast.Store):
-        inner: Any = node
-        while isinstance(inner, ast.Expr | ast.Call | ast.Attribute | ast.Subscript):
-            inner = inner.func if isinstance(inner, ast.Call) else inner.value
-        if isinstance(inner, ast.Name):
-            yield inner.id
-    for child in ast.iter_child_nodes(node):
-        yield from _names_set_by(child)
 
 
 def _outline(node: Any) -> Any:

@@ -163,6 +163,8 @@ class Tape:
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         reported = {"kind": request.kind, "name": request.name, **request.content, **more}
         whole = _whole(request, reported)
+        if self._tools and (state := self._tools.state_of(request)):
+            whole = whole | {"state": state}
         yield self._identify(request, whole, self.moments.hidden)
         yield self._identify(request, whole)  # a fixed date, which happens to be today's
         if not self.replay.recording.is_complete:

@@ -39,8 +39,9 @@ from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.loading import opened, sources_of, warnings_of
 from ageval.targets.spec import Spec, declared_dependencies
-from ageval.targets.variables import environment, own_variables, target_variables
+from ageval.targets.variables import committed_variables, environment, target_variables
 from ageval.trees.fidelity import Notes
+from ageval.trees.installed import stale_copies
 from ageval.values import digest, plain
 from ageval.world.code import bring_up_to_date
 from ageval.world.scene import Scene
@@ -126,6 +127,7 @@ class Local:
         self._scenery = Scenery(plan.world, target, home, files, self.width == 1, has_peers)
         self.description = replace(self.description, inventory=self._scenery.inventory)
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
+        self._stale = list(stale_copies(spec.working_root, spec.twin_of)) if spec else []
         self._tools = _dependencies(plan.replay, spec, files, loading) if plan.replay else None
 
     def close(self) -> None:
@@ -155,6 +157,7 @@ class Local:
         warnings += [_RECOVERED.format(callee) for callee in sorted(tried.recovered)]
         warnings += self._target.warnings(tried.given)
         doubts, lacked = self._notes.take() if self._notes else ((), ())
+        doubts = [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
         files = self._files.take_news()
         return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings)
@@ -200,7 +203,7 @@ def _dependencies(
 
     settings = spec.settings if spec else TargetSettings()
     config = plain([settings.config, settings.context])
-    variables = own_variables(spec) if spec else {}
+    variables = committed_variables(spec) if spec else {}
     return Dependencies(replay.recording, files, config, variables, loading.commands)
 
 
