@@ -298,6 +298,15 @@ class Structure:
     state_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)  # "" is the top graph
 
 
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached_input: float | None = None  # None: as any input
+
+
 @dataclass(slots=True)
 class Manifest:
     """What a run was made from."""
@@ -320,3 +329,4 @@ class Manifest:
     scoring: dict[str, str] | None = None  # a digest of each setting that scores depend on
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # why it may not be the version that it names, with remedies
+    prices: dict[str, Price] = field(default_factory=dict)  # the project's own, by model

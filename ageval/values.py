@@ -279,5 +279,11 @@ def brief(value: Any, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def dollars(amount: float) -> str:
+    """To the cent, or to three figures if that says more."""
+    places = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2
+    return f"${amount:,.{places}f}"
+
+
 def plural(count: float, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

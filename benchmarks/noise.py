@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import ageval
 from ageval.store.accepting import accept
-from ageval.store.baseline import baseline_lines, parse_baseline
+from ageval.store.baseline_file import baseline_lines, parse_baseline
 from benchmarks import planted
 
 TOOL_CHANGES = {"decision", "arguments", "tool_result"}

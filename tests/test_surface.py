@@ -63,6 +63,7 @@ FLAGS = {
     "accept": f"{CASES} {RUNS}",
     "diff": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero",
     "blame": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero budget",
+    "compare": f"{CASES} {RUNS} {REPORTS} reruns",
     "mutate": f"{CASES} {REPORTS} trials concurrency workers scheduler timeout live-tools",
     "show": f"{REPORTS} case all open",
     "rescore": f"{CASES} {REPORTS} out",

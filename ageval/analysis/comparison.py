@@ -6,12 +6,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import and_, or_
 
+from ageval.analysis.bill import Bill
 from ageval.analysis.causes import Cause, CauseFinder
 from ageval.analysis.changes import ChangeFinder
 from ageval.analysis.changes.parts import Field
 from ageval.analysis.flips import Flip, count
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
-from ageval.analysis.movements import READERS, Movement, cost_with_overruns
+from ageval.analysis.movements import (
+    COSTS,
+    METRIC_READERS,
+    Movement,
+    cost_with_overruns,
+    finished_cost,
+    spending,
+)
+from ageval.analysis.prices import Prices
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import changed_settings, failed_checks, fails_regardless, sways
 from ageval.analysis.sight import seen_alike
@@ -27,6 +36,7 @@ from ageval.records import Attempt, Path, Result, Status, majority
 class SideTotals:
     """One side's cost over the cases on both sides, and its metrics over the judged ones."""
 
+    bill: Bill
     ledger: Ledger = field(default_factory=Ledger)
     usage: Usage = field(default_factory=Usage)
     overall: Averages = field(default_factory=Averages)
@@ -37,6 +47,7 @@ class SideTotals:
         for trial in result.trials:
             self.ledger.add(trial.steps, weight)
             self.usage.add(trial.calls, weight)
+            self.bill.add(trial, weight)
 
     def add_metrics(self, result: Result, tags: Iterable[str]) -> None:
         metrics, checked = case_metrics(result), is_checked(result)
@@ -50,10 +61,12 @@ class Comparison:
     A case is judged if both sides scored it in the same way, and it is not quarantined.
     """
 
-    def __init__(self, old: Run, new: Run) -> None:
+    def __init__(self, old: Run, new: Run, *, weighs_dollars: bool = False) -> None:
         self.old, self.new = old, new
         self.noisy = old.summary.noisy or new.summary.noisy
-        self.totals = (SideTotals(), SideTotals())
+        self.prices = prices = Prices(old.manifest.prices | new.manifest.prices)
+        bills = Bill(prices, old.manifest.remote), Bill(prices, new.manifest.remote)
+        self.totals = (SideTotals(bills[0]), SideTotals(bills[1]))
         self.compared = 0  # judged cases
         self.edited: set[str] = set()
         self.unscored = set(new.summary.unscored)
@@ -68,7 +81,7 @@ class Comparison:
         self.reseeded: dict[str, list[str]] = defaultdict(list)  # what a world is built from
         self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
         self.pass_pairs: dict[str, Pair] = {}  # where those disagree
-        self.movements = {name: Movement(name) for name in self._measures()}
+        self.movements = {name: Movement(name) for name in self._measures(weighs_dollars)}
         self.swayed: dict[str, set[str]] = defaultdict(set)  # a changed setting → its cases
         self._settings = changed_settings(old.manifest, new.manifest)
         self._raised: list[str] = []  # in some attempt, so their cost is added last
@@ -111,14 +124,17 @@ class Comparison:
             for run in (self.old, self.new)
         )
 
-    def _measures(self) -> list[str]:
+    def _measures(self, weighs_dollars: bool) -> list[str]:
         old, new = self.old.summary, self.new.summary
         costs = (
             ["node_calls", "model_calls", "tokens"] if old.models or new.models else ["node_calls"]
         )
         if old.spent.tool_calls or new.spent.tool_calls:
             costs.append("tool_calls")
-        return [name for name in READERS if name in costs or name in new.overall.counts]
+        if weighs_dollars:
+            costs.append("dollars")
+        names = (*METRIC_READERS, *COSTS)
+        return [name for name in names if name in costs or name in new.overall.counts]
 
     def _add(self, old: Result, new: Result) -> None:
         case = new.case
@@ -176,18 +192,18 @@ class Comparison:
             return
         for name, movement in self.movements.items():
             if movement.is_cost:
-                movement.add(old, new, READERS[name])
+                movement.add(old, new, finished_cost(spending(name, self.prices)))
 
     def _add_raised(self, cost: Movement) -> Movement:
         """Complete a cost, and return its twin that also counts overruns, such as a runaway loop.
 
         They are weighed apart, or a known runaway would dwarf a rise in all the other cases.
         """
-        twin = replace(cost, varied=dict(cost.varied))
+        twin, spent = replace(cost, varied=dict(cost.varied)), spending(cost.name, self.prices)
         for case_id in self._raised:
             old, new = self._results(case_id)
-            cost.add(old, new, READERS[cost.name])
-            twin.add(old, new, cost_with_overruns(cost.name, old.attempts + new.attempts))
+            cost.add(old, new, finished_cost(spent))
+            twin.add(old, new, cost_with_overruns(spent, old.attempts + new.attempts))
         return twin
 
     def _statuses(self, old: Result, new: Result) -> tuple[Status, Status]:
@@ -215,7 +231,7 @@ class Comparison:
             totals.add_metrics(result, new.case.tags)
         for name, movement in self.movements.items():
             if not movement.is_cost:
-                movement.add(old, new, READERS[name])
+                movement.add(old, new, METRIC_READERS[name])
         before, after = count(old.trials), count(new.trials)
         together = (before[0] + after[0], before[1] + after[1])
         self.pass_counts[together] += 1

@@ -1,5 +1,6 @@
 """A diff: two runs compared, with the verdict."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -41,8 +42,9 @@ class Diff:
     """What changed between two runs. The lists hold sorted case ids."""
 
     def __init__(self, old: Run, new: Run, policy: Policy | None = None) -> None:
-        comparison = Comparison(old, new)
-        self.gate = gate = Gate(comparison, policy or Policy())
+        policy = policy or Policy()
+        comparison = Comparison(old, new, weighs_dollars="dollars" in policy.thresholds)
+        self.gate = gate = Gate(comparison, policy)
         self.old, self.new = old, new
         self.verdict, self.findings = gate.conclude()
         self.reasons = list(dict.fromkeys(finding.kind for finding in self.findings))
@@ -125,21 +127,27 @@ class Diff:
         return {n: getattr(self, n) for n in (*names, "added", "removed", "edited", "quarantined")}
 
     @property
+    def tally(self) -> dict[str, Collection[str]]:
+        """The cases that the headline counts, under its words."""
+        tally: dict[str, Collection[str]] = {
+            name: ids for name, ids in self.lists.items() if name != "still_failing"
+        }
+        named = set().union(*tally.values())
+        tally["newly quarantined"] = set(tally.pop("quarantined")) - {*self.old.summary.quarantined}
+        for words, ids in (
+            ("under other settings", set().union(*self.gate.comparison.swayed.values())),
+            ("calling tools differently", set(self.calling_differently)),
+            ("on another path", set(self.path_changes)),
+            ("unchanged", set(self.new.cases)),
+        ):
+            tally[words] = ids - named
+            named |= ids
+        return {words: ids for words, ids in tally.items() if ids}
+
+    @property
     def headline(self) -> str:
         """What changed, as in "1 broken, 1 fixed, 4 unchanged"."""
-        changed = {name: ids for name, ids in self.lists.items() if name != "still_failing"}
-        counts = {name: len(ids) for name, ids in changed.items() if name != "quarantined"}
-        known = self.old.summary.quarantined
-        counts["newly quarantined"] = sum(case_id not in known for case_id in self.quarantined)
-        named = set().union(*changed.values())
-        swayed = set().union(*self.gate.comparison.swayed.values()) - named
-        counts["under other settings"] = len(swayed)
-        named |= swayed
-        counts["calling tools differently"] = len(set(self.calling_differently) - named)
-        named.update(self.calling_differently)
-        counts["on another path"] = len(self.path_changes.keys() - named)
-        counts["unchanged"] = len(self.new.cases.keys() - named - self.path_changes.keys())
-        return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no cases"
+        return ", ".join(f"{len(ids):,} {words}" for words, ids in self.tally.items()) or "no cases"
 
     def evidence(self, case_id: str) -> str | None:
         """As in "3 of 3 before, 0 of 7 now", for a case that was attempted more than once."""
@@ -190,7 +198,13 @@ class Diff:
                 for node in sorted({*old["calls"], *new["calls"]})
             },
             **{name: {"old": usage[0][name], "new": usage[1][name]} for name in usage[0]},
+            "dollars": {"old": self._totals[0].bill.total, "new": self._totals[1].bill.total},
+            **{f"dollars_by_{kind}": self._dollars_by(kind) for kind in ("node", "model")},
         }
+
+    def _dollars_by(self, kind: str) -> dict[str, dict[str, float | None]]:
+        old, new = (side.bill.by(kind) for side in self._totals)
+        return {name: {"old": old.get(name, 0.0), "new": new.get(name, 0.0)} for name in new | old}
 
     @property
     def warnings(self) -> list[str]:

@@ -14,7 +14,7 @@ from ageval.analysis.summary import tidy
 from ageval.analysis.warnings import some_cases
 from ageval.errors import AgevalError, suggest
 from ageval.settings import DEFAULT_FAIL_ON, Kind, Settings
-from ageval.values import plural
+from ageval.values import dollars, plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
@@ -197,6 +197,8 @@ class Gate:
             undecided = "gave a tool other free text or ids, but reruns are needed to confirm it"
             doubts += _about("unrecorded", changes.unrecorded, unrecorded)
             self.warnings += [each.text for each in _about("tools", changes.undecided(), undecided)]
+        if "cost" in self.policy.fail_on and "dollars" in self.policy.thresholds:
+            doubts += self._unpriced()
         for side, run in (("old", comparison.old), ("new", comparison.new)):
             if run.summary.incomplete:
                 doubts.append(Finding("incomplete", f"the {side} run is incomplete"))
@@ -206,11 +208,19 @@ class Gate:
             doubts.append(Finding("uncompared", "no case could be compared"))
         return doubts
 
+    def _unpriced(self) -> Iterator[Finding]:
+        for side, totals in zip(("old", "new"), self.comparison.totals, strict=True):
+            if totals.bill.total is None:
+                fix = "Add the model to [prices]" if totals.bill.unpriced else _RUN_IT_ANEW
+                text = f"Dollars have a threshold, and the {side} side's are unknown. {fix}."
+                yield Finding("unpriced", text)
+
     def _describe(self, movement: Movement) -> str:
         if movement.is_cost:
             rise = f" (+{movement.new / movement.old - 1:.0%})" if movement.old else ""
             name = movement.name.replace("_", " ")
-            return f"{name} rose from {tidy(movement.old):,} to {tidy(movement.new):,}{rise}"
+            show = dollars if name == "dollars" else lambda count: f"{tidy(count):,}"
+            return f"{name} rose from {show(movement.old)} to {show(movement.new)}{rise}"
         old, new = (side.overall.means[movement.name] for side in self.comparison.totals)
         verb = "rose" if movement.new > movement.old else "fell"
         return f"{movement.name} {verb} from {old:.3f} to {new:.3f}"

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Literal
 
 from ageval.analysis.metrics import CORE
+from ageval.analysis.prices import Prices
 from ageval.analysis.statistics import Pair, chance_of_fall, mean
 from ageval.records import Attempt, Result
 
-COSTS = ("model_calls", "tool_calls", "tokens", "node_calls")
+COSTS = ("model_calls", "tool_calls", "tokens", "node_calls", "dollars")
 METRIC_THRESHOLD = 0.02  # of the metric's range
 COST_THRESHOLD = 0.10  # of the old cost
 SIGNIFICANCE = 0.01
@@ -115,21 +117,26 @@ def _values(attempts: list[Attempt], read: Reader) -> tuple[float, ...]:
     return tuple([value for attempt in scored if (value := read(attempt)) is not None])
 
 
-def _cost(name: str) -> Reader:
-    return lambda attempt: None if attempt.error else getattr(attempt, name)
+def spending(name: str, prices: Prices) -> Reader:
+    """What an attempt spent, however it ended."""
+    return (lambda attempt: prices.total(attempt.calls)) if name == "dollars" else attrgetter(name)
 
 
-def cost_with_overruns(name: str, attempts: list[Attempt]) -> Reader:
+def finished_cost(spent: Reader) -> Reader:
+    return lambda attempt: None if attempt.error else spent(attempt)
+
+
+def cost_with_overruns(spent: Reader, attempts: list[Attempt]) -> Reader:
     """A cost that also counts attempts that raised after spending more than any finished one.
 
     The others that raised were cut short, which says nothing of what the case costs.
     """
-    most = max(_values(attempts, READERS[name]), default=-1)
+    most = max(_values(attempts, finished_cost(spent)), default=-1)
 
     def read(attempt: Attempt) -> float | None:
         steps = tuple(step for step in attempt.steps if not step.aside)  # those ran by chance
-        spent: float | None = getattr(replace(attempt, steps=steps), name)
-        return None if attempt.error and (spent or 0) <= most else spent
+        amount = spent(replace(attempt, steps=steps))
+        return None if attempt.error and (amount or 0) <= most else amount
 
     return read
 
@@ -147,8 +154,7 @@ def _judge_share(attempt: Attempt) -> float | None:
     return (attempt.metrics["judge_score"] - low) / (high - low)
 
 
-READERS: dict[str, Reader] = {
+METRIC_READERS: dict[str, Reader] = {
     **{name: _metric(name) for name in CORE},
     "judge_score": _judge_share,
-    **{name: _cost(name) for name in COSTS},
 }

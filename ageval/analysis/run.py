@@ -71,7 +71,13 @@ class Run:
             "ledger": plain(summary.ledger.nodes),
             "hotspots": summary.ledger.hotspots(),
             **summary.usage.to_dict(),
-            "spent": {"attempts": summary.attempts, **summary.spent.to_dict()},
+            "dollars": summary.bill.total,
+            **{f"dollars_by_{kind}": summary.bill.by(kind) for kind in ("node", "model")},
+            "spent": {
+                "attempts": summary.attempts,
+                **summary.spent.to_dict(),
+                "dollars": summary.spent_bill.total,
+            },
             "coverage": {
                 "nodes_missed": summary.nodes_missed,
                 "edges_missed": plain(summary.edges_missed),

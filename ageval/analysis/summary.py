@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ageval.analysis.bill import Bill, unpriced_warning
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.prices import Prices
 from ageval.analysis.scoring import is_played_by_model
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
@@ -46,6 +48,8 @@ class Summary:
     """A run's totals. `ledger`, `usage` and `edges` are of one pass: the mean of the trials."""
 
     manifest: Manifest
+    bill: Bill
+    spent_bill: Bill
     overall: Averages = field(default_factory=Averages)
     tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
     not_passing: dict[str, Status] = field(default_factory=dict)
@@ -133,7 +137,12 @@ class Summary:
             warnings.append("Every case passes, so this set cannot show a fix. Add harder cases.")
         warnings += self.turn_warnings
         if self.usage.tokens is None:
-            warnings.append("A model reported no tokens. If it streams, set stream_usage=True.")
+            silent = [name for name, amount in self.bill.models.items() if amount is None]
+            names = ", ".join(sorted(set(silent) - self.bill.unpriced or silent))
+            warnings.append(
+                f"A model reported no tokens ({names}). If it streams, set stream_usage=True."
+            )
+        warnings += unpriced_warning(self.spent_bill.unpriced | self.bill.unpriced)
         if routers := self.manifest.structure.open_routers:
             warnings.append(
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
@@ -143,14 +152,17 @@ class Summary:
 
 
 def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
-    summary = Summary(manifest)
+    prices = Prices(manifest.prices)
+    summary = Summary(manifest, Bill(prices, manifest.remote), Bill(prices, manifest.remote))
     shapes = _Shapes()
     for result in results:
         _add_scores(summary, result)
         weight = result.weight
         for trial in result.trials:
             summary.ledger.add(trial.steps, weight)
-            summary.usage.add(trial.calls, weight)
+            if calls := trial.calls:
+                summary.usage.add(calls, weight)
+                summary.bill.add(trial, weight)
             if not result.case.node:  # which runs alone, and takes no edge
                 shapes.add(trial.steps, weight)
             if not result.case.quarantine:  # it may expect what is not built yet
@@ -216,6 +228,7 @@ def _add_attempts(summary: Summary, result: Result) -> None:
     for attempt in attempts:
         if calls := attempt.calls:
             summary.spent.add([call for call in calls if not call.from_cache])
+            summary.spent_bill.add(attempt, cache_hits=False)
             if not result.case.quarantine:
                 summary.models.update(call.name for call in calls if call.kind == "model")
     if len(attempts) > 1 and not result.case.quarantine:

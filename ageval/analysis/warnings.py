@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ageval.analysis.bill import unpriced_warning
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.unknown_names import doubtful_names
 from ageval.records import Manifest
@@ -17,6 +18,7 @@ def warnings_about(comparison: Comparison) -> Iterator[str]:
         yield "No case has a check: paths and cost only."
     if None in (old.usage.tokens, new.usage.tokens):
         yield "Tokens were not judged in the cases where a model reported none."
+    yield from unpriced_warning(set().union(*(side.bill.unpriced for side in comparison.totals)))
     if comparison.changes.unrecorded:
         yield (
             "A side was stored without its prompts and its tools' arguments, so changes to them "

@@ -5,6 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from ageval.analysis.diff import Diff
+from ageval.analysis.movements import Reader, spending
 from ageval.blaming.search import Outcome
 from ageval.records import Attempt, Status
 
@@ -20,14 +21,13 @@ def symptoms_of(diff: Diff) -> dict[str, Symptom]:
         ways = [_way_of(a) for a in diff.new.result(case).attempts if a.status in ("fail", "error")]
         symptoms[case] = partial(_fails_so, max(ways, key=ways.count))
     for movement in (each for each in diff.gate.regressed if each.is_cost):
+        spent = spending(movement.name, diff.gate.comparison.prices)
         for case in movement.worst_cases[:_COSTLIEST] if diff.gate.blocks_on(movement) else ():
-            old, new = (
-                _cost(movement.name, run.result(case).attempts) for run in (diff.old, diff.new)
-            )
+            old, new = (_cost(spent, run.result(case).attempts) for run in (diff.old, diff.new))
             ended = {
                 each.status for run in (diff.old, diff.new) for each in run.result(case).attempts
             }
-            symptoms.setdefault(case, partial(_costs_so, movement.name, (old + new) / 2, ended))
+            symptoms.setdefault(case, partial(_costs_so, spent, (old + new) / 2, ended))
     return symptoms
 
 
@@ -47,11 +47,11 @@ def _fails_so(way: object, attempt: Attempt) -> Outcome:
     return "breaks" if alike else "unresolved"
 
 
-def _cost(measure: str, attempts: list[Attempt]) -> float:
-    return fmean(getattr(each, measure) or 0 for each in attempts)
+def _cost(spent: Reader, attempts: list[Attempt]) -> float:
+    return fmean(spent(each) or 0 for each in attempts)
 
 
-def _costs_so(measure: str, halfway: float, statuses: set[Status], attempt: Attempt) -> Outcome:
+def _costs_so(spent: Reader, halfway: float, statuses: set[Status], attempt: Attempt) -> Outcome:
     if attempt.status not in statuses - {"unscored"}:
         return "unresolved"
-    return "breaks" if _cost(measure, [attempt]) > halfway else "passes"
+    return "breaks" if _cost(spent, [attempt]) > halfway else "passes"

@@ -15,9 +15,11 @@ from ageval.cli.progress import stop_progress
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
 from ageval.reports.escaping import terminal_line
+from ageval.reports.wording import why_not
 from ageval.settings import Project, find_project
 from ageval.store.accepting import Acceptance, accept
-from ageval.store.baseline import baseline_lines
+from ageval.store.baseline_file import Baseline, baseline_lines, parse_baseline
+from ageval.store.conflicts import parents_in, worse_than
 from ageval.store.files import write_atomically, writing
 from ageval.store.finding import find_run, read_baseline
 from ageval.store.runs import make_home
@@ -48,29 +50,52 @@ def command(run: str | None, **flags: Any) -> None:
     out, project = claim_stdout(), find_project()
     name = project.settings.baseline
     path = project.root / name
-    earlier = _baseline(project)  # a damaged one is refused before anything runs
+    earlier = _baselines(project)  # a damaged one is refused before anything runs
     stored = find_run(run, project) if run else None
     if stored and (flags["tags"] or flags["limit"]):
         raise click.UsageError("Choose the cases of a stored run with --case.")
+    is_part = (
+        flags["ids"] or flags["tags"] or flags["limit"] or (stored and stored.manifest.selection)
+    )
+    if earlier[1:] and is_part:
+        raise AgevalError(
+            f"{name} holds a merge conflict. Resolve it for every case: ageval accept"
+        )
     ids, in_use = (flags["ids"], _in_use(project)) if stored else ((), [])
     new = stored or _run(run, flags, project)
     with writing(path), FileLock(make_home(project.root) / "accept.lock"):
-        old = _baseline(project)  # as another `accept` may have left it meanwhile
-        in_use += _ids(old) - _ids(earlier)
+        olds = _baselines(project)  # as another `accept` may have left it meanwhile
+        old, in_use = _undisputed(olds), [*in_use, *_ids(olds) - _ids(earlier)]
         accepted = accept(new, old, ids, project.settings.thresholds, in_use)
-        write_atomically(path, baseline_lines(accepted.baseline))
+        if olds[1:] or not old or accepted.changes or old.manifest != accepted.baseline.manifest:
+            write_atomically(path, baseline_lines(accepted.baseline, olds[0] if olds else None))
     stop_progress()
+    said = _resolution(accepted.baseline, name, olds) if olds[1:] else _summary(accepted, name, old)
     with out:
-        out.writelines(terminal_line(line) + "\n" for line in _summary(accepted, name, old))
+        out.writelines(terminal_line(line) + "\n" for line in said)
 
 
-def _baseline(project: Project) -> Run | None:
+def _baselines(project: Project) -> list[Baseline]:
+    """None, the one there is, or both parents of one that is in conflict."""
     name = project.settings.baseline
-    return read_baseline(project.root / name, name) if (project.root / name).exists() else None
+    if not (path := project.root / name).exists():
+        return []
+    parents = parents_in(path.read_bytes()) if path.is_file() else None
+    return (
+        [parse_baseline(each, name) for each in parents] if parents else [read_baseline(path, name)]
+    )
 
 
-def _ids(baseline: Run | None) -> set[str]:
-    return set(baseline.cases) if baseline else set()
+def _undisputed(olds: list[Baseline]) -> Run | None:
+    if len(olds) < 2:
+        return next(iter(olds), None)
+    ours, theirs = olds
+    shared = ours.cases.keys() & theirs.cases.keys()
+    return ours.only({each for each in shared if ours.result(each) == theirs.result(each)})
+
+
+def _ids(baselines: list[Baseline]) -> set[str]:
+    return {case_id for each in baselines for case_id in each.cases}
 
 
 def _in_use(project: Project) -> list[str]:
@@ -117,6 +142,18 @@ def _summary(accepted: Acceptance, name: str, old: Run | None) -> Iterator[str]:
     for warning in doubtful_names(summary.spelling):
         yield from ("", warning)
     yield from ("", "Review and commit it. After your next change, run: ageval diff")
+
+
+def _resolution(baseline: Run, name: str, parents: list[Baseline]) -> Iterator[str]:
+    state = f"{plural(baseline.total, 'case')}, {baseline.passed:,} passing"
+    yield f"Resolved the merge conflict in {name}: {state}."
+    if worse := worse_than(list(parents), baseline):
+        yield from ("", f"{len(worse):,} worse than on a parent, and now accepted as failing")
+        for case_id in worse:
+            yield f"  {case_id}   {brief(why_not(baseline.result(case_id)), 160)}"
+        yield from ("", f"Mend those and accept again, or if that is meant: git add {name}")
+    else:
+        yield from ("", f"No case does worse than on either parent. Next: git add {name}")
 
 
 def _about(case_id: str, baseline: Run) -> str:

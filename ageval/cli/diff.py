@@ -31,12 +31,7 @@ comparing_options = options.together(
         help="What blocks, of broken, edited, metric, cost, path, tools (default: the first four).",
     ),
     click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict."),
-    click.option(
-        "--reruns",
-        type=click.IntRange(min=0),
-        metavar="N",
-        help="The most attempts to spend confirming.",
-    ),
+    options.reruns_option,
     options.running_options,
     options.report_options,
     notifying,
@@ -84,15 +79,18 @@ def sides_of(
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
     policy = Policy.of(project.settings, flags["fail_on"] or None)
     old, new = _both_sides(sides, project)
-    if isinstance(old, str) or isinstance(new, str):
-        golden = options.golden_from(flags, project)
-    else:
-        if flags["cases"]:
-            click.echo("Both sides are stored with their cases, so --cases is not read.", err=True)
-        golden = GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
-    runner = options.runner_from(flags, project)
+    golden, runner = golden_for([old, new], flags, project), options.runner_from(flags, project)
     old, new = (runner.variant(side) if isinstance(side, str) else side for side in (old, new))
     return old, new, golden, runner, policy
+
+
+def golden_for(sides: list[Run | str], flags: dict[str, Any], project: Project) -> GoldenSet:
+    if any(isinstance(side, str) for side in sides):
+        return options.golden_from(flags, project)
+    if flags["cases"]:
+        which = "Both" if len(sides) == 2 else "All"
+        click.echo(f"{which} sides are stored with their cases, so --cases is not read.", err=True)
+    return GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
 
 
 def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:

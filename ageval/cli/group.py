@@ -15,6 +15,7 @@ from ageval.running.executors.signals import stop_on_signals
 COMMANDS = {
     "diff": "Say what changed between two versions, and whether to ship.",
     "blame": "Name the edit that broke a case, and prove it.",
+    "compare": "Set several targets side by side, with accuracy and dollars.",
     "init": "Write ageval.toml and a starter golden set.",
     "accept": "Make a run the baseline.",
     "run": "Run one target on the golden set.",

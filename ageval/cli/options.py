@@ -62,6 +62,13 @@ case_options = together(
 
 out_option = click.option("--out", type=_PATH, metavar="DIR", help="The run's own folder.")
 
+reruns_option = click.option(
+    "--reruns",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="The most attempts to spend confirming.",
+)
+
 pace_options = together(
     click.option("--trials", type=_COUNT, metavar="N", help="Attempts at each case."),
     click.option(
@@ -110,9 +117,8 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
 
 def runner_from(flags: Flags, project: "Project") -> "Runner":
     from ageval.calls.recording.session import Session
-    from ageval.cli.progress import progress_bar
+    from ageval.cli.progress import watched
     from ageval.running.executors.base import Pace
-    from ageval.running.progress import Progress
     from ageval.running.runner import Runner
     from ageval.store.runs import Storage
 
@@ -130,7 +136,7 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
         Pace.of(project.settings, **pace),
         Storage(out=flags.get("out"), resume=bool(flags.get("resume"))),
         Session(path, records=bool(record)) if (path := record or replay) else None,
-        progress=Progress(progress_bar()),
+        progress=watched(),
     )
 
 

@@ -1,4 +1,4 @@
-"""Printing the pages of `history` and `probe`."""
+"""Printing a page of tables, as `history`, `probe`, `mutate` and `compare` make."""
 
 from datetime import datetime, timezone
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 from ageval.cli.options import format_options
 from ageval.cli.output import Output
 from ageval.errors import AgevalError
+from ageval.git import current_commit
 from ageval.records import Manifest
 from ageval.reports import format_of
 from ageval.reports.page import FORMATS, Page, write_page
@@ -21,7 +22,13 @@ class PageOutput(Output):
             if format_of(path) not in FORMATS:
                 raise AgevalError(f"{path}: this report has no JUnit form. Use .html or .md.")
         super().__init__(flags, project)
+        self._root = project.root
 
     def publish_page(self, page: Page, made: Manifest | None = None) -> None:
-        made = made or Manifest("", created=datetime.now(timezone.utc).isoformat())
-        self._send(partial(write_page, page), made)
+        now = datetime.now(timezone.utc).isoformat()
+        made = (
+            made
+            if made and made.created
+            else Manifest("", created=now, commit=current_commit(self._root))
+        )
+        self._send(partial(write_page, page, made), made)

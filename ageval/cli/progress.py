@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from ageval.running.progress import Progress
+
 _QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
 
 
@@ -55,3 +57,15 @@ def progress_bar() -> Callable[[str, int, int], None] | None:
 def stop_progress() -> None:
     if bar := click.get_current_context().meta.get("progress"):
         bar.stop()
+
+
+def watched() -> Progress:
+    """With a bar, and a last word on standard error if more concurrency would have helped."""
+    progress = Progress(progress_bar())
+
+    def advise() -> None:
+        if advice := progress.waiting.advice:
+            click.echo(advice, err=True)
+
+    click.get_current_context().call_on_close(advise)
+    return progress

@@ -10,19 +10,20 @@ from ageval.store.runs import case_records
 from ageval.values import nfc
 
 Fingerprints = dict[str, str]
+Known = tuple[Entry, Fingerprints]  # a run, and its cases
 
 
 def history(shelf: Shelf) -> dict[str, Any]:
     runs = list(_with_fingerprints(shelf))
     return {
         "format": 1,
-        "runs": list(_rows(entry for entry, _ in runs)),
+        "runs": list(_rows(runs)),
         "flips": _flips(runs),
         "warnings": shelf.warnings,
     }
 
 
-def _with_fingerprints(shelf: Shelf) -> Iterator[tuple[Entry, Fingerprints]]:
+def _with_fingerprints(shelf: Shelf) -> Iterator[Known]:
     """Most runs share their golden set, so each version of it is read once."""
     known: dict[str, Fingerprints] = {}
     for entry in shelf.entries:
@@ -36,10 +37,10 @@ def _with_fingerprints(shelf: Shelf) -> Iterator[tuple[Entry, Fingerprints]]:
             yield entry, known[golden]
 
 
-def _rows(entries: Iterable[Entry]) -> Iterator[dict[str, Any]]:
-    latest: dict[str, Entry] = {}
+def _rows(runs: Iterable[Known]) -> Iterator[dict[str, Any]]:
+    latest: dict[str, Known] = {}
     above = None
-    for entry in entries:
+    for entry, cases in runs:
         totals, target = entry.totals, entry.manifest.target
         before = latest.get(target, above)
         yield {
@@ -49,14 +50,29 @@ def _rows(entries: Iterable[Entry]) -> Iterator[dict[str, Any]]:
             "passed": totals.passed,
             "accuracy": totals.accuracy,
             "judge_score": totals.judge_score,
+            "dollars": None,  # which a run of the first release lacks
             **totals.cost,
             "unscored": list(totals.not_passing.values()).count("unscored"),
             "selection": entry.manifest.selection,
             "incomplete": totals.incomplete,
-            "changed": _changes(before, entry) if before and entry.is_whole else [],
+            "changed": _changes(before[0], entry) if before and entry.is_whole else [],
+            "began_to_fail": _fell(before, (entry, cases)) if before else [],
+            "began_to_pass": _fell((entry, cases), before) if before else [],
         }
         if entry.is_whole:
-            latest[target] = above = entry
+            latest[target] = above = (entry, cases)
+
+
+def _fell(one: Known, other: Known) -> list[str]:
+    """The unedited cases that pass in one run, and fail in the other."""
+    (old, old_cases), (new, new_cases) = one, other
+    return sorted(
+        case_id
+        for case_id, status in new.totals.not_passing.items()
+        if status != "unscored"
+        and old_cases.get(case_id) == new_cases.get(case_id)
+        and old.status(case_id) == "pass"
+    )
 
 
 def _changes(old: Entry, new: Entry) -> list[str]:
@@ -68,7 +84,7 @@ def _changes(old: Entry, new: Entry) -> list[str]:
     return [name for name in differs if differs[name]]
 
 
-def _flips(runs: Iterable[tuple[Entry, Fingerprints]]) -> list[dict[str, Any]]:
+def _flips(runs: Iterable[Known]) -> list[dict[str, Any]]:
     by_target = defaultdict(list)
     for entry, cases in runs:
         by_target[entry.manifest.target].append((entry, cases))
@@ -81,7 +97,7 @@ def _flips(runs: Iterable[tuple[Entry, Fingerprints]]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["flips"], row["id"], row["target"]))
 
 
-def _flipped(runs: list[tuple[Entry, Fingerprints]]) -> Iterator[str]:
+def _flipped(runs: list[Known]) -> Iterator[str]:
     """A case's id for each time that it went from passing to not passing, or back."""
     last: dict[str, tuple[tuple[str, str | None], bool]] = {}
     before = None

@@ -29,7 +29,8 @@ def alert(subject: Run | Diff) -> tuple[str, str] | None:
         view, run, verdict = run_view(subject), subject, "inconclusive"
     else:
         return None
-    lines = [f"{verdict.upper()}: {view.headline}", f"Target: {' → '.join(view.targets)}"]
+    targets = " → ".join(side.target for side in view.sides)
+    lines = [f"{verdict.upper()}: {view.headline}", f"Target: {targets}"]
     lines += _first("Verdict", [text for _, text in view.findings])
     for group in view.groups:
         if group.name in _ALARMING:

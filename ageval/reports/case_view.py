@@ -19,8 +19,6 @@ from ageval.values import plain, plural
 _OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
 _HOW = {None: "", "function": "", "hosted": " by the provider", "nested": " inside a tool"}
 _STUBS = {None: "", "answered": " (stub)", "refused": " (refused)"}
-_WORDS = re.compile(r"\w+|\s+|[^\w\s]")
-_MOST_WORDS = 4_000  # comparing is quadratic at worst
 
 
 class Fact(NamedTuple):
@@ -78,7 +76,7 @@ def show(value: Any) -> str:
     if isinstance(value, list) and value and all(map(_is_message, value)):
         return "\n".join(map(show, value))
     if _is_message(value):
-        calls = [f"calls {_invocation(**call)}" for call in value.get("tool_calls", ())]
+        calls = [f"calls {invocation(**call)}" for call in value.get("tool_calls", ())]
         said = [show(value["content"])] if value["content"] or not calls else []
         return f"{value['role']}: {', '.join(said + calls)}"
     if isinstance(value, str) and value and value == value.strip():
@@ -97,7 +95,7 @@ def _is_message(value: Any) -> bool:
     )
 
 
-def _invocation(name: str, args: Any) -> str:
+def invocation(name: str, args: Any) -> str:
     return f"{name}({'' if args is None else json.dumps(args, ensure_ascii=False)})"
 
 
@@ -107,7 +105,17 @@ def _given(case: Case) -> list[Fact]:
     if "tags" in fields:
         fields["tags"] = ", ".join(case.tags)
     asked = [(label, {k: v for k, v in plain(turn).items() if v}) for label, turn in turns]
-    return [Fact(label, show(value)) for label, value in [*asked, *fields.items()]]
+    return [fact for label, value in [*asked, *fields.items()] for fact in _unfolded(label, value)]
+
+
+def _unfolded(label: str, value: Any) -> Iterator[Fact]:
+    """An input's fields apart, so that text reads as it was written and not as JSON."""
+    is_input = re.fullmatch(r"input|turn \d+( input)?", label)
+    if is_input and isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _unfolded(f"{label} {key}" if key == "input" else f"{label}.{key}", item)
+    else:
+        yield Fact(label, show(value))
 
 
 def _blamed_write(cause: Cause | None) -> Write | None:
@@ -177,7 +185,7 @@ def _call(call: Call) -> Fact:
     if call.kind == "model":
         text = call.name + ("" if call.tokens is None else f", {plural(call.tokens, 'token')}")
     else:
-        text = _invocation(call.name, call.args)
+        text = invocation(call.name, call.args)
         text += "" if call.result is None else f" → {show(call.result)}"
     how = _HOW["nested" if call.nested else call.ran_as] + _STUBS[call.stub]
     return Fact(f"{call.kind} call{how}", text + (f" raised {call.error}" if call.error else ""))
@@ -236,32 +244,11 @@ def _check(score: Score) -> tuple[str, str, str]:
     if not reason and score.scale and score.value is not None:
         reason = f"scored {score.value:g} of {score.scale[1]:g}"
     elif not reason and score.actual not in (None, []):
-        reason = ": ".join(filter(None, (key, show(score.actual))))
+        is_route = score.check in ("tools", "nodes") and isinstance(score.actual, list)
+        shown = " → ".join(map(str, score.actual)) if is_route else show(score.actual)
+        reason = ": ".join(filter(None, (key, shown)))
     return (
         _OUTCOMES[score.passed],
         f"{name}, turn {score.turn}" if score.turn else str(name),
         reason,
     )
-
-
-def word_diff(old: Attempt, new: Attempt) -> list[tuple[str, str]]:
-    """The answers as pieces that were kept (=), removed (-) and added (+), if they differ."""
-    before, after = _answer(old), _answer(new)
-    if before is None or after is None or before == after:
-        return []
-    one, other = _WORDS.findall(before), _WORDS.findall(after)
-    if len(one) + len(other) > _MOST_WORDS:
-        one, other = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    pieces = []
-    for tag, a, b, c, d in SequenceMatcher(str.isspace, one, other, False).get_opcodes():
-        removed, added = "".join(one[a:b]), "".join(other[c:d])
-        pieces += [("=", added)] if tag == "equal" else [("-", removed), ("+", added)]
-    return [(sign, text) for sign, text in pieces if text]
-
-
-def _answer(attempt: Attempt) -> str | None:
-    if attempt.output is not None:
-        return answer_of(attempt.output)
-    # A baseline has no output, but its checks hold what they read.
-    read = (score.actual for score in reversed(attempt.scores) if score.key in (None, "answer"))
-    return next((text for text in read if isinstance(text, str)), None)

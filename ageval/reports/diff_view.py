@@ -10,11 +10,11 @@ from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Finding
 from ageval.analysis.metrics import CORE, ORDER
-from ageval.records import Path
 from ageval.reports import blame_view, wording
 from ageval.reports.changes import notes
+from ageval.reports.reroutes import reroutes
 from ageval.reports.run_view import miss_cause
-from ageval.reports.view import Group, Note, Reroute, Row, Table, View
+from ageval.reports.view import Group, Note, Origin, Row, Table, View
 from ageval.reports.why import whys
 
 _NAMED = 3  # cases behind a metric or a cost
@@ -28,12 +28,13 @@ _OUTCOMES = (
 def diff_view(diff: Diff) -> View:
     title, headline = _heading(diff)
     lists = diff.lists
-    location = None if diff.new.summary.inconclusive else diff.new.location  # `accept` refuses it
+    can_accept = not diff.new.summary.inconclusive and _has_news(diff)
+    location = diff.new.location if can_accept else None
     return View(
         verdict=diff.verdict,
         title=title,
         headline=headline,
-        targets=[diff.old.manifest.target, diff.new.manifest.target],
+        sides=[Origin.of(diff.old), Origin.of(diff.new)],
         figures=_figures(diff),
         findings=[(finding.kind, finding_text(diff, finding)) for finding in diff.findings],
         groups=[
@@ -48,10 +49,11 @@ def diff_view(diff: Diff) -> View:
         ],
         causes=list(whys(diff.causes)),
         changes=_other_changes(diff),
-        reroutes=_reroutes(diff),
+        reroutes=reroutes(diff.path_changes, diff.structure),
         metrics=_metrics(diff),
         tags=_tags(diff),
         nodes=_nodes(diff),
+        dollars=_dollars(diff),
         structure=_structure(diff),
         warnings=diff.warnings,
         blame=blame_view.accusations(diff.blame) if diff.blame else (),
@@ -59,6 +61,13 @@ def diff_view(diff: Diff) -> View:
         closing=blame_view.suggestion(diff) + _TO_APPROVE * bool(location),
         command=f"ageval accept {shlex.quote(location)}" if location else None,
     )
+
+
+def _has_news(diff: Diff) -> bool:
+    """Whether there is anything to approve."""
+    news = diff.tally.keys() - {"unchanged", "flaky"}
+    is_rebuilt = any(vars(diff.structure).values())
+    return diff.verdict != "pass" or bool(news or diff.changes or is_rebuilt or diff.gate.moved)
 
 
 def case_note(diff: Diff, case_id: str) -> str:
@@ -76,6 +85,9 @@ def case_note(diff: Diff, case_id: str) -> str:
 
 def finding_text(diff: Diff, finding: Finding) -> str:
     """With the cases behind a cost, and those behind a metric unless they are listed as broken."""
+    if finding.kind == "path" and (only := len(diff.tally.get("on another path", ()))):
+        is_all = only == len(finding.cases)  # as the headline counts each case once
+        return finding.text + ("" if is_all else f", {only:,} of them with no other change")
     lead = {"cost": "costliest", "metric": "worst"}.get(finding.kind)
     listed = diff.broken if finding.kind == "metric" else ()
     if not (lead and set(finding.cases).difference(listed)):
@@ -98,6 +110,11 @@ def _worst_first(diff: Diff, ids: list[str]) -> list[str]:
 def _figures(diff: Diff) -> dict[str, str]:
     figures, cost = {}, diff.cost
     accuracy = (diff.old.summary.accuracy, diff.new.summary.accuracy)
+    if diff.unscored:  # which would read as a fall, in the score and in the cost
+        scored = diff.metrics.get("accuracy", {})
+        if None in (accuracy := (scored.get("old"), scored.get("new"))):
+            return {}
+        return {"accuracy where both were scored": wording.shift(*accuracy, wording.share)}
     if accuracy != (None, None):
         figures["accuracy"] = wording.shift(*accuracy, wording.share)
     if cost["nodes"]:
@@ -105,7 +122,21 @@ def _figures(diff: Diff) -> dict[str, str]:
     for name in ("model_calls", "tool_calls", "tokens"):
         if any(cost[name].values()):
             figures[name.replace("_", " ")] = wording.shift(**cost[name])
+    if any(cost["dollars"].values()):
+        figures["a pass costs"] = wording.shift(**cost["dollars"], show=wording.money)
     return figures
+
+
+def _dollars(diff: Diff) -> Table:
+    rows, cost = [], diff.cost
+    for kind in ("model", "node"):
+        amounts = cost[f"dollars_by_{kind}"]
+        for name, each in amounts.items() if any(any(a.values()) for a in amounts.values()) else ():
+            old, new = each.values()
+            change = "" if None in (old, new) else wording.signed(new - old, wording.money)
+            cells = [f"{kind} {name or '(none)'}", wording.money(old), wording.money(new), change]
+            rows.append(Row(cells, notable=old != new and len(amounts) > 1))
+    return Table("Dollars", ["Spent by", "Before", "Now", "Change"], rows)
 
 
 def _other_changes(diff: Diff) -> list[Note]:
@@ -119,14 +150,6 @@ def _other_changes(diff: Diff) -> list[Note]:
         if each.change.kind in OUTCOMES or not known:
             untold.append(ChangeGroup(each.change, [c for c in each.cases if c not in known]))
     return notes(each for each in untold if each.cases)
-
-
-def _reroutes(diff: Diff) -> list[Reroute]:
-    cases: dict[tuple[Path, Path], list[str]] = defaultdict(list)
-    for case_id, paths in diff.path_changes.items():
-        cases[paths].append(case_id)
-    reroutes = (Reroute(*paths, ids) for paths, ids in cases.items())
-    return sorted(reroutes, key=lambda each: (-len(each.ids), each.old, each.new))
 
 
 def _metrics(diff: Diff) -> Table:

@@ -1,16 +1,20 @@
 """The pages of `ageval history`, from its JSON."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from ageval.reports import wording
-from ageval.reports.page import Grid, Page, Point, Trend
+from ageval.reports.page import Grid, Page
+from ageval.reports.plots import Point, Trend
 from ageval.values import plural
 
 Data = dict[str, Any]
-_COSTS = ("tokens", "model_calls", "node_calls")  # the first that was measured stands for cost
+# The first that was measured stands for cost.
+_COSTS = ("dollars", "tokens", "model_calls", "node_calls")
+_START = ("Run", "Date (UTC)", "Target", "Commit")
+_TURNS = ("began_to_fail", "began_to_pass")
 
 
 def when(run: Data) -> str:
@@ -23,33 +27,37 @@ def history_page(document: Data) -> Page:
         return Page(
             document, "HISTORY", "no stored runs. `ageval diff` and `ageval run` make them."
         )
-    header = [
-        "Run",
-        "Date (UTC)",
-        "Target",
-        "Commit",
-        "Verdict",
-        "Accuracy",
-        "Judge",
-        "Cost",
-        "Note",
+    header = [*_START, "Verdict", "Accuracy", "Judge", "Cost", "Note"]
+    turns = [
+        [*_start(run), *(wording.some(run[key], 3) for key in _TURNS)]
+        for run in reversed(runs)
+        if any(run[key] for key in _TURNS)
     ]
     flippers = [[each["id"], each["target"], wording.count(each["flips"])] for each in flips]
     notes = ["Scores are not comparable across a change of the golden set or the judge."]
+    fallen = [case_id for run in reversed(runs) for case_id in run["began_to_fail"]]
+    telling = [*(each["id"] for each in flips), *fallen]
     return Page(
         document,
         "HISTORY",
         plural(len(runs), "run"),
+        figures=_latest(runs[-1]),
         grids=[
+            Grid("What changed, newest first", [*_START, "Began to fail", "Began to pass"], turns),
             Grid("Runs, newest first", header, [_row(run) for run in reversed(runs)]),
             Grid("Flips most: candidates for quarantine", ["Case", "Target", "Flips"], flippers),
         ],
         trends=list(_trends(runs)),
         notes=notes if any(run["changed"] for run in runs) else [],
         commands={
-            "One case": f"ageval history --case {shlex.quote(flips[0]['id']) if flips else 'ID'}"
+            "One case": f"ageval history --case {shlex.quote(telling[0]) if telling else 'ID'}"
         },
     )
+
+
+def _latest(run: Data) -> dict[str, str]:
+    figures = {"latest run": f"{run['passed']:,} of {run['total']:,} passed"}
+    return figures | ({"a pass costs": wording.money(run["dollars"])} if run["dollars"] else {})
 
 
 def _start(run: Data) -> list[str]:
@@ -62,6 +70,7 @@ def _row(run: Data) -> list[str]:
         for name in ("accuracy", "judge_score")
     ]
     cost = next((f"{wording.count(run[n])} {n.replace('_', ' ')}" for n in _COSTS if run[n]), "")
+    cost = wording.money(run["dollars"]) if run["dollars"] else cost
     notes = {
         _changed(run): run["changed"],
         "selected cases": run["selection"],
@@ -90,12 +99,15 @@ def _trends(runs: list[Data]) -> Iterator[Trend]:
 
 
 def _points(runs: list[Data], name: str) -> Iterator[Point]:
-    show = wording.count if name in _COSTS else partial(wording.metric, name)
+    counted = wording.money if name == "dollars" else wording.count
+    show: Callable[[float], str] = counted if name in _COSTS else partial(wording.metric, name)
     mark = ""
     for run in runs:
         mark = _changed(run) or mark  # kept through runs that did not measure this
         if run[name] is not None:
-            yield Point(run[name], show(run[name]), when(run), mark)
+            fell = run["began_to_fail"] if name == "accuracy" else []
+            alarm = f"Began to fail: {wording.some(fell, 3)}" if fell else ""
+            yield Point(run[name], show(run[name]), when(run), mark, alarm)
             mark = ""
 
 
@@ -103,7 +115,7 @@ def case_page(document: Data) -> Page:
     runs, failing = document["runs"], document["failing_since"]
     passes = sum(run["status"] == "pass" for run in runs)
     rows = [[*_start(run), run["status"], _changed(run)] for run in reversed(runs)]
-    header = ["Run", "Date (UTC)", "Target", "Commit", "Status", "Note"]
+    header = [*_START, "Status", "Note"]
     case = shlex.quote(document["case"])
     return Page(
         document,

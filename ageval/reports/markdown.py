@@ -12,7 +12,7 @@ from ageval.reports.escaping import markdown, markdown_block, terminal_line
 from ageval.reports.mermaid import flowchart
 from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, Picture, picture_of
 from ageval.reports.run_view import run_view
-from ageval.reports.view import Group, Table, View, Why
+from ageval.reports.view import Group, Origin, Table, View, Why
 
 MOST_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
 # Rows in a table, characters in a cell and edges in the picture: the first size that fits is used.
@@ -39,7 +39,7 @@ class _Page:
     def blocks(self, view: View, picture: Picture) -> Iterator[str]:
         yield f"## {view.title}" + (f": {view.headline}" if view.headline else "")
         figures = (f"{name} **{value}**" for name, value in view.figures.items())
-        yield " · ".join([" → ".join(map(self.text, view.targets)), *figures])
+        yield " · ".join([" → ".join(map(self.side, view.sides)), *figures])
         if view.findings:
             yield "\n".join(f"- **{kind}**: {self.text(text)}" for kind, text in view.findings)
         if view.warnings:
@@ -59,6 +59,9 @@ class _Page:
         yield from map(_prose, view.closing.splitlines())
         if view.command:
             yield markdown_block(terminal_line(view.command), "sh")
+
+    def side(self, origin: Origin) -> str:
+        return self.text(origin.target) + " (the baseline)" * origin.is_baseline
 
     def text(self, text: str) -> str:
         return markdown(wording.clip(text, self.characters))
@@ -118,7 +121,7 @@ class _Page:
     def details(self, view: View) -> Iterator[str]:
         if view.reroutes:
             rows = [
-                [*map(wording.path, (each.old, each.new)), wording.some(each.ids, 3)]
+                [each.old, each.new, wording.some(each.ids, 3)]
                 for each in view.reroutes[: self.rows]
             ]
             table = self.table(["Before", "Now", "Cases"], rows, len(view.reroutes))
@@ -126,7 +129,7 @@ class _Page:
         for title, names in view.structure.items():
             table = self.table([title], [[name] for name in names], len(names))
             yield from _section(f"{title} ({len(names):,})", table)
-        for each in (view.metrics, view.tags, view.nodes):
+        for each in (view.metrics, view.tags, view.nodes, view.dollars):
             if each.rows:
                 yield from _section(each.title, self.numbers(each))
 

@@ -1,56 +1,22 @@
 """A page of cards, trends and tables, in each format. It is escaped here."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from ageval.records import Manifest
 from ageval.reports import wording
 from ageval.reports.escaping import markdown, markdown_block
+from ageval.reports.plots import Scatter, Trend
 
 if TYPE_CHECKING:
     from ageval.reports.screen import Screen
 
 FORMATS = ("terminal", "json", "markdown", "html")
-_BARS = "▁▂▃▄▅▆▇█"
-_BARS_SHOWN = 40
+_NUMBER = re.compile(r"|–|unknown|\$?[\d,.]+%?")
 _ROWS_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class Point:
-    value: float
-    shown: str
-    when: str
-    mark: str = ""  # why it cannot be compared with the points before it
-
-
-@dataclass(frozen=True)
-class Trend:
-    name: str
-    subject: str
-    points: Sequence[Point]  # oldest first
-
-    def heights(self) -> list[float]:
-        """From 0 for the lowest point to 1 for the highest."""
-        values = [point.value for point in self.points]
-        low, high = min(values), max(values)
-        return [(value - low) / (high - low) if high > low else 0.5 for value in values]
-
-    def bars(self) -> str:
-        bars = [
-            ("│" if point.mark else "") + _BARS[round(height * (len(_BARS) - 1))]
-            for point, height in zip(self.points, self.heights(), strict=True)
-        ]
-        return "".join(bars[-_BARS_SHOWN:]).removeprefix("│")
-
-    def change(self) -> str:
-        """Over the latest points that can be compared."""
-        recent = self.points[-_BARS_SHOWN:]
-        first = next((point for point in reversed(recent) if point.mark), recent[0])
-        last = recent[-1]
-        return last.shown if first is last else wording.shift(first.shown, last.shown, str)
 
 
 @dataclass(frozen=True)
@@ -60,6 +26,13 @@ class Grid:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    badges: Sequence[str] = ("Verdict", "Status")  # the columns that hold an outcome
+    is_minor: bool = False  # folded in HTML, and left out elsewhere
+
+    def numbers(self) -> list[bool]:
+        """For each column of `cells`, whether it holds only numbers."""
+        columns = zip(*self.cells()[1:], strict=True)
+        return [bool(at) and all(map(_NUMBER.fullmatch, each)) for at, each in enumerate(columns)]
 
     def cells(self) -> list[list[str]]:
         used = [at for at in range(len(self.header)) if any(row[at] for row in self.rows)]
@@ -83,6 +56,8 @@ class Page:
     grids: Sequence[Grid] = ()
     cards: Sequence[Card] = ()
     trends: Sequence[Trend] = ()
+    scatter: Scatter | None = None
+    figures: dict[str, str] = field(default_factory=dict)  # in HTML, beside the headline
     notes: Sequence[str] = ()
     commands: dict[str, str] = field(default_factory=dict)  # what for → what to type
 
@@ -95,7 +70,9 @@ class Page:
         return [*self.notes, *(f"Warning: {each}" for each in self.document["warnings"])]
 
 
-def write_page(page: Page, format: str, out: TextIO, everything: bool = False) -> None:
+def write_page(
+    page: Page, made: Manifest, format: str, out: TextIO, everything: bool = False
+) -> None:
     if format == "json":
         out.write(json.dumps(page.document, ensure_ascii=False, indent=2) + "\n")
     elif format == "markdown":
@@ -103,7 +80,8 @@ def write_page(page: Page, format: str, out: TextIO, everything: bool = False) -
     elif format == "html":
         from ageval.reports.html import templates
 
-        out.writelines(templates(Path(__file__).parent).get_template("page.html").generate(p=page))
+        origin = {"date": wording.date(made.created), "commit": (made.commit or "")[:7]}
+        out.writelines(templates().get_template("page.html").generate(view=page, **origin))
     else:
         _terminal(page, out, None if everything else _ROWS_SHOWN)
 
@@ -114,7 +92,7 @@ def _terminal(page: Page, out: TextIO, limit: int | None) -> None:
     screen = Screen(out)
     screen.line((page.title, "bold"), GAP, page.headline)
     _write_cards(page.cards, screen, limit)
-    for grid in page.filled:
+    for grid in (each for each in page.filled if not each.is_minor):
         header, *rows = grid.cells()
         shown = [[wording.clip(c, 100) if limit else c for c in row] for row in rows[:limit]]
         heading, *lines = columns([header, *shown])
@@ -158,7 +136,7 @@ def _markdown(page: Page) -> str:
             *([markdown_block(card.code, "json")] * bool(card.code)),
         ]
         parts.append("\n".join(f"- {markdown(reason)}" for reason in card.reasons))
-    for grid in (grid for grid in grids if grid.rows):
+    for grid in (grid for grid in grids if grid.rows and not grid.is_minor):
         header, *rows = ([markdown(cell) for cell in row] for row in grid.cells())
         table = (f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
         parts += [f"### {markdown(grid.title)}", "\n".join(table)]

@@ -55,6 +55,8 @@ class Node:
     traffic: Traffic
     blamed: bool  # a cause names it
     broken: int  # the cases that those causes broke
+    rerouted: int = 0  # the cases that fork there, if some of them do no worse
+    raised: int = 0  # in a lone run, the cases that raised there
 
     @property
     def own_name(self) -> str:
@@ -70,8 +72,12 @@ class Node:
 
     @property
     def blame(self) -> str:
+        if self.raised:
+            return f"◆ raised {self.raised:,}"
         if not self.blamed:
             return ""
+        if self.broken and self.rerouted:  # so the fork may be harmless
+            return f"◆ rerouted {self.rerouted:,}"
         return f"◆ broke {self.broken:,}" if self.broken else "◆ cause"
 
 
@@ -167,7 +173,11 @@ def picture_of(subject: Run | Diff) -> Picture:
         for edge in sorted(set().union(*declared_edges, *(side.edges for side in whole)))
     }
     names = set().union(*declared_nodes, *(side.ledger for side in whole), *edges)
-    blame, forks = _blame(subject.causes if isinstance(subject, Diff) else [])
+    causes = subject.causes if isinstance(subject, Diff) else []
+    blame, forks = _blame(causes)
+    rerouted = _harmless_forks(causes)
+    raised = _raised(subject) if isinstance(subject, Run) else Counter()
+    blame.update(raised)
     nodes = {}
     for name in sorted(names):
         traffic = _traffic(
@@ -175,7 +185,8 @@ def picture_of(subject: Run | Diff) -> Picture:
             [name in side for side in declared_nodes if side],
             reached=name.endswith((START, END)) or any(name in side.ledger for side in whole),
         )
-        nodes[name] = Node(name, _parent(name, names), traffic, name in blame, blame[name])
+        marks = name in blame, blame[name], rerouted[name], raised[name]
+        nodes[name] = Node(name, _parent(name, names), traffic, *marks)
     return Picture(nodes, edges, forks)
 
 
@@ -213,3 +224,19 @@ def _blame(causes: list[CauseGroup]) -> tuple[Counter[str], Counter[Edge]]:
             for target in group.cause.old + group.cause.new:
                 edges[node, target] = max(edges[node, target], group.broken)
     return nodes, edges
+
+
+def _harmless_forks(causes: list[CauseGroup]) -> Counter[str]:
+    """The cases that fork at a node, unless a cause there broke most of its own."""
+    telling = {each.cause.node for each in causes if each.broken * 2 >= len(each.cases)}
+    forks: Counter[str] = Counter()
+    for group in causes:
+        if group.cause.kind == "route" and (node := group.cause.node) and node not in telling:
+            forks[node] += len(group.cases)
+    return forks
+
+
+def _raised(run: Run) -> Counter[str]:
+    raising = (each for each, status in run.summary.not_passing.items() if status == "error")
+    errors = (run.result(case_id).typical.error for case_id in raising)
+    return Counter(error.node for error in errors if error and error.node)

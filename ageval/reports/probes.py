@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from ageval.reports import wording
 from ageval.reports.history import Data, when
-from ageval.reports.page import Grid, Page, Point, Trend
+from ageval.reports.page import Grid, Page
+from ageval.reports.plots import Point, Trend
 from ageval.values import plural
 
 _WORDS = {"fail": "flagged", "error": "raised", "unscored": "unscored"}

@@ -8,7 +8,7 @@ from ageval.analysis.metrics import CORE
 from ageval.analysis.run import Run
 from ageval.analysis.summary import Summary
 from ageval.reports import wording
-from ageval.reports.view import Group, Row, Table, View
+from ageval.reports.view import Group, Origin, Row, Table, View
 from ageval.values import plural
 
 NO_GATE = "`ageval run` is no gate: failing cases do not change its exit status. `ageval diff` is."
@@ -29,7 +29,7 @@ def run_view(run: Run) -> View:
         verdict="run",
         title="RUN",
         headline=", ".join([_passes(summary), *counts]),
-        targets=[run.manifest.target],
+        sides=[Origin.of(run)],
         figures=_figures(summary),
         findings=[("unfaithful", doubt) for doubt in run.manifest.doubts],
         groups=[
@@ -40,6 +40,7 @@ def run_view(run: Run) -> View:
         metrics=_metrics(summary),
         tags=_tags(summary),
         nodes=_nodes(summary),
+        dollars=_dollars(summary),
         structure=_coverage(summary),
         warnings=summary.warnings,
         closing=NO_GATE + stored,
@@ -88,7 +89,20 @@ def _figures(summary: Summary) -> dict[str, str]:
     if len(curve := summary.pass_hat_k) > 1:
         figures[f"pass^{len(curve)}"] = wording.share(curve[-1])
     spent = {"node_calls": summary.ledger.hotspots()["total_calls"], **summary.usage.to_dict()}
-    return figures | {name.replace("_", " "): wording.count(n) for name, n in spent.items() if n}
+    figures |= {name.replace("_", " "): wording.count(n) for name, n in spent.items() if n}
+    return figures | (
+        {"a pass costs": wording.money(total)} if (total := summary.bill.total) else {}
+    )
+
+
+def _dollars(summary: Summary) -> Table:
+    rows = [
+        Row([f"{kind} {name or '(none)'}", wording.money(amount)], notable=len(amounts) > 1)
+        for kind in ("model", "node")
+        if any((amounts := summary.bill.by(kind)).values())
+        for name, amount in amounts.items()
+    ]
+    return Table("Dollars", ["Spent by", "A pass"], rows)
 
 
 def _metrics(summary: Summary) -> Table:

@@ -102,6 +102,7 @@ class _Body:
             yield [("Hotspots" if view.verdict == "run" else "Calls", self._table(view.nodes))]
         else:
             yield [("Calls", self._calls())]
+        yield [("Dollars", self._table(view.dollars))]
         warnings, more = self._first(view.warnings)
         yield [("Warning", self._prose(warnings) + more)]
         yield [("More", columns(_MORE) if self.cut else [])]
@@ -172,11 +173,14 @@ class _Body:
         reroutes, more = self._first(self.view.reroutes, 0.5)
         lines = []
         for each in reroutes:
+            if each.gist and self.limit:
+                lines += [f"{plural(len(each.ids), 'case')}: {each.gist}"]
+                continue
             named = wording.some(each.ids, self.limit and 2)
             self.cut |= self.limit is not None and len(each.ids) > 2
             lines += [self._note(f"{plural(len(each.ids), 'case')}: {named}")]
-            lines += [self._note(f"  - {wording.path(each.old)}")]
-            lines += [self._note(f"  + {wording.path(each.new)}")]
+            lines += [self._note(f"  - {each.old}")]
+            lines += [self._note(f"  + {each.new}")]
         return lines + more
 
     def _structure(self) -> list[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ageval.records import Path
-from ageval.reports.wording import some
+from ageval.analysis.run import Run
+from ageval.reports.wording import date, some
 from ageval.values import plural
 
 
@@ -15,9 +15,8 @@ class Group:
     name: str  # as in the JSON: `broken`, `still_failing`, `fail`, ...
     ids: Sequence[str]
     note: Callable[[str], str]  # asked only for the cases that are shown
-    cause: Callable[[str], str | None] = lambda _: (
-        None
-    )  # of an unscored case, if others may share it
+    # Of an unscored case, if others may share it.
+    cause: Callable[[str], str | None] = lambda _: None
 
     @property
     def entries(self) -> list[tuple[str, str]]:
@@ -99,11 +98,28 @@ class Accusation:
 
 @dataclass(frozen=True)
 class Reroute:
-    """The cases that left one path for the same other one."""
+    """The cases whose paths changed in the same way."""
 
-    old: Path
-    new: Path
+    old: str
+    new: str
     ids: Sequence[str]
+    gist: str = ""  # says it all, where one node came, went or took another's place
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a side is."""
+
+    target: str
+    commit: str
+    date: str
+    is_baseline: bool
+
+    @classmethod
+    def of(cls, run: Run) -> "Origin":
+        made = run.manifest
+        is_baseline = bool(run.location and not made.id)
+        return cls(made.target, (made.commit or "")[:7], date(made.created), is_baseline)
 
 
 @dataclass(frozen=True)
@@ -111,12 +127,13 @@ class View:
     verdict: str  # `run` for a run, which has none
     title: str
     headline: str
-    targets: Sequence[str]
+    sides: Sequence[Origin]
     figures: dict[str, str]
     groups: Sequence[Group]
     metrics: Table
     tags: Table
     nodes: Table
+    dollars: Table
     structure: dict[str, list[str]]  # as in "Nodes added" → their names
     warnings: Sequence[str]
     closing: str  # leads up to the command

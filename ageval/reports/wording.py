@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from ageval.records import END, START, Edge, Result
+from ageval.values import dollars
 
 ABSENT = "–"
 _NOT_SHARES = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",.1f"}
@@ -12,6 +13,10 @@ _NOT_SHARES = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",
 
 def count(value: float | None) -> str:
     return ABSENT if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def money(amount: float | None) -> str:
+    return "unknown" if amount is None else dollars(amount)
 
 
 def share(value: float | None) -> str:
@@ -41,6 +46,11 @@ def signed(delta: float | None, show: Callable[[float], str] = count) -> str:
 
 def shift(old: Any, new: Any, show: Callable[[Any], str] = count) -> str:
     return f"{show(old)} → {show(new)}"
+
+
+def date(moment: str) -> str:
+    """From ISO 8601."""
+    return moment and f"{moment[:16].replace('T', ' ')} UTC"
 
 
 def clip(text: str, limit: int) -> str:

@@ -1,6 +1,6 @@
 """Running the sides of a diff, then rerunning what the gate cannot yet decide."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -32,55 +32,85 @@ def compare(
     reruns: int | None = None,
 ) -> Diff:
     """The diff of two sides, with at most `reruns` attempts to confirm what changed."""
-    stored = next((side for side in (new, old) if isinstance(side, Run)), None)
-    if golden.cases is None and stored:
-        golden = replace(golden, cases=golden.selection.apply(list(stored.cases.values())))
-        if not (isinstance(old, Run) and isinstance(new, Run)):
-            _refuse_redacted(golden.required(), stored)
-    with ExitStack() as stack:
-        sides = _open_sides(old, new, golden, runner, stack)
-        before = sides[0].complete() if sides[0] else old
-        assert isinstance(before, Run)
-        left = left_by(sides[0]) if sides[1] else {}
-        if sides[1]:
-            sides[1].against = before
-        after = sides[1].complete() if sides[1] else new
-        assert isinstance(after, Run)
-        raise_doubts(*sides, before, after, left)
-        warn_of_unseen_stubs(golden, sides[0] or before, sides[1] or after)
-        runs = aligned(before, after, golden.selection)
-        refuse_unknown_keys(*(run.summary.spelling for run in runs))
-        diff = Diff(*runs, policy)
-        if any(sides):
-            from ageval.running.reruns import confirm
+    return compare_each(old, [new], golden, runner, policy, reruns)[0]
 
-            diff = confirm(
-                diff, sides, reruns, lambda: Diff(*aligned(before, after, golden.selection), policy)
-            )
-    return diff
+
+def compare_each(
+    old: Run | Variant,
+    news: Sequence[Run | Variant],
+    golden: GoldenSet,
+    runner: Runner,
+    policy: Policy,
+    reruns: int | None = None,
+) -> list[Diff]:
+    """The diffs of several sides against one, which runs only once."""
+    stored = [side for side in (*news, old) if isinstance(side, Run)]
+    if golden.cases is None and stored:
+        golden = replace(golden, cases=golden.selection.apply(list(stored[0].cases.values())))
+        if len(stored) <= len(news):
+            _refuse_redacted(golden.required(), stored[0])
+    with ExitStack() as stack:
+        first, *others = _open_sides(old, news, golden, runner, stack)
+        before = first if isinstance(first, Run) else first.complete()
+        return [_diff(first, before, each, golden, policy, reruns) for each in others]
+
+
+def _diff(
+    old: "Side | Run",
+    before: Run,
+    new: "Side | Run",
+    golden: GoldenSet,
+    policy: Policy,
+    reruns: int | None,
+) -> Diff:
+    left = {} if isinstance(old, Run) or isinstance(new, Run) else left_by(old)
+    if not isinstance(new, Run):
+        new.against = before
+    after = new if isinstance(new, Run) else new.complete()
+    sides = (None if isinstance(old, Run) else old), (None if isinstance(new, Run) else new)
+    raise_doubts(*sides, before, after, left)
+    warn_of_unseen_stubs(golden, old, new)
+    runs = aligned(before, after, golden.selection)
+    refuse_unknown_keys(*(run.summary.spelling for run in runs))
+    diff = Diff(*runs, policy)
+    if not any(sides):
+        return diff
+    from ageval.running.reruns import confirm
+
+    return confirm(
+        diff, sides, reruns, lambda: Diff(*aligned(before, after, golden.selection), policy)
+    )
 
 
 def _open_sides(
-    old: Run | Variant, new: Run | Variant, golden: GoldenSet, runner: Runner, stack: ExitStack
-) -> tuple["Side | None", "Side | None"]:
-    """Both are loaded before either is paid for."""
-    old_side = new_side = None
-    both_live = isinstance(old, Variant) and isinstance(new, Variant)
-    if isinstance(old, Variant):
-        # In one process, two versions would share modules, their globals and the environment.
-        apart = isinstance(new, Variant) and old.is_named and new.is_named
-        old_side = stack.enter_context(runner.open(old, golden, old=True, apart=apart))
-    if isinstance(new, Variant):
-        new_side = stack.enter_context(runner.open(new, golden))
-    require_stubs_to_fit(golden, old_side or old, new_side or new)
-    # Both take a folder now, or `--resume` after a kill in the old would find an older new side.
-    if old_side and runner.storage:
-        old_side.run.manifest.twin = old == new
-        storage = replace(runner.storage, out=None) if both_live else runner.storage
-        old_side.store_in(storage, runner.project.root, old=True)
-    if new_side and runner.storage:
-        new_side.store_in(runner.storage, runner.project.root, old=False)
-    return old_side, new_side
+    old: Run | Variant,
+    news: Sequence[Run | Variant],
+    golden: GoldenSet,
+    runner: Runner,
+    stack: ExitStack,
+) -> list["Side | Run"]:
+    """All are loaded before any is paid for."""
+    given = [old, *news]
+    live = [at for at, each in enumerate(given) if isinstance(each, Variant)]
+    # In one process, two versions would share modules, their globals and the environment.
+    are_named = all(each.is_named for each in given if isinstance(each, Variant))
+    sides: list[Side | Run] = [
+        each
+        if isinstance(each, Run)
+        else stack.enter_context(
+            runner.open(each, golden, old=not at, apart=are_named and at != live[-1])
+        )
+        for at, each in enumerate(given)
+    ]
+    for new in sides[1:]:
+        require_stubs_to_fit(golden, sides[0], new)
+    # All take a folder now, or `--resume` after a kill in the old would find an older new side.
+    for at, side in enumerate(sides):
+        if runner.storage and not isinstance(side, Run):
+            side.run.manifest.twin = given[at] in given[at + 1 :]
+            storage = runner.storage if at == live[-1] else replace(runner.storage, out=None)
+            side.store_in(storage, runner.project.root, old=not at)
+    return sides
 
 
 def _refuse_redacted(cases: Iterable[Case], stored: Run) -> None:

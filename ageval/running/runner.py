@@ -98,7 +98,7 @@ class Runner:
             side.restart = lambda seed: self._executor(replace(plan, hash_seed=seed), apart=True)
         manifest = side.run.manifest
         manifest.trials, manifest.scoring = self.trials, settings.scoring() | plan.world.digests
-        manifest.selection = bool(golden.selection)
+        manifest.selection, manifest.prices = bool(golden.selection), settings.own_prices()
         if golden.selection.limit != side.run.total:  # or the limit may have left some out
             manifest.tags = tuple(golden.selection.tags)
         if variant.is_named:

@@ -146,6 +146,8 @@ class Side:
         played = self._executor.play(case, planned.trial, planned.fault)
         self._take_note(played)
         attempt = played.attempt
+        if self.width == 1 and attempt.status != "unscored":
+            self._progress.waiting.add(attempt.ms / 1000, played.cpu)
         attempt.case, attempt.rerun = planned.case, planned.rerun
         if case.checks or case.turns:
             tape = tape_for(self._plan, self.redactor, case, planned.trial)  # for the judge

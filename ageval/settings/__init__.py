@@ -4,11 +4,12 @@ import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, ValidationError, field_validator
 
 from ageval.errors import AgevalError
+from ageval.records import Price
 from ageval.settings.base import ModelSettings, Table
 from ageval.settings.probe import ProbeSettings
 from ageval.settings.problems import problems_in
@@ -21,7 +22,8 @@ FILE_NAME = "ageval.toml"
 Kind = Literal["broken", "edited", "metric", "cost", "path", "tools"]
 DEFAULT_FAIL_ON: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
 Metric = Literal["exact_match", "set_f1", "schema_pass_rate", "judge_score", "refusal_rate"]
-Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls"]
+Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls", "dollars"]
+_Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class RedactSettings(Table):
@@ -38,6 +40,14 @@ class ReplaySettings(Table):
     live_tools: bool | tuple[str, ...] = False
 
 
+class PriceSettings(Table):
+    """A `[prices.MODEL]` table: dollars for a million tokens."""
+
+    input: _Dollars
+    output: _Dollars
+    cached_input: _Dollars | None = None
+
+
 class Settings(Table):
     """The whole of `ageval.toml`."""
 
@@ -51,6 +61,7 @@ class Settings(Table):
     refusal_markers: tuple[str, ...] = ()
     fail_on: tuple[Kind, ...] = DEFAULT_FAIL_ON
     thresholds: dict[Measure, NonNegativeFloat] = Field(default_factory=dict)
+    prices: dict[str, PriceSettings] = Field(default_factory=dict)
     concurrency: int = Field(default=1, ge=1)
     timeout: float | None = Field(default=None, ge=0)
     langsmith: bool = False
@@ -75,6 +86,19 @@ class Settings(Table):
             "refusal_markers": sorted({marker.lower() for marker in self.refusal_markers}),
         }
         return {name: digest(plain(value)) for name, value in settings.items() if value}
+
+    def own_prices(self) -> dict[str, Price]:
+        return {model: Price(**dict(price)) for model, price in self.prices.items()}
+
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _quoted_names(cls, prices: Any) -> Any:
+        """TOML reads the dot of an unquoted gpt-4.1 as a table within a table."""
+        for name, table in prices.items() if isinstance(prices, dict) else ():
+            for rest, inner in table.items() if isinstance(table, dict) else ():
+                if isinstance(inner, dict):
+                    raise ValueError(f'a name with a dot needs quotes: [prices."{name}.{rest}"]')
+        return prices
 
     @field_validator("thresholds")
     @classmethod

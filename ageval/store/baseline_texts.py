@@ -29,4 +29,4 @@ def packed(text: str, passages: dict[str, Any]) -> str | list[str]:
 def unpacked(text: str | list[str], passages: Mapping[str, Any]) -> str:
     if isinstance(text, str):
         return text
-    return "".join(passages[part] if part.startswith("#") else part for part in text)
+    return "".join(passages.get(part, "…") if part.startswith("#") else part for part in text)

@@ -8,13 +8,19 @@ from ageval.analysis.run import Run
 from ageval.errors import AgevalError
 from ageval.git import file_at, split_ref
 from ageval.settings import Project
-from ageval.store.baseline import parse_baseline
+from ageval.store.baseline_file import Baseline, parse_baseline
 from ageval.store.files import json_line, reading, write_atomically
 from ageval.store.runs import MANIFEST, home, make_home, read_run
 
 
 def find_run(text: str, project: Project) -> Run | None:
     """None where the text names no stored run, and so may name a target."""
+    if run := _stored(text, project):
+        run.manifest.prices = run.manifest.prices | project.settings.own_prices()
+    return run
+
+
+def _stored(text: str, project: Project) -> Run | None:
     name, ref = split_ref(text)
     if names_baseline(name, project):
         path = Path(name)
@@ -39,7 +45,7 @@ def require_run(text: str, project: Project) -> Run:
     raise AgevalError(f"There is no stored run {text!r}. `ageval history` lists those there are.")
 
 
-def read_baseline(path: Path, place: str) -> Run:
+def read_baseline(path: Path, place: str) -> Baseline:
     if not path.is_file():
         raise AgevalError(f"There is no baseline {place}. Make one with: ageval accept")
     return parse_baseline(path.read_bytes(), place)

@@ -39,7 +39,7 @@ def totals_of(run: Run) -> Totals:
         passed=summary.passed,
         accuracy=summary.accuracy,
         judge_score=summary.overall.means.get("judge_score"),
-        cost={"node_calls": node_calls, **summary.usage.to_dict()},
+        cost={"node_calls": node_calls, **summary.usage.to_dict(), "dollars": summary.bill.total},
         not_passing=summary.not_passing,
         incomplete=bool(summary.incomplete),
     )

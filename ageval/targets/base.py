@@ -29,7 +29,7 @@ class Conversation:
 
 
 def refuse_graph_fields(case: Case) -> None:
-    """For a target that is no graph, and would run as if the case had not asked for these."""
+    """For a target that is no graph of this process, and would run as if the case had not asked for these."""
     config = case.config or {}
     given = (config, config.get("configurable") or {}, case.context or {})
     asked = {
@@ -39,7 +39,7 @@ def refuse_graph_fields(case: Case) -> None:
         "what the fixture yields": any(Shared in map(type, each.values()) for each in given),
     }
     for name in filter(asked.get, asked):
-        raise Unscored(f"{name} can reach only a graph. Make the graph itself the target")
+        raise Unscored(f"{name} can reach only a graph that runs here. Make such a graph the target")
 
 
 class Target(ABC):

@@ -18,7 +18,7 @@ import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.reports import alert, html, junit, markdown, terminal
-from ageval.store.baseline import baseline_lines, parse_baseline
+from ageval.store.baseline_file import baseline_lines, parse_baseline
 from tests.graphs import ScriptedModel, chain
 from tests.store.test_baseline import accepted
 from tests.support import ROOT

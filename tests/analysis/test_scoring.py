@@ -6,7 +6,7 @@ import ageval
 from ageval import AgevalError
 from ageval.settings import Settings
 from ageval.store.accepting import accept
-from ageval.store.baseline import baseline_lines, parse_baseline
+from ageval.store.baseline_file import baseline_lines, parse_baseline
 from tests.support import write
 
 JUDGE = """

@@ -161,7 +161,7 @@ def test_pruning_spares_the_newest_and_one_being_written(tmp_path):
 def test_users_text_stays_text(tmp_path, format):
     for statuses in "pf":
         store(tmp_path, statuses, "<script>\x1b[2J")
-    write_page(history_page(listed(tmp_path)), format, out := io.StringIO())
+    write_page(history_page(listed(tmp_path)), Manifest(""), format, out := io.StringIO())
     assert "\x1b" not in out.getvalue()
     assert format == "terminal" or "&lt;script&gt;" in out.getvalue()
     assert format == "terminal" or "<script>" not in out.getvalue()

@@ -12,7 +12,7 @@ from langgraph.types import interrupt
 import ageval
 from ageval import AgevalError, Case
 from ageval.store.accepting import accept
-from ageval.store.baseline import baseline_lines, parse_baseline
+from ageval.store.baseline_file import baseline_lines, parse_baseline
 from tests.analysis.test_gate import CASES, Script, ending, spender
 from tests.graphs import ScriptedModel, State, chain, logs
 from tests.support import ROOT, cli, cli_json, command, environment, write, write_jsonl

@@ -6,7 +6,7 @@ import ageval
 from ageval import AgevalError, Case
 from ageval.settings import read_project
 from ageval.store.accepting import accept
-from ageval.store.baseline import baseline_lines, parse_baseline
+from ageval.store.baseline_file import baseline_lines, parse_baseline
 from tests.support import write
 from tests.world.bank import FIND, REFUND, agent, case
 

@@ -21,17 +21,24 @@ def write(subject: Run | Diff, out: TextIO) -> None:
     picture = picture_of(subject)
     page = templates().get_template("report.html")
     data = cases_data(subject, view)
-    out.writelines(
-        page.generate(
-            view=view, picture=picture, drawings=drawings(picture), data=data, wording=wording
-        )
-    )
+    worst = [each for each in data["cases"] if each["note"] and _is_bad(each, subject)]
+    parts = {"picture": picture, "drawings": drawings(picture), "data": data, "worst": worst}
+    out.writelines(page.generate(view=view, wording=wording, **parts))
 
 
-def templates(*folders: Path) -> Environment:
-    """Autoescaping templates. Those in `folders` may include `base.css`, the look of any page."""
+def _is_bad(case: dict[str, Any], subject: Run | Diff) -> bool:
+    """Whether it belongs on the first screen."""
+    if isinstance(subject, Run):
+        return case["outcomes"][0] in ("error", "fail", "unscored")
+    blocks = subject.verdict == "regression"
+    names = ("broken", "edited") if blocks else ("unconfirmed", "unscored")
+    return subject.verdict != "pass" and case["outcomes"][0] in names
+
+
+def templates() -> Environment:
+    """They escape all that they are given."""
     environment = Environment(
-        loader=FileSystemLoader([*folders, Path(__file__).parent]),
+        loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_printable,

@@ -4,23 +4,27 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.run import Run
 from ageval.records import Result
 from ageval.reports import wording
-from ageval.reports.case_view import story_of, word_diff
+from ageval.reports.case_view import story_of
+from ageval.reports.conversation import conversation
 from ageval.reports.view import View
+from ageval.reports.words import word_diffs
 
 MOST_CASES = 10_000  # those with something to report come first
 _MOST_STEPS = 200
+_QUIET = ("under other settings", "calling tools differently", "on another path")
 _LONGEST_TEXT = 4_000
 
 
 def cases_data(subject: Run | Diff, view: View) -> dict[str, Any]:
     diff = subject if isinstance(subject, Diff) else None
     runs = [subject.old, subject.new] if isinstance(subject, Diff) else [subject]
-    outcomes, notes = _outcomes(view, runs[-1]), {}
+    outcomes, notes = _outcomes(view, runs[-1], diff), {}
     shown = list(outcomes)[:MOST_CASES]
     for group in view.groups:
         notes.update(dict.fromkeys(group.ids, group.note))
@@ -41,7 +45,7 @@ def cases_data(subject: Run | Diff, view: View) -> dict[str, Any]:
         )
     named = (name for names in outcomes.values() for name in names)
     return {
-        "sides": ["Before", "Now"] if diff else ["Steps"],
+        "sides": ["Before", "Now"] if diff else ["This run"],
         "causes": [why.text for why in view.causes],
         "routes": [{"node": nodes, "edge": edges} for nodes, edges in routes.known],
         "outcomes": list(dict.fromkeys([*(group.name for group in view.groups), *named])),
@@ -50,11 +54,13 @@ def cases_data(subject: Run | Diff, view: View) -> dict[str, Any]:
     }
 
 
-def _outcomes(view: View, run: Run) -> dict[str, list[str]]:
+def _outcomes(view: View, run: Run, diff: Diff | None) -> dict[str, list[str]]:
     """Each case's outcomes, in the order that the page lists the cases."""
     outcomes: dict[str, list[str]] = defaultdict(list)
-    rerouted = [case_id for reroute in view.reroutes for case_id in reroute.ids]
-    for name, ids in [*((each.name, each.ids) for each in view.groups), ("path_changed", rerouted)]:
+    # Counted as the headline counts them, so that no two numbers on the page disagree.
+    tally = diff.tally if diff else {}
+    quiet = [(words, sorted(tally[words])) for words in _QUIET if words in tally]
+    for name, ids in [*((each.name, each.ids) for each in view.groups), *quiet]:
         for case_id in ids:
             outcomes[case_id].append(name)
     for case_id in run.cases:
@@ -67,12 +73,17 @@ def _outcomes(view: View, run: Run) -> dict[str, list[str]]:
 def _story(results: list[Result | None], diff: Diff | None, case_id: str) -> dict[str, Any]:
     story = story_of(results, diff.cause_of.get(case_id) if diff else None)
     attempts = [result.typical for result in results if result]
+    changes = diff.gate.changes.found.get(case_id, ()) if diff else ()
+    talk = conversation(
+        attempts, {each.tool for each in changes if each.kind in OUTCOMES and each.tool}
+    )
     return {
+        "talk": _clipped(talk[:_MOST_STEPS]) if len(attempts) == len(results) else [],
         "given": _clipped(story.given),
         "beats": _clipped(story.beats[:_MOST_STEPS]),
         "moreSteps": max(0, len(story.beats) - _MOST_STEPS),
         "endings": _clipped(story.endings),
-        "words": _clipped(word_diff(*attempts)) if len(attempts) == 2 else [],
+        "words": _clipped(word_diffs(*attempts)) if len(attempts) == 2 else [],
     }
 
 

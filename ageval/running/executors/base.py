@@ -101,6 +101,7 @@ class Played:
     lacked: Sequence[str] = ()  # by a commit's copy, although the working tree has them
     doubts: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    cpu: float = 0.0  # the seconds that its process computed meanwhile
 
 
 class Executor(Protocol):

@@ -142,6 +142,7 @@ class Local:
     def _play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
         warnings: list[str] = []
+        began = time.process_time()
         for retries in range(RETRIES + 1):
             with self._outgoing(tape):
                 tried = self._try(case, fault, tape, warnings)
@@ -159,8 +160,8 @@ class Local:
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         doubts = [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
-        files = self._files.take_news()
-        return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings)
+        files, cpu = self._files.take_news(), time.process_time() - began
+        return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings, cpu)
 
     def _outgoing(self, tape: "Tape | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""

@@ -10,7 +10,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError, Unscored
 from ageval.records import STREAMED, Structure
 from ageval.settings.targets import TargetSettings
-from ageval.targets.base import Conversation, Target
+from ageval.targets.base import Conversation, Target, refuse_graph_fields
 from ageval.targets.deployed.client import FAILURES, Server
 from ageval.targets.deployed.drawing import structure_in
 from ageval.targets.deployed.revival import revived
@@ -78,6 +78,7 @@ class DeployedTarget(Target):
         return found + dropped_settings(context, self._keys_of("context_schema"))
 
     def start(self, case: Case) -> Conversation:
+        refuse_graph_fields(case)
         named = self._defaults.settings_for(case).get("thread_id")
         answers = fresh(list(case.resume))
         thread = Thread(self._server, self._run_for(case), answers, named, self._output)
