@@ -44,12 +44,12 @@ _OTHER_FILE = "Name a file of its own, as in --cases harvested.yaml."
 def command(source: str, cases: Path | None, limit: int | None, format: str) -> None:
     """Add a case to the golden set for each behaviour in real traffic that it lacks.
 
-    SOURCE is a LangGraph checkpoint database: a SQLite file or a postgresql:// address. It is
-    only read.
+    SOURCE is a LangGraph checkpoint database (a SQLite file or a postgresql:// address), a file
+    of OTLP JSON, or an export of LangSmith or Langfuse. It is only read.
     """
     project = find_project()
     progress = progress_bar()
-    with open_traffic(source) as traffic:
+    with open_traffic(source, progress) as traffic:
         file = _golden_file(cases, project)
         redactor = Redactor(project.settings.redact)
         found = harvest(traffic, file.golden.cases, redactor, limit, progress)

@@ -11,16 +11,12 @@ from ageval.harvesting.behaviours import behaviours_of
 from ageval.harvesting.coverage import Coverage
 from ageval.harvesting.replayable import replayable
 from ageval.harvesting.selection import Census, select
-from ageval.harvesting.threads import Traffic, Unusable
+from ageval.harvesting.threads import DAMAGE, Progress, Traffic, Unusable
 from ageval.harvesting.writing import case_of, doubts_about
 from ageval.redaction import Redactor
 from ageval.values import brief, nfc, plural
 
-Progress = Callable[[str, int, int], None]
-
 _NAMES_SHOWN = 3
-# What a stored value of the wrong shape raises, wherever it is first looked at.
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ def _survey(
             census.add(name, behaviours)
         except Unusable as reason:
             skipped[str(reason)].append(name)
-        except _DAMAGE:
+        except DAMAGE:
             skipped["it is damaged"].append(name)
         if progress:
             progress("Threads", done, len(traffic.ids))

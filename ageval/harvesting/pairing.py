@@ -28,10 +28,27 @@ class Pairing:
         """Calls that came with the input were not made by the graph."""
         self._seen.update(canonical(call) for each in history for call in requests_in(each))
 
-    def end_turn(self) -> list[ToolCall]:
-        """All that was asked for since the last turn."""
-        asked, self._asked, self.open = self._asked, [], {}
-        return asked
+    def begin_turn(self) -> list[ToolCall]:
+        """The list that gets each call from now on."""
+        self._asked, self.open = [], {}
+        return self._asked
+
+    def claim(
+        self, name: str, args: dict[str, Any] | None, call_id: Any, retried: ToolCall | None
+    ) -> ToolCall:
+        """The call of a tool that was seen to run: that which a model asked for, or a new one."""
+        waiting = {key: call for key, call in self.open.items() if call.fate == "asked"}
+        alike = sorted(
+            (c for c in waiting.values() if c.name == name), key=lambda c: c.args != args
+        )
+        if call := waiting.get(call_id) or next(iter(alike), None):
+            if args is not None:  # those that were injected are left out
+                call.args = {key: item for key, item in args.items() if key in call.args}
+            call.name = name
+            return call
+        call = ToolCall(name, retried.args if retried else args or {}, -len(self._asked) - 1)
+        self._asked.append(call)
+        return call
 
     def read(self, key: str, value: Any) -> Iterator[tuple[ToolCall, Message]]:
         """Take in what a node wrote to a key of the state, and yield each call that it answers."""
@@ -41,7 +58,7 @@ class Pairing:
         requests = [requests_in(each) for each in written]
         last_asked = {call["id"]: at for at, calls in enumerate(requests) for call in calls}
         for at, message in enumerate(written):
-            if message.get("response_metadata", {}).get("__is_handoff_back"):
+            if (message.get("response_metadata") or {}).get("__is_handoff_back"):
                 continue  # a supervisor makes these up
             self._batch += bool(requests[at])
             for request in requests[at]:

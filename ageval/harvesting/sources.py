@@ -7,14 +7,18 @@ from pathlib import Path
 from ageval.errors import AgevalError
 from ageval.harvesting.checkpoints.postgres import open_postgres
 from ageval.harvesting.checkpoints.sqlite import open_sqlite
-from ageval.harvesting.threads import Traffic
+from ageval.harvesting.threads import Progress, Traffic
+from ageval.harvesting.traces.files import READERS, open_traces
 from ageval.importers.kinds import Kind, kind_of
 
 _ADDRESS = re.compile(r"([a-z]\w+)(?:\+\w+)?://(.*)", re.DOTALL)  # SQLAlchemy's name a driver
-_FIX = "Name a checkpoint database: a SQLite file or a postgresql:// address."
+_FIX = (
+    "Name a checkpoint database (a SQLite file or a postgresql:// address), a file of OTLP JSON, "
+    "or a JSON export of LangSmith or Langfuse."
+)
 
 
-def open_traffic(source: str) -> AbstractContextManager[Traffic]:
+def open_traffic(source: str, progress: Progress | None = None) -> AbstractContextManager[Traffic]:
     if address := _ADDRESS.fullmatch(source):
         if address[1] not in ("postgres", "postgresql"):
             raise AgevalError(f"ageval does not read {address[1]}:// addresses. {_FIX}")
@@ -22,4 +26,6 @@ def open_traffic(source: str) -> AbstractContextManager[Traffic]:
     path = Path(source)
     if (kind := kind_of(path)) is Kind.SQLITE:
         return open_sqlite(path)
+    if kind in READERS:
+        return open_traces(path, kind, progress)
     raise AgevalError(f"{path} is {kind.value}. {kind.advice or _FIX}")

@@ -105,7 +105,7 @@ def _doubt_built_files(old: "Side", new: "Side | None") -> None:
     shared = [name for name in untracked if git.is_ignored(root / name, root)]
     read = {(root / name).resolve() for name in stamps}
     if not (shared and (changed := unread_changes(checkout, read))):
-        return
+        return None
     at, remedy = f"The side at commit {checkout.commit[:12]} read", "Compare with a baseline."
     for name in shared:
         if source := source_of_built(root / name, changed, checkout):

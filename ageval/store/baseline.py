@@ -1,7 +1,6 @@
 """What a baseline keeps of a run: no times, no outputs, and digests in place of writes."""
 
 from dataclasses import replace
-
 from typing import Any
 
 from ageval.analysis.changes.masks import without_clock

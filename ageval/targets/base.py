@@ -39,7 +39,9 @@ def refuse_graph_fields(case: Case) -> None:
         "what the fixture yields": any(Shared in map(type, each.values()) for each in given),
     }
     for name in filter(asked.get, asked):
-        raise Unscored(f"{name} can reach only a graph that runs here. Make such a graph the target")
+        raise Unscored(
+            f"{name} can reach only a graph that runs here. Make such a graph the target"
+        )
 
 
 class Target(ABC):

@@ -55,11 +55,10 @@ class _Reader:
                 self._inside[task].append((node, history))
 
     def turn(self, history: list[Checkpoint]) -> Turn:
-        turn, last = Turn(history[0].input), history[-1]
+        turn, last = Turn(history[0].input, calls=self._pairing.begin_turn()), history[-1]
         self._graph(turn, history, "")
         if turn.ending == "done" and (last.nodes or last.tasks or last is history[0]):
             turn.ending = "unfinished"
-        turn.calls = self._pairing.end_turn()
         return turn
 
     def _graph(self, turn: Turn, history: list[Checkpoint], prefix: str) -> None:
