@@ -1,7 +1,7 @@
 """Harvesting: from the traffic of an agent to the cases that its golden set lacks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 

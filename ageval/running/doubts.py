@@ -97,7 +97,8 @@ def _want_of(attempt: Attempt) -> str | None:
 
 def _doubt_built_files(old: "Side", new: "Side | None") -> None:
     """An index of the new version's documents would make the old side fail just as the new does."""
-    assert old.spec and (checkout := old.spec.checkout)
+    assert old.spec and old.spec.checkout
+    checkout = old.spec.checkout
     root, stamps = old.spec.working_root, old.files | (new.files if new else {})
     kept = (name for name in old.files if stamps[name] not in (CHANGED, WRITTEN))
     files = (name for name in sorted(kept) if not name.endswith(".py") and (root / name).is_file())

@@ -9,6 +9,7 @@ from typing import Any
 
 Row = dict[str, Any]
 _CALLS = ("model", "tool", "retriever")
+_OF_A_CALL: tuple[str, ...] = ("result", "given")
 _OF_ANY_SCORE = ("check", "passed", "scale")
 
 
@@ -77,12 +78,12 @@ def _rows(attempt: Row) -> Iterator[Row]:
 
 def _call_rows(calls: list[Row]) -> Iterator[Row]:
     for call in calls:
-        yield {call["kind"]: call["name"]} | _without(call, "kind", "name", "result", "given")
-        yield from ({key: call[key]} for key in ("result", "given") if key in call)
+        yield {call["kind"]: call["name"]} | _without(call, "kind", "name", *_OF_A_CALL)
+        yield from ({key: call[key]} for key in _OF_A_CALL if key in call)
 
 
 def _attempt(rows: list[Row]) -> Row:
-    attempt: Row = {key: [] for key in ("scores", "outside", "steps", "transcript")}
+    attempt: Row = {"scores": [], "outside": [], "steps": [], "transcript": []}
     calls = attempt["outside"]
     for row in rows:
         kind = _kind(row)
@@ -92,7 +93,7 @@ def _attempt(rows: list[Row]) -> Row:
             attempt["steps"].append({"node": row[kind], "calls": (calls := [])} | row)
         elif kind in _CALLS:
             calls.append({"kind": kind, "name": row[kind]} | row)
-        elif kind in ("result", "given"):
+        elif kind in _OF_A_CALL:
             calls[-1] |= row
         elif kind == "message":
             role = {"role": row[kind]} if row[kind] else {}

@@ -29,7 +29,7 @@ class Conversation:
 
 
 def refuse_graph_fields(case: Case) -> None:
-    """For a target that is no graph of this process, and would run as if the case had not asked for these."""
+    """For a target that is no local graph, and would run as if the case had not asked for these."""
     config = case.config or {}
     given = (config, config.get("configurable") or {}, case.context or {})
     asked = {

@@ -1,4 +1,4 @@
-"""Packages of the repository that were installed as copies, which stay as they are in any version."""
+"""Packages of the repository that were installed as copies, and so are the same in any version."""
 
 import filecmp
 import json

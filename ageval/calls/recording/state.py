@@ -12,14 +12,14 @@ from ageval.values import as_list, plain
 
 def state_read(request: Request, words: Collection[str]) -> dict[str, Any]:
     """Of a whole state, only the keys that are among its code's `words`. Never the messages."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in request.injected.items():
         if (state := _whole_state(request, name, value)) is not None:
             fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
             found |= {key: item for key, item in fields.items() if key in words}
         elif is_data(value):
             found[name] = value
-    return plain({key: item for key, item in found.items() if not _is_conversation(key, item)})
+    return {key: plain(item) for key, item in found.items() if not _is_conversation(key, item)}
 
 
 def _whole_state(request: Request, name: str, value: Any) -> Any:

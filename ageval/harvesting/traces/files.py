@@ -23,7 +23,7 @@ READERS: dict[Kind, Callable[[Any], Iterator[Span]]] = {
 }
 _NO_GRAPH = (
     "No span is a graph's, with its input. OpenTelemetry's own GenAI spans have no nodes, and no "
-    "content unless it is switched on. Trace with OpenInference, OpenLLMetry, Langfuse or LangSmith."
+    "content unless it is switched on. Use OpenInference, OpenLLMetry, Langfuse or LangSmith."
 )
 
 

@@ -34,7 +34,7 @@ class Invocation:
 
 def invocations_in(spans: Iterable[Span]) -> Iterator[Invocation]:
     by_id = {span.id: span for span in spans}  # exports may overlap
-    tops = []
+    tops: list[Span] = []
     for span in sorted(by_id.values(), key=lambda each: (each.step, each.start)):
         (by_id[span.parent].children if span.parent in by_id else tops).append(span)
     graphs = [graph for top in tops if not top.namespace for graph in _graphs_in(top)]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import ijson
+import ijson  # type: ignore[import-untyped]
 
 _LONGEST_LINE = 1 << 23  # characters; a file that starts with a longer one is streamed
 _IDS = {"id", "spanId", "span_id"}

@@ -146,8 +146,8 @@ class GraphTarget(RunnableTarget):
         try:
             chunks = self._invoke(graph, given, config, **options)
             while answers and any(task.interrupts for task in graph.get_state(config).tasks):
-                resumption = _resume(graph.get_state(config), answers)
-                chunks = self._invoke(graph, resumption, config, **options)
+                answer = resumption(graph.get_state(config), answers)
+                chunks = self._invoke(graph, answer, config, **options)
         except ParentCommand as hand_off:  # of a subgraph's node
             chunks = [{"": hand_off.args[0].update}]
         return Ending(_without_ids(written_in(chunks)), None, unused - len(answers))

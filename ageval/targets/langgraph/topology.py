@@ -83,8 +83,8 @@ def calls_remote_graph(runnable: Any) -> bool:
     """Whether it is a `RemoteGraph`, or has one as a node or inside a wrapper."""
     parts = list(wrapped_by(runnable))
     if isinstance(runnable, Pregel):
-        with suppress(ValueError):  # as in `_graphs`
-            inner = (part for _, each in _graphs(runnable, "") for _, part in each.get_subgraphs())
+        with suppress(ValueError):  # as in `graphs_of`
+            inner = (part for _, each in graphs_of(runnable) for _, part in each.get_subgraphs())
             parts += filter(is_remote_graph, inner)
     return is_remote_graph(runnable) or any(map(calls_remote_graph, parts))
 
