@@ -110,7 +110,7 @@ def test_a_set_that_cannot_be_added_to_is_left_alone(in_sqlite, typed, tmp_path)
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (gzip.compress(b"{}"), "is compressed.*Unpack it"),
+        (gzip.compress(b"{}", mtime=0), "is compressed.*Unpack it"),
         (b"PAR1\x15\x04", "is a Parquet file"),
         (b"PGDMP\x01", "is a dump of a Postgres database.*Restore it"),
         (b"\n\xd2\x01\n\x1c\n\x1a\n\x0cservice.name", "is binary data"),
