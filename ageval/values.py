@@ -279,6 +279,13 @@ def brief(value: Any, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def shown_call(name: str, args: Any) -> str:
+    if not isinstance(args, dict):
+        return name if args is None else f"{name}({canonical(args)})"
+    pairs = ", ".join(f"{key}={canonical(value)}" for key, value in sorted(args.items()))
+    return f"{name}({pairs})" if pairs else name
+
+
 def dollars(amount: float) -> str:
     """To the cent, or to three figures if that says more."""
     places = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2

@@ -8,9 +8,9 @@ from ageval.checks.matching import pair_off
 from ageval.checks.reading import listing
 from ageval.checks.registry import Check
 from ageval.checks.subject import turns_of
-from ageval.checks.trajectory import satisfies, shown_call
+from ageval.checks.trajectory import satisfies
 from ageval.records import Attempt, Call, Reply, Score
-from ageval.values import nfc
+from ageval.values import nfc, shown_call
 
 
 def against_refused(check: Check, attempt: Attempt) -> Iterator[Score]:

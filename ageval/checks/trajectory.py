@@ -13,7 +13,7 @@ from ageval.checks.registry import ONE_OR_MORE, Count, Text, Texts, check, outco
 from ageval.checks.subject import Subject
 from ageval.errors import Unscored
 from ageval.records import Attempt, Call, Score
-from ageval.values import MISSING, brief, canonical, lookup, nfc, plain, same
+from ageval.values import MISSING, brief, lookup, nfc, plain, same, shown_call
 
 Match = Literal["strict", "unordered", "subset", "superset"]
 Flag = Annotated[bool, Field(strict=True)]
@@ -69,13 +69,6 @@ def satisfies(call: Call, wanted: dict[str, Any]) -> bool:
     return same(wanted["name"], call.name) and all(
         actual is not MISSING and same(value, actual) for value, actual in found
     )
-
-
-def shown_call(name: str, args: Any) -> str:
-    if not isinstance(args, dict):
-        return name if args is None else f"{name}({canonical(args)})"
-    pairs = ", ".join(f"{key}={canonical(value)}" for key, value in sorted(args.items()))
-    return f"{name}({pairs})" if pairs else name
 
 
 def _checked_args(call: Call, wanted: list[dict[str, Any]]) -> Any:

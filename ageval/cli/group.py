@@ -12,24 +12,33 @@ import click
 from ageval.errors import AgevalError
 from ageval.running.executors.signals import stop_on_signals
 
-COMMANDS = {
-    "diff": "Say what changed between two versions, and whether to ship.",
-    "blame": "Name the edit that broke a case, and prove it.",
-    "compare": "Set several targets side by side, with accuracy and dollars.",
-    "init": "Write ageval.toml and a starter golden set.",
-    "accept": "Make a run the baseline.",
-    "run": "Run one target on the golden set.",
-    "show": "Show the last report, a stored run, or one case step by step.",
-    "validate": "Check a golden set without running the target.",
-    "mutate": "Plant faults, and say which of them the golden set misses.",
-    "rescore": "Apply edited checks to a stored run.",
-    "calibrate": "Compare a judge's verdicts with people's labels.",
-    "harvest": "Add cases to the golden set from real traffic.",
-    "import": "Turn logs of conversations into a run.",
-    "history": "List stored runs, and show trends.",
-    "probe": "Send fresh questions to the target, and flag bad answers.",
-    "promote": "Add chosen probes to the golden set.",
+TASKS = {
+    "Check a change": {
+        "diff": "Say what changed between two versions, and whether to ship.",
+        "blame": "Name the edit that broke a case, and prove it.",
+        "show": "Show the last report, a stored run, or one case step by step.",
+        "accept": "Make a run the baseline.",
+    },
+    "Build a golden set": {
+        "init": "Write ageval.toml and a starter golden set.",
+        "harvest": "Add cases from real traffic.",
+        "validate": "Check a golden set without running the target.",
+        "mutate": "Plant faults, and say which of them the golden set misses.",
+    },
+    "Measure": {
+        "run": "Run one target on the golden set.",
+        "compare": "Set several targets side by side, with accuracy and dollars.",
+        "rescore": "Apply edited checks to a stored run.",
+        "import": "Turn logs of conversations into a run.",
+        "calibrate": "Compare a judge's verdicts with people's labels.",
+    },
+    "Watch over time": {
+        "history": "List stored runs, and show trends.",
+        "probe": "Send fresh questions to the target, and flag bad answers.",
+        "promote": "Add chosen probes to the golden set.",
+    },
 }
+COMMANDS = [name for commands in TASKS.values() for name in commands]
 
 
 class _Commands(click.Group):
@@ -46,8 +55,10 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for task, commands in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
 
 @click.group(

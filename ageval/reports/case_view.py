@@ -14,7 +14,7 @@ from ageval.analysis.writes import Write, write_digest
 from ageval.answers import answer_of, role_and_content
 from ageval.cases import Case
 from ageval.records import STORE, Attempt, Call, Result, Score, Step
-from ageval.values import plain, plural
+from ageval.values import plain, plural, shown_call
 
 _OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
 _HOW = {None: "", "function": "", "hosted": " by the provider", "nested": " inside a tool"}
@@ -76,7 +76,7 @@ def show(value: Any) -> str:
     if isinstance(value, list) and value and all(map(_is_message, value)):
         return "\n".join(map(show, value))
     if _is_message(value):
-        calls = [f"calls {invocation(**call)}" for call in value.get("tool_calls", ())]
+        calls = [f"calls {shown_call(**call)}" for call in value.get("tool_calls", ())]
         said = [show(value["content"])] if value["content"] or not calls else []
         return f"{value['role']}: {', '.join(said + calls)}"
     if isinstance(value, str) and value and value == value.strip():
@@ -93,10 +93,6 @@ def _is_message(value: Any) -> bool:
         and isinstance(calls, list)
         and all(isinstance(call, dict) and call.keys() == {"name", "args"} for call in calls)
     )
-
-
-def invocation(name: str, args: Any) -> str:
-    return f"{name}({'' if args is None else json.dumps(args, ensure_ascii=False)})"
 
 
 def _given(case: Case) -> list[Fact]:
@@ -185,7 +181,7 @@ def _call(call: Call) -> Fact:
     if call.kind == "model":
         text = call.name + ("" if call.tokens is None else f", {plural(call.tokens, 'token')}")
     else:
-        text = invocation(call.name, call.args)
+        text = shown_call(call.name, call.args)
         text += "" if call.result is None else f" → {show(call.result)}"
     how = _HOW["nested" if call.nested else call.ran_as] + _STUBS[call.stub]
     return Fact(f"{call.kind} call{how}", text + (f" raised {call.error}" if call.error else ""))

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from ageval.answers import text_of_content
 from ageval.records import Attempt, Call
-from ageval.reports.case_view import invocation, show
+from ageval.reports.case_view import show
+from ageval.values import shown_call
 
 
 class Line(NamedTuple):
@@ -66,7 +67,7 @@ def _lines(attempt: Attempt) -> Iterator[Line]:
         if text := text_of_content(reply.get("content")):
             yield Line("model", speaker, text)
     if attempt.paused_at:
-        waiting = ", ".join(invocation(each["name"], each["args"]) for each in asked)
+        waiting = ", ".join(shown_call(each["name"], each["args"]) for each in asked)
         yield Line("end", f"waits at {attempt.paused_at}", waiting)
     if attempt.error:
         yield Line("end", "raised" if attempt.status == "error" else "stopped", attempt.reasons[0])
@@ -79,7 +80,7 @@ def _tool(call: Call) -> Line:
     return Line(
         "tool",
         call.name,
-        invocation(call.name, call.args),
+        shown_call(call.name, call.args),
         result + " (stub)" * (call.stub == "answered"),
     )
 

@@ -19,8 +19,9 @@ class Waiting:
 
     def add(self, seconds: float, cpu: float) -> None:
         self.attempts += 1
-        self.seconds += seconds
-        self.cpu += cpu
+        if self.attempts > 1:  # the first one also imports what the target loads lazily
+            self.seconds += seconds
+            self.cpu += cpu
 
     @property
     def advice(self) -> str | None:

@@ -146,7 +146,7 @@ class Side:
         played = self._executor.play(case, planned.trial, planned.fault)
         self._take_note(played)
         attempt = played.attempt
-        if self.width == 1 and attempt.status != "unscored":
+        if self.width == 1 and not attempt.error:
             self._progress.waiting.add(attempt.ms / 1000, played.cpu)
         attempt.case, attempt.rerun = planned.case, planned.rerun
         if case.checks or case.turns:

@@ -175,3 +175,18 @@ def test_the_first_stored_format_still_opens(tmp_path):
     assert (totals.total, totals.passed, totals.cost["node_calls"]) == (2, 1, 4)
     document = cli_json("history", "--probes", cwd=tmp_path, status=0)
     assert document["runs"][0]["categories"] == {"news": {"probes": 2, "flagged": 1, "errors": 0}}
+
+
+def test_a_break_and_a_fix_that_leave_the_score_flat_are_named(tmp_path):
+    for statuses in ("pfp", "fpp"):
+        store(tmp_path, statuses)
+    store(tmp_path, "ppu", expect=2)
+    runs = listed(tmp_path)["runs"]
+    assert [(each["began_to_fail"], each["began_to_pass"]) for each in runs] == [
+        ([], []),
+        (["a"], ["b"]),
+        ([], []),
+    ]
+    out = io.StringIO()
+    write_page(history_page(listed(tmp_path)), Manifest(""), "terminal", out)
+    assert "Began to fail" in out.getvalue()

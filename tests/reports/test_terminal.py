@@ -5,13 +5,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from langgraph.graph import START, StateGraph
 from rich.cells import cell_len
 
 import ageval
 from ageval.errors import AgevalError
 from ageval.records import Score
 from ageval.reports import format_of, write_case, write_report
+from ageval.running.progress import Waiting
+from tests.graphs import State, chain
 from tests.reports import graphs
+from tests.support import cli, write, write_jsonl
 
 
 class Terminal(io.StringIO):
@@ -161,3 +165,58 @@ def test_the_terminal_report_imports_nothing_slow():
     code = "import sys, ageval.reports.terminal; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"langgraph", "langchain_core", "jinja2", "rich.console"} & {*loaded}
+
+
+def fan(last):
+    """Twenty-five paths, which all end in one node."""
+    builder = StateGraph(State).add_node(last, lambda state: {})
+    names = [f"desk_{n}" for n in range(25)]
+    for name in names:
+        builder.add_node(name, lambda state: {}).add_edge(name, last)
+    return builder.add_conditional_edges(START, lambda state: names[state["n"]], names).compile()
+
+
+def test_one_renamed_node_is_one_line(report):
+    cases = [ageval.Case(input={"n": n}) for n in range(25)]
+    text = report(ageval.diff(fan("reply"), fan("respond"), cases), "terminal")
+    assert "25 cases" in line_with(text, "respond in place of reply") and "›" not in text
+
+
+def test_a_long_path_shows_its_fork(report):
+    def version(*last):
+        first = [f"a_rather_long_name_{n}" for n in range(14)]
+        return chain(**{name: lambda state: {} for name in (*first, *last)})
+
+    change = ageval.diff(
+        version("pay", "mail"), version("mail", "pay"), [ageval.Case(input={"n": 1})]
+    )
+    text = report(change, "terminal")
+    assert "- … › a_rather_long_name_13 › pay › mail\n" in text
+    assert "+ … › a_rather_long_name_13 › mail › pay\n" in text
+
+
+def test_a_pass_with_nothing_to_approve_offers_no_accept(report):
+    change = ageval.diff(graphs.helpdesk(1), graphs.helpdesk(1), graphs.TICKETS)
+    change.new.location = "runs/new"
+    assert "ageval accept" not in report(change, "terminal")
+
+
+@pytest.mark.parametrize(
+    ("attempts", "seconds", "cpu", "is_advised"),
+    [(10, 1, 0.01, True), (10, 1, 0.5, False), (2, 10, 0, False), (10, 0.1, 0, False)],
+)
+def test_concurrency_is_suggested_where_most_of_a_run_was_waiting(
+    attempts, seconds, cpu, is_advised
+):
+    waiting = Waiting()
+    for _ in range(attempts):
+        waiting.add(seconds, cpu)
+    assert ("--concurrency" in str(waiting.advice)) == is_advised
+
+
+def test_only_a_run_of_one_attempt_at_a_time_gets_that_advice(tmp_path):
+    write(tmp_path / "m.py", "import time\ndef f(n): time.sleep(0.7)")
+    write_jsonl(tmp_path / "g.jsonl", [{"input": n} for n in range(6)])
+    run = ("run", "m.py:f", "--cases", "g.jsonl")
+    assert "--concurrency 8" in cli(*run, cwd=tmp_path).stderr
+    assert "--concurrency" not in cli(*run, "--concurrency", 4, cwd=tmp_path).stderr

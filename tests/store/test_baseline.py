@@ -13,6 +13,8 @@ import ageval
 from ageval import AgevalError, Case
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
+from ageval.store.cases import case_record
+from ageval.store.files import to_data
 from tests.analysis.test_gate import CASES, Script, ending, spender
 from tests.graphs import ScriptedModel, State, chain, logs
 from tests.support import ROOT, cli, cli_json, command, environment, write, write_jsonl
@@ -30,17 +32,29 @@ def against(text, run):
     return ageval.diff(parse_baseline(text.encode(), "baseline"), run)
 
 
-def test_a_reworded_answer_keeps_its_line():
+def blocks(text):
+    """Each case's rows, by its id."""
+    found = {}
+    for row in map(json.loads, filter(None, text.splitlines())):
+        if "id" in row:
+            rows = found[row["id"]] = []
+        elif "of" in row:
+            rows.append(row)
+    return dict(sorted(found.items()))
+
+
+def test_a_reworded_answer_keeps_its_lines():
     numbers = itertools.count()
     model = ScriptedModel(script=lambda _: f"Within 14 days, take {next(numbers)}.")
     graph = chain(reply=lambda s: {"answer": model.invoke("").content, "note": time.perf_counter()})
     cases = [Case(input={"n": n}, checks=[{"contains": "14 days"}]) for n in (2, 1)]
     first = accepted(ageval.run(graph, cases, trials=3))
     assert accepted(ageval.run(graph, cases, trials=3), first) == first
-    lines = [json.loads(line) for line in first.splitlines()]
-    assert [line.get("id") for line in lines if "text" not in line] == [None, "n=1", "n=2"]
-    assert lines[1]["counts"] == {"node_calls": 1, "model_calls": 1, "tokens": 10}
-    assert (lines[1]["passed"], lines[1]["path"]) == ("3 of 3", ["reply"])
+    assert list(blocks(first)) == ["n=1", "n=2"]
+    rows = blocks(first)["n=1"]
+    assert {"of": "n=1", "status": "pass"} in rows and {"of": "n=1", "trial": 3} in rows
+    assert [row["step"] for row in rows if "step" in row] == ["reply"]
+    assert [row["tokens"] for row in rows if "model" in row] == [10]
 
 
 MANY = [Case(id=str(n), input=str(n), expect={"ok": True}) for n in range(30)]
@@ -65,9 +79,8 @@ def test_accepting_a_run_clears_whatever_it_was_blocked_on(cases, make_new):
     new = accepted(change.new, old)
     assert against(new, change.new).verdict == "pass"
     assert accepted(change.new, new) == new
-    changed = set(new.splitlines()) - set(old.splitlines())
     blamed = {case for finding in change.findings for case in finding.cases}
-    assert {json.loads(line).get("id") for line in changed} - {None} == blamed
+    assert {case for case, rows in blocks(new).items() if rows != blocks(old)[case]} == blamed
 
 
 def test_single_cases_can_be_accepted_and_removed():
@@ -100,10 +113,26 @@ def test_a_target_that_calls_a_model_is_accepted_on_three_trials(shop):
 
 def test_the_sample_of_format_1_opens_whole_however_git_checked_it_out():
     data = SAMPLE.read_bytes().replace(b"\r\n", b"\n")
+    header, *lines = map(json.loads, data.splitlines())
     for variant in (data, b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n") + b"\r\n"):
-        baseline = parse_baseline(variant, "sample")
-        assert list(baseline_lines(baseline)) == data.decode().splitlines()
-    assert all(case.fingerprint() == baseline.fingerprints[i] for i, case in baseline.cases.items())
+        opened = parse_baseline(variant, "sample")
+        rewritten = parse_baseline("\n".join(baseline_lines(opened)).encode(), "rewritten")
+        for baseline in (opened, rewritten):
+            assert to_data(baseline.manifest) | {"format": 1, "kind": "baseline"} == header
+            assert list(baseline.cases) == [line["id"] for line in lines]
+            for line in lines:
+                assert_holds(baseline.result(line["id"]), line)
+
+
+def assert_holds(result, line):
+    """All that a line of format 1 says."""
+    assert result.case.fingerprint() == result.fingerprint == line["fingerprint"]
+    assert (result.status, list(result.typical.path)) == (line["status"], line["path"])
+    assert case_record(result.case, result.fingerprint)["case"] == line["case"] | {"id": line["id"]}
+    derived = {"id", "passed", "path", "counts", "fingerprint", "case", "others"}
+    for attempt, fields in zip(result.trials, [line, *line.get("others", ())], strict=True):
+        kept = {key: value for key, value in to_data(attempt).items() if key != "trial"}
+        assert kept == {"case": line["id"]} | {k: v for k, v in fields.items() if k not in derived}
 
 
 @pytest.mark.parametrize(
@@ -111,9 +140,11 @@ def test_the_sample_of_format_1_opens_whole_however_git_checked_it_out():
     [
         (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade ageval"),
         (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), ":2 holds a merge conflict"),
-        (lambda text: text[:-20], ":7 is damaged"),
-        (lambda text: text + text.splitlines()[1], "there twice"),
-        (lambda text: text.replace('"exact_match": 1.0', '"exact_match": NaN'), ":2 is damaged"),
+        (lambda text: text[: text.index('"status"')], r":5 is damaged"),
+        (lambda text: text[: text.rindex('{"of"')], r":\d+ is damaged.*is cut short"),
+        (lambda text: text + text.split("\n\n")[1], "there twice"),
+        (lambda text: text.replace('"exact_match": 1.0', '"exact_match": NaN'), r":\d+ is damaged"),
+        (lambda text: text.replace("\n", '\n{"status": "pass"}\n', 1), ":2 is damaged"),
         (lambda text: '{"input": "a golden set"}', "not written by ageval"),
         (lambda text: "", "is empty"),
     ],
