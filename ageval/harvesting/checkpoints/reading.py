@@ -87,6 +87,8 @@ class _Reader:
             before = len(turn.answers)
             for node, history in self._inside.get(task.id, ()):
                 self._graph(turn, history, f"{prefix}{node}/")
+                if not (history[-1].tasks or _is_stuck(task)):  # they left by `Command.PARENT`
+                    turn.nodes += [f"{prefix}{node}/{each}" for each in history[-1].nodes]
             if len(turn.answers) == before:  # or they are the subgraph's, once more
                 turn.answers += answers
         for channel, value in task.writes:

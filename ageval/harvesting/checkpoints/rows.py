@@ -102,7 +102,8 @@ def _named(history: list[Checkpoint]) -> list[Checkpoint]:
             continue
         writes = [write for task in (before.tasks if before else ()) for write in task.writes]
         sent = [value[0] for channel, value in writes if channel == _SENDS]
-        read = [n for n, seen in after.seen.items() if seen != this.seen.get(n)] if after else []
+        # A node that only a `Send` has run is listed too, with nothing read.
+        read = [n for n, new in after.seen.items() if new != this.seen.get(n, {})] if after else []
         due = [name.rpartition(":")[2] for name, _ in writes if name.startswith(_TRIGGERS)]
         if after and after.metadata.get("source") == "update":  # it poses as a node's task
             read, this.tasks = [], []
