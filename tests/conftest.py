@@ -22,6 +22,8 @@ SLOW_SUITES = [
     "cli/test_init.py",
     "examples",
     "harvesting/test_checkpoints.py",
+    "harvesting/test_trace_files.py",
+    "harvesting/test_traces.py",
     "monitoring",
     "running/executors",
     "running/test_reruns.py",

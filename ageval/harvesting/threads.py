@@ -8,7 +8,7 @@ Ending = Literal["done", "paused", "error", "unfinished"]
 Progress = Callable[[str, int, int], None]  # of a label, how much is done, and the total
 
 # What a stored value of the wrong shape raises, wherever it is first looked at.
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class Unusable(Exception):

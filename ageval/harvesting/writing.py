@@ -11,10 +11,11 @@ from ageval.harvesting.threads import Thread, ToolCall, Turn
 from ageval.redaction import MASK, Redactor
 from ageval.values import canonical, plain
 
-# What LangGraph, its server and the tracers add to a run's metadata. Headers have dashes.
+# What LangGraph, its server and the tracers add to a run's metadata. Headers have dashes,
+# and OpenTelemetry's attributes dots.
 _NOT_THE_USERS = re.compile(
     r"source|step|writes|parents|tags|created_by|run_attempt|is_langchain_root|counters_since.*"
-    r"|(thread|run|graph|assistant|revision|session)_id|(ls|lc|checkpoint|lang[a-z]+)_.*|_.*|.*-.*",
+    r"|(thread|run|graph|assistant|revision|session)_id|(ls|lc|checkpoint|lang[a-z]+)_.*|_.*|.*[-.].*",
     re.IGNORECASE,
 )
 

@@ -55,7 +55,10 @@ _MAGIC = {
 _KEYS = {  # JSON is of the first kind for which it has a key of each group
     Kind.OTLP: ("resourceSpans|resource_spans|scopeSpans|instrumentationLibrarySpans",),
     Kind.LANGSMITH: ("run_type", "trace_id|dotted_order|parent_run_id"),
-    Kind.LANGFUSE: ("traceId|trace_id", "parentObservationId|parent_observation_id"),
+    Kind.LANGFUSE: (
+        "traceId|trace_id|timestamp",
+        "parent_?[oO]bservation_?[iI]d|htmlPath|bookmarked",
+    ),
     Kind.GOLDEN: ("input|turns", "checks|expect"),
     Kind.CHATS: ("role", "content"),
 }

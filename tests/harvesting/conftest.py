@@ -1,14 +1,17 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import uuid
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tests.harvesting.scenes import needs
-from tests.support import require
+from tests.harvesting.tracers import TRACERS
+from tests.support import environment, require
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +63,22 @@ def in_sqlite(tmp_path):
 @pytest.fixture(params=["in_sqlite", "in_postgres"])
 def database(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def traced(tmp_path_factory):
+    """Gives a tracer's file of all the scenes. Their checkpoints are beside it, in traffic.db."""
+
+    @cache
+    def file_of(tracer):
+        if tracer == "openinference" and sys.version_info >= (3, 15):
+            pytest.skip(
+                "OpenInference does not install on this Python; CI tests it on an older one"
+            )
+        needs(TRACERS[tracer], "langgraph_swarm", "opentelemetry.exporter.otlp.json.file")
+        folder = tmp_path_factory.mktemp(tracer)
+        program = [sys.executable, "-m", "tests.harvesting.tracers", tracer, folder]
+        subprocess.run(program, env=environment(), check=True)
+        return folder / "traces.json"
+
+    return file_of

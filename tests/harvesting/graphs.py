@@ -5,9 +5,11 @@ import uuid
 from contextlib import suppress
 from typing import Literal, TypedDict
 
+from langchain_core.documents import Document
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import ToolException, tool
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -182,6 +184,23 @@ def triage(checkpointer=None):
     builder.add_node("ask", lambda state: {"label": interrupt("Who?") + interrupt("Why?")})
     builder.add_edge(START, "sort")
     return builder.compile(checkpointer)
+
+
+class Shelf(BaseRetriever):
+    def _get_relevant_documents(self, query, *, run_manager):
+        RAN.append("Shelf")
+        return [Document(f"All about {query}.", metadata={"page": 3})]
+
+
+def library(checkpointer=None):
+    """A node calls a retriever and a tool by itself, with no model."""
+
+    def read(state):
+        (found,) = Shelf().invoke(state["text"])
+        city = find.invoke({"order": found.metadata["page"]})["city"]
+        return {"label": f"{found.page_content} {city}"}
+
+    return StateGraph(Ticket).add_node(read).add_edge(START, "read").compile(checkpointer)
 
 
 APPROVE = Command(resume={"decisions": [{"type": "approve"}]})

@@ -1,5 +1,6 @@
 """Conversations that every source must give back, and the means to harvest and run them."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
 from langgraph.types import Command
@@ -65,6 +66,18 @@ def harvested(source, golden=(), limit=None, **redact):
         return harvest(traffic, golden, Redactor(RedactSettings(**redact)), limit)
 
 
+def cases_in(source):
+    """By thread, the case that it would become, or why it is skipped."""
+    redactor, found = Redactor(RedactSettings()), {}
+    with open_traffic(str(source)) as traffic:
+        for name in traffic.ids:
+            try:
+                (found[name],) = harvest(replace(traffic, ids=[name]), [], redactor).cases
+            except ageval.AgevalError as error:
+                found[name] = str(error)
+    return found
+
+
 def replayed(graph, case):
     """The case's attempt, in which no real tool may run."""
     RAN.clear()
@@ -74,8 +87,12 @@ def replayed(graph, case):
 
 
 def assert_replays(scene, source):
-    build, _, tools = SCENES[scene]
     (case,) = harvested(source).cases
+    return assert_passes(scene, case)
+
+
+def assert_passes(scene, case):
+    build, _, tools = SCENES[scene]
     attempt = replayed(build(), case)
     assert attempt.status == "pass", (attempt.error, attempt.scores, case.to_dict())
     assert sorted(call.name for call in attempt.calls if call.kind == "tool") == tools

@@ -1,4 +1,7 @@
-"""The real tracers, each writing the traffic within its block to a file."""
+"""The real tracers, each writing the traffic within its block to a file.
+
+Run as a program, it plays every scene under one tracer, since not all can be removed again.
+"""
 
 import json
 import sys
@@ -6,10 +9,10 @@ import threading
 import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
-import pytest
-
-from tests.harvesting.scenes import needs
+from tests.harvesting import graphs
+from tests.harvesting.scenes import SCENES
 from tests.support import write_jsonl
 
 
@@ -38,7 +41,6 @@ def _server():
 
 
 def _exporter(path):
-    needs("opentelemetry.exporter.otlp.json.file")
     from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
 
     return FileSpanExporter(path)
@@ -60,23 +62,16 @@ def provider_for(path):
 def _instrumented(instrumentor, path):
     with provider_for(path) as provider:
         instrumentor.instrument(tracer_provider=provider)
-        try:
-            yield {}
-        finally:
-            instrumentor.uninstrument()
+        yield {}
 
 
 def openinference(path):
-    if sys.version_info >= (3, 15):
-        pytest.skip("OpenInference does not install on this Python; CI tests it on an older one")
-    needs("openinference.instrumentation.langchain")
     from openinference.instrumentation.langchain import LangChainInstrumentor
 
     return _instrumented(LangChainInstrumentor(), path)
 
 
 def openllmetry(path):
-    needs("opentelemetry.instrumentation.langchain")
     from opentelemetry.instrumentation.langchain import LangchainInstrumentor
 
     return _instrumented(LangchainInstrumentor(), path)
@@ -84,7 +79,6 @@ def openllmetry(path):
 
 @contextmanager
 def langfuse(path):
-    needs("langfuse")
     from langfuse import Langfuse
     from langfuse.langchain import CallbackHandler
     from opentelemetry.sdk.trace import TracerProvider
@@ -113,4 +107,31 @@ def langsmith(path):
     write_jsonl(path, runs.values())
 
 
-TRACERS = [openinference, openllmetry, langfuse, langsmith]
+# Each with the module that it needs.
+TRACERS = {
+    "openinference": "openinference.instrumentation.langchain",
+    "openllmetry": "opentelemetry.instrumentation.langchain",
+    "langfuse": "langfuse",
+    "langsmith": "langsmith",
+}
+# Threads that are no scenes, since their cases do not pass or no checkpoint holds their calls.
+OTHERS = {
+    "a tool raises": (graphs.agent, ["find 7", "find 500", "hello"]),
+    "the model raises": (graphs.agent, ["find 7, crash"]),
+    "a node's own calls": (graphs.library, [{"text": "lamps"}]),
+}
+
+
+def play(tracer, folder):
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    with (
+        SqliteSaver.from_conn_string(str(folder / "traffic.db")) as saver,
+        tracer(folder / "traces.json") as config,
+    ):
+        for name, (build, said, *_) in (SCENES | OTHERS).items():
+            graphs.talk(build(saver), name, *said, **config)
+
+
+if __name__ == "__main__":
+    play(globals()[sys.argv[1]], Path(sys.argv[2]))

@@ -10,6 +10,9 @@ from ageval.values import as_list
 
 def arguments_of(span: Span) -> dict[str, Any] | None:
     """None where the tracer kept no names. A lone `input` is its own word for that."""
+    if span.kind == "retriever":
+        query = span.input.get("query") if isinstance(span.input, dict) else span.input
+        return {"query": str(query)} if query else None
     return span.input if isinstance(span.input, dict) and list(span.input) != ["input"] else None
 
 
@@ -21,7 +24,10 @@ def call_id_of(span: Span) -> Any:
 def settle(call: ToolCall, span: Span) -> None:
     call.fate, call.result = "ran", span.output
     call.is_retriever = span.kind == "retriever"
-    if span.error:
+    # A tool that handled its own error has answered, though Langfuse marks it as failed.
+    if (answer := message_in(span.output)) and answer["role"] == "tool":
+        call.result, call.failed = answer["content"], answer.get("status") == "error"
+    elif span.error:
         call.raised, call.failed = span.error, True
     elif call.is_retriever:
         found = span.output.get("documents") if isinstance(span.output, dict) else span.output
@@ -29,8 +35,6 @@ def settle(call: ToolCall, span: Span) -> None:
     elif isinstance(span.output, dict) and span.output.keys() >= {"update", "goto"}:
         answers = [each for each in messages_within(span.output) if each["role"] == "tool"]
         call.steers, call.result = True, answers[-1]["content"] if answers else ""
-    elif (answer := message_in(span.output)) and answer["role"] == "tool":
-        call.result, call.failed = answer["content"], answer.get("status") == "error"
 
 
 def _document(item: Any) -> Any:

@@ -3,12 +3,14 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ageval.errors import AgevalError
-from ageval.harvesting.threads import DAMAGE, Progress, Traffic
+from ageval.harvesting.threads import DAMAGE, Progress, Thread, Traffic, Unusable
 from ageval.harvesting.traces import langfuse, langsmith, otlp
+from ageval.harvesting.traces.invocations import Invocation
 from ageval.harvesting.traces.reading import thread_of
 from ageval.harvesting.traces.records import records_in
 from ageval.harvesting.traces.spans import Span
@@ -29,42 +31,59 @@ _NO_GRAPH = (
 
 @contextmanager
 def open_traces(path: Path, kind: Kind, progress: Progress | None) -> Iterator[Traffic]:
-    damaged: list[None] = []
+    scan = _Scan(path, kind, progress)
     with closing(Spool()) as spool:
         try:
-            spool.fill(_spans(path, kind, damaged, progress))
+            spool.fill(scan.spans())
+            spool.sort(scan.cut_trace)
         except sqlite3.OperationalError as error:
             raise AgevalError(
                 f"The spans of {path} cannot be sorted on disk: {error}. Set TMPDIR to a folder "
                 "with as much room as the file takes."
             ) from None
         usual_key = max(spool.input_keys, key=spool.input_keys.__getitem__, default=None)
-        yield Traffic(
-            path.name,
-            list(spool.threads),
-            lambda name: thread_of(name, spool.read(name), usual_key),
-            list(_warnings(spool, len(damaged))),
-        )
+
+        def read(name: str) -> Thread:
+            invocations = spool.read(name)
+            if spool.with_nodes and not any(
+                each.steps or not each.is_whole for each in invocations
+            ):
+                raise Unusable("it shows no node, so it may be no graph's")
+            return thread_of(name, invocations, usual_key)
+
+        yield Traffic(path.name, list(spool.threads), read, list(_warnings(spool, scan.damaged)))
 
 
-def _spans(
-    path: Path, kind: Kind, damaged: list[None], progress: Progress | None
-) -> Iterator[Span]:
-    size = path.stat().st_size
-    with path.open("rb", buffering=0) as file:
-        for record in records_in(file, encoding_of(path)):
-            try:
-                yield from [_checked(span) for span in READERS[kind](record)]
-            except DAMAGE:
-                damaged.append(None)
-            if progress:
-                progress("MB", file.tell() >> 20, size >> 20)
+@dataclass
+class _Scan:
+    """One pass through a file, which notes its damage."""
+
+    path: Path
+    kind: Kind
+    progress: Progress | None
+    damaged: int = 0  # places
+    cut_trace: str | None = None  # the last, if the file breaks off after it
+
+    def spans(self) -> Iterator[Span]:
+        size, latest = self.path.stat().st_size, None
+        with self.path.open("rb", buffering=0) as file:
+            for record in records_in(file, encoding_of(self.path)):
+                try:
+                    spans = [_checked(span) for span in READERS[self.kind](record)]
+                except DAMAGE:
+                    self.damaged, self.cut_trace = self.damaged + 1, latest
+                else:
+                    latest, self.cut_trace = spans[-1].trace, None
+                    yield from spans
+                if self.progress:
+                    self.progress("MB", file.tell() >> 20, size >> 20)
 
 
 def _checked(span: Span) -> Span:
     """A value of the wrong type must fail here, where it costs one record and not the file."""
     texts = (span.trace, span.id, span.parent or "", span.name, span.error, span.session or "")
-    "".join(texts).encode()
+    "".join([*texts, span.start, Invocation(span).owner]).encode()
+    span.start = span.start.removesuffix("Z")  # or 1.5Z would come after 1.52Z
     span.metadata = {k: v for k, v in span.metadata.items() if not isinstance(v, dict | list)}
     span.metadata["langgraph_step"] = span.step
     span.shrink()
@@ -76,8 +95,8 @@ def _warnings(spool: Spool, damaged: int) -> Iterator[str]:
         yield f"The file is damaged or cut short in {plural(damaged, 'place')}. The rest was read."
     if not spool.threads:
         yield _NO_GRAPH
-    if spool.without_nodes:
+    elif not spool.with_nodes:
         yield (
-            f"No nodes are seen in {plural(spool.without_nodes, 'trace')}, so only messages tell "
-            "what happened there. Export the child runs or observations too."
+            "No nodes are seen, so only messages tell what happened. "
+            "Export the child runs or observations too, with their metadata."
         )

@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from ageval.harvesting.traces.spans import Span, Unnamed, messages_within
+from ageval.harvesting.traces.spans import Unnamed, messages_within
 
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 _WRITTEN = re.compile(r"Command\(resume=(.*)\)", re.DOTALL)
@@ -40,11 +40,10 @@ def _command(given: Any) -> dict[str, Any] | None:
     return given if isinstance(given, dict) and given.keys() >= {"resume", "goto"} else None
 
 
-def key_of(root: Span) -> str | None:
-    """The key that the tracer dropped from an input, if the output still has the text under it."""
-    if not (isinstance(root.input, Unnamed) and isinstance(root.output, dict)):
-        return None
-    for key, value in root.output.items():
-        if root.input in (value, *(each["content"] for each in messages_within(value))):
+def key_of(given: Any, outputs: list[Any]) -> str | None:
+    """The key that the tracer dropped from an input, if an output still has the text under it."""
+    states = (each for each in outputs if isinstance(given, Unnamed) and isinstance(each, dict))
+    for key, value in (item for state in states for item in state.items()):
+        if given in (value, *(each["content"] for each in messages_within(value))):
             return str(key)
     return None

@@ -1,4 +1,4 @@
-"""Runs, as LangSmith's client sends and lists them."""
+"""Runs, as LangSmith's client sends and lists them, and as its command line exports them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,16 +8,17 @@ from ageval.harvesting.traces.spans import KINDS, Span, parsed
 
 
 def spans_in(run: dict[str, Any], trace: str | None = None) -> Iterator[Span]:
-    trace = run.get("trace_id") or trace or run["id"]
-    made = parsed(run.get("outputs"))
+    own = run.get("id") or run["run_id"]
+    trace = run.get("trace_id") or trace or own
+    extra, made = parsed(run.get("extra")) or {}, parsed(run.get("outputs"))
     yield Span(
         trace,
-        run["id"],
-        run.get("parent_run_id"),
+        own,
+        run.get("parent_run_id") or None,
         str(run.get("start_time")),
         run["name"],
         KINDS.get(run["run_type"], "chain"),
-        (parsed(run.get("extra")) or {}).get("metadata") or run.get("metadata") or {},
+        extra.get("metadata") or run.get("metadata") or run.get("custom_metadata") or {},
         parsed(run.get("inputs")),
         made["output"] if isinstance(made, dict) and list(made) == ["output"] else made,
         error_in(run["error"]) if run.get("error") else "",

@@ -52,6 +52,9 @@ def _openllmetry(span: Span, attributes: Attributes) -> None:
     span.kind = KINDS.get(attributes["traceloop.span.kind"], "chain")
     span.metadata = _under("traceloop.association.properties.", attributes)
     given, made = (parsed(attributes.get(f"traceloop.entity.{end}")) for end in ("input", "output"))
+    if attributes.get("gen_ai.operation.name") == "vector_db_retrieve":
+        span.kind, span.input, span.output = "retriever", given, made
+        return
     if isinstance(given, dict):
         span.input = given.get("inputs")
     if isinstance(made, dict):

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from ageval.harvesting.errors import class_of, handled_in
-from ageval.harvesting.messages import Message
+from ageval.harvesting.messages import Message, requests_in
 from ageval.harvesting.pairing import Pairing
 from ageval.harvesting.threads import Thread, ToolCall, Turn, Unusable
 from ageval.harvesting.traces.calls import arguments_of, call_id_of, settle
@@ -15,15 +15,17 @@ from ageval.harvesting.traces.spans import Span, Unnamed, messages_within
 from ageval.values import canonical
 
 _STEPS_BETWEEN_TURNS = 3  # from the last node of one to the first of the next
+_PARTIAL = "some of its spans are not in the file"
 _HIDDEN = "__REDACTED__"  # by OpenInference
 
 
 def thread_of(name: str, invocations: list[Invocation], usual_key: str | None) -> Thread:
     _require_whole(invocations)
     reader, turns = _Reader(), list[Turn]()
+    outputs = [each.root.output for each in invocations]
     for each in invocations:
         if not is_resumption(each.root.input):
-            turns.append(reader.begin(_input(each.root, usual_key)))
+            turns.append(reader.begin(_input(each.root.input, outputs, usual_key)))
         elif turns[-1].ending == "error" or (answers := answers_in(each.root.input)) is None:
             break
         else:
@@ -38,19 +40,37 @@ def _require_whole(invocations: list[Invocation]) -> None:
     has_gap = any(b - a > 1 for each in steps for a, b in pairwise(each))
     lacks_turn = any(b[0] - a[-1] > _STEPS_BETWEEN_TURNS for a, b in pairwise(steps))
     if has_gap or lacks_turn or not all(each.is_whole for each in invocations):
-        raise Unusable("some of its spans are not in the file")
+        raise Unusable(_PARTIAL)
     spans = (span for each in invocations for span in each.root.walk())
     if not first.root.input or any(_HIDDEN in (span.input, span.output) for span in spans):
         raise Unusable("the tracer was set to leave out inputs or outputs")
     if is_resumption(first.root.input) or (first.steps and not first.is_first):
         raise Unusable("it began before the file does")
+    if _lacks_calls(invocations):
+        raise Unusable(_PARTIAL)
 
 
-def _input(root: Span, usual_key: str | None) -> Any:
-    if not isinstance(root.input, Unnamed):
-        return root.input
-    if key := key_of(root) or usual_key:
-        return {key: str(root.input)}
+def _lacks_calls(invocations: list[Invocation]) -> bool:
+    """Whether the state has calls to tools, or answers, that no input and no node brought."""
+    roots = [each.root for each in invocations if each.steps]
+    brought = [[root.input, [span.output for span in root.walk()][1:]] for root in roots]
+    return bool(_call_ids([root.output for root in roots[-1:]]) - _call_ids(brought))
+
+
+def _call_ids(value: Any) -> set[tuple[str, Any]]:
+    return {
+        (message["role"], call_id)
+        for message in messages_within(value)
+        for call_id in (message.get("tool_call_id"), *(c["id"] for c in requests_in(message)))
+        if call_id
+    }
+
+
+def _input(given: Any, outputs: list[Any], usual_key: str | None) -> Any:
+    if not isinstance(given, Unnamed):
+        return given
+    if key := key_of(given, outputs) or usual_key:
+        return {key: str(given)}
     raise Unusable("the tracer kept the text of its input, but not under which key")
 
 

@@ -3,12 +3,13 @@
 import codecs
 import json
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import ijson  # type: ignore[import-untyped]
 
 _LONGEST_LINE = 1 << 23  # characters; a file that starts with a longer one is streamed
-_IDS = {"id", "spanId", "span_id"}
+_IDS = {"id", "run_id", "spanId", "span_id"}
 _WRAPPERS = {
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans", "spans"),
     *("runs", "data", "traces", "observations"),
@@ -64,4 +65,5 @@ def _place_of_records(file: Any) -> str:
 
 def _as_utf8(file: BinaryIO, encoding: str) -> Any:
     file.seek(0)
-    return codecs.EncodedFile(file, "utf-8", encoding)
+    # Only `read`: ijson would prefer the `readinto` of the file itself, which does not decode.
+    return SimpleNamespace(read=codecs.EncodedFile(file, "utf-8", encoding).read)

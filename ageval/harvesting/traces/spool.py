@@ -24,7 +24,7 @@ class Spool:
             CREATE INDEX by_owner ON invocations (owner, start, is_first);""")
         self.threads: dict[str, list[int]] = {}  # the rows of each
         self.input_keys: Counter[str] = Counter()  # those that the tracer dropped
-        self.without_nodes = 0
+        self.with_nodes = False  # whether any trace shows some
 
     def close(self) -> None:
         self._database.close()
@@ -32,7 +32,10 @@ class Spool:
     def fill(self, spans: Iterable[Span]) -> None:
         rows = ((span.trace, pickle.dumps(span)) for span in spans)
         self._database.executemany("INSERT INTO spans VALUES (?, ?)", rows)
-        self._database.executemany("INSERT INTO invocations VALUES (?, ?, ?, ?)", self._sorted())
+
+    def sort(self, cut_trace: str | None) -> None:
+        rows = self._invocations(cut_trace)
+        self._database.executemany("INSERT INTO invocations VALUES (?, ?, ?, ?)", rows)
         listed = "SELECT owner, is_first, rowid FROM invocations ORDER BY owner, start"
         for owner, found in groupby(self._database.execute(listed), itemgetter(0)):
             # Without a checkpointer, each call starts afresh, whatever its session.
@@ -43,12 +46,13 @@ class Spool:
                     name = f"{owner} ({count})" if count > 1 else owner
                 self.threads.setdefault(name, []).append(row)
 
-    def _sorted(self) -> Iterator[tuple[str, str, bool, bytes]]:
+    def _invocations(self, cut_trace: str | None) -> Iterator[tuple[str, str, bool, bytes]]:
         rows = self._database.execute("SELECT span FROM spans ORDER BY trace, rowid")
         for _, spans in groupby((pickle.loads(row[0]) for row in rows), attrgetter("trace")):
             for each in invocations_in(spans):
-                self.without_nodes += each.is_whole and not each.steps
-                self.input_keys.update(filter(None, [key_of(each.root)]))
+                each.is_whole &= each.root.trace != cut_trace
+                self.with_nodes |= bool(each.steps or each.root.namespace)
+                self.input_keys.update(filter(None, [key_of(each.root.input, [each.root.output])]))
                 yield each.owner, each.root.start, each.is_first, pickle.dumps(each)
 
     def read(self, thread: str) -> list[Invocation]:
