@@ -24,6 +24,7 @@ ABSENT = "absent"
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "os.rename"})
 _NEVER = re.compile(r"(^|/)(\.git|\.ageval|__pycache__)(/|$)|(^|/)\.env[^/]*$")
 _DATABASES = (".db", ".sqlite", ".sqlite3")
+_GO_BETWEENS = {*sys.stdlib_module_names, "filelock"}  # which open files for ageval too
 _SMALL = 1 << 20  # bytes
 _watching: list["OpenedFiles"] = []
 
@@ -158,7 +159,7 @@ def _is_not_the_targets(frame: FrameType) -> bool:
         return False
     for each in _frames(frame):
         module = str(each.f_globals.get("__name__"))
-        if (package := module.partition(".")[0]) not in sys.stdlib_module_names:
+        if (package := module.partition(".")[0]) not in _GO_BETWEENS:
             return package in ("ageval", "importlib_metadata")  # which lists all of `sys.path`
         if "importlib" in module and not module.startswith("importlib.resources"):
             return True

@@ -74,9 +74,10 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return value
     if kind is dict and _all_ascii(value):  # as most messages are
         return value.copy()
-    if id(value) in _within or len(_within) > MAX_DEPTH:
+    # `id` is slow while files are watched, as it calls every audit hook.
+    if (identity := id(value)) in _within or len(_within) > MAX_DEPTH:
         return "<nested>"
-    within = (*_within, id(value))
+    within = (*_within, identity)
     if kind is dict:
         copied = {}
         for key, item in value.items():  # most are ASCII text, for which a call is the main cost
@@ -91,6 +92,12 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return plain(_simplifier(kind)(value), within)
     except Exception:  # the object's own code failed; its case still deserves a record
         return f"<{kind.__name__}>"
+
+
+def plain_message(message: Any) -> Any:
+    """`plain`, by a shorter way for what is nearly always one of LangChain's messages."""
+    kind: type = type(message)
+    return plain(_message(message) if _simplifier(kind) is _message else message)
 
 
 def _all_ascii(mapping: dict[Any, Any]) -> bool:

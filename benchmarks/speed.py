@@ -77,7 +77,7 @@ def _range(values: Sequence[float]) -> str:
 def start() -> Iterator[Figure]:
     """Start-up, against python -c 'import langgraph.graph'"""
     commands = {
-        "ageval --help": Command([AGEVAL, "--help"], lambda printed: "Commands:" in printed),
+        "ageval --help": Command([AGEVAL, "--help"], lambda printed: "Check a change:" in printed),
         "ageval diff of two small runs": _diff(*_two_small_runs(), broken=1),
     }
     importing = Command([sys.executable, "-c", "import langgraph.graph"], lambda _: True)

@@ -12,9 +12,9 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 
 from ageval.compat import current_config
 from ageval.errors import describe
+from ageval.recorder.asked import AskedCalls
 from ageval.recorder.hosted import hosted_calls
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
-from ageval.recorder.requests import Requests
 from ageval.recorder.snapshots import count_tokens, tool_result
 from ageval.recorder.transcript import Transcript
 from ageval.recorder.tree import Execution, Scope, ToolRun
@@ -51,7 +51,7 @@ class CallListener(BaseCallbackHandler):
         self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
         self._fallbacks: set[int] = set()  # the runs of `with_fallbacks`
         self._calls: dict[UUID, ToolRun] = {}
-        self._requests = Requests()
+        self._asked = AskedCalls()
         self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
         self._lock = threading.Lock()
 
@@ -141,7 +141,7 @@ class CallListener(BaseCallbackHandler):
                 scope.execution.calls.append(ToolRun(call))
             if asked := getattr(message, "tool_calls", None):
                 with self._lock:
-                    self._requests.add(asked, scope.execution, scope.tool)
+                    self._asked.add(asked, scope.execution, scope.tool)
 
     def on_tool_start(
         self,
@@ -159,7 +159,7 @@ class CallListener(BaseCallbackHandler):
         run = self._start_call(call, run_id, parent_run_id)
         run.inputs, self.called_tool = call.args, True
         with self._lock:
-            asked = self._requests.claim(call, call_id, scope.tool)
+            asked = self._asked.claim(call, call_id, scope.tool)
             earlier = self._take_over(run, scope.execution) if scope.execution.resumed else None
         call.nested = earlier.call.nested if earlier else scope.tool is not None and not asked
         self._match(run, call_id)
@@ -197,7 +197,7 @@ class CallListener(BaseCallbackHandler):
 
     def _match(self, run: ToolRun, call_id: str | None) -> None:
         """The model's request has the order, and the arguments without injected ones."""
-        if call_id is None or (request := self._requests.known.get(call_id)) is None:
+        if call_id is None or (request := self._asked.known.get(call_id)) is None:
             return
         run.call.batch, run.rank = request.batch, request.rank
         # A reviewer or a middleware may have edited them, and the call is what ran.
@@ -211,19 +211,19 @@ class CallListener(BaseCallbackHandler):
             last = value[-1] if type(value) is list and value else value
             if type(last) is AIMessage and last.tool_calls:
                 self._note_asked(execution, last.tool_calls)
-            if self._requests.open:
+            if self._asked.open:
                 self._note_answered(execution, value)
 
     def _note_asked(self, execution: Execution, calls: list[Any]) -> None:
         with self._lock:
-            if unseen := [call for call in calls if call["id"] not in self._requests.known]:
-                self._requests.add(unseen, execution, None)
+            if unseen := [call for call in calls if call["id"] not in self._asked.known]:
+                self._asked.add(unseen, execution, None)
                 asked = (Call("tool", call["name"], plain(call["args"])) for call in unseen)
                 execution.step.asked += tuple(asked)
 
     def _note_answered(self, execution: Execution, written: Any) -> None:
         with self._lock:
-            answers = list(self._requests.answered_in(written))
+            answers = list(self._asked.answered_in(written))
         if execution.prebuilt or self._paused_after_asking(execution):
             return  # it confirms structured output, or passes on what a person said
         for asked, result in answers:

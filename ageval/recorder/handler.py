@@ -57,7 +57,7 @@ class Recorder(CallListener):
                 execution.step.calls = execution.take_calls()
             if execution.stored:
                 execution.step.writes[STORE] = sorted(execution.stored.values(), key=_item_order)
-        self._requests.open.clear()
+        self._asked.open.clear()
         self.recoveries.end_turn()
         if error is not None:
             stopped = [each for each in executions if _stopped_by(each, error)]
@@ -174,7 +174,7 @@ class Recorder(CallListener):
             invocation.task, invocation.tool = task, scope.tool
             invocation.continues = parent is self.root and graph_run in self._resuming
             if invocation.continues:
-                self._requests.open.clear()  # from here, an answer may be a refusal
+                self._asked.open.clear()  # from here, an answer may be a refusal
             invocation.threaded = graph_run in self._off_thread
         return invocation
 

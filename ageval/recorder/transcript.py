@@ -6,7 +6,7 @@ from typing import Any
 from ageval.answers import text_of_content
 from ageval.calls.requests import parameters_in
 from ageval.records import Given, Text
-from ageval.values import as_list, canonical, digest, plain
+from ageval.values import as_list, canonical, digest, plain, plain_message
 
 _INSTRUCTING = ("system", "developer")
 
@@ -59,7 +59,7 @@ class Transcript:
     def _add(self, key: Any, message: Any) -> int:
         self._places.setdefault(key, len(self._keys))
         self._keys.append(key)
-        self.messages.append(plain(message))
+        self.messages.append(plain_message(message))
         return len(self._keys) - 1
 
     def _text(self, value: Any) -> str:

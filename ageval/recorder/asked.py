@@ -10,7 +10,7 @@ from ageval.values import as_list, plain
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class Asked:
     """One tool call in a model's reply."""
 
     name: str
@@ -21,19 +21,19 @@ class Request:
     within: ToolRun | None  # the tool in which it was
 
 
-class Requests:
+class AskedCalls:
     """The requests of one attempt, by their ids. One is open until something deals with it."""
 
     def __init__(self) -> None:
-        self.known: dict[str | None, Request] = {}
-        self.open: dict[str | None, Request] = {}
+        self.known: dict[str | None, Asked] = {}
+        self.open: dict[str | None, Asked] = {}
         self._batches = self._ranks = 0
 
     def add(self, calls: list[Any], execution: Execution, within: ToolRun | None) -> None:
         self._batches += 1
         for call in calls:
             self._ranks += 1
-            self.known[call["id"]] = self.open[call["id"]] = Request(
+            self.known[call["id"]] = self.open[call["id"]] = Asked(
                 call["name"], plain(call["args"]), self._batches, self._ranks, execution, within
             )
 
@@ -51,7 +51,7 @@ class Requests:
             del self.open[min(alike, key=lambda key: self.open[key].args != call.args)]
         return bool(alike)
 
-    def answered_in(self, written: Any) -> Iterator[tuple[Request, Any]]:
+    def answered_in(self, written: Any) -> Iterator[tuple[Asked, Any]]:
         """Close the requests that these messages answer, and yield those that had no error."""
         # Some models use an id again, so an earlier answer is to another call.
         asked_later: set[str] = set()
