@@ -24,7 +24,8 @@ def traits_of(attempt: Attempt) -> Traits:
             found.setdefault(("argument", call.name, name), []).append(value)
     if not attempt.error:  # or a refused call cut it short
         found[("paused_at",)] = attempt.paused_at
-        found |= _outputs(attempt)
+        found |= _outputs(attempt.output)
+        found |= _earlier_outputs(attempt)
         found[("path",)] = list(attempt.path)
     return {trait: without_clock(value, attempt.started) for trait, value in found.items()}
 
@@ -39,9 +40,22 @@ def firm_arguments(call: Call) -> dict[str, Any]:
     return {name: value for name, value in given.items() if not is_free_text(name, value)}
 
 
-def _outputs(attempt: Attempt) -> Traits:
-    found: Traits = {("output", key): value for key, value in _fields(attempt.output)}
-    if (answer := answer_of(attempt.output)) is not None:
+def _earlier_outputs(attempt: Attempt) -> Traits:
+    return {
+        ("turn", str(number), *trait): value
+        for number, reply in enumerate(attempt.replies[:-1], 1)
+        for trait, value in _outputs(reply.output).items()
+    }
+
+
+def split_turn(trait: Trait) -> tuple[int | None, Trait]:
+    """The number of the earlier turn that it is about, if any, and the trait within that turn."""
+    return (int(trait[1]), trait[2:]) if trait[0] == "turn" else (None, trait)
+
+
+def _outputs(output: Any) -> Traits:
+    found: Traits = {("output", key): value for key, value in _fields(output)}
+    if (answer := answer_of(output)) is not None:
         # A model that rewords its answer still keeps to its figures.
         found[("figures",)], found[("answer",)] = sorted(set(figures_in(answer))), answer
     return found

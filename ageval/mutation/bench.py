@@ -35,9 +35,12 @@ class SideBench:
         self._tick()
         return attempts
 
-    def passes(self, check: Check, attempt: Attempt) -> bool | None:
-        case = self._side.run.cases[attempt.case]
-        turns = tuple(replace(turn, expect={}, checks=()) for turn in case.turns)
-        tried = replace(attempt)
-        self._scorer.score(replace(case, expect={}, checks=(check,), turns=turns), tried, (), True)
+    def passes(self, check: Check, attempt: Attempt, turn: int | None) -> bool | None:
+        def checks_of(number: int | None) -> tuple[Check, ...]:
+            return (check,) if number == turn else ()
+
+        case, tried = self._side.run.cases[attempt.case], replace(attempt)
+        turns = [replace(t, expect={}, checks=checks_of(n)) for n, t in enumerate(case.turns, 1)]
+        alone = replace(case, expect={}, checks=checks_of(None), turns=tuple(turns))
+        self._scorer.score(alone, tried, (), True)
         return {"pass": True, "fail": False}.get(tried.status)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ageval.analysis.changes.masks import NOW
+from ageval.mutation.behaviour import split_turn
 from ageval.mutation.mutate import Mutation
 from ageval.mutation.verdicts import Mutant
 from ageval.planting.fault import Fault
@@ -26,6 +27,7 @@ def document_of(mutation: Mutation) -> dict[str, Any]:
 
 def _mutant(mutant: Mutant) -> dict[str, Any]:
     fault = mutant.fault
+    suggestion = {"case": mutant.cases[0], "check": mutant.check} if mutant.check else None
     return {
         "kind": fault.kind,
         "node": fault.node,
@@ -34,7 +36,10 @@ def _mutant(mutant: Mutant) -> dict[str, Any]:
         "status": mutant.status,
         "cases": mutant.cases,
         "change": mutant.change and _change(*mutant.change),
-        "suggestion": mutant.check and {"case": mutant.cases[0], "check": mutant.check},
+        "suggestion": None if mutant.turn else suggestion,
+        "turn_suggestion": suggestion | {"turn": mutant.turn}
+        if suggestion and mutant.turn
+        else None,
     }
 
 
@@ -46,4 +51,6 @@ def _text(fault: Fault) -> str | None:
 
 def _change(trait: tuple[str, ...], *values: Any) -> dict[str, Any]:
     old, new = (None if each is MISSING else each for each in values)
-    return {"in": ".".join(filter(None, trait[1:])) or trait[0], "old": old, "new": new}
+    turn, within = split_turn(trait)
+    name = ".".join(filter(None, within[1:])) or within[0]
+    return {"in": f"{name} of turn {turn}" if turn else name, "old": old, "new": new}

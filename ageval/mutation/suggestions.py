@@ -3,10 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import islice
 from typing import Any
 
 from ageval.answers import answer_of
-from ageval.mutation.behaviour import Trait, Usual, figures_in, firm_arguments, tool_calls
+from ageval.checks.subject import turns_of
+from ageval.mutation.behaviour import (
+    Trait,
+    Usual,
+    figures_in,
+    firm_arguments,
+    split_turn,
+    tool_calls,
+)
 from ageval.records import Attempt
 from ageval.values import MISSING
 
@@ -16,20 +25,34 @@ _PHRASE = 4  # words
 
 def candidates(
     changed: dict[Trait, tuple[Any, Any]], usual: Usual, old: Attempt, new: Attempt
+) -> Iterator[tuple[Check, int | None]]:
+    """Each with the earlier turn that it belongs to, or `None` if it is for the whole case."""
+    for trait, (before, _) in changed.items():
+        turn, within = split_turn(trait)
+        parts = [_part(each, turn) for each in (old, new)]
+        yield from ((check, turn) for check in _of_trait(within, before, usual, *parts))
+
+
+def _part(attempt: Attempt, turn: int | None) -> Attempt:
+    return next(islice(turns_of(attempt), turn - 1, None), attempt) if turn else attempt
+
+
+def _of_trait(
+    trait: Trait, before: Any, usual: Usual, old: Attempt, new: Attempt
 ) -> Iterator[Check]:
-    for (kind, *name), (before, _) in changed.items():
-        if kind in ("tools", "argument"):
-            yield from _of_tools(old, new, usual)
-        elif kind == "paused_at":
-            yield {"paused_at": before}
-        elif kind == "output" and before is not MISSING:
-            yield _of_value(before, name[0])
-        elif kind in ("figures", "answer"):
-            yield from _of_answer(answer_of(old.output) or "", answer_of(new.output) or "")
-        elif kind == "path":
-            yield from ({"forbidden_nodes": [node]} for node in _gained(old.path, new.path))
-            yield {"budget": {"model_calls": old.model_calls}}
-            yield {"nodes": before}
+    kind = trait[0]
+    if kind in ("tools", "argument"):
+        yield from _of_tools(old, new, usual)
+    elif kind == "paused_at":
+        yield {"paused_at": before}
+    elif kind == "output" and before is not MISSING:
+        yield _of_value(before, trait[1])
+    elif kind in ("figures", "answer"):
+        yield from _of_answer(answer_of(old.output) or "", answer_of(new.output) or "")
+    elif kind == "path":
+        yield from ({"forbidden_nodes": [node]} for node in _gained(old.path, new.path))
+        yield {"budget": {"model_calls": old.model_calls}}
+        yield {"nodes": before}
 
 
 def _gained(old: Sequence[str], new: Iterable[str]) -> list[str]:

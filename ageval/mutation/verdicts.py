@@ -32,7 +32,7 @@ class Bench(Protocol):
     def attempt(self, fault: Fault | None, cases: Sequence[str], reuse: bool) -> list[Attempt]:
         """A new attempt at each case. Unless `reuse`, every reply is fresh."""
 
-    def passes(self, check: Check, attempt: Attempt) -> bool | None: ...
+    def passes(self, check: Check, attempt: Attempt, turn: int | None) -> bool | None: ...
 
 
 @dataclass
@@ -44,6 +44,7 @@ class Mutant:
     cases: list[str] = field(default_factory=list)
     change: tuple[Trait, Any, Any] | None = None  # the most telling one, in the first case
     check: Check | None = None  # that catches it there
+    turn: int | None = None  # the earlier one that the check belongs to, if not to the whole case
 
 
 class Examiner:
@@ -93,8 +94,8 @@ class Examiner:
         for case, attempts in made.items():
             if len(found) < _EXAMINED and (changed := self._changed(fault, case, attempts)):
                 trait, values = next(iter(changed.items()))
-                check = self._check_for(changed, case, [*filter(_holds, attempts)])
-                found.append(Mutant(fault, "unchecked", [case], (trait, *values), check))
+                check, turn = self._check_for(changed, case, [*filter(_holds, attempts)])
+                found.append(Mutant(fault, "unchecked", [case], (trait, *values), check, turn))
                 if check:
                     break
         if not found:
@@ -117,14 +118,14 @@ class Examiner:
 
     def _check_for(
         self, changed: dict[Trait, tuple[Any, Any]], case: str, attempts: list[Attempt]
-    ) -> Check | None:
+    ) -> tuple[Check | None, int | None]:
         """One that every unchanged attempt passes, and every attempt with the fault fails."""
         passing, passes = self._passing(case), self._bench.passes
-        for check in candidates(changed, self._usual, passing[0], attempts[0]):
-            holds = MASK not in str(check) and all(passes(check, each) for each in passing)
-            if holds and all(passes(check, each) is False for each in attempts):
-                return check
-        return None
+        for check, turn in candidates(changed, self._usual, passing[0], attempts[0]):
+            holds = MASK not in str(check) and all(passes(check, each, turn) for each in passing)
+            if holds and all(passes(check, each, turn) is False for each in attempts):
+                return check, turn
+        return None, None
 
     def _passing(self, case: str) -> list[Attempt]:
         return [each for each in self._unchanged[case] if each.status == "pass"]

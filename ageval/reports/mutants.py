@@ -51,8 +51,11 @@ def _cards(unchecked: list[Data]) -> list[Card]:
     """One for each check to paste, those that catch most first."""
     alike: dict[tuple[str, str], list[Data]] = defaultdict(list)
     for each in unchecked:
-        check = each["suggestion"] and json.dumps(each["suggestion"]["check"], ensure_ascii=False)
-        alike[each["cases"][0], check or ""].append(each)
+        advice, place = each["suggestion"] or each["turn_suggestion"] or {}, each["cases"][0]
+        check = json.dumps(advice["check"], ensure_ascii=False) if advice else ""
+        alike[f"turn {advice['turn']} of {place}" if "turn" in advice else place, check].append(
+            each
+        )
     ranked = sorted(alike.items(), key=lambda item: (not item[0][1], -len(item[1])))
     return [
         Card(

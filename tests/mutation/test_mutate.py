@@ -1,12 +1,14 @@
 import re
 from collections import Counter
+from typing import TypedDict
 
 import pytest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 import ageval
 from ageval.planting.fault import EMPTIED, Fault
+from ageval.reports.mutants import mutants_page
 from tests.calls.provider import package
 from tests.mutation import till
 from tests.mutation.till import agent, case, fates, mutated
@@ -64,6 +66,31 @@ def test_pasted_suggestions_pass_today_and_catch_their_faults(weak, tmp_path):
     stronger = mutated(tmp_path, agent(), [case(*checks)])
     assert [each for each in stronger["mutants"] if each["status"] == "unchecked"] == []
     assert stronger["score"] > weak[0]["score"]
+
+
+def test_a_change_in_an_earlier_turn_is_seen_and_its_check_belongs_there(tmp_path):
+    def think(state):
+        said = [SystemMessage(till.PROMPT), ToolMessage("ok", name="refund", tool_call_id="1")]
+        is_first = state["text"] == "Refund it"
+        return {"answer": till.Clerk().invoke(said).content if is_first else "You are welcome."}
+
+    def talk(*checks):
+        first = {"input": {"text": "Refund it"}, "checks": [*checks]}
+        return [ageval.Case(id="a", turns=[first, last])]
+
+    def mutant(document):
+        return next(m for m in document["mutants"] if m["text"] == "Say when it is done.")
+
+    last = {"input": {"text": "Thanks"}, "checks": [{"contains": "welcome"}]}
+    builder = StateGraph(TypedDict("State", {"text": str, "answer": str})).add_node(think)
+    graph = builder.add_edge(START, "think").compile()
+    found = mutant(document := mutated(tmp_path, graph, talk()))
+    check = {"contains": "Well, it is done"}
+    assert (found["status"], found["suggestion"]) == ("unchecked", None)
+    assert found["turn_suggestion"] == {"case": "a", "turn": 1, "check": check}
+    assert found["change"] == {"in": "answer of turn 1", "old": "Well, it is done.", "new": "Bye."}
+    assert "Add to the checks of turn 1 of a" in str(mutants_page(document).cards)
+    assert mutant(mutated(tmp_path, graph, talk(check)))["status"] == "caught"
 
 
 def test_identical_requests_are_answered_once(tmp_path, monkeypatch):
