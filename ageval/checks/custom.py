@@ -2,8 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +10,9 @@ from pydantic import PlainValidator, ValidationInfo
 from ageval.answers import answer_of
 from ageval.checks.registry import check, outcome, parse
 from ageval.checks.subject import Subject
-from ageval.errors import AgevalError, describe, suggest
+from ageval.errors import AgevalError, describe
+from ageval.functions import Function, load_function
 from ageval.records import Score
-from ageval.references import import_object, parse_reference
 from ageval.values import brief, plain
 
 # A function asks for what it needs by naming its parameters.
@@ -35,36 +33,13 @@ _OFFERED: dict[str, Callable[[Subject], Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Function:
-    """A user's check, with the names of the values that it asks for."""
-
-    name: str
-    call: Callable[..., Any]
-    wants: tuple[str, ...]
-
-
-def _load(written: Any, info: ValidationInfo) -> _Function:
+def _load(written: Any, info: ValidationInfo) -> Function:
     if not isinstance(written, str):
         raise AgevalError('name the function as text, such as "checks.py:is_polite".')
-    reference = parse_reference(written)
-    found = import_object(reference, info.context or Path())
-    if not callable(found) or inspect.iscoroutinefunction(found):
+    function = load_function(written, info.context or Path(), _OFFERED)
+    if inspect.iscoroutinefunction(function.bare):
         raise AgevalError(f"{written} is not a plain function. Write it with `def`.")
-    arguments, keywords = reference.arguments or ([], {})
-    if arguments:
-        raise AgevalError(f"give the arguments of {written} by name, as in f(limit=3).")
-    signature = inspect.signature(found)
-    for name, each in signature.parameters.items():
-        required = each.default is each.empty and each.kind is not each.VAR_KEYWORD
-        if required and name not in _OFFERED and name not in keywords:
-            raise AgevalError(f"{written} has a parameter {name!r}. {suggest(name, _OFFERED)}")
-    wants = tuple(name for name in signature.parameters if name in _OFFERED.keys() - keywords)
-    try:
-        signature.bind(**keywords, **dict.fromkeys(wants))
-    except TypeError as error:
-        raise AgevalError(f"{written} cannot be called: {error}. Mend the call.") from None
-    return _Function(reference.name, partial(found, **keywords), wants)
+    return function
 
 
 def reads_world(written: dict[str, Any], root: Path) -> bool:
@@ -83,7 +58,7 @@ def python(subject: Subject, function: Annotated[Any, PlainValidator(_load)]) ->
     read = {name: plain(given[name]) for name in given.keys() - {"input", "expect", "meta"}}
     actual = next(iter(read.values())) if len(read) == 1 else dict(sorted(read.items()))
     try:
-        result = function.call(**given)
+        result = function(**given)
     except AssertionError as error:
         result = False, str(error) or "an assertion failed"
     except (Exception, SystemExit) as error:

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import WrapValidator
 
-from ageval.checks.reading import json_in, leaves, listing, value_at
+from ageval.analysis.changes.parts import leaves
+from ageval.checks.reading import json_in, listing, value_at
 from ageval.checks.registry import On, Text, Texts, check, outcome, text_check
 from ageval.checks.subject import Subject
 from ageval.records import Score

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ageval.checks.reading import leaves
+from ageval.analysis.changes.parts import leaves
 from ageval.checks.registry import Check
 from ageval.checks.subject import Subject
 from ageval.records import Score

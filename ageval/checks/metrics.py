@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ageval.analysis.changes.parts import leaves
 from ageval.answers import answer_of
 from ageval.cases import Case, Turn
-from ageval.checks.reading import leaves
 from ageval.checks.refusals import Refusals
 from ageval.records import Attempt, Score
 

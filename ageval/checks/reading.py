@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from ageval.answers import answer_of
@@ -46,15 +45,6 @@ def data_at(output: Any, key: str | None) -> Any:
     """What a check of structure reads: the key, else the answer, else the whole output."""
     found = value_at(output, key or "answer")
     return output if found is MISSING and key is None else found
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    """Every text, number, flag and null inside plain data."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
 
 
 def without_bulk(value: Any) -> Any:

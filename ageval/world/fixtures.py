@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 from ageval.cases import Case
 from ageval.errors import AgevalError, Unscored, describe
+from ageval.functions import Function, load_function
 from ageval.recorder.handler import Abandoned
 from ageval.targets.event_loop import entered, wait_for
 from ageval.values import MISSING, Shared, brief, fresh, plain
-from ageval.world.code import Function, load_function
 from ageval.world.seeds import noting_reads
 
 Caller = Callable[[Callable[[], Any]], Any]  # makes a call in time, and always on one thread

@@ -10,11 +10,11 @@ from ageval.answers import text_of_content
 from ageval.calls import chain
 from ageval.checks.judge.replies import without_thoughts
 from ageval.errors import Unscored, describe
+from ageval.functions import Function, load_function
 from ageval.recorder.handler import recording
 from ageval.settings.world import User
 from ageval.targets.event_loop import wait_for
 from ageval.values import fresh
-from ageval.world.code import Function, load_function
 from ageval.world.messages import Line, heard_in, lines_in
 
 END = "[END]"

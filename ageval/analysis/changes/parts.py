@@ -46,6 +46,7 @@ def differing_fields(old: Any, new: Any, path: str = "") -> Iterator[Field]:
 
 
 def leaves(value: Any) -> Iterator[Any]:
+    """Every text, number, flag and null inside plain data."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
