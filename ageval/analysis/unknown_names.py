@@ -25,6 +25,8 @@ class Spelling:
     state_keys: tuple[str, ...] = ()  # none where the target declares none
 
     def add_inputs(self, case: Case) -> None:
+        if "/" in (case.node or ""):  # it is given its subgraph's state
+            return
         for given in case.inputs:
             if isinstance(given, dict):
                 self.input_keys.update(given)

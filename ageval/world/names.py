@@ -1,16 +1,17 @@
 """Holding the stubs' names against a target's tools, so that no misspelling lets a tool run."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from ageval.analysis.changes.given import named_tools
+from ageval.analysis.changes.parts import parsed
 from ageval.analysis.run import Run
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
 from ageval.settings import FILE_NAME
 from ageval.settings.world import CaseWorld, Rule
-from ageval.values import brief, lookup
+from ageval.values import brief
 from ageval.world.plan import Inventory, World
 
 
@@ -124,14 +125,6 @@ def seen_in(run: Run) -> Inventory:
         names.update([call.name] if call.kind != "model" else ())
         offers.update([call.given.tools] if call.given else ())
     for text in {each for offer in offers for each in run.texts.get(offer, ())}:
-        names.update(_name_in(run.texts.get(text, "")))
+        if isinstance(definition := parsed(run.texts.get(text)), dict):  # a mask may break it
+            names.update(name for name, _ in named_tools(definition))
     return Inventory({name: set() for name in names})
-
-
-def _name_in(definition: str) -> list[str]:
-    try:
-        data = json.loads(definition)
-    except ValueError:  # a mask may have broken it
-        return []
-    names = (lookup(data, path) for path in ("function.name", "name"))
-    return [name for name in names if isinstance(name, str)]

@@ -89,6 +89,24 @@ def test_a_tool_that_only_one_version_has_may_be_stubbed(ran):
     assert "refund" not in ran
 
 
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"type": "function", "function": {"name": "refund"}},
+        {"name": "refund"},
+        {"toolSpec": {"name": "refund"}},
+        {"function_declarations": [{"name": "refund"}]},
+    ],
+    ids=["openai", "anthropic", "bedrock", "gemini"],
+)
+def test_so_may_one_that_a_stored_run_only_offered(definition):
+    model = Caller().bind(tools=[definition])
+    old = ageval.run(line_of(lambda state: {"messages": [model.invoke("Hi")]}), [case()])
+    cases = [case(), case("b", stubs={"refund": DONE})]
+    new = line_of(lambda state: {"messages": [("ai", "")]})
+    assert ageval.diff(old, new, cases).to_dict()["verdict"] == "pass"
+
+
 def test_a_renamed_tool_does_not_run_under_its_other_name(ran):
     old = agent(("pay", {"id": 7}), tools=[refund.model_copy(update={"name": "pay"})])
     new = agent(REFUND, tools=[refund])

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 import ageval
 from ageval import Case
+from ageval.reports.html.cases import cases_data
+from ageval.reports.run_view import run_view
 from tests.calls.provider import package
 from tests.calls.scripted import first, line_of
 from tests.support import OLD_LANGGRAPH
@@ -61,6 +63,12 @@ def test_it_can_be_given_a_key_that_only_it_reads():
     assert alone("polish", input={"draft": "a"}).output == {"notes": "A"}
 
 
+def test_a_key_of_its_subgraph_is_not_said_to_be_dropped():
+    inner = StateGraph(State).add_node(polish).add_edge(START, "polish").compile()
+    run = ageval.run(line_of(inner), [case(node="n0/polish", input={"draft": "a"})])
+    assert (first(run).output, "drops" in warnings(run)) == ({"notes": "A"}, False)
+
+
 def test_its_interrupt_is_answered_and_its_command_leads_nowhere():
     assert alone("approve").paused_at == "approve"
     made = alone("approve", resume=["yes"])
@@ -111,6 +119,7 @@ def test_it_covers_no_edge_and_the_whole_graph_is_as_it_was():
     target = line_of(read, lambda state: {"messages": [("ai", "end")]})
     run = ageval.run(target, [case("one", node="n0")])
     assert (run.summary.edges, "drops" in warnings(run)) == ({}, False)
+    assert cases_data(run, run_view(run))["routes"] == [{"node": ("n0",), "edge": ()}]
     assert target.invoke({"messages": ["Hi"]})["messages"][-1].content == "end"
 
 

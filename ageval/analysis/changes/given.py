@@ -121,7 +121,7 @@ def _choices(tools: tuple[str, ...]) -> list[str]:
 @lru_cache(maxsize=64)
 def _tool_changes(node: str | None, old: tuple[str, ...], new: tuple[str, ...]) -> list[Change]:
     before, after = (
-        dict(named for tool in side for named in _named(parsed(tool))) for side in (old, new)
+        dict(named for tool in side for named in named_tools(parsed(tool))) for side in (old, new)
     )
     changes = []
     for name in sorted(before | after):
@@ -136,14 +136,14 @@ def _tool_changes(node: str | None, old: tuple[str, ...], new: tuple[str, ...]) 
     return changes
 
 
-def _named(tool: Any) -> Iterator[tuple[str, Any]]:
+def named_tools(tool: Any) -> Iterator[tuple[str, Any]]:
     """A definition by its tool's name, out of the wrapping that its provider wants."""
     if not isinstance(tool, dict):
         yield brief(tool), tool
     elif several := tool.get("function_declarations") or tool.get("functionDeclarations"):
-        yield from (named for each in several for named in _named(each))
+        yield from (named for each in several for named in named_tools(each))
     elif inner := next((tool[key] for key in _WRAPPERS if key in tool), None):
-        yield from _named(inner)
+        yield from named_tools(inner)
     else:
         yield str(tool.get("name") or tool.get("type") or min(tool, default="")), tool
 

@@ -8,7 +8,7 @@ from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.run import Run
-from ageval.records import Result
+from ageval.records import Edge, Result
 from ageval.reports import wording
 from ageval.reports.case_view import story_of
 from ageval.reports.conversation import conversation
@@ -101,10 +101,11 @@ class _Routes:
         self.known: dict[tuple[Any, Any], int] = {}
 
     def index(self, results: list[Result | None]) -> int:
-        nodes, edges = set(), set()
+        nodes, edges = set[str](), set[Edge]()
         for wiring, result in zip(self._wirings, results, strict=True):
             for trial in result.trials if result else ():
                 nodes.update({step.node for step in trial.steps})
-                edges.update(set(wiring.edges_taken(supersteps(trial.steps))))
+                if result and not result.case.node:  # which runs alone, and takes no edge
+                    edges.update(wiring.edges_taken(supersteps(trial.steps)))
         route = (tuple(sorted(nodes)), tuple(sorted(edges)))
         return self.known.setdefault(route, len(self.known))

@@ -14,6 +14,7 @@ import httpx
 from ageval.calls.outages.providers import statuses_in
 from ageval.calls.outages.proxies import check_proxies
 from ageval.cases import Case
+from ageval.checks.metrics import written_checks
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
@@ -51,6 +52,14 @@ class HttpTarget(Target):
 
     def secrets(self) -> tuple[str, ...]:
         return self._request.secrets(self._hooks.made)
+
+    def warnings(self, case: Case) -> list[str]:
+        names = {name for written in written_checks(case) for name in written}
+        return [
+            f"The calls inside a service are not seen, so the check `{name}` proves nothing there."
+            for name in ("tools", "forbidden_tools", "budget")
+            if name in names
+        ]
 
     def open(self) -> None:
         try:

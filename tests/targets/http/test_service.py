@@ -71,6 +71,18 @@ def test_the_output_is_read_by_path_and_its_sources_ground_numbers(chat):
     assert result["output"] == {"answer": "14 days", "sources": sources, "intent": "faq"}
 
 
+@pytest.mark.parametrize("check", [{"forbidden_tools": "refund"}, {"budget": {"model_calls": 0}}])
+def test_a_check_of_calls_that_no_service_can_fail_gets_a_warning(chat, check):
+    chat(fine, BODY)
+    for fields in (
+        {"input": "hi", "checks": [check]},
+        {"turns": [{"input": "hi", "checks": [check]}]},
+    ):
+        warnings = ageval.run("chat", [fields]).to_dict()["warnings"]
+        assert f"`{min(check)}` proves nothing" in str(warnings)
+    assert "proves nothing" not in str(ageval.run("chat", [{"input": "hi"}]).to_dict()["warnings"])
+
+
 def test_a_misspelt_path_to_the_sources_passes_no_check(chat):
     chat(lambda request: {"answer": "a", "sources": ["old.md"]}, BODY, 'sources = "source"')
 
