@@ -1,8 +1,9 @@
 """How often the gate is wrong on a noisy target: a seeded simulation of the real `diff`.
 
-Usage: python -m benchmarks.gate [DIFFS FOR EACH ROW]
+Usage: python -m benchmarks.gate [DIFFS FOR EACH ROW] [HOW THE ROWS' NAMES START]
 """
 
+import gc
 import random
 import sys
 from collections import Counter
@@ -14,12 +15,30 @@ from langchain_core.language_models import FakeListChatModel
 import ageval
 
 MIXED = [1.0] * 25 + [0.98] * 10 + [0.9] * 3 + [0.7] * 2 + [0.5] * 2 + [0.0]
+FOUR_BROKEN = [0.0] * 4 + MIXED[4:]
+ROWS = [  # the change, the old rates, the new, and whether the old side is a baseline
+    ("None", MIXED, MIXED, True),
+    ("One case from 1.0 to 0", MIXED, [0.0, *MIXED[1:]], True),
+    ("One case from 1.0 to 0.1", MIXED, [0.1, *MIXED[1:]], True),
+    ("Four cases from 1.0 to 0", MIXED, FOUR_BROKEN, True),
+    ("Every rate times 0.7", MIXED, [rate * 0.7 for rate in MIXED], True),
+    ("None; ten times the cases", MIXED * 10, MIXED * 10, True),
+    ("One case from 1.0 to 0; ten times the cases", MIXED * 10, [0.0, *(MIXED * 10)[1:]], True),
+    ("None; 43 cases at 0.98", [0.98] * 43, [0.98] * 43, True),
+    ("None; 43 cases at 0.5", [0.5] * 43, [0.5] * 43, True),
+    ("None; 43 cases at 0.2", [0.2] * 43, [0.2] * 43, True),
+    ("None; both sides live", MIXED, MIXED, False),
+    ("One case from 1.0 to 0; both sides live", MIXED, [0.0, *MIXED[1:]], False),
+    ("Four cases from 1.0 to 0; both sides live", MIXED, FOUR_BROKEN, False),
+]
 
 
 @dataclass
 class Outcome:
     verdicts: Counter[str]
     attempts: float  # on the new side, on average
+    reruns: float  # on both sides, on average
+    misnamed: float  # cases called broken whose rate did not change, on average
 
     def share(self, *verdicts: str) -> float:
         return sum(self.verdicts[each] for each in verdicts) / self.verdicts.total()
@@ -43,33 +62,31 @@ def simulate(old: list[float], new: list[float], diffs: int, baseline: bool = Tr
         return answer
 
     cases = [ageval.Case(input={"n": n}, expect={"right": True}) for n in range(len(old))]
-    verdicts = Counter[str]()
+    unchanged = {case.id for case, one, other in zip(cases, old, new, strict=True) if one == other}
+    verdicts, misnamed = Counter[str](), 0
     for _ in range(diffs):
         before = ageval.run(target("old", old), cases, trials=3) if baseline else target("old", old)
-        verdicts[ageval.diff(before, target("new", new), cases).verdict] += 1
-    return Outcome(verdicts, attempts["new"] / diffs)
+        diff = ageval.diff(before, target("new", new), cases)
+        verdicts[diff.verdict] += 1
+        misnamed += len(unchanged.intersection(diff.broken))
+    reruns = attempts.total() / diffs - len(cases) * (4 if baseline else 2)
+    return Outcome(verdicts, attempts["new"] / diffs, reruns, misnamed / diffs)
 
 
-def main(diffs: int) -> None:
-    rows = [
-        ("None", MIXED, MIXED, True),
-        ("One case from 1.0 to 0", MIXED, [0.0, *MIXED[1:]], True),
-        ("One case from 1.0 to 0.1", MIXED, [0.1, *MIXED[1:]], True),
-        ("Every rate times 0.7", MIXED, [rate * 0.7 for rate in MIXED], True),
-        ("None; ten times the cases", MIXED * 10, MIXED * 10, True),
-        ("One case from 1.0 to 0; ten times the cases", MIXED * 10, [0.0, *(MIXED * 10)[1:]], True),
-        ("None; 43 cases at 0.98", [0.98] * 43, [0.98] * 43, True),
-        ("None; 43 cases at 0.5", [0.5] * 43, [0.5] * 43, True),
-        ("None; 43 cases at 0.2", [0.2] * 43, [0.2] * 43, True),
-        ("None; both sides live", MIXED, MIXED, False),
-        ("One case from 1.0 to 0; both sides live", MIXED, [0.0, *MIXED[1:]], False),
-    ]
-    print("| Change | Blocked | Inconclusive | New attempts |\n|---|---|---|---|")
-    for name, old, new, baseline in rows:
-        outcome = simulate(old, new, diffs, baseline)
-        shares = f"{outcome.share('regression'):.1%} | {outcome.share('inconclusive'):.1%}"
-        print(f"| {name} | {shares} | {outcome.attempts:.1f} |", flush=True)
+def main(diffs: int, start: str) -> None:
+    gc.freeze()  # or the collector walks LangChain's modules in every diff
+    print("| Change | Diffs | Blocked | Inconclusive | New attempts | Reruns | Wrongly named |")
+    print("|---" * 7 + "|")
+    for name, old, new, baseline in ROWS:
+        if name.startswith(start):
+            print(row(name, simulate(old, new, diffs, baseline)), flush=True)
+
+
+def row(name: str, outcome: Outcome) -> str:
+    shares = f"{outcome.share('regression'):.1%} | {outcome.share('inconclusive'):.1%}"
+    means = f"{outcome.attempts:.1f} | {outcome.reruns:.1f} | {outcome.misnamed:.3f}"
+    return f"| {name} | {outcome.verdicts.total():,} | {shares} | {means} |"
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000, "".join(sys.argv[2:]))

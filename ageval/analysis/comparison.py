@@ -97,6 +97,7 @@ class Comparison:
             if movement.is_cost and (overrun := self._add_raised(movement)) != movement
         ]
 
+    @cached_property
     def causes(self) -> dict[str, Cause]:
         return {case_id: self._cause(case_id) for case_id in self.changed}
 

@@ -61,7 +61,7 @@ class Diff:
         self.quarantined = sorted(new.summary.quarantined)
 
         self.path_changes = dict(sorted(comparison.path_changes.items()))  # id → (old, new)
-        self.cause_of = comparison.causes()
+        self.cause_of = comparison.causes
         explaining = gate.changes.explaining
         self.causes = group_causes(self.cause_of, explaining, gate.real_flips, comparison.fixed)
         self.changes = group_changes(gate.changes.found)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
+from ageval.analysis.causes import Cause
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip
+from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip, broken_together
 from ageval.analysis.movements import COSTS, REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
@@ -76,8 +77,10 @@ class Gate:
     def __init__(self, comparison: Comparison, policy: Policy) -> None:
         self.comparison, self.policy = comparison, policy
         decided: dict[Decision, set[str]] = defaultdict(set)
+        together = self.broken_together(comparison.flips)
         for case_id, flip in comparison.flips.items():
-            decided[self.decide(case_id, flip)].add(case_id)
+            is_sure = case_id in together or self._is_exact(case_id)
+            decided["broken" if is_sure else flip.decide(self._reliability)].add(case_id)
         self.real_flips, self.open_flips = decided["broken"], decided["unconfirmed"]
         self.broken = self.real_flips - comparison.edited
         self.changes = comparison.changes.conclude(self.real_flips, comparison.changed)
@@ -101,10 +104,22 @@ class Gate:
         flips = (self.comparison.flips[case_id] for case_id in self.open_flips)
         return any(flip.old[1] < REPEATS and flip.new[1] >= MOST_ATTEMPTS for flip in flips)
 
-    def decide(self, case_id: str, flip: Flip) -> Decision:
-        if not self.comparison.noisy or self.comparison.new.cases[case_id].critical:
-            return "broken"
-        return flip.decide(self._reliability)
+    def _is_exact(self, case_id: str) -> bool:
+        """Whether one flip of this case is a break."""
+        return not self.comparison.noisy or self.comparison.new.cases[case_id].critical
+
+    def is_worth_rerunning(self, case_id: str, flip: Flip) -> bool:
+        return not self._is_exact(case_id) and flip.is_worth_rerunning(self._reliability)
+
+    def broken_together(self, flips: Mapping[str, Flip]) -> set[str]:
+        """Those that others with the same cause help to convict. An edited case has its own."""
+        groups: dict[Cause, dict[str, Flip]] = defaultdict(dict)
+        for case_id, flip in flips.items():
+            if self.comparison.noisy and case_id not in self.comparison.edited:
+                groups[self.comparison.causes[case_id]][case_id] = flip
+        return {
+            case for each in groups.values() for case in broken_together(each, self._reliability)
+        }
 
     def _counts(self, movement: Movement) -> bool:
         """Node calls stand in for cost where no model is called, or where the user asks."""

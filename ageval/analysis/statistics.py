@@ -56,6 +56,7 @@ class Reliability:
     """
 
     def __init__(self, counts: Mapping[Count, int]) -> None:
+        self.mostly_fails = sum(n * (2 * s - t) for (s, t), n in counts.items()) < 0
         # Expectation-maximisation, with one imagined case of unknown rate, to rule none out.
         unknown = 1 / len(_RATES)
         self.cases = [unknown] * len(_RATES)

@@ -4,13 +4,14 @@ Each round of reruns gets a new process and another hash seed. So a cache that t
 filled cannot make a break look flaky, nor the order of a set make noise look like a break.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.flips import MOST_ATTEMPTS, Flip
+from ageval.analysis.flips import MOST_ATTEMPTS, MOST_IF_RARE, Flip
+from ageval.analysis.gate import Gate
 from ageval.analysis.movements import REPEATS, Movement
 from ageval.records import Attempt
 from ageval.running.side import Planned, Side
@@ -22,6 +23,7 @@ _MEASURE_ATTEMPTS = 8
 _SEEDS = 8  # against a stored run whose own is unknown, each halves the chance of a false alarm
 _TELLING = 5  # attempts in each kind of process, all alike, that show state to be the cause
 _AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
+_WITNESSES = 50  # settled flips that may support those in hand; more would only slow each round
 
 _KEEPS_STATE = "The target keeps state between attempts, so its passes there do not count."
 _ONLY_WARM = "{} fails after other cases, and passes in a new process. " + _KEEPS_STATE
@@ -46,6 +48,7 @@ def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff
         *(reruns.look_for_noise, reruns.settle_flips, reruns.look_for_state),
         reruns.settle_flips,  # those that proved to be no noise
         *(reruns.repeat_moves, reruns.settle_moves, reruns.repeat_changes),
+        reruns.settle_flips,  # those that these attempts put in doubt again
     ):
         before = reruns.budget
         step(diff)
@@ -61,6 +64,8 @@ class _Reruns:
         self._live = [side for side in sides if side]
         self.budget = budget
         self._first_seed = first_seed
+        # The old side's order of sets is unknown, and the new side can try others.
+        self._unseeded = bool(self._new and self._new.restart and not (self._old or first_seed))
         self._warm: set[str] = set()  # cases that the new side reruns in its first process
 
     def look_for_noise(self, diff: Diff) -> None:
@@ -69,21 +74,28 @@ class _Reruns:
             flipped = sorted(diff.gate.real_flips)
             sample = [case for case in flipped if not diff.new.cases[case].critical]
             if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
-                unseeded = not (self._old or self._first_seed) and self._live[0].restart
-                self._top_up((sample + diff.fixed)[:_SAMPLE], _SEEDS if unseeded else REPEATS)
+                attempts = _SEEDS if self._unseeded else REPEATS
+                self._top_up((sample + diff.fixed)[:_SAMPLE], attempts)
 
     def settle_flips(self, diff: Diff) -> None:
-        waiting = sorted(diff.gate.open_flips)
+        gate, flips = diff.gate, dict(diff.gate.comparison.flips)
+        # What would leave the verdict open comes first.
+        waiting = sorted(self._unsettled(gate, flips), key=lambda c: (c not in gate.open_flips, c))
+        settled = deque(sorted(gate.real_flips.difference(waiting)), _WITNESSES)
         while waiting and self.budget:
-            turns = {case: self._whose_turn(case) for case in waiting[:_AT_ONCE]}
+            turns = {case: self._whose_turn(case, flips[case]) for case in waiting[:_AT_ONCE]}
             for side in self._live:
                 self._rerun(side, [case for case, turn in turns.items() if turn is side])
-            undecided = [
-                case
-                for case, turn in turns.items()
-                if turn and diff.gate.decide(case, self._flip(diff, case)) == "unconfirmed"
-            ]
-            waiting = undecided + waiting[_AT_ONCE:]
+            flips |= {case: self._flip(diff, case) for case in turns}
+            unsettled = self._unsettled(gate, {case: flips[case] for case in (*settled, *turns)})
+            going_on = [case for case, turn in turns.items() if turn and case in unsettled]
+            settled += (case for case in turns if case not in going_on)
+            waiting = going_on + waiting[_AT_ONCE:]
+
+    def _unsettled(self, gate: Gate, flips: Mapping[str, Flip]) -> set[str]:
+        alone = {case for case, flip in flips.items() if gate.is_worth_rerunning(case, flip)}
+        # One unlucky order of a set fails many cases at once, so they are no support.
+        return alone if self._unseeded else alone - gate.broken_together(flips)
 
     def look_for_state(self, diff: Diff) -> None:
         """A case may seem flaky because it fails only in a new process, or only in a used one."""
@@ -149,9 +161,11 @@ class _Reruns:
         new = self._new.run if self._new else diff.new
         return Flip.between(old.result(case), new.result(case))
 
-    def _whose_turn(self, case: str) -> Side | None:
+    def _whose_turn(self, case: str, flip: Flip) -> Side | None:
         """The side with fewer attempts, while it has any left and its service answers."""
-        able = [side for side in self._live if _can_rerun(side, case, MOST_ATTEMPTS)]
+        limits = MOST_ATTEMPTS, MOST_IF_RARE if flip.new[0] else MOST_ATTEMPTS
+        sides = zip((self._old, self._new), limits, strict=True)
+        able = [side for side, most in sides if side and _can_rerun(side, case, most)]
         return min(able, key=lambda side: len(side.run.result(case).attempts), default=None)
 
     def _top_up(self, cases: Sequence[str], attempts: int) -> None:
