@@ -94,8 +94,11 @@ class _Reruns:
 
     def _unsettled(self, gate: Gate, flips: Mapping[str, Flip]) -> set[str]:
         alone = {case for case, flip in flips.items() if gate.is_worth_rerunning(case, flip)}
-        # One unlucky order of a set fails many cases at once, so they are no support.
-        return alone if self._unseeded else alone - gate.broken_together(flips)
+        if self._unseeded:  # one unlucky order of a set fails many cases at once
+            return alone
+        if "broken" not in gate.policy.fail_on:  # the metrics decide, and need these attempts
+            return alone
+        return alone - gate.broken_together(flips)
 
     def look_for_state(self, diff: Diff) -> None:
         """A case may seem flaky because it fails only in a new process, or only in a used one."""

@@ -91,3 +91,21 @@ def test_a_seed_that_alone_gives_another_order_is_not_taken_for_state(tmp_path):
     cli("accept", *flags, "--trials", 3, cwd=tmp_path, status=0, PYTHONHASHSEED="1")
     diff = cli_json("diff", *flags, cwd=tmp_path, status=0, PYTHONHASHSEED="7")
     assert (diff["flaky"], diff["warnings"]) == (["refund"], [])
+
+
+@pytest.mark.parametrize(("seed", "pooled"), [("1", True), (None, False)])
+def test_cases_are_pooled_only_if_the_old_order_of_sets_is_known(tmp_path, seed, pooled):
+    asking = """
+        from langchain_core.language_models import FakeListChatModel
+        def ask(n):
+            return {"ok": bool(FakeListChatModel(responses=["scripted"]).invoke("hi"))}
+        def worse(n):
+            return {"ok": ask(n)["ok"] and n >= 4}
+    """
+    write(tmp_path / "asking.py", asking)
+    cases = [{"id": str(n), "input": n, "expect": {"ok": True}} for n in range(20)]
+    old = ageval.run("asking.py:ask", cases, trials=3)
+    old.manifest.hash_seed = seed
+    diff = ageval.diff(old, "asking.py:worse", cases)
+    assert diff.broken == list("0123")
+    assert (len(diff.new.result("0").attempts) == 3) == pooled

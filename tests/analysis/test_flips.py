@@ -1,0 +1,140 @@
+"""Which flips are convicted, alone or together, and what that costs."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+import ageval
+from ageval import Case
+from ageval.analysis.flips import MOST_IF_RARE, Flip, broken_together
+from ageval.analysis.statistics import Reliability
+from benchmarks.gate import FOUR_BROKEN, MIXED, simulate
+from tests.analysis.test_gate import Script
+
+CASES = [Case(id=name, input=name, expect={"ok": True}) for name in "abcdefghijklmnopqrst"]
+FOUR = dict.fromkeys("abcd", "F")
+RELIABLE = Reliability({(4, 4): 36, (3, 4): 5, (2, 4): 2})
+
+
+def diff(new, cases=CASES, old=None, **options):
+    return ageval.diff(ageval.run(old or Script(), CASES, trials=3), new, cases, **options)
+
+
+def reruns(target):
+    return len(target.calls) - len(CASES)
+
+
+def test_four_cases_with_one_cause_need_half_the_reruns_each():
+    alone, together = Script(a="F"), Script(**FOUR)
+    assert (diff(alone).broken, diff(together).broken) == (["a"], list("abcd"))
+    assert reruns(together) / 4 <= reruns(alone) / 2
+
+
+def test_the_stored_runs_of_a_pooled_diff_give_its_verdict_again():
+    change = diff(Script(**FOUR))
+    again = ageval.diff(change.old, change.new)
+    assert (again.verdict, again.broken) == ("regression", list("abcd"))
+    assert again.evidence("a") == "3 of 3 before, 0 of 3 now"
+
+
+def test_stored_runs_without_reruns_are_not_pooled():
+    change = diff(ageval.run(Script(**FOUR), CASES, trials=3))
+    assert (change.broken, change.unconfirmed) == ([], list("abcd"))
+
+
+@pytest.mark.parametrize("script", ["FP", "FFP"])
+def test_a_flaky_case_is_not_convicted_with_those_that_share_its_cause(script):
+    change = diff(Script(**FOUR, e=script))
+    assert change.cause_of["e"] == change.cause_of["a"]
+    assert (change.broken, change.flaky) == (list("abcd"), ["e"])
+
+
+def test_a_case_with_another_cause_gets_no_support():
+    change = diff(Script(**FOUR, e="EEEP"))
+    assert (change.broken, change.flaky) == (list("abcd"), ["e"])
+
+
+def test_a_case_that_failed_before_gets_no_support():
+    change = diff(Script(**FOUR, e="FFFP"), old=Script(e="PFP"))
+    assert (change.broken, change.flaky) == (list("abcd"), ["e"])
+
+
+def test_edited_cases_give_no_support():
+    edited = [replace(case, checks=[{"forbidden_tools": ["pay"]}]) for case in CASES[:4]]
+    change = diff(Script(**FOUR, e="FFFP"), edited + CASES[4:])
+    assert (change.reasons, change.flaky) == (["edited"], ["e"])
+
+
+def test_no_rerun_is_saved_where_only_a_metric_can_block():
+    pooled, unpooled = Script(**FOUR), Script(**FOUR)
+    diff(pooled)
+    assert diff(unpooled, fail_on=["metric"]).reasons == ["metric"]
+    assert reruns(unpooled) > reruns(pooled)
+
+
+def test_cases_beyond_those_in_hand_are_supported_too():
+    target = Script(**dict.fromkeys("abcdefghijk", "F"))
+    assert len(diff(target).broken) == 11
+    assert target.calls.count("k") == target.calls.count("a") == 3
+
+
+def test_pooling_also_cheapens_a_stored_run_of_one_trial():
+    alone, together = Script(a="F"), Script(**FOUR)
+    for target, broken in ((alone, 1), (together, 4)):
+        assert len(ageval.diff(ageval.run(Script(), CASES), target, CASES).broken) == broken
+    assert reruns(together) / 4 <= reruns(alone) / 2
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 10, 100])
+@pytest.mark.parametrize("attempts", [3, 4, 6])
+def test_luck_seldom_makes_a_pool_and_explains_little_of_one(size, attempts):
+    flip = Flip((3, 3), (0, attempts), False, True)
+    luck = RELIABLE.lucky_drops(flip.old, flip.new)
+    convicted = broken_together(dict.fromkeys(map(str, range(size)), flip), RELIABLE)
+    assert len(convicted) == (size if luck <= 0.02 * (size - 1) else 0)
+    if convicted:  # a bound on the chance that so many independent cases are all unlucky
+        assert luck**size / math.factorial(size) <= 0.0002
+
+
+def test_a_lucky_start_does_not_acquit_a_case_that_then_keeps_failing():
+    assert diff(Script(a="FFPPF")).broken == ["a"]
+
+
+@pytest.mark.parametrize(("script", "most"), [("FPP", 3), ("FP", 6), ("FFP", MOST_IF_RARE)])
+def test_a_case_that_passes_often_stays_flaky_and_its_reruns_end(script, most):
+    target = Script(a=script * MOST_IF_RARE)
+    change = diff(target)
+    assert (change.verdict, change.flaky) == ("pass", ["a"])
+    assert target.calls.count("a") <= most
+
+
+def test_a_case_that_was_shaky_is_let_off_at_an_early_pass():
+    target = Script(a="FP")
+    assert diff(target, old=Script(a="PFP")).flaky == ["a"]
+    assert reruns(target) == 1
+    assert Flip((9, 10), (1, 2), False, True).decide(RELIABLE) == "unconfirmed"
+
+
+@pytest.mark.parametrize(
+    ("reliability", "old", "old_was_rerun", "goes_on"),
+    [
+        (RELIABLE, (3, 3), False, False),
+        (RELIABLE, (5, 5), True, False),
+        (RELIABLE, (5, 6), True, True),
+        (Reliability({(0, 4): 18, (1, 4): 18, (2, 4): 6, (3, 4): 1}), (3, 3), False, True),
+    ],
+)
+def test_a_narrow_conviction_is_tested_further_where_luck_is_easy(
+    reliability, old, old_was_rerun, goes_on
+):
+    flips = (Flip(old, (0, attempts), old_was_rerun, True) for attempts in range(2, 31))
+    narrowest = next(flip for flip in flips if flip.decide(reliability) == "broken")
+    assert narrowest.is_worth_rerunning(reliability) == goes_on
+    assert not replace(narrowest, new=(0, 40)).is_worth_rerunning(reliability)
+
+
+def test_four_broken_cases_of_the_simulation_take_few_reruns():
+    outcome = simulate(MIXED, FOUR_BROKEN, 20)
+    assert outcome.verdicts == {"regression": 20}
+    assert outcome.reruns <= 15
