@@ -12,7 +12,7 @@ from httpx_sse import EventSource
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.settings.targets import TargetSettings
 from ageval.targets.http.request import RequestTemplate
-from ageval.targets.http.service import BadReply, client_maker
+from ageval.targets.http.service import BadReply, client_maker, masked
 from ageval.targets.templates import PLACEHOLDER, written
 from ageval.values import brief
 
@@ -91,13 +91,13 @@ class Server:
                     raise self._refusal(path, response)
                 yield response
         except httpx.RequestError as error:
-            cause = self._masked(describe(error))
+            cause = masked(describe(error), self.secrets)
             raise ConnectionError(f"no reply from {self.name}: {cause}") from None
 
     def _refusal(self, path: str, response: httpx.Response) -> Exception:
         response.read()
-        status = response.status_code
-        said = f"HTTP {status}: {brief(' '.join(self._masked(response.text).split()), 300)}"
+        status, text = response.status_code, masked(response.text, self.secrets)
+        said = f"HTTP {status}: {brief(' '.join(text.split()), 300)}"
         if status in (401, 403, 429):
             return BadReply(said, response)
         if status >= 500:
@@ -108,8 +108,3 @@ class Server:
         if is_run and status in (400, 404, 422) and "assistant" in said.lower():
             return AgevalError(f"{self.name} has no such graph ({said}). Check the graph's name.")
         return Unscored(f"the server refused the request, with {said}")
-
-    def _masked(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[redacted]")
-        return text

@@ -3,7 +3,7 @@
 import json
 import logging
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ageval.calls.outages.proxies import check_proxies
 from ageval.cases import Case
 from ageval.checks.metrics import written_checks
 from ageval.errors import AgevalError, Unscored, describe
+from ageval.redaction import MASK
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.http.events import Event, joined, read_events
@@ -140,12 +141,17 @@ class HttpTarget(Target):
         return brief(" ".join(self._masked(as_text(data)).split()), 300)
 
     def _masked(self, text: str) -> str:
-        for secret in sorted(self.secrets(), key=len, reverse=True):
-            text = text.replace(secret, "[redacted]").replace(as_text([secret])[2:-2], "[redacted]")
-        return text
+        return masked(text, self.secrets())
 
 
 Reply = tuple[Event, ...] | Any  # a stream's events, or JSON data
+
+
+def masked(text: str, secrets: Iterable[str]) -> str:
+    """Without the secrets, also as JSON writes them. The longest go first: one may hold another."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK).replace(as_text([secret])[2:-2], MASK)
+    return text
 
 
 def client_maker() -> Callable[..., httpx.Client]:
