@@ -33,7 +33,7 @@ collecting: ContextVar[set[str] | None] = ContextVar("ageval_files", default=Non
 
 
 class OpenedFiles:
-    """Those of one loaded target, each by its path from the project's folder."""
+    """The files that one loaded target opened, each by its path from the project's folder."""
 
     def __init__(self, root: Path, original: Path | None = None) -> None:
         """`original` is that folder in the working tree, where `root` is in a copy of it."""

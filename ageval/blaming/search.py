@@ -19,6 +19,8 @@ _FEW = 6  # helpers, among which every pair is tried
 
 @dataclass(frozen=True)
 class Found(Generic[T]):
+    """What a search ends with: the smallest set of edits that breaks the case."""
+
     guilty: frozenset[T]
     needs: frozenset[T] = frozenset()  # harmless, but the guilty ones cannot run without them
 

@@ -34,7 +34,7 @@ def claim_stdout() -> TextIO:
 
 
 class Output:
-    """Made before anything runs, so that a bad file name costs nothing."""
+    """Where a command's report goes. Made before anything runs, so a bad name costs nothing."""
 
     def __init__(self, flags: dict[str, Any], project: "Project") -> None:
         self._format = flags["format"]

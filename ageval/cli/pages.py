@@ -17,6 +17,8 @@ page_options = format_options(FORMATS, "Also write all of it to a .html, .md, .j
 
 
 class PageOutput(Output):
+    """An `Output` for a `Page`, which has no JUnit form."""
+
     def __init__(self, flags: dict[str, Any], project: Project) -> None:
         for path in flags["reports"]:
             if format_of(path) not in FORMATS:

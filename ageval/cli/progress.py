@@ -13,6 +13,8 @@ _QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
 
 
 class _ProgressBar:
+    """A bar that appears only once a run has proved slow."""
+
     def __init__(self) -> None:
         self._since = time.monotonic()
         self._bar: Any = None

@@ -30,6 +30,8 @@ _DECOMPOSED = (
 
 
 class CaseBuilder:
+    """Builds the cases of one file, and notes each problem at its line."""
+
     def __init__(self, source: Source, root: Path | None) -> None:
         self._source = source
         self._given_root = root

@@ -17,7 +17,7 @@ NOTES = ("id", "tags", "ticket", "critical", "quarantine", "checks")  # read wit
 
 @dataclass(frozen=True)
 class Columns:
-    """Each mapping goes from a key to the name of its column."""
+    """The columns that fill a case's `input` and `expect`: each key, with its column's name."""
 
     input: dict[str, str]
     expect: dict[str, str]

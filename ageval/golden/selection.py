@@ -15,6 +15,8 @@ from ageval.values import nfc
 
 @dataclass(frozen=True)
 class Selection:
+    """What `--tag`, `--case` and `--limit` ask for. It is false if they ask for nothing."""
+
     tags: Sequence[str] = ()
     ids: Sequence[str] = ()
     limit: int | None = None
@@ -40,6 +42,8 @@ def _known(noun: str, names: Sequence[str], known: set[str]) -> set[str]:
 
 @dataclass(frozen=True)
 class GoldenSet:
+    """The selected cases, with the file that they came from and its warnings."""
+
     cases: list[Case] | None = None  # None: both sides are stored, or the user gave none
     selection: Selection = field(default_factory=Selection)
     warnings: Sequence[str] = ()

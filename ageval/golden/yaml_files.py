@@ -39,6 +39,8 @@ _WORDS = {"": None, "~": None} | {
 
 
 class _Anchored(NamedTuple):
+    """The value of an anchor, with how much each alias of it adds to the file."""
+
     value: Any
     weight: int
 

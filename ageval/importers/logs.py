@@ -40,6 +40,8 @@ class Keys:
 
 @dataclass(frozen=True)
 class _Logged:
+    """One conversation of a log, as an attempt."""
+
     line: int
     opening: str  # what the user said first
     attempt: Attempt

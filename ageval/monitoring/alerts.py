@@ -12,7 +12,7 @@ VARIABLE = "AGEVAL_NOTIFY"
 
 
 class Notifier:
-    """Made before anything runs, so that a missing extra or a bad URL costs nothing."""
+    """Sends alerts. Made before anything runs, so a missing extra or a bad URL costs nothing."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         apprise = import_extra("apprise", "notify", f"--notify or {VARIABLE}")

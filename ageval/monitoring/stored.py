@@ -17,6 +17,8 @@ RUNS, PROBES = "runs", "probes"  # kept apart, since their scores mean different
 
 @dataclass(frozen=True)
 class Entry:
+    """One stored run, without its attempts."""
+
     folder: Path
     manifest: Manifest
     totals: Totals
@@ -42,6 +44,8 @@ class Entry:
 
 @dataclass
 class Shelf:
+    """The stored runs that could be read, with a warning for each that could not."""
+
     entries: list[Entry] = field(default_factory=list)  # oldest first
     warnings: list[str] = field(default_factory=list)
 

@@ -30,6 +30,8 @@ class Fact(NamedTuple):
 
 
 class Cell(NamedTuple):
+    """One step, as one side took it."""
+
     node: str
     depth: int
     remark: str
@@ -44,6 +46,8 @@ class Beat(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """How one side's attempt ended."""
+
     status: str
     trials: str
     facts: list[Fact]  # calls outside any node, replies, the error and the output
@@ -52,6 +56,8 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True)
 class Story:
+    """One case as it is shown: what it was given, its steps, and each side's ending."""
+
     given: list[Fact]
     beats: list[Beat]
     endings: list[Ending | None]

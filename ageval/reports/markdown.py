@@ -33,6 +33,8 @@ def write(subject: Run | Diff, out: TextIO) -> None:
 
 
 class _Page:
+    """Writes the report within limits on its rows, characters and edges."""
+
     def __init__(self, rows: int, characters: int, edges: int) -> None:
         self.rows, self.characters, self.edges = rows, characters, edges
 

@@ -50,6 +50,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Page:
+    """The report of a command that gives neither a run nor a diff."""
+
     document: dict[str, Any]  # its JSON
     title: str
     headline: str

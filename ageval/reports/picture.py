@@ -50,6 +50,8 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Node:
+    """A node as it is drawn, with its traffic and what broke there."""
+
     name: str
     parent: str  # "" outside any subgraph
     traffic: Traffic
@@ -83,6 +85,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Picture:
+    """The nodes and edges to draw."""
+
     nodes: dict[str, Node]
     edges: dict[Edge, Traffic]
     blamed: dict[Edge, int] = field(default_factory=dict)  # → the most cases that one cause broke

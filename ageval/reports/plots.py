@@ -13,6 +13,8 @@ _NUDGE = 0.045  # of the width, between marks that would hide each other
 
 @dataclass(frozen=True)
 class Point:
+    """One run's value in a trend."""
+
     value: float
     shown: str
     when: str
@@ -22,6 +24,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Trend:
+    """One measure, over the runs."""
+
     name: str
     subject: str
     points: Sequence[Point]  # oldest first

@@ -16,6 +16,8 @@ _WIDEST_COLUMN = 72  # a longer cell sticks out, so that it does not push every 
 
 
 class Screen:
+    """A stream that is written a line at a time, with its width and whether it takes colour."""
+
     def __init__(self, out: TextIO) -> None:
         self.out = out
         self.is_terminal = out.isatty()

@@ -50,6 +50,8 @@ def _fact(fact: Fact, width: int) -> Iterator[Line]:
 
 
 class _Page:
+    """Writes rows with a column for each side."""
+
     def __init__(self, screen: Screen, sides: int) -> None:
         self.screen, self.sides = screen, sides
         self.width = (screen.width - len(_DIVIDER) * (sides - 1)) // sides

@@ -34,6 +34,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a `Table`."""
+
     cells: Sequence[str]  # a name, then numbers
     note: str = ""
     notable: bool = True  # worth a place on the first screen
@@ -124,6 +126,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class View:
+    """All that the report of a run or a diff says, for every format to draw."""
+
     verdict: str  # `run` for a run, which has none
     title: str
     headline: str

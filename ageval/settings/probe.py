@@ -8,11 +8,15 @@ from ageval.settings.base import Table
 
 
 class CategorySettings(Table):
+    """A `[probe.categories.NAME]` table: one kind of question, and its checks."""
+
     about: str = ""
     checks: tuple[dict[str, Any], ...] = ()
 
 
 class ProbeSettings(Table):
+    """The `[probe]` table: who writes new questions, and how the answers are checked."""
+
     model: str | None = None  # with the next two, as in `[judge]`
     base_url: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)

@@ -17,6 +17,8 @@ _KINDS = {
 
 
 class TargetSettings(Table):
+    """A `[targets.NAME]` table: a graph, a deployed graph, a prompt or a service."""
+
     env: dict[str, str] | str = Field(default_factory=dict)  # variables, or the path of a file
 
     graph: str | None = None

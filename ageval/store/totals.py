@@ -18,6 +18,8 @@ TOTALS = "totals.json"
 
 @dataclass
 class Totals:
+    """A stored run's scores and cost."""
+
     golden: str  # a digest of the cases' ids and fingerprints
     total: int
     passed: int

@@ -9,6 +9,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class File:
+    """A file's bytes and its kind."""
+
     content: bytes  # of a link, where it leads
     kind: Literal["plain", "program", "link"] = "plain"
 

@@ -17,6 +17,8 @@ from ageval.world.plan import Inventory, World
 
 @dataclass(frozen=True)
 class _Stub:
+    """The rules under one tool's name, with the place where they are written."""
+
     place: str
     name: str
     rules: tuple[Rule, ...]

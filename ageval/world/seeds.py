@@ -24,7 +24,7 @@ def noting_reads(names: set[str]) -> Iterator[None]:
 
 
 class Seeds:
-    """Digests by name. A case counts as edited where one differs between the sides."""
+    """The digests of what makes a world. A case counts as edited where one differs."""
 
     def __init__(self, world: World, root: Path, files: OpenedFiles) -> None:
         self._world, self._root, self._files = world, root, files

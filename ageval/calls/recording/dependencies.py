@@ -28,7 +28,7 @@ _reach = Reach()
 
 
 class Dependencies:
-    """Those of the tools and retrievers of one loaded target. Make it before any attempt."""
+    """What the tools and retrievers of one loaded target depend on. Make it before any attempt."""
 
     def __init__(
         self,

@@ -45,6 +45,8 @@ class Unrecordable(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Codec:
+    """Turns the outcome of one call into JSON, and back."""
+
     call_id: str | None = None  # of a tool call: it differs whenever the model is asked anew
     lenient: bool = False  # what cannot be rebuilt becomes plain data, as suits a model's metadata
 

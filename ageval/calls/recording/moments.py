@@ -53,7 +53,7 @@ def note_fresh_uuids() -> None:
 
 
 class Moments:
-    """Those of one attempt."""
+    """The clock readings and random ids of one attempt, which are new in every run."""
 
     def __init__(self, recorded: Collection[str], records: bool) -> None:
         """`recorded` were moments when the recording was made, and its replies may repeat them."""

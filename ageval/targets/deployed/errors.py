@@ -20,7 +20,7 @@ _STATUS = re.compile(r"(?:^|Error code: |status code: )([45]\d\d)\b")
 
 
 class Errors:
-    """Equal errors are one object, by which the recorder finds the node that ended a run."""
+    """The errors of one run. Equal ones are one object, by which the recorder finds their node."""
 
     def __init__(self, kept: Iterable[str]) -> None:
         """`kept` are the reprs in the thread, which hold the messages that the stream withholds."""

@@ -25,7 +25,7 @@ _STREAMING = {
 
 
 class Thread:
-    """Each turn and each resumption is a run on it. It is deleted, unless the config named it."""
+    """A thread on the server, with a run for each turn. It is deleted, unless a config named it."""
 
     def __init__(
         self,

@@ -21,6 +21,8 @@ _USUAL_ENDS = (
 
 @dataclass(frozen=True)
 class Event:
+    """One server-sent event."""
+
     name: str
     text: str
     data: Any  # the text read as JSON, where it is JSON

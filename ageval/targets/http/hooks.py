@@ -12,7 +12,7 @@ from ageval.targets.event_loop import wait_for
 
 
 class Hooks:
-    """Both may take `made`, so that a set-up that fails half way can say what it left behind."""
+    """A set-up and a teardown. Both may take `made`, so one that fails half way can be undone."""
 
     def __init__(self, setup: str | None, teardown: str | None, root: Path) -> None:
         self.made: dict[str, Any] = {}

@@ -19,6 +19,8 @@ _SHORTEST_SECRET = 8  # masking a shorter value, such as "en", would mangle answ
 
 
 class RequestTemplate:
+    """A target's url, headers and body, to be filled in for each turn."""
+
     def __init__(self, settings: TargetSettings, place: str) -> None:
         self._url, self._headers = settings.url or "", settings.headers
         self._body, self._place = plain(settings.body), place
