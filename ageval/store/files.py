@@ -53,11 +53,12 @@ def reading(place: object, fix: str) -> Iterator[None]:
 
 
 @contextmanager
-def writing(path: Path, fix: str = "Mend that and run again.") -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise AgevalError(f"Cannot write {path}: {error.strerror or error}. {fix}") from error
+        cause = error.strerror or error
+        raise AgevalError(f"Cannot write {path}: {cause}. Mend that and run again.") from error
 
 
 def write_atomically(path: Path, lines: Iterable[str]) -> None:
