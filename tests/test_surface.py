@@ -78,7 +78,7 @@ FLAGS = {
 SETTINGS = {
     Settings: "cases input expect encoding target baseline checks refusal_markers fail_on "
     "thresholds concurrency timeout langsmith redact replay judge probe targets stubs unstubbed "
-    "fixture user",
+    "fixture user prices",
     TargetSettings: "env graph config context prompt model base_url options url headers body "
     "answer sources outputs session done setup teardown server",
     ModelSettings: "model base_url options",
@@ -95,7 +95,8 @@ CHECKS = (
 
 RUN_KEYS = (
     "format id target total passed metrics accuracy_interval pass_hat_k tags ledger hotspots "
-    "model_calls tool_calls tokens spent coverage doubts warnings cases"
+    "model_calls tool_calls tokens spent coverage doubts warnings cases "
+    "dollars dollars_by_node dollars_by_model"
 )
 RESULT_KEYS = "status path output error paused_at passed_trials trials scores world conversation"
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
