@@ -75,8 +75,8 @@ def simulate(old: list[float], new: list[float], diffs: int, baseline: bool = Tr
 
 def main(diffs: int, start: str) -> None:
     gc.freeze()  # or the collector walks LangChain's modules in every diff
-    print("| Change | Diffs | Blocked | Inconclusive | New attempts | Reruns | Wrongly named |")
-    print("|---" * 7 + "|")
+    print("| Change | Blocked | Inconclusive | New attempts | Reruns | Wrongly named |")
+    print("|---" * 6 + "|")
     for name, old, new, baseline in ROWS:
         if name.startswith(start):
             print(row(name, simulate(old, new, diffs, baseline)), flush=True)
@@ -85,7 +85,7 @@ def main(diffs: int, start: str) -> None:
 def row(name: str, outcome: Outcome) -> str:
     shares = f"{outcome.share('regression'):.1%} | {outcome.share('inconclusive'):.1%}"
     means = f"{outcome.attempts:.1f} | {outcome.reruns:.1f} | {outcome.misnamed:.3f}"
-    return f"| {name} | {outcome.verdicts.total():,} | {shares} | {means} |"
+    return f"| {name} | {shares} | {means} |"
 
 
 if __name__ == "__main__":
