@@ -1,4 +1,12 @@
-"""The docs' examples run as they are written, and print what the docs show."""
+"""The docs' examples run as they are written, and print what the docs show.
+
+Each guide is followed from top to bottom in a scratch clone, as a reader would follow it:
+
+- a block after "save this as `FILE`:" or "add this to `FILE`:" is written there;
+- a `diff` block after "make this edit in `FILE`:" is applied;
+- each `$` line of a `console` block is run, and must print what follows it. There, `…` stands for
+  any part of a line or, on a line of its own, for any number of lines.
+"""
 
 import os
 import re
@@ -16,11 +24,14 @@ from tests.support import OLD_LANGGRAPH, ROOT, cli, environment, require, write
 
 PAGES = sorted(
     path.relative_to(ROOT).as_posix()
-    for pattern in ("*.md", "docs/*.md", "examples/*/*.md")
+    for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md")
     for path in ROOT.glob(pattern)
 )
+NOT_GUIDES = ("docs/reference", "docs/performance.md")
+GUIDES = [page for page in PAGES if page.startswith("docs/") and not page.startswith(NOT_GUIDES)]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+INSTRUCTION = re.compile(r"(save|add|make)\s+this\s+(?:as|to|edit\s+in)\s+`(\S+)`:\s+\Z", re.I)
 
 
 def text_of(page):
@@ -37,10 +48,67 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ageval ")]
 
 
-def assert_prints(session, cwd, status):
-    typed, _, shown = session.partition("\n")
-    done = cli(*shlex.split(typed.removeprefix("$ ageval ")), cwd=cwd, status=status)
-    assert RUN_ID.sub("RUN", done.stdout) == RUN_ID.sub("RUN", shown)
+def with_scripts(**variables):
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    return environment(PATH=path, **variables)
+
+
+def shows(shown, printed):
+    lines = RUN_ID.sub("RUN", shown).splitlines(keepends=True)
+    patterns = (
+        r"(?:.*\n)*?" if line == "…\n" else ".*".join(map(re.escape, line.split("…")))
+        for line in lines
+    )
+    return bool(re.fullmatch("".join(patterns), RUN_ID.sub("RUN", printed)))
+
+
+def status_of(shown):
+    """The exit status that goes with a report's first line."""
+    headline = shown.partition("\n")[0].lower()
+    return 1 if "regression" in headline else 3 if "unscored" in headline else 0
+
+
+def type_in(session, cwd):
+    """Runs a console block, and returns the folder that it ends in."""
+    for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
+        typed, _, shown = step.partition("\n")
+        program, *arguments = shlex.split(typed)
+        if program == "cd":
+            cwd = cwd.joinpath(*arguments)
+            continue
+        if program == "ageval":
+            done = cli(*arguments, cwd=cwd, MODEL_URL="")
+        else:
+            env = with_scripts(MODEL_URL="")
+            done = subprocess.run(
+                [program, *arguments], cwd=cwd, env=env, capture_output=True, encoding="utf-8"
+            )
+        said = f"$ {typed}\n{done.stdout}{done.stderr}"
+        assert shows(shown, done.stdout), said
+        assert done.returncode == status_of(shown), said
+    return cwd
+
+
+def change(file, verb, block):
+    if verb == "save":
+        text = block
+    elif verb == "add":
+        text = file.read_text("utf-8") + "\n" + block
+    else:
+        lines = block.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert file.read_text("utf-8").count(old) == 1
+        text = file.read_text("utf-8").replace(old, new)
+    write(file, text)
+
+
+def follow(page, root):
+    text, cwd = text_of(page), root
+    for block in FENCE.finditer(text):
+        if instruction := INSTRUCTION.search(text, endpos=block.start()):
+            change(root / instruction[2], instruction[1].lower(), block[2])
+        elif block[1] == "console":
+            cwd = type_in(block[2], cwd)
 
 
 def run_python(page, cwd, then=""):
@@ -53,30 +121,58 @@ def run_python(page, cwd, then=""):
 
 @pytest.fixture
 def clone(tmp_path):
-    """What the examples read of a checkout, so that their runs stay out of the real one."""
-    write(tmp_path / "examples/inquiries.jsonl", text_of("examples/inquiries.jsonl"))
+    """The examples in a repository of their own, so that their runs stay out of the real one."""
+    left_by_runs = shutil.ignore_patterns(".ageval", "__pycache__", "ageval.baseline.jsonl")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=left_by_runs)
+    shutil.copy(ROOT / ".gitignore", tmp_path)
+    git = ["git", "-c", "user.name=Reader", "-c", "user.email=reader@example.com"]
+    for arguments in ("init -q", "add --all", "commit -q --no-gpg-sign -m Examples"):
+        subprocess.run([*git, *arguments.split()], cwd=tmp_path, check=True)
     return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("shown", "matches"),
+    [
+        ("a 1\nb\nc\n", True),
+        ("a…\n…\nc\n", True),
+        ("a 1\n", False),
+        ("a…\nc\n", False),
+        ("…\nc\nb\n", False),
+        ("a 2\n…\n", False),
+    ],
+)
+def test_a_page_may_leave_output_out_only_where_it_says_so(shown, matches):
+    assert shows(shown, "a 1\nb\nc\n") == matches
+
+
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_guide_opens_with_an_example_and_prints_what_it_shows(page, request):
+    text = text_of(page)
+    assert "```console" in text.partition("\n## ")[0]
+    if re.search(r"\$ cd examples/(support|helpdesk)", text):
+        if OLD_LANGGRAPH:
+            pytest.skip("create_agent came with LangChain 1.0")
+        require(find_spec("langchain"), "the models extra is not installed")
+    if "$ python traffic.py" in text:
+        require(find_spec("langgraph.checkpoint.sqlite"), "the SQLite saver is not installed")
+    follow(page, request.getfixturevalue("clone" if "examples/" in text else "tmp_path"))
 
 
 def test_the_readme_shows_what_the_demo_prints(clone):
     (session,) = blocks("README.md", "console")
-    assert_prints(session, clone, status=1)
-
-
-def with_scripts(**variables):
-    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
-    return environment(PATH=path, **variables)
+    assert status_of(session.partition("\n")[2]) == 1
+    type_in(session, clone)
 
 
 @pytest.mark.skipif(OLD_LANGGRAPH, reason="create_agent came with LangChain 1.0")
-def test_the_readme_and_the_guide_show_what_the_demo_of_blame_prints():
+def test_the_readme_shows_what_the_demo_of_blame_prints():
     require(find_spec("langchain"), "the models extra is not installed")
     demo = ["sh", ROOT / "examples/support/demo.sh"]
     printed = subprocess.check_output(demo, env=with_scripts(MODEL_URL=""), encoding="utf-8")
-    for page in ("README.md", "docs/blame.md"):
-        shown = re.sub(r"[0-9a-f]{7} ", "\n", blocks(page, "text")[0]).splitlines()
-        assert "proven both ways" in "".join(shown)
-        assert [line for line in shown if line.removesuffix("…") not in printed] == []
+    shown = re.sub(r"[0-9a-f]{7} ", "\n", blocks("README.md", "text")[0]).splitlines()
+    assert "proven both ways" in "".join(shown)
+    assert [line for line in shown if line.removesuffix("…") not in printed] == []
 
 
 def test_the_readme_works_on_a_project_of_ones_own(shop):
@@ -97,24 +193,7 @@ def test_the_readme_works_on_a_project_of_ones_own(shop):
     assert "Refund the shipping fee" in (shop.root / "diff.html").read_text("utf-8")
 
 
-def test_getting_started_from_top_to_bottom(tmp_path):
-    page = "docs/getting-started.md"
-    agent, edit = blocks(page, "python")
-    init, show = commands(page)
-    accept, diff, accept_one = blocks(page, "console")
-
-    write(tmp_path / "agent.py", agent)
-    cli(*init, cwd=tmp_path, status=0)
-    write(tmp_path / "golden.jsonl", *blocks(page, "jsonl"))
-    assert_prints(accept, tmp_path, status=0)
-    write(tmp_path / "agent.py", re.sub(r"WORDS = .*\n", edit, agent))
-    assert_prints(diff, tmp_path, status=1)
-    assert "≠ shipping" in cli(*show, cwd=tmp_path, status=0).stdout
-    assert_prints(accept_one, tmp_path, status=0)
-    assert "1 broken, 3 unchanged" in cli("diff", cwd=tmp_path, status=1).stdout
-
-
-@pytest.mark.parametrize("page", ["docs/counting.md", "docs/reference.md"])
+@pytest.mark.parametrize("page", ["docs/reference/counting.md", "docs/reference.md"])
 def test_python_examples_hold(page, clone):
     assert any("assert " in block for block in blocks(page, "python"))
     run_python(page, clone)
@@ -164,10 +243,15 @@ def test_relative_links_resolve():
     assert [(p, link) for p in PAGES for link in links(p) if not resolves(p, link)] == []
 
 
-def test_the_readme_lists_every_page_and_example():
-    pages = {page for page in PAGES if page.startswith("docs/")}
+def test_the_readme_lists_every_guide_and_example():
+    pages = {page for page in PAGES if re.fullmatch(r"docs/[^/]+", page)}
     examples = {page.removesuffix("/README.md") for page in PAGES if page.startswith("examples/")}
     assert (pages | examples) - set(links("README.md")) == set()
+
+
+def test_the_reference_lists_every_page_of_its_own():
+    pages = {page.removeprefix("docs/") for page in PAGES if page.startswith("docs/reference/")}
+    assert pages - set(links("docs/reference.md")) == set()
 
 
 def workflow(page):

@@ -1,4 +1,4 @@
-"""The statistics behind the verdict. docs/verdict.md explains each; SciPy checks them in tests."""
+"""The statistics behind the verdict. See docs/reference/verdict.md; tests check them by SciPy."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""How much a golden file may hold. docs/golden-sets.md states each limit."""
+"""How much a golden file may hold. docs/reference/golden-sets.md states each limit."""
 
 from typing import Any
 

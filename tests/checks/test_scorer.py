@@ -174,7 +174,7 @@ def test_prepare_names_the_case_with_a_bad_check(tmp_path):
 
 
 def test_every_check_is_documented():
-    manual = (ROOT / "docs/checks.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/checks.md").read_text(encoding="utf-8")
     assert [name for name in names() if f'{{"{name}":' not in manual] == []
 
 
