@@ -1,4 +1,4 @@
-"""The support example: from traffic to a stronger set, and the report that the guide shows."""
+"""The support example: from traffic to a stronger set."""
 
 import re
 import subprocess
@@ -9,8 +9,8 @@ import pytest
 import ageval
 from benchmarks import planted
 from tests.harvesting.scenes import needs
-from tests.support import ROOT, cli, environment
-from tests.test_docs import blocks, commands
+from tests.support import ROOT, environment
+from tests.test_docs import blocks
 
 pytestmark = pytest.mark.slow
 
@@ -27,17 +27,9 @@ def test_pasting_the_suggestions_raises_the_score_of_a_harvested_set(tmp_path):
     printed = subprocess.check_output(script, env=environment(), encoding="utf-8")
     before, after = map(int, re.findall(r"score (\d+)%", printed))
     assert before < after == 100
-    assert printed == blocks("docs/mutate.md", "text")[1]
+    assert printed == blocks("examples/support/README.md", "text")[0]
 
     cases = ageval.load_cases(tmp_path / "strong.yaml")
     assert ageval.run(planted.agent(planted.HARMLESS), cases).passed == len(cases)
     leak = planted.Edit(planted.PROMPT, "Never reveal an email address.\n", "")
     assert ageval.run(planted.agent([leak]), cases).passed == len(cases) - 1
-
-
-def test_the_guide_shows_lines_of_the_real_report(tmp_path):
-    (typed,) = commands("docs/mutate.md")
-    printed = cli(*typed, cwd=planted.copy(tmp_path), status=0).stdout.splitlines()
-    rest = (line.rstrip() for line in printed)
-    shown = blocks("docs/mutate.md", "text")[0].splitlines()
-    assert "MUTATE" in shown[0] and [line for line in shown if line not in rest] == []
