@@ -87,12 +87,17 @@ class Case:
         if not (self.turns or goal) and self.input is None:
             raise AgevalError("a case has no 'input'. Add one, or 'turns' for a conversation.")
         object.__setattr__(self, "has_own_id", bool(self.id))
-        object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.inputs or [goal]))
+        object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.openings))
 
     @property
     def inputs(self) -> list[Any]:
         """What the target is called with, turn by turn, before any simulated user speaks."""
         return [turn.input for turn in self.turns] if self.input is None else [self.input]
+
+    @property
+    def openings(self) -> list[Any]:
+        """What it is named after: its inputs, or else its simulated user's goal."""
+        return self.inputs or [(self.user or {}).get("goal")]
 
     @property
     def converses(self) -> bool:

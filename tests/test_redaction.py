@@ -211,3 +211,10 @@ class Grown:
 
 def test_a_new_field_is_redacted_unless_it_is_marked_safe():
     assert [name for _, name in users_data(Grown())] == ["note", "texts", "args"]
+
+
+def test_a_case_that_is_named_after_a_users_goal_keeps_no_part_of_a_secret():
+    secret = "hunter2" * 12
+    case = ageval.Case(user={"goal": f"Change my password to this one: {secret}"})
+    assert "hunter2" in case.id and secret not in case.id
+    assert "hunter2" not in Redactor(RedactSettings(), (secret,)).case(case).id

@@ -14,7 +14,6 @@ from ageval.blaming.inquiry import Mix, OutOfBudget
 from ageval.blaming.search import Outcome
 from ageval.blaming.symptoms import Symptom
 from ageval.calls.recording.file import read_recording
-from ageval.calls.recording.session import Session
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
@@ -117,13 +116,9 @@ class Mixes:
             self._fresh = replace(self._fresh, pace=pace)
 
     def _reusing(self) -> Runner:
-        """Models are asked each request once. Tools always run, since they may be what changed."""
-        runner, project = self._fresh, self._fresh.project
-        if runner.recording or not self._diff.new.summary.models:
-            return runner
-        replay = project.settings.replay.model_copy(update={"live_tools": True, "mask": ()})
-        project = replace(project, settings=project.settings.model_copy(update={"replay": replay}))
-        return replace(runner, project=project, recording=Session(self._replies, records=True))
+        if self._fresh.recording or not self._diff.new.summary.models:
+            return self._fresh
+        return self._fresh.reusing_replies(self._replies)
 
     def shortlists(self, case: str) -> list[Mix]:
         edits = self._edits.all

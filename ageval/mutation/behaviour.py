@@ -6,6 +6,7 @@ from typing import Any
 
 from ageval.analysis.changes.free_text import is_free_text
 from ageval.analysis.changes.masks import without_clock
+from ageval.analysis.worlds import steady_world
 from ageval.answers import answer_of
 from ageval.records import Attempt, Call
 from ageval.values import MISSING, canonical
@@ -24,6 +25,8 @@ def traits_of(attempt: Attempt) -> Traits:
             found.setdefault(("argument", call.name, name), []).append(value)
     if not attempt.error:  # or a refused call cut it short
         found[("paused_at",)] = attempt.paused_at
+        if isinstance(world := steady_world(attempt), dict):
+            found |= {("world", key): value for key, value in world.items()}
         found |= _outputs(attempt.output)
         found |= _earlier_outputs(attempt)
         found[("path",)] = list(attempt.path)

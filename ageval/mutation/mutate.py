@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from ageval.analysis.run import Run
-from ageval.calls.recording.session import Session
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.mutation.bench import SideBench
@@ -19,6 +17,7 @@ from ageval.trees.scratch import scratch_folder
 from ageval.values import brief, plural
 
 TRIALS = 3  # of the unchanged target, to learn what varies by itself
+_ELSEWHERE = "{} runs elsewhere, so no fault can be planted in it. Name its graph instead."
 _CONSENT = (
     "mutate makes the agent misbehave on purpose, so it runs no tool that no rule allows. Under "
     '[stubs] in ageval.toml, give each `NAME = { returns = "..." }`, or a harmless one '
@@ -51,10 +50,15 @@ def mutate(
     live_tools: bool,
     announce: Callable[[str], None],
 ) -> Mutation:
+    _require_local(variant, runner)
     if not live_tools:
         golden = replace(golden, cases=[replace(c, unstubbed="refuse") for c in golden.required()])
     with scratch_folder() as scratch:
-        runner = _reusing_replies(runner, scratch / "replies.jsonl")
+        runner = replace(
+            runner.reusing_replies(scratch / "replies.jsonl"),
+            trials=max(runner.trials, TRIALS),
+            storage=runner.storage and replace(runner.storage, keep=False),
+        )
         planned = plural(len(golden.required()) * runner.trials, "attempt")
         announce(f"The unchanged target runs first: {planned}.")
         run = runner.run(variant, golden)
@@ -72,25 +76,16 @@ def mutate(
     return result
 
 
-def _reusing_replies(runner: Runner, replies: Path) -> Runner:
-    """Tools are never recorded: a stub answers, or the user has let them run."""
-    project = runner.project
-    replay = project.settings.replay.model_copy(update={"live_tools": True, "mask": ()})
-    return replace(
-        runner,
-        project=replace(project, settings=project.settings.model_copy(update={"replay": replay})),
-        trials=max(runner.trials, TRIALS),
-        storage=runner.storage and replace(runner.storage, keep=False),
-        recording=Session(replies, records=True),
-    )
+def _require_local(variant: Variant, runner: Runner) -> None:
+    settings = runner.project.settings.targets.get(variant.target) if variant.is_named else None
+    if settings and (settings.url or settings.server):
+        raise AgevalError(_ELSEWHERE.format(variant.label))
 
 
 def _sound_attempts(run: Run, live_tools: bool) -> dict[str, list[Attempt]]:
     """Those of the cases that pass. No other can break."""
-    if run.manifest.remote:
-        raise AgevalError(
-            f"{run.manifest.target} runs elsewhere, so no fault can be planted in it."
-        )
+    if run.manifest.remote:  # a `RemoteGraph`, which only loading shows
+        raise AgevalError(_ELSEWHERE.format(run.manifest.target))
     results = list(run.results())
     if not live_tools:
         _require_stubs(results)

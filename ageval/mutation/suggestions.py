@@ -45,6 +45,8 @@ def _of_trait(
         yield from _of_tools(old, new, usual)
     elif kind == "paused_at":
         yield {"paused_at": before}
+    elif kind == "world" and before is not MISSING:
+        yield {"world": {trait[1]: before}}
     elif kind == "output" and before is not MISSING:
         yield _of_value(before, trait[1])
     elif kind in ("figures", "answer"):

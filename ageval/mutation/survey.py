@@ -27,11 +27,12 @@ def survey(seen: Seen, structure: Structure, texts: Mapping[str, Any]) -> Reach:
     """`seen` holds the unchanged target's passing attempts."""
     firsts = [attempts[0] for _, attempts in seen]
     attempts = [each for _, attempts in seen for each in attempts]
+    routed = [each for case, attempts in seen if not case.node for each in attempts]
     found: dict[Fault, dict[str, None]] = defaultdict(dict)
     for fault, case in (
         *_sentences(seen, texts),
         *_tools(firsts, attempts, texts),
-        *_routes(attempts, structure),
+        *_routes(routed, structure),
         *_nodes(attempts, structure),
     ):
         found[fault].update({case: None} if case else {})

@@ -159,11 +159,11 @@ class Redactor:
             return case
         stored = Case(**hidden)
         # A name cut short may hold half a secret, and two cases may differ only in theirs.
-        named_after_secret = stored.inputs != plain(case.inputs) and case.id.startswith(
-            name_after(case.inputs)
+        named_after_secret = stored.openings != plain(case.openings) and case.id.startswith(
+            name_after(case.openings)
         )
         if named_after_secret or stored.id != case.id:
-            name = name_after(stored.inputs) if named_after_secret else stored.id
+            name = name_after(stored.openings) if named_after_secret else stored.id
             stored = replace(stored, id=f"{name} #{digest(case.id, 3)}")
         self._of_case[stored.id] = echoes
         return stored

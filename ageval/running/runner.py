@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.run import Run
@@ -44,6 +45,13 @@ class Runner:
     def __post_init__(self) -> None:
         if self.trials < 1:
             raise AgevalError("trials must be at least 1.")
+
+    def reusing_replies(self, replies: Path) -> "Runner":
+        """One whose models are asked each request once. Tools are never answered from that file."""
+        settings = self.project.settings
+        replay = settings.replay.model_copy(update={"live_tools": True, "mask": ()})
+        project = replace(self.project, settings=settings.model_copy(update={"replay": replay}))
+        return replace(self, project=project, recording=Session(replies, records=True))
 
     def variant(self, given: Any) -> Variant:
         return Variant.of(given, self.project.root)

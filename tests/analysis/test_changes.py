@@ -19,6 +19,8 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.reports import alert, html, junit, markdown, terminal
 from ageval.store.baseline_file import baseline_lines, parse_baseline
+from ageval.store.cases import case_record
+from ageval.store.files import to_data
 from tests.graphs import ScriptedModel, chain
 from tests.store.test_baseline import accepted
 from tests.support import ROOT
@@ -295,8 +297,15 @@ def test_a_renamed_node_is_not_blamed_for_a_bug_behind_it(diff):
 
 
 def test_a_baseline_of_the_release_shows_no_change_and_says_so_once():
-    header, *lines = map(json.loads, accepted(ageval.run(agent(), IN_ORDER)).splitlines())
-    lines = [line for line in lines if line.pop("transcript", None)]
+    baseline = parse_baseline(accepted(ageval.run(agent(), IN_ORDER)).encode(), "new")
+    header, lines = {"kind": "baseline", **to_data(baseline.manifest)}, []
+    for each in baseline.results():
+        line = {
+            "id": each.case.id,
+            **to_data(each.typical),
+            **case_record(each.case, each.fingerprint),
+        }
+        lines.append({key: line[key] for key in line.keys() - {"transcript", "sight"}})
     for step in (step for line in lines for step in line["steps"]):
         step["calls"] = [
             {k: c[k] for k in ("kind", "name", "tokens") if k in c} for c in step["calls"]

@@ -68,7 +68,7 @@ def service():
 def waits(monkeypatch):
     """The seconds of each back-off, which is noted and not waited."""
     seconds = []
-    clock = SimpleNamespace(sleep=seconds.append, time=time.time, perf_counter=time.perf_counter)
+    clock = SimpleNamespace(**vars(time) | {"sleep": seconds.append})
     monkeypatch.setattr(local, "time", clock)
     return seconds
 

@@ -1,6 +1,7 @@
 import json
 
-from tests.support import cli, write, write_jsonl
+from tests.support import cli, cli_json, write, write_jsonl
+from tests.world import till
 
 STUBS = """
 cases = "golden.jsonl"
@@ -43,3 +44,27 @@ def test_the_report_leads_with_what_to_paste_and_exits_0(tmp_path):
 def test_without_consent_it_exits_2(tmp_path):
     project(tmp_path, STUBS.partition("[stubs]")[0])
     assert "--live-tools" in cli("mutate", cwd=tmp_path, status=2).stderr
+
+
+def test_a_service_is_refused_before_anything_is_sent(shop):
+    service = '[targets.api]\nurl = "http://127.0.0.1:1/chat"\nanswer = "text"\n'
+    write(shop.root / "ageval.toml", 'cases = "golden.jsonl"\n' + service)
+    for flags in ((), ("--live-tools",)):
+        said = cli("mutate", *flags, cwd=shop.root, status=2).stderr
+        assert "api runs elsewhere" in said and "runs first" not in said
+
+
+def test_a_fault_that_changes_only_the_world_is_unchecked(shop):
+    till.fill(shop)
+    program = """
+        from tests.graphs import chain
+        def pay(state, config):
+            config["configurable"]["till"].append(state.get("n", 0))
+            return {"n": 0}
+        graph = chain(price=lambda state: {"n": 5}, pay=pay)
+    """
+    write(shop.root / "agent.py", program)
+    write_jsonl(shop.root / "golden.jsonl", [{"input": {"text": "pay"}, "expect": {"n": 0}}])
+    (price,) = (m for m in cli_json("mutate", cwd=shop.root)["mutants"] if m["node"] == "price")
+    assert price["status"] == "unchecked"
+    assert price["suggestion"]["check"] == {"world": {"paid": [100, 5]}}

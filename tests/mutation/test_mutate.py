@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import TypedDict
 
 import pytest
@@ -176,3 +177,10 @@ def test_create_agent_with_async_middleware_inside_a_graph(tmp_path):
     assert fates(document, "node").keys() == {"clerk/model", "clerk/tools"}
     routes = fates(document, "route")
     assert routes["clerk/model tools → end"] == "caught" and "unreached" not in routes.values()
+
+
+def test_a_node_that_runs_alone_takes_no_route(weak, tmp_path):
+    alone = case(id="alone", node="agent")
+    document = mutated(tmp_path, agent(), [case(), replace(alone, checks=())])
+    assert fates(document, "route").keys() == fates(weak[0], "route").keys()
+    assert document["faults"] == weak[0]["faults"]

@@ -122,7 +122,7 @@ def test_a_cost_regression_names_the_costliest_cases(helpdesk, report):
 def test_one_case_step_by_step(helpdesk):
     text = case_text("late", helpdesk.new)
     parts = ["My delivery is late", "\ntriage", "label: shipping", "\n  research/search"]
-    parts += ['find_policy({"topic": "shipping"}) → the shipping policy', "output.answer", "PASS"]
+    parts += ['find_policy(topic="shipping") → the shipping policy', "output.answer", "PASS"]
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
 

@@ -101,7 +101,9 @@ def test_tools_use_the_store_in_a_replay_too(studio):
     assert first(studio.record(graph, cases)).status == "pass"
     assert first(studio.replay(graph, cases)).status == "pass"
     works.clear()
-    assert "not recorded" in first(studio.replay(graph, cases)).error.message
+    assert (
+        "replay miss: messages.4.content: 1 → 0" in first(studio.replay(graph, cases)).error.message
+    )
 
 
 def test_bad_items_are_found_with_their_lines(tmp_path):

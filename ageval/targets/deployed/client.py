@@ -77,7 +77,7 @@ class Server:
             for sent in EventSource(response).iter_sse():
                 try:
                     data: Any = sent.json() if sent.data else None
-                    is_chunk = sent.event == "events" and data["event"].endswith("_stream")
+                    is_chunk = sent.event == "events" and data["event"].endswith("stream")
                 except (ValueError, LookupError, TypeError) as error:
                     raise Unscored(f"the stream cannot be read: {describe(error)}") from None
                 if data is not None and not is_chunk:
