@@ -45,24 +45,27 @@ def _met(is_met: bool) -> str:
 
 def router() -> Iterator[Figure]:
     """evalkit's three-step graph, against a bare invoke loop"""
-    return _against_bare(workloads.router)
+    return _against_bare(workloads.router, further_goal=1.25)
 
 
 def agent() -> Iterator[Figure]:
     """An agent with long message lists, against a bare invoke loop"""
-    return _against_bare(workloads.agent)
+    return _against_bare(workloads.agent, further_goal=1.2)
 
 
-def _against_bare(workload: Callable[[int], Workload]) -> Iterator[Figure]:
+def _against_bare(workload: Callable[[int], Workload], further_goal: float) -> Iterator[Figure]:
     few, many = workload(100), workload(1000)
     at_once(_three_sides(workload(1)))  # writes bytecode
     rounds = [at_once([*_three_sides(few), *_three_sides(many)]) for _ in range(ROUNDS)]
     whole = [[cost.cpu for cost in costs[3:]] for costs in rounds]
     further = [[(costs[3 + n].cpu - costs[n].cpu) / 900 for n in range(3)] for costs in rounds]
-    for name, seconds in (("each further case", further), ("whole process, 1,000 cases", whole)):
+    for name, seconds, goal in (
+        ("each further case", further, further_goal),
+        ("whole process, 1,000 cases", whole, 1.15),
+    ):
         bare = f"bare: {median(each[0] for each in seconds) * 1000:,.2f} ms"
         ours, theirs = ([each[side] / each[0] for each in seconds] for side in (1, 2))
-        yield Figure(f"ageval run: {name}", median(ours), 1.25, note=f"{_range(ours)}; {bare}")
+        yield Figure(f"ageval run: {name}", median(ours), goal, note=f"{_range(ours)}; {bare}")
         yield Figure(f"pydantic-evals: {name}", median(theirs), note=_range(theirs))
 
 
@@ -176,7 +179,7 @@ def concurrency() -> Iterator[Figure]:
     spans, walls = zip(*[_timed(workload, "--concurrency", "50") for _ in range(5)], strict=True)
     ratios = [span / 0.4 for span in spans]
     note = f"{_range(ratios)}{_disturbed(others)}"
-    yield Figure("first attempt to last", median(ratios), 1.5, note=note)
+    yield Figure("first attempt to last", median(ratios), 1.3, note=note)
     yield Figure("whole process", median(walls), unit="s")
 
 

@@ -61,5 +61,5 @@ def unpriced_warning(models: Iterable[str]) -> list[str]:
         return []
     return [
         f"No price is known for {', '.join(names)}, so dollars are unknown. In ageval.toml, give "
-        f"[prices.{canonical(names[0])}] an `input` and an `output`, for a million tokens."
+        f"[prices.{canonical(names[0])}] an input and an output price, for a million tokens."
     ]

@@ -38,7 +38,8 @@ class Cause:
         if self.kind == "route":
             return f"{self.place}: {self.change}"
         if self.kind == "write" and self.node:
-            return f"{self.node} wrote a different {', '.join(self.keys)}"
+            article = "" if self.keys[0].endswith("s") else "a "  # as in `messages`
+            return f"{self.node} wrote {article}different {', '.join(self.keys)}"
         if self.kind == "check":
             return "the same output was scored differently"
         return "the world changed" if self.kind == "world" else "the output changed"

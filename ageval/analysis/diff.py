@@ -154,7 +154,9 @@ class Diff:
         if case_id not in self.old.cases or case_id not in self.new.cases:
             return None
         old, new = self.old.result(case_id), self.new.result(case_id)
-        return evidence(old, new) if len(old.attempts) + len(new.attempts) > 2 else None
+        is_scored = "unscored" not in (old.status, new.status)
+        is_repeated = len(old.attempts) + len(new.attempts) > 2
+        return evidence(old, new) if is_scored and is_repeated else None
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:

@@ -155,10 +155,10 @@ class Gate:
     def _regressions(self) -> list[Finding]:
         edited = self.real_flips & self.comparison.edited
         return [
-            *_about("broken", self.broken, "passed before and now not"),
+            *_about("broken", self.broken, "passed before and failed now"),
             *self._broad_loss(),
             *self._unaccepted(),
-            *_about("edited", edited, "passed before being edited, and now not"),
+            *_about("edited", edited, "passed before being edited, and failed now"),
             *(
                 Finding(_kind_of(each), self._describe(each), tuple(each.worst_cases))
                 for each in self.regressed

@@ -65,6 +65,8 @@ def _choice(old: list[str], new: list[str]) -> str:
     before, after = " + ".join(old), " + ".join(new)
     if old and new == [f"{name} (never run)" for name in old]:
         return f"asked for {before}, which never ran"
+    if new and old == [f"{name} (never run)" for name in new]:
+        return f"ran {after}, which it only asked for before"
     if old and new:
         return f"called {after} instead of {before}"
     return f"no longer called {before}" if old else f"also called {after}"

@@ -89,7 +89,7 @@ def finding_text(diff: Diff, finding: Finding) -> str:
         is_all = only == len(finding.cases)  # as the headline counts each case once
         return finding.text + ("" if is_all else f", {only:,} of them with no other change")
     lead = {"cost": "costliest", "metric": "worst"}.get(finding.kind)
-    listed = diff.broken if finding.kind == "metric" else ()
+    listed = [*diff.broken, *diff.flaky] if finding.kind == "metric" else ()
     if not (lead and set(finding.cases).difference(listed)):
         return finding.text
     return f"{finding.text}; {lead}: {wording.some(finding.cases, _NAMED)}"

@@ -104,7 +104,7 @@ def _points(runs: list[Data], name: str) -> Iterator[Point]:
     mark = ""
     for run in runs:
         mark = _changed(run) or mark  # kept through runs that did not measure this
-        if run[name] is not None:
+        if run[name] is not None and not (name in _COSTS and run["unscored"]):  # it spent less
             fell = run["began_to_fail"] if name == "accuracy" else []
             alarm = f"Began to fail: {wording.some(fell, 3)}" if fell else ""
             yield Point(run[name], show(run[name]), when(run), mark, alarm)

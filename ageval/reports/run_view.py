@@ -17,7 +17,7 @@ _STATUSES = {"error": "raised", "fail": "failed", "unscored": "unscored"}
 
 def run_view(run: Run) -> View:
     summary = run.summary
-    location = None if run.manifest.doubts else run.location  # `accept` refuses it
+    location = None if summary.inconclusive else run.location  # `accept` refuses it
     outcomes = {
         status: [case_id for case_id, has in summary.not_passing.items() if has == status]
         for status in _STATUSES

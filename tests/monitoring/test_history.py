@@ -190,3 +190,12 @@ def test_a_break_and_a_fix_that_leave_the_score_flat_are_named(tmp_path):
     out = io.StringIO()
     write_page(history_page(listed(tmp_path)), Manifest(""), "terminal", out)
     assert "Began to fail" in out.getvalue()
+
+
+def test_a_run_with_unscored_cases_is_in_no_trend_of_cost(tmp_path):
+    for statuses in ("pp", "pp", "pu"):
+        store(tmp_path, statuses)
+    document = listed(tmp_path)
+    for run, tokens in zip(document["runs"], (20, 22, 9), strict=True):
+        run["tokens"] = tokens
+    assert [point.value for point in history_page(document).trends[-1].points] == [20, 22]

@@ -52,7 +52,7 @@ def test_a_node_an_edge_a_cause_and_a_tag_filter_the_cases(visit, helpdesk):
     assert set(listed(page)) == {"late", "refund-delivery", "배송비 환불되나요"}
     page.get_by_role("button", name="broken 2", exact=True).click()
     assert set(listed(page)) == {"refund-delivery", "배송비 환불되나요"}
-    page.get_by_role("button", name="refund wrote a different days").click()
+    page.get_by_role("button", name="refund wrote different days").click()
     assert listed(page) == ["refund-gift"]
     page.get_by_role("button", name="korean").click()
     assert listed(page) == ["배송비 환불되나요"]
