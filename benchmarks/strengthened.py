@@ -1,0 +1,70 @@
+"""How many planted regressions a set catches that came only from `harvest` and `mutate`.
+
+Usage: python -m benchmarks.strengthened [SEED OF THE TRAFFIC]...    # it needs the dev extra
+"""
+
+import sys
+from collections import Counter
+from contextlib import redirect_stdout
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ageval
+from benchmarks import planted
+
+# By name, since the type checker knows the examples only as top-level modules.
+strengthen = import_module("examples.support.strengthen")
+
+# A new price of shipping changes an answer, though none that the example's own set asks for.
+HARMLESS = [each for each in planted.HARMLESS if each.file != "data/policies.json"]
+Sets = dict[str, list[ageval.Case]]
+
+
+def sets_from(seed: int) -> Sets:
+    with TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        golden = strengthen.harvest(Path(folder), seed)
+        harvested = list(ageval.load_cases(golden))
+        strengthen.paste(strengthen.mutate(golden.parent), golden)
+        strong = list(ageval.load_cases(golden))
+    return {
+        "Harvested": harvested,
+        "Strengthened": strong,
+        "Strengthened, tools live": live(strong),
+    }
+
+
+def live(cases: list[ageval.Case]) -> list[ageval.Case]:
+    return [replace(case, stubs={}, unstubbed="run") for case in cases]
+
+
+def caught_by(cases: list[ageval.Case], regressed: dict[str, Any]) -> set[str]:
+    """The regressions whose diff has a broken case."""
+    before = ageval.run(planted.agent(), cases)
+    harmless = ageval.run(planted.agent(HARMLESS), cases)
+    if not before.passed == harmless.passed == len(cases):
+        sys.exit("A false alarm: a case does not pass, though there is no regression.")
+    return {name for name, graph in regressed.items() if ageval.diff(before, graph, cases).broken}
+
+
+def main(seeds: list[int]) -> None:
+    caught: dict[str, list[set[str]]] = {}
+    regressed = {name: planted.agent(each.edits) for name, each in planted.REGRESSIONS.items()}
+    for seed in seeds:
+        for title, cases in sets_from(seed).items():
+            caught.setdefault(title, []).append(caught_by(cases, regressed))
+            print(
+                f"{title}: {sorted(regressed.keys() - caught[title][-1])} missed", file=sys.stderr
+            )
+    print(f"| Set | Caught of {len(planted.REGRESSIONS)}, by seed | Missed, and how often |")
+    print("|---" * 3 + "|")
+    for title, found in caught.items():
+        missed = Counter(name for each in found for name in planted.REGRESSIONS if name not in each)
+        counts = ", ".join(str(len(each)) for each in found)
+        print(f"| {title} | {counts} | {', '.join(f'{k} {n}' for k, n in missed.most_common())} |")
+
+
+if __name__ == "__main__":
+    main([*map(int, sys.argv[1:])] or [0, 1, 2])
