@@ -36,12 +36,17 @@ _OTHER_FILE = "Name a file of its own, as in --cases harvested.yaml."
 @click.option("--cases", type=click.Path(path_type=Path), metavar="FILE", help="The golden set.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Add at most N cases.")
 @click.option(
+    "--values",
+    is_flag=True,
+    help="Also cover each value of a tool's argument or result that has few, such as a status.",
+)
+@click.option(
     "--format",
     type=click.Choice(["terminal", "json"]),
     default="terminal",
     help="What standard output gets.",
 )
-def command(source: str, cases: Path | None, limit: int | None, format: str) -> None:
+def command(source: str, cases: Path | None, limit: int | None, values: bool, format: str) -> None:
     """Add a case to the golden set for each behaviour in real traffic that it lacks.
 
     SOURCE is a LangGraph checkpoint database (a SQLite file or a postgresql:// address), a file
@@ -52,7 +57,7 @@ def command(source: str, cases: Path | None, limit: int | None, format: str) -> 
     with open_traffic(source, progress) as traffic:
         file = _golden_file(cases, project)
         redactor = Redactor(project.settings.redact)
-        found = harvest(traffic, file.golden.cases, redactor, limit, progress)
+        found = harvest(traffic, file.golden.cases, redactor, limit, progress, values)
     stop_progress()
     if found.cases:
         with writing(file.path):

@@ -1,7 +1,7 @@
 """Harvesting: from the traffic of an agent to the cases that its golden set lacks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -12,6 +12,7 @@ from ageval.harvesting.coverage import Coverage
 from ageval.harvesting.replayable import replayable
 from ageval.harvesting.selection import Census, select
 from ageval.harvesting.threads import DAMAGE, Progress, Traffic, Unusable
+from ageval.harvesting.variety import Value, Variety, values_in
 from ageval.harvesting.writing import case_of, doubts_about
 from ageval.redaction import Redactor
 from ageval.values import brief, nfc, plural
@@ -40,16 +41,20 @@ def harvest(
     redactor: Redactor,
     limit: int | None = None,
     progress: Progress | None = None,
+    values: bool = False,
 ) -> Harvest:
-    census, coverage = Census(), Coverage(golden)
-    skipped = _survey(traffic, census, coverage, progress)
+    """With `values`, a case is also added for each value of a tool's field that has only a few."""
+    census, coverage, variety = Census(), Coverage(golden), Variety()
+    skipped = _survey(traffic, census, coverage, variety if values else None, progress)
     warnings = [*traffic.warnings, *(_skipping(*each, redactor) for each in skipped.items())]
     if not census.turns:
         summary = f"{traffic.name} holds no thread that can become a case."
         raise AgevalError("\n".join([summary, *(warnings or ["Name a source that has traffic."])]))
     covered = coverage.keys() & census.turns.keys()
     chosen = select(census, covered)[:limit]
-    cases, doubts = _cases(traffic, [each.id for each in chosen], golden, redactor)
+    names = [each.id for each in chosen]
+    names = [*names, *_for_values(traffic, variety, names, golden, redactor)][:limit]
+    cases, doubts = _cases(traffic, names, golden, redactor)
     now = covered.union(*(each.shows for each in chosen))
     unread = sum(map(len, skipped.values()))
     return Harvest(
@@ -66,7 +71,11 @@ def harvest(
 
 
 def _survey(
-    traffic: Traffic, census: Census, coverage: Coverage, progress: Progress | None
+    traffic: Traffic,
+    census: Census,
+    coverage: Coverage,
+    variety: Variety | None,
+    progress: Progress | None,
 ) -> dict[str, list[str]]:
     """Count every thread, and return those that were skipped, by the reason."""
     skipped = defaultdict(list)
@@ -76,6 +85,8 @@ def _survey(
             behaviours = behaviours_of(thread)
             coverage.add(thread, behaviours)
             census.add(name, behaviours)
+            if variety:
+                variety.add(name, thread)
         except Unusable as reason:
             skipped[str(reason)].append(name)
         except DAMAGE:
@@ -83,6 +94,30 @@ def _survey(
         if progress:
             progress("Threads", done, len(traffic.ids))
     return skipped
+
+
+def _for_values(
+    traffic: Traffic,
+    variety: Variety,
+    chosen: list[str],
+    golden: Sequence[Case],
+    redactor: Redactor,
+) -> Iterator[str]:
+    """More threads, each for a value that no case has."""
+    if not (wanted := variety.threads()):
+        return
+
+    def values_of(name: str) -> set[Value]:
+        case = case_of(replayable(traffic.read(name)), "thread", traffic.name, redactor)
+        return set(values_in(case.stubs))
+
+    had = {value for case in golden for value in values_in(case.stubs)}.union(
+        *map(values_of, chosen)
+    )
+    for value, name in wanted.items():
+        if value not in had and value in (brought := values_of(name)):  # unless it is redacted
+            had |= brought
+            yield name
 
 
 def _cases(

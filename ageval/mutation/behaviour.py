@@ -6,6 +6,7 @@ from typing import Any
 
 from ageval.analysis.changes.free_text import is_free_text
 from ageval.analysis.changes.masks import without_clock
+from ageval.analysis.changes.parts import leaves, parsed
 from ageval.analysis.worlds import steady_world
 from ageval.answers import answer_of
 from ageval.records import Attempt, Call
@@ -14,6 +15,7 @@ from ageval.values import MISSING, canonical
 # `("tools",)`, `("argument", tool, name)`, `("output", key)` and the like, the most telling first.
 Trait = tuple[str, ...]
 Traits = dict[Trait, Any]
+_WORD = r"\w[\w@.-]+\w"
 _CHOICES = ("tools", "paused_at", "path")  # a value that the case never had is news
 
 
@@ -28,6 +30,7 @@ def traits_of(attempt: Attempt) -> Traits:
         if isinstance(world := steady_world(attempt), dict):
             found |= {("world", key): value for key, value in world.items()}
         found |= _outputs(attempt.output)
+        found[("quotes",)] = _quotes(attempt, calls)
         found |= _earlier_outputs(attempt)
         found[("path",)] = list(attempt.path)
     return {trait: without_clock(value, attempt.started) for trait, value in found.items()}
@@ -41,6 +44,13 @@ def firm_arguments(call: Call) -> dict[str, Any]:
     """Those that are not free text."""
     given = call.args if isinstance(call.args, dict) else {}
     return {name: value for name, value in given.items() if not is_free_text(name, value)}
+
+
+def _quotes(attempt: Attempt, calls: list[Call]) -> list[str]:
+    """The names and codes from tools that the answer repeats, as a reworded one still does."""
+    words = set(re.findall(_WORD, answer_of(attempt.output) or ""))
+    results = leaves([parsed(call.result) for call in calls])
+    return sorted({each for each in results if isinstance(each, str) and each in words})
 
 
 def _earlier_outputs(attempt: Attempt) -> Traits:

@@ -49,6 +49,8 @@ def _of_trait(
         yield {"world": {trait[1]: before}}
     elif kind == "output" and before is not MISSING:
         yield _of_value(before, trait[1])
+    elif kind == "quotes":
+        yield from ({"contains": each} for each in before)
     elif kind in ("figures", "answer"):
         yield from _of_answer(answer_of(old.output) or "", answer_of(new.output) or "")
     elif kind == "path":

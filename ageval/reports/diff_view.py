@@ -17,6 +17,7 @@ from ageval.reports.run_view import miss_cause
 from ageval.reports.view import Group, Note, Origin, Row, Table, View
 from ageval.reports.why import whys
 
+_NOTABLE = 0.1  # of the dollars of a node or a model
 _NAMED = 3  # cases behind a metric or a cost
 _TO_APPROVE = "To approve this as the new baseline:"
 _OUTCOMES = (
@@ -134,8 +135,9 @@ def _dollars(diff: Diff) -> Table:
         for name, each in amounts.items() if any(any(a.values()) for a in amounts.values()) else ():
             old, new = each.values()
             change = "" if None in (old, new) else wording.signed(new - old, wording.money)
-            cells = [f"{kind} {name or '(none)'}", wording.money(old), wording.money(new), change]
-            rows.append(Row(cells, notable=old != new and len(amounts) > 1))
+            cells = [f"{kind}: {name or '(none)'}", wording.money(old), wording.money(new), change]
+            has_moved = None in (old, new) or abs(new - old) > _NOTABLE * old
+            rows.append(Row(cells, notable=old != new and has_moved and len(amounts) > 1))
     return Table("Dollars", ["Spent by", "Before", "Now", "Change"], rows)
 
 

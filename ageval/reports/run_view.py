@@ -97,7 +97,7 @@ def _figures(summary: Summary) -> dict[str, str]:
 
 def _dollars(summary: Summary) -> Table:
     rows = [
-        Row([f"{kind} {name or '(none)'}", wording.money(amount)], notable=len(amounts) > 1)
+        Row([f"{kind}: {name or '(none)'}", wording.money(amount)], notable=len(amounts) > 1)
         for kind in ("model", "node")
         if any((amounts := summary.bill.by(kind)).values())
         for name, amount in amounts.items()

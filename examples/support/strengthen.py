@@ -28,7 +28,7 @@ def harvest(project: Path, seed: int = 0) -> Path:
     ignored = shutil.ignore_patterns("golden.yaml", ".ageval", "ageval.baseline.jsonl")
     shutil.copytree(HERE, project, ignore=ignored, dirs_exist_ok=True)
     subprocess.run([sys.executable, "traffic.py", "traffic.db", str(seed)], cwd=project, check=True)
-    found = ageval(project, "harvest", "traffic.db")
+    found = ageval(project, "harvest", "traffic.db", "--values")
     print(f"harvest: {len(found['cases'])} cases from {found['threads']} threads", flush=True)
     return project / "golden.yaml"
 

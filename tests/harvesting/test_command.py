@@ -144,3 +144,16 @@ def test_each_command_points_to_the_other(typed, tmp_path):
         imported(tmp_path / "shop.db")
     with pytest.raises(AgevalError, match=r"Did you mean 'shop\.db'"):
         typed("shopp.db")
+
+
+@pytest.mark.parametrize(("orders", "cases"), [(3, 3), (13, 1)])
+def test_values_are_covered_where_a_field_has_few(in_sqlite, typed, tmp_path, orders, cases):
+    graph = graphs.looping(in_sqlite[0])
+    for n in range(2 * orders):
+        graphs.talk(graph, f"t{n}", f"find {n % orders}")
+    assert "Added 1 case" in typed("traffic.db")
+    typed("traffic.db", "--values")
+    golden = ageval.load_cases(tmp_path / "golden.yaml")
+    assert len({case.stubs["find"]["when"]["order"] for case in golden}) == len(golden) == cases
+    assert "Nothing to add." in typed("traffic.db", "--values")
+    assert ageval.run(graphs.looping(), golden).passed == cases

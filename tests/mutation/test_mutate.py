@@ -1,16 +1,19 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import cycle
 from typing import TypedDict
 
 import pytest
 from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 
 import ageval
 from ageval.planting.fault import EMPTIED, Fault
 from ageval.reports.mutants import mutants_page
 from tests.calls.provider import package
+from tests.graphs import chain
 from tests.mutation import till
 from tests.mutation.till import agent, case, fates, mutated
 from tests.support import OLD_LANGGRAPH
@@ -184,3 +187,19 @@ def test_a_node_that_runs_alone_takes_no_route(weak, tmp_path):
     document = mutated(tmp_path, agent(), [case(), replace(alone, checks=())])
     assert fates(document, "route").keys() == fates(weak[0], "route").keys()
     assert document["faults"] == weak[0]["faults"]
+
+
+def test_a_reworded_answer_that_loses_what_a_tool_said_is_unchecked(tmp_path):
+    openings = cycle(["Booked", "All set", "Done"])
+
+    def reply(state):
+        return {"answer": f"{next(openings)}, with reference {book.invoke({})}."}
+
+    book = tool("book", description="Book it.")(lambda: "ZX-OSLO")
+    cases = [ageval.Case(input={"n": 1}, checks=[{"contains": "reference"}])]
+    document = mutated(tmp_path, chain(reply=reply), cases, live_tools=True)
+    (emptied,) = (m for m in document["mutants"] if m["kind"] == "tool_result")
+    assert (emptied["status"], emptied["suggestion"]["check"]) == (
+        "unchecked",
+        {"contains": "ZX-OSLO"},
+    )
