@@ -185,10 +185,12 @@ def ask_directly(url):
     [(reply(503, {"retry-after-ms": "1"}), 2), (event(type="server_error"), 1)],
 )
 def test_a_fallback_from_a_client_that_is_called_directly_is_replayed(studio, answer, requests):
+    openai = package("openai")
+
     def target(_):
         try:
             return ask_directly(server.url)
-        except package("openai").APIError as error:
+        except openai.APIError as error:
             return [type(error).__name__, studio.model().invoke("hi").content]
 
     with serving(lambda request: answer) as server:
@@ -197,14 +199,17 @@ def test_a_fallback_from_a_client_that_is_called_directly_is_replayed(studio, an
 
 
 def test_a_prompt_that_is_too_long_is_the_agents_error_with_a_direct_client_too(studio):
+    package("openai")
     answer = reply(500, {"retry-after-ms": "1"}, message="Your input exceeds the context window")
     with serving(lambda request: answer) as server:
         assert first(studio.run(lambda _: ask_directly(server.url))).status == "error"
 
 
 def test_a_failure_in_mid_stream_that_is_swallowed_is_unscored_and_not_recorded(studio):
+    openai = package("openai")
+
     def target(_):
-        with suppress(package("openai").APIError):
+        with suppress(openai.APIError):
             ask_directly(server.url)
 
     with serving(lambda request: event(code="invalid_api_key")) as server:
