@@ -24,6 +24,7 @@ MISSING: Final[Any] = object()
 MAX_DEPTH = 64
 
 _naming = Lock()
+_message_kinds: set[type] = set()  # those of LangChain that have been seen
 _ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "human": "user"}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
@@ -74,6 +75,8 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return value
     if kind is dict and _all_ascii(value):  # as most messages are
         return value.copy()
+    if kind in _message_kinds and (quick := _only_text(value.__dict__)):
+        return quick
     # `id` is slow while files are watched, as it calls every audit hook.
     if (identity := id(value)) in _within or len(_within) > MAX_DEPTH:
         return "<nested>"
@@ -94,10 +97,15 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return f"<{kind.__name__}>"
 
 
-def plain_message(message: Any) -> Any:
-    """`plain`, by a shorter way for what is nearly always one of LangChain's messages."""
-    kind: type = type(message)
-    return plain(_message(message) if _simplifier(kind) is _message else message)
+def _only_text(fields: dict[str, Any]) -> dict[str, str] | None:
+    """A message's snapshot, if it holds no more than most do. A history has dozens for each call."""
+    role, content = _ROLES.get(fields["type"]), fields["content"]
+    if not (role and type(content) is str and (content.isascii() or content.isprintable())):
+        return None
+    more = (
+        fields["additional_kwargs"] or fields.get("response_metadata") or fields.get("tool_calls")
+    )
+    return None if more or fields.get("name") else {"role": role, "content": content}
 
 
 def _all_ascii(mapping: dict[Any, Any]) -> bool:
@@ -116,6 +124,7 @@ def plain_key(key: Any) -> str:
 def _simplifier(kind: type) -> Callable[[Any], Any]:
     """What takes an object of this class one step towards JSON."""
     if _is_message(kind):
+        _message_kinds.update([kind] if kind.__module__.startswith("langchain_core.") else ())
         return _message
     if issubclass(kind, BaseModel):
         return lambda value: marked(kind, dict(value))

@@ -6,7 +6,7 @@ from typing import Any
 from ageval.answers import text_of_content
 from ageval.calls.requests import parameters_in
 from ageval.records import Given, Text
-from ageval.values import as_list, canonical, digest, plain, plain_message
+from ageval.values import as_list, canonical, digest, plain
 
 _INSTRUCTING = ("system", "developer")
 
@@ -49,7 +49,8 @@ class Transcript:
         """Lengthen the last slice if the message comes next, and else begin another."""
         following = history[-1][1] if history else -1
         if following == len(self._keys):
-            self._add(key, message)
+            history[-1][1] = self._add(key, message) + 1
+            return
         if history and self._keys[following] == key:
             history[-1][1] += 1
             return
@@ -59,7 +60,7 @@ class Transcript:
     def _add(self, key: Any, message: Any) -> int:
         self._places.setdefault(key, len(self._keys))
         self._keys.append(key)
-        self.messages.append(plain_message(message))
+        self.messages.append(plain(message))
         return len(self._keys) - 1
 
     def _text(self, value: Any) -> str:

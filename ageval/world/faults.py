@@ -53,7 +53,8 @@ def _class_named(name: str) -> type[Exception] | None:
         return found
     namesakes = (each for each in _subclasses(Exception) if each.__name__ == own)
     within = {each for each in namesakes if each.__module__.startswith(module)}
-    kinds = sorted((each for each in within if each.__module__ != __name__), key=_rank)
+    # Ours stand in for one error each, as a replayed one does, and keep its message.
+    kinds = sorted((e for e in within if not e.__module__.startswith("ageval.")), key=_rank)
     return _all_of(tuple(kinds)) if kinds else None
 
 

@@ -6,10 +6,12 @@ import httpx
 import pytest
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.tools import BaseTool, tool
+from langchain_core.tools import BaseTool, ToolException, tool
 from langgraph.types import interrupt
 
 import ageval
+from ageval.calls.recording.encoding import decode_error, encode_error
+from ageval.world.faults import planted
 from tests.calls.provider import package
 from tests.calls.scripted import first, line_of
 from tests.support import OLD_LANGGRAPH
@@ -230,3 +232,8 @@ def test_an_mcp_tool_is_answered_and_validated_without_its_server():
     assert "'id' is a required property" in missing
     assert "id: 'x' is not of type 'integer'" in wrong
     assert ("unknown" in failed, done) == (True, "done")
+
+
+def test_a_replayed_error_of_the_same_name_lends_a_fault_nothing():
+    replayed = decode_error(encode_error(ToolException("an earlier one")))
+    assert (str(planted("ToolException: unknown")), str(replayed)) == ("unknown", "an earlier one")
