@@ -81,12 +81,13 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     if (identity := id(value)) in _within or len(_within) > MAX_DEPTH:
         return "<nested>"
     within = (*_within, identity)
-    if kind is dict:
-        copied = {}
-        for key, item in value.items():  # most are ASCII text, for which a call is the main cost
-            name = key if type(key) is str and key.isascii() else plain_key(key)
-            copied[name] = item if type(item) is str and item.isascii() else plain(item, within)
-        return copied
+    if kind is dict:  # most keys and items are ASCII text, for which a call is the main cost
+        return {
+            k if type(k) is str and k.isascii() else plain_key(k): (
+                v if type(v) is str and v.isascii() else plain(v, within)
+            )
+            for k, v in value.items()
+        }
     if kind is list:
         return [v if type(v) is str and v.isascii() else plain(v, within) for v in value]
     if isinstance(value, float):
@@ -98,7 +99,7 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
 
 
 def _only_text(fields: dict[str, Any]) -> dict[str, str] | None:
-    """A message's snapshot, if it holds no more than most do. A history has dozens for each call."""
+    """A message's snapshot, if it holds no more than most do: a history has dozens."""
     role, content = _ROLES.get(fields["type"]), fields["content"]
     if not (role and type(content) is str and (content.isascii() or content.isprintable())):
         return None

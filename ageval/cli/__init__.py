@@ -3,7 +3,7 @@
 import sys
 from typing import NoReturn
 
-_RUN_TARGETS = ("diff", "blame", "run", "accept", "probe")
+_RUN_TARGETS = ("diff", "blame", "run", "accept", "probe", "compare", "mutate")
 
 
 def main() -> NoReturn:

@@ -20,6 +20,12 @@ def test_a_target_that_ends_the_process_is_no_pass(bot, tmp_path, exit):
     assert "ended before the command did, with status 0" in done.stderr
 
 
+@pytest.mark.parametrize("words", [("compare", "bot.py:f", "bot.py:f"), ("mutate", "bot.py:f")])
+def test_other_commands_that_run_a_target_notice_that_too(bot, tmp_path, words):
+    bot("import os\ndef f(x): os._exit(0)")
+    assert "ended before the command did" in cli(*words, *CASES, cwd=tmp_path, status=3).stderr
+
+
 def test_a_forked_child_does_not_go_on_with_the_run(bot, tmp_path):
     source = """
         import os, sys
