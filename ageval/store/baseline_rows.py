@@ -9,6 +9,7 @@ from typing import Any
 
 Row = dict[str, Any]
 _CALLS = ("model", "tool", "retriever")
+_WITH_FIELDS = ("trial", "check", "step", *_CALLS, "message")
 _OF_A_CALL: tuple[str, ...] = ("result", "given")
 _OF_ANY_SCORE = ("check", "passed", "scale")
 
@@ -40,7 +41,8 @@ def attempts_of(rows: list[Row]) -> list[Row]:
 
 
 def _kind(row: Row) -> str:
-    return next(iter(row))
+    """Its first key as it was written, though a formatter may have sorted them since."""
+    return next(key for key in (*_WITH_FIELDS, *row) if key in row and key != "nth")
 
 
 def _places(rows: list[Row]) -> list[tuple[str, int]]:

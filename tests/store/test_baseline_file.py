@@ -1,5 +1,6 @@
 """The baseline as git shows and merges it."""
 
+import json
 import subprocess
 from itertools import combinations
 
@@ -8,7 +9,7 @@ import pytest
 import ageval
 from ageval import Case
 from ageval.store.baseline_file import parse_baseline
-from tests.analysis.test_changes import agent, cases, usual
+from tests.analysis.test_changes import agent, cases, noisy, usual
 from tests.analysis.test_gate import Script
 from tests.graphs import chain, logs
 from tests.store.test_baseline import accepted
@@ -122,3 +123,10 @@ def test_accept_resolves_a_conflict_and_names_what_does_worse_than_a_parent(shop
     assert "1 worse than on a parent" in said
     assert "back   label: expected refund, got shipping" in said
     assert cli_json("diff", cwd=shop.root, status=0)["still_failing"] == ["back"]
+
+
+def test_a_formatter_that_sorts_keys_changes_nothing():
+    text = accepted(ageval.run(noisy(1), cases(2, [{"contains": "."}]), trials=3))
+    lines = (line and json.dumps(json.loads(line), sort_keys=True) for line in text.splitlines())
+    plain, formatted = (parse_baseline(each.encode(), "b") for each in (text, "\n".join(lines)))
+    assert '"nth"' in text and list(formatted.results()) == list(plain.results())
