@@ -1,5 +1,6 @@
 """A run: the attempts of one target."""
 
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import zip_longest
@@ -13,6 +14,7 @@ from ageval.records import Attempt, Failure, Manifest, Result, decode, encode
 from ageval.values import plain
 
 FORMAT = 1  # of the JSON of a run and of a diff
+_MANY_CASES = 20_000  # beyond which memory matters more than the time to compress attempts
 _SCORE_KEYS = ("check", "key", "turn", "passed", "expected", "actual", "value", "reason")
 
 
@@ -94,8 +96,9 @@ class Run:
 
     def add_line(self, case_id: str, line: bytes) -> None:
         """Add an encoded attempt. It replaces an earlier one of the same trial."""
-        earlier = self._lines.get(case_id)
-        self._lines[self.cases[case_id].id] = line if earlier is None else earlier + b"\n" + line
+        lines = b"\n".join([*self._lines_of(case_id), line])
+        is_large = len(self.cases) > _MANY_CASES
+        self._lines[self.cases[case_id].id] = zlib.compress(lines, 1) if is_large else lines
         self._summary = None
 
     def add(self, attempt: Attempt) -> None:
@@ -107,11 +110,15 @@ class Run:
 
     def lines(self) -> Iterator[bytes]:
         """Every attempt, encoded."""
-        return (line for lines in self._lines.values() for line in lines.split(b"\n"))
+        return (line for case_id in self._lines for line in self._lines_of(case_id))
+
+    def _lines_of(self, case_id: str) -> list[bytes]:
+        if not (lines := self._lines.get(case_id)):
+            return []
+        return (lines if lines.startswith(b"{") else zlib.decompress(lines)).split(b"\n")
 
     def result(self, case_id: str) -> Result:
-        lines = self._lines.get(case_id)
-        attempts = [decode(line) for line in lines.split(b"\n")] if lines else []
+        attempts = [decode(line) for line in self._lines_of(case_id)]
         if len(attempts) > 1:
             latest = {attempt.trial: attempt for attempt in attempts}
             attempts = [latest[trial] for trial in sorted(latest)]
@@ -147,7 +154,7 @@ class Run:
         for own_id, case in cases.items():
             copy.add_case(case, self.fingerprints[own_id])
             if own_id in self._lines:
-                copy.add_line(case.id, self._lines[own_id])
+                copy._lines[case.id] = self._lines[own_id]
         return copy
 
 

@@ -105,7 +105,7 @@ def _tools(
     beyond = {call.name for _, call in calls if call.ran_as or _is_hand_off(call.result)}
     for attempt in firsts:
         for node, call in _model_calls(attempt):
-            for name in _offered(call, texts):
+            for name in sorted(_offered(call, texts)):
                 yield Fault("tool_definition", node, name), attempt.case
                 if name not in beyond:
                     yield Fault("tool_result", tool=name, text=EMPTIED), None
