@@ -34,7 +34,7 @@ def asks(model, read=1_000, written=100, cached=0):
 
 
 def bot(model):
-    return chain(plan=asks("cheap"), answer=asks(model, cached=400))
+    return chain(plan=asks("cheap"), reply=asks(model, cached=400))
 
 
 @pytest.fixture
@@ -53,16 +53,16 @@ def target(model):
     [("gpt-4o-mini", 1_000), ("claude-sonnet-4-5", 1_000), ("gemini-2.5-pro", 300_000)],
 )
 def test_the_table_prices_input_output_and_cached_tokens(model, read):
-    run = ageval.run(chain(answer=asks(model, read, cached=400)), CASES, trials=3).to_dict()
+    run = ageval.run(chain(reply=asks(model, read, cached=400)), CASES, trials=3).to_dict()
     usage = Usage(input_tokens=read, output_tokens=100, cache_read_tokens=400)
     each = float(calc_price(usage, model).total_price)
     assert (run["dollars"], run["spent"]["dollars"]) == pytest.approx((2 * each, 6 * each))
 
 
 def test_an_unknown_price_is_null_and_named():
-    run = ageval.run(chain(plan=asks("gpt-4o-mini"), answer=asks("house-7b")), CASES).to_dict()
+    run = ageval.run(chain(plan=asks("gpt-4o-mini"), reply=asks("house-7b")), CASES).to_dict()
     assert (run["dollars"], run["spent"]["dollars"]) == (None, None)
-    assert run["dollars_by_node"]["answer"] is None and run["dollars_by_node"]["plan"] > 0
+    assert run["dollars_by_node"]["reply"] is None and run["dollars_by_node"]["plan"] > 0
     assert "No price is known for house-7b" in str(run["warnings"])
 
 
@@ -74,7 +74,7 @@ def test_no_call_costs_nothing_and_a_call_without_tokens_is_unknown():
 
 def test_own_prices_go_by_node_and_by_model_into_runs_diffs_and_history(project):
     run = cli_json("run", target("dear"), cwd=project)
-    assert run["dollars_by_node"] == pytest.approx({"answer": 0.02, "plan": 0.0024})
+    assert run["dollars_by_node"] == pytest.approx({"reply": 0.02, "plan": 0.0024})
     assert run["dollars_by_model"] == pytest.approx({"dear": 0.02, "cheap": 0.0024})
     assert cli_json("history", cwd=project)["runs"][0]["dollars"] == pytest.approx(0.0224)
     cli("accept", run["id"], cwd=project, status=0)

@@ -6,6 +6,7 @@ from langchain_core.globals import get_llm_cache, set_llm_cache
 
 import ageval
 from tests.graphs import ScriptedModel, chain, one
+from tests.support import OLD_LANGGRAPH
 
 
 @pytest.fixture
@@ -37,6 +38,7 @@ def test_a_cached_reply_without_usage_is_no_error(cache):
     assert (run["status"], run["tokens"]) == ("pass", None)
 
 
+@pytest.mark.skipif(OLD_LANGGRAPH, reason="the oldest langchain-core puts no mark on a hit")
 def test_a_hit_counts_in_the_cost_of_a_pass_but_is_not_spent(cache):
     model = ScriptedModel()
     run = ageval.run(lambda _: [model.invoke("x").content for _ in range(3)], [{"input": 1}])

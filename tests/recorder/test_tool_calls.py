@@ -18,6 +18,8 @@ import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.records import STORE
+from tests.calls.provider import package
+from tests.support import OLD_LANGGRAPH
 
 IDS = count()
 
@@ -161,7 +163,7 @@ def test_a_tool_that_the_provider_ran_is_one_call(provider, block):
     ],
 )
 def test_the_call_is_what_the_reviewer_let_run(decision, ran):
-    agents = pytest.importorskip("langchain.agents")
+    agents = agents_module()
     review = pytest.importorskip("langchain.agents.middleware").HumanInTheLoopMiddleware
     model = Scripted(first=asking("refund", amount=7))
     graph = agents.create_agent(model, [refund], middleware=[review({"refund": True})])
@@ -170,17 +172,23 @@ def test_the_call_is_what_the_reviewer_let_run(decision, ran):
     assert passes(attempt) == [not ran, False]
 
 
+def agents_module():
+    if OLD_LANGGRAPH:
+        pytest.skip("create_agent came with LangChain 1.0")
+    return package("langchain.agents")
+
+
 def test_structured_output_is_no_tool_call():
     class Answer(BaseModel):
         total: int
 
-    agents = pytest.importorskip("langchain.agents")
+    agents = agents_module()
     graph = agents.create_agent(Scripted(first=asking("Answer", total=1)), response_format=Answer)
     assert passes(played(graph, {"tools": []})) == [True]
 
 
 def test_a_sub_agent_is_known_by_its_name():
-    agents = pytest.importorskip("langchain.agents")
+    agents = agents_module()
     billing = agents.create_agent(Scripted(first=AIMessage("paid")), name="billing")
     act = answering(lambda _: billing.invoke({"messages": ["go"]})["messages"][-1].content)
     made = run(agent(asking("task"), act), {"forbidden_nodes": ["billing"]})

@@ -57,7 +57,7 @@ def test_a_changed_status_is_a_few_short_lines(changed_lines):
 
 
 def test_a_new_node_changes_at_most_500_characters_a_case(changed_lines):
-    nodes = {name: logs(name) for name in ("triage", "search", "grade", "answer")}
+    nodes = {name: logs(name) for name in ("triage", "search", "grade", "respond")}
     golden = [Case(id=f"a question about order {n}", input={"n": n}) for n in range(30)]
     old = accepted(ageval.run(chain(**nodes), golden, trials=3))
     new = accepted(ageval.run(chain(guard=logs("guard"), **nodes), golden, trials=3), old)
