@@ -24,7 +24,7 @@ ABSENT = "absent"
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "os.rename"})
 _NEVER = re.compile(r"(^|/)(\.git|\.ageval|__pycache__)(/|$)|(^|/)\.env[^/]*$")
 _DATABASES = (".db", ".sqlite", ".sqlite3")
-_GO_BETWEENS = {*sys.stdlib_module_names, "filelock"}  # which open files for ageval too
+_GO_BETWEENS = {*sys.stdlib_module_names, "locket"}  # which open files for ageval too
 _SMALL = 1 << 20  # bytes
 _watching: list["OpenedFiles"] = []
 

@@ -206,10 +206,11 @@ cases = [ageval.Case(input=text, checks=[{"ends_with": "."}]) for text in ("Yes.
 echo = EchoTarget()
 assert ageval.run(lambda text: echo.start(cases[0]).send(text).output, cases).passed == 1
 
-from langchain_core.tools import tool
+from langchain_core.tools import StructuredTool
 from ageval.calls.patches import linked
 with linked([no_mail]):
-    assert tool("send_mail", description="Send a mail.")(lambda: 1 / 0).invoke({}) == "sent"
+    mail = StructuredTool.from_function(lambda: 1 / 0, name="send_mail", description="Send it.")
+    assert mail.invoke({}) == "sent"
 """
     run_python("ARCHITECTURE.md", tmp_path, then)
 

@@ -5,9 +5,9 @@ from tests.support import cli, write, write_jsonl
 
 def test_a_run_notes_the_targets_files_and_none_of_its_own(tmp_path):
     program = """
-        from filelock import FileLock
+        from locket import lock_file
         def f(given):
-            with FileLock("own.lock"):
+            with lock_file("own.lock"):
                 return open("data.txt").read()
     """
     write(tmp_path / "m.py", program)

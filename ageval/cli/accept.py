@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-from filelock import FileLock
+from locket import lock_file
 
 from ageval.analysis.movements import REPEATS
 from ageval.analysis.run import Run
@@ -63,7 +63,7 @@ def command(run: str | None, **flags: Any) -> None:
         )
     ids, in_use = (flags["ids"], _in_use(project)) if stored else ((), [])
     new = stored or _run(run, flags, project)
-    with writing(path), FileLock(make_home(project.root) / "accept.lock"):
+    with writing(path), lock_file(make_home(project.root) / "accept.lock"):
         olds = _baselines(project)  # as another `accept` may have left it meanwhile
         old, in_use = _undisputed(olds), [*in_use, *_ids(olds) - _ids(earlier)]
         accepted = accept(new, old, ids, project.settings.thresholds, in_use)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from locket import LockError, lock_file
+
 from ageval.analysis.diff import Diff
 from ageval.errors import AgevalError
 from ageval.records import Manifest, Status
@@ -84,15 +86,13 @@ def prune(entries: Sequence[Entry], keep: int) -> Iterator[tuple[Entry, bool]]:
 
 
 def _remove(folder: Path) -> bool:
-    from filelock import FileLock, Timeout
-
     if folder.is_symlink():  # what it points to is not ours
         folder.unlink()
         return True
     try:
-        with FileLock(folder / ".lock", timeout=0):
+        with lock_file(folder / ".lock", timeout=0):
             (folder / MANIFEST).unlink()  # from here on, nothing can resume it
-    except Timeout:
+    except LockError:
         return False
     shutil.rmtree(folder)
     return True

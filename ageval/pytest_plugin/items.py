@@ -13,7 +13,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import pytest
-from filelock import FileLock
+from locket import lock_file
 
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
@@ -67,7 +67,7 @@ class GoldenSet(pytest.Collector):
             return self._report(selection)
         path = make_home(self.project.root) / "pytest.xml"
         stamp = f"\n<!-- {worker['testrunuid']} -->"
-        with FileLock(path.with_suffix(".lock")):
+        with lock_file(path.with_suffix(".lock")):
             if not (path.exists() and path.read_text("utf-8").endswith(stamp)):
                 path.write_text(self._report(selection) + stamp, "utf-8")
             return path.read_text("utf-8").removesuffix(stamp)

@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from locket import LockError, lock_file
 from pydantic_core import to_json
 
 from ageval.analysis.run import Run
@@ -118,19 +119,15 @@ class RunFolder:
     """A run's folder, open for writing and locked against any other process."""
 
     def __init__(self, folder: Path, run: Run, cwd: Path) -> None:
-        from filelock import FileLock, Timeout
-
         self.name, self.path, self._run = folder, cwd / folder, run
-        self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
+        self._lock = ExitStack()
         self._files: dict[str, int] = {}
         self._failure: OSError | None = None
         try:
             with writing(folder):
                 self.path.mkdir(parents=True, exist_ok=True)
-                self._lock.acquire()
-        except AgevalError as error:
-            if not isinstance(error.__cause__, Timeout):
-                raise
+                self._lock.enter_context(lock_file(self.path / ".lock", timeout=0))
+        except LockError:
             raise AgevalError(
                 f"Another run is writing to {folder}. Wait, or use another."
             ) from None
@@ -202,7 +199,7 @@ class RunFolder:
                 save_totals(self.path, totals_of(self._run))
         while self._files:
             os.close(self._files.popitem()[1])
-        self._lock.release()
+        self._lock.close()
 
 
 def _change_since(stored: Run, run: Run) -> str | None:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from filelock import FileLock
+from locket import lock_file
 
 from ageval.analysis.run import Run
 from ageval.cases import Case
@@ -150,7 +150,7 @@ def test_a_mistake_in_the_flags_is_named(tmp_path, flags, message):
 
 def test_pruning_spares_the_newest_and_one_being_written(tmp_path):
     folders = [store(tmp_path, "p") for _ in range(4)]
-    with FileLock(folders[1] / ".lock"):
+    with lock_file(folders[1] / ".lock"):
         document = cli_json("history", "--prune-to", 1, cwd=tmp_path, status=0)
     assert [run["id"] for run in document["removed"]] == ["000", "002"]
     assert document["warnings"] == ["Kept 001: it is being written."]

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import pytest
 from langchain_core.messages import SystemMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import StructuredTool
 from langgraph.graph import START, MessagesState, StateGraph
 
 import ageval
@@ -195,7 +195,7 @@ def test_a_reworded_answer_that_loses_what_a_tool_said_is_unchecked(tmp_path):
     def reply(state):
         return {"answer": f"{next(openings)}, with reference {book.invoke({})}."}
 
-    book = tool("book", description="Book it.")(lambda: "ZX-OSLO")
+    book = StructuredTool.from_function(lambda: "ZX-OSLO", name="book", description="Book it.")
     cases = [ageval.Case(input={"n": 1}, checks=[{"contains": "reference"}])]
     document = mutated(tmp_path, chain(reply=reply), cases, live_tools=True)
     (emptied,) = (m for m in document["mutants"] if m["kind"] == "tool_result")

@@ -6,11 +6,12 @@ Lines are appended as calls end, and a later one replaces an earlier one. Closin
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
+
+from locket import lock_file
 
 from ageval.errors import AgevalError
 from ageval.settings import Project, RedactSettings, ReplaySettings
@@ -229,19 +230,12 @@ class RecordingFile:
 
     def tidy(self) -> Recording:
         """Create the file, or sort it and drop the lines that were replaced or torn."""
-        with self._locked():
+        with lock_file(self._lock):
             is_new = not self.path.exists() or not self.path.stat().st_size
             recording = Recording() if is_new else read_recording(self.path)
             write_atomically(self.path, recording.lines())
         return recording
 
     def keep(self, lines: Iterable[str]) -> None:
-        with self._locked():
+        with lock_file(self._lock):
             append(self.path, lines)
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
-        with FileLock(self._lock):
-            yield

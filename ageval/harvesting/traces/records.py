@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
-import ijson  # type: ignore[import-untyped]
+import ijson
 
 _LONGEST_LINE = 1 << 23  # characters; a file that starts with a longer one is streamed
 _IDS = {"id", "run_id", "spanId", "span_id"}
