@@ -35,6 +35,7 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
         sides = _against_head(sides[0] if sides else options.default_target(project))
     old, new, golden, runner, policy = sides_of(sides, flags, project)
     variant = require_versions(old, new, project.root)
+    assert runner
     click.echo(_WARNING, err=True)
     diff = compare(old, new, golden, runner, policy, flags["reruns"])
     diff.blame = blame(diff, old, variant, golden, runner, flags["budget"])

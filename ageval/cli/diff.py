@@ -1,6 +1,6 @@
 """`ageval diff`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,10 +14,12 @@ from ageval.git import split_ref
 from ageval.golden.selection import GoldenSet, Selection
 from ageval.monitoring.stored import note_verdict
 from ageval.running.comparing import compare
-from ageval.running.runner import Runner
 from ageval.running.variant import Variant
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run, names_baseline, read_baseline
+
+if TYPE_CHECKING:
+    from ageval.running.runner import Runner
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 
@@ -73,13 +75,16 @@ def conclude(diff: Diff, flags: dict[str, Any], project: Project, output: Output
 
 def sides_of(
     sides: tuple[str, ...], flags: dict[str, Any], project: Project
-) -> tuple[Run | Variant, Run | Variant, GoldenSet, Runner, Policy]:
-    """What `compare` takes."""
+) -> tuple[Run | Variant, Run | Variant, GoldenSet, "Runner | None", Policy]:
+    """What `compare` takes. Two stored runs need no runner, which takes time to import."""
     if len(sides) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
     policy = Policy.of(project.settings, flags["fail_on"] or None)
     old, new = _both_sides(sides, project)
-    golden, runner = golden_for([old, new], flags, project), options.runner_from(flags, project)
+    golden = golden_for([old, new], flags, project)
+    if isinstance(old, Run) and isinstance(new, Run):
+        return old, new, golden, None, policy
+    runner = options.runner_from(flags, project)
     old, new = (runner.variant(side) if isinstance(side, str) else side for side in (old, new))
     return old, new, golden, runner, policy
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
@@ -14,12 +14,12 @@ from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.running.aligning import aligned
 from ageval.running.doubts import left_by, raise_doubts
-from ageval.running.runner import Runner
 from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
 from ageval.values import brief
 
 if TYPE_CHECKING:
+    from ageval.running.runner import Runner
     from ageval.running.side import Side
 
 
@@ -27,7 +27,7 @@ def compare(
     old: Run | Variant,
     new: Run | Variant,
     golden: GoldenSet,
-    runner: Runner,
+    runner: "Runner | None",
     policy: Policy,
     reruns: int | None = None,
 ) -> Diff:
@@ -39,7 +39,7 @@ def compare_each(
     old: Run | Variant,
     news: Sequence[Run | Variant],
     golden: GoldenSet,
-    runner: Runner,
+    runner: "Runner | None",
     policy: Policy,
     reruns: int | None = None,
 ) -> list[Diff]:
@@ -50,7 +50,8 @@ def compare_each(
         if len(stored) <= len(news):
             _refuse_redacted(golden.required(), stored[0])
     with ExitStack() as stack:
-        first, *others = _open_sides(old, news, golden, runner, stack)
+        sides = _open_sides(old, news, golden, runner, stack) if runner else _stored(old, *news)
+        first, *others = sides
         before = first if isinstance(first, Run) else first.complete()
         return [_diff(first, before, each, golden, policy, reruns) for each in others]
 
@@ -82,11 +83,16 @@ def _diff(
     )
 
 
+def _stored(*sides: Run | Variant) -> list["Side | Run"]:
+    """With no runner, every side must be."""
+    return [cast(Run, each) for each in sides]
+
+
 def _open_sides(
     old: Run | Variant,
     news: Sequence[Run | Variant],
     golden: GoldenSet,
-    runner: Runner,
+    runner: "Runner",
     stack: ExitStack,
 ) -> list["Side | Run"]:
     """All are loaded before any is paid for."""
