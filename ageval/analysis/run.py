@@ -14,7 +14,6 @@ from ageval.records import Attempt, Failure, Manifest, Result, decode, encode
 from ageval.values import plain
 
 FORMAT = 1  # of the JSON of a run and of a diff
-_MANY_CASES = 20_000  # beyond which memory matters more than the time to compress attempts
 _SCORE_KEYS = ("check", "key", "turn", "passed", "expected", "actual", "value", "reason")
 
 
@@ -94,11 +93,10 @@ class Run:
         self.fingerprints[case.id] = fingerprint
         self._summary = None
 
-    def add_line(self, case_id: str, line: bytes) -> None:
+    def add_line(self, case_id: str, line: bytes, compressed: bool = False) -> None:
         """Add an encoded attempt. It replaces an earlier one of the same trial."""
         lines = b"\n".join([*self._lines_of(case_id), line])
-        is_large = len(self.cases) > _MANY_CASES
-        self._lines[self.cases[case_id].id] = zlib.compress(lines, 1) if is_large else lines
+        self._lines[self.cases[case_id].id] = zlib.compress(lines, 1) if compressed else lines
         self._summary = None
 
     def add(self, attempt: Attempt) -> None:

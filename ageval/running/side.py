@@ -26,6 +26,7 @@ from ageval.store.runs import RunFolder, Storage, open_folder
 from ageval.targets.spec import Spec
 
 FAILURES_IN_A_ROW = 10
+MANY_CASES = 20_000  # beyond which memory matters more than the time to compress attempts
 _NOTHING_TO_RESUME = "The run was complete, so these are its earlier results."
 
 # Opens the variant in new processes, with a hash seed.
@@ -176,7 +177,7 @@ class Side:
             if self._folder:
                 self._folder.append(line, texts)
             self.run.texts.update(texts)
-            self.run.add_line(attempt.case, line)
+            self.run.add_line(attempt.case, line, compressed=self.run.total > MANY_CASES)
             self._watch(attempt.error)
 
     def _take_note(self, played: Played) -> None:
