@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from locket import LockError, lock_file
-
 from ageval.analysis.diff import Diff
 from ageval.errors import AgevalError
 from ageval.records import Manifest, Status
@@ -86,6 +84,8 @@ def prune(entries: Sequence[Entry], keep: int) -> Iterator[tuple[Entry, bool]]:
 
 
 def _remove(folder: Path) -> bool:
+    from locket import LockError, lock_file
+
     if folder.is_symlink():  # what it points to is not ours
         folder.unlink()
         return True

@@ -9,7 +9,6 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from locket import LockError, lock_file
 from pydantic_core import to_json
 
 from ageval.analysis.run import Run
@@ -119,6 +118,8 @@ class RunFolder:
     """A run's folder, open for writing and locked against any other process."""
 
     def __init__(self, folder: Path, run: Run, cwd: Path) -> None:
+        from locket import LockError, lock_file  # evalkit must load with nothing but LangGraph
+
         self.name, self.path, self._run = folder, cwd / folder, run
         self._lock = ExitStack()
         self._files: dict[str, int] = {}

@@ -11,8 +11,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
-from locket import lock_file
-
 from ageval.errors import AgevalError
 from ageval.settings import Project, RedactSettings, ReplaySettings
 from ageval.store.files import (
@@ -230,12 +228,17 @@ class RecordingFile:
 
     def tidy(self) -> Recording:
         """Create the file, or sort it and drop the lines that were replaced or torn."""
-        with lock_file(self._lock):
+        with self._locked():
             is_new = not self.path.exists() or not self.path.stat().st_size
             recording = Recording() if is_new else read_recording(self.path)
             write_atomically(self.path, recording.lines())
         return recording
 
     def keep(self, lines: Iterable[str]) -> None:
-        with lock_file(self._lock):
+        with self._locked():
             append(self.path, lines)
+
+    def _locked(self) -> Any:
+        from locket import lock_file  # evalkit must load with nothing but LangGraph
+
+        return lock_file(self._lock)
