@@ -125,7 +125,8 @@ def plain_key(key: Any) -> str:
 def _simplifier(kind: type) -> Callable[[Any], Any]:
     """What takes an object of this class one step towards JSON."""
     if _is_message(kind):
-        _message_kinds.update([kind] if kind.__module__.startswith("langchain_core.") else ())
+        if kind.__module__.startswith("langchain_core."):
+            _message_kinds.add(kind)
         return _message
     if issubclass(kind, BaseModel):
         return lambda value: marked(kind, dict(value))

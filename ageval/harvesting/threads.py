@@ -57,6 +57,10 @@ class Thread:
     turns: list[Turn]
     metadata: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def made(self) -> list[ToolCall]:
+        return [call for turn in self.turns for call in turn.made]
+
 
 @dataclass(frozen=True)
 class Traffic:

@@ -28,7 +28,7 @@ class Variety:
         self._fields: dict[Field, dict[str, tuple[int, str]]] = {}
 
     def add(self, name: str, thread: Thread) -> None:
-        stubs = stubs_for([call for turn in thread.turns for call in turn.made])
+        stubs = stubs_for(thread.made)
         for field, value in values_in(stubs):
             seen = self._fields.setdefault(field, {})
             if len(seen) <= FEW and (value not in seen or len(thread.turns) < seen[value][0]):

@@ -39,7 +39,7 @@ def case_of(thread: Thread, name: str, source: str, redactor: Redactor) -> Case:
         "config": {"configurable": thread.metadata} if thread.metadata else None,
         "tags": ["observed", *endings],
         "meta": meta,
-        "stubs": stubs_for([call for turn in thread.turns for call in turn.made]),
+        "stubs": stubs_for(thread.made),
         "unstubbed": "refuse",
     }
     return Case(**fields)
@@ -92,7 +92,7 @@ def doubts_about(thread: Thread, case: Case) -> Iterator[str]:
     """Why the case may not go as its thread did. Each is said once, for all such cases."""
     if thread.turns[-1].ending in ("error", "unfinished"):
         yield "The thread went wrong, and its case repeats that until the agent is mended."
-    for call in (call for turn in thread.turns for call in turn.made):
+    for call in thread.made:
         if call.fate == "handed_off":
             yield f"{call.name} is a hand-off, which no stub can do, so it really runs."
         elif call.steers:
