@@ -86,3 +86,13 @@ def one(target, input=None, **fields):
 
 def counts(ledger):
     return {node: (row["calls"], row["written"]) for node, row in ledger.items()}
+
+
+def assert_as_listed(run, line):
+    """A run's JSON has what a line of the zoo expects of its one case."""
+    case = run["cases"][0]
+    assert (case["status"], case["path"]) == (line["status"], line["path"]), case["error"]
+    assert counts(run["ledger"]) == counts(line["ledger"])
+    assert (case["error"] or {}).get("node") == line.get("error_node")
+    for name in ("model_calls", "tool_calls", "tokens"):
+        assert run[name] == line.get(name, 0)

@@ -4,7 +4,7 @@ import json
 import pytest
 
 import ageval
-from tests.graphs import counts
+from tests.graphs import assert_as_listed
 from tests.support import OLD_LANGGRAPH, SHARED, require, shared
 
 EXPECTED = SHARED / "zoo" / "expected.jsonl"
@@ -23,10 +23,6 @@ def test_every_line_is_exact(line):
     if line["target"].endswith(":prebuilt_agent"):
         require(importlib.util.find_spec("langchain"), "langchain is not installed")
     run = ageval.run(str(SHARED / "zoo" / line["target"]), [line["case"]]).to_dict()
-    case = run["cases"][0]
-    assert (case["status"], case["path"]) == (line["status"], line["path"]), case["error"]
-    assert counts(run["ledger"]) == counts(line["ledger"])
-    assert (case["error"] or {}).get("node") == line.get("error_node")
+    assert_as_listed(run, line)
     for name in ("model_calls", "tool_calls", "tokens"):
-        assert run[name] == line.get(name, 0)
         assert sum(row.get(name, 0) for row in run["ledger"].values()) == run[name]

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 import ageval
-from tests.graphs import counts
+from tests.graphs import assert_as_listed
 from tests.support import SHARED, require
 from tests.targets.deployed.support import PROJECT, TEXT, deploy, only, run_of, says
 from tests.targets.services import Raw, serving
@@ -83,12 +83,7 @@ def test_a_deployed_graph_is_recorded_as_it_is_here(served, name, case):
 def test_every_line_of_the_zoo_is_exact_when_deployed(server, line):
     name = f"zoo_{line['target'].partition(':')[2]}"
     run = ageval.run(deploy(server, name), [line["case"]]).to_dict()
-    case = run["cases"][0]
-    assert (case["status"], case["path"]) == (line["status"], line["path"]), case["error"]
-    assert counts(run["ledger"]) == counts(line["ledger"])
-    assert (case["error"] or {}).get("node") == line.get("error_node")
-    for name in ("model_calls", "tool_calls", "tokens"):
-        assert run[name] == line.get(name, 0)
+    assert_as_listed(run, line)
 
 
 def provider(status, message):
