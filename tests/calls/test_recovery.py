@@ -1,6 +1,7 @@
 """An outage that a graph recovers from is scored and replayed. One that it swallows is neither."""
 
 import itertools
+import re
 import sys
 from contextlib import suppress
 
@@ -288,7 +289,8 @@ def a_tool_that_is_asked_something_else(studio):
 def test_what_is_only_swallowed_is_unscored_and_not_recorded(studio, make):
     attempt = first(studio.record(make(studio)))
     assert (attempt.status, attempt.error.kind) == ("unscored", "connection")
-    assert "503" not in studio.file.read_text()
+    outage = re.compile(r"\b503,? ")  # a word of its own: a random id may hold the digits
+    assert outage.search(attempt.error.message) and not outage.search(studio.file.read_text())
 
 
 def test_a_later_turn_does_not_mend_an_earlier_one(studio):
