@@ -27,6 +27,7 @@ START = "__start__"
 END = "__end__"
 SIGHT = 1  # from 1, the store and the calls that have `ran_as` or `direct` are seen
 STREAMED = -1  # the sight of a server's stream: no store, `direct` call, or tool's definition
+BLIND = -2  # the sight of a service: no step and no call
 STORE = "(store)"  # among the writes of a step: the items that it put in the store
 
 
@@ -113,6 +114,7 @@ class Score:
     value: float | None = None  # an F1 or a judge's score
     scale: tuple[float, float] | None = None  # of a judge's score
     digest: Safe[str | None] = None  # of all that a judge saw, so that its verdict can be reused
+    definition: Safe[str | None] = None  # a digest of the function or schema that the check names
 
 
 @dataclass(slots=True)

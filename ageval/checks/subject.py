@@ -9,7 +9,7 @@ from ageval.cases import Case
 from ageval.checks.judge.model import Judge
 from ageval.checks.refusals import Refusals
 from ageval.errors import Unscored
-from ageval.records import Attempt, Score
+from ageval.records import BLIND, Attempt, Score
 from ageval.values import plain
 
 
@@ -29,6 +29,16 @@ class Subject:
     @property
     def output(self) -> Any:
         return self.attempt.output
+
+    @property
+    def watched(self) -> Attempt:
+        """The attempt, for a check of its steps or calls, which must not pass for want of sight."""
+        if self.attempt.sight == BLIND:
+            raise Unscored(
+                "the nodes and calls inside a service are not seen. Make the graph or its "
+                "LangGraph server the target, or choose the other cases with --tag"
+            )
+        return self.attempt
 
     @property
     def expect(self) -> dict[str, Any]:

@@ -43,9 +43,9 @@ def nodes(
     names: Annotated[list[Text], ONE_OR_MORE],
     match: Match = "strict",
 ) -> Score:
-    steps = subject.attempt.steps
+    steps = subject.watched.steps
     spots = [place for place, step in zip(places(steps), steps, strict=True) if not step.aside]
-    path = [nfc(node) for node in subject.attempt.path]
+    path = [nfc(node) for node in subject.watched.path]
 
     def before(a: int, b: int) -> bool:
         is_parent = spots[a] == spots[b][: len(spots[a])]
@@ -128,7 +128,7 @@ _Calls = Annotated[list[Annotated[Any, PlainValidator(_wanted_call)]], ONE_OR_MO
 
 @check(is_value=lambda mapping: "name" in mapping, finding_means=True)
 def tools(subject: Subject, calls: _Calls, match: Match = "strict", asked: Flag = False) -> Score:
-    made = _without_spare_nested(_tool_calls(subject.attempt, asked), calls)
+    made = _without_spare_nested(_tool_calls(subject.watched, asked), calls)
 
     def before(a: int, b: int) -> bool:
         (first, here), (second, there) = made[a], made[b]
@@ -143,18 +143,18 @@ def tools(subject: Subject, calls: _Calls, match: Match = "strict", asked: Flag 
 
 @check()
 def forbidden_nodes(subject: Subject, names: Texts) -> Score:
-    ran = dict.fromkeys(step.node for step in subject.attempt.steps)
-    agents = {nfc(step.agent) for step in subject.attempt.steps if step.agent}
+    ran = dict.fromkeys(step.node for step in subject.watched.steps)
+    agents = {nfc(step.agent) for step in subject.watched.steps if step.agent}
     found = [n for n in names if n in agents or any(is_or_holds(node, n) for node in ran)]
     return outcome(f"{listing(found)} ran" if found else None, expected=names, actual=found)
 
 
 @check()
 def forbidden_tools(subject: Subject, names: Texts, asked: Flag = False) -> Score:
-    called = {nfc(call.name) for call, _ in _tool_calls(subject.attempt, asked)}
+    called = {nfc(call.name) for call, _ in _tool_calls(subject.watched, asked)}
     if found := [name for name in names if name in called]:
         return outcome(f"{listing(found)} was {'asked for' if asked else 'called'}", actual=found)
-    requested = {nfc(call.name) for call, _ in _asked_for(subject.attempt)}
+    requested = {nfc(call.name) for call, _ in _asked_for(subject.watched)}
     held = [name for name in names if name in requested]
     return Score(
         "",
@@ -189,9 +189,9 @@ def budget(
 ) -> Score:
     given = {"model_calls": model_calls, "tool_calls": tool_calls, "node_calls": node_calls}
     limits = {name: most for name, most in {**given, "tokens": tokens}.items() if most is not None}
-    used = {name: getattr(subject.attempt, name) for name in limits}
+    used = {name: getattr(subject.watched, name) for name in limits}
     # What was reported is a lower bound, and may be over the budget already.
-    least = {**used, "tokens": sum(call.tokens or 0 for call in subject.attempt.calls)}
+    least = {**used, "tokens": sum(call.tokens or 0 for call in subject.watched.calls)}
     over = [f"{name} {least[name]:,}, over {n:,}" for name, n in limits.items() if least[name] > n]
     if not over and None in used.values():
         return Score("", None, "a model reported no tokens", expected=limits, actual=used)

@@ -10,7 +10,7 @@ from ageval.checks import Scorer
 from ageval.checks.metrics import written_checks
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
-from ageval.records import Attempt, Failure, Result
+from ageval.records import BLIND, Attempt, Failure, Result
 from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
 from ageval.targets.variables import environment, project_variables
@@ -48,6 +48,8 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 attempts, same_checks = _not_run(hidden, stored.manifest.trials), False
             for attempt in attempts:
                 attempt.case = hidden.id
+                if stored.manifest.remote and not (attempt.sight or attempt.steps or attempt.calls):
+                    attempt.sight = BLIND  # which run format 1 did not say of a service
                 _score_again(scorer, case, attempt, same_checks)
                 run.add_line(hidden.id, redactor.line(attempt))
     refuse_unknown_keys(run.summary.spelling)

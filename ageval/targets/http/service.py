@@ -14,8 +14,8 @@ import httpx
 from ageval.calls.outages.providers import statuses_in
 from ageval.calls.outages.proxies import check_proxies
 from ageval.cases import Case
-from ageval.checks.metrics import written_checks
 from ageval.errors import AgevalError, Unscored, describe
+from ageval.records import BLIND
 from ageval.redaction import MASK
 from ageval.settings.targets import TargetSettings
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
@@ -43,7 +43,7 @@ class BadReply(Exception):
 class HttpTarget(Target):
     """A service that is sent a request for each turn, and replies with JSON or a stream."""
 
-    remote = True
+    remote, sight = True, BLIND
 
     def __init__(self, name: str, settings: TargetSettings, root: Path) -> None:
         self._settings, self._place = settings, f"[targets.{name}]"
@@ -53,14 +53,6 @@ class HttpTarget(Target):
 
     def secrets(self) -> tuple[str, ...]:
         return self._request.secrets(self._hooks.made)
-
-    def warnings(self, case: Case) -> list[str]:
-        names = {name for written in written_checks(case) for name in written}
-        return [
-            f"The calls inside a service are not seen, so the check `{name}` proves nothing there."
-            for name in ("tools", "forbidden_tools", "budget")
-            if name in names
-        ]
 
     def open(self) -> None:
         try:

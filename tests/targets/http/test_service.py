@@ -71,16 +71,46 @@ def test_the_output_is_read_by_path_and_its_sources_ground_numbers(chat):
     assert result["output"] == {"answer": "14 days", "sources": sources, "intent": "faq"}
 
 
-@pytest.mark.parametrize("check", [{"forbidden_tools": "refund"}, {"budget": {"model_calls": 0}}])
-def test_a_check_of_calls_that_no_service_can_fail_gets_a_warning(chat, check):
+OF_THE_INSIDE = [
+    {"forbidden_tools": "refund"},
+    {"forbidden_nodes": "refund"},
+    {"tools": {"calls": ["lookup"], "match": "subset"}},
+    {"tools": "lookup"},
+    {"nodes": "agent"},
+    {"budget": {"model_calls": 0}},
+    {"python": "inside.py:no_calls"},
+    {"python": "inside.py:no_path"},
+]
+
+
+@pytest.mark.parametrize("check", OF_THE_INSIDE, ids=str)
+def test_a_check_of_what_no_service_shows_is_inconclusive(chat, tmp_path, check):
     chat(fine, BODY)
-    for fields in (
-        {"input": "hi", "checks": [check]},
-        {"turns": [{"input": "hi", "checks": [check]}]},
-    ):
-        warnings = ageval.run("chat", [fields]).to_dict()["warnings"]
-        assert f"`{min(check)}` proves nothing" in str(warnings)
-    assert "proves nothing" not in str(ageval.run("chat", [{"input": "hi"}]).to_dict()["warnings"])
+    write(
+        tmp_path / "inside.py",
+        "no_calls = lambda tool_calls: not tool_calls\nno_path = lambda path: not path",
+    )
+    cases = [
+        {"id": "whole", "input": "hi", "checks": [check]},
+        {"id": "turn", "turns": [{"input": "hi", "checks": [check]}]},
+        {"id": "outside", "input": "hi", "checks": [{"not_contains": "refund"}]},
+    ]
+    run = ageval.run("chat", cases)
+    assert [each.status for each in run.results()] == ["unscored", "unscored", "pass"]
+    assert "inside a service are not seen" in run.result("whole").typical.reasons[0]
+    assert ageval.diff(run, run).verdict == "inconclusive"
+
+
+def test_a_run_that_does_not_say_what_it_saw_of_a_service_is_rescored_as_blind(chat, tmp_path):
+    chat(fine, BODY)
+    ageval.run("chat", [{"input": "hi"}], out=tmp_path / "run")
+    attempts = tmp_path / "run/attempts.jsonl"
+    as_first_released = json.loads(attempts.read_text())
+    del as_first_released["sight"]
+    write_jsonl(attempts, [as_first_released])
+    write_jsonl(tmp_path / "g.jsonl", [{"input": "hi", "checks": [OF_THE_INSIDE[0]]}])
+    done = cli("rescore", "run", "--cases", "g.jsonl", cwd=tmp_path)
+    assert done.returncode == 3 and "inside a service" in done.stdout
 
 
 def test_a_misspelt_path_to_the_sources_passes_no_check(chat):
