@@ -64,7 +64,7 @@ def blame(
     cases = {name: (known[diff.new.fingerprints[name]], each) for name, each in symptoms.items()}
     with scratch_folder() as scratch:
         budget = BUDGET + 2 * len(cases) if budget is None else budget
-        lab = Mixes(diff, cases, runner, budget, scratch)
+        lab = Mixes(diff, new, cases, runner, budget, scratch)
         start = _first_passing(starts, new, _sample(diff, list(cases)), lab)
         history = History(root, start, new.commit)
         edits = history.edits(unversioned)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ageval.analysis.diff import Diff
@@ -22,6 +23,8 @@ from ageval.running.progress import Progress
 from ageval.running.runner import Runner
 from ageval.running.side import Planned
 from ageval.running.variant import Variant
+from ageval.world.names import Names
+from ageval.world.plan import Inventory
 
 # A mix may hang. It gets this many times what the two versions took, and this many seconds more.
 _PATIENCE, _GRACE, _GRACE_FOR_MODELS = 5, 10, 60
@@ -33,12 +36,13 @@ class Mixes:
     def __init__(
         self,
         diff: Diff,
+        new: Variant,
         cases: Mapping[str, tuple[Case, Symptom]],
         runner: Runner,
         budget: int,
         scratch: Path,
     ) -> None:
-        self._diff, self._cases, self._budget = diff, cases, budget
+        self._diff, self._new, self._cases, self._budget = diff, new, cases, budget
         self._report = runner.progress.report
         self._reliability = Reliability(diff.gate.comparison.pass_counts)
         self._fresh = _for_mixes(runner, diff, list(cases))
@@ -94,9 +98,12 @@ class Mixes:
         golden, began = GoldenSet([self._cases[case][0] for case in cases]), time.monotonic()
         with runner.open(variant, golden) as side:
             self._allow_for_loading(time.monotonic() - began)
-            names = dict(zip(cases, side.run.cases, strict=True))
+            if side.world.intercepts:
+                names = Names(side.world, golden.required())
+                names.require("That mix of edits", side.inventory, self._tools_of_new)
+            stored = dict(zip(cases, side.run.cases, strict=True))
             # Under reuse, a trial's number tells which earlier reply it may be given.
-            planned = [Planned(names[case], self._trials.get((mix, case), 0)) for case in cases]
+            planned = [Planned(stored[case], self._trials.get((mix, case), 0)) for case in cases]
             side.attempt(planned, len(planned), "")
         if runner.recording:
             self._trials |= {
@@ -105,10 +112,17 @@ class Mixes:
         if side.run.manifest.doubts:
             raise AgevalError(side.run.manifest.doubts[0])
         self.opened.update(side.files)
-        attempts = {case: side.run.result(name).typical for case, name in names.items()}
+        attempts = {case: side.run.result(name).typical for case, name in stored.items()}
         if not runner.recording:
             self._fresh_calls += sum(each.model_calls for each in attempts.values())
         return attempts
+
+    @cached_property
+    def _tools_of_new(self) -> Inventory:
+        """The stubs are known to fit these. A mix may have one of them under its old name."""
+        golden = GoldenSet([case for case, _ in self._cases.values()])
+        with self._fresh.open(self._new, golden, apart=True) as side:
+            return side.inventory
 
     def _allow_for_loading(self, seconds: float) -> None:
         if self._fresh.pace.load_timeout is None:

@@ -83,7 +83,8 @@ class Names:
         for name in sorted(own.tools.keys() - other.tools.keys() - named) if gone else ():
             yield (
                 f"{label} lacks the stubbed tool {min(gone)}, and has {name} instead, which would "
-                f'really run. Give {name} a stub too, or the rule {{"runs": true}}.'
+                f'really run. Give {name} a stub too, or the rule {{"runs": true}}, or set '
+                'unstubbed = "refuse".'
             )
 
     def unseen(self, inventories: Sequence[Inventory]) -> Iterator[str]:

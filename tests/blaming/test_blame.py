@@ -222,3 +222,45 @@ def test_a_harmless_renaming_is_not_blamed_although_each_half_of_it_breaks(bot):
     ((edits, cases),) = told(blame())
     assert [each[3] for each in edits] == ['return {"label": desk(text).upper()}']
     assert cases == ["refund", "shipping"]
+
+
+PAYING = """
+    from pathlib import Path
+    from langchain_core.tools import tool
+
+    @tool("pay")
+    def pay(order: str):
+        "Pay an order back."
+        Path(LOG).write_text("really paid")
+        return "paid"
+
+    OWED = 1
+
+    def answer(text):
+        if OWED != PAID:  # in neither version, and in a mix of the two
+            pay.invoke(text)
+        return {"label": text if OWED == 1 else "other"}
+
+    PAID = 1
+"""
+
+
+def test_no_mix_runs_a_stubbed_tool_under_its_old_name(bot, tmp_path):
+    log = tmp_path / "payments.log"
+    bot.put("bot.py", PAYING.replace("LOG", repr(str(log))))
+    settings = (bot.root / "ageval.toml").read_text()
+    bot.put("ageval.toml", settings + '\n[stubs]\npay = { returns = "paid" }')
+    assert cli("accept", cwd=bot.root).returncode == 0
+    bot.commit()
+    edit(bot, "bot.py", '@tool("pay")', '@tool("refund")')
+    edit(bot, "ageval.toml", "pay =", "refund =")
+    edit(bot, "bot.py", " = 1", " = 2")
+
+    found = blame("ageval.baseline.jsonl")
+    assert not log.exists()
+    assert found["unexplained"] == ["refund", "shipping"]
+    assert "has pay instead, which would really run" in str(found["notes"])
+
+    edit(bot, "ageval.toml", "[stubs]", 'unstubbed = "refuse"\n[stubs]')
+    ((edits, _),) = told(blame("ageval.baseline.jsonl"))
+    assert "OWED = 2" in [new for *_, new in edits] and not log.exists()
