@@ -144,12 +144,13 @@ def _is_message(kind: type) -> bool:
 
 def marked(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
     """An object's fields, with a `HiddenKey` for each one that its class hides."""
-    hidden = _hidden_keys(kind)
+    hidden = hidden_keys(kind)
     return {hidden.get(name, name): item for name, item in fields.items()} if hidden else fields
 
 
 @lru_cache(maxsize=512)
-def _hidden_keys(kind: type) -> dict[str, str]:
+def hidden_keys(kind: type) -> dict[str, str]:
+    """The name of each field that a class hides → its `HiddenKey`."""
     if _is_message(kind):  # it hides fields only to be brief
         return {}
     if issubclass(kind, BaseModel):

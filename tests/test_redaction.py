@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 import ageval
 from ageval.records import Attempt, Call, Safe, Step
-from ageval.redaction import Redactor
+from ageval.redaction import MASK, Redactor
 from ageval.redaction.fields import users_data
 from ageval.settings import RedactSettings
 from ageval.values import plain
@@ -167,6 +167,33 @@ def test_a_hidden_field_stays_marked_on_its_way_from_a_worker():
     attempt = pickle.loads(pickle.dumps(Attempt("a", "pass", output=plain(Login()))))
     assert b"4821" not in Redactor(RedactSettings()).line(attempt)
     assert attempt.output["pin"] == "4821"
+
+
+class Session(BaseModel):
+    pin: str = Field("", repr=False)
+    said: str = ""
+    notes: list = Field([], repr=False)
+
+
+@dataclass
+class Visit:
+    pin: str = field(default="", repr=False)
+    said: str = ""
+    notes: list = field(default_factory=list, repr=False)
+
+
+@pytest.mark.parametrize("state", [Session, Visit])
+@pytest.mark.parametrize("wrap", [lambda graph: graph, lambda graph: graph.with_retry()])
+def test_a_lone_value_that_a_state_hides_is_masked(tmp_path, state, wrap):
+    graph = StateGraph(state)
+    graph.add_node("find", lambda _: {"pin": "tulip-41", "notes": ["kept"]})
+    graph.add_node("say", lambda now: {"said": f"It is {now.pin}."})
+    graph.add_edge(START, "find").add_edge("find", "say")
+    case = {"input": {"said": ""}, "checks": [{"regex": {"pattern": "-41", "key": "said"}}]}
+    (result,) = ageval.run(wrap(graph.compile()), [case], out=tmp_path).results()
+    assert result.status == "pass"
+    assert result.typical.output == {"pin": MASK, "said": f"It is {MASK}.", "notes": ["kept"]}
+    assert "tulip" not in (tmp_path / "attempts.jsonl").read_text("utf-8")
 
 
 def test_a_hidden_field_leaves_a_fingerprint_as_it_was():

@@ -2,10 +2,11 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ageval.calls.chain import Link
 from ageval.calls.outages import failure_of, is_outage, retry_after
@@ -42,7 +43,7 @@ class Try:
         root: Path,
     ) -> None:
         self._root, self._scene, self._sight = root, scene, target.sight
-        self._case, self._recorder = case, Recorder()
+        self._case, self._recorder, self._hidden = case, Recorder(), target.hidden_fields()
         self._steps: list[Step] = []
         self._outside: list[Call] = []
         self._replies: list[Reply] = []
@@ -161,7 +162,15 @@ class Try:
         wait = max(back_off, retry_after(self._cause) or 0)
         return wait if wait <= LONGEST_WAIT else None
 
+    def _mark_hidden_fields(self) -> None:
+        for step in self._steps:
+            step.writes = _marked(step.writes, self._hidden)
+        for reply in (each for each in self._replies if isinstance(each.output, dict)):
+            reply.output = _marked(reply.output, self._hidden)
+
     def attempt(self, trial: int) -> Attempt:
+        if self._hidden:
+            self._mark_hidden_fields()
         last = self._replies[-1] if self._replies and not self._failure else Reply()
         return Attempt(
             self._case.id,
@@ -182,3 +191,11 @@ class Try:
             lasted=self._lasted,
             **self._scene.recorded(),
         )
+
+
+def _marked(state: dict[str, Any], hidden: Mapping[str, str]) -> dict[str, Any]:
+    """A state also hides what is merely long, such as its messages: only a lone value is secret."""
+    return {
+        key if isinstance(value, dict | list) else hidden.get(key, key): value
+        for key, value in state.items()
+    }

@@ -1,7 +1,7 @@
 """What every kind of target offers to the code that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,10 @@ class Target(ABC):
 
     def input_schema(self) -> dict[str, Any]:
         """The JSON Schema of its input, or nothing where that is unknown."""
+        return {}
+
+    def hidden_fields(self) -> Mapping[str, str]:
+        """Those of its state that the state's class hides, each with its `HiddenKey`."""
         return {}
 
     def held(self) -> Any:

@@ -1,7 +1,7 @@
 """From a user's object to a target: a graph, a Runnable, a function, or a factory of these."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -123,6 +123,9 @@ class Factory(Target):
 
     def input_schema(self) -> dict[str, Any]:
         return self._built.input_schema()
+
+    def hidden_fields(self) -> Mapping[str, str]:
+        return self._built.hidden_fields()
 
     def held(self) -> Any:
         return self._built.held()

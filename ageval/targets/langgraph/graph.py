@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from ageval.targets.langgraph.coroutines import needs_event_loop, wants_event_lo
 from ageval.targets.langgraph.durability import allow_durability
 from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
 from ageval.targets.langgraph.one_node import with_only, written_in
-from ageval.targets.langgraph.state_schema import state_schema
+from ageval.targets.langgraph.state_schema import hidden_fields, state_schema
 from ageval.targets.langgraph.topology import (
     calls_remote_graph,
     has_static_interrupts,
@@ -54,6 +54,7 @@ class RunnableTarget(Target):
         self.is_async = needs_event_loop(runnable, served=bool(defaults.served_as))
         self._limit = _own_limit(runnable) or DEFAULT_LIMIT
         self._graph = next(_graphs_in(runnable), None)
+        self._hidden = hidden_fields(_graphs_in(runnable))
 
     def start(self, case: Case) -> Conversation:
         runnable = with_own_graphs(self.runnable, partial(self._wrapped_graph, case))
@@ -64,6 +65,9 @@ class RunnableTarget(Target):
             raise Unscored(f"`{name}` can reach only a graph. Make the graph itself the target")
         configs = by_turn(self.defaults.config_for(case, self._limit, self._graph), case)
         return Conversation(lambda given: Ending(self._invoke(runnable, given, next(configs))))
+
+    def hidden_fields(self) -> Mapping[str, str]:
+        return self._hidden
 
     def warnings(self, case: Case) -> list[str]:
         return self.defaults.warnings(case, self._graph) + self._unseen

@@ -1,18 +1,31 @@
-"""A graph's input as JSON Schema, key by key, where pydantic cannot describe it as a whole.
+"""What a graph's state declares: the JSON Schema of its input, and the fields that it hides."""
 
-That is so for any `typing.TypedDict` before Python 3.12, and for a state with one unusual type.
-"""
-
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, get_origin
 
 from pydantic import TypeAdapter
 from typing_extensions import get_type_hints
 
+from ageval.targets.langgraph.topology import graphs_of
+from ageval.values import hidden_keys
+
 _DEEPEST = 4  # a state may refer to itself
 
 
+def hidden_fields(graphs: Iterable[Any]) -> dict[str, str]:
+    """LangGraph hands a state on as a dict, which has lost what its class says of them."""
+    builders = (getattr(each, "builder", None) for graph in graphs for _, each in graphs_of(graph))
+    states = (state for builder in builders for state in getattr(builder, "schemas", ()))
+    classes = (state for state in states if isinstance(state, type) and not get_origin(state))
+    return {name: key for state in classes for name, key in hidden_keys(state).items()}
+
+
 def state_schema(graph: Any) -> dict[str, Any]:
+    """Key by key, for where pydantic cannot describe it as a whole.
+
+    That is so for any `typing.TypedDict` before Python 3.12, and for a state with one unusual type.
+    """
     builder = getattr(graph, "builder", None)
     state = getattr(builder, "input_schema", None) or getattr(builder, "input", None)
     definitions: dict[str, Any] = {}
