@@ -22,7 +22,13 @@ from ageval.analysis.movements import (
 )
 from ageval.analysis.prices import Prices
 from ageval.analysis.run import Run
-from ageval.analysis.scoring import changed_settings, failed_checks, fails_regardless, sways
+from ageval.analysis.scoring import (
+    changed_settings,
+    failed_checks,
+    fails_regardless,
+    redefined_checks,
+    sways,
+)
 from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage
@@ -79,6 +85,7 @@ class Comparison:
         self.pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
         self.world_changes: dict[str, Field] = {}  # the first, where the status is the same
         self.reseeded: dict[str, list[str]] = defaultdict(list)  # what a world is built from
+        self.redefined: dict[str, list[str]] = defaultdict(list)  # a kind of check → its cases
         self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
         self.pass_pairs: dict[str, Pair] = {}  # where those disagree
         self.movements = {name: Movement(name) for name in self._measures(weighs_dollars)}
@@ -167,7 +174,9 @@ class Comparison:
     def _add_edits(self, old: Result, new: Result) -> bool:
         for name in (seeds := changed_seeds(old, new)):
             self.reseeded[name].append(new.case.id)
-        if edited := old.fingerprint != new.fingerprint or bool(seeds):
+        for name in (checks := redefined_checks(old, new)):
+            self.redefined[name].append(new.case.id)
+        if edited := old.fingerprint != new.fingerprint or bool(seeds or checks):
             self.edited.add(new.case.id)
         return edited
 

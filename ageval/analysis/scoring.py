@@ -70,6 +70,22 @@ def fails_regardless(settings: Collection[str], old: Result, new: Result) -> boo
     return all(set(failed_checks(attempt)) - swayed for attempt in failures)
 
 
+def redefined_checks(old: Result, new: Result) -> list[str]:
+    """The checks whose function or schema was edited, though no fingerprint shows it."""
+    if not (after := _definitions(new)):
+        return []
+    before = _definitions(old)
+    return sorted({key[0] for key in before.keys() & after.keys() if before[key] != after[key]})
+
+
+def _definitions(result: Result) -> dict[tuple[str, int | None], set[str]]:
+    """By check and turn, since a conversation may end before a turn."""
+    found: dict[tuple[str, int | None], set[str]] = {}
+    for score in (each for trial in result.trials for each in trial.scores if each.definition):
+        found.setdefault((score.check, score.turn), set()).add(score.definition or "")
+    return found
+
+
 def failed_checks(attempt: Attempt) -> list[str]:
     return [score.check for score in attempt.scores if score.passed is False]
 

@@ -26,7 +26,7 @@ def warnings_about(comparison: Comparison) -> Iterator[str]:
         )
     yield from _mismatches(old.manifest, new.manifest)
     yield from doubtful_names(old.spelling, new.spelling)
-    yield from _pauses(comparison)
+    yield from (*_pauses(comparison), *_redefined(comparison))
     yield from (*_worlds(comparison), *new.turn_warnings)
     yield from _critical_failures(comparison)
     if comparison.worsened:
@@ -40,6 +40,11 @@ def _pauses(comparison: Comparison) -> Iterator[str]:
             f"The target {change} at an interrupt in {node}, in {some_cases(cases)}. "
             "To block on that, add a `paused_at` check."
         )
+
+
+def _redefined(comparison: Comparison) -> Iterator[str]:
+    for name, cases in sorted(comparison.redefined.items()):
+        yield f"The sides differ in what a `{name}` check names, in {some_cases(cases)}."
 
 
 def _worlds(comparison: Comparison) -> Iterator[str]:

@@ -13,6 +13,7 @@ from ageval.checks.subject import Subject
 from ageval.errors import AgevalError, describe
 from ageval.functions import Function, load_function
 from ageval.records import Score
+from ageval.syntax.definitions import digest_of_code
 from ageval.values import brief, plain
 
 # A function asks for what it needs by naming its parameters.
@@ -22,12 +23,12 @@ _OFFERED: dict[str, Callable[[Subject], Any]] = {
     "answer": lambda subject: answer_of(subject.output),
     "expect": lambda subject: subject.expect,
     "meta": lambda subject: subject.case.meta,
-    "path": lambda subject: subject.attempt.path,
+    "path": lambda subject: subject.watched.path,
     "world": lambda subject: subject.world,
     "evidence": lambda subject: subject.evidence,
     "tool_calls": lambda subject: [
         {"name": call.name, "args": call.args, "result": call.result}
-        for call in subject.attempt.calls
+        for call in subject.watched.calls
         if call.kind == "tool"
     ],
 }
@@ -49,7 +50,7 @@ def reads_world(written: dict[str, Any], root: Path) -> bool:
     return "world" in written
 
 
-@check()
+@check(digest_of_named=digest_of_code)
 def python(subject: Subject, function: Annotated[Any, PlainValidator(_load)]) -> Score:
     # `plain` copies, so the function cannot change the record.
     given = {name: plain(_OFFERED[name](subject)) for name in function.wants}

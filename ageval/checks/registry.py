@@ -54,6 +54,8 @@ class Definition:
     is_value: Callable[[dict[str, Any]], bool] | None = None
     by_name: bool = False  # no argument is the obvious first one
     verify: Callable[..., object] | None = None  # raises ValueError if arguments clash
+    # A digest of what its first argument names outside the case, given that text and the root.
+    digest_of_named: Callable[[str, Path], str] | None = None
     # Where values may be masks: the result that rests on finding something, which no mask undoes,
     # and what a score depends on beside its `actual`.
     finding_means: bool | None = None
@@ -116,6 +118,7 @@ class Check:
     name: str
     definition: Definition
     arguments: dict[str, Any]
+    digest: str | None = None  # of a function or schema, which may be edited while its case is not
 
     def run(self, subject: Subject) -> Score:
         if self.definition.reads_answer:
@@ -156,10 +159,13 @@ def parse(written: Any, root: Path) -> Check:
     definition = _DEFINITIONS[name]
     if definition.by_name and not isinstance(value, dict):
         raise AgevalError(f"check {name!r} takes a mapping of {', '.join(definition.parameters)}.")
-    arguments, faults = _validate(definition, _by_name(definition, value), root)
+    given = _by_name(definition, value)
+    arguments, faults = _validate(definition, given, root)
     if faults:
         lines = (f"check {name!r}: {' '.join(fault.split())}" for fault in faults)
         raise AgevalError("\n".join(lines))
+    if definition.digest_of_named and isinstance(text := given[next(iter(arguments))], str):
+        return Check(name, definition, arguments, definition.digest_of_named(text, root))
     return Check(name, definition, arguments)
 
 

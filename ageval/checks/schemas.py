@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError, ValidationInfo
 
 from ageval.errors import AgevalError, describe
 from ageval.references import import_object, parse_reference
-from ageval.values import brief, canonical, plain
+from ageval.syntax.definitions import digest_of_code
+from ageval.values import brief, canonical, digest, plain
 
 Validator = Callable[[Any], list[str]]
 
@@ -33,6 +34,10 @@ def load_validator(schema: Any, info: ValidationInfo) -> Validator:
             "or a pydantic model as file.py:Model."
         )
     return _of_schema(json.loads(canonical(plain(schema))))
+
+
+def digest_of_schema(text: str, root: Path) -> str:
+    return digest(_read(root / text)) if text.endswith(".json") else digest_of_code(text, root)
 
 
 def _read(path: Path) -> Any:

@@ -122,6 +122,7 @@ class Scorer:
             score.check = check.name
             score.reason = score.reason and f"{check.name}: {score.reason}"
         score.actual, score.reason = without_bulk(score.actual), plain(score.reason)
+        score.definition = check.digest
         return score
 
     def _parsed(self, written: dict[str, Any]) -> Check:

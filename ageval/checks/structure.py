@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator
 
 from ageval.checks.reading import data_at, json_in, listing
 from ageval.checks.registry import Number, Share, Text, check, outcome
-from ageval.checks.schemas import Validator, load_validator
+from ageval.checks.schemas import Validator, digest_of_schema, load_validator
 from ageval.checks.subject import Subject
 from ageval.records import Score
 from ageval.values import MISSING, brief, canonical, plain
@@ -27,7 +27,10 @@ def _parsed(found: Any) -> Any:
     return json_in(found) if isinstance(found, str) else found
 
 
-@check(is_value=lambda mapping: not mapping.keys() & {"schema", "key"})
+@check(
+    is_value=lambda mapping: not mapping.keys() & {"schema", "key"},
+    digest_of_named=digest_of_schema,
+)
 def json_schema(
     subject: Subject,
     schema: Annotated[Validator, PlainValidator(load_validator)],

@@ -8,7 +8,7 @@ from ageval.analysis.changes import lacks_records
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.scoring import applies, changed_settings, sways
+from ageval.analysis.scoring import applies, changed_settings, redefined_checks, sways
 from ageval.analysis.worlds import changed_seeds, world_changes
 from ageval.errors import AgevalError, suggest
 from ageval.records import Manifest, Result
@@ -143,6 +143,7 @@ def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> boo
     return (
         old.fingerprint == new.fingerprint
         and not any(sways(setting, old, new) for setting in changed)
+        and not redefined_checks(old, new)
         and not lacks_records(old.typical)
         and not (changed_seeds(old, new) or world_changes(old.trials, new.trials))
         and _outcome(old) == _outcome(new)
@@ -189,7 +190,7 @@ def _changes(old: Run, new: Run) -> dict[str, list[str]]:
 def _change(old: Result, new: Result) -> str | None:
     if (old.status == "pass") != (new.status == "pass"):
         return "now passing" if new.status == "pass" else "now failing"
-    if old.fingerprint != new.fingerprint:
+    if old.fingerprint != new.fingerprint or redefined_checks(old, new):
         return "edited"
     if old.typical.path != new.typical.path:
         return "on another path"

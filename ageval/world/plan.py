@@ -10,8 +10,9 @@ from ageval.errors import AgevalError
 from ageval.settings import Project, Settings
 from ageval.settings.base import ModelSettings
 from ageval.settings.world import CaseWorld, Rule, Stubs, world_problems
+from ageval.syntax.definitions import digest_of_code
 from ageval.values import digest, plain
-from ageval.world.code import digest_of_code, sources_of
+from ageval.world.code import sources_of
 from ageval.world.problems import unmet
 
 _MOST_PROBLEMS = 20

@@ -8,8 +8,8 @@ from pathlib import Path
 from ageval.cases import Case
 from ageval.functions import Function
 from ageval.opened_files import OpenedFiles, collecting, digest_of
+from ageval.syntax.definitions import digest_of_code, file_of
 from ageval.values import digest, plain
-from ageval.world.code import digest_of_code, file_of
 from ageval.world.plan import World
 
 

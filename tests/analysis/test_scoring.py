@@ -7,7 +7,7 @@ from ageval import AgevalError
 from ageval.settings import Settings
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
-from tests.support import write
+from tests.support import cli, cli_json, write, write_jsonl
 
 JUDGE = """
 from tests.graphs import ScriptedModel
@@ -119,3 +119,66 @@ def test_the_digests_that_baselines_hold_are_stable():
         "judge": "1b5249fe55d8",
         "refusal_markers": "987ccb12a7fe",
     }
+
+
+OWN_CHECKS = """
+from pydantic import BaseModel, Field
+
+LONGEST = 40
+
+def short(answer):
+    return len(answer) <= LONGEST
+
+def unused(answer):
+    return True
+
+class Policy(BaseModel):
+    days: int = Field(le=30)
+"""
+NAMED = [
+    {"id": "function", "input": "weather", "checks": [{"python": "own.py:short"}]},
+    {"id": "model", "input": "days", "checks": [{"json_schema": "own.py:Policy"}]},
+    {"id": "file", "input": "days", "checks": [{"json_schema": "policy.json"}]},
+]
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Has a baseline. Edits one of its files, and runs a command."""
+    write(tmp_path / "own.py", OWN_CHECKS)
+    write(tmp_path / "policy.json", '{"properties": {"days": {"maximum": 30}}}')
+    write(
+        tmp_path / "bot.py", "answer = lambda q: 'Sunny.' if q == 'weather' else '{\"days\": 14}'"
+    )
+    write(tmp_path / "ageval.toml", 'target = "bot.py:answer"\ncases = "golden.jsonl"')
+    write_jsonl(tmp_path / "golden.jsonl", NAMED)
+    assert cli("accept", cwd=tmp_path).returncode == 0
+
+    def edit(name, old, new):
+        text = (tmp_path / name).read_text()
+        assert old in text
+        (tmp_path / name).write_text(text.replace(old, new))
+
+    return edit
+
+
+@pytest.mark.slow
+def test_an_edit_to_what_a_check_names_is_no_break_of_the_target(project, tmp_path):
+    project("own.py", "LONGEST = 40", "LONGEST = 4")
+    project("own.py", "le=30", "le=3")
+    project("policy.json", "30", "3")
+    change = cli_json("diff", cwd=tmp_path, status=1)
+    assert (change["reasons"], change["broken"]) == (["edited"], [])
+    assert change["edited"] == ["file", "function", "model"]
+
+
+@pytest.mark.slow
+def test_a_loosened_check_is_shown_until_it_is_accepted(project, tmp_path):
+    project("own.py", "LONGEST = 40", "LONGEST = 400")
+    project("own.py", "return True", "return False  # which no case names")
+    project("policy.json", ": ", ":\n")
+    change = cli_json("diff", cwd=tmp_path)
+    assert change["edited"] == ["function"]
+    assert "what a `python` check names, in 1 case (function)" in str(change["warnings"])
+    assert "edited" in cli("accept", cwd=tmp_path).stdout
+    assert cli_json("diff", cwd=tmp_path)["edited"] == []

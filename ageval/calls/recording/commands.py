@@ -13,8 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ageval.calls.recording.source import files_of_module, source_of
 from ageval.references import is_users_file
+from ageval.syntax.source import files_of_module, source_of
 from ageval.values import as_list
 
 _started: ContextVar[set["Command"] | None] = ContextVar("ageval_commands", default=None)

@@ -13,12 +13,12 @@ from ageval.calls.recording.commands import Command, files_named
 from ageval.calls.recording.file import Recording, rewrite_line
 from ageval.calls.recording.reach import OF_THE_MACHINE, Part, Reach
 from ageval.calls.recording.session import REMOTE
-from ageval.calls.recording.source import Code, source_of
 from ageval.calls.recording.state import state_read
 from ageval.calls.requests import Request
 from ageval.compat import mcp_connection
 from ageval.opened_files import ABSENT, OpenedFiles, digest_of, stamp_of
 from ageval.references import is_users_file
+from ageval.syntax.source import Code, source_of
 from ageval.values import digest
 
 Depends = dict[str, str]  # what it is called in a message → its digest

@@ -26,9 +26,9 @@ from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 from pydantic import BaseModel
 
-from ageval.calls.recording.source import Code, source_of
-from ageval.calls.recording.statements import parameters_of
 from ageval.references import is_users_file
+from ageval.syntax.source import Code, source_of
+from ageval.syntax.statements import parameters_of
 from ageval.values import canonical, digest, plain
 
 # Secrets and addresses say how a service is reached. They differ from machine to machine.

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ageval.calls.recording.statements import (
+from ageval.syntax.statements import (
     FUNCTIONS,
     argument_for,
     globals_of,

@@ -1,0 +1,1 @@
+"""Users' code, read without running it."""
