@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_free_text
+from ageval.analysis.changes.free_text import without_free_text
 from ageval.harvesting.threads import ToolCall
 from ageval.redaction import MASK
 from ageval.values import canonical
@@ -16,7 +16,7 @@ Rule = dict[str, Any]
 
 def firm_arguments(call: ToolCall) -> dict[str, Any]:
     """Those that another attempt should repeat: no free text, and nothing that was redacted."""
-    firm = {name: value for name, value in call.args.items() if not is_free_text(name, value)}
+    firm = without_free_text(call.args)
     return {name: value for name, value in firm.items() if MASK not in canonical(value)}
 
 

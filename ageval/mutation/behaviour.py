@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_free_text
+from ageval.analysis.changes.free_text import without_free_text
 from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import leaves, parsed
 from ageval.analysis.worlds import steady_world
@@ -23,7 +23,7 @@ def traits_of(attempt: Attempt) -> Traits:
     calls = tool_calls(attempt)
     found: Traits = {("tools",): [call.name for call in calls]}
     for call in calls:
-        for name, value in firm_arguments(call).items():
+        for name, value in without_free_text(call.args).items():
             found.setdefault(("argument", call.name, name), []).append(value)
     if not attempt.error:  # or a refused call cut it short
         found[("paused_at",)] = attempt.paused_at
@@ -38,12 +38,6 @@ def traits_of(attempt: Attempt) -> Traits:
 
 def tool_calls(attempt: Attempt) -> list[Call]:
     return [call for call in attempt.calls if call.counts_as_tool]
-
-
-def firm_arguments(call: Call) -> dict[str, Any]:
-    """Those that are not free text."""
-    given = call.args if isinstance(call.args, dict) else {}
-    return {name: value for name, value in given.items() if not is_free_text(name, value)}
 
 
 def _quotes(attempt: Attempt, calls: list[Call]) -> list[str]:

@@ -6,13 +6,13 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import Any
 
+from ageval.analysis.changes.free_text import without_free_text
 from ageval.answers import answer_of
 from ageval.checks.subject import turns_of
 from ageval.mutation.behaviour import (
     Trait,
     Usual,
     figures_in,
-    firm_arguments,
     split_turn,
     tool_calls,
 )
@@ -67,7 +67,7 @@ def _of_tools(old: Attempt, new: Attempt, usual: Usual) -> Iterator[Check]:
     """With every argument that holds still, so that it catches more than this one fault."""
     calls: list[Any] = []
     for call in tool_calls(old):
-        firm = firm_arguments(call).items()
+        firm = without_free_text(call.args).items()
         args = {key: item for key, item in firm if usual.is_steady(("argument", call.name, key))}
         calls.append({"name": call.name, "args": args} if args else call.name)
     names = [call.name for call in tool_calls(old)]

@@ -12,11 +12,11 @@ from ageval.analysis.changes.parts import leaves
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.answers import text_of_content
 from ageval.cases import Case
-from ageval.planting.calls import tool_names
 from ageval.planting.fault import EMPTIED, RENUMBERED, Fault, FaultKind
 from ageval.planting.sentences import sentences
 from ageval.records import Attempt, Call, Structure
 from ageval.redaction import MASK
+from ageval.tool_definitions import tool_names
 from ageval.values import canonical, plain
 
 Reach = dict[Fault, list[str]]  # the cases that get to each fault

@@ -13,11 +13,9 @@ from ageval.compat import current_config
 from ageval.planting.fault import EMPTIED, Fault
 from ageval.planting.graphs import node_of
 from ageval.planting.sentences import without
-from ageval.values import lookup
+from ageval.tool_definitions import DECLARATIONS, tool_names
 
 _NUMBER = re.compile(r"(?<![\w.\\])\d+")
-_NAMES = ("function.name", "name", "toolSpec.name")
-_DECLARED = ("function_declarations", "functionDeclarations")  # Gemini's, several in one tool
 _ONLY_WITH_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
@@ -53,19 +51,10 @@ def _has_text(part: Any) -> bool:
     return bool(text.strip() if isinstance(text, str) else text)
 
 
-def tool_names(definition: Any) -> list[str]:
-    """Those in a tool's definition, as any provider takes it."""
-    if not isinstance(definition, dict):
-        return [name] if (name := getattr(definition, "name", None)) else []
-    declared = [each for key in _DECLARED for each in definition.get(key) or ()]
-    names = [lookup(each, path) for each in declared or [definition] for path in _NAMES]
-    return [name for name in names if isinstance(name, str)]
-
-
 def _withheld(options: dict[str, Any], name: str | None) -> dict[str, Any]:
     tools = [each for each in options.get("tools") or () if tool_names(each) != [name]]
     for at, tool in enumerate(tools):
-        for key in (key for key in _DECLARED if name in tool_names(tool) and tool.get(key)):
+        for key in (key for key in DECLARATIONS if name in tool_names(tool) and tool.get(key)):
             tools[at] = tool | {key: [each for each in tool[key] if tool_names(each) != [name]]}
     if tools:
         return options | {"tools": tools}

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from ageval.analysis.changes.given import named_tools
 from ageval.analysis.changes.parts import parsed
 from ageval.analysis.run import Run
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
 from ageval.settings import FILE_NAME
 from ageval.settings.world import CaseWorld, Rule
+from ageval.tool_definitions import named_tools
 from ageval.values import brief
 from ageval.world.plan import Inventory, World
 

@@ -15,6 +15,12 @@ _UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{4}")
 _LONGEST_NAME = 3  # words
 
 
+def without_free_text(arguments: Any) -> dict[str, Any]:
+    """The arguments of a tool call that another attempt should repeat."""
+    given = arguments if isinstance(arguments, dict) else {}
+    return {name: value for name, value in given.items() if not is_free_text(name, value)}
+
+
 def is_free_text(path: str, value: Any) -> bool:
     """Whether an argument reads as prose, or is named as prose is. A proper name is none."""
     texts = [leaf for leaf in leaves(value) if isinstance(leaf, str)]

@@ -22,10 +22,10 @@ from ageval.analysis.changes.parts import (
 )
 from ageval.answers import text_of_content
 from ageval.records import Given
+from ageval.tool_definitions import named_tools
 from ageval.values import brief, canonical
 
 _NAMES = ("model", "model_name", "model_id")
-_WRAPPERS = ("function", "toolSpec")
 _ENUM = re.compile(r'"enum":(\[[^\]]*\])')
 _ELISIONS = re.compile(r"…(?:\W*…)+")
 
@@ -134,18 +134,6 @@ def _tool_changes(node: str | None, old: tuple[str, ...], new: tuple[str, ...]) 
             ]
             changes.append(Change("tool_definition", node, name, *shown(cut)))
     return changes
-
-
-def named_tools(tool: Any) -> Iterator[tuple[str, Any]]:
-    """A definition by its tool's name, out of the wrapping that its provider wants."""
-    if not isinstance(tool, dict):
-        yield brief(tool), tool
-    elif several := tool.get("function_declarations") or tool.get("functionDeclarations"):
-        yield from (named for each in several for named in named_tools(each))
-    elif inner := next((tool[key] for key in _WRAPPERS if key in tool), None):
-        yield from named_tools(inner)
-    else:
-        yield str(tool.get("name") or tool.get("type") or min(tool, default="")), tool
 
 
 def _settings(conduct: Conduct, turn: Turn) -> dict[str, Any]:
