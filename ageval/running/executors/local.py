@@ -126,6 +126,8 @@ class Local:
         home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
         self._scenery = Scenery(plan.world, target, home, files, self.width == 1, has_peers)
         self.description = replace(self.description, inventory=self._scenery.inventory)
+        if spec and plan.world.sources:  # now loaded too, and just as stale on another machine
+            self.description = replace(self.description, sources=sources_of(spec))
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
         self._stale = list(stale_copies(spec.working_root, spec.twin_of)) if spec else []
         self._tools = _dependencies(plan.replay, spec, files, loading) if plan.replay else None

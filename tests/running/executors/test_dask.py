@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from ageval.settings import Project, read_project
 from ageval.store.runs import Storage
 from ageval.targets.loading import file_digest
 from ageval.targets.spec import spec_of
+from ageval.world.plan import World
 from tests.running.subject import (
     RUN,
     TARGET,
@@ -161,6 +163,19 @@ def test_a_prompts_template_is_among_the_files_that_are_compared(tmp_path):
     prompt = write(tmp_path / "p.txt", "Be brief.")
     with open_workers(plan_of("p", read_project(tmp_path)), 1, Origin()) as workers:
         assert workers.description.sources[prompt] == file_digest(prompt)
+
+
+def test_a_fixture_and_what_it_imports_are_among_the_files_that_are_compared(tmp_path):
+    write(tmp_path / "ageval.toml", 'fixture = "shop.py:shop"')
+    files = [
+        write(tmp_path / "shop.py", "import rows\ndef shop():\n    yield\n    return rows.ROWS"),
+        write(tmp_path / "rows.py", "ROWS = []"),
+    ]
+    write(tmp_path / "echo.py", "def echo(text): return text")
+    here = read_project(tmp_path)
+    plan = replace(plan_of("echo.py:echo", here), world=World.of(here, []))
+    with open_workers(plan, 1, Origin()) as workers:
+        assert [workers.description.sources[each] for each in files] == [*map(file_digest, files)]
 
 
 def test_a_killed_worker_costs_one_attempt_which_only_resume_repeats(dask, tmp_path):
