@@ -28,6 +28,7 @@ ROWS = [  # the change, the old rates, the new, and whether the old side is a ba
     ("None; 43 cases at 0.5", [0.5] * 43, [0.5] * 43, True),
     ("None; 43 cases at 0.2", [0.2] * 43, [0.2] * 43, True),
     ("None; both sides live", MIXED, MIXED, False),
+    ("None; 43 cases at 0.5; both sides live", [0.5] * 43, [0.5] * 43, False),
     ("One case from 1.0 to 0; both sides live", MIXED, [0.0, *MIXED[1:]], False),
     ("Four cases from 1.0 to 0; both sides live", MIXED, FOUR_BROKEN, False),
 ]

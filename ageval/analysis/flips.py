@@ -14,6 +14,7 @@ MOST_ATTEMPTS = 30  # on each side of one case
 MOST_IF_RARE = 60  # on the new side, for a case that still passes now and then
 FALSE_ALARMS = 0.003  # expected in a diff of two equal versions
 _WITH_MARGIN = 0.001  # where luck has more ways to reach that
+_WITH_WIDE_MARGIN = 0.0002  # with reruns on both sides, many mixed records cross it at some moment
 _RARELY = 0.1  # the pass rate of a case that is broken, though not wholly
 _LUCKY_SHARE = 0.02  # of the cases that are convicted together
 
@@ -65,9 +66,10 @@ class Flip:
         """Whether it is undecided, or so near the line that its decision may not last."""
         decision = self.decide(reliability)
         if decision == "broken":
-            # With reruns on both sides, many mixed records cross the line at some moment.
-            easily_lucky = (self.old_was_rerun and not self.is_clean) or reliability.mostly_fails
-            return easily_lucky and reliability.lucky_drops(self.old, self.new) > _WITH_MARGIN
+            luck = reliability.lucky_drops(self.old, self.new)
+            if self.old_was_rerun and not self.is_clean:
+                return luck > _WITH_WIDE_MARGIN
+            return reliability.mostly_fails and luck > _WITH_MARGIN
         return decision == "unconfirmed" or self._may_pass_rarely(reliability)
 
     def _may_pass_rarely(self, reliability: Reliability) -> bool:

@@ -134,6 +134,13 @@ def test_a_narrow_conviction_is_tested_further_where_luck_is_easy(
     assert not replace(narrowest, new=(0, 40)).is_worth_rerunning(reliability)
 
 
+def test_a_mixed_record_in_a_set_of_coin_tosses_needs_a_wide_margin():
+    tosses = Reliability({(0, 2): 10, (1, 2): 19, (2, 2): 14})
+    lucky = Flip((10, 11), (1, 11), True, True)  # as one such diff in a hundred came to
+    assert lucky.is_worth_rerunning(tosses)
+    assert not Flip((14, 15), (1, 15), True, True).is_worth_rerunning(tosses)
+
+
 def test_four_broken_cases_of_the_simulation_take_few_reruns():
     outcome = simulate(MIXED, FOUR_BROKEN, 20)
     assert outcome.verdicts == {"regression": 20}
