@@ -176,7 +176,9 @@ class Comparison:
             self.reseeded[name].append(new.case.id)
         for name in (checks := redefined_checks(old, new)):
             self.redefined[name].append(new.case.id)
-        if edited := old.fingerprint != new.fingerprint or bool(seeds or checks):
+        # One that fails another check too was broken by the target all the same.
+        is_redefined = bool(checks) and set(failed_checks(new.typical)) <= set(checks)
+        if edited := old.fingerprint != new.fingerprint or bool(seeds) or is_redefined:
             self.edited.add(new.case.id)
         return edited
 

@@ -136,7 +136,11 @@ class Policy(BaseModel):
     days: int = Field(le=30)
 """
 NAMED = [
-    {"id": "function", "input": "weather", "checks": [{"python": "own.py:short"}]},
+    {
+        "id": "function",
+        "input": "weather",
+        "checks": [{"python": "own.py:short"}, {"contains": "Sunny"}],
+    },
     {"id": "model", "input": "days", "checks": [{"json_schema": "own.py:Policy"}]},
     {"id": "file", "input": "days", "checks": [{"json_schema": "policy.json"}]},
 ]
@@ -170,6 +174,14 @@ def test_an_edit_to_what_a_check_names_is_no_break_of_the_target(project, tmp_pa
     change = cli_json("diff", cwd=tmp_path, status=1)
     assert (change["reasons"], change["broken"]) == (["edited"], [])
     assert change["edited"] == ["file", "function", "model"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("broken", ["'Rainy.'", "1 / 0"])
+def test_a_break_beside_an_edited_check_is_still_a_break(project, tmp_path, broken):
+    project("own.py", "LONGEST = 40", "LONGEST = 4")
+    project("bot.py", "'Sunny.'", broken)
+    assert cli_json("diff", "--fail-on", "broken", cwd=tmp_path, status=1)["broken"] == ["function"]
 
 
 @pytest.mark.slow
