@@ -10,6 +10,7 @@ from uuid import uuid4
 import pytest
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
+from langgraph import prebuilt
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
@@ -293,3 +294,104 @@ def test_a_recorded_result_does_not_outlive_the_data_of_its_fixture(studio, use,
     assert studio.replay(payer(), cases).passed == 1
     write(studio.folder / "float.txt", "2")
     assert first(studio.replay(payer(), cases)).status == "unscored"
+
+
+@tool
+def total(config: RunnableConfig) -> int:
+    """Add up."""
+    return sum(config["configurable"]["till"])
+
+
+@tool("total")
+def same_total(config: RunnableConfig) -> int:
+    """Add up."""
+    return sum(config["configurable"]["till"], 0)
+
+
+@tool("pay")
+def forgetful_pay(amount: int, config: RunnableConfig) -> int:
+    """Pay."""
+    return amount
+
+
+@tool
+def weather() -> str:
+    """Reaches no world."""
+    RAN.append("weather")
+    return "fine"
+
+
+def cashier(paying=pay, adding=total):
+    def work(state):
+        weather.invoke({})
+        if paying:
+            paying.invoke({"amount": 5})
+        return {"messages": [("ai", str(adding.invoke({})))]}
+
+    return line_of(work)
+
+
+OWED = [case(checks=[{"equals": "5"}])]
+
+
+@pytest.mark.parametrize(
+    ("edited", "status"), [(cashier(forgetful_pay), "fail"), (cashier(adding=same_total), "pass")]
+)
+def test_recording_again_gives_the_live_result_and_keeps_both_versions(
+    studio, use, ran, edited, status
+):
+    use()
+    studio.record(cashier(), OWED)
+    assert first(studio.replay(edited, OWED)).status == "unscored"
+    assert first(studio.record(edited, OWED)).status == status
+    ran.clear()
+    assert [first(studio.replay(each, OWED)).status for each in (cashier(), edited)] == [
+        "pass",
+        status,
+    ]
+    assert "pay" not in ran
+
+
+def test_only_the_tools_that_can_reach_the_world_run_again(studio, use, ran):
+    use()
+    studio.record(cashier(), OWED)
+    studio.record(cashier(), OWED)
+    assert (ran.count("pay"), ran.count("weather")) == (2, 1)
+
+
+def test_a_result_is_not_replayed_without_the_call_that_it_came_after(studio, use):
+    use()
+    studio.record(cashier(), OWED)
+    attempt = first(studio.replay(cashier(paying=None), OWED))
+    assert attempt.status == "unscored" and "recorded after another call" in attempt.error.message
+    assert first(studio.record(cashier(paying=None), OWED)).status == "fail"
+    assert first(studio.replay(cashier(paying=None), OWED)).status == "fail"
+
+
+def test_parallel_calls_in_a_world_replay_in_any_order(studio, use):
+    use()
+
+    def payments(*amounts):
+        return line_of(lambda _: {"messages": [str([pay.invoke({"amount": n}) for n in amounts])]})
+
+    studio.record(payments(1, 2), [case()])
+    assert first(studio.replay(payments(2, 1), [case()])).status == "pass"
+
+
+def test_with_no_fixture_an_edited_tool_beside_a_replayed_one_gets_a_warning(studio):
+    till = [case(config={"configurable": {"till": []}})]
+    assert "live_tools" not in warnings(studio.record(cashier(), till))
+    assert "pay was edited and ran again" in warnings(studio.record(cashier(forgetful_pay), till))
+
+
+def test_a_tools_runtime_prints_no_warning_about_a_mirrored_setting(studio, use, recwarn):
+    runtime = getattr(prebuilt, "ToolRuntime", None) or pytest.skip("it came with LangGraph 1")
+
+    @tool
+    def count(runtime: runtime) -> int:
+        """Count."""
+        return len(runtime.config["configurable"]["till"])
+
+    use()
+    assert first(studio.run(agent(("count", {}), tools=[count]), [case()])).calls[-1].error is None
+    assert [each for each in recwarn if "serializer" in str(each.message)] == []

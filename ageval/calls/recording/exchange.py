@@ -44,8 +44,10 @@ _TASK_ID = re.compile(r":[^|]*")
 class Exchange:
     """One call on a tape: ask for its `answer`, and if there is none, make it inside `live`."""
 
-    def __init__(self, tape: "Tape", request: Request) -> None:
+    def __init__(self, tape: "Tape", request: Request, in_world: bool = False) -> None:
         self._tape, self.request = tape, request
+        # It can reach a fixture's world, so its result holds only after the same calls.
+        self.after = tape.touches() if in_world else None
         self._codec = Codec(request.call_id, lenient=request.kind == "model")
         metadata = current_config().get("metadata") or {}
         task = metadata.get("langgraph_checkpoint_ns", "")

@@ -38,12 +38,12 @@ class _Replies:
     entries: list[Entry]
     used: set[int] = field(default_factory=set)
 
-    def take(self, place: str, records: bool) -> tuple[int, Entry | None]:
+    def take(self, place: str, records: bool, afresh: bool) -> tuple[int, Entry | None]:
         unused = [each for each in self.entries if each.repeat not in self.used]
         entry = max(unused, key=lambda each: each.place == place, default=None)
         repeat = entry.repeat if entry else max(self.used, default=-1) + 1
         self.used.add(repeat)
-        if records and entry and entry.outcome == "outage":  # the service may be back
+        if records and entry and (afresh or entry.outcome == "outage"):  # the service may be back
             self.entries.remove(entry)
             return repeat, None
         return repeat, entry
@@ -71,11 +71,15 @@ class Tape:
         self._lock = threading.RLock()
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Miss | None = None
+        self._touches: set[str] = set()  # the calls that could reach a fixture's world, in this go
+        self._presumed: dict[str, str] = {}  # one that a replayed result came after → that tool
+        self._replayed: set[str] = set()  # the other tools and retrievers that did not run
+        self._edited: set[str] = set()  # and those that ran again for an edit
         self.outages: list[tuple[Exchange, Exception]] = []  # live or replayed, in this go
 
     def rewind(self) -> None:
         """For another go at the attempt, which need not pay again for what the last one got."""
-        self.questions, self.miss = {}, None
+        self.questions, self.miss, self._touches, self._presumed = {}, None, set(), {}
         for replies in self._replies.values():
             replies.used = set()
 
@@ -91,14 +95,32 @@ class Tape:
                     "recorded, which the target no longer recovers from. Run with --record."
                 )
 
-    def link(self, request: Request) -> Passing:
+    def settle_world(self) -> None:
+        """At the end of a go, since parallel calls come in any order."""
+        if absent := self._presumed.keys() - self._touches:
+            self.missed(
+                f"{self._presumed[min(absent)]} was recorded after another call that could change "
+                "its fixture's world, and which was not made now. Run with --record."
+            )
+
+    def warnings(self) -> list[str]:
+        """Outside a fixture's world, nothing shows whether two tools share anything."""
+        if not (self._edited and (replayed := self._replayed - self._edited)):
+            return []
+        return [
+            f"{min(self._edited)} was edited and ran again, beside {min(replayed)}, which was "
+            "replayed. If one reads what the other writes, name both in [replay] live_tools."
+        ]
+
+    def link(self, request: Request, in_world: bool = False) -> Passing:
+        """`in_world` says that the call can reach what a fixture has built."""
         if request.direct and self._is_part_of_outer_call():
             return (yield None)
         if writes_reply(request):  # a retriever that embeds its query is still replayed whole
             note_inner_call()
         if self.leaves_live(request):
             return (yield None)
-        exchange = Exchange(self, request)
+        exchange = Exchange(self, request, in_world)
         if (answer := exchange.answer()) is not MISSING:
             return answer
         with exchange.live():
@@ -123,7 +145,40 @@ class Tape:
                     request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
                 )
                 self._replies[request] = _Replies(recorded)
-            return self._replies[request].take(exchange.place, self.replay.records)
+            # One that is replayed writes nothing, which the next that runs would miss.
+            afresh = exchange.after is not None
+            repeat, entry = self._replies[request].take(exchange.place, self.replay.records, afresh)
+            if entry and afresh:
+                entry = self._in_this_world(exchange, entry)
+            elif exchange.request.kind != "model" and not afresh:
+                self._note_fate(exchange, entry)
+            return repeat, entry
+
+    def _note_fate(self, exchange: Exchange, entry: Entry | None) -> None:
+        if entry and entry.outcome != "delegated":
+            self._replayed.add(exchange.request.name)
+        elif not entry and exchange.stale and self.replay.records:
+            self._edited.add(exchange.request.name)
+
+    def _in_this_world(self, exchange: Exchange, entry: Entry) -> Entry:
+        """Of the versions of a result, the one that followed the calls that have been made."""
+
+        def follows(other: Entry) -> bool:
+            is_after = other.repeat == entry.repeat and self._touches.issuperset(other.after)
+            return is_after and not self._stale(exchange, other)
+
+        found = self.replay.recording.replies(exchange.digest, self._trial, self._owner, follows)
+        entry = found[0] if found else entry
+        self._presumed |= dict.fromkeys(entry.after, exchange.request.name)
+        self._touches.add(_touch_of(entry))
+        return entry
+
+    def touches(self) -> tuple[str, ...]:
+        with self._lock:
+            return tuple(sorted(self._touches))
+
+    def reads_config(self, request: Request) -> bool:
+        return request.sees_case or bool(self._tools and self._tools.reads_config(request))
 
     def _stale(self, exchange: Exchange, entry: Entry) -> list[str]:
         """What has changed of all that a tool's result depends on."""
@@ -144,6 +199,9 @@ class Tape:
                 depends = self._tools.of(exchange.request, exchange.opened, exchange.started)
                 entry = replace(entry, depends=digest(depends))
                 self._depends[digest(depends)] = depends
+            if exchange.after is not None:
+                entry = replace(entry, after=exchange.after)
+                self._touches.add(_touch_of(entry))
             self._replies[request].entries.append(entry)
             self._added[request] = exchange.asked
             lines = list(self._lines(request, [entry]))
@@ -191,3 +249,8 @@ class Tape:
     def sealing(self) -> AbstractContextManager[None]:
         """In a replay, no request to a model leaves the process during this block."""
         return sealed(self.missed) if self.replay.is_sealed else nullcontext()
+
+
+def _touch_of(entry: Entry) -> str:
+    """A call, by what it asked and the version of its tool."""
+    return digest([entry.request, entry.repeat, entry.depends], 4)
