@@ -13,7 +13,7 @@ from ageval.checks.subject import Subject
 from ageval.errors import AgevalError, describe
 from ageval.functions import Function, load_function
 from ageval.records import Score
-from ageval.syntax.definitions import digest_of_code
+from ageval.syntax.definitions import digest_with_imports
 from ageval.values import brief, plain
 
 # A function asks for what it needs by naming its parameters.
@@ -50,7 +50,7 @@ def reads_world(written: dict[str, Any], root: Path) -> bool:
     return "world" in written
 
 
-@check(digest_of_named=digest_of_code)
+@check(digest_of_named=digest_with_imports)
 def python(subject: Subject, function: Annotated[Any, PlainValidator(_load)]) -> Score:
     # `plain` copies, so the function cannot change the record.
     given = {name: plain(_OFFERED[name](subject)) for name in function.wants}

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError, ValidationInfo
 
 from ageval.errors import AgevalError, describe
 from ageval.references import import_object, parse_reference
-from ageval.syntax.definitions import digest_of_code
+from ageval.syntax.definitions import digest_with_imports
 from ageval.values import brief, canonical, digest, plain
 
 Validator = Callable[[Any], list[str]]
@@ -37,7 +37,7 @@ def load_validator(schema: Any, info: ValidationInfo) -> Validator:
 
 
 def digest_of_schema(text: str, root: Path) -> str:
-    return digest(_read(root / text)) if text.endswith(".json") else digest_of_code(text, root)
+    return digest(_read(root / text)) if text.endswith(".json") else digest_with_imports(text, root)
 
 
 def _read(path: Path) -> Any:

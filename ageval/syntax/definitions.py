@@ -1,12 +1,17 @@
 """Where something that a user names is defined, and a digest that tells when it was edited."""
 
 import ast
+import copy
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from ageval.errors import AgevalError
 from ageval.references import parse_reference
-from ageval.syntax.source import Code, source_of
+from ageval.syntax.source import Code, Source, source_of
 from ageval.values import digest
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def file_of(text: str, root: Path) -> Path | None:
@@ -23,16 +28,53 @@ def file_of(text: str, root: Path) -> Path | None:
 
 def digest_of_code(text: str, root: Path) -> str:
     """Of a function, with all that it names in its own file. The target may be in there too."""
+    return _digest(text, root, follows_imports=False)
+
+
+def digest_with_imports(text: str, root: Path) -> str:
+    """Of a function or class, with all that it names anywhere in the project."""
+    return _digest(text, root, follows_imports=True)
+
+
+def _digest(text: str, root: Path, follows_imports: bool) -> str:
     file = file_of(text, root)
-    source = source_of(str(file)) if file else None
-    if source is None:
+    if file is None or source_of(str(file)) is None:
         return digest(text)
-    statements = (Code(str(file), each) for each in source.whole.node.body)
-    kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-    defined = {each.node.name: each for each in statements if isinstance(each.node, kinds)}
-    names, digests = [parse_reference(text).name.partition(".")[0]], set()
-    for name in names:  # it grows as it is read
+    named, digests = [(file, parse_reference(text).name.partition(".")[0])], set()
+    for home, name in named:  # it grows as it is read
+        if (source := source_of(str(home))) is None:
+            continue
+        defined = {e.node.name: e for e in source.statements if isinstance(e.node, _DEFINITIONS)}
         for code in filter(None, (defined.get(name), *source.setting(name))):
             digests.add(code.digest)
-            names += sorted(code.outer_names.difference(names))
+            found = {(home, each) for each in code.outer_names}
+            if follows_imports:  # as `helper.brief`, or imported inside the function
+                found |= set(_attributes_of_modules(source, code, root))
+            named += sorted(found.difference(named))
+        for code in _imports_of(source, name) if follows_imports else ():
+            original = code.node.names[0].name
+            digests.add(code.digest)
+            named += sorted({(each, original) for each in _files(code, root)}.difference(named))
     return digest([text, sorted(digests)])
+
+
+def _imports_of(source: Source, name: str) -> Iterator[Code]:
+    """The statements that import a name, each as if it imported nothing else."""
+    for each in source.statements:
+        for alias in each.node.names if isinstance(each.node, ast.Import | ast.ImportFrom) else ():
+            if (alias.asname or alias.name.partition(".")[0]) == name:
+                alone = copy.copy(each.node)
+                alone.names = [alias]
+                yield Code(each.file, alone)
+
+
+def _attributes_of_modules(source: Source, code: Code, root: Path) -> Iterator[tuple[Path, str]]:
+    imports = (each for name in code.outer_names for each in _imports_of(source, name))
+    aliases = (each.name for each in ast.walk(code.node) if isinstance(each, ast.alias))
+    attributes = (each.attr for each in ast.walk(code.node) if isinstance(each, ast.Attribute))
+    files = {file for each in (code, *imports) for file in _files(each, root)}
+    return product(files, {*aliases, *attributes})
+
+
+def _files(code: Code, root: Path) -> Iterator[Path]:
+    return code.imports([root, root / "src", Path(code.file).parent])

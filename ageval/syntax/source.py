@@ -115,6 +115,12 @@ class Source:
         for name in globals_of(node) if isinstance(node, FUNCTIONS) else ():
             self._setting.setdefault(name, []).extend(code.setting(name))
 
+    @property
+    def statements(self) -> list[Code]:
+        """Those of the module itself, without its docstring."""
+        nodes = (each for each in self.whole.node.body if not _is_docstring(each))
+        return [Code(self.whole.file, each) for each in nodes]
+
     def defined(self, key: int | str) -> list[Code]:
         """The functions that start on a line, or the classes of a name."""
         return self._defined.get(key, [])
