@@ -28,15 +28,20 @@ class Conversation:
     close: Callable[[], None] = lambda: None
 
 
-def refuse_graph_fields(case: Case) -> None:
+def refuse_graph_fields(case: Case, sends_config: bool = False) -> None:
     """For a target that is no local graph, and would run as if the case had not asked for these."""
     config = case.config or {}
     given = (config, config.get("configurable") or {}, case.context or {})
+    yielded = [each.value for table in given for each in table.values() if type(each) is Shared]
+    # A copy serves as well as a name or a number itself, but not as a list that is to be filled.
+    unsent = [
+        each for each in yielded if not (sends_config and isinstance(each, str | int | float))
+    ]
     asked = {
         "`node`": case.node,
         "`store`": case.store,
         "`new_thread`": case.new_threads,
-        "what the fixture yields": any(Shared in map(type, each.values()) for each in given),
+        "what the fixture yields": unsent,
     }
     for name in filter(asked.get, asked):
         raise Unscored(

@@ -78,7 +78,7 @@ class DeployedTarget(Target):
         return found + dropped_settings(context, self._keys_of("context_schema"))
 
     def start(self, case: Case) -> Conversation:
-        refuse_graph_fields(case)
+        refuse_graph_fields(case, sends_config=True)
         named = self._defaults.settings_for(case).get("thread_id")
         answers = fresh(list(case.resume))
         thread = Thread(self._server, self._run_for(case), answers, named, self._output)

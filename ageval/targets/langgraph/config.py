@@ -1,6 +1,7 @@
 """The config and context of a run, as the LangGraph server makes them."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -25,6 +26,8 @@ TAKES_CONTEXT = "context" in inspect.signature(Pregel.invoke).parameters
 
 _ASSISTANTS = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")  # the server's namespace for their ids
 _NOBODY = {"user_id": "", "langgraph_auth_user_id": "", "langgraph_auth_user": None}
+# A plain `ToolRuntime` expects no context, so pydantic prints the one that mirrors `configurable`.
+_UNTYPED_CONTEXT = r"Pydantic serializer warnings:\s+\w+\(Expected `none`.*field_name='context'"
 _DROPPED = (
     "The graph's context has no field {!r}, so that setting was dropped, as the LangGraph server "
     "drops it. Its fields are: {}."
@@ -70,6 +73,8 @@ class Defaults:
             return {}
         context = _declared(self.settings_for(case, graph), graph)
         schema = graph.context_schema
+        if schema is None and context and not (self.context or case.context):
+            warnings.filterwarnings("ignore", _UNTYPED_CONTEXT)
         if schema is None or self.context or case.context:
             return {"context": context} if context or schema else {}
         with suppress(TypeError, ValueError):  # a field is missing, and the graph may not need it

@@ -64,6 +64,18 @@ def test_a_remote_graph_keeps_its_config(server):
     assert only(graph, TEXT).output["answer"] == "small"
 
 
+@pytest.mark.parametrize(("given", "answer"), [("'small'", "small"), ("['small']", None)])
+def test_a_fixture_can_send_a_text_but_no_object(server, project, given, answer):
+    target, settings = deploy(server, "from_config"), project / "ageval.toml"
+    settings.write_text('fixture = "world.py:own"\n' + settings.read_text())
+    yielded = f'{{"config": {{"configurable": {{"model": {given}}}}}}}'
+    (project / "world.py").write_text(f"def own(): yield {yielded}")
+    write_jsonl(project / "g.jsonl", [TEXT])
+    (result,) = cli_json("run", target, "--cases", "g.jsonl", cwd=project)["cases"]
+    assert result["status"] == ("pass" if answer else "unscored")
+    assert (result["output"] or {}).get("answer") == answer
+
+
 def test_a_remote_graph_inside_a_target_is_said_to_be_unseen(server):
     remote = RemoteGraph("clerk", url=server)
     for target in (chain(MessagesState, ask=remote), remote.with_retry()):
