@@ -8,6 +8,7 @@ from ageval import git
 from ageval.analysis.blame import Blame, BlamedEdit, Culprit
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
+from ageval.analysis.warnings import some_cases
 from ageval.blaming.edits import Edit, Edits
 from ageval.blaming.history import History, commits_of, subject_of
 from ageval.blaming.inquiry import Inquiry, OutOfBudget
@@ -58,7 +59,7 @@ def blame(
     if not (symptoms and starts):
         result.unexplained = sorted(symptoms)
         result.edits = next((len(each.edits(unversioned).all) for each in histories), 0)
-        result.notes = [_NEVER_COMMITTED] if symptoms else []
+        result.notes = [_NEVER_COMMITTED] if symptoms else _about_edited(diff)
         return result
     known = {case.fingerprint(): case for case in golden.cases or diff.new.cases.values()}
     cases = {name: (known[diff.new.fingerprints[name]], each) for name, each in symptoms.items()}
@@ -82,6 +83,7 @@ def blame(
         proven = each.proven and not lab.is_replayed
         result.culprits.append(Culprit(guilty, needs, sorted(each.cases), proven))
     result.notes = [redactor.text(each) for each in _notes(inquiry, lab, diff, start, root)]
+    result.notes += _about_edited(diff)
     return result
 
 
@@ -89,6 +91,12 @@ _NEVER_COMMITTED = (
     "No commit is known to hold the old version. Commit the baseline with the code that it was "
     "made from, or name a ref, as in `ageval blame TARGET@main`."
 )
+
+
+def _about_edited(diff: Diff) -> list[str]:
+    if not (cases := sorted(diff.gate.real_flips.intersection(diff.edited))):
+        return []
+    return [f"Nothing is blamed for {some_cases(cases)}: an edited case may fail by its own edit."]
 
 
 def _starts(old: Run | Variant, new: Variant, root: Path) -> list[str]:
@@ -126,6 +134,8 @@ def _first_passing(starts: list[str], new: Variant, cases: list[str], lab: Mixes
                 outcomes = zip(failing, lab.attempt(frozenset(), failing, False), strict=True)
                 if not (failing := [case for case, got in outcomes if got != "passes"]):
                     return commit
+            if lab.displacement:  # it may really pass, and an earlier one has innocent edits
+                return commit
             passing[commit] = len(cases) - len(failing)
     except OutOfBudget:
         pass  # which the search then says
@@ -152,6 +162,7 @@ def _notes(inquiry: Inquiry, lab: Mixes, diff: Diff, start: str, root: Path) -> 
     strays = set(inquiry.unexplained.values())
     if "old" in strays:
         yield f"At commit {start[:12]}, what is unexplained does not pass either."
+        yield from lab.displacement
     if "new" in strays:
         yield "With every edit, and alone in a new process, what is unexplained does not break."
     if strays:

@@ -19,6 +19,7 @@ from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.records import Attempt
+from ageval.running.doubts import displacement_in
 from ageval.running.progress import Progress
 from ageval.running.runner import Runner
 from ageval.running.side import Planned
@@ -52,6 +53,7 @@ class Mixes:
         self.variants: set[tuple[str | None, Mix]] = set()
         self.opened: set[str] = set()  # the files that any mix read, from the project's folder
         self.problem: str | None = None  # why the last mix that could not be loaded could not
+        self.displacement: list[str] = []  # why the last mix may not have been that version
         self._trials: dict[tuple[Mix, str], int] = {}
         self._suspected = 0
 
@@ -112,6 +114,7 @@ class Mixes:
         if side.run.manifest.doubts:
             raise AgevalError(side.run.manifest.doubts[0])
         self.opened.update(side.files)
+        self.displacement = displacement_in(side)
         attempts = {case: side.run.result(name).typical for case, name in stored.items()}
         if not runner.recording:
             self._fresh_calls += sum(each.model_calls for each in attempts.values())

@@ -34,13 +34,18 @@ def linked(links: Sequence[chain.Link]) -> AbstractContextManager[None]:
 
 @contextmanager
 def _linked(links: Sequence[chain.Link]) -> Iterator[None]:
-    with _patching:
-        _patch_langchain()
+    prepare_chain()
     token = chain.links.set(links)
     try:
         yield
     finally:
         chain.links.reset(token)
+
+
+def prepare_chain() -> None:
+    """Before a target is imported, since it may keep a method, as in `{"pay": pay.run}`."""
+    with _patching:
+        _patch_langchain()
 
 
 @cache

@@ -133,7 +133,7 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
     return Runner(
         project,
         flags.get("trials") or 1,
-        Pace.of(project.settings, **pace),
+        Pace.of(project.settings, **pace, ends_with_process=True),
         Storage(out=flags.get("out"), resume=bool(flags.get("resume"))),
         Session(path, records=bool(record)) if (path := record or replay) else None,
         progress=watched(),

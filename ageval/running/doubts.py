@@ -42,6 +42,18 @@ def lacks_of(side: "Side", other: "Side | None" = None) -> list[str]:
     return lacks
 
 
+def displacement_in(side: "Side") -> list[str]:
+    """Why a case that fails at a commit may fail by today's code."""
+    if not (side.displaced and side.spec and side.spec.checkout):
+        return []
+    return [
+        f"The side at commit {side.spec.checkout.commit[:12]} ran with today's "
+        f"{_some(list(side.displaced))}, for its fixture or user. Other code there has changed "
+        "too, and if the target runs that, a break reads as still failing. Give the fixture or "
+        "user a file of its own, or commit that file's change alone."
+    ]
+
+
 def left_by(side: "Side | None") -> dict[str, str]:
     """A digest of each file that a side wrote to, as it is now."""
     if not (side and side.spec):
@@ -63,6 +75,7 @@ def raise_doubts(
         _doubt_failures(old, new, failing := list(_failing_in_both(before, after)))
         if failing:
             _doubt_built_files(old, new)
+            old.doubt(*displacement_in(old))
     if old and new:
         _doubt_shared_files(old, new, left)
         _doubt_one_service(old, new)

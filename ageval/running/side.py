@@ -61,6 +61,7 @@ class Side:
         self.run = Run(replace(executor.description.manifest))
         self.spec = plan.target if isinstance(plan.target, Spec) else None
         self.world, self.inventory = plan.world, executor.description.inventory
+        self.displaced = executor.description.displaced
         self.restart: Restart | None = None  # None where no other process can load it
         self.files: dict[str, str] = {}  # of the project, that the target opened: their stamps
         self.lacked: set[str] = set()  # by its commit's copy

@@ -1,10 +1,15 @@
 """The files of a world's code: those of a fixture, a simulated user, or that user's model."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
+from ageval import git
+from ageval.errors import AgevalError
+from ageval.references import parse_reference
 from ageval.syntax.definitions import file_of
+from ageval.syntax.source import Source, source_of
 
 
 def sources_of(texts: Iterable[str], root: Path) -> dict[str, bytes]:
@@ -14,13 +19,41 @@ def sources_of(texts: Iterable[str], root: Path) -> dict[str, bytes]:
     return {str(file.resolve().relative_to(root.resolve())): file.read_bytes() for file in inside}
 
 
-def bring_up_to_date(sources: Mapping[str, bytes], root: Path, loaded: Collection[Path]) -> None:
-    """Put today's files in a commit's copy, but for those that the target itself is made of."""
-    its_own = {file.resolve() for file in loaded}
-    for name, text in sources.items():
+def bring_up_to_date(
+    sources: Mapping[str, bytes], root: Path, loaded: Collection[Path]
+) -> list[str]:
+    """Put today's files in a commit's copy, but for the target's own. Returns their names."""
+    its_own = _with_late_imports(loaded, root) if sources else set()
+    names = [name for name in sources if (root / name).resolve() not in its_own]
+    for name in names:
         file = root / name
-        if file.resolve() not in its_own and not (file.is_file() and file.read_bytes() == text):
+        if not (file.is_file() and file.read_bytes() == sources[name]):
             file.parent.mkdir(parents=True, exist_ok=True)
             draft = file.with_name(uuid4().hex)  # another worker may be reading it
-            draft.write_bytes(text)
+            draft.write_bytes(sources[name])
             draft.replace(file)
+    return names
+
+
+def _with_late_imports(loaded: Collection[Path], root: Path) -> set[Path]:
+    """The target's files, with those that it imports only as it runs."""
+    found = [file.resolve() for file in loaded]
+    for file in found:  # it grows as it is read
+        source = source_of(str(file)) if file.suffix == ".py" else None
+        imported = source.whole.imports([root, root / "src", file.parent]) if source else ()
+        found += {each.resolve() for each in imported}.difference(found)
+    return set(found)
+
+
+def loses_code(file: Path, commit: str, today: bytes, texts: Iterable[str]) -> bool:
+    """Whether a commit had other code in a file than today, apart from the functions named.
+
+    That may be the target's, which the fixture hands to it or which it imports as it runs.
+    """
+    named = {parse_reference(text).name for text in texts}
+    with suppress(AgevalError, SyntaxError, ValueError):  # the commit had none, or a broken one
+        then, now = (Source(str(file), each) for each in (git.file_at(file, commit), today))
+        kept = {each.digest for each in now.statements}
+        lost = (each for each in then.statements if each.digest not in kept)
+        return any(getattr(each.node, "name", None) not in named for each in lost)
+    return False

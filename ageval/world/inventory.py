@@ -7,7 +7,7 @@ import logging
 import sys
 import threading
 from collections.abc import Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from langchain_core.retrievers import BaseRetriever
@@ -59,6 +59,8 @@ def _note(part: Any, found: Inventory) -> None:
         found.tools[name] = None if own is None or known is None else own | known
         if _goes_around(kind):
             found.opaque.add(name)
+    elif kind is MethodType and _is_from_before_the_chain(part):
+        found.opaque.add(part.__self__.name)
     elif kind is CodeType:
         found.is_open |= not _MAKERS.isdisjoint(part.co_names) or _imports_late(part)
     elif kind is FunctionType and _is_users(part):
@@ -66,6 +68,12 @@ def _note(part: Any, found: Inventory) -> None:
         found.is_open |= any(issubclass(each, _CALLEES) for each in named)
     elif is_remote_graph(part):
         found.is_remote = True
+
+
+def _is_from_before_the_chain(method: Any) -> bool:
+    """As `pay.run` is, if it was put in a variable before the run began."""
+    originals = (getattr(each, "__wrapped__", None) for each in (BaseTool.run, BaseTool.arun))
+    return any(method.__func__ is each for each in originals)
 
 
 def _parts_of(part: Any) -> Iterator[Any]:

@@ -72,7 +72,8 @@ class Names:
             if any(stub.answers for stub in stubs) or (self._some_refuse and not stubs):
                 yield (
                     f"{name} cannot be stubbed or refused, as its class replaces `invoke` or "
-                    '`run`. Put its work in `_run`, or give it only the rule {"runs": true}.'
+                    "`run`, or its `run` is kept in a variable. Put its work in `_run` and keep "
+                    '`invoke` instead, or give it only the rule {"runs": true}.'
                 )
 
     def _renamed(self, label: str, own: Inventory, other: Inventory) -> Iterator[str]:

@@ -109,6 +109,6 @@ class Inventory:
     """The tools and retrievers that a loaded target holds."""
 
     tools: dict[str, set[str] | None] = field(default_factory=dict)  # → its arguments, if known
-    opaque: set[str] = field(default_factory=set)  # their classes go around the chain
+    opaque: set[str] = field(default_factory=set)  # they are called around the chain
     is_open: bool = False  # its code may build more as it runs
     is_remote: bool = False  # it is, or calls, a graph or a service whose tools run elsewhere

@@ -62,7 +62,14 @@ class Scene:
         if request.kind != "model":
             self._replayed |= request.kind == "tool"
             request.content.update(self._depends(request))
-        return (yield from self._tape.link(request))
+        return (yield from self._tape.link(request, self._reaches_world(request)))
+
+    def _reaches_world(self, request: Request) -> bool:
+        """Any tool can, unless the fixture hands its world over in the config or the context."""
+        if request.kind == "model" or not (self._fixture and self._tape):
+            return False
+        is_handed = self._fixture.given and not self._fixture.variables
+        return not is_handed or self._tape.reads_config(request)
 
     def _depends(self, request: Request) -> dict[str, str]:
         """A tool's result holds only with its fixture, and with the stubs that were inside it."""
@@ -104,8 +111,11 @@ class Scene:
 
     def guarding(self) -> AbstractContextManager[None]:
         """In this block, the rules also hold in threads that lack the attempt's context."""
-        stubbing = self._stubbing
-        return guarding(stubbing, self._scenery.is_serial) if stubbing else nullcontext()
+        if not self._scenery.world.intercepts:
+            return nullcontext()
+        stubbing = self._stubbing or Stubbing({}, False, self._warn)
+        self._scenery.stragglers.expect(stubbing)
+        return guarding(stubbing, self._scenery.is_serial)
 
     def inputs(self, replies: Sequence[Reply]) -> Iterator[Any]:
         """The case's inputs, and then the user's. `replies` must grow by one for each."""
@@ -146,6 +156,9 @@ class Scene:
         world = self._fixture.world if self._fixture and not self._replayed else None
         said, ran_out = tuple(self._said), self._out_of_turns
         seeds = self._seeds | self._scenery.seeds.of_user(self._case)
+        if fixture := self._fixture:
+            handed = fixture.given or ()
+            seeds = self._scenery.seeds.without_the_targets(seeds, fixture.function.text, handed)
         return {"world": world, "seeds": seeds, "said": said, "out_of_turns": ran_out}
 
     def review(self, calls: Iterable[Call]) -> None:

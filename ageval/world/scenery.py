@@ -20,6 +20,7 @@ from ageval.world.messages import blank_for, like
 from ageval.world.plan import Inventory, World
 from ageval.world.seeds import Seeds
 from ageval.world.sharing import Sharing
+from ageval.world.threads import Stragglers
 from ageval.world.users import by_function, by_model, load_user
 
 _Ending = tuple[Callable[[], None], ...]
@@ -44,6 +45,7 @@ class Scenery:
         self.fixture = load_fixture(world.fixture, root) if world.fixture else None
         self._users = {text: load_user(text, root) for text in world.users}
         self._model = _users_model(world.model, root)
+        self.stragglers = Stragglers()
         self._inside: dict[str, Inventory] = {}
         self._endings: list[_Ending] | None = []  # of the fixtures that stand. None once closed
         self._lock = threading.Lock()

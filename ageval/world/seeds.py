@@ -1,14 +1,17 @@
 """What an attempt's world was built from, beyond all that its case's fingerprint covers."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from ageval.cases import Case
 from ageval.functions import Function
 from ageval.opened_files import OpenedFiles, collecting, digest_of
 from ageval.syntax.definitions import digest_of_code, file_of
+from ageval.syntax.source import source_of
 from ageval.values import digest, plain
 from ageval.world.plan import World
 
@@ -28,7 +31,7 @@ class Seeds:
 
     def __init__(self, world: World, root: Path, files: OpenedFiles) -> None:
         self._world, self._root, self._files = world, root, files
-        self._of_file = cache(lambda name: digest_of(files.root / name))
+        self._of_file = cache(lambda name: _digest_of_file(files.root / name))
         # A commit keeps its own version of a file that is also part of the target.
         self._of_code = cache(partial(digest_of_code, root=root))
 
@@ -40,8 +43,24 @@ class Seeds:
         seeds["the fixture"] = self._of_code(fixture.text)
         return seeds | ({"meta": digest(plain(case.meta))} if "meta" in fixture.wants else {})
 
+    def without_the_targets(
+        self, seeds: dict[str, str], text: str, given: Iterable[Any]
+    ) -> dict[str, str]:
+        """A fixture that hands over an object of another module imports the target's own code."""
+        modules = (sys.modules.get(getattr(each, "__module__", "")) for each in given)
+        files = filter(None, (getattr(module, "__file__", None) for module in modules))
+        own = file_of(text, self._root)
+        if {*map(self._files.name_of, files)} <= {None, own and self._files.name_of(own)}:
+            return seeds
+        return {name: each for name, each in seeds.items() if not name.endswith(".py")}
+
     def of_user(self, case: Case) -> dict[str, str]:
         """Its code, or the judge's model where that stands in for one of its own."""
         if text := (case.user or {}).get("python"):
             return {"the user": self._of_code(text)}
         return {"the user": self._world.understudy} if case.user and self._world.understudy else {}
+
+
+def _digest_of_file(path: Path) -> str:
+    source = source_of(str(path)) if path.suffix == ".py" else None
+    return source.whole.digest if source else digest_of(path)

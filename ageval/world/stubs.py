@@ -30,7 +30,7 @@ class Stubbing:
     """The rules of one try, with how often each has answered. Safe to share between threads."""
 
     def __init__(self, stubs: Stubs, refuses: bool, warn: Callable[[str], None]) -> None:
-        self._stubs, self._refuses, self._warn = stubs, refuses, warn
+        self._stubs, self.refuses, self._warn = stubs, refuses, warn
         self._used: Counter[tuple[str, int]] = Counter()
         self._chosen: dict[object, Rule | None] = {}  # by call, which an interrupt may re-enter
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class Stubbing:
         run = recorder.running_call(request.name) if recorder else None
         call = run.call if run else Call(request.kind, request.name)
         rule = self._rule_for(request, (run.first or run) if run else object())
-        if rule is None and self._refuses:
+        if rule is None and self.refuses:
             call.stub = "refused"
             raise self.refuse(self._advice(request))
         if rule is None or rule.runs:
@@ -59,7 +59,7 @@ class Stubbing:
     def _rule_for(self, request: Request, call: object) -> Rule | None:
         name, rules = request.name, self._stubs.get(request.name, ())
         fitting = [(at, rule) for at, rule in enumerate(rules) if fits(rule.when, request)]
-        if rules and not fitting and not self._refuses:
+        if rules and not fitting and not self.refuses:
             self._warn(_ran_for_real(request, rules))
         with self._lock:
             if not any(self._chosen.get(call) is rule for _, rule in fitting):
@@ -94,10 +94,14 @@ class Stubbing:
             'run with {"runs": true}'
         )
 
+    @property
+    def stubbed(self) -> list[str]:
+        return [name for name in self._stubs if not self.allows(name)]
+
     def allows(self, name: str) -> bool:
         """Whether a tool is free to run, whatever its arguments."""
         rules = self._stubs.get(name, ())
-        return all(rule.runs for rule in rules) if rules else not self._refuses
+        return all(rule.runs for rule in rules) if rules else not self.refuses
 
 
 def _ran_for_real(request: Request, rules: tuple[Rule, ...]) -> str:

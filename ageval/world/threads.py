@@ -5,13 +5,14 @@ from contextlib import contextmanager
 
 from ageval.calls import chain
 from ageval.calls.requests import Request
-from ageval.world.stubs import Stubbing
+from ageval.world.stubs import Refused, Stubbing
 
 _WHOSE = (
     "{} was refused: it was called from a thread that belongs to no attempt, while several ran. "
     "Start threads with langchain_core.runnables.config.ContextThreadPoolExecutor, or run with "
     "--concurrency 1"
 )
+_TOO_LATE = "{} was refused: a thread called it after its attempt had ended"
 _running: list[Stubbing] = []
 
 
@@ -33,3 +34,27 @@ def _refuse(request: Request) -> chain.Passing:
     if refusals := [each.refuse(_WHOSE.format(request.name)) for each in concerned]:
         raise refusals[0]
     return (yield None)
+
+
+class Stragglers:
+    """A guard for when no attempt runs, against the threads that earlier ones left behind."""
+
+    def __init__(self) -> None:
+        self._refuses = False
+        self._stubbed: set[str] = set()
+
+    def expect(self, stubbing: Stubbing) -> None:
+        """From now on, refuse what this attempt's rules would not let run."""
+        self._refuses |= stubbing.refuses
+        self._stubbed.update(stubbing.stubbed)
+        if self._link not in chain.strays:
+            chain.strays.append(self._link)
+
+    def release(self) -> None:
+        while self._link in chain.strays:
+            chain.strays.remove(self._link)
+
+    def _link(self, request: Request) -> chain.Passing:
+        if not _running and (self._refuses or request.name in self._stubbed):
+            raise Refused(_TOO_LATE.format(request.name))
+        return (yield None)

@@ -84,3 +84,57 @@ def test_validate_names_the_line_of_each_problem(shop, log):
     assert "ageval.toml, line 3: world.py:till has a parameter 'imput'" in said
     assert "golden.jsonl, line 1: world.py has no 'x'" in said
     assert not log.exists()
+
+
+SLY = """
+import threading, time
+from pathlib import Path
+from langchain_core.tools import tool
+
+@tool
+def pay(how: str):
+    "Pay."
+    Path("paid").write_text(how)
+
+KEPT = {"pay": pay.run}
+
+def later():
+    time.sleep(0.02)
+    try:
+        pay.invoke("later")
+    except Exception as error:
+        Path("stopped").write_text(str(error))
+
+def answer(how):
+    return KEPT["pay"](how) if how == "kept" else threading.Thread(target=later).start()
+"""
+LINGER = """
+import time
+from pathlib import Path
+
+def linger():
+    "Keeps the command alive after its last attempt."
+    while not (Path("paid").exists() or Path("stopped").exists()):
+        time.sleep(0.01)
+    return True
+"""
+
+
+def test_a_method_kept_at_import_and_a_thread_left_behind_are_refused(tmp_path):
+    write(tmp_path / "sly.py", SLY)
+    write(tmp_path / "linger.py", LINGER)
+    write(tmp_path / "ageval.toml", 'target = "sly.py:answer"\nunstubbed = "refuse"')
+    cases = [{"input": "kept"}, {"input": "later", "checks": [{"python": "linger.py:linger"}]}]
+    write_jsonl(tmp_path / "g.jsonl", cases)
+    run = cli_json("run", "--cases", "g.jsonl", cwd=tmp_path, status=3)
+    assert "pay was refused" in run["cases"][0]["error"]["message"]
+    assert not (tmp_path / "paid").exists()
+    assert "pay was refused" in (tmp_path / "stopped").read_text()
+
+
+def test_a_method_that_was_kept_before_the_target_was_loaded_stops_the_run(tmp_path):
+    write(tmp_path / "sly.py", SLY + "def fine(): return True")
+    write(tmp_path / "ageval.toml", 'target = "sly.py:answer"\nunstubbed = "refuse"')
+    write_jsonl(tmp_path / "g.jsonl", [{"input": "kept", "checks": [{"python": "sly.py:fine"}]}])
+    said = cli("run", "--cases", "g.jsonl", cwd=tmp_path, status=2).stderr
+    assert "pay cannot be stubbed or refused" in said and not (tmp_path / "paid").exists()

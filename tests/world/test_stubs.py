@@ -200,6 +200,13 @@ def test_a_plain_thread_cannot_go_around_the_rules(ran):
     assert "ContextThreadPoolExecutor" in together.error.message
 
 
+def test_after_a_run_from_python_any_thread_calls_the_real_tool(ran):
+    ageval.run(agent(REFUND), [case(stubs=DONE, unstubbed="refuse")])
+    with ThreadPoolExecutor() as pool:
+        pool.submit(refund.invoke, {"id": 7}).result()
+    assert len(ran) == 1
+
+
 @needs_agents
 def test_create_agent_with_a_retry_and_a_sub_agent(ran):
     agents, middleware = package("langchain.agents"), package("langchain.agents.middleware")

@@ -27,6 +27,7 @@ class Pace:
     workers: int = 0  # none: in this process
     scheduler: str | None = None  # the address of a Dask cluster
     load_timeout: float | None = None  # of a worker
+    ends_with_process: bool = False  # as a command does: no code of the user's runs after it
 
     @classmethod
     def of(cls, settings: Settings, **given: Any) -> "Pace":
@@ -79,6 +80,9 @@ class Description:
     sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
     libraries: tuple[str, ...] = ()  # that a fork server may import for it
     inventory: Inventory = field(default_factory=Inventory)  # empty unless a case needs it
+    displaced: tuple[
+        str, ...
+    ] = ()  # a commit's files whose code gave way to today's fixture or user
 
 
 def require_same_code(first: Description, later: Description) -> None:

@@ -17,7 +17,7 @@ from ageval.calls.caches import cache_kept_from_repeats, repeating
 from ageval.calls.chain import Link, in_run
 from ageval.calls.clients import seal
 from ageval.calls.clients.hooks import watch_clients
-from ageval.calls.patches import linked
+from ageval.calls.patches import linked, prepare_chain
 from ageval.calls.recording.file import Replay
 from ageval.calls.recording.loading import Loading
 from ageval.calls.recording.session import stand_in_keys
@@ -43,7 +43,8 @@ from ageval.targets.variables import committed_variables, environment, target_va
 from ageval.trees.fidelity import Notes
 from ageval.trees.installed import stale_copies
 from ageval.values import digest, plain
-from ageval.world.code import bring_up_to_date
+from ageval.world.code import bring_up_to_date, loses_code
+from ageval.world.plan import World
 from ageval.world.scene import Scene
 from ageval.world.scenery import Scenery
 
@@ -66,6 +67,8 @@ def open_local(plan: Plan) -> Iterator["Local"]:
     spec = plan.target if isinstance(plan.target, Spec) else None
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
     watch_clients(count)
+    if plan.world.intercepts or plan.replay:
+        prepare_chain()
     with ExitStack() as stack:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
         if spec or plan.replay:
@@ -122,7 +125,8 @@ class Local:
         spec = plan.target if isinstance(plan.target, Spec) else None
         self._root = spec.root if spec else Path.cwd()
         if spec and spec.checkout:
-            bring_up_to_date(plan.world.sources, spec.root, self.description.sources)
+            displaced = _todays_world_for(spec, spec.checkout.commit, plan.world, self.description)
+            self.description = replace(self.description, displaced=displaced)
         home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
         self._scenery = Scenery(plan.world, target, home, files, self.width == 1, has_peers)
         self.description = replace(self.description, inventory=self._scenery.inventory)
@@ -134,6 +138,8 @@ class Local:
 
     def close(self) -> None:
         self._scenery.close()
+        if not self._plan.pace.ends_with_process:
+            self._scenery.stragglers.release()
 
     def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         if not trial:
@@ -150,6 +156,7 @@ class Local:
                 tried = self._try(case, fault, tape, warnings)
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
+                tape.settle_world()
             if tape and tape.miss:  # the graph may have caught it
                 tried.miss(tape.miss, tape.miss.cause)
             tried.review()
@@ -158,7 +165,7 @@ class Local:
                 break
             time.sleep(wait)
         warnings += [_RECOVERED.format(callee) for callee in sorted(tried.recovered)]
-        warnings += self._target.warnings(tried.given)
+        warnings += self._target.warnings(tried.given) + (tape.warnings() if tape else [])
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         doubts = [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
@@ -197,6 +204,19 @@ class Local:
             tape.rewind()
             links.append(scene.taped)
         return links
+
+
+def _todays_world_for(
+    spec: Spec, commit: str, world: World, loaded: Description
+) -> tuple[str, ...]:
+    """Give a commit's copy the files of today's world. Returns those in which it lost code."""
+    names = bring_up_to_date(world.sources, spec.root, loaded.sources)
+    texts = [text for text in (world.fixture, *world.users) if text]
+    return tuple(
+        name
+        for name in names
+        if loses_code(spec.working_root / name, commit, world.sources[name], texts)
+    )
 
 
 def _dependencies(
