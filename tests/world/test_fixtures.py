@@ -8,6 +8,7 @@ from typing import TypedDict
 from uuid import uuid4
 
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph import prebuilt
@@ -15,6 +16,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 from ageval import AgevalError
+from ageval.calls.recording.file import read_recording
 from ageval.golden.selection import GoldenSet
 from ageval.running.rescoring import rescore
 from tests.calls.scripted import first, line_of
@@ -376,6 +378,19 @@ def test_parallel_calls_in_a_world_replay_in_any_order(studio, use):
 
     studio.record(payments(1, 2), [case()])
     assert first(studio.replay(payments(2, 1), [case()])).status == "pass"
+
+
+def test_calls_that_a_model_asks_for_together_come_after_none_of_each_other(studio, use):
+    use()
+    calls = [{"name": "pay", "args": {"amount": n}, "id": str(n)} for n in (1, 2)]
+    graph = line_of(
+        lambda _: {"messages": [AIMessage("", tool_calls=calls)]},
+        prebuilt.ToolNode([pay]).with_config(max_concurrency=1),
+        lambda _: {"messages": [str(total.invoke({}))]},
+    )
+    studio.record(graph, [case()])
+    afters = [len(each.after) for each in read_recording(studio.file)]
+    assert sorted(afters) == [0, 0, 2]
 
 
 def test_with_no_fixture_an_edited_tool_beside_a_replayed_one_gets_a_warning(studio):

@@ -24,6 +24,7 @@ from ageval.calls.recording.file import (
 from ageval.calls.recording.identities import Identities
 from ageval.calls.recording.misses import Miss, explain
 from ageval.calls.recording.outages import encode_outage
+from ageval.calls.recording.touches import Touches
 from ageval.calls.requests import Request
 from ageval.calls.settings import is_users
 from ageval.cases import Case
@@ -71,15 +72,14 @@ class Tape:
         self._lock = threading.RLock()
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Miss | None = None
-        self._touches: set[str] = set()  # the calls that could reach a fixture's world, in this go
-        self._presumed: dict[str, str] = {}  # one that a replayed result came after → that tool
-        self._replayed: set[str] = set()  # the other tools and retrievers that did not run
+        self._touches = Touches()
+        self._replayed: set[str] = set()  # the tools outside a fixture's world that did not run
         self._edited: set[str] = set()  # and those that ran again for an edit
         self.outages: list[tuple[Exchange, Exception]] = []  # live or replayed, in this go
 
     def rewind(self) -> None:
         """For another go at the attempt, which need not pay again for what the last one got."""
-        self.questions, self.miss, self._touches, self._presumed = {}, None, set(), {}
+        self.questions, self.miss, self._touches = {}, None, Touches()
         for replies in self._replies.values():
             replies.used = set()
 
@@ -97,9 +97,9 @@ class Tape:
 
     def settle_world(self) -> None:
         """At the end of a go, since parallel calls come in any order."""
-        if absent := self._presumed.keys() - self._touches:
+        if tool := self._touches.unfounded():
             self.missed(
-                f"{self._presumed[min(absent)]} was recorded after another call that could change "
+                f"{tool} was recorded after another call that could change "
                 "its fixture's world, and which was not made now. Run with --record."
             )
 
@@ -145,12 +145,15 @@ class Tape:
                     request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
                 )
                 self._replies[request] = _Replies(recorded)
-            # One that is replayed writes nothing, which the next that runs would miss.
-            afresh = exchange.after is not None
-            repeat, entry = self._replies[request].take(exchange.place, self.replay.records, afresh)
-            if entry and afresh:
-                entry = self._in_this_world(exchange, entry)
-            elif exchange.request.kind != "model" and not afresh:
+            # In a fixture's world, one that is replayed writes nothing for the next to read.
+            records, position = self.replay.records, exchange.position
+            repeat, entry = self._replies[request].take(exchange.place, records, bool(position))
+            if position and entry:
+                entry = self._as_it_followed(exchange, entry)
+                self._touches.add(entry, exchange.request.name, position)
+            elif position:
+                exchange.after = self._touches.before(position)
+            elif exchange.request.kind != "model":
                 self._note_fate(exchange, entry)
             return repeat, entry
 
@@ -160,22 +163,15 @@ class Tape:
         elif not entry and exchange.stale and self.replay.records:
             self._edited.add(exchange.request.name)
 
-    def _in_this_world(self, exchange: Exchange, entry: Entry) -> Entry:
+    def _as_it_followed(self, exchange: Exchange, entry: Entry) -> Entry:
         """Of the versions of a result, the one that followed the calls that have been made."""
 
         def follows(other: Entry) -> bool:
-            is_after = other.repeat == entry.repeat and self._touches.issuperset(other.after)
+            is_after = other.repeat == entry.repeat and self._touches.led_to(other)
             return is_after and not self._stale(exchange, other)
 
         found = self.replay.recording.replies(exchange.digest, self._trial, self._owner, follows)
-        entry = found[0] if found else entry
-        self._presumed |= dict.fromkeys(entry.after, exchange.request.name)
-        self._touches.add(_touch_of(entry))
-        return entry
-
-    def touches(self) -> tuple[str, ...]:
-        with self._lock:
-            return tuple(sorted(self._touches))
+        return found[0] if found else entry
 
     def reads_config(self, request: Request) -> bool:
         return request.sees_case or bool(self._tools and self._tools.reads_config(request))
@@ -199,9 +195,9 @@ class Tape:
                 depends = self._tools.of(exchange.request, exchange.opened, exchange.started)
                 entry = replace(entry, depends=digest(depends))
                 self._depends[digest(depends)] = depends
-            if exchange.after is not None:
+            if exchange.position:
                 entry = replace(entry, after=exchange.after)
-                self._touches.add(_touch_of(entry))
+                self._touches.add(entry, exchange.request.name, exchange.position)
             self._replies[request].entries.append(entry)
             self._added[request] = exchange.asked
             lines = list(self._lines(request, [entry]))
@@ -249,8 +245,3 @@ class Tape:
     def sealing(self) -> AbstractContextManager[None]:
         """In a replay, no request to a model leaves the process during this block."""
         return sealed(self.missed) if self.replay.is_sealed else nullcontext()
-
-
-def _touch_of(entry: Entry) -> str:
-    """A call, by what it asked and the version of its tool."""
-    return digest([entry.request, entry.repeat, entry.depends], 4)
