@@ -8,13 +8,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from ageval.following import AttemptVar
 from ageval.references import is_users_file
 
 # In place of a stamp, for a file that the target wrote to: one whose past it read, and one not.
@@ -29,7 +29,7 @@ _SMALL = 1 << 20  # bytes
 _watching: list["OpenedFiles"] = []
 
 # Takes the names of those that are read in this context, as during one call to a tool.
-collecting: ContextVar[set[str] | None] = ContextVar("ageval_files", default=None)
+collecting: AttemptVar[set[str] | None] = AttemptVar("ageval_files", None)
 
 
 class OpenedFiles:

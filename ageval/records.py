@@ -25,8 +25,10 @@ Edge = tuple[str, str]
 
 START = "__start__"
 END = "__end__"
-SIGHT = 1  # from 1, the store and the calls that have `ran_as` or `direct` are seen
-STREAMED = -1  # the sight of a server's stream: no store, `direct` call, or tool's definition
+SIGHT = 1  # from 1, the store and all that is `ran_as`, `direct` or `threaded` are seen
+STREAMED = (
+    -1
+)  # of a server's stream: no store, tool's definition, or what is `direct` or `threaded`
 BLIND = -2  # the sight of a service: no step and no call
 STORE = "(store)"  # among the writes of a step: the items that it put in the store
 
@@ -64,6 +66,7 @@ class Call:
     ran_as: Literal["function", "hosted"] | None = None
     nested: bool = False  # it ran inside another tool, and no model asked for it
     stub: Literal["answered", "refused"] | None = None  # so the real one did not run
+    threaded: bool = False  # made in a thread that LangChain's context did not reach
     # The rest is a model's alone.
     given: Given | None = None  # None where it was not seen, as in an older run
     reply: int | None = None  # its place in the attempt's transcript
@@ -96,6 +99,7 @@ class Step:
     aside: bool = False
     digests: Safe[dict[str, str]] = field(default_factory=dict)  # a baseline's `writes`
     agent: Safe[str | None] = None  # the name of the sub-agent whose node it is
+    threaded: bool = False  # as a call is
     asked: tuple[Call, ...] = ()  # tool calls that it wrote in a message, and no model was seen to
 
 

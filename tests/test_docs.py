@@ -244,6 +244,10 @@ def test_relative_links_resolve():
     assert [(p, link) for p in PAGES for link in links(p) if not resolves(p, link)] == []
 
 
+def test_no_table_is_run_into_a_paragraph():
+    assert [page for page in PAGES if re.search(r"(?m)^\s*[^|\s].*\|---", text_of(page))] == []
+
+
 def test_the_readme_lists_every_guide_and_example():
     pages = {page for page in PAGES if re.fullmatch(r"docs/[^/]+", page)}
     examples = {page.removesuffix("/README.md") for page in PAGES if page.startswith("examples/")}

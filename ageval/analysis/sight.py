@@ -32,7 +32,7 @@ def _narrowed(result: Result, sights: set[int]) -> Result:
 
 
 def _attempt(attempt: Attempt, sights: set[int]) -> Attempt:
-    steps = tuple(_step(step, sights) for step in attempt.steps)
+    steps = tuple(_step(step, sights) for step in attempt.steps if not step.threaded)
     return replace(attempt, steps=steps, outside=_calls(attempt.outside, sights))
 
 
@@ -43,7 +43,7 @@ def _step(step: Step, sights: set[int]) -> Step:
 
 
 def _calls(calls: tuple[Call, ...], sights: set[int]) -> tuple[Call, ...]:
-    seen = [call for call in calls if not call.direct]
+    seen = [call for call in calls if not (call.direct or call.threaded)]
     if 0 in sights:
         seen = [replace(call, nested=False) for call in seen if not call.ran_as]
     if STREAMED in sights:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.globals import get_llm_cache, set_llm_cache
 
-_repeating = ContextVar("ageval_repeating", default=False)
+from ageval.following import AttemptVar
+
+_repeating = AttemptVar("ageval_repeating", False)
 
 
 class _FirstAttemptCache:

@@ -6,24 +6,22 @@ link serves both plain and async calls. It may yield an `amended` request, to be
 """
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from ageval.calls.requests import Request
+from ageval.following import AttemptVar, is_placed
 
 Passing = Generator[Request | None, Any, Any]
 Link = Callable[[Request], Passing]
 
-links: ContextVar[Sequence[Link]] = ContextVar("ageval_links", default=())
-# A thread that a target starts inherits no context, so neither links nor this mark.
-in_run = ContextVar("ageval_in_run", default=False)
-strays: list[Link] = []  # the links for such a thread's calls to tools and retrievers
+links: AttemptVar[Sequence[Link]] = AttemptVar("ageval_links", ())
+strays: list[Link] = []  # for the tools and retrievers of a thread that belongs to no attempt
 # The calls under way that want to hear when the attempt's store is used.
-store_listeners: ContextVar[Sequence[Callable[[], None]]] = ContextVar("ageval_store", default=())
+store_listeners: AttemptVar[Sequence[Callable[[], None]]] = AttemptVar("ageval_store", ())
 
 
 def links_for(is_model: bool) -> Sequence[Link]:
-    return links.get() or (() if is_model or in_run.get() else tuple(strays))
+    return links.get() or (() if is_model or is_placed() else tuple(strays))
 
 
 def call(chain: Sequence[Link], request: Request, real: Callable[[Request], Any]) -> Any:

@@ -7,7 +7,6 @@ invokes are reached too. A fault strikes once in an attempt, or it could keep a 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -16,6 +15,7 @@ from langgraph.types import Command
 
 from ageval.analysis.paths import within
 from ageval.compat import intercept_results, intercept_routes
+from ageval.following import AttemptVar
 from ageval.ledger import updates_in
 from ageval.planting.fault import Fault
 from ageval.recorder.handler import recording
@@ -30,7 +30,7 @@ class _Planted:
     has_struck: bool = False
 
 
-_planted: ContextVar[_Planted | None] = ContextVar("ageval_planted", default=None)
+_planted: AttemptVar[_Planted | None] = AttemptVar("ageval_planted", None)
 _patching = threading.Lock()
 
 

@@ -1,7 +1,6 @@
 """The half of the recorder that hears calls to models, tools and retrievers."""
 
 import threading
-from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
@@ -12,6 +11,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 
 from ageval.compat import current_config
 from ageval.errors import describe
+from ageval.following import AttemptVar, turn
 from ageval.recorder.asked import AskedCalls
 from ageval.recorder.hosted import hosted_calls
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
@@ -35,9 +35,7 @@ class CallListener(BaseCallbackHandler):
 
     # The node that is running. It places the runs that have lost their parent, as happens when
     # a node passes callbacks of its own, or passes no config in async code on Python 3.10.
-    _running: ContextVar[tuple["CallListener", Execution] | None] = ContextVar(
-        "running", default=None
-    )
+    _running: AttemptVar[tuple["CallListener", Execution] | None] = AttemptVar("running", None)
 
     def __init__(self) -> None:
         self.root = Execution(Step("", depth=-1), began=0.0)
@@ -50,16 +48,20 @@ class CallListener(BaseCallbackHandler):
         self._parents: dict[int, int | None] = {}
         self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
         self._fallbacks: set[int] = set()  # the runs of `with_fallbacks`
+        self._threaded: dict[int | None, int] = {}  # the runs of plain threads, with their turns
+        self._latest = self.root  # the node that was entered last
         self._calls: dict[UUID, ToolRun] = {}
         self._asked = AskedCalls()
         self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
         self._lock = threading.Lock()
 
     def _scope_without_parent(self) -> Scope:
-        recorder, execution = self._running.get() or (self, self.root)
+        recorder, execution = self._running.get() or (None, self.root)
+        if recorder is not self:  # a thread that was started earlier works for the latest node
+            execution = self._latest if turn() else self.root
         while execution.began is None and execution.parent:
             execution = execution.parent
-        return Scope(None, execution if recorder is self else self.root)
+        return Scope(None, execution)
 
     def _scope_under(self, parent_run_id: UUID | None) -> Scope:
         parent = parent_run_id.int if parent_run_id else None
@@ -78,6 +80,8 @@ class CallListener(BaseCallbackHandler):
         tool = run if call.kind == "tool" else scope.tool
         self._scopes[run_id.int] = Scope(scope.namespace, scope.execution, tool)
         self._note_parent(run_id.int, parent_run_id.int if parent_run_id else None)
+        run.turn = self._threaded.get(run_id.int)
+        call.threaded = run.turn is not None
         self.recoveries.began(run_id.int, call)
         return run
 
@@ -88,6 +92,8 @@ class CallListener(BaseCallbackHandler):
             if around and around.int in self._fallbacks and self._parents[around.int] == parent:
                 parent = around.int
         self._parents[run] = parent
+        if place := self._threaded.get(parent) if parent in self._scopes else turn():
+            self._threaded[run] = place
 
     def _place(self, run: int, call: Call) -> Placed:
         entries = {each: each.step.entries for each in nodes_around(self._scopes[run].execution)}

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar
 from time import perf_counter
 from typing import Any
 from uuid import UUID
@@ -13,6 +12,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from ageval.compat import hear_handled_tool_errors
+from ageval.following import AttemptVar, note_unplaced
 from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.recovery import FALLBACKS
@@ -23,9 +23,19 @@ from ageval.values import canonical
 
 __all__ = ["Abandoned", "Recorder", "recording"]
 
+
+class _Recording(AttemptVar["Recorder | None"]):
+    """The running attempt's recorder. Whoever asks for it is about to do what it should see."""
+
+    def get(self) -> "Recorder | None":
+        if (recorder := super().get()) is None:
+            note_unplaced()
+        return recorder
+
+
 # The hook reaches graphs and models that are called with no config of ours.
-recording: ContextVar["Recorder | None"] = ContextVar("ageval_recording", default=None)
-register_configure_hook(recording, inheritable=True)
+recording = _Recording("ageval_recording", None)
+register_configure_hook(recording, inheritable=True)  # type: ignore[arg-type]
 
 
 def _handled(error: BaseException, run_id: UUID) -> None:
@@ -148,6 +158,7 @@ class Recorder(CallListener):
             if execution is None:
                 node = f"{parent.step.node}/{name}" if parent.parent else name
                 step = Step(node, entries=0, depth=parent.step.depth + 1)
+                step.threaded = run in self._threaded
                 execution = invocation.executions[place] = Execution(step, parent)
                 execution.functional = is_task or metadata.get("langgraph_triggers") == (START,)
                 execution.superstep = graph_run, place[0]
@@ -163,6 +174,7 @@ class Recorder(CallListener):
         execution.began = self.clock()
         self._executions[run] = (execution, graph_run)
         self._running.set((self, execution))
+        self._latest = execution
         return execution
 
     def _invocation(self, scope: Scope, graph_run: int, task: int | None) -> Invocation:

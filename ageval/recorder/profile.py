@@ -8,6 +8,7 @@ from uuid import UUID
 
 from langchain_core.tracers.context import register_configure_hook
 
+from ageval.following import AttemptVar
 from ageval.ledger import Ledger
 from ageval.recorder.handler import Recorder
 from ageval.recorder.transcript import Transcript
@@ -19,7 +20,7 @@ register_configure_hook(_profiling, inheritable=True)
 class _Profiler(Recorder):
     """Adds each invocation to the ledgers as it ends, and forgets what it can."""
 
-    _running = ContextVar("profiled", default=None)
+    _running = AttemptVar("profiled", None)
 
     def __init__(self, ledgers: list[Ledger]) -> None:
         super().__init__()

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ageval.calls.patches import linked
 from ageval.calls.tracebacks import located
 from ageval.cases import Case
 from ageval.errors import AgevalError
+from ageval.following import Lender
 from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import Attempt, Call, Failure, Reply, Step
 from ageval.running.executors.forks import ending_forks
@@ -41,7 +42,9 @@ class Try:
         links: Sequence[Link],
         timeout: float | None,
         root: Path,
+        lender: Lender,
     ) -> None:
+        self._lender = nullcontext() if target.remote else lender  # its service may run here
         self._root, self._scene, self._sight = root, scene, target.sight
         self._case, self._recorder, self._hidden = case, Recorder(), target.hidden_fields()
         self._steps: list[Step] = []
@@ -66,7 +69,7 @@ class Try:
         clock = time.perf_counter()
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         try:
-            with linked(links), self._scene.guarding():
+            with linked(links), self._scene.guarding(), self._lender:
                 within(timeout, lambda: self._converse(target, case), self._abandon)
         except (KeyboardInterrupt, AgevalError):
             raise

@@ -1,4 +1,4 @@
-"""Guarding the tools that a target calls from a plain thread, which belongs to no attempt."""
+"""Guarding the tools that are called from a thread that belongs to no attempt."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +9,7 @@ from ageval.world.stubs import Refused, Stubbing
 
 _WHOSE = (
     "{} was refused: it was called from a thread that belongs to no attempt, while several ran. "
-    "Start threads with langchain_core.runnables.config.ContextThreadPoolExecutor, or run with "
-    "--concurrency 1"
+    "Run with --concurrency 1"
 )
 _TOO_LATE = "{} was refused: a thread called it after its attempt had ended"
 _running: list[Stubbing] = []

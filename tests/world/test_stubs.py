@@ -195,9 +195,8 @@ def test_a_plain_thread_cannot_go_around_the_rules(ran):
 
     cases = [case(name, stubs=DONE, checks=[{"equals": "done"}]) for name in "ab"]
     assert ageval.run(line_of(node), cases).passed == 2
-    together = first(ageval.run(line_of(node), cases, concurrency=2))
-    assert (together.status, ran) == ("unscored", [])
-    assert "ContextThreadPoolExecutor" in together.error.message
+    assert ageval.run(line_of(node), cases, concurrency=2).passed == 2
+    assert ran == []
 
 
 def test_after_a_run_from_python_any_thread_calls_the_real_tool(ran):

@@ -3,16 +3,16 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
-from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
 from ageval.compat import model_entries
+from ageval.following import AttemptVar
 from ageval.values import MISSING
 
 Function = Callable[..., Any]
 
-in_model = ContextVar("ageval_in_model", default=False)
+in_model = AttemptVar("ageval_in_model", False)
 
 
 def mark_models() -> None:

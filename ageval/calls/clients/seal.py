@@ -3,7 +3,6 @@
 import http.client
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from ageval.calls.clients.endpoints import is_models_path
 from ageval.calls.clients.imports import when_imported
 from ageval.errors import Unscored
+from ageval.following import AttemptVar
 
 Miss = Callable[[str], Unscored]  # notes the reason for a miss, and makes its error
 
@@ -19,12 +19,12 @@ _OTHER_WAY = (
     "through LangChain or the provider's client, or run without --replay."
 )
 _OTHER_THREAD = (
-    "a model is called at {} from a thread that belongs to no attempt, so it was not sent. Start "
-    "threads with langchain_core.runnables.config.ContextThreadPoolExecutor, and record again."
+    "a model is called at {} from a thread that belongs to no attempt, so it was not sent. If "
+    "the target started that thread, record and replay with --concurrency 1."
 )
 _sealed: list[Miss] = []  # of all the attempts that are running
-_own: ContextVar[Miss | None] = ContextVar("ageval_seal", default=None)
-exempt = ContextVar("ageval_exempt", default=False)
+_own: AttemptVar[Miss | None] = AttemptVar("ageval_seal", None)
+exempt = AttemptVar("ageval_exempt", False)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -13,11 +12,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ageval.following import AttemptVar
 from ageval.references import is_users_file
 from ageval.syntax.source import files_of_module, source_of
 from ageval.values import as_list
 
-_started: ContextVar[set["Command"] | None] = ContextVar("ageval_commands", default=None)
+_started: AttemptVar[set["Command"] | None] = AttemptVar("ageval_commands", None)
 _WORD = re.compile(r"""[^\s"'=;&|<>():`,]+""")
 _MOVES = ("cd", "--directory", "--cwd", "--prefix")  # each is followed by a folder to run in
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".sh")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import reduce, wraps
 from operator import add
@@ -30,6 +29,7 @@ from ageval.calls.recording.touches import Position
 from ageval.calls.requests import Request
 from ageval.compat import current_config, writes_so_far
 from ageval.errors import describe
+from ageval.following import AttemptVar, turn
 from ageval.opened_files import collecting
 from ageval.values import MISSING, canonical, plain
 
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ageval.calls.recording.tape import Tape
 
 # The call that is being made, inside which others may be.
-running: ContextVar["Exchange | None"] = ContextVar("ageval_exchange", default=None)
+running: AttemptVar["Exchange | None"] = AttemptVar("ageval_exchange", None)
 
 _TASK_ID = re.compile(r":[^|]*")
 
@@ -71,7 +71,8 @@ class Exchange:
         """Return or raise as the call did. `MISSING` means that it must be made."""
         entry, records = self._entry, self._tape.replay.records
         if entry is None:
-            never_had = self.request.direct and not self._tape.replay.recording.is_complete
+            was_unseen = self.request.direct or turn() is not None
+            never_had = was_unseen and not self._tape.replay.recording.is_complete
             return MISSING if records or never_had else self._tape.refuse(self)
         if entry.outcome == "delegated":
             return MISSING

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from langsmith import tracing_context
 
 from ageval.calls.caches import cache_kept_from_repeats, repeating
-from ageval.calls.chain import Link, in_run
+from ageval.calls.chain import Link
 from ageval.calls.clients import seal
 from ageval.calls.clients.hooks import watch_clients
 from ageval.calls.patches import linked, prepare_chain
@@ -22,6 +22,7 @@ from ageval.calls.recording.file import Replay
 from ageval.calls.recording.loading import Loading
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
+from ageval.following import Lender, following, in_run
 from ageval.opened_files import OpenedFiles
 from ageval.planting.calls import spoil
 from ageval.planting.fault import Fault
@@ -60,6 +61,14 @@ _RECOVERED = (
     "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
     "failed calls are counted."
 )
+_UNPLACED = (
+    "A thread of the target's, which outlives its attempts, made calls while several ran, so they "
+    "were neither counted nor checked. Run with --concurrency 1."
+)
+_STRANGER = (
+    "A thread that was started outside this run made calls during it, which were neither counted "
+    "nor checked. If it works for the target, use the ageval command, which sees them."
+)
 
 
 @contextmanager
@@ -73,6 +82,7 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
         if spec or plan.replay:
             stack.enter_context(files.watching())
+        stack.enter_context(following())
         loading = Loading(plan.replay)
         with ending_forks(), loading.watching():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
@@ -150,10 +160,11 @@ class Local:
     def _play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
         warnings: list[str] = []
+        lender = Lender(self.width == 1)
         began = time.process_time()
         for retries in range(RETRIES + 1):
             with self._outgoing(tape):
-                tried = self._try(case, fault, tape, warnings)
+                tried = self._try(case, fault, tape, lender, warnings)
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
                 tape.settle_world()
@@ -168,6 +179,8 @@ class Local:
         warnings += self._target.warnings(tried.given) + (tape.warnings() if tape else [])
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         doubts = [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
+        doubts += [_UNPLACED] * lender.saw_unplaced
+        warnings += [_STRANGER] * lender.saw_stranger
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
         files, cpu = self._files.take_news(), time.process_time() - began
         return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings, cpu)
@@ -179,22 +192,25 @@ class Local:
         return tape.sealing() if tape else nullcontext()
 
     def _try(
-        self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
+        self,
+        case: Case,
+        fault: Fault | None,
+        tape: "Tape | None",
+        lender: Lender,
+        warnings: list[str],
     ) -> Try:
+        def once() -> Try:
+            scene = Scene(self._scenery, case, tape, warnings.append)
+            links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
+            with in_graphs(fault):
+                return Try(self._target, case, scene, links, timeout, self._root, lender)
+
         try:
-            return self._one_try(case, fault, tape, warnings)
+            return once()
         except NeedsEventLoop as switch:
             if switch.tools:
                 warnings.append(_RAN_TWICE.format(case.id, ", ".join(switch.tools)))
-        return self._one_try(case, fault, tape, warnings)
-
-    def _one_try(
-        self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
-    ) -> Try:
-        scene = Scene(self._scenery, case, tape, warnings.append)
-        links = self._links(fault, scene, tape)
-        with in_graphs(fault):
-            return Try(self._target, case, scene, links, self._plan.pace.timeout, self._root)
+        return once()
 
     def _links(self, fault: Fault | None, scene: Scene, tape: "Tape | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""

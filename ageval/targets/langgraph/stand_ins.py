@@ -4,7 +4,6 @@ Such a graph is out of `isolation`'s reach, so its checkpointer, store and cache
 """
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
@@ -14,10 +13,11 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
+from ageval.following import AttemptVar
 from ageval.targets.langgraph.stores import Overlay
 
 # For one attempt: the id of one of these → it, and what the attempt gets in its place.
-stand_ins: ContextVar[dict[int, tuple[Any, Any]] | None] = ContextVar("stand_ins", default=None)
+stand_ins: AttemptVar[dict[int, tuple[Any, Any]] | None] = AttemptVar("stand_ins", None)
 
 
 class _ByAttempt:

@@ -7,6 +7,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from langchain_core.language_models import SimpleChatModel
@@ -348,7 +349,7 @@ def by_thread(url, pool=ThreadPoolExecutor):
         return threads.submit(ask, url).result()
 
 
-@pytest.mark.parametrize("send", [by_urllib, by_aiohttp, by_no_model, by_speech, by_thread])
+@pytest.mark.parametrize("send", [by_urllib, by_aiohttp, by_no_model, by_speech])
 def test_a_call_that_cannot_be_replayed_is_not_sent(studio, provider, send):
     package("aiohttp" if send is by_aiohttp else "openai")
     target = forgiving(lambda: send(provider.url))
@@ -358,8 +359,27 @@ def test_a_call_that_cannot_be_replayed_is_not_sent(studio, provider, send):
     assert KEY not in attempt.error.message
 
 
-def test_the_advice_on_threads_works(studio, provider):
-    assert studio.both(lambda _: by_thread(provider.url, ContextThreadPoolExecutor)).tokens == 7
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, ContextThreadPoolExecutor])
+def test_a_call_in_a_thread_is_counted_and_replayed(studio, provider, pool):
+    assert studio.both(lambda _: by_thread(provider.url, pool)).tokens == 7
+
+
+def test_a_call_from_a_thread_of_no_attempt_is_not_sent(studio, provider):
+    with ThreadPool(1) as strangers:
+        target = forgiving(lambda: strangers.apply(ask, [provider.url]))
+        assert first(studio.record(target)).output != "sorry"
+        attempt = first(studio.replay(target))
+    assert attempt.status == "unscored" and "it was not sent" in attempt.error.message
+
+
+def test_a_recording_that_began_in_the_first_format_leaves_threads_live(studio):
+    studio.file.write_bytes((ROOT / "tests/samples/recording-1.jsonl").read_bytes())
+    with ThreadPoolExecutor() as pool:
+        run = studio.run(
+            lambda _: pool.submit(studio.model().invoke, "more").result().content,
+            replay=studio.file,
+        )
+    assert (first(run).status, studio.world.calls) == ("pass", ["model"])
 
 
 def test_a_recording_that_began_in_the_first_format_leaves_other_clients_live(studio, provider):
