@@ -83,7 +83,7 @@ SETTINGS = {
     "answer sources outputs session done setup teardown server",
     ModelSettings: "model base_url options",
     RedactSettings: "keys patterns",
-    ReplaySettings: "mask live_tools",
+    ReplaySettings: "mask live_tools recorded_tools",
     ProbeSettings: "model base_url options about input checks categories",
     CategorySettings: "about checks",
 }

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, ValidationInfo
 
 from ageval.answers import answer_of
-from ageval.checks.registry import check, outcome, parse
+from ageval.checks.registry import check, outcome
 from ageval.checks.subject import Subject
 from ageval.errors import AgevalError, describe
 from ageval.functions import Function, load_function
@@ -41,13 +41,6 @@ def _load(written: Any, info: ValidationInfo) -> Function:
     if inspect.iscoroutinefunction(function.bare):
         raise AgevalError(f"{written} is not a plain function. Write it with `def`.")
     return function
-
-
-def reads_world(written: dict[str, Any], root: Path) -> bool:
-    """Whether a check, as a case writes it, looks at the world."""
-    if "python" in written:
-        return "world" in parse(written, root).arguments["function"].wants
-    return "world" in written
 
 
 @check(digest_of_named=digest_with_imports)

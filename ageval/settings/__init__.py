@@ -38,6 +38,9 @@ class ReplaySettings(Table):
 
     mask: tuple[str, ...] = ()  # patterns, such as dates, that requests are matched without
     live_tools: bool | tuple[str, ...] = False
+    recorded_tools: tuple[
+        str, ...
+    ] = ()  # with a fixture, the only ones: they use none of its world
 
 
 class PriceSettings(Table):

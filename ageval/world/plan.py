@@ -26,7 +26,6 @@ class World:
     stubs: Stubs = field(default_factory=dict)
     unstubbed: str = "run"
     fixture: str | None = None
-    watched: frozenset[str] = frozenset()  # the cases whose checks look at what is left of it
     users: tuple[str, ...] = ()  # the functions that play one
     model: Any = None  # that plays the others: its settings, or itself
     understudy: str = ""  # a digest of that model, where it is the judge's
@@ -51,7 +50,6 @@ class World:
             settings.stubs,
             settings.unstubbed,
             settings.fixture,
-            _watched(cases, root) if settings.fixture else frozenset(),
             functions,
             model,
             digest(plain(named.identity())) if named and not settings.user else "",
@@ -77,15 +75,6 @@ def _require_sound(cases: Sequence[Case], settings: Settings, has_model: bool) -
     ]
     if problems:
         raise AgevalError("\n".join(problems[:_MOST_PROBLEMS]))
-
-
-def _watched(cases: Sequence[Case], root: Path) -> frozenset[str]:
-    from ageval.checks.custom import reads_world
-    from ageval.checks.metrics import written_checks
-
-    checks = {repr(each): each for case in cases for each in written_checks(case)}
-    reading = {key for key, written in checks.items() if reads_world(written, root)}
-    return frozenset(case.id for case in cases if reading & {*map(repr, written_checks(case))})
 
 
 def _digests(settings: Settings, root: Path) -> dict[str, str]:

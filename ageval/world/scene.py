@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from ageval.calls.recording.tape import Tape
 
 _HOW = {"function": "a node answered the model itself", "hosted": "the provider ran it"}
+_REALLY_RAN = (
+    "{} may use the fixture's world, so it is neither recorded nor replayed: it really ran. Stub "
+    'it, confirm that with the rule {{"runs": true}}, or name it in [replay] recorded_tools.'
+)
 
 
 class Scene:
@@ -36,7 +40,6 @@ class Scene:
         self._stubs, refuses = scenery.world.stubs_for(case), scenery.world.refuses(case)
         self._stubbing = Stubbing(self._stubs, refuses, warn) if self._stubs or refuses else None
         self._fixture: Fixture | None = None
-        self._replayed = False  # a tool may have been, so the world says nothing
         self._said: list[Any] = []
         self._out_of_turns = False
         self._seeds: dict[str, str] = {}  # of its fixture
@@ -50,26 +53,15 @@ class Scene:
     def taped(self, request: Request) -> Passing:
         """The tape's link, as far as its answers hold in this world."""
         assert self._tape
-        if self._tape.leaves_live(request):
+        if request.kind == "model" or self._tape.leaves_live(request):
             return (yield from self._tape.link(request))
-        if request.kind == "tool" and self._case.id in self._scenery.world.watched:
+        # A replayed call would neither read the world as it now is, nor write to it.
+        if self._fixture and request.name not in self._tape.replay.settings.recorded_tools:
             if request.name not in self._stubs:
-                self._warn(
-                    f"{request.name} is neither recorded nor replayed in a case that checks its "
-                    'world: it really ran. Stub it, or confirm that with the rule {"runs": true}.'
-                )
+                self._warn(_REALLY_RAN.format(request.name))
             return (yield None)
-        if request.kind != "model":
-            self._replayed |= request.kind == "tool"
-            request.content.update(self._depends(request))
-        return (yield from self._tape.link(request, self._reaches_world(request)))
-
-    def _reaches_world(self, request: Request) -> bool:
-        """Any tool can, unless the fixture hands its world over in the config or the context."""
-        if request.kind == "model" or not (self._fixture and self._tape):
-            return False
-        is_handed = self._fixture.given and not self._fixture.variables
-        return not is_handed or self._tape.reads_config(request)
+        request.content.update(self._depends(request))
+        return (yield from self._tape.link(request))
 
     def _depends(self, request: Request) -> dict[str, str]:
         """A tool's result holds only with its fixture, and with the stubs that were inside it."""
@@ -83,6 +75,11 @@ class Scene:
             given = plain(self._case.inputs[:1]) if "input" in fixture.wants else None
             depends["fixture"] = digest([self._seeds, given])
         return depends
+
+    def keep_secret(self, writes: dict[str, Any]) -> None:
+        """Keep what a state hides out of the recording, wherever a later call repeats it."""
+        if self._tape:
+            self._tape.identities.redacted(writes)
 
     def standing(
         self, caller: Callable[[], Caller], stop: Callable[[], None]
@@ -153,7 +150,7 @@ class Scene:
         """Its fields of the attempt."""
         if not (self._fixture or self._case.user):
             return {}
-        world = self._fixture.world if self._fixture and not self._replayed else None
+        world = self._fixture.world if self._fixture else None
         said, ran_out = tuple(self._said), self._out_of_turns
         seeds = self._seeds | self._scenery.seeds.of_user(self._case)
         if fixture := self._fixture:

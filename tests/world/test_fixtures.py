@@ -8,7 +8,6 @@ from typing import TypedDict
 from uuid import uuid4
 
 import pytest
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph import prebuilt
@@ -16,7 +15,6 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 from ageval import AgevalError
-from ageval.calls.recording.file import read_recording
 from ageval.golden.selection import GoldenSet
 from ageval.running.rescoring import rescore
 from tests.calls.scripted import first, line_of
@@ -276,14 +274,17 @@ def test_meta_that_the_fixture_takes_is_part_of_the_case(studio, use):
     assert first(rescore(run, GoldenSet(edited), studio.runner().project)).status == "unscored"
 
 
-def test_a_replay_runs_the_tools_only_where_the_world_is_checked(studio, use, ran):
+def test_a_replay_runs_the_tools_of_a_world_whether_or_not_it_is_checked(studio, use, ran):
     use()
-    studio.settings["stubs"] = {"pay": {"runs": True}}
     cases = [paid(5, id="world"), case("answer", checks=[{"equals": "5"}])]
     studio.record(payer(), cases)
     ran.clear()
     run = studio.replay(payer(), cases)
-    assert (run.passed, ran.count("pay"), run.result("answer").typical.world) == (2, 1, None)
+    assert (run.passed, ran.count("pay")) == (2, 2)
+    assert run.result("answer").typical.world == {"paid": [5]}
+    assert "pay may use the fixture's world" in warnings(run)
+    studio.settings["stubs"] = {"pay": {"runs": True}}
+    assert "really ran" not in warnings(studio.replay(payer(), cases))
 
 
 def test_a_recorded_result_does_not_outlive_the_data_of_its_fixture(studio, use, monkeypatch):
@@ -291,6 +292,7 @@ def test_a_recorded_result_does_not_outlive_the_data_of_its_fixture(studio, use,
     read = "[int(Path('float.txt').read_text())]"
     use(TILL.replace("list(meta or ())", read), "from pathlib import Path")
     cases = [case(checks=[{"equals": "6"}])]
+    studio.settings["replay"] = {"recorded_tools": ["pay"]}
     write(studio.folder / "float.txt", "1")
     studio.record(payer(), cases)
     assert studio.replay(payer(), cases).passed == 1
@@ -336,61 +338,53 @@ def cashier(paying=pay, adding=total):
 OWED = [case(checks=[{"equals": "5"}])]
 
 
+def adds_before_paying(state):
+    owed = total.invoke({})
+    pay.invoke({"amount": 5})
+    return {"messages": [("ai", str(owed))]}
+
+
+def pays_by_itself(amount):
+    def node(state, config):
+        config["configurable"]["till"].append(amount)
+        return {"messages": [("ai", str(total.invoke({})))]}
+
+    return line_of(node)
+
+
+def closes_over_the_till(factor):
+    def build(config: RunnableConfig):
+        till = config["configurable"].get("till")
+        paying = tool("pay", description="Pay.")(lambda amount: till.append(amount * factor))
+        return cashier(paying, tool("total", description="Add up.")(lambda: sum(till)))
+
+    return build
+
+
 @pytest.mark.parametrize(
-    ("edited", "status"), [(cashier(forgetful_pay), "fail"), (cashier(adding=same_total), "pass")]
+    ("old", "new", "status"),
+    [
+        (cashier(), cashier(adding=same_total), "pass"),
+        (cashier(), cashier(forgetful_pay), "fail"),
+        (cashier(), cashier(paying=None), "fail"),
+        (cashier(), line_of(adds_before_paying), "fail"),
+        (pays_by_itself(5), pays_by_itself(4), "fail"),
+        (closes_over_the_till(1), closes_over_the_till(2), "fail"),
+    ],
 )
-def test_recording_again_gives_the_live_result_and_keeps_both_versions(
-    studio, use, ran, edited, status
-):
+def test_in_a_world_a_recording_gives_the_live_result(studio, use, old, new, status):
     use()
-    studio.record(cashier(), OWED)
-    assert first(studio.replay(edited, OWED)).status == "unscored"
-    assert first(studio.record(edited, OWED)).status == status
-    ran.clear()
-    assert [first(studio.replay(each, OWED)).status for each in (cashier(), edited)] == [
-        "pass",
-        status,
-    ]
-    assert "pay" not in ran
+    assert first(studio.record(old, OWED)).status == "pass"
+    assert [first(go(new, OWED)).status for go in (studio.replay, studio.record)] == [status] * 2
+    assert first(studio.replay(old, OWED)).status == "pass"
 
 
-def test_only_the_tools_that_can_reach_the_world_run_again(studio, use, ran):
+def test_a_tool_that_is_named_as_recorded_is_replayed_beside_the_worlds(studio, use, ran):
     use()
-    studio.record(cashier(), OWED)
-    studio.record(cashier(), OWED)
+    studio.settings["replay"] = {"recorded_tools": ["weather"]}
+    studio.record(cashier(), [paid(5)])
+    assert studio.replay(cashier(), [paid(5)]).passed == 1
     assert (ran.count("pay"), ran.count("weather")) == (2, 1)
-
-
-def test_a_result_is_not_replayed_without_the_call_that_it_came_after(studio, use):
-    use()
-    studio.record(cashier(), OWED)
-    attempt = first(studio.replay(cashier(paying=None), OWED))
-    assert attempt.status == "unscored" and "recorded after another call" in attempt.error.message
-    assert first(studio.record(cashier(paying=None), OWED)).status == "fail"
-    assert first(studio.replay(cashier(paying=None), OWED)).status == "fail"
-
-
-def test_parallel_calls_in_a_world_replay_in_any_order(studio, use):
-    use()
-
-    def payments(*amounts):
-        return line_of(lambda _: {"messages": [str([pay.invoke({"amount": n}) for n in amounts])]})
-
-    studio.record(payments(1, 2), [case()])
-    assert first(studio.replay(payments(2, 1), [case()])).status == "pass"
-
-
-def test_calls_that_a_model_asks_for_together_come_after_none_of_each_other(studio, use):
-    use()
-    calls = [{"name": "pay", "args": {"amount": n}, "id": str(n)} for n in (1, 2)]
-    graph = line_of(
-        lambda _: {"messages": [AIMessage("", tool_calls=calls)]},
-        prebuilt.ToolNode([pay]).with_config(max_concurrency=1),
-        lambda _: {"messages": [str(total.invoke({}))]},
-    )
-    studio.record(graph, [case()])
-    afters = [len(each.after) for each in read_recording(studio.file)]
-    assert sorted(afters) == [0, 0, 2]
 
 
 def test_with_no_fixture_an_edited_tool_beside_a_replayed_one_gets_a_warning(studio):

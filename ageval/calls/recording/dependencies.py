@@ -98,10 +98,6 @@ class Dependencies:
         code = self._code(request)[1] if request.injected else ()
         return state_read(request, {word for each in code for word in each.words})
 
-    def reads_config(self, request: Request) -> bool:
-        """Whether a tool looks its config or runtime up, and need not be handed it."""
-        return any(each.words & _READS_CONFIG for each in self._code(request)[1])
-
     def changed(self, request: Request, recorded: Depends) -> list[str]:
         """Those of a recorded call's dependencies that are no longer as they were."""
         now = self._code(request)[0]

@@ -25,7 +25,6 @@ from ageval.calls.recording.file import (
 )
 from ageval.calls.recording.moments import renewed
 from ageval.calls.recording.outages import decode_outage
-from ageval.calls.recording.touches import Position
 from ageval.calls.requests import Request
 from ageval.compat import current_config, writes_so_far
 from ageval.errors import describe
@@ -45,15 +44,13 @@ _TASK_ID = re.compile(r":[^|]*")
 class Exchange:
     """One call on a tape: ask for its `answer`, and if there is none, make it inside `live`."""
 
-    def __init__(self, tape: "Tape", request: Request, in_world: bool = False) -> None:
+    def __init__(self, tape: "Tape", request: Request) -> None:
         self._tape, self.request = tape, request
         self._codec = Codec(request.call_id, lenient=request.kind == "model")
         metadata = current_config().get("metadata") or {}
         task = metadata.get("langgraph_checkpoint_ns", "")
         sent = [str(each) for each in metadata.get("langgraph_path", ()) if type(each) is int]
         self.place = " ".join([_TASK_ID.sub("", task), *sent])
-        self.position = Position.of(request, metadata) if in_world else None
-        self.after: tuple[str, ...] = ()  # the calls in a fixture's world that it follows
         self.digest, self.asked = tape.identities.identify(request)
         self._questions = tape.questions.setdefault((self.digest, task), [])
         if self._questions:  # what it does after an interrupt depends on the answers

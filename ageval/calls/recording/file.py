@@ -49,12 +49,6 @@ class Entry:
     place: str = ""  # the node, which tells apart equal requests that are made at once
     depends: str | None = None  # a tool's: the digest of its dependencies. Format 1 has none
     uuids: tuple[str, ...] = ()  # the request's fresh ones, if the value repeats any
-    after: tuple[str, ...] = ()  # the calls that had touched a fixture's world by then, as digests
-
-    @property
-    def variant(self) -> tuple[Any, ...]:
-        """What tells it from its owner's other replies to a request. The best informed is last."""
-        return self.repeat, len(self.after), self.depends or "", self.after
 
     @property
     def owner(self) -> Owner:
@@ -66,7 +60,7 @@ class Recording:
     """A recording in memory."""
 
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # (request, trial) → whose attempt made it → its variant → entry
+    # (request, trial) → whose attempt made it → (repeat, dependencies) → entry
     entries: dict[tuple[str, int], dict[Owner, dict[Any, Entry]]] = field(default_factory=dict)
     depends: dict[str, dict[str, str]] = field(default_factory=dict)
     # (file, a digest that the target gave it) → the digest that it had before
@@ -97,7 +91,7 @@ class Recording:
             return
         entry: Entry = codec(Entry).validate_python(data)
         owners = self.entries.setdefault((entry.request, entry.trial), {})
-        owners.setdefault(entry.owner, {})[entry.variant] = entry
+        owners.setdefault(entry.owner, {})[entry.repeat, entry.depends or ""] = entry
         self.of_case.setdefault(entry.case, set()).add(entry.request)
 
     def replies(
@@ -134,7 +128,7 @@ class Recording:
         yield from (depends_line(*each) for each in sorted(self.depends.items()))
         for (file, became), origins in sorted(self.rewrites.items()):
             yield from (rewrite_line(file, was, became) for was in sorted(origins))
-        entries = sorted(self, key=attrgetter("variant"))
+        entries = sorted(self, key=lambda each: each.depends or "")
         entries.sort(key=attrgetter("case", "request", "trial", "owner", "repeat"))
         unwritten = dict(self.requests)
         for entry in entries:

@@ -24,7 +24,6 @@ from ageval.calls.recording.file import (
 from ageval.calls.recording.identities import Identities
 from ageval.calls.recording.misses import Miss, explain
 from ageval.calls.recording.outages import encode_outage
-from ageval.calls.recording.touches import Touches
 from ageval.calls.requests import Request
 from ageval.calls.settings import is_users
 from ageval.cases import Case
@@ -39,12 +38,12 @@ class _Replies:
     entries: list[Entry]
     used: set[int] = field(default_factory=set)
 
-    def take(self, place: str, records: bool, afresh: bool) -> tuple[int, Entry | None]:
+    def take(self, place: str, records: bool) -> tuple[int, Entry | None]:
         unused = [each for each in self.entries if each.repeat not in self.used]
         entry = max(unused, key=lambda each: each.place == place, default=None)
         repeat = entry.repeat if entry else max(self.used, default=-1) + 1
         self.used.add(repeat)
-        if records and entry and (afresh or entry.outcome == "outage"):  # the service may be back
+        if records and entry and entry.outcome == "outage":  # the service may be back
             self.entries.remove(entry)
             return repeat, None
         return repeat, entry
@@ -72,14 +71,13 @@ class Tape:
         self._lock = threading.RLock()
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Miss | None = None
-        self._touches = Touches()
-        self._replayed: set[str] = set()  # the tools outside a fixture's world that did not run
+        self._replayed: set[str] = set()  # the tools that did not run
         self._edited: set[str] = set()  # and those that ran again for an edit
         self.outages: list[tuple[Exchange, Exception]] = []  # live or replayed, in this go
 
     def rewind(self) -> None:
         """For another go at the attempt, which need not pay again for what the last one got."""
-        self.questions, self.miss, self._touches = {}, None, Touches()
+        self.questions, self.miss = {}, None
         for replies in self._replies.values():
             replies.used = set()
 
@@ -95,16 +93,8 @@ class Tape:
                     "recorded, which the target no longer recovers from. Run with --record."
                 )
 
-    def settle_world(self) -> None:
-        """At the end of a go, since parallel calls come in any order."""
-        if tool := self._touches.unfounded():
-            self.missed(
-                f"{tool} was recorded after another call that could change "
-                "its fixture's world, and which was not made now. Run with --record."
-            )
-
     def warnings(self) -> list[str]:
-        """Outside a fixture's world, nothing shows whether two tools share anything."""
+        """Nothing shows whether two tools share anything."""
         if not (self._edited and (replayed := self._replayed - self._edited)):
             return []
         return [
@@ -112,15 +102,14 @@ class Tape:
             "replayed. If one reads what the other writes, name both in [replay] live_tools."
         ]
 
-    def link(self, request: Request, in_world: bool = False) -> Passing:
-        """`in_world` says that the call can reach what a fixture has built."""
+    def link(self, request: Request) -> Passing:
         if request.direct and self._is_part_of_outer_call():
             return (yield None)
         if writes_reply(request):  # a retriever that embeds its query is still replayed whole
             note_inner_call()
         if self.leaves_live(request):
             return (yield None)
-        exchange = Exchange(self, request, in_world)
+        exchange = Exchange(self, request)
         if (answer := exchange.answer()) is not MISSING:
             return answer
         with exchange.live():
@@ -145,15 +134,8 @@ class Tape:
                     request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
                 )
                 self._replies[request] = _Replies(recorded)
-            # In a fixture's world, one that is replayed writes nothing for the next to read.
-            records, position = self.replay.records, exchange.position
-            repeat, entry = self._replies[request].take(exchange.place, records, bool(position))
-            if position and entry:
-                entry = self._as_it_followed(exchange, entry)
-                self._touches.add(entry, exchange.request.name, position)
-            elif position:
-                exchange.after = self._touches.before(position)
-            elif exchange.request.kind != "model":
+            repeat, entry = self._replies[request].take(exchange.place, self.replay.records)
+            if exchange.request.kind != "model":
                 self._note_fate(exchange, entry)
             return repeat, entry
 
@@ -162,19 +144,6 @@ class Tape:
             self._replayed.add(exchange.request.name)
         elif not entry and exchange.stale and self.replay.records:
             self._edited.add(exchange.request.name)
-
-    def _as_it_followed(self, exchange: Exchange, entry: Entry) -> Entry:
-        """Of the versions of a result, the one that followed the calls that have been made."""
-
-        def follows(other: Entry) -> bool:
-            is_after = other.repeat == entry.repeat and self._touches.led_to(other)
-            return is_after and not self._stale(exchange, other)
-
-        found = self.replay.recording.replies(exchange.digest, self._trial, self._owner, follows)
-        return found[0] if found else entry
-
-    def reads_config(self, request: Request) -> bool:
-        return request.sees_case or bool(self._tools and self._tools.reads_config(request))
 
     def _stale(self, exchange: Exchange, entry: Entry) -> list[str]:
         """What has changed of all that a tool's result depends on."""
@@ -195,9 +164,6 @@ class Tape:
                 depends = self._tools.of(exchange.request, exchange.opened, exchange.started)
                 entry = replace(entry, depends=digest(depends))
                 self._depends[digest(depends)] = depends
-            if exchange.position:
-                entry = replace(entry, after=exchange.after)
-                self._touches.add(entry, exchange.request.name, exchange.position)
             self._replies[request].entries.append(entry)
             self._added[request] = exchange.asked
             lines = list(self._lines(request, [entry]))
