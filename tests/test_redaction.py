@@ -17,6 +17,7 @@ from ageval.redaction import MASK, Redactor
 from ageval.redaction.fields import users_data
 from ageval.settings import RedactSettings
 from ageval.values import plain
+from tests.calls.scripted import Studio
 
 STARTS = ["sk-", "xoxb-", "tvly-", "gsk_", "hf_", "ghp_", "gho_", "lsv2_", "github_pat_", "AIza"]
 STARTS += ["sk_live_", "rk_test_", "whsec_", "sq0atp-", "shpat_", "access_token$production$"]
@@ -194,6 +195,39 @@ def test_a_lone_value_that_a_state_hides_is_masked(tmp_path, state, wrap):
     assert result.status == "pass"
     assert result.typical.output == {"pin": MASK, "said": f"It is {MASK}.", "notes": ["kept"]}
     assert "tulip" not in (tmp_path / "attempts.jsonl").read_text("utf-8")
+
+
+@tool
+def assign(desk: str) -> str:
+    """Hand a ticket to a desk."""
+    return "assigned"
+
+
+def assigning(desk):
+    graph = StateGraph(Session)
+    graph.add_node("find", lambda _: {"pin": desk})
+    graph.add_node("say", lambda now: {"said": assign.invoke({"desk": now.pin})})
+    return graph.add_edge(START, "find").add_edge("find", "say").compile()
+
+
+ASSIGNED = [{"input": {"said": ""}, "expect": {"said": "assigned"}}]
+
+
+def test_a_label_that_a_state_hides_is_still_compared_in_a_tools_call():
+    change = ageval.diff(assigning("shipping"), assigning("billing"), ASSIGNED, fail_on=["tools"])
+    assert change.verdict == "regression"
+
+
+def test_a_secret_that_cannot_be_compared_there_is_named():
+    change = ageval.diff(assigning("tulip-41"), assigning("lily-52"), ASSIGNED, fail_on=["tools"])
+    assert "gave a tool a redacted value" in str(change.to_dict()["warnings"])
+
+
+def test_what_a_state_hides_stays_out_of_a_recording_that_still_replays(tmp_path):
+    studio, cases = Studio(tmp_path), [ageval.Case(**each) for each in ASSIGNED]
+    studio.record(assigning("tulip-41"), cases)
+    assert "tulip" not in studio.file.read_text("utf-8")
+    assert studio.replay(assigning("tulip-41"), cases).passed == 1
 
 
 def test_a_hidden_field_leaves_a_fingerprint_as_it_was():

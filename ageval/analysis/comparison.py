@@ -25,6 +25,7 @@ from ageval.analysis.run import Run
 from ageval.analysis.scoring import (
     changed_settings,
     failed_checks,
+    failed_slots,
     fails_regardless,
     redefined_checks,
     sways,
@@ -75,6 +76,7 @@ class Comparison:
         self.totals = (SideTotals(bills[0]), SideTotals(bills[1]))
         self.compared = 0  # judged cases
         self.edited: set[str] = set()
+        self._rescored: set[str] = set()  # of those, the ones whose edit may sway their scores
         self.unscored = set(new.summary.unscored)
         self.fixed: set[str] = set()
         self.still_failing: set[str] = set()
@@ -174,13 +176,18 @@ class Comparison:
     def _add_edits(self, old: Result, new: Result) -> bool:
         for name in (seeds := changed_seeds(old, new)):
             self.reseeded[name].append(new.case.id)
-        for name in (checks := redefined_checks(old, new)):
-            self.redefined[name].append(new.case.id)
-        # One that fails another check too was broken by the target all the same.
-        is_redefined = bool(checks) and set(failed_checks(new.typical)) <= set(checks)
-        if edited := old.fingerprint != new.fingerprint or bool(seeds) or is_redefined:
-            self.edited.add(new.case.id)
-        return edited
+        is_rewritten = old.fingerprint != new.fingerprint or bool(seeds)
+        is_edited, is_rescored = is_rewritten, is_rewritten
+        if checks := redefined_checks(old, new):
+            for name in {name for name, *_ in checks}:
+                self.redefined[name].append(new.case.id)
+            before, after = failed_slots(old.typical), failed_slots(new.typical)
+            # One that fails another check too was broken by the target all the same.
+            is_edited |= after <= checks and not new.typical.error
+            is_rescored |= is_edited and not checks.isdisjoint(before | after)
+        self.edited.update([new.case.id] * is_edited)
+        self._rescored.update([new.case.id] * is_rescored)
+        return is_edited
 
     def _add_world(self, old: Result, new: Result) -> None:
         if "fixture" not in self._settings and (
@@ -195,7 +202,7 @@ class Comparison:
             self.swayed[setting].add(case_id)
         if passed and not passes and (not settings or fails_regardless(settings, old, new)):
             self.flips[case_id] = Flip.between(old, new)
-        if not settings and case_id not in self.edited:
+        if not settings and case_id not in self._rescored:
             self._add_judged(old, new, passed, passes)
 
     def _add_spending(self, old: Result, new: Result) -> None:

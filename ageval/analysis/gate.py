@@ -211,7 +211,9 @@ class Gate:
             unrecorded = "cannot show a changed tool call, as a side was stored without them"
             undecided = "gave a tool other free text or ids, but reruns are needed to confirm it"
             doubts += _about("unrecorded", changes.unrecorded, unrecorded)
-            self.warnings += [each.text for each in _about("tools", changes.undecided(), undecided)]
+            redacted = "gave a tool a redacted value, in which only a `tools` check sees a change"
+            for cases, why in ((changes.undecided(), undecided), (changes.redacted, redacted)):
+                self.warnings += [each.text for each in _about("tools", cases, why)]
         if "cost" in self.policy.fail_on and "dollars" in self.policy.thresholds:
             doubts += self._unpriced()
         for side, run in (("old", comparison.old), ("new", comparison.new)):

@@ -1,9 +1,12 @@
 """The settings that scores depend on, and the cases in which a change to one may show."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 
 from ageval.cases import Case
-from ageval.records import Attempt, Manifest, Result
+from ageval.records import Attempt, Manifest, Result, Score
+
+Slot = tuple[str, int | None, int]  # a kind of check, its turn, and which of that kind it is there
 
 _CHECKS_OF = {"refusal_markers": {"refuses", "no_refusal"}, "judge": {"judge"}}
 
@@ -70,20 +73,29 @@ def fails_regardless(settings: Collection[str], old: Result, new: Result) -> boo
     return all(set(failed_checks(attempt)) - swayed for attempt in failures)
 
 
-def redefined_checks(old: Result, new: Result) -> list[str]:
+def redefined_checks(old: Result, new: Result) -> set[Slot]:
     """The checks whose function or schema was edited, though no fingerprint shows it."""
     if not (after := _definitions(new)):
-        return []
+        return set()
     before = _definitions(old)
-    return sorted({key[0] for key in before.keys() & after.keys() if before[key] != after[key]})
+    return {slot for slot in before.keys() & after.keys() if before[slot] != after[slot]}
 
 
-def _definitions(result: Result) -> dict[tuple[str, int | None], set[str]]:
-    """By check and turn, since a conversation may end before a turn."""
-    found: dict[tuple[str, int | None], set[str]] = {}
-    for score in (each for trial in result.trials for each in trial.scores if each.definition):
-        found.setdefault((score.check, score.turn), set()).add(score.definition or "")
-    return found
+def _definitions(result: Result) -> dict[Slot, str]:
+    named = (trial for trial in result.trials if any(each.definition for each in trial.scores))
+    slots = (pair for trial in named for pair in _in_slots(trial))
+    return {slot: score.definition for slot, score in slots if score.definition}
+
+
+def _in_slots(attempt: Attempt) -> Iterator[tuple[Slot, Score]]:
+    seen: Counter[tuple[str, int | None]] = Counter()
+    for score in attempt.scores:
+        seen[score.check, score.turn] += 1
+        yield (score.check, score.turn, seen[score.check, score.turn]), score
+
+
+def failed_slots(attempt: Attempt) -> set[Slot]:
+    return {slot for slot, score in _in_slots(attempt) if score.passed is False}
 
 
 def failed_checks(attempt: Attempt) -> list[str]:

@@ -164,9 +164,16 @@ def parse(written: Any, root: Path) -> Check:
     if faults:
         lines = (f"check {name!r}: {' '.join(fault.split())}" for fault in faults)
         raise AgevalError("\n".join(lines))
-    if definition.digest_of_named and isinstance(text := given[next(iter(arguments))], str):
-        return Check(name, definition, arguments, definition.digest_of_named(text, root))
-    return Check(name, definition, arguments)
+    return Check(name, definition, arguments, digest_in(root, written))
+
+
+def digest_in(root: Path, written: dict[str, Any]) -> str | None:
+    """Of the function or schema that a sound check names, as it is under that root."""
+    ((name, value),) = written.items()
+    if (definition := _DEFINITIONS[name]).digest_of_named is None:
+        return None
+    text = _by_name(definition, value).get(next(iter(definition.parameters)))
+    return definition.digest_of_named(text, root) if isinstance(text, str) else None
 
 
 def _by_name(definition: Definition, value: Any) -> dict[str, Any]:

@@ -57,6 +57,7 @@ class Recorder(CallListener):
         self._off_thread: set[int] = set()
         self._snapshots = Snapshots()
         self.clock: Callable[[], float] = perf_counter  # events may be told after they happened
+        self.on_writes: Callable[[dict[str, Any]], None] | None = None
 
     def take(self, error: BaseException | None = None) -> tuple[list[Step], str | None]:
         """The steps since the last call, and the node that raised `error` or else is paused."""
@@ -197,6 +198,8 @@ class Recorder(CallListener):
         updates = updates_in(result) if counted else []
         step.written += len(updates)
         step.writes = self._snapshots.of(step.node, updates if counted else [("return", result)])
+        if self.on_writes:
+            self.on_writes(step.writes)
         self._read_messages(execution, updates)
         step.ended = "returned"
         execution.finished_in = graph_run

@@ -76,12 +76,11 @@ def _passwords_in(data: Any, keys: frozenset[str]) -> Iterator[Password]:
     """Those that are worth masking wherever else they appear."""
     found: Iterable[str] = ()
     if isinstance(data, dict):
-        # A class also hides what is merely long, such as messages: only a lone value is hunted.
         fields = [
             item
             for key, item in data.items()
             if passwords.is_password(key, item)
-            and (passwords.names_password(key) or not isinstance(item, dict | list))
+            and (passwords.names_password(key) or passwords.may_be_secret(item))
         ]
         # A reason shows a field as JSON, where a hidden one's name has lost its mark.
         shown = [canonical({k: v})[1:-1] for k, v in data.items() if type(k) is HiddenKey and v]

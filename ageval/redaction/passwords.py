@@ -35,6 +35,7 @@ _LABEL = re.compile(rf"(?<![\w-])(?P<name>[\w-]+)(?:(?P<quote>{_QUOTE}) ?[:=] ?|
 _QUOTED = re.compile(rf"(?P<quote>{_QUOTE})(?P<value>(?:\\.|[^\\\n])*?)(?:(?P=quote)|…|\Z)")
 _NUMBER = re.compile(r"(?P<value>-?\d+(?:\.\d+)?)(?=[,}\s]|\Z)")
 _BARE = re.compile(r"(?<=\S=)(?!(?i:none|null|true|false)\b)(?P<value>[^\s;&\"'\\]*[^\s;&\"'\\,)])")
+_PLAIN_LABEL = re.compile(r"[a-z_]+")
 _SHORTEST_ECHO = 6
 
 # Any JSON that holds a password matches this, or has one of `HiddenKey.names`.
@@ -59,6 +60,11 @@ def is_password(key: str, value: Any) -> bool:
     if isinstance(value, dict):
         return not (value.get("type") in _SCHEMA_TYPES or value.keys() & {"anyOf", "$ref"})
     return not (key.lower() == "pwd" and str(value).startswith("/"))  # a working directory
+
+
+def may_be_secret(hidden: Any) -> bool:
+    """A class also hides what is merely long, such as messages, or internal, such as a label."""
+    return not (isinstance(hidden, dict | list) or _PLAIN_LABEL.fullmatch(str(hidden)))
 
 
 def is_worth_hunting(value: str) -> bool:

@@ -47,6 +47,8 @@ class Try:
         self._lender = nullcontext() if target.remote else lender  # its service may run here
         self._root, self._scene, self._sight = root, scene, target.sight
         self._case, self._recorder, self._hidden = case, Recorder(), target.hidden_fields()
+        if hidden := self._hidden:
+            self._recorder.on_writes = lambda writes: scene.keep_secret(_marked(writes, hidden))
         self._steps: list[Step] = []
         self._outside: list[Call] = []
         self._replies: list[Reply] = []

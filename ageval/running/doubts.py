@@ -3,10 +3,17 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ageval import git
 from ageval.analysis.run import Run
+from ageval.analysis.scoring import failed_slots
+from ageval.cases import Case
+from ageval.checks.metrics import written_checks
+from ageval.checks.registry import digest_in
+from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, digest_of
 from ageval.records import Attempt
 from ageval.targets.variables import committed_variables
@@ -44,11 +51,12 @@ def lacks_of(side: "Side", other: "Side | None" = None) -> list[str]:
 
 def displacement_in(side: "Side") -> list[str]:
     """Why a case that fails at a commit may fail by today's code."""
-    if not (side.displaced and side.spec and side.spec.checkout):
+    names = [name for name, lost_code in side.displaced.items() if lost_code]
+    if not (names and side.spec and side.spec.checkout):
         return []
     return [
         f"The side at commit {side.spec.checkout.commit[:12]} ran with today's "
-        f"{_some(list(side.displaced))}, for its fixture or user. Other code there has changed "
+        f"{_some(names)}, for its fixture or user. Other code there has changed "
         "too, and if the target runs that, a break reads as still failing. Give the fixture or "
         "user a file of its own, or commit that file's change alone."
     ]
@@ -75,7 +83,7 @@ def raise_doubts(
         _doubt_failures(old, new, failing := list(_failing_in_both(before, after)))
         if failing:
             _doubt_built_files(old, new)
-            old.doubt(*displacement_in(old))
+            old.doubt(*displacement_in(old) or _misfits(old, failing))
     if old and new:
         _doubt_shared_files(old, new, left)
         _doubt_one_service(old, new)
@@ -96,6 +104,32 @@ def _doubt_failures(
                 "Install, commit or set what it lacks, or compare with a baseline."
             )
             return
+
+
+def _misfits(old: "Side", failing: list[tuple[Attempt, Attempt]]) -> Iterator[str]:
+    """Today's world or checks may suit only the new version, which then fails in another way."""
+    assert old.spec and old.spec.checkout
+    for before, after in failing:
+        is_worse = (after.error and not before.error) or failed_slots(after) - failed_slots(before)
+        if old.displaced and before.reasons != after.reasons:
+            what = f"with today's {_some(list(old.displaced))}"
+        elif is_worse and _fails_a_changed_check(before, old.run.cases[before.case], old.spec.root):
+            what = "a check whose code has changed since"
+        else:
+            continue
+        yield (
+            f"At commit {old.spec.checkout.commit[:12]}, {brief(before.case)} failed {what}. Now "
+            "it fails in another way, which may be a break. Mend it, or commit that change alone."
+        )
+        return
+
+
+def _fails_a_changed_check(attempt: Attempt, case: Case, root: Path) -> bool:
+    failed = {score.definition for score in attempt.scores if score.passed is False} - {None}
+    for written in written_checks(case) if failed else ():
+        with suppress(AgevalError):  # the commit has no such schema
+            failed.discard(digest_in(root, written))
+    return bool(failed)
 
 
 def _failing_in_both(before: Run, after: Run) -> Iterator[tuple[Attempt, Attempt]]:

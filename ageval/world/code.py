@@ -1,5 +1,6 @@
 """The files of a world's code: those of a fixture, a simulated user, or that user's model."""
 
+import ast
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,8 @@ from ageval import git
 from ageval.errors import AgevalError
 from ageval.references import parse_reference
 from ageval.syntax.definitions import file_of
-from ageval.syntax.source import Source, source_of
+from ageval.syntax.source import Code, Source, source_of
+from ageval.syntax.statements import FUNCTIONS
 
 
 def sources_of(texts: Iterable[str], root: Path) -> dict[str, bytes]:
@@ -45,15 +47,40 @@ def _with_late_imports(loaded: Collection[Path], root: Path) -> set[Path]:
     return set(found)
 
 
-def loses_code(file: Path, commit: str, today: bytes, texts: Iterable[str]) -> bool:
-    """Whether a commit had other code in a file than today, apart from the functions named.
+def displaced(
+    sources: Mapping[str, bytes], root: Path, commit: str, texts: Collection[str]
+) -> dict[str, bool]:
+    """Today's files that a commit had otherwise, and whether more than the world differs there."""
+    found = {}
+    for name, today in sources.items():
+        with suppress(AgevalError, SyntaxError, ValueError):  # the commit had none, or a broken one
+            file = root / name
+            then, now = (Source(str(file), each) for each in (git.file_at(file, commit), today))
+            if then.whole.digest != now.whole.digest:
+                kept = {each.digest for each in now.statements}
+                found[name] = any(each.digest not in kept for each in _other_code(then, texts))
+    return found
+
+
+def _other_code(source: Source, texts: Collection[str]) -> list[Code]:
+    """The functions and classes beside those named, with the values that they use.
 
     That may be the target's, which the fixture hands to it or which it imports as it runs.
     """
     named = {parse_reference(text).name for text in texts}
-    with suppress(AgevalError, SyntaxError, ValueError):  # the commit had none, or a broken one
-        then, now = (Source(str(file), each) for each in (git.file_at(file, commit), today))
-        kept = {each.digest for each in now.statements}
-        lost = (each for each in then.statements if each.digest not in kept)
-        return any(getattr(each.node, "name", None) not in named for each in lost)
-    return False
+    found = [
+        each
+        for each in source.statements
+        if getattr(each.node, "name", None) not in named and _holds_code(each)
+    ]
+    for code in found:  # it grows as it is read
+        used = (each for name in code.outer_names - named for each in source.setting(name))
+        found += set(used).difference(found)
+    return found
+
+
+def _holds_code(statement: Code) -> bool:
+    return any(
+        isinstance(node, (*FUNCTIONS, ast.Lambda, ast.ClassDef))
+        for node in ast.walk(statement.node)
+    )

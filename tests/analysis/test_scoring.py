@@ -194,3 +194,27 @@ def test_a_loosened_check_is_shown_until_it_is_accepted(project, tmp_path):
     assert "what a `python` check names, in 1 case (function)" in str(change["warnings"])
     assert "edited" in cli("accept", cwd=tmp_path).stdout
     assert cli_json("diff", cwd=tmp_path)["edited"] == []
+
+
+@pytest.mark.slow
+def test_two_functions_of_one_case_are_told_apart(project, tmp_path):
+    project("own.py", "return True", "return 'Sunny' in answer")
+    checks = [{"python": "own.py:short"}, {"python": "own.py:unused"}]
+    write_jsonl(tmp_path / "golden.jsonl", [{"id": "two", "input": "weather", "checks": checks}])
+    cli("accept", cwd=tmp_path, status=0)
+    project("own.py", "LONGEST = 40", "LONGEST = 50")
+    project("bot.py", "Sunny", "Rainy")
+    assert cli_json("diff", "--fail-on", "broken", cwd=tmp_path, status=1)["broken"] == ["two"]
+
+
+@pytest.mark.slow
+def test_an_edited_check_that_still_passes_hides_no_metric(project, tmp_path):
+    write(tmp_path / "bot.py", "answer = lambda q: {'answer': 'done', 'tags': list('abcd')}")
+    overlap = {"set_f1": {"key": "tags", "values": list("abcd"), "min": 0.5}}
+    case = {"id": "tags", "input": "x", "checks": [{"python": "own.py:short"}, overlap]}
+    write_jsonl(tmp_path / "golden.jsonl", [case])
+    cli("accept", cwd=tmp_path, status=0)
+    project("own.py", "LONGEST = 40", "LONGEST = 50")
+    assert cli_json("diff", cwd=tmp_path, status=0)["edited"] == ["tags"]
+    project("bot.py", "abcd", "abc")
+    assert cli_json("diff", cwd=tmp_path, status=1)["reasons"] == ["metric"]

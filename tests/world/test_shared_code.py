@@ -104,3 +104,36 @@ def test_rows_that_the_fixture_imports_are_the_cases_but_their_comments_are_not(
     project.put("rows.py", "LOANS = [7]")
     change = cli_json("blame", cwd=project.root, status=1)
     assert change["edited"] == ["loan"] and "Nothing is blamed for" in change["blame"]["notes"][0]
+
+
+def diff_with_head(repo, status):  # noqa: F811
+    return cli("diff", "agent.py:graph@HEAD", "agent.py:graph", cwd=repo.root, status=status).stdout
+
+
+def test_a_fixture_that_suits_only_the_new_version_hides_no_break(library, repo):  # noqa: F811
+    library("world.py")
+    for file in ("agent.py", "world.py"):
+        edit(repo.root / file, '"shelf"', '"books"')
+    edit(repo.root / "shelf.py", "append(14)", "append(7)")
+    assert "loan failed with today's world.py" in " ".join(diff_with_head(repo, 3).split())
+
+
+def test_a_new_row_of_a_fixtures_data_is_no_doubt_beside_a_known_failure(library, repo):  # noqa: F811
+    library("world.py")
+    edit(repo.root / "world.py", "def library", "TITLES = ['Emma']\n\ndef library")
+    write_jsonl(repo.root / "g.jsonl", [CASE, CASE | {"id": "known", "expect": {"title": "Kim"}}])
+    repo.commit()
+    edit(repo.root / "world.py", "'Emma'", "'Emma', 'Kim'")
+    assert diff_with_head(repo, 0).startswith("PASS")
+
+
+def test_a_check_that_suits_only_the_new_version_hides_no_break(library, repo):  # noqa: F811
+    library("world.py")
+    edit(repo.root / "shelf.py", "append(14)", "append(DAYS)")
+    edit(repo.root / "shelf.py", "class Shelf", "DAYS = 14\n\nclass Shelf")
+    repo.put("own.py", "from shelf import DAYS\ndef due(world): return world['loans'] == [DAYS]")
+    checks = [{"python": "own.py:due"}, *CASE["checks"]]
+    write_jsonl(repo.root / "g.jsonl", [CASE | {"checks": checks}])
+    repo.commit()
+    edit(repo.root / "shelf.py", "DAYS = 14", "DAYS = 7")
+    assert "a check whose code has changed" in " ".join(diff_with_head(repo, 3).split())

@@ -80,9 +80,8 @@ class Description:
     sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
     libraries: tuple[str, ...] = ()  # that a fork server may import for it
     inventory: Inventory = field(default_factory=Inventory)  # empty unless a case needs it
-    displaced: tuple[
-        str, ...
-    ] = ()  # a commit's files whose code gave way to today's fixture or user
+    # A commit's files that gave way to today's fixture or user → whether other code did too.
+    displaced: dict[str, bool] = field(default_factory=dict)
 
 
 def require_same_code(first: Description, later: Description) -> None:

@@ -44,7 +44,7 @@ from ageval.targets.variables import committed_variables, environment, target_va
 from ageval.trees.fidelity import Notes
 from ageval.trees.installed import stale_copies
 from ageval.values import digest, plain
-from ageval.world.code import bring_up_to_date, loses_code
+from ageval.world.code import bring_up_to_date, displaced
 from ageval.world.plan import World
 from ageval.world.scene import Scene
 from ageval.world.scenery import Scenery
@@ -135,8 +135,8 @@ class Local:
         spec = plan.target if isinstance(plan.target, Spec) else None
         self._root = spec.root if spec else Path.cwd()
         if spec and spec.checkout:
-            displaced = _todays_world_for(spec, spec.checkout.commit, plan.world, self.description)
-            self.description = replace(self.description, displaced=displaced)
+            changed = _todays_world_for(spec, spec.checkout.commit, plan.world, self.description)
+            self.description = replace(self.description, displaced=changed)
         home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
         self._scenery = Scenery(plan.world, target, home, files, self.width == 1, has_peers)
         self.description = replace(self.description, inventory=self._scenery.inventory)
@@ -167,7 +167,6 @@ class Local:
                 tried = self._try(case, fault, tape, lender, warnings)
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
-                tape.settle_world()
             if tape and tape.miss:  # the graph may have caught it
                 tried.miss(tape.miss, tape.miss.cause)
             tried.review()
@@ -224,15 +223,11 @@ class Local:
 
 def _todays_world_for(
     spec: Spec, commit: str, world: World, loaded: Description
-) -> tuple[str, ...]:
-    """Give a commit's copy the files of today's world. Returns those in which it lost code."""
+) -> dict[str, bool]:
+    """Give a commit's copy the files of today's world. Returns those that it had otherwise."""
     names = bring_up_to_date(world.sources, spec.root, loaded.sources)
     texts = [text for text in (world.fixture, *world.users) if text]
-    return tuple(
-        name
-        for name in names
-        if loses_code(spec.working_root / name, commit, world.sources[name], texts)
-    )
+    return displaced({n: world.sources[n] for n in names}, spec.working_root, commit, texts)
 
 
 def _dependencies(
