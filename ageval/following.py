@@ -5,8 +5,6 @@ Only ageval's own variables follow. The target's and LangChain's stay behind, as
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import thread as executors
-from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from functools import cache, wraps
@@ -20,10 +18,10 @@ T = TypeVar("T")
 # The context is ageval's own, or a copy of it, and so borrows nothing.
 in_run = ContextVar("ageval_in_run", default=False)
 
-_LOAN = "_ageval_loan"  # an attribute of each thread that descends from a run
+_LOAN = "_ageval_loan"  # an attribute of a thread
+_TIME_TO_END = 0.2  # seconds, for a thread that has handed its result over
+_patching = threading.Lock()
 _variables: list["AttemptVar[Any]"] = []
-_running: list["Lender"] = []
-_turns = count(1)
 
 
 class AttemptVar(Generic[T]):
@@ -40,56 +38,72 @@ class AttemptVar(Generic[T]):
         value: T = self._own.get()
         if value is not MISSING:
             return value
-        loan = None if in_run.get() else _loan()
+        loan = _loan()
         return loan.values.get(self, self._default) if loan else self._default
 
 
-@dataclass(slots=True)
-class _Loan:
-    """The variables as they were where a thread was started, or a task was handed to a pool."""
-
-    lasts: bool = False  # beyond its attempt: a task has one job, where a thread may serve many
-    values: dict[AttemptVar[Any], Any] = field(
-        default_factory=lambda: {each: each.get() for each in _variables}
-    )
-    turn: int = field(default_factory=_turns.__next__)
-
-
 class Lender:
-    """A running attempt. It lends its variables to threads, and notes those that it cannot."""
+    """A block, such as an attempt, whose threads and tasks borrow its variables until it ends."""
 
-    def __init__(self, is_alone: bool) -> None:
-        self.is_alone = is_alone
-        self.saw_unplaced = False  # a thread of the target's, which may serve any attempt
-        self.saw_stranger = False  # a thread that the target did not start
+    def __init__(self) -> None:
+        self.is_open = False
+        self.turns = count(1)
+        self.used: set[_Loan] = set()  # for a call or a node
 
     def __enter__(self) -> None:
-        self._token = _lender.set(self)
-        self.loan = _Loan()
-        _running.append(self)
+        with _patching:
+            _patch_threads()
+        self.is_open, self._token = True, _lender.set(self)
 
     def __exit__(self, *_: object) -> None:
-        _running.remove(self)
+        self.is_open = False
         _lender.reset(self._token)
-        del self.loan  # which refers to this
+
+    def left_one_running(self) -> bool:
+        """Whether a thread or task that worked for it lives on, as a worker with a queue does."""
+        return not all(loan.has_ended() for loan in tuple(self.used))
 
 
 _lender: AttemptVar[Lender | None] = AttemptVar("ageval_lender", None)
 
 
-def _loan() -> _Loan | None:
-    """That of this thread. One that outlives its attempt now serves the only one that runs."""
+@dataclass(slots=True, eq=False)
+class _Loan:
+    """The variables as they were where a thread was started, or a task was handed to a pool."""
+
+    lender: Lender
+    has_ended: Callable[[], bool]
+    turn: int = field(init=False)  # among those that one thread or task began
+    turns: Iterator[int] = field(default_factory=lambda: count(1))
+    values: dict[AttemptVar[Any], Any] = field(
+        default_factory=lambda: {each: each.get() for each in _variables}
+    )
+
+    def __post_init__(self) -> None:
+        self.turn = next((_in_force() or self.lender).turns)
+
+
+def _in_force() -> _Loan | None:
+    """That of this thread. After its attempt, nothing says whom a thread works for."""
     loan: _Loan | None = vars(threading.current_thread()).get(_LOAN)
-    if loan is None or loan.lasts or loan.values[_lender] in _running:
-        return loan
-    running = tuple(_running)
-    return getattr(running[0], "loan", None) if len(running) == 1 and running[0].is_alone else None
+    return loan if loan and loan.lender.is_open else None
 
 
-def turn() -> int | None:
-    """Where this thread borrows: its place in the order in which threads and tasks began."""
-    loan = None if in_run.get() else _loan()
-    return loan.turn if loan else None
+def _loan() -> _Loan | None:
+    return None if in_run.get() else _in_force()
+
+
+def turn() -> int:
+    """What tells this thread or task from those beside it, whichever is quicker. 0 for none."""
+    loan = _in_force()
+    return loan.turn if loan else 0
+
+
+def borrows() -> bool:
+    """Whether the call that this thread is making is seen only through a loan."""
+    if loan := _loan():
+        loan.lender.used.add(loan)
+    return loan is not None
 
 
 def is_placed() -> bool:
@@ -97,64 +111,46 @@ def is_placed() -> bool:
     return in_run.get() or _loan() is not None
 
 
-def note_unplaced() -> None:
-    """Tell the running attempts that a call is made which none of them will see."""
-    for lender in () if is_placed() else tuple(_running):
-        if _LOAN in vars(threading.current_thread()):
-            lender.saw_unplaced = True
-        else:
-            lender.saw_stranger = True
-
-
-@contextmanager
-def following() -> Iterator[None]:
-    """The threads that are started in this block, and those that they start, are the target's."""
-    _patch_threads()
-    with _borrowing(_Loan()):
-        yield
-
-
-@contextmanager
-def _borrowing(loan: _Loan) -> Iterator[None]:
-    attributes = vars(threading.current_thread())
-    before, attributes[_LOAN] = attributes.get(_LOAN), loan
-    try:
-        yield
-    finally:
-        del attributes[_LOAN]
-        attributes.update({_LOAN: before} if before else {})
-
-
-def _descends_from_run() -> bool:
-    return in_run.get() or _LOAN in vars(threading.current_thread())
-
-
 @cache
 def _patch_threads() -> None:
-    thread: Any = threading.Thread
+    from concurrent.futures import thread as executors  # reading a stored run needs neither
+    from concurrent.futures import wait
+
+    kind: Any = threading.Thread
     task: Any = executors._WorkItem
-    start, hand_over, run = thread.start, task.__init__, task.run
+    start, hand_over, run = kind.start, task.__init__, task.run
 
     @wraps(start)
-    def starting(new: Any) -> None:
+    def starting(thread: Any) -> None:
         # A pool's thread borrows anew for each task.
-        if _descends_from_run() and getattr(new, "_target", None) is not executors._worker:
-            vars(new)[_LOAN] = _Loan()
-        start(new)
+        if (lender := _lender.get()) and getattr(thread, "_target", 0) is not executors._worker:
+            vars(thread)[_LOAN] = _Loan(lender, lambda: _has_ended(thread))
+        start(thread)
 
-    def handing_over(item: Any, *args: Any) -> None:
-        hand_over(item, *args)
-        item.loan = _Loan(lasts=is_placed()) if _descends_from_run() else None
+    def handing_over(item: Any, future: Any, *args: Any) -> None:
+        hand_over(item, future, *args)
+        if lender := _lender.get():
+            item.loan = _Loan(lender, lambda: bool(wait([future], _TIME_TO_END).done))
 
     def running(item: Any, *args: Any) -> Any:
-        if not getattr(item, "loan", None):
-            return run(item, *args)
-        tokens = [(each, each.set(MISSING)) for each in _variables]  # none is left to the next task
-        try:
-            with _borrowing(item.loan):
-                return run(item, *args)
-        finally:
-            for each, token in tokens:
-                each.reset(token)
+        loan = getattr(item, "loan", None)
+        return _with_loan(loan, lambda: run(item, *args)) if loan else run(item, *args)
 
-    thread.start, task.__init__, task.run = starting, handing_over, running
+    kind.start, task.__init__, task.run = starting, handing_over, running
+
+
+def _has_ended(thread: threading.Thread) -> bool:
+    thread.join(_TIME_TO_END)
+    return not thread.is_alive()
+
+
+def _with_loan(loan: _Loan, call: Callable[[], T]) -> T:
+    """Nothing that the call sets is left to the thread's next task."""
+    attributes = vars(threading.current_thread())
+    attributes[_LOAN], tokens = loan, [(each, each.set(MISSING)) for each in _variables]
+    try:
+        return call()
+    finally:
+        del attributes[_LOAN]
+        for each, token in tokens:
+            each.reset(token)

@@ -30,6 +30,7 @@ STREAMED = (
     -1
 )  # of a server's stream: no store, tool's definition, or what is `direct` or `threaded`
 BLIND = -2  # the sight of a service: no step and no call
+A_MODEL = "a model"  # among the names of tools and nodes that no attempt saw
 STORE = "(store)"  # among the writes of a step: the items that it put in the store
 
 

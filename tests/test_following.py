@@ -1,24 +1,26 @@
 """What a target does in threads of its own is seen, stubbed and replayed as the rest is."""
 
 import asyncio
+import itertools
 import queue
-import random
 import threading
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from multiprocessing.pool import ThreadPool
 
 import pytest
-from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models import FakeListChatModel, SimpleChatModel
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.graph import START, StateGraph
 
 import ageval
 from ageval.records import decode, encode
+from tests.calls.scripted import Studio
 
 MODEL = FakeListChatModel(responses=["scripted"])
+DRAFTS = itertools.count()
 SHARED = ThreadPoolExecutor(2)
 
 
@@ -179,22 +181,66 @@ def test_a_shared_pool_keeps_nothing_of_the_task_before():
     assert calls == {"first": 0, "first/inner": 0, "second": 1}
 
 
-def test_a_thread_that_outlives_its_attempt_serves_the_next(worker):
-    run = ageval.run(wipes_if_odd(worker), cases(4, checks=[{"forbidden_tools": ["wipe"]}]))
-    assert [len(each.steps[0].calls) for each in attempts(run)] == [0, 1, 0, 1]
+FORBIDDEN = [{"forbidden_tools": ["wipe"]}]
+UNSEEN = "A thread called wipe outside any attempt"
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_worker_with_a_queue_lets_no_forbidden_tool_pass(worker, is_started, concurrency):
+    if is_started:
+        worker.start()
+    run = ageval.run(wipes_if_odd(worker), cases(4, checks=FORBIDDEN), concurrency=concurrency)
+    assert run.summary.inconclusive and run.manifest.doubts[0].startswith(UNSEEN)
+
+
+def test_nor_does_one_whose_first_attempt_outlasts_the_others(worker):
+    started, done = threading.Event(), threading.Event()
+
+    def work(state):
+        if state["n"]:
+            started.wait()
+            worker(lambda: wipe.invoke({"table": "t"}))
+            return done.set()
+        worker.start()
+        started.set()
+        return done.wait()
+
+    golden = [*cases(1), {"input": {"n": 1}, "checks": FORBIDDEN}]
+    assert ageval.run(graph_of(work), golden, concurrency=2).manifest.doubts[0].startswith(UNSEEN)
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, ContextThreadPoolExecutor])
+def test_a_call_that_is_left_behind_is_named_and_fails_no_other_case(pool):
+    go, left = threading.Event(), []
+
+    def work(state):
+        if state["n"]:
+            go.set()
+            return left[0].result()
+        return left.append(threads.submit(lambda: go.wait() and wipe.invoke({"table": "t"})))
+
+    with pool() as threads:
+        run = ageval.run(graph_of(work), cases(2, checks=[{"forbidden_tools": ["pay"]}]))
     assert (run.passed, run.summary.inconclusive) == (2, False)
+    assert [each.calls for each in attempts(run)] == [[], []]
+    assert any(each.startswith(UNSEEN) for each in run.summary.warnings)
 
 
-def test_among_several_attempts_such_a_thread_makes_the_run_inconclusive(worker):
-    ageval.run(wipes_if_odd(worker), cases(1))
-    run = ageval.run(wipes_if_odd(worker), cases(4), concurrency=2)
-    assert run.summary.inconclusive
-    assert "--concurrency 1" in run.manifest.doubts[0]
+def test_a_worker_that_is_handed_the_config_is_seen(worker):
+    def node(state, config):
+        return {"answer": worker(lambda: wipe.invoke({"table": "t"}, config))}
+
+    worker.start()
+    graph = StateGraph(dict).add_node("work", node).add_edge(START, "work").compile()
+    run = ageval.run(graph, cases(2, checks=FORBIDDEN))
+    assert (run.passed, run.summary.inconclusive) == (0, False)
 
 
-def test_and_it_cannot_go_around_a_stub(worker):
-    ageval.run(wipes_if_odd(worker), cases(1))
+def test_a_worker_cannot_go_around_a_stub(worker):
+    worker.start()
     golden = cases(2, stubs={"wipe": {"returns": "no"}})
+    assert attempts(ageval.run(wipes_if_odd(worker), golden))[1].output == {"answer": "no"}
     attempt = attempts(ageval.run(wipes_if_odd(worker), golden, concurrency=2))[1]
     assert attempt.status == "unscored" and "wipe was refused" in attempt.error.message
 
@@ -205,22 +251,59 @@ def test_a_thread_of_the_host_keeps_its_checkpointer_and_is_named_in_a_warning(w
     config = {"configurable": {"thread_id": "1"}}
     run = ageval.run(lambda given: worker(lambda: hosts.invoke(given, config)), cases(1))
     assert saver.storage and attempts(run)[0].path == ()
-    assert any("started outside this run" in each for each in run.summary.warnings)
+    assert any("A thread called work outside" in each for each in run.summary.warnings)
 
 
-def test_calls_side_by_side_are_kept_in_the_order_in_which_they_were_handed_over():
-    dice = random.Random(1)
+def test_calls_in_threads_are_listed_as_they_were_made():
+    def inner():
+        in_a_pool(lambda: wipe.invoke({"table": "first"}))
+        wipe.invoke({"table": "second"})
 
-    def late(table):
-        time.sleep(dice.random() / 50)
-        return wipe.invoke({"table": table})
+    (attempt,) = attempts(ageval.run(graph_of(lambda _: in_a_thread(inner)), cases(1)))
+    assert [call.args["table"] for call in attempt.calls] == ["first", "second"]
 
-    def work(_):
-        with ThreadPoolExecutor(4) as pool:
-            return list(pool.map(late, "abcd"))
 
-    run = ageval.run(graph_of(work), cases(5))
-    assert {"".join(c.args["table"] for c in each.calls) for each in attempts(run)} == {"abcd"}
+class Sampler(SimpleChatModel):
+    """Scripted: each reply is new."""
+
+    _llm_type = "sampler"
+
+    def _call(self, *args, **kwargs):
+        return f"draft {next(DRAFTS)}"
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, ContextThreadPoolExecutor])
+def test_equal_requests_side_by_side_each_get_their_own_reply_back(tmp_path, pool):
+    def sampling(order):
+        def work(_):
+            may_go = [threading.Event() for _ in range(4)]
+
+            def sample(n):
+                may_go[order.index(n)].wait()
+                draft = Sampler().invoke("Write.").content
+                may_go[order.index(n) + 1].set()
+                return draft
+
+            may_go[0].set()
+            with pool(3) as threads:
+                return list(threads.map(sample, range(3)))
+
+        return graph_of(work)
+
+    studio, golden = Studio(tmp_path), [ageval.Case(input={})]
+    (live,) = attempts(studio.record(sampling([0, 1, 2]), golden))
+    assert len(set(live.output["answer"])) == 3
+    assert attempts(studio.replay(sampling([2, 0, 1]), golden))[0].output == live.output
+
+
+def asks_in_a_thread():
+    return bool(in_a_thread(lambda: MODEL.invoke("a")))
+
+
+def test_a_checks_thread_is_not_the_targets():
+    checks = [{"python": f"{__name__}:asks_in_a_thread"}, {"budget": {"model_calls": 0}}]
+    run = ageval.run(graph_of(lambda _: "a"), cases(6, checks=checks), concurrency=3)
+    assert (run.passed, run.summary.inconclusive) == (6, False)
 
 
 def test_what_an_older_run_could_not_see_is_no_new_cost_and_no_new_path():

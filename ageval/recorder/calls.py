@@ -11,14 +11,15 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 
 from ageval.compat import current_config
 from ageval.errors import describe
-from ageval.following import AttemptVar, turn
+from ageval.following import AttemptVar, borrows
+from ageval.recorder import unseen
 from ageval.recorder.asked import AskedCalls
 from ageval.recorder.hosted import hosted_calls
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
 from ageval.recorder.snapshots import count_tokens, tool_result
 from ageval.recorder.transcript import Transcript
 from ageval.recorder.tree import Execution, Scope, ToolRun
-from ageval.records import Call, Step
+from ageval.records import A_MODEL, Call, Step
 from ageval.values import plain
 
 
@@ -43,25 +44,26 @@ class CallListener(BaseCallbackHandler):
         self.transcript = Transcript()
         self.called_tool = False
         self.abandoned = False
+        self.is_over = False  # its attempt has ended, and what it hears now is lost
         # Runs go by their ids' numbers: hashing a `UUID` is a call into Python.
         self._scopes: dict[int | None, Scope] = {}
         self._parents: dict[int, int | None] = {}
         self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
         self._fallbacks: set[int] = set()  # the runs of `with_fallbacks`
-        self._threaded: dict[int | None, int] = {}  # the runs of plain threads, with their turns
-        self._latest = self.root  # the node that was entered last
+        self._threaded: set[int | None] = set()  # the runs that are seen only through a loan
         self._calls: dict[UUID, ToolRun] = {}
         self._asked = AskedCalls()
         self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
         self._lock = threading.Lock()
 
     def _scope_without_parent(self) -> Scope:
-        recorder, execution = self._running.get() or (None, self.root)
-        if recorder is not self:  # a thread that was started earlier works for the latest node
-            execution = self._latest if turn() else self.root
+        recorder, execution = self._running.get() or (self, self.root)
         while execution.began is None and execution.parent:
             execution = execution.parent
-        return Scope(None, execution)
+        return Scope(None, execution if recorder is self else self.root)
+
+    def knows(self, run_id: UUID) -> bool:
+        return run_id.int in self._scopes
 
     def _scope_under(self, parent_run_id: UUID | None) -> Scope:
         parent = parent_run_id.int if parent_run_id else None
@@ -80,8 +82,9 @@ class CallListener(BaseCallbackHandler):
         tool = run if call.kind == "tool" else scope.tool
         self._scopes[run_id.int] = Scope(scope.namespace, scope.execution, tool)
         self._note_parent(run_id.int, parent_run_id.int if parent_run_id else None)
-        run.turn = self._threaded.get(run_id.int)
-        call.threaded = run.turn is not None
+        call.threaded = run_id.int in self._threaded
+        if self.is_over:
+            unseen.note(A_MODEL if call.kind == "model" else call.name)
         self.recoveries.began(run_id.int, call)
         return run
 
@@ -92,8 +95,8 @@ class CallListener(BaseCallbackHandler):
             if around and around.int in self._fallbacks and self._parents[around.int] == parent:
                 parent = around.int
         self._parents[run] = parent
-        if place := self._threaded.get(parent) if parent in self._scopes else turn():
-            self._threaded[run] = place
+        if parent in self._threaded if parent in self._scopes else borrows():
+            self._threaded.add(run)
 
     def _place(self, run: int, call: Call) -> Placed:
         entries = {each: each.step.entries for each in nodes_around(self._scopes[run].execution)}
@@ -222,9 +225,9 @@ class CallListener(BaseCallbackHandler):
 
     def _note_asked(self, execution: Execution, calls: list[Any]) -> None:
         with self._lock:
-            if unseen := [call for call in calls if call["id"] not in self._asked.known]:
-                self._asked.add(unseen, execution, None)
-                asked = (Call("tool", call["name"], plain(call["args"])) for call in unseen)
+            if new := [call for call in calls if call["id"] not in self._asked.known]:
+                self._asked.add(new, execution, None)
+                asked = (Call("tool", call["name"], plain(call["args"])) for call in new)
                 execution.step.asked += tuple(asked)
 
     def _note_answered(self, execution: Execution, written: Any) -> None:

@@ -12,14 +12,19 @@ from ageval.calls.clients.endpoints import writes_reply
 from ageval.calls.clients.replies import Reply
 from ageval.calls.requests import Request
 from ageval.compat import current_config
+from ageval.following import is_placed
+from ageval.recorder import unseen
 from ageval.recorder.handler import recording
-from ageval.records import Call
+from ageval.records import A_MODEL, Call
 
 
 def count(request: Request) -> Passing:
     """The link that notes each call in the running attempt."""
-    recorder = recording.get()
-    if recorder is None or not writes_reply(request):
+    if not writes_reply(request):
+        return (yield None)
+    if (recorder := recording.get()) is None:
+        if not is_placed():
+            unseen.note(A_MODEL)
         return (yield None)
     given = recorder.transcript.given([*map(_message, messages_of(request))], settings_of(request))
     run_id, parent = uuid4(), getattr(current_config().get("callbacks"), "parent_run_id", None)

@@ -12,7 +12,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from ageval.compat import hear_handled_tool_errors
-from ageval.following import AttemptVar, note_unplaced
+from ageval.following import AttemptVar
 from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.recovery import FALLBACKS
@@ -23,18 +23,8 @@ from ageval.values import canonical
 
 __all__ = ["Abandoned", "Recorder", "recording"]
 
-
-class _Recording(AttemptVar["Recorder | None"]):
-    """The running attempt's recorder. Whoever asks for it is about to do what it should see."""
-
-    def get(self) -> "Recorder | None":
-        if (recorder := super().get()) is None:
-            note_unplaced()
-        return recorder
-
-
 # The hook reaches graphs and models that are called with no config of ours.
-recording = _Recording("ageval_recording", None)
+recording: AttemptVar["Recorder | None"] = AttemptVar("ageval_recording", None)
 register_configure_hook(recording, inheritable=True)  # type: ignore[arg-type]
 
 
@@ -175,7 +165,6 @@ class Recorder(CallListener):
         execution.began = self.clock()
         self._executions[run] = (execution, graph_run)
         self._running.set((self, execution))
-        self._latest = execution
         return execution
 
     def _invocation(self, scope: Scope, graph_run: int, task: int | None) -> Invocation:

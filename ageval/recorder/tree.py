@@ -26,7 +26,6 @@ class ToolRun:
 
     call: Call
     rank: float = float("inf")
-    turn: int | None = None  # of the thread or task that made it, unless that is its node's
     inputs: Any = None  # as a tool was given them
     paused: bool = False
     first: "ToolRun | None" = None  # the same call, as it was entered before any interrupt
@@ -59,7 +58,7 @@ class Execution:
         return self.invocations[self.invoked - 1]
 
     def take_calls(self) -> tuple[Call, ...]:
-        runs, self.calls = _in_slots(self.calls, lambda run: run.turn), []
+        runs, self.calls = self.calls, []
         return tuple([run.call for run in _in_slots(runs, _tool_rank)])
 
 

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from ageval.calls.tracebacks import located
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.following import Lender
+from ageval.recorder import unseen
 from ageval.recorder.handler import Abandoned, Recorder, recording
-from ageval.records import Attempt, Call, Failure, Reply, Step
+from ageval.records import A_MODEL, Attempt, Call, Failure, Reply, Step
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import on_one_thread, within
 from ageval.targets.base import Target
@@ -42,9 +43,8 @@ class Try:
         links: Sequence[Link],
         timeout: float | None,
         root: Path,
-        lender: Lender,
     ) -> None:
-        self._lender = nullcontext() if target.remote else lender  # its service may run here
+        self._lender = Lender()
         self._root, self._scene, self._sight = root, scene, target.sight
         self._case, self._recorder, self._hidden = case, Recorder(), target.hidden_fields()
         if hidden := self._hidden:
@@ -69,6 +69,7 @@ class Try:
 
     def _go(self, target: Target, case: Case, links: Sequence[Link], timeout: float | None) -> None:
         clock = time.perf_counter()
+        unseen.listeners.add(self._recorder)
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         try:
             with linked(links), self._scene.guarding(), self._lender:
@@ -85,7 +86,7 @@ class Try:
         finally:
             recording.reset(token)
             stand_ins.reset(isolation)
-            self._recorder.abandoned = self._failure is not None
+            self._recorder.abandoned, self._recorder.is_over = self._failure is not None, True
         seconds = time.perf_counter() - clock - self._scene.users_seconds
         self._ms = round(max(seconds, 0) * 1e6) / 1000
         self._notice_caught_failure()
@@ -142,6 +143,14 @@ class Try:
     @property
     def can_be_scored(self) -> bool:
         return not self._failure or self._failure.kind == "raised"
+
+    def of_lasting_threads(self) -> set[str]:
+        """The names of what ran in its threads, if one lives on: others may have shared that."""
+        if not self._lender.left_one_running():
+            return set()
+        calls = (call for call in self.attempt(0).calls if call.threaded)
+        names = {A_MODEL if call.kind == "model" else call.name for call in calls}
+        return names | {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
 
     def miss(self, error: BaseException, cause: str | None = None) -> None:
         failed = self._recorder.recoveries.failed

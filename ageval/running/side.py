@@ -17,6 +17,7 @@ from ageval.planting.fault import Fault
 from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import MASK, Redactor
+from ageval.running.doubts import tell_of_unseen
 from ageval.running.executors.base import Executor, Plan, Played, require_same_code
 from ageval.running.executors.local import checking_on, tape_for
 from ageval.running.executors.threads import in_background
@@ -65,6 +66,7 @@ class Side:
         self.restart: Restart | None = None  # None where no other process can load it
         self.files: dict[str, str] = {}  # of the project, that the target opened: their stamps
         self.lacked: set[str] = set()  # by its commit's copy
+        self._unseen: set[str] = set()
         self._unredacted: dict[str, Case] = {}
 
     @property
@@ -183,9 +185,12 @@ class Side:
 
     def _take_note(self, played: Played) -> None:
         self._record(played.recorded)
-        if not (played.files or played.lacked or played.doubts or played.warnings):
+        unseen = set(played.unseen) - self._unseen
+        if not (played.files or played.lacked or played.doubts or played.warnings or unseen):
             return
         with self._lock:
+            self._unseen |= unseen
+            tell_of_unseen(self, unseen)
             # One process may only read what another wrote.
             files = {n: s for n, s in played.files.items() if self.files.get(n) != CHANGED}
             files |= {n: CHANGED for n in files if self.files.get(n, files[n]) != files[n]}

@@ -19,8 +19,8 @@ _OTHER_WAY = (
     "through LangChain or the provider's client, or run without --replay."
 )
 _OTHER_THREAD = (
-    "a model is called at {} from a thread that belongs to no attempt, so it was not sent. If "
-    "the target started that thread, record and replay with --concurrency 1."
+    "a model is called at {} from a thread that belongs to no attempt, so it was not sent. Have "
+    "the node that needs it start that thread or task and wait for it, and record again."
 )
 _sealed: list[Miss] = []  # of all the attempts that are running
 _own: AttemptVar[Miss | None] = AttemptVar("ageval_seal", None)

@@ -28,7 +28,7 @@ from ageval.calls.recording.outages import decode_outage
 from ageval.calls.requests import Request
 from ageval.compat import current_config, writes_so_far
 from ageval.errors import describe
-from ageval.following import AttemptVar, turn
+from ageval.following import AttemptVar, borrows, turn
 from ageval.opened_files import collecting
 from ageval.values import MISSING, canonical, plain
 
@@ -51,6 +51,7 @@ class Exchange:
         task = metadata.get("langgraph_checkpoint_ns", "")
         sent = [str(each) for each in metadata.get("langgraph_path", ()) if type(each) is int]
         self.place = " ".join([_TASK_ID.sub("", task), *sent])
+        self.turn = turn()
         self.digest, self.asked = tape.identities.identify(request)
         self._questions = tape.questions.setdefault((self.digest, task), [])
         if self._questions:  # what it does after an interrupt depends on the answers
@@ -68,7 +69,7 @@ class Exchange:
         """Return or raise as the call did. `MISSING` means that it must be made."""
         entry, records = self._entry, self._tape.replay.records
         if entry is None:
-            was_unseen = self.request.direct or turn() is not None
+            was_unseen = self.request.direct or borrows()
             never_had = was_unseen and not self._tape.replay.recording.is_complete
             return MISSING if records or never_had else self._tape.refuse(self)
         if entry.outcome == "delegated":

@@ -49,6 +49,7 @@ class Entry:
     place: str = ""  # the node, which tells apart equal requests that are made at once
     depends: str | None = None  # a tool's: the digest of its dependencies. Format 1 has none
     uuids: tuple[str, ...] = ()  # the request's fresh ones, if the value repeats any
+    turn: int = 0  # the thread or task, which tells apart equal requests of one node
 
     @property
     def owner(self) -> Owner:

@@ -38,9 +38,9 @@ class _Replies:
     entries: list[Entry]
     used: set[int] = field(default_factory=set)
 
-    def take(self, place: str, records: bool) -> tuple[int, Entry | None]:
+    def take(self, place: str, turn: int, records: bool) -> tuple[int, Entry | None]:
         unused = [each for each in self.entries if each.repeat not in self.used]
-        entry = max(unused, key=lambda each: each.place == place, default=None)
+        entry = max(unused, key=lambda each: (each.place == place, each.turn == turn), default=None)
         repeat = entry.repeat if entry else max(self.used, default=-1) + 1
         self.used.add(repeat)
         if records and entry and entry.outcome == "outage":  # the service may be back
@@ -134,7 +134,9 @@ class Tape:
                     request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
                 )
                 self._replies[request] = _Replies(recorded)
-            repeat, entry = self._replies[request].take(exchange.place, self.replay.records)
+            repeat, entry = self._replies[request].take(
+                exchange.place, exchange.turn, self.replay.records
+            )
             if exchange.request.kind != "model":
                 self._note_fate(exchange, entry)
             return repeat, entry
@@ -157,6 +159,7 @@ class Tape:
         case, target, old = self._owner
         request, repeat, place = exchange.digest, exchange.repeat, exchange.place
         entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
+        entry = replace(entry, turn=exchange.turn)
         if exchange.repeats_uuid(value):
             entry = replace(entry, uuids=exchange.uuids)
         with self._lock:

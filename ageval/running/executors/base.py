@@ -105,6 +105,7 @@ class Played:
     doubts: Sequence[str] = ()
     warnings: Sequence[str] = ()
     cpu: float = 0.0  # the seconds that its process computed meanwhile
+    unseen: Sequence[str] = ()  # all that has run there in no attempt: tools, nodes, `A_MODEL`
 
 
 class Executor(Protocol):

@@ -22,12 +22,13 @@ from ageval.calls.recording.file import Replay
 from ageval.calls.recording.loading import Loading
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
-from ageval.following import Lender, following, in_run
+from ageval.following import Lender, in_run
 from ageval.opened_files import OpenedFiles
 from ageval.planting.calls import spoil
 from ageval.planting.fault import Fault
 from ageval.planting.graphs import in_graphs
 from ageval.recorder.clients import count
+from ageval.recorder.unseen import gathering
 from ageval.records import STREAMED, Manifest
 from ageval.redaction import Redactor, known_secrets
 from ageval.running.attempt import RETRIES, Try
@@ -61,14 +62,6 @@ _RECOVERED = (
     "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
     "failed calls are counted."
 )
-_UNPLACED = (
-    "A thread of the target's, which outlives its attempts, made calls while several ran, so they "
-    "were neither counted nor checked. Run with --concurrency 1."
-)
-_STRANGER = (
-    "A thread that was started outside this run made calls during it, which were neither counted "
-    "nor checked. If it works for the target, use the ageval command, which sees them."
-)
 
 
 @contextmanager
@@ -82,14 +75,16 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
         if spec or plan.replay:
             stack.enter_context(files.watching())
-        stack.enter_context(following())
         loading = Loading(plan.replay)
         with ending_forks(), loading.watching():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
         stack.enter_context(cache_kept_from_repeats())
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
-        yield stack.enter_context(closing(Local(target, plan, files, loading)))
+        local = stack.enter_context(closing(Local(target, plan, files, loading)))
+        if not target.remote:  # whose service may run in this process
+            stack.enter_context(gathering(local.unseen))
+        yield local
 
 
 @contextmanager
@@ -118,7 +113,7 @@ def checking_on(tape: "Tape | None") -> Iterator[None]:
     """The calls that checks make in this block are recorded or replayed, as a target's are."""
     if tape:
         watch_clients(count)
-    with linked([tape.link] if tape else []), tape.sealing() if tape else nullcontext():
+    with linked([tape.link] if tape else []), tape.sealing() if tape else nullcontext(), Lender():
         yield
 
 
@@ -127,6 +122,7 @@ class Local:
 
     def __init__(self, target: Target, plan: Plan, files: OpenedFiles, loading: Loading) -> None:
         self._loading = loading
+        self.unseen: set[str] = set()  # the names of what ran here in no attempt
         self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
         self.description = _describe(target, plan)
@@ -160,11 +156,10 @@ class Local:
     def _play(self, case: Case, trial: int, fault: Fault | None) -> Played:
         tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
         warnings: list[str] = []
-        lender = Lender(self.width == 1)
         began = time.process_time()
         for retries in range(RETRIES + 1):
             with self._outgoing(tape):
-                tried = self._try(case, fault, tape, lender, warnings)
+                tried = self._try(case, fault, tape, warnings)
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
             if tape and tape.miss:  # the graph may have caught it
@@ -178,11 +173,12 @@ class Local:
         warnings += self._target.warnings(tried.given) + (tape.warnings() if tape else [])
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         doubts = [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
-        doubts += [_UNPLACED] * lender.saw_unplaced
-        warnings += [_STRANGER] * lender.saw_stranger
+        if self.width > 1:
+            self.unseen.update(tried.of_lasting_threads())
+        unseen = tuple(self.unseen)
         recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
         files, cpu = self._files.take_news(), time.process_time() - began
-        return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings, cpu)
+        return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings, cpu, unseen)
 
     def _outgoing(self, tape: "Tape | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""
@@ -191,18 +187,13 @@ class Local:
         return tape.sealing() if tape else nullcontext()
 
     def _try(
-        self,
-        case: Case,
-        fault: Fault | None,
-        tape: "Tape | None",
-        lender: Lender,
-        warnings: list[str],
+        self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
     ) -> Try:
         def once() -> Try:
             scene = Scene(self._scenery, case, tape, warnings.append)
             links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
             with in_graphs(fault):
-                return Try(self._target, case, scene, links, timeout, self._root, lender)
+                return Try(self._target, case, scene, links, timeout, self._root)
 
         try:
             return once()
