@@ -2,23 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ageval import git
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import failed_slots
 from ageval.cases import Case
-from ageval.checks.metrics import written_checks
-from ageval.checks.registry import digest_in
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, digest_of
 from ageval.records import Attempt
 from ageval.targets.variables import committed_variables
 from ageval.trees.built import source_of_built, unread_changes
-from ageval.values import brief, canonical, nfc, plain
+from ageval.values import brief
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
@@ -27,7 +25,6 @@ _WANTING = re.compile(
     r"FileNotFoundError|ModuleNotFoundError|ImportError|No such file|unable to open database"
     r"|KeyError: '[A-Z][A-Z0-9_]{2,}'|[Ee]nvironment variable"
 )
-_OF_TRACES = {"tools", "forbidden_tools", "nodes", "forbidden_nodes"}
 _REMEDY = "Have git ignore what both versions share, or compare with a baseline."
 
 
@@ -61,22 +58,6 @@ def displacement_in(side: "Side") -> list[str]:
         "too, and if the target runs that, a break reads as still failing. Give the fixture or "
         "user a file of its own, or commit that file's change alone."
     ]
-
-
-def tell_of_unseen(side: "Side", names: Iterable[str]) -> None:
-    """What ran in no attempt is a doubt where a check could have objected, and else a warning."""
-    for name in sorted(names):
-        checks = (each for case in side.run.cases.values() for each in written_checks(case))
-        say = side.doubt if any(_may_object(each, name) for each in checks) else side.warn
-        say(
-            f"A thread called {name} outside any attempt, where it is neither counted nor checked. "
-            "Have the node that needs it start that thread or task, and wait for it."
-        )
-
-
-def _may_object(written: dict[str, Any], name: str) -> bool:
-    names_it = re.search(rf'["/]{re.escape(nfc(name))}["/]', canonical(plain(written)))
-    return "budget" in written or bool(names_it and written.keys() & _OF_TRACES)
 
 
 def left_by(side: "Side | None") -> dict[str, str]:
@@ -142,6 +123,9 @@ def _misfits(old: "Side", failing: list[tuple[Attempt, Attempt]]) -> Iterator[st
 
 
 def _fails_a_changed_check(attempt: Attempt, case: Case, root: Path) -> bool:
+    from ageval.checks.metrics import written_checks  # a diff of stored runs needs no checks
+    from ageval.checks.registry import digest_in
+
     failed = {score.definition for score in attempt.scores if score.passed is False} - {None}
     for written in written_checks(case) if failed else ():
         with suppress(AgevalError):  # the commit has no such schema

@@ -17,12 +17,12 @@ from ageval.planting.fault import Fault
 from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import MASK, Redactor
-from ageval.running.doubts import tell_of_unseen
 from ageval.running.executors.base import Executor, Plan, Played, require_same_code
 from ageval.running.executors.local import checking_on, tape_for
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import within
 from ageval.running.progress import Progress
+from ageval.running.unseen import tell_of_unseen
 from ageval.store.runs import RunFolder, Storage, open_folder
 from ageval.targets.spec import Spec
 
