@@ -266,7 +266,7 @@ def test_calls_in_threads_are_listed_as_they_were_made():
 class Sampler(SimpleChatModel):
     """Scripted: each reply is new."""
 
-    _llm_type = "sampler"
+    _llm_type = property(lambda _: "sampler")
 
     def _call(self, *args, **kwargs):
         return f"draft {next(DRAFTS)}"
@@ -279,7 +279,7 @@ def test_equal_requests_side_by_side_each_get_their_own_reply_back(tmp_path, poo
             may_go = [threading.Event() for _ in range(4)]
 
             def sample(n):
-                may_go[order.index(n)].wait()
+                assert may_go[order.index(n)].wait(30)
                 draft = Sampler().invoke("Write.").content
                 may_go[order.index(n) + 1].set()
                 return draft

@@ -355,8 +355,18 @@ def pays_by_itself(amount):
 def closes_over_the_till(factor):
     def build(config: RunnableConfig):
         till = config["configurable"].get("till")
-        paying = tool("pay", description="Pay.")(lambda amount: till.append(amount * factor))
-        return cashier(paying, tool("total", description="Add up.")(lambda: sum(till)))
+
+        @tool
+        def pay(amount: int):
+            """Pay."""
+            till.append(amount * factor)
+
+        @tool
+        def total():
+            """Add up."""
+            return sum(till)
+
+        return cashier(pay, total)
 
     return build
 
