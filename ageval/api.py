@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
 from ageval.cases import Case
 from ageval.golden.selection import GoldenSet, golden_set
@@ -17,6 +16,7 @@ from ageval.running.runner import Runner
 from ageval.running.variant import Variant
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run
+from ageval.store.policy import policy_of
 from ageval.store.runs import Storage
 
 File = str | os.PathLike[str]
@@ -78,7 +78,7 @@ def diff(
 ) -> Diff:
     """Compare two sides. Each is a `Run`, a stored run's name, or a target to run on `cases`."""
     golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
-    policy = Policy.of(runner.project.settings, fail_on)
+    policy = policy_of(runner.project, fail_on)
     return compare(_side(old, runner), _side(new, runner), golden, runner, policy)
 
 
@@ -103,7 +103,7 @@ def blame(
     golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
     before, after = _side(old, runner), _side(new, runner)
     variant = require_versions(before, after, runner.project.root)
-    diff = compare(before, after, golden, runner, Policy.of(runner.project.settings, fail_on))
+    diff = compare(before, after, golden, runner, policy_of(runner.project, fail_on))
     diff.blame = blame(diff, before, variant, golden, runner, budget)
     return diff
 

@@ -60,6 +60,16 @@ def function_of(tool: Any) -> Any:
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
 
+def starting_tool() -> Any:
+    """Return the tool whose start a callback is hearing of, which LangChain does not hand over."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        is_entry = frame.f_code.co_name in ("run", "arun")
+        if is_entry and frame.f_globals.get("__name__") == "langchain_core.tools.base":
+            return frame.f_locals.get("self")
+    return None
+
+
 def mcp_connection(tool: Any) -> dict[str, Any] | None:
     """How an MCP tool reaches its server: empty if by an open session, None for other tools."""
     function = getattr(tool, "coroutine", None)

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import TypeAdapter
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, texts_of_doubts, texts_of_notes
 
 _T = TypeVar("_T")
 SAFE = "never redacted"
@@ -68,6 +69,10 @@ class Call:
     nested: bool = False  # it ran inside another tool, and no model asked for it
     stub: Literal["answered", "refused"] | None = None  # so the real one did not run
     threaded: bool = False  # made in a thread that LangChain's context did not reach
+    read_only: bool = False  # its library says so; the setting `read_only_tools` may say so too
+    failed: bool = False  # the tool gave an error status, in place of raising
+    choices: tuple[str, ...] = ()  # the values among its arguments that its schema enumerates
+    masked: Safe[tuple[str, ...]] = ()  # a short digest of each redacted argument, by sorted path
     # The rest is a model's alone.
     given: Given | None = None  # None where it was not seen, as in an older run
     reply: int | None = None  # its place in the attempt's transcript
@@ -334,6 +339,18 @@ class Manifest:
     selection: bool = False  # only some of the golden set was run
     tags: tuple[str, ...] = ()  # all the cases with these were, so one that is missing was removed
     scoring: dict[str, str] | None = None  # a digest of each setting that scores depend on
-    warnings: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()  # why it may not be the version that it names, with remedies
+    diagnostics: tuple[Diagnostic, ...] = ()
     prices: dict[str, Price] = field(default_factory=dict)  # the project's own, by model
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The texts of its notes."""
+        return tuple(texts_of_notes(self.diagnostics))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The texts of the diagnostics that forbid a pass."""
+        return tuple(texts_of_doubts(self.diagnostics))
+
+    def report(self, *diagnostics: Diagnostic) -> None:
+        self.diagnostics = tuple(dict.fromkeys((*self.diagnostics, *diagnostics)))

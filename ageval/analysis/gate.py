@@ -188,7 +188,9 @@ class Gate:
     def _mismatches(self) -> Iterator[Finding]:
         """Why the sides may differ in more than their versions, or in less."""
         old, new = self.comparison.old.manifest, self.comparison.new.manifest
-        yield from (Finding("unfaithful", text) for text in dict.fromkeys(old.doubts + new.doubts))
+        for each in dict.fromkeys(old.diagnostics + new.diagnostics):
+            if each.reason:
+                yield Finding(each.reason, each.text)
         for setting, cases in self.comparison.swayed.items():
             ids = sorted(cases)
             text = (

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from ageval.analysis.gate import Policy
 from ageval.analysis.standings import standings
 from ageval.cli import options
 from ageval.cli.diff import golden_for
@@ -14,6 +13,7 @@ from ageval.reports.standings import standings_page
 from ageval.running.comparing import compare_each
 from ageval.settings import find_project
 from ageval.store.finding import find_run
+from ageval.store.policy import policy_of
 
 
 @click.command(
@@ -37,7 +37,7 @@ def command(targets: tuple[str, ...], **flags: Any) -> int:
     found = [find_run(each, project) or each for each in targets]
     golden, runner = golden_for(found, flags, project), options.runner_from(flags, project)
     first, *others = (runner.variant(each) if isinstance(each, str) else each for each in found)
-    policy = Policy.of(project.settings)
+    policy = policy_of(project)
     diffs = compare_each(first, others, golden, runner, policy, flags["reruns"])
     output.publish_page(standings_page(standings(diffs)), diffs[-1].new.manifest)
     return max(run_status(run) for diff in diffs for run in (diff.old, diff.new))

@@ -17,6 +17,7 @@ from ageval.running.comparing import compare
 from ageval.running.variant import Variant
 from ageval.settings import Project, find_project
 from ageval.store.finding import find_run, names_baseline, read_baseline
+from ageval.store.policy import policy_of
 
 if TYPE_CHECKING:
     from ageval.running.runner import Runner
@@ -79,7 +80,7 @@ def sides_of(
     """What `compare` takes. Two stored runs need no runner, which takes time to import."""
     if len(sides) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
-    policy = Policy.of(project.settings, flags["fail_on"] or None)
+    policy = policy_of(project, flags["fail_on"] or None)
     old, new = _both_sides(sides, project)
     golden = golden_for([old, new], flags, project)
     if isinstance(old, Run) and isinstance(new, Run):

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
 from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.output import Output, write_file
@@ -15,6 +14,7 @@ from ageval.reports import write_case, write_report
 from ageval.running.aligning import aligned
 from ageval.settings import Project, find_project
 from ageval.store.finding import LastReport, recall, require_run
+from ageval.store.policy import policy_of
 from ageval.store.runs import make_home
 from ageval.values import nfc
 
@@ -43,7 +43,7 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
     subject: Run | Diff = stored[0]
     if len(stored) == 2:
         old, new = aligned(stored[0], stored[1])
-        subject = Diff(old, new, Policy.of(project.settings, last.fail_on))
+        subject = Diff(old, new, policy_of(project, last.fail_on))
     if flags["in_browser"]:
         _open(subject, project)
     else:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError, suggest
 from ageval.golden import Golden, read_golden, unique_ids
 from ageval.settings import Project
@@ -48,6 +49,10 @@ class GoldenSet:
     selection: Selection = field(default_factory=Selection)
     warnings: Sequence[str] = ()
     path: Path | None = None  # of its file
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [note("golden_file", text) for text in self.warnings]
 
     def required(self) -> list[Case]:
         if self.cases is None:

@@ -9,11 +9,13 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
 
-from ageval.compat import current_config
+from ageval.compat import current_config, starting_tool
 from ageval.errors import describe
 from ageval.following import AttemptVar, borrows
+from ageval.read_only import is_known_read_only
 from ageval.recorder import unseen
 from ageval.recorder.asked import AskedCalls
+from ageval.recorder.choices import choices_among
 from ageval.recorder.hosted import hosted_calls
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
 from ageval.recorder.snapshots import count_tokens, tool_result
@@ -164,6 +166,8 @@ class CallListener(BaseCallbackHandler):
     ) -> None:
         name = (serialized or {}).get("name") or kwargs.get("name") or "tool"
         call = Call("tool", name, plain(input_str if inputs is None else inputs))
+        if (tool := starting_tool()) is not None:
+            call.read_only, call.choices = is_known_read_only(tool), choices_among(call.args, tool)
         scope, call_id = self._scope_under(parent_run_id), kwargs.get("tool_call_id")
         run = self._start_call(call, run_id, parent_run_id)
         run.inputs, self.called_tool = call.args, True
@@ -194,6 +198,7 @@ class CallListener(BaseCallbackHandler):
     def on_handled_tool_error(self, error: BaseException, run_id: UUID) -> None:
         """The tool goes on to return the error's text, which may hide an outage."""
         if run := self._calls.get(run_id):
+            run.call.failed = True
             self.recoveries.raised(run_id.int, run.call, error)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -201,7 +206,9 @@ class CallListener(BaseCallbackHandler):
             if run.call.batch is None:
                 self._match(run, getattr(output, "tool_call_id", None))
             run.call.result = tool_result(output)
-            if getattr(output, "status", None) != "error":  # a tool that handled its own failure
+            if getattr(output, "status", None) == "error":  # a tool that handled its own failure
+                run.call.failed = True
+            else:
                 self.recoveries.returned(run_id.int)
 
     def _match(self, run: ToolRun, call_id: str | None) -> None:

@@ -183,12 +183,36 @@ class Redactor:
                     score.reason if score.passed is not False else f"{score.key}: {_DIFFER}"
                 )
         hidden = self._hidden_in(values) | echoes
+        for call in attempt.calls:
+            if call.kind == "tool" and not call.masked:
+                call.masked = tuple(self._mask_digests(call.args, self._scrub(call.args, echoes)))
         for record, name in places:
             value = getattr(record, name)
             if isinstance(record, Score | Failure) and isinstance(value, str):
                 value = _without_stumps(value, hidden)
             setattr(record, name, self._scrub(value, echoes))
         return encode(attempt)
+
+    def _mask_digests(self, real: Any, stored: Any) -> Iterator[str]:
+        """Yield a digest for each redacted value, by sorted path, so that a change to it shows.
+
+        One byte is enough to see a change, and too little to recover a secret. The credentials of
+        the environment are left out, since they differ between machines. A value that came
+        redacted, as from a recording, has an empty digest.
+        """
+        if isinstance(stored, dict):
+            originals = {self.text(key): item for key, item in real.items()}
+            for key in sorted(stored):
+                yield from self._mask_digests(originals[key], stored[key])
+        elif isinstance(stored, list):
+            for pair in zip(real, stored, strict=True):
+                yield from self._mask_digests(*pair)
+        elif isinstance(stored, str) and MASK in stored:
+            text = real if isinstance(real, str) else canonical(real)
+            is_known = MASK not in text
+            for secret in sorted(self._secrets, key=len, reverse=True):
+                text = text.replace(secret, MASK)
+            yield digest(text, 1) if is_known else ""
 
     def _reads_secret(self, score: Score, values: Any) -> bool:
         hidden: dict[str, str] = {key: key for key in _hidden_keys(values)}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ageval.analysis.run import Run
+from ageval.diagnostics import note
 from ageval.golden.selection import Selection
 from ageval.values import nfc, plural
 
@@ -25,9 +26,8 @@ def _same_names(old: Run, new: Run) -> Run:
             names[twins.pop(0)] = case_id
     if names:
         old = old.renamed(names)
-        old.manifest.warnings += (
-            f"Compared although the id changed: {plural(len(names), 'case')}.",
-        )
+        text = f"Compared although the id changed: {plural(len(names), 'case')}."
+        old.manifest.report(note("id_changed", text))
     return old
 
 
@@ -42,9 +42,8 @@ def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Ru
         old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
     left_out = runs[1].total - new.total
     if left_out and old.manifest.selection and not selection:
-        new.manifest.warnings += (
-            f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared.",
-        )
+        text = f"The old run is of a selection, which leaves {plural(left_out, 'case')} uncompared."
+        new.manifest.report(note("old_selection", text))
     return old, new
 
 

@@ -11,6 +11,7 @@ from ageval import git
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import failed_slots
 from ageval.cases import Case
+from ageval.diagnostics import doubt, note
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, digest_of
 from ageval.records import Attempt
@@ -47,6 +48,10 @@ def lacks_of(side: "Side", other: "Side | None" = None) -> list[str]:
     return lacks
 
 
+def report_lacks(side: "Side") -> None:
+    side.report(*(note("ran_without", text) for text in lacks_of(side)))
+
+
 def displacement_in(side: "Side") -> list[str]:
     """Why a case that fails at a commit may fail by today's code."""
     names = [name for name, lost_code in side.displaced.items() if lost_code]
@@ -76,12 +81,13 @@ def raise_doubts(
     `left` is what the old side had left when the new one began.
     """
     if new:
-        new.warn(*lacks_of(new))
+        report_lacks(new)
     if old and old.spec and old.spec.checkout:
         _doubt_failures(old, new, failing := list(_failing_in_both(before, after)))
         if failing:
             _doubt_built_files(old, new)
-            old.doubt(*displacement_in(old) or _misfits(old, failing))
+            texts = displacement_in(old) or _misfits(old, failing)
+            old.report(*(doubt("todays_world", text) for text in texts))
     if old and new:
         _doubt_shared_files(old, new, left)
         _doubt_one_service(old, new)
@@ -93,13 +99,18 @@ def _doubt_failures(
     lacks = lacks_of(old, new)
     both_lack = bool(new and new.spec and new.spec.checkout)
     differing = [(a, b) for a, b in failing if both_lack or a.reasons != b.reasons]
-    (old.doubt if differing else old.warn)(*lacks)
+    for text in lacks:
+        old.report(doubt("untracked_file", text) if differing else note("ran_without", text))
     for before, after in () if lacks else differing:
         if (want := _want_of(before)) and not _want_of(after):
-            old.doubt(
-                f"At commit {old.run.manifest.commit}, {brief(before.case)} failed for want of a "
-                f"file, module or variable, so a break there would not show ({brief(want, 160)}). "
-                "Install, commit or set what it lacks, or compare with a baseline."
+            old.report(
+                doubt(
+                    "missing_at_commit",
+                    f"At commit {old.run.manifest.commit}, {brief(before.case)} failed for want "
+                    "of a file, module or variable, so a break there would not show "
+                    f"({brief(want, 160)}). Install, commit or set what it lacks, or compare with "
+                    "a baseline.",
+                )
             )
             return
 
@@ -158,14 +169,20 @@ def _doubt_built_files(old: "Side", new: "Side | None") -> None:
     at, remedy = f"The side at commit {checkout.commit[:12]} read", "Compare with a baseline."
     for name in shared:
         if source := source_of_built(root / name, changed, checkout):
-            return old.doubt(
-                f"{at} {name}, which git ignores, and which holds text of today's "
-                f"{os.path.relpath(source, root)}. {remedy}"
+            return old.report(
+                doubt(
+                    "built_file",
+                    f"{at} {name}, which git ignores, and which holds text of today's "
+                    f"{os.path.relpath(source, root)}. {remedy}",
+                )
             )
     sources = _some([os.path.relpath(each, root) for each in changed])
-    return old.warn(
-        f"{at} today's {_some(shared)}, which git ignores. If that is built from {sources}, a "
-        f"break reads as still failing. {remedy}"
+    return old.report(
+        note(
+            "maybe_built_file",
+            f"{at} today's {_some(shared)}, which git ignores. If that is built from {sources}, a "
+            f"break reads as still failing. {remedy}",
+        )
     )
 
 
@@ -175,9 +192,12 @@ def _doubt_one_service(old: "Side", new: "Side") -> None:
         return
     one, other = ((each.settings, committed_variables(each)) for each in (old.spec, new.spec))
     if one == other and old.spec.settings.url and not old.spec.settings.setup:
-        old.doubt(
-            "Both sides sent the same requests to the same service, which no git ref changes. "
-            "Give each version a target with its own url, or compare with a baseline."
+        old.report(
+            doubt(
+                "one_service",
+                "Both sides sent the same requests to the same service, which no git ref changes. "
+                "Give each version a target with its own url, or compare with a baseline.",
+            )
         )
 
 
@@ -190,11 +210,12 @@ def _doubt_shared_files(old: "Side", new: "Side", left: Mapping[str, str]) -> No
         if stamp in (CHANGED, WRITTEN) and new.files.get(name, WRITTEN) != WRITTEN and is_one_file:
             # One that it added to may be a log. One that it only saved again had all that it asked.
             is_added_to = digest_of(new.spec.root / name) != left.get(name)
-            say = new.warn if new.files[name] == CHANGED and is_added_to else new.doubt
-            say(
+            is_log = new.files[name] == CHANGED and is_added_to
+            text = (
                 f"The new side read {name}, which the old side had written to. Switch that cache "
                 "off, or give each side a file of its own."
             )
+            new.report(note("shared_log", text) if is_log else doubt("shared_file", text))
 
 
 def _some(names: list[str]) -> str:

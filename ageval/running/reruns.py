@@ -13,6 +13,7 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.flips import MOST_ATTEMPTS, MOST_IF_RARE, Flip
 from ageval.analysis.gate import Gate
 from ageval.analysis.movements import REPEATS, Movement
+from ageval.diagnostics import note
 from ageval.records import Attempt
 from ageval.running.side import Planned, Side
 from ageval.values import brief
@@ -111,7 +112,7 @@ class _Reruns:
                 if side.restart:
                     self._tell_state_from_noise(side, case, diff)
                 elif not (side.spec or diff.new.summary.models):
-                    side.warn(_MAY_BE_STATE)
+                    side.report(note("may_keep_state", _MAY_BE_STATE))
 
     def _tell_state_from_noise(self, side: Side, case: str, diff: Diff) -> None:
         # Later trials are made in the first process, and reruns in new ones.
@@ -129,7 +130,8 @@ class _Reruns:
                 self._warm.discard(case)
                 return
         self._warm = self._warm | {case} if fails_warm else self._warm - {case}
-        side.warn(why := (_ONLY_WARM if fails_warm else _ONLY_COLD).format(brief(case)))
+        why = (_ONLY_WARM if fails_warm else _ONLY_COLD).format(brief(case))
+        side.report(note("keeps_state", why))
         for attempt in (each for each in attempts if each.status == "pass"):
             if attempt.rerun:
                 side.set_aside(attempt, why)
@@ -192,7 +194,7 @@ class _Reruns:
                 is_scored = rerun.status != "unscored"
                 if is_scored and _fell_back(rerun) and not any(map(_fell_back, result.trials)):
                     side.set_aside(rerun, _FELL_BACK)
-                    side.warn(_FELL_BACK)
+                    side.report(note("rerun_fell_back", _FELL_BACK))
 
     def _seed(self, number: int) -> str:
         """The old side's comes first, so that only the code differs."""

@@ -8,6 +8,7 @@ from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case
 from ageval.checks import Scorer
 from ageval.checks.metrics import written_checks
+from ageval.diagnostics import note
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.records import BLIND, Attempt, Failure, Result
@@ -54,7 +55,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 run.add_line(hidden.id, redactor.line(attempt))
     refuse_unknown_keys(run.summary.spelling)
     if any(MASK.encode() in line for line in stored.lines()):
-        run.manifest.warnings = tuple(dict.fromkeys((*run.manifest.warnings, _REDACTED)))
+        run.manifest.report(note("rescored_on_masks", _REDACTED))
     return run
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.run import Run
-from ageval.calls.recording.session import Session, replay_warnings
+from ageval.calls.recording.session import Session
 from ageval.errors import AgevalError
 from ageval.git import current_commit
 from ageval.golden.selection import GoldenSet
 from ageval.redaction import Redactor
-from ageval.running.doubts import lacks_of
+from ageval.running.doubts import report_lacks
 from ageval.running.executors.base import Executor, Origin, Pace, Plan
 from ageval.running.progress import Progress
 from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
@@ -26,6 +26,7 @@ from ageval.world.plan import World
 
 if TYPE_CHECKING:
     from ageval.running.side import Side
+    from ageval.world.guard import Guard
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Runner:
     progress: Progress = field(default_factory=Progress)
     hash_seed: str | None = None  # of its workers, where it is not to be this process's
     origin: Origin = field(default_factory=Origin)
+    guard: "Guard | None" = None  # for variants that nobody wrote
 
     def __post_init__(self) -> None:
         if self.trials < 1:
@@ -65,7 +67,7 @@ class Runner:
             run = side.complete()
             if for_baseline and run.summary.noisy and not run.summary.inconclusive:
                 side.complete(trials=3)
-            side.warn(*lacks_of(side))
+            report_lacks(side)
             warn_of_unseen_stubs(golden, side)
         return run
 
@@ -96,6 +98,7 @@ class Runner:
     def _side(self, variant: Variant, golden: GoldenSet, plan: Plan, executor: Executor) -> "Side":
         from ageval.checks import Scorer
         from ageval.running.side import Side
+        from ageval.running.taping import introduce_recording
 
         root, settings = self.project.root, self.project.settings
         scorer = Scorer(root, self.judge or settings.judge, settings.refusal_markers)
@@ -112,12 +115,13 @@ class Runner:
         if variant.is_named:
             manifest.target = redactor.text(variant.label)
             manifest.commit = variant.commit[:12] if variant.commit else current_commit(root)
-        side.warn(*replay_warnings(plan.replay, manifest.remote), *golden.warnings)
+        introduce_recording(side, plan)
+        side.report(*golden.diagnostics)
         return side
 
     def _plan(self, variant: Variant, golden: GoldenSet, old: bool, stack: ExitStack) -> Plan:
         project, target, replay = self.project, variant.target, None
-        world = World.of(project, golden.required(), self.judge)
+        world = World.of(project, golden.required(), self.judge, self.guard)
         if self.recording:
             replay = stack.enter_context(self.recording.open(project, variant.label, old))
             replay = replace(replay, journals=not self.pace.scheduler)

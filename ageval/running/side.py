@@ -11,6 +11,7 @@ from ageval.analysis.run import Run
 from ageval.calls.outages import failure_of
 from ageval.cases import Case
 from ageval.checks import Scorer
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED
 from ageval.planting.fault import Fault
@@ -18,10 +19,10 @@ from ageval.recorder.handler import Abandoned
 from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import MASK, Redactor
 from ageval.running.executors.base import Executor, Plan, Played, require_same_code
-from ageval.running.executors.local import checking_on, tape_for
 from ageval.running.executors.threads import in_background
 from ageval.running.executors.timeouts import within
 from ageval.running.progress import Progress
+from ageval.running.taping import checking_on, tape_for
 from ageval.running.unseen import tell_of_unseen
 from ageval.store.runs import RunFolder, Storage, open_folder
 from ageval.targets.spec import Spec
@@ -89,7 +90,7 @@ class Side:
             return
         self._folder = open_folder(self.run, root, storage, self.spec.root if self.spec else None)
         if storage.resume and not old and not self.run.summary.inconclusive:
-            self.warn(_NOTHING_TO_RESUME)
+            self.report(note("nothing_to_resume", _NOTHING_TO_RESUME))
 
     def complete(self, trials: int | None = None) -> Run:
         """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""
@@ -115,7 +116,8 @@ class Side:
                     self._executor = stack.enter_context(self.restart(hash_seed))
             except AgevalError as error:  # it may hold a port or a lock
                 self.restart = None
-                self.warn(f"Reruns shared the first process, since another did not start. {error}")
+                text = f"Reruns shared the first process, since another did not start. {error}"
+                self.report(note("no_new_process", text))
             require_same_code(first.description, self._executor.description)
             yield
 
@@ -186,7 +188,7 @@ class Side:
     def _take_note(self, played: Played) -> None:
         self._record(played.recorded)
         unseen = set(played.unseen) - self._unseen
-        if not (played.files or played.lacked or played.doubts or played.warnings or unseen):
+        if not (played.files or played.lacked or played.diagnostics or unseen):
             return
         with self._lock:
             self._unseen |= unseen
@@ -196,8 +198,7 @@ class Side:
             files |= {n: CHANGED for n in files if self.files.get(n, files[n]) != files[n]}
             self.files |= files
             self.lacked.update(played.lacked)
-            self.warn(*played.warnings)
-            self.doubt(*played.doubts)
+            self.report(*played.diagnostics)
             if self._folder and files and not self._closed:
                 self._folder.note_files(files)
 
@@ -237,17 +238,14 @@ class Side:
         if not self.stopped and (failure.kind == "login" or count >= FAILURES_IN_A_ROW):
             self.stopped = True
             what = "a login failure" if count == 1 else f"{count} {failure.kind} failures in a row"
-            self.warn(f"The run stopped early after {what}: {failure.message}")
+            text = f"The run stopped early after {what}: {failure.message}"
+            self.report(note("stopped_early", text))
 
-    def warn(self, *texts: str) -> None:
-        manifest = self.run.manifest
-        manifest.warnings = (*dict.fromkeys((*manifest.warnings, *map(self.redactor.text, texts))),)
-
-    def doubt(self, *texts: str) -> None:
-        """Say why this may not be the version that it is named for."""
-        manifest = self.run.manifest
-        manifest.doubts = (*dict.fromkeys((*manifest.doubts, *map(self.redactor.text, texts))),)
-        if texts and self._folder and not self._closed:
+    def report(self, *diagnostics: Diagnostic) -> None:
+        """Add diagnostics to the run. A doubt is stored at once, so that it outlives a kill."""
+        redact = self.redactor.text
+        self.run.manifest.report(*(replace(each, text=redact(each.text)) for each in diagnostics))
+        if any(each.reason for each in diagnostics) and self._folder and not self._closed:
             self._folder.save_manifest()
 
     def close(self) -> None:
@@ -255,6 +253,7 @@ class Side:
             self._closed = self.stopped = True
         judge = (self._scorer.judge_name or "").partition(":")[2] or self._scorer.judge_name
         if judge and judge in self.run.summary.models:
-            self.warn(f"The judge, {judge}, is the model under test, and may favour its answers.")
+            text = f"The judge, {judge}, is the model under test, and may favour its answers."
+            self.report(note("judge_is_target", text))
         if self._folder:
             self._folder.close()

@@ -68,6 +68,7 @@ class Settings(Table):
     concurrency: int = Field(default=1, ge=1)
     timeout: float | None = Field(default=None, ge=0)
     langsmith: bool = False
+    read_only_tools: tuple[str, ...] = ()
     stubs: Stubs = Field(default_factory=dict)
     unstubbed: Literal["run", "refuse"] = "run"
     fixture: str | None = None

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ageval.analysis.run import Run
+from ageval.diagnostics import doubt, note
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, stamp_of
 from ageval.records import Manifest, decode
@@ -28,7 +29,7 @@ from ageval.store.files import (
 )
 from ageval.store.totals import save_totals, totals_of
 
-FORMAT = 2  # since 2, a turn's output may be stored in pieces
+FORMAT = 3  # since 2, a turn's output may be stored in pieces; since 3, diagnostics have codes
 MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
 TEXTS, FILES = "texts.jsonl", "files.jsonl"
 _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
@@ -56,6 +57,8 @@ def read_manifest(folder: Path) -> Manifest:
         data = json.loads((folder / MANIFEST).read_bytes())
         check_format(data, FORMAT, folder / MANIFEST)
         manifest: Manifest = codec(Manifest).validate_python(data)
+        manifest.report(*(note("earlier_warning", text) for text in data.get("warnings", ())))
+        manifest.report(*(doubt("earlier_doubt", text) for text in data.get("doubts", ())))
     return manifest
 
 
@@ -154,7 +157,7 @@ class RunFolder:
         manifest = self._run.manifest
         manifest.created = stored.manifest.created
         manifest.trials = max(manifest.trials, stored.manifest.trials)
-        manifest.doubts = stored.manifest.doubts
+        manifest.report(*(each for each in stored.manifest.diagnostics if each.reason))
         self._run.take_attempts(stored)
         for name in (ATTEMPTS, TEXTS, FILES):
             with suppress(FileNotFoundError), (self.path / name).open("r+b") as file:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic
 from ageval.errors import Unscored
 from ageval.records import SIGHT, Structure
 from ageval.values import Shared
@@ -74,7 +75,7 @@ class Target(ABC):
         """What it runs, in which its tools are looked for."""
         return self
 
-    def warnings(self, case: Case) -> list[str]:
+    def diagnostics(self, case: Case) -> list[Diagnostic]:
         """What its user should know of how it ran this case."""
         return []
 

@@ -14,6 +14,7 @@ from langgraph.pregel import Pregel
 
 from ageval.cases import Case
 from ageval.compat import running_under
+from ageval.diagnostics import Diagnostic
 from ageval.errors import AgevalError
 from ageval.records import Structure
 from ageval.references import failure_in
@@ -115,8 +116,8 @@ class Factory(Target):
     def start(self, case: Case) -> Conversation:
         return self._built.start(case)
 
-    def warnings(self, case: Case) -> list[str]:
-        return self._built.warnings(case)
+    def diagnostics(self, case: Case) -> list[Diagnostic]:
+        return self._built.diagnostics(case)
 
     def structure(self) -> Structure:
         return self._built.structure()

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError
 from ageval.records import STREAMED
 from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
@@ -143,6 +144,10 @@ def loaded_sources() -> dict[Path, str]:
 
 def file_digest(file: Path) -> str:
     return digest(file.read_text("latin-1"))
+
+
+def diagnostics_of(spec: Spec) -> list[Diagnostic]:
+    return [note("idle_setting", text) for text in warnings_of(spec)]
 
 
 def warnings_of(spec: Spec) -> list[str]:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from ageval.diagnostics import Diagnostic, doubt
 from ageval.errors import AgevalError
 from ageval.trees.checkout import Checkout
 from ageval.trees.mirror import NOTES, Mirror
@@ -36,7 +37,7 @@ class Notes:
         self._checkout, self._read = checkout, 0
         self._lock = threading.Lock()
 
-    def take(self) -> tuple[list[str], list[str]]:
+    def take(self) -> tuple[list[Diagnostic], list[str]]:
         """Since the last call: doubts about the version, and the paths that the copy lacked."""
         checkout, doubts, lacked = self._checkout, [], []
         at = f"The side at commit {checkout.commit[:12]}"
@@ -46,13 +47,19 @@ class Notes:
                 lacked.append(name)
             elif kind == "reached" and self._differs(Path(subject)):
                 doubts.append(
-                    f"{at} read {name} from the working tree, where it differs. Name that file by "
-                    "a relative path, or compare with a baseline."
+                    doubt(
+                        "read_working_tree",
+                        f"{at} read {name} from the working tree, where it differs. Name that "
+                        "file by a relative path, or compare with a baseline.",
+                    )
                 )
             elif kind == "escaped":
                 doubts.append(
-                    f"{at} ran `{name}`, which ignores PYTHONPATH and so may have imported the "
-                    "working tree. Leave out -I and -E, or compare with a baseline."
+                    doubt(
+                        "isolated_command",
+                        f"{at} ran `{name}`, which ignores PYTHONPATH and so may have imported the "
+                        "working tree. Leave out -I and -E, or compare with a baseline.",
+                    )
                 )
         return doubts, lacked
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from ageval.diagnostics import Diagnostic, doubt
 from ageval.opened_files import top_of
 
 
@@ -29,10 +30,11 @@ class StaleCopy:
         return str(self.package) in places
 
     @property
-    def doubt(self) -> str:
-        return (
+    def doubt(self) -> Diagnostic:
+        return doubt(
+            "stale_install",
             f"A side imported the installed copy of {self.package.stem}, whose {self.file} is not "
-            f"that of its own version. Install it in editable mode: pip install -e {self.source}"
+            f"that of its own version. Install it in editable mode: pip install -e {self.source}",
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ageval.cases import Case
 from ageval.errors import AgevalError
@@ -14,6 +14,9 @@ from ageval.syntax.definitions import digest_of_code
 from ageval.values import digest, plain
 from ageval.world.code import sources_of
 from ageval.world.problems import unmet
+
+if TYPE_CHECKING:
+    from ageval.world.guard import Guard
 
 _MOST_PROBLEMS = 20
 
@@ -32,9 +35,17 @@ class World:
     sources: dict[str, bytes] = field(default_factory=dict)  # of those three, for a commit's copy
     intercepts: bool = False  # some case has a stub, or refuses
     digests: dict[str, str] = field(default_factory=dict)  # of its settings, by their names
+    read_only_tools: tuple[str, ...] = ()
+    guard: "Guard | None" = None
 
     @classmethod
-    def of(cls, project: Project, cases: Sequence[Case], judge: Any = None) -> "World":
+    def of(
+        cls,
+        project: Project,
+        cases: Sequence[Case],
+        judge: Any = None,
+        guard: "Guard | None" = None,
+    ) -> "World":
         """`judge` is a chat model, in place of the project's."""
         settings, root = project.settings, project.root
         _require_sound(cases, settings, judge is not None)
@@ -54,8 +65,10 @@ class World:
             model,
             digest(plain(named.identity())) if named and not settings.user else "",
             sources_of(filter(None, texts), root),
-            refuses or bool(settings.stubs) or any(case.stubs for case in cases),
+            refuses or bool(settings.stubs or guard) or any(case.stubs for case in cases),
             _digests(settings, root),
+            settings.read_only_tools,
+            guard,
         )
 
     def stubs_for(self, case: Case) -> Stubs:

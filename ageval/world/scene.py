@@ -6,17 +6,17 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from ageval.calls.chain import Link, Passing
-from ageval.calls.requests import Request
+from ageval.calls.chain import Link
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError, Unscored
 from ageval.records import Call, Reply
 from ageval.settings.world import CaseWorld, User
-from ageval.values import digest, plain
+from ageval.values import plain
 from ageval.world.fixtures import Caller, Fixture
-from ageval.world.plan import digest_of
 from ageval.world.scenery import Scenery
 from ageval.world.stubs import Stubbing
+from ageval.world.taping import TapeInWorld
 from ageval.world.threads import guarding
 from ageval.world.users import unseen
 
@@ -24,21 +24,19 @@ if TYPE_CHECKING:
     from ageval.calls.recording.tape import Tape
 
 _HOW = {"function": "a node answered the model itself", "hosted": "the provider ran it"}
-_REALLY_RAN = (
-    "{} may use the fixture's world, so it is neither recorded nor replayed: it really ran. Stub "
-    'it, confirm that with the rule {{"runs": true}}, or name it in [replay] recorded_tools.'
-)
 
 
 class Scene:
     """The world of one try. Its rules count from zero, and its fixture starts anew."""
 
     def __init__(
-        self, scenery: Scenery, case: Case, tape: "Tape | None", warn: Callable[[str], None]
+        self, scenery: Scenery, case: Case, tape: "Tape | None", warn: Callable[[Diagnostic], None]
     ) -> None:
         self._scenery, self._case, self._tape, self._warn = scenery, case, tape, warn
         self._stubs, refuses = scenery.world.stubs_for(case), scenery.world.refuses(case)
         self._stubbing = Stubbing(self._stubs, refuses, warn) if self._stubs or refuses else None
+        guard = scenery.world.guard
+        self._guard = guard.for_attempt(scenery, case) if guard else None
         self._fixture: Fixture | None = None
         self._said: list[Any] = []
         self._out_of_turns = False
@@ -47,34 +45,16 @@ class Scene:
         self.takes_time = bool(scenery.fixture or case.user)
 
     def links(self) -> list[Link]:
-        """They stand before the tape, so that what they answer is never recorded."""
-        return [self._stubbing.link] if self._stubbing else []
-
-    def taped(self, request: Request) -> Passing:
-        """The tape's link, as far as its answers hold in this world."""
-        assert self._tape
-        if request.kind == "model" or self._tape.leaves_live(request):
-            return (yield from self._tape.link(request))
-        # A replayed call would neither read the world as it now is, nor write to it.
-        if self._fixture and request.name not in self._tape.replay.settings.recorded_tools:
-            if request.name not in self._stubs:
-                self._warn(_REALLY_RAN.format(request.name))
-            return (yield None)
-        request.content.update(self._depends(request))
-        return (yield from self._tape.link(request))
-
-    def _depends(self, request: Request) -> dict[str, str]:
-        """A tool's result holds only with its fixture, and with the stubs that were inside it."""
-        depends = {}
-        if self._stubs:
-            inside = self._scenery.inside(request)
-            names = (name for name in self._stubs if inside.is_open or name in inside.tools)
-            if rules := {n: digest_of(self._stubs[n]) for n in names if n != request.name}:
-                depends["stubs"] = digest(rules)
-        if fixture := self._scenery.fixture:
-            given = plain(self._case.inputs[:1]) if "input" in fixture.wants else None
-            depends["fixture"] = digest([self._seeds, given])
-        return depends
+        """Stubs stand before the tape, so that what they answer is never recorded."""
+        links: list[Link] = [self._stubbing.link] if self._stubbing else []
+        if self._guard:
+            links.append(self._guard.link)
+        if self._tape:
+            taped = TapeInWorld(
+                self._tape, self._scenery, self._case, self._stubs, lambda: self._seeds, self._warn
+            )
+            links.append(taped.link)
+        return links
 
     def keep_secret(self, writes: dict[str, Any]) -> None:
         """Keep what a state hides out of the recording, wherever a later call repeats it."""
@@ -139,7 +119,8 @@ class Scene:
     @property
     def refusal(self) -> BaseException | None:
         """The first, which the target may have caught."""
-        return next(iter(self._stubbing.refused), None) if self._stubbing else None
+        refusers = (each for each in (self._stubbing, self._guard) if each)
+        return next((error for each in refusers for error in each.refused), None)
 
     @property
     def fault(self) -> BaseException | None:
@@ -171,6 +152,9 @@ class Scene:
                     'give its tool message status="error".'
                 )
             self._warn(
-                f'{ran}, which unstubbed = "refuse" cannot stop. If that is safe, give it the '
-                'rule {"runs": true}.'
+                note(
+                    "not_refused",
+                    f'{ran}, which unstubbed = "refuse" cannot stop. If that is safe, give it the '
+                    'rule {"runs": true}.',
+                )
             )

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from typing import Any
 
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import Unscored
 from ageval.world.fixtures import Fixture
 
@@ -26,14 +27,18 @@ class Sharing:
     """
 
     def __init__(self, is_serial: bool, has_peers: bool) -> None:
-        self._warnings = [_IN_TURN] * (not is_serial) + [_WORKERS] * has_peers
+        self._warnings = []
+        if not is_serial:
+            self._warnings.append(note("fixture_in_turn", _IN_TURN))
+        if has_peers:
+            self._warnings.append(note("fixture_shared", _WORKERS))
         self._gives = False
         self._turn, self._lock = threading.Lock(), threading.Lock()
         self._standing: dict[Fixture, list[Fixture]] = {}  # → those that stood at the same time
 
     @contextmanager
     def place_for(
-        self, fixture: Fixture, warn: Callable[[str], None]
+        self, fixture: Fixture, warn: Callable[[Diagnostic], None]
     ) -> Iterator[Callable[[], None]]:
         """For all the life of a fixture. Call what it gives once that is set up."""
 

@@ -13,6 +13,7 @@ from ageval.analysis.changes.free_text import is_free_text
 from ageval.calls.chain import Passing
 from ageval.calls.requests import Request
 from ageval.compat import mcp_error
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import Unscored, suggest
 from ageval.recorder.handler import recording
 from ageval.records import Call
@@ -29,7 +30,7 @@ class Refused(Unscored):
 class Stubbing:
     """The rules of one try, with how often each has answered. Safe to share between threads."""
 
-    def __init__(self, stubs: Stubs, refuses: bool, warn: Callable[[str], None]) -> None:
+    def __init__(self, stubs: Stubs, refuses: bool, warn: Callable[[Diagnostic], None]) -> None:
         self._stubs, self.refuses, self._warn = stubs, refuses, warn
         self._used: Counter[tuple[str, int]] = Counter()
         self._chosen: dict[object, Rule | None] = {}  # by call, which an interrupt may re-enter
@@ -60,7 +61,7 @@ class Stubbing:
         name, rules = request.name, self._stubs.get(request.name, ())
         fitting = [(at, rule) for at, rule in enumerate(rules) if fits(rule.when, request)]
         if rules and not fitting and not self.refuses:
-            self._warn(_ran_for_real(request, rules))
+            self._warn(note("stub_missed", _ran_for_real(request, rules)))
         with self._lock:
             if not any(self._chosen.get(call) is rule for _, rule in fitting):
                 left = ((n, r) for n, r in fitting if not r.times or self._used[name, n] < r.times)
@@ -72,8 +73,8 @@ class Stubbing:
         if fault := fault_in(request):
             raise marked(mcp_error(request.callee, fault) or ToolException(fault))
         if rule.raises:
-            if doubt := doubt_about(rule.raises):
-                self._warn(doubt)
+            if text := doubt_about(rule.raises):
+                self._warn(note("unknown_exception", text))
             error = planted(rule.raises)
             # As a server reports its tool's failure. The class may be joined with its namesakes.
             is_reported = type(error).__name__ == ToolException.__name__

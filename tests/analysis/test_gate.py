@@ -11,6 +11,7 @@ import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
 from ageval.analysis.gate import Policy
+from ageval.diagnostics import doubt
 from benchmarks.gate import MIXED, simulate
 from tests.graphs import ScriptedModel, chain, logs, wired
 
@@ -396,7 +397,7 @@ def test_a_case_that_fails_blocks_when_it_becomes_critical(before):
 
 def test_doubts_about_a_side_never_pass_and_show_beside_a_break():
     old = ageval.run(Script(False), CASES)
-    old.manifest.doubts = ("It read the working tree.",)
+    old.manifest.report(doubt("read_working_tree", "It read the working tree."))
     assert ageval.diff(old, Script(False), CASES).reasons == ["unfaithful"]
     change = ageval.diff(old, Script(False, a="F"), CASES)
     assert (change.verdict, change.warnings) == ("regression", ["It read the working tree."])

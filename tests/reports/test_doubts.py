@@ -6,6 +6,7 @@ import pytest
 
 import ageval
 from ageval.cli.output import run_status
+from ageval.diagnostics import doubt
 from ageval.reports import write_report
 from ageval.reports.alert import alert
 
@@ -15,7 +16,8 @@ DOUBT = "It read a file of the working tree"
 @pytest.fixture
 def run():
     run = ageval.run(str.upper, [ageval.Case(input="a", checks=[{"equals": "A"}])])
-    run.manifest.doubts, run.location = (DOUBT,), "stored"
+    run.manifest.report(doubt("read_working_tree", DOUBT))
+    run.location = "stored"
     return run
 
 

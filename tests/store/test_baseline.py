@@ -11,6 +11,7 @@ from langgraph.types import interrupt
 
 import ageval
 from ageval import AgevalError, Case
+from ageval.diagnostics import doubt
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
 from ageval.store.cases import case_record
@@ -252,7 +253,7 @@ def test_the_siblings_of_a_node_that_raises_are_no_rise_in_cost():
 
 def test_a_run_with_doubts_is_refused():
     run = ageval.run(Script(False), CASES)
-    run.manifest.doubts = ("It read the working tree.",)
+    run.manifest.report(doubt("read_working_tree", "It read the working tree."))
     for ids in ((), ["a"]):
         with pytest.raises(AgevalError, match="It read the working tree"):
             accepted(run, ids=ids)

@@ -181,8 +181,8 @@ def test_a_newer_format_and_a_damaged_line_are_named(tmp_path):
     attempts.write_bytes(b"{\n" + attempts.read_bytes())
     with pytest.raises(AgevalError, match=r"attempts\.jsonl:1 is damaged"):
         read_run(folder)
-    (folder / "run.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(AgevalError, match=r"format 3, which is newer .* Upgrade ageval"):
+    (folder / "run.json").write_text(json.dumps({"format": 4}))
+    with pytest.raises(AgevalError, match=r"format 4, which is newer .* Upgrade ageval"):
         read_run(folder)
 
 

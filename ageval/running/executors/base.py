@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from ageval.calls.recording.file import Replay
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic
 from ageval.errors import AgevalError
 from ageval.planting.fault import Fault
 from ageval.records import Attempt, Manifest
@@ -102,8 +103,7 @@ class Played:
     # The rest is what is new since the process's last attempt.
     files: dict[str, str] = field(default_factory=dict)  # that the target opened, with stamps
     lacked: Sequence[str] = ()  # by a commit's copy, although the working tree has them
-    doubts: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    diagnostics: Sequence[Diagnostic] = ()
     cpu: float = 0.0  # the seconds that its process computed meanwhile
     unseen: Sequence[str] = ()  # all that has run there in no attempt: tools, nodes, `A_MODEL`
 

@@ -19,6 +19,7 @@ from typing import Any
 from uuid import uuid4
 
 from ageval.cases import Case
+from ageval.diagnostics import note
 from ageval.errors import AgevalError, describe, import_extra
 from ageval.planting.fault import Fault
 from ageval.records import Failure
@@ -196,7 +197,8 @@ class Cluster:
                     raise _on(on, f"Its {name} differs from the one here. Copy the project again.")
             if not ours - {"langgraph.json"}:
                 warning = f"The cluster's {manifest.target} could not be compared with yours."
-                manifest = replace(manifest, warnings=(*manifest.warnings, warning))
+                manifest = replace(manifest)
+                manifest.report(note("cluster", warning))
         if not self._described:
             secrets = known_secrets(plain(self._plan.target.settings))
             self.description, self._described = Description(manifest, secrets), True

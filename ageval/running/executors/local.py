@@ -17,12 +17,11 @@ from ageval.calls.caches import cache_kept_from_repeats, repeating
 from ageval.calls.chain import Link
 from ageval.calls.clients import seal
 from ageval.calls.clients.hooks import watch_clients
-from ageval.calls.patches import linked, prepare_chain
-from ageval.calls.recording.file import Replay
-from ageval.calls.recording.loading import Loading
+from ageval.calls.patches import prepare_chain
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
-from ageval.following import Lender, in_run
+from ageval.diagnostics import Diagnostic, note
+from ageval.following import in_run
 from ageval.opened_files import OpenedFiles
 from ageval.planting.calls import spoil
 from ageval.planting.fault import Fault
@@ -30,18 +29,17 @@ from ageval.planting.graphs import in_graphs
 from ageval.recorder.clients import count
 from ageval.recorder.unseen import gathering
 from ageval.records import STREAMED, Manifest
-from ageval.redaction import Redactor, known_secrets
+from ageval.redaction import known_secrets
 from ageval.running.attempt import RETRIES, Try
 from ageval.running.executors.base import Description, Plan, Played
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.forkserver import preloadable
-from ageval.settings import RedactSettings
-from ageval.settings.targets import TargetSettings
+from ageval.running.taping import Taping
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
-from ageval.targets.loading import opened, sources_of, warnings_of
+from ageval.targets.loading import diagnostics_of, opened, sources_of
 from ageval.targets.spec import Spec, declared_dependencies
-from ageval.targets.variables import committed_variables, environment, target_variables
+from ageval.targets.variables import environment, target_variables
 from ageval.trees.fidelity import Notes
 from ageval.trees.installed import stale_copies
 from ageval.values import digest, plain
@@ -51,7 +49,6 @@ from ageval.world.scene import Scene
 from ageval.world.scenery import Scenery
 
 if TYPE_CHECKING:
-    from ageval.calls.recording.dependencies import Dependencies
     from ageval.calls.recording.tape import Tape
 
 _RAN_TWICE = (
@@ -75,13 +72,13 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
         if spec or plan.replay:
             stack.enter_context(files.watching())
-        loading = Loading(plan.replay)
-        with ending_forks(), loading.watching():
+        taping = Taping(plan, files)
+        with ending_forks(), taping.loading():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
         stack.enter_context(cache_kept_from_repeats())
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
-        local = stack.enter_context(closing(Local(target, plan, files, loading)))
+        local = stack.enter_context(closing(Local(target, plan, files, taping)))
         if not target.remote:  # whose service may run in this process
             stack.enter_context(gathering(local.unseen))
         yield local
@@ -98,36 +95,15 @@ def offline(plan: Plan, variables: dict[str, str]) -> Iterator[None]:
         yield
 
 
-def tape_for(
-    plan: Plan, redactor: Redactor, case: Case, trial: int, tools: "Dependencies | None" = None
-) -> "Tape | None":
-    if plan.replay is None:
-        return None
-    from ageval.calls.recording.tape import Tape
-
-    return Tape(plan.replay, redactor, case, trial, tools)
-
-
-@contextmanager
-def checking_on(tape: "Tape | None") -> Iterator[None]:
-    """The calls that checks make in this block are recorded or replayed, as a target's are."""
-    if tape:
-        watch_clients(count)
-    with linked([tape.link] if tape else []), tape.sealing() if tape else nullcontext(), Lender():
-        yield
-
-
 class Local:
     """The executor of this process."""
 
-    def __init__(self, target: Target, plan: Plan, files: OpenedFiles, loading: Loading) -> None:
-        self._loading = loading
+    def __init__(self, target: Target, plan: Plan, files: OpenedFiles, taping: Taping) -> None:
+        self._taping = taping
         self.unseen: set[str] = set()  # the names of what ran here in no attempt
         self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
         self.description = _describe(target, plan)
-        redact = plan.replay.redact if plan.replay else RedactSettings()
-        self._redactor = Redactor(redact, self.description.secrets)
         spec = plan.target if isinstance(plan.target, Spec) else None
         self._root = spec.root if spec else Path.cwd()
         if spec and spec.checkout:
@@ -140,7 +116,7 @@ class Local:
             self.description = replace(self.description, sources=sources_of(spec))
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
         self._stale = list(stale_copies(spec.working_root, spec.twin_of)) if spec else []
-        self._tools = _dependencies(plan.replay, spec, files, loading) if plan.replay else None
+        taping.loaded(self.description)
 
     def close(self) -> None:
         self._scenery.close()
@@ -154,12 +130,12 @@ class Local:
             return self._play(case, trial, fault)
 
     def _play(self, case: Case, trial: int, fault: Fault | None) -> Played:
-        tape = tape_for(self._plan, self._redactor, case, trial, self._tools)
-        warnings: list[str] = []
+        tape = self._taping.tape_for(case, trial)
+        found: list[Diagnostic] = []
         began = time.process_time()
         for retries in range(RETRIES + 1):
             with self._outgoing(tape):
-                tried = self._try(case, fault, tape, warnings)
+                tried = self._try(case, fault, tape, found)
             if tape:
                 tape.settle_outages(tried.can_be_scored, tried.outages)
             if tape and tape.miss:  # the graph may have caught it
@@ -169,16 +145,17 @@ class Local:
             if wait is None or retries == RETRIES:
                 break
             time.sleep(wait)
-        warnings += [_RECOVERED.format(callee) for callee in sorted(tried.recovered)]
-        warnings += self._target.warnings(tried.given) + (tape.warnings() if tape else [])
+        found += [note("recovered", _RECOVERED.format(name)) for name in sorted(tried.recovered)]
+        found += self._target.diagnostics(tried.given)
         doubts, lacked = self._notes.take() if self._notes else ((), ())
-        doubts = [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
+        found += [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
         if self.width > 1:
             self.unseen.update(tried.of_lasting_threads())
         unseen = tuple(self.unseen)
-        recorded = (*self._loading.take_lines(), *tape.lines()) if tape else ()
+        recorded, of_recording = self._taping.finish(tape) if tape else ((), [])
+        found += of_recording
         files, cpu = self._files.take_news(), time.process_time() - began
-        return Played(tried.attempt(trial), recorded, files, lacked, doubts, warnings, cpu, unseen)
+        return Played(tried.attempt(trial), recorded, files, lacked, found, cpu, unseen)
 
     def _outgoing(self, tape: "Tape | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""
@@ -187,10 +164,10 @@ class Local:
         return tape.sealing() if tape else nullcontext()
 
     def _try(
-        self, case: Case, fault: Fault | None, tape: "Tape | None", warnings: list[str]
+        self, case: Case, fault: Fault | None, tape: "Tape | None", found: list[Diagnostic]
     ) -> Try:
         def once() -> Try:
-            scene = Scene(self._scenery, case, tape, warnings.append)
+            scene = Scene(self._scenery, case, tape, found.append)
             links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
             with in_graphs(fault):
                 return Try(self._target, case, scene, links, timeout, self._root)
@@ -199,17 +176,15 @@ class Local:
             return once()
         except NeedsEventLoop as switch:
             if switch.tools:
-                warnings.append(_RAN_TWICE.format(case.id, ", ".join(switch.tools)))
+                found.append(note("ran_twice", _RAN_TWICE.format(case.id, ", ".join(switch.tools))))
         return once()
 
     def _links(self, fault: Fault | None, scene: Scene, tape: "Tape | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""
         links: list[Link] = [partial(spoil, fault)] if fault else []
-        links += scene.links()
         if tape:
             tape.rewind()
-            links.append(scene.taped)
-        return links
+        return links + scene.links()
 
 
 def _todays_world_for(
@@ -219,17 +194,6 @@ def _todays_world_for(
     names = bring_up_to_date(world.sources, spec.root, loaded.sources)
     texts = [text for text in (world.fixture, *world.users) if text]
     return displaced({n: world.sources[n] for n in names}, spec.working_root, commit, texts)
-
-
-def _dependencies(
-    replay: Replay, spec: Spec | None, files: OpenedFiles, loading: Loading
-) -> "Dependencies":
-    from ageval.calls.recording.dependencies import Dependencies
-
-    settings = spec.settings if spec else TargetSettings()
-    config = plain([settings.config, settings.context])
-    variables = committed_variables(spec) if spec else {}
-    return Dependencies(replay.recording, files, config, variables, loading.commands)
 
 
 def _describe(target: Target, plan: Plan) -> Description:
@@ -246,7 +210,7 @@ def _describe(target: Target, plan: Plan) -> Description:
         manifest,
         dependencies=declared_dependencies(spec.root),
         source=digest([settings, sorted(sources.values()), *sorted(plan.world.digests.items())]),
-        warnings=tuple(warnings_of(spec)),
+        diagnostics=tuple(diagnostics_of(spec)),
     )
     secrets = known_secrets(settings) + target.secrets()
     return Description(manifest, secrets, sources, preloadable(list(sys.modules)))

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError, Unscored
 from ageval.records import STREAMED, Structure
 from ageval.settings.targets import TargetSettings
@@ -68,7 +69,10 @@ class DeployedTarget(Target):
     def input_schema(self) -> dict[str, Any]:
         return dict(self._schemas.get("input_schema") or {})
 
-    def warnings(self, case: Case) -> list[str]:
+    def diagnostics(self, case: Case) -> list[Diagnostic]:
+        return [note("deployed", text) for text in self._warnings(case)]
+
+    def _warnings(self, case: Case) -> list[str]:
         found = [_UNSEEN] if self._drawn.nodes else [_UNSEEN, _UNDRAWN.format(self._name)]
         context = self._defaults.context | (case.context or {})
         if not context or self._is_python is None:

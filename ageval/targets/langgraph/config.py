@@ -17,6 +17,7 @@ from typing_extensions import is_typeddict
 
 from ageval.cases import Case
 from ageval.compat import default_recursion_limit
+from ageval.diagnostics import Diagnostic, note
 from ageval.values import fresh
 
 RECURSION_LIMIT = 250
@@ -82,9 +83,10 @@ class Defaults:
             return {"context": context}
         return {}
 
-    def warnings(self, case: Case, graph: Any) -> list[str]:
+    def diagnostics(self, case: Case, graph: Any) -> list[Diagnostic]:
         given = self.context | (case.context or {})
-        return dropped_settings(given, _fields(graph)) if given else []
+        texts = dropped_settings(given, _fields(graph)) if given else []
+        return [note("context_dropped", text) for text in texts]
 
     def for_run(self, config: Any) -> Any:
         """Each turn and resumption is a run. One with the last one's id would ignore its input."""

@@ -11,6 +11,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import Unscored
 from ageval.recorder.handler import recording
 from ageval.records import Structure
@@ -69,12 +70,12 @@ class RunnableTarget(Target):
     def hidden_fields(self) -> Mapping[str, str]:
         return self._hidden
 
-    def warnings(self, case: Case) -> list[str]:
-        return self.defaults.warnings(case, self._graph) + self._unseen
+    def diagnostics(self, case: Case) -> list[Diagnostic]:
+        return self.defaults.diagnostics(case, self._graph) + self._unseen
 
     @cached_property
-    def _unseen(self) -> list[str]:
-        return [_CALLS_REMOTE] if calls_remote_graph(self.runnable) else []
+    def _unseen(self) -> list[Diagnostic]:
+        return [note("remote_graph", _CALLS_REMOTE)] if calls_remote_graph(self.runnable) else []
 
     def _wrapped_graph(self, case: Case, graph: Any) -> Any:
         """Its context is bound to it, since few wrappers would pass one on."""
