@@ -78,6 +78,7 @@ FLAGS = {
 SETTINGS = {
     Settings: "cases input expect encoding target baseline checks refusal_markers fail_on "
     "thresholds concurrency timeout langsmith redact replay judge probe targets stubs unstubbed "
+    "read_only_tools "
     "fixture user prices",
     TargetSettings: "env graph config context prompt model base_url options url headers body "
     "answer sources outputs session done setup teardown server",
