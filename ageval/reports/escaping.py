@@ -2,6 +2,8 @@
 
 import re
 
+from ageval.ci_commands import BRACKET_MARKER
+
 # Controls, line breaks, lone surrogates, non-characters and marks that reverse the text's order.
 _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
@@ -41,4 +43,6 @@ def mermaid(text: str) -> str:
 def xml(text: str) -> str:
     """For an element or a double-quoted attribute. Line breaks are kept."""
     lines = (terminal_line(line).translate(_ENTITIES) for line in text.split("\n"))
-    return "&#10;".join(lines).replace('"', "&quot;")
+    escaped = "&#10;".join(lines).replace('"', "&quot;")
+    # Standard output would spell the bracket out, which changes the value. An entity does not.
+    return BRACKET_MARKER.sub(r"\1&#91;", escaped)

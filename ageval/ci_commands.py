@@ -1,0 +1,90 @@
+r"""Keep users' text from being read as a command by the CI server that collects our output.
+
+GitHub Actions obeys `::name::` at the start of a line, after any white space. It also obeys
+`##[name]` anywhere in a line, as Azure Pipelines does `##vso[` and TeamCity does `##teamcity[`.
+
+The last character of such a marker is spelt out, as in `##\u005b`. A marker can occur in JSON only
+inside a string, so escaped JSON still has the same value.
+"""
+
+import io
+import re
+import sys
+from typing import Any, TextIO
+
+BRACKET_MARKER = re.compile(r"(##(?:vso|teamcity)?)\[")
+_COLON_MARKER = re.compile(r"((?:^|[\r\n])[^\S\r\n]*:):")
+_LONGEST_MARKER = len("##teamcity[")
+
+
+def escape_commands(text: str) -> str:
+    """Return the text with no line that a CI server would obey."""
+    text = BRACKET_MARKER.sub(r"\1\\u005b", text)
+    return _COLON_MARKER.sub(r"\1\\u003a", text)
+
+
+def escape_commands_before_wrapping(text: str) -> str:
+    """Escape a text that other code may break into lines at any place."""
+    return re.sub(r"(?<=:):", r"\\u003a", escape_commands(text))
+
+
+def guarded(stream: TextIO) -> TextIO:
+    """Return a stream that escapes commands in all that it passes on to this one."""
+    stream.flush()
+    return io.TextIOWrapper(
+        _EscapingWriter(stream),
+        encoding=stream.encoding,
+        errors=stream.errors,
+        line_buffering=bool(stream.line_buffering),
+        write_through=getattr(stream, "write_through", False),
+    )
+
+
+def guard_standard_streams() -> None:
+    """Guard all that Python code in this process prints from now on, the target's code too."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if isinstance(stream, io.TextIOWrapper):
+            stream = guarded(stream)
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+
+
+class _EscapingWriter(io.BufferedIOBase):
+    """The binary layer of a guarded stream. Callers that write bytes pass through it too."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._line_so_far = ""  # a marker may arrive in several writes
+
+    @property
+    def name(self) -> Any:
+        return self._stream.name
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        encoding, written = self._stream.encoding, self._line_so_far
+        text = escape_commands(written + data.decode(encoding, "surrogateescape"))
+        self._line_so_far = _last_line(text)
+        self._stream.buffer.write(text[len(written) :].encode(encoding, "surrogateescape"))
+        self._stream.buffer.flush()
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+    def close(self) -> None:
+        super().close()
+        self._stream.close()
+
+
+def _last_line(text: str) -> str:
+    """Return as much of the text's last line as could be the beginning of a marker."""
+    line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :].lstrip()
+    return line if len(line) <= _LONGEST_MARKER else "..." + line[-_LONGEST_MARKER:]
