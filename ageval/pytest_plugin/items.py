@@ -15,12 +15,24 @@ from xml.etree import ElementTree
 import pytest
 from locket import lock_file
 
+from ageval.ci_commands import escape_commands, escape_commands_before_wrapping
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
 from ageval.redaction import Redactor
 from ageval.reports.junit import name_of
 from ageval.settings import find_project
 from ageval.store.runs import make_home
+
+_PREFIX = "ageval::"  # of every node id here
+_NAMED = pytest.StashKey[list[str]]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """Take our node ids from the arguments, where pytest would look for a file of that name."""
+    config = session.config
+    config.stash[_NAMED] = [argument for argument in config.args if argument.startswith(_PREFIX)]
+    config.args = [argument for argument in config.args if not argument.startswith(_PREFIX)]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -33,6 +45,44 @@ def pytest_make_collect_report(
     return report
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    """Keep the gate whenever a case is selected: only it fails on a metric or on cost."""
+    gate = next((item for item in items if isinstance(item, Test) and item.case_id is None), None)
+    if gate is not None:
+        _keep_named(config.stash[_NAMED], items)
+    yield
+    if gate is None:
+        return
+    selected = {item.case_id for item in items if isinstance(item, Test)}
+    case_ids = {case_id for case_id in selected if case_id is not None}
+    # The gate may have failed last time on cases that --lf does not select.
+    reruns_gate = gate in items and config.getoption("lf", False)
+    if not reruns_gate:
+        gate.parent.select(case_ids)
+    if case_ids and gate not in items:
+        items.append(gate)
+        reporter = config.pluginmanager.get_plugin("terminalreporter")
+        if reporter and gate in reporter.stats.get("deselected", []):
+            reporter.stats["deselected"].remove(gate)
+
+
+def _keep_named(node_ids: list[str], items: list[pytest.Item]) -> None:
+    """Drop our other tests, if the command line names some of them."""
+    if not node_ids:
+        return
+    known = {str(item.nodeid) for item in items}
+    for node_id in node_ids:
+        if node_id not in known:
+            hint = "To list the tests, run: pytest --ageval --collect-only -q"
+            raise pytest.UsageError(escape_commands(f"There is no test {node_id}. {hint}"))
+    items[:] = [
+        item for item in items if not isinstance(item, Test) or str(item.nodeid) in node_ids
+    ]
+
+
 class GoldenSet(pytest.Collector):
     """The project's cases, and the one diff that their tests share."""
 
@@ -42,24 +92,27 @@ class GoldenSet(pytest.Collector):
             cases = golden_set(None, self.project).required()
             redactor = Redactor(self.project.settings.redact)
         except AgevalError as error:
-            raise self.CollectError(str(error)) from None
+            raise self.CollectError(escape_commands(str(error))) from None
+        self._case_ids = [case.id for case in cases]
+        self._selection: list[str] = []
         for case in cases:
-            name = f"case[{name_of(redactor.case(case).id)}]"
+            name = escape_commands(f"case[{name_of(redactor.case(case).id)}]")
             yield Test.from_parent(self, name=name, case_id=case.id)
         yield Test.from_parent(self, name="gate", case_id=None)
-        self._case_ids = [case.id for case in cases]
+
+    def select(self, case_ids: set[str]) -> None:
+        """Limit the diff to these cases. With none, or all, it is that of the whole golden set."""
+        if len(case_ids) < len(self._case_ids):
+            self._selection = [case_id for case_id in self._case_ids if case_id in case_ids]
 
     @cached_property
     def results(self) -> dict[str | None, ElementTree.Element] | str:
         """By case id, with None for the gate; or why the diff could not be made."""
-        wanted = {item.case_id for item in self.session.items if isinstance(item, Test)}
-        ids = [each for each in self._case_ids if each in wanted or None in wanted]
-        report = self._shared_report([] if None in wanted else [f"--case={each}" for each in ids])
+        report = self._shared_report([f"--case={case_id}" for case_id in self._selection])
         if not report.startswith("<?xml"):
             return report
-        return dict(
-            zip([None, *ids], ElementTree.fromstring(report).iter("testcase"), strict=False)
-        )
+        keys = [None, *(self._selection or self._case_ids)]
+        return dict(zip(keys, ElementTree.fromstring(report).iter("testcase"), strict=False))
 
     def _shared_report(self, selection: list[str]) -> str:
         """Under pytest-xdist, the first worker makes the diff for all of them."""
@@ -97,11 +150,11 @@ class Test(pytest.Item):
     def runtest(self) -> None:
         results = self.parent.results
         if isinstance(results, str):
-            pytest.fail(results, pytrace=False)
+            pytest.fail(escape_commands(results), pytrace=False)
         for outcome in results[self.case_id]:
             if outcome.tag == "skipped":
-                pytest.xfail(outcome.get("message", ""))
-            pytest.fail(outcome.text or "", pytrace=False)
+                pytest.xfail(escape_commands_before_wrapping(outcome.get("message", "")))
+            pytest.fail(escape_commands(outcome.text or ""), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return (
