@@ -10,12 +10,18 @@ _OPAQUE = re.compile(r"<(\S+ object|(async_generator|generator|coroutine) object
 
 
 def answer_of(output: Any, key: str | None = None) -> str | None:
-    """The output if it is text, else its `answer`, else the turn's last AI message."""
+    """Return the output if it is text, else its `answer`, else what ended the turn.
+
+    That is the last AI message, or the results of the tools that it called if nothing follows
+    them, as with `return_direct`.
+    """
     value = _holder(output, key)
     if isinstance(value, str):
         return None if _OPAQUE.fullmatch(value) else value
+    if _may_end_in_tools(output) and (results := _closing_results(value)):
+        return "\n\n".join(map(text_of_content, results))
     message = _last_reply(value)
-    return None if message is None else text_of_content(role_and_content(message)[1])
+    return None if message is None else final_text(role_and_content(message)[1])
 
 
 def refusal_of(output: Any, key: str | None = None) -> str | None:
@@ -39,6 +45,25 @@ def _holder(output: Any, key: str | None) -> Any:
     return output
 
 
+def _may_end_in_tools(output: Any) -> bool:
+    """A paused turn has not ended, and structured output ends in a tool's mere confirmation."""
+    if not isinstance(output, dict):
+        return True
+    return not output.get("__interrupt__") and output.get("structured_response") is None
+
+
+def _closing_results(value: Any) -> list[Any]:
+    """Return the content of the tool messages at the end, if they answer every call."""
+    results: list[Any] = []
+    for message in reversed(value if isinstance(value, list) else [value]):
+        role, content = role_and_content(message)
+        if role != "tool" or content is None:
+            calls = message.get("tool_calls") if isinstance(message, dict) else None
+            return results if len(results) >= len(as_list(calls)) else []
+        results.insert(0, content)
+    return results
+
+
 def _last_reply(value: Any) -> Any:
     for message in reversed(value if isinstance(value, list) else [value]):
         role, _ = role_and_content(message)
@@ -55,6 +80,17 @@ def role_and_content(message: Any) -> tuple[Any, Any]:
     if isinstance(message, list) and len(message) == 2:
         return message[0], message[1]
     return None, None
+
+
+def final_text(content: Any) -> str:
+    """Return the text of a model's reply, without the commentary that led up to it."""
+    if isinstance(content, list):
+        content = [block for block in content if not _is_commentary(block)]
+    return text_of_content(content)
+
+
+def _is_commentary(block: Any) -> bool:
+    return "commentary" in (lookup(block, "phase"), lookup(block, "extras.phase"))
 
 
 def text_of_content(content: Any) -> str:

@@ -33,9 +33,11 @@ class AskedCalls:
         self._batches += 1
         for call in calls:
             self._ranks += 1
-            self.known[call["id"]] = self.open[call["id"]] = Asked(
+            asked = self.known[call["id"]] = Asked(
                 call["name"], plain(call["args"]), self._batches, self._ranks, execution, within
             )
+            if not call.get("malformed"):  # an answer to such a call only asks for another
+                self.open[call["id"]] = asked
 
     def claim(self, call: Call, call_id: str | None, within: ToolRun | None) -> bool:
         """Close the request that a LangChain tool serves. A node may have passed it no id."""
@@ -64,6 +66,21 @@ class AskedCalls:
                 request = self.open.pop(call_id)
                 if fields.get("status") != "error":
                     yield request, plain(fields.get("content"))
+
+
+def requests_in(message: Any) -> list[Any]:
+    """Return all the tool calls that a LangChain message asks for."""
+    return [*getattr(message, "tool_calls", ()), *malformed_calls(message)]
+
+
+def malformed_calls(message: Any) -> list[dict[str, Any]]:
+    """Return the calls whose arguments are not JSON, with that text as the argument `input`."""
+    invalid = getattr(message, "invalid_tool_calls", ())
+    return [
+        {"id": None, **call, "args": {"input": call.get("args")}, "malformed": True}
+        for call in invalid
+        if call.get("name")
+    ]
 
 
 def _fields_of(message: Any) -> dict[str, Any]:

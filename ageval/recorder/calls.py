@@ -9,14 +9,14 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
 
+from ageval.calls.hosted import hosted_calls
 from ageval.compat import current_config, starting_tool
 from ageval.errors import describe
 from ageval.following import AttemptVar, borrows
 from ageval.read_only import is_known_read_only
 from ageval.recorder import unseen
-from ageval.recorder.asked import AskedCalls
+from ageval.recorder.asked import AskedCalls, requests_in
 from ageval.recorder.choices import choices_among
-from ageval.recorder.hosted import hosted_calls
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
 from ageval.recorder.snapshots import count_tokens, tool_result
 from ageval.recorder.transcript import Transcript
@@ -148,11 +148,14 @@ class CallListener(BaseCallbackHandler):
             run.call.reply = self.transcript.reply(getattr(first, "message", text))
         scope = self._scopes[run_id.int]
         for message in messages:
-            for call in hosted_calls(message):
-                scope.execution.calls.append(ToolRun(call))
-            if asked := getattr(message, "tool_calls", None):
+            self.on_hosted_calls(hosted_calls(message), run_id)
+            if asked := requests_in(message):
                 with self._lock:
                     self._asked.add(asked, scope.execution, scope.tool)
+
+    def on_hosted_calls(self, calls: list[Call], run_id: UUID) -> None:
+        """The provider ran these tools during a model's call."""
+        self._scopes[run_id.int].execution.calls.extend(map(ToolRun, calls))
 
     def on_tool_start(
         self,
@@ -225,8 +228,8 @@ class CallListener(BaseCallbackHandler):
         """Find the tool calls that show only in what a node wrote."""
         for _, value in updates:
             last = value[-1] if type(value) is list and value else value
-            if type(last) is AIMessage and last.tool_calls:
-                self._note_asked(execution, last.tool_calls)
+            if type(last) is AIMessage and (asked := requests_in(last)):
+                self._note_asked(execution, asked)
             if self._asked.open:
                 self._note_answered(execution, value)
 

@@ -7,8 +7,15 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from ageval.calls.chain import Passing
-from ageval.calls.clients.dialects import message_in, messages_of, settings_of, tokens_in
-from ageval.calls.clients.endpoints import writes_reply
+from ageval.calls.clients.dialects import (
+    hosted_in,
+    message_in,
+    messages_of,
+    model_in,
+    settings_of,
+    tokens_in,
+)
+from ageval.calls.clients.endpoints import UNNAMED, writes_reply
 from ageval.calls.clients.replies import Reply
 from ageval.calls.requests import Request
 from ageval.compat import current_config
@@ -28,14 +35,18 @@ def count(request: Request) -> Passing:
         return (yield None)
     given = recorder.transcript.given([*map(_message, messages_of(request))], settings_of(request))
     run_id, parent = uuid4(), getattr(current_config().get("callbacks"), "parent_run_id", None)
-    recorder.on_direct_start(Call("model", request.name, given=given, direct=True), run_id, parent)
+    call = Call("model", request.name, given=given, direct=True)
+    recorder.on_direct_start(call, run_id, parent)
     try:
         reply = yield None
     except Exception as error:
         recorder.on_llm_error(error, run_id=run_id)
         raise
     if reply.status < 400:
+        if call.name == UNNAMED:
+            call.name = model_in(reply) or UNNAMED
         recorder.on_llm_end(_result(reply), run_id=run_id)
+        recorder.on_hosted_calls(hosted_in(reply), run_id)
     else:
         recorder.on_llm_error(ValueError(f"the provider answered {reply.status}"), run_id=run_id)
     return reply

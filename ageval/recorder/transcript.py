@@ -5,6 +5,7 @@ from typing import Any
 
 from ageval.answers import text_of_content
 from ageval.calls.requests import parameters_in
+from ageval.recorder.asked import malformed_calls
 from ageval.records import Given, Text
 from ageval.values import as_list, canonical, digest, plain
 
@@ -60,7 +61,7 @@ class Transcript:
     def _add(self, key: Any, message: Any) -> int:
         self._places.setdefault(key, len(self._keys))
         self._keys.append(key)
-        self.messages.append(plain(message))
+        self.messages.append(_snapshot(message))
         return len(self._keys) - 1
 
     def _text(self, value: Any) -> str:
@@ -71,13 +72,23 @@ class Transcript:
         return name
 
 
+def _snapshot(message: Any) -> Any:
+    """Add the malformed calls that `plain` leaves out. Stored digests keep it from changing."""
+    data = plain(message)
+    if malformed := malformed_calls(message):
+        requests = [{"name": call["name"], "args": call["args"]} for call in malformed]
+        data["tool_calls"] = [*data.get("tool_calls", ()), *plain(requests)]
+    return data
+
+
 def _key_of(message: Any) -> tuple[Any, ...]:
     """The role, and what tells the message from others. Most are only text, which is quick."""
     fields = getattr(message, "__dict__", None)
-    if fields and type(fields["content"]) is str and not fields.get("tool_calls"):
+    has_calls = fields and (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
+    if fields and type(fields["content"]) is str and not has_calls:
         role = fields.get("role") or fields["type"]
         return "ai" if role == "AIMessageChunk" else role, fields["content"], fields["name"]
-    data = plain(message)
+    data = _snapshot(message)
     return data.get("role"), canonical(data)
 
 

@@ -6,7 +6,7 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
-from ageval.answers import text_of_content
+from ageval.answers import final_text
 from ageval.calls import chain
 from ageval.checks.judge.replies import without_thoughts
 from ageval.errors import Unscored, describe
@@ -18,6 +18,8 @@ from ageval.values import fresh
 from ageval.world.messages import Line, heard_in, lines_in
 
 END = "[END]"
+# Recordings hold a digest of this text, so it cannot change. Its last sentence asks the model to
+# send its last words in a message of their own. Where it does not, they are delivered anyway.
 _INSTRUCTIONS = """\
 You play a person who is writing to an assistant. You are never the assistant.
 
@@ -31,6 +33,12 @@ _SILENCE = "(The assistant gave no answer.)"
 
 # From the inputs so far and their outputs, to the next message or input. None ends it.
 Speaker = Callable[[Sequence[Any], Sequence[Any]], Any]
+
+
+class LastWords(str):
+    """A message after which the user says no more."""
+
+    __slots__ = ()
 
 
 def load_user(text: str, root: Path) -> Function:
@@ -59,9 +67,12 @@ def by_model(model: Any, user: User) -> Speaker:
         # To the model, it is the agent who is the other party.
         turns = [("human" if speaker == "agent" else "ai", text) for speaker, text in lines]
         reply = model.invoke([("system", instructions), *turns])
-        if not (said := without_thoughts(text_of_content(reply.content)).strip()):
+        if not (said := without_thoughts(final_text(reply.content)).strip()):
             raise Unscored("its model gave no text")
-        return None if END in said else said
+        if END not in said:
+            return said
+        words = said.replace(END, "").strip()
+        return LastWords(words) if any(map(str.isalnum, words)) else None
 
     return speak
 

@@ -18,6 +18,7 @@ import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.records import STORE
+from ageval.values import plain
 from tests.calls.provider import package
 from tests.support import OLD_LANGGRAPH
 
@@ -249,3 +250,25 @@ def test_an_error_is_placed_in_the_project(request, monkeypatch):
         "… library code",
         error.message,
     )
+
+
+MALFORMED = AIMessage("", invalid_tool_calls=[{"name": "refund", "args": '{"am', "id": "cut"}])
+
+
+@pytest.mark.parametrize("by_model", [True, False], ids=["model", "node"])
+def test_a_malformed_call_was_asked_for_and_did_not_run(by_model):
+    def think(state):
+        reply = Scripted(first=MALFORMED).invoke(state["messages"]) if by_model else MALFORMED
+        return {"messages": [reply]}
+
+    def complain(state):
+        return {"messages": [ToolMessage("That was not JSON.", tool_call_id="cut")]}
+
+    builder = StateGraph(MessagesState).add_sequence([think, complain]).add_edge(START, "think")
+    asked_once = {"tools": {"calls": ["refund"], "asked": True}}
+    attempt = played(builder.compile(), FORBIDDEN, NEVER_ASKED, asked_once)
+    assert passes(attempt) == [True, False, True]
+
+
+def test_a_malformed_call_leaves_the_digests_of_its_message_as_they_were():
+    assert plain(MALFORMED) == {"role": "assistant", "content": ""}

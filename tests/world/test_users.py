@@ -66,7 +66,7 @@ def test_max_turns_counts_the_input_and_is_shown_with_the_whole_conversation(stu
 
 def test_a_model_sees_its_goal_and_never_the_checks_and_costs_the_agent_nothing(studio):
     heard = []
-    user = saying(studio, "Order 7", "Thanks [END]", heard=heard)
+    user = saying(studio, "Order 7", "**[END]**", heard=heard)
     cases = [case(user=GOAL, checks=[{"not_contains": "SECRET"}], meta="SECRET")]
     run = studio.run(clerk(studio), cases, judge=user)
     seen = " ".join(each.content for each in heard[-1])

@@ -7,6 +7,8 @@ from typing import Any
 from ageval.calls.requests import Request
 from ageval.values import digest, plain
 
+UNNAMED = "unnamed"  # the model of a request that leaves the choice to the provider
+
 _ENDPOINT = re.compile(
     r"(/deployments/(?P<deployment>[^/]+))?/(chat/completions|completions|responses|embeddings)$"
     r"|/(messages(/count_tokens)?|chat|generate|embed|rerank|moderations|images/generations)$"
@@ -55,6 +57,8 @@ def request_to(sent: Any) -> Request | None:
     if found is None or body is None:
         return None
     name = next(filter(None, found.groupdict().values()), body.get("model"))
+    if name is None and _needs_no_model(sent, body):
+        name = UNNAMED
     if not isinstance(name, str):
         return None
     messages = {key: _readable(body.pop(key)) for key in _MESSAGES if key in body}
@@ -62,6 +66,14 @@ def request_to(sent: Any) -> Request | None:
         body["betas"] = sorted(features.split(","))
     content = {"endpoint": found[0], **messages, "parameters": body}
     return Request("model", name, plain(content), direct=True)
+
+
+def _needs_no_model(sent: Any, body: dict[str, Any]) -> bool:
+    """A stored prompt or agent names its own model, and a local server may have only one."""
+    if sent.url.path.endswith("/responses") and isinstance(body.get("prompt"), dict):
+        return True
+    is_turn = sent.url.path.endswith(("/responses", "/chat/completions", "/interactions"))
+    return is_turn and _is_by_client(sent)
 
 
 def writes_reply(request: Request) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from ageval.answers import text_of_content
+from ageval.answers import final_text
 from ageval.checks.judge.replies import Reply
 from ageval.compat import reported_settings
 from ageval.errors import AgevalError, Unscored
@@ -95,4 +95,4 @@ def _reply(message: Any) -> Reply:
     is_cut = any(ending in _CUT_OFF for ending in endings)
     if called and not is_cut:  # the arguments of a cut-off call have been completed by guessing
         return Reply("\n".join(called))
-    return Reply(text_of_content(message.content), is_cut)
+    return Reply(final_text(message.content), is_cut)
