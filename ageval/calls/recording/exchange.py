@@ -137,7 +137,7 @@ class Exchange:
             collecting.reset(files)
             store_listeners.reset(heard)
 
-    def _used_store(self) -> None:
+    def _used_store(self, *_: object) -> None:
         """In a test of memory, a tool that uses the store must do so in a replay too."""
         self.delegated |= self.request.kind != "model" and self._tape.case.tests_memory
 

@@ -67,6 +67,7 @@ class Recording:
     # (file, a digest that the target gave it) → the digest that it had before
     rewrites: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     of_case: dict[str, set[str]] = field(default_factory=dict)  # the requests that each one made
+    trials: dict[str, int] = field(default_factory=dict)  # how many attempts each case has
     keys: set[str] = field(default_factory=set)  # the names of the providers' keys that were set
     moments: set[str] = field(default_factory=set)  # texts that were the time, or a fresh UUID
     began: int = FORMAT  # the format in which the file was first written
@@ -94,6 +95,7 @@ class Recording:
         owners = self.entries.setdefault((entry.request, entry.trial), {})
         owners.setdefault(entry.owner, {})[entry.repeat, entry.depends or ""] = entry
         self.of_case.setdefault(entry.case, set()).add(entry.request)
+        self.trials[entry.case] = max(self.trials.get(entry.case, 0), entry.trial + 1)
 
     def replies(
         self, request: str, trial: int, owner: Owner, holds: Callable[[Entry], bool]
@@ -158,6 +160,10 @@ class Replay:
     def is_sealed(self) -> bool:
         """Whether no request to a model may leave the process."""
         return not self.records and self.recording.is_complete
+
+    def most_trials(self, case: str) -> int | None:
+        """Return how many attempts at a case can be replayed, or None if there is no limit."""
+        return None if self.records else self.recording.trials.get(case)
 
 
 def set_lines(**sets: Collection[str]) -> list[str]:

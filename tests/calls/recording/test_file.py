@@ -6,6 +6,7 @@ import pytest
 from langchain_core.tools import tool
 
 from ageval import Case
+from ageval.calls.recording.session import Session
 from ageval.errors import AgevalError
 from tests.calls.scripted import first, line_of
 from tests.support import ROOT, write
@@ -154,3 +155,12 @@ def test_a_missing_file_and_a_bad_mask_are_named(studio):
     studio.settings = {"replay": {"mask": ["("]}}
     with pytest.raises(AgevalError, match="no regular expression"):
         studio.record(shop(studio))
+
+
+def test_a_replay_knows_how_many_attempts_it_holds(studio):
+    studio.record(shop(studio), trials=3)
+    project = studio.runner().project
+    with Session(studio.file, records=False).open(project, "shop", old=False) as replay:
+        assert (replay.most_trials("hello"), replay.most_trials("other")) == (3, None)
+    with Session(studio.file, records=True).open(project, "shop", old=False) as replay:
+        assert replay.most_trials("hello") is None
