@@ -39,6 +39,13 @@ class AskedCalls:
             if not call.get("malformed"):  # an answer to such a call only asks for another
                 self.open[call["id"]] = asked
 
+    def reserve(self, batches: int, ranks: int) -> tuple[int, int]:
+        """Set numbers aside for replayed calls, and return the last batch and rank before them."""
+        before = self._batches, self._ranks
+        self._batches += batches
+        self._ranks += ranks
+        return before
+
     def claim(self, call: Call, call_id: str | None, within: ToolRun | None) -> bool:
         """Close the request that a LangChain tool serves. A node may have passed it no id."""
         if call_id is not None and call_id in self.known:

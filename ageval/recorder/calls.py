@@ -75,6 +75,16 @@ class CallListener(BaseCallbackHandler):
         """The node in which a run is, or "" outside any."""
         return self._scope_under(run_id).execution.step.node
 
+    def execution_here(self) -> Execution:
+        """Return the node execution in which the calling code runs."""
+        run_id = getattr(current_config().get("callbacks"), "parent_run_id", None)
+        return self._scope_under(run_id).execution
+
+    def reserve(self, batches: int, ranks: int) -> tuple[int, int]:
+        """Set numbers aside for replayed calls. See `AskedCalls.reserve`."""
+        with self._lock:
+            return self._asked.reserve(batches, ranks)
+
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
         if self.abandoned:
             raise Abandoned

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ageval.following import AttemptVar
 from ageval.records import Call, Step
 
 Place = tuple[float, str, int]  # superstep, name, `Send` order
+
+# Marks of the effects that are being recorded whole, inside which a call or a graph may begin.
+enclosing: AttemptVar[tuple[object, ...]] = AttemptVar("ageval_enclosing", ())
 
 
 @dataclass(slots=True, eq=False)
@@ -18,6 +22,7 @@ class Invocation:
     task: int | None = None  # the task's place in call order
     tool: "ToolRun | None" = None  # the tool that invoked the graph
     threaded: bool = False  # it started on another thread than its node's
+    inside: tuple[object, ...] = field(default_factory=enclosing.get)
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +34,7 @@ class ToolRun:
     inputs: Any = None  # as a tool was given them
     paused: bool = False
     first: "ToolRun | None" = None  # the same call, as it was entered before any interrupt
+    inside: tuple[object, ...] = field(default_factory=enclosing.get)
 
 
 @dataclass(slots=True, eq=False)
