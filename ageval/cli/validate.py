@@ -6,6 +6,7 @@ import click
 
 from ageval import checks
 from ageval.cli.options import examples, mapping_options
+from ageval.diagnostics import texts_of_doubts
 from ageval.errors import AgevalError
 from ageval.golden.advice import advise
 from ageval.golden.selection import read_in_project
@@ -44,6 +45,9 @@ def command(
         click.echo(f"Warning: {warning}")
     counts = f"{plural(len(golden.cases), 'case')}, {plural(len(warnings), 'warning')}"
     click.echo(f"{path} is valid: {counts}.")
+    if doubts := texts_of_doubts(golden.diagnostics):
+        click.echo(f"No run of it can pass until you fix {plural(len(doubts), 'warning')}:")
+        click.echo("\n".join(f"  {text}" for text in doubts))
 
 
 def _refuse_bad_common_checks(project: Project) -> None:

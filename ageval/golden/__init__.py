@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic
 from ageval.errors import AgevalError
 from ageval.golden.building import CaseBuilder
 from ageval.golden.columns import Columns, Flags
@@ -27,8 +28,13 @@ class Golden:
     """A golden set as it was read from its file."""
 
     cases: list[Case]
-    warnings: list[str]  # worth showing on every run
+    diagnostics: list[Diagnostic]
     lines: list[int]  # where each case starts
+
+    @property
+    def warnings(self) -> list[str]:
+        """The texts of its notes and its doubts."""
+        return [diagnostic.text for diagnostic in self.diagnostics]
 
 
 def load_cases(
@@ -49,7 +55,7 @@ def read_golden(
     encoding: str = "utf-8",
     root: Path | None = None,
 ) -> Golden:
-    """A file's cases and warnings, or one error with every problem. Checks name files in `root`."""
+    """Return a file's cases, or raise one error with every problem. Checks name files in `root`."""
     source = Source(Path(path), encoding)
     columns = Columns.from_flags(input, expect)
     builder = CaseBuilder(source, root)
@@ -67,7 +73,7 @@ def read_golden(
     source.raise_problems()
     if not cases:
         raise AgevalError(f"{source.path} is empty: it holds no cases. Add at least one.")
-    return Golden(rename_twins(cases), source.warnings(), lines)
+    return Golden(rename_twins(cases), source.diagnostics(), lines)
 
 
 def _fields(source: Source, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -1,7 +1,7 @@
 """Rows of a table that are about the other rows: totals, units and a repeated header.
 
 A row is left out only on two signs, such as the word "Total" and a sum that is right. On one sign
-it is kept. Either way there is a warning.
+it is kept. Either way there is a note.
 """
 
 import math
@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from ageval.diagnostics import doubt, note
 from ageval.golden.columns import folded
 from ageval.golden.source import Source
 from ageval.golden.tables import FORMULA, Row, Table, filled
@@ -40,13 +41,16 @@ def data_rows(
     left_out = {line for line, _, sure in asides if sure}
     for line, what, sure in asides:
         if sure:
-            source.warn(line, f"the row is left out, as it holds {what}. Remove it.")
+            text = f"the row is left out, as it holds {what}. Remove it."
+            source.report(line, note("row_left_out", text))
         elif line not in left_out:
-            source.warn(line, f"the row is read, but may hold {what}. If so, remove it.")
+            text = f"the row is read, but may hold {what}. If so, remove it."
+            source.report(line, note("row_may_be_no_case", text))
     for line, cells in (row for row in rows if row[0] not in left_out):
         values = [cells[at] for at in used if at < len(cells)]
         for error in sorted(_ERRORS.intersection(values)):
-            source.warn(line, f"{error} is a spreadsheet's error, and is read as text. Mend it.")
+            text = f"{error} is a spreadsheet's error, so the cell's value is lost. Fix the cell."
+            source.report(line, doubt("spreadsheet_error", text, "unchecked"))
         if FORMULA in values:
             source.problem(line, "a formula has no saved result. Open and save the workbook.")
         elif "".join(cells).replace(FORMULA, "").strip():

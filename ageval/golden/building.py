@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ageval.cases import FIELDS, Case
+from ageval.diagnostics import note
 from ageval.errors import AgevalError, suggest
 from ageval.golden.source import Source
 from ageval.settings.world import world_problems
@@ -21,6 +22,7 @@ _SHAPES = {
     "dataclass_type": 'a mapping, such as {"input": ...}',
     "tuple_type": "a list, in [ ]",
     "string_type": "text",
+    "int_type": "a whole number, such as 5",
     "bool_type": "true or false",
 }
 _DECOMPOSED = (
@@ -55,7 +57,7 @@ class CaseBuilder:
         for problem in world_problems(case):
             self._source.problem(line, problem)
         if _decomposed(case.inputs if case.turns else case.input):
-            self._source.warn(line, _DECOMPOSED)
+            self._source.report(line, note("decomposed_input", _DECOMPOSED))
         return case
 
     def _problems_of(self, check: dict[str, Any]) -> list[str]:

@@ -7,12 +7,13 @@ from typing import Any
 
 from ageval.errors import AgevalError
 from ageval.golden.documents import parse_json
-from ageval.values import nfc
+from ageval.values import Cell, nfc
 
 Flags = Sequence[str] | Mapping[str, str]
 
 WHOLE = "."  # as a key: the input or the output itself
 NOTES = ("id", "tags", "ticket", "critical", "quarantine", "checks")  # read without being mapped
+_KEPT = (*NOTES, "input", "expect", "stubs", "unstubbed")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Columns:
     @property
     def names(self) -> list[str]:
         return [*self.input.values(), *self.expect.values()]
+
+    def own_fields(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields of a mapped record that keep the meaning which they have in a case."""
+        taken = set(map(folded, self.names)) - {"id", "input"}
+        return {name: record[name] for name in _KEPT if name in record and name not in taken}
 
 
 def _parse(flag: str, items: Flags) -> dict[str, str]:
@@ -83,9 +89,17 @@ def _messages(text: str) -> Any:
 def expect_whole(fields: dict[str, Any], output: Any) -> None:
     """Make a case expect a whole output: a mapping key by key, and anything else by a check."""
     if isinstance(output, dict):
-        fields["expect"] = {**output, **fields.get("expect", {})}
+        fields["expect"] = {**output, **(fields.get("expect") or {})}
     else:
         add_check(fields, {"equals": output})
+
+
+def expect_cell(fields: dict[str, Any], key: str, cell: Cell) -> None:
+    """Make a case expect a text that has no type, at a key or as the whole output."""
+    if key == WHOLE:
+        expect_whole(fields, parse_json(cell) if cell.startswith('{"') else cell)
+    else:
+        fields["expect"][key] = cell
 
 
 def add_check(fields: dict[str, Any], check: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ NAMING = ("id", "name", "ticket", "tags")  # fields in which 1.10 is not 1.1
 
 _GAP = re.compile(r"[\s,:]*")
 _BESIDE_CASES = ("cases", "name", "$schema", "evaluators", "report_evaluators")
+_PROMPTFOO_LISTS = ("providers", "targets", "prompts", "derivedMetrics")  # beside its `tests`
 _MEANT_FOR_CASES = set(FIELDS) - {"id", "meta", "tags"}
 
 
@@ -151,6 +152,8 @@ def key_of_records(source: Source, document: Any, is_record: IsRecord) -> str | 
         and isinstance(value, list)
         and any(isinstance(each, dict | list) for each in value)
     ]
+    if "tests" in keys:
+        keys = [key for key in keys if key not in _PROMPTFOO_LISTS]
     if keys[1:]:
         named = ", ".join(map(repr, keys))
         source.give_up(0, f"there are several lists of records: {named}. Keep one in each file.")
@@ -164,7 +167,7 @@ def _belongs_beside_cases(key: str) -> bool:
 def within_dataset(
     source: Source, dataset: dict[str, Any], under: str, records: Records
 ) -> Records:
-    """The records under one key of a file. pydantic-evals lists common evaluators beside it."""
+    """Yield the records under one key of a file, each with what the file says of them all."""
     for key in dataset:
         # Another tool's wrapper may describe itself freely, but not hold what a case would.
         if not _belongs_beside_cases(key) and (under == "cases" or key in _MEANT_FOR_CASES):
@@ -172,8 +175,20 @@ def within_dataset(
             near = suggest(key, _BESIDE_CASES)
             near = f" {near}" if near.endswith("?") else ""
             source.problem(0, f"unknown field {key!r} beside {under!r}.{near} {fix}")
-    common = as_list(dataset.get("evaluators"))
+    if not isinstance(default_test := dataset.get("defaultTest") or {}, dict):
+        source.give_up(0, "'defaultTest' is in another file, which is not read. Write it here.")
+    # These are promptfoo's and pydantic-evals' ways to assert something of every case.
+    common = {"evaluators": dataset.get("evaluators"), **default_test}
+    common = {key: value for key, value in common.items() if value}
     for line, record in records:
-        if common and isinstance(record, dict):
-            record = {**record, "evaluators": [*as_list(record.get("evaluators")), *common]}
-        yield line, record
+        yield line, _merged(record, common) if common and isinstance(record, dict) else record
+
+
+def _merged(record: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
+    merged = common | record
+    for key, value in common.items():
+        if key in ("assert", "evaluators"):
+            merged[key] = [*as_list(record.get(key)), *as_list(value)]
+        elif isinstance(value, dict) and isinstance(record.get(key), dict):
+            merged[key] = value | record[key]
+    return merged

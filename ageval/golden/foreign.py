@@ -1,16 +1,20 @@
-"""Records of pydantic-evals, deepeval, inspect-ai and LangSmith, as the fields of a case."""
+"""Records of pydantic-evals, deepeval, inspect-ai, LangSmith and promptfoo, as a case's fields.
+
+Whatever such a record asserts becomes a check, or else a doubt. Nothing is dropped in silence.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Collection
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from ageval.cases import FIELDS
-from ageval.golden.columns import Columns, add_check, expect_whole
+from ageval.golden import promptfoo
+from ageval.golden.columns import WHOLE, Columns, add_check, expect_whole
 from ageval.golden.conversations import is_scenario, scenario_fields
-from ageval.values import Cell, as_list, brief
-
-Warn = Callable[[str], None]
+from ageval.golden.promptfoo import assertion_dropped, input_dropped
+from ageval.golden.source import Report
+from ageval.values import Cell, as_list, brief, canonical, lookup
 
 
 class Layout(NamedTuple):
@@ -46,23 +50,33 @@ DEEPEVAL = Layout(
 INSPECT = Layout(
     "id", "input", "target", "metadata", "choices description sandbox files setup checkpoint"
 )
-_LAYOUTS = [(each, each.names) for each in (PYDANTIC_EVALS, LANGSMITH, DEEPEVAL, INSPECT)]
-_ALSO_OURS = {"id", "input", "context"}
+PROMPTFOO = Layout(
+    "id",
+    "vars",
+    "assert",
+    "metadata",
+    "description options threshold provider providers prompts providerOutput assertScoringFunction",
+)
+_LAYOUTS = [
+    (each, each.names) for each in (PYDANTIC_EVALS, LANGSMITH, DEEPEVAL, INSPECT, PROMPTFOO)
+]
+_OURS = frozenset(FIELDS)
 
-# What a tool would act on and no case can hold.
-UNUSED = {
-    "expected_tools": "'expected_tools' is not checked. Write it as a check of the tool calls.",
-    "expectations": "'expectations' is not checked. Write it as a judge check.",
-    "choices": "'choices' is not passed to the target. Map it with --input.",
-}
+# The fields that `add_assertions` reads, and those of them that no check can stand for.
+_UNTRANSLATED = ("expectations", "expected_outcome", "reference_outputs")
+ASSERTING = ("assert", "evaluators", "expected_tools", *_UNTRANSLATED)
+CHOICES_DROPPED = input_dropped("'choices' is not passed to the target. Map it with --input.")
 
 
 def translate(
-    record: dict[str, Any], warn: Warn, mapped: Columns | None = None
+    record: dict[str, Any], report: Report, mapped: Columns | None = None
 ) -> dict[str, Any] | None:
-    """The case that another tool's record describes, or None if it is in no such layout."""
+    """Return the case that another tool's record describes, or None if it is in no such layout."""
+    taken = mapped.names if mapped else ()
     if mapped is None and is_scenario(record):
-        return scenario_fields(record)
+        fields = scenario_fields(record)
+        add_assertions(fields, record, report, taken=["expected_outcome"])
+        return fields
     layout = _layout_of(record)
     if layout is None:
         return None
@@ -72,22 +86,47 @@ def translate(
         "meta": record.get(layout.meta),
     }
     if mapped is None:
-        _add_extras(fields, {key: record[key] for key in record if key not in layout.names})
-    if not (mapped and mapped.expect) and record.get(layout.output) is not None:
+        extras = record.keys() - layout.names - set(ASSERTING)
+        _add_extras(fields, {key: record[key] for key in record if key in extras})
+    else:
+        fields = mapped.own_fields(record) | fields
+    is_replaced = layout is PROMPTFOO or (mapped and mapped.expect)
+    if not is_replaced and record.get(layout.output) is not None:
         (_add_target if layout is INSPECT else expect_whole)(fields, record[layout.output])
-    for name, warning in UNUSED.items():
-        if record.get(name) and not (mapped and name in mapped.names):
-            warn(warning)
-    for evaluator in as_list(record.get("evaluators")):
-        _add_evaluator(fields, evaluator, warn)
+    if record.get("choices") and not any(name.startswith("choices") for name in taken):
+        report(CHOICES_DROPPED)
+    add_assertions(fields, record, report, taken)
     return fields
 
 
+def add_assertions(
+    fields: dict[str, Any], record: dict[str, Any], report: Report, taken: Collection[str] = ()
+) -> None:
+    """Add what a record of any layout asserts beside its expected output.
+
+    The `taken` fields are in the case already.
+    """
+    given = {name: value for name, value in record.items() if value and name not in taken}
+    for name, value in given.items():
+        if name in _UNTRANSLATED:
+            report(assertion_dropped(repr(name)))
+        elif name.startswith("__") and promptfoo.holds_assertions(name):
+            promptfoo.add_cell(fields, WHOLE, str(value), report)
+    for evaluator in as_list(given.get("evaluators")):
+        _add_evaluator(fields, evaluator, record.get(PYDANTIC_EVALS.output), report)
+    if "expected_tools" in given:
+        _add_expected_tools(fields, given["expected_tools"], report)
+    if "assert" in given:
+        promptfoo.add_test(fields, record, report)
+
+
 def _layout_of(record: dict[str, Any]) -> Layout | None:
-    if "expect" in record or "checks" in record or record.keys() <= _ALSO_OURS:
+    if "expect" in record or record.keys() <= _OURS:
         return None
     for layout, names in _LAYOUTS:
-        if layout.input in record and (record.keys() <= names or layout.output in record):
+        # Checks may be added to a record that could not be one of ours with a misspelt field.
+        keys = record.keys() if layout.input in _OURS else record.keys() - {"checks"}
+        if layout.input in record and (keys <= names or layout.output in record):
             return layout
     return None
 
@@ -125,7 +164,21 @@ def _add_target(fields: dict[str, Any], target: Any) -> None:
             add_check(fields, {"regex": rf"\A(?:{either})\Z"})
 
 
-def _add_evaluator(fields: dict[str, Any], evaluator: Any, warn: Warn) -> None:
+def _add_expected_tools(fields: dict[str, Any], tools: Any, report: Report) -> None:
+    """deepeval wants each of them called, in any order, and allows others."""
+    calls = []
+    for tool in as_list(tools):
+        if not isinstance(name := lookup(tool, "name"), str):
+            report(assertion_dropped("an item of 'expected_tools' with no 'name'"))
+        elif arguments := tool.get("input_parameters") or tool.get("inputParameters"):
+            calls.append({"name": name, "args": arguments})
+        else:
+            calls.append({"name": name})
+    if calls:
+        add_check(fields, {"tools": {"calls": calls, "match": "superset"}})
+
+
+def _add_evaluator(fields: dict[str, Any], evaluator: Any, expected: Any, report: Report) -> None:
     match evaluator:
         case "EqualsExpected" | {"EqualsExpected": _}:
             pass
@@ -135,6 +188,11 @@ def _add_evaluator(fields: dict[str, Any], evaluator: Any, warn: Warn) -> None:
             add_check(fields, {"contains": {"text": text, "ignore_case": True}})
         case {"Contains": {"value": str(text)} | str(text)}:
             add_check(fields, {"contains": text})
+        case {"LLMJudge": {"rubric": str(rubric), "include_expected_output": True}} if expected:
+            reference = expected if isinstance(expected, str) else canonical(expected)
+            add_check(fields, {"judge": {"rubric": rubric, "reference": reference}})
+        case {"LLMJudge": {"rubric": str(rubric)} | str(rubric)}:
+            add_check(fields, {"judge": {"rubric": rubric}})
         case _:
             name = next(iter(evaluator), "") if isinstance(evaluator, dict) else evaluator
-            warn(f"the evaluator {brief(name)} is not run. Write it as a check.")
+            report(assertion_dropped(f"the evaluator {brief(name)}"))

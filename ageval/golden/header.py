@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError
 from ageval.golden import promptfoo
 from ageval.golden.asides import data_rows
@@ -12,20 +13,27 @@ from ageval.golden.columns import (
     NOTES,
     WHOLE,
     Columns,
-    add_check,
-    expect_whole,
+    expect_cell,
     folded,
     input_from,
     refuse_overlap,
 )
 from ageval.golden.documents import parse_json
-from ageval.golden.foreign import DEEPEVAL, INSPECT, LANGSMITH, UNUSED, Warn
-from ageval.golden.source import Source
+from ageval.golden.foreign import (
+    ASSERTING,
+    CHOICES_DROPPED,
+    DEEPEVAL,
+    INSPECT,
+    LANGSMITH,
+    add_assertions,
+)
+from ageval.golden.source import Report, Source
 from ageval.golden.tables import Table, Wanted, ragged
 from ageval.values import Cell, brief
 
 _FLAGS = "Name the columns with --input KEY[=COLUMN] and --expect KEY[=COLUMN]."
 _POSITIONS = "With no header, a COLUMN is a position, from 0."
+_EMPTY_INPUT = "the input is empty. If the row is no case (a total, say), remove it."
 _WHOLE_OUTPUT = ("expect", DEEPEVAL.output, INSPECT.output)
 _PASSED_OVER = {"", "meta", "note", "notes", DEEPEVAL.meta} | {
     name for layout in (DEEPEVAL, INSPECT, LANGSMITH) for name in layout.others.split()
@@ -52,7 +60,7 @@ def fields_of_rows(
         source.give_up(table.line, str(error))
     for line, cells in data_rows(source, table, header.inputs.values(), header.used):
         try:
-            yield line, header.read(cells, partial(source.warn, line))
+            yield line, header.read(cells, partial(source.report, line))
         except AgevalError as error:
             source.problem(line, str(error))
 
@@ -61,6 +69,8 @@ def _own_columns(cells: list[str]) -> Columns:
     """The columns whose names say what they are: `input.KEY`, `expect.KEY` and other tools'."""
     inputs = _prefixed(cells, "input.") | _whole(cells, ("input",))
     expects = _prefixed(cells, "expect.") | _whole(cells, _WHOLE_OUTPUT)
+    if _whole(cells, (LANGSMITH.input,)):
+        expects = _whole(cells, (LANGSMITH.output,)) | expects
     if inputs:
         return Columns(inputs, expects)
     if any(map(promptfoo.holds_assertions, cells)):  # the other columns are its variables
@@ -91,7 +101,7 @@ class Header:
         refuse_overlap(columns.input)
         self.inputs = {key: table.index(name) for key, name in columns.input.items()}
         expects = {table.index(name): key for key, name in columns.expect.items()}
-        self._assertions = self._assertion_keys(expects, bool(flags.expect))
+        self._assertions = self._assertion_keys(expects)
         self._expects = {
             key: at
             for key, name in columns.expect.items()
@@ -104,7 +114,9 @@ class Header:
         }
         if not flags.names and DEEPEVAL.id in set(self._names) - set(map(folded, own.names)):
             self._notes.setdefault("id", table.index(DEEPEVAL.id))
-        self._unused = self._unused_columns(bool(taken))
+        spare = set(self._names) - set(map(folded, columns.names))
+        self._asserting = {name: table.index(name) for name in ASSERTING if name in spare}
+        self._unused = self._unused_columns(taken)
         mapped = (self.inputs, self._expects, self._notes)
         self.used = {*self._assertions, *(at for each in mapped for at in each.values())}
         self._least = max(self.used) + 1
@@ -112,22 +124,22 @@ class Header:
         if not flags.names:
             self._refuse_unknown(table.names)
 
-    def _assertion_keys(self, expects: dict[int, str], by_flags: bool) -> dict[int, str]:
+    def _assertion_keys(self, expects: dict[int, str]) -> dict[int, str]:
         """promptfoo's columns, each with the key that it checks. One flag speaks for them all."""
         found = [at for at, name in enumerate(self._names) if promptfoo.holds_assertions(name)]
         keys = [expects[at] for at in found if at in expects]
-        if by_flags and not keys:
-            return {}
         return {at: expects.get(at, keys[0] if keys else WHOLE) for at in found}
 
-    def _unused_columns(self, by_flags: bool) -> dict[int, str]:
-        """What another tool would act on, each with its warning."""
+    def _unused_columns(self, taken: set[str]) -> dict[int, Diagnostic]:
+        """Return the columns that another tool would act on, each with what to say of it."""
         unused = {}
         for at, name in enumerate(self._names):
-            if name in UNUSED and not by_flags:
-                unused[at] = UNUSED[name]
-            elif self._assertions and name.startswith(promptfoo.UNUSED):
-                unused[at] = f"{name!r} has no effect. Write it into the input or the checks."
+            if name in taken or at in self.inputs.values():
+                continue
+            if name == "choices" and INSPECT.input in self._names:
+                unused[at] = CHOICES_DROPPED
+            elif self._assertions and (diagnostic := promptfoo.about_column(name)):
+                unused[at] = diagnostic
         return unused
 
     def _refuse_unknown(self, cells: list[str]) -> None:
@@ -146,7 +158,7 @@ class Header:
                 f"Without flags, a column is called input.KEY or expect.KEY. {_FLAGS}"
             )
 
-    def read(self, cells: list[str], warn: Warn) -> dict[str, Any]:
+    def read(self, cells: list[str], report: Report) -> dict[str, Any]:
         """The fields of a row's case."""
         if len(cells) < self._least or "".join(cells[self._most :]).strip():
             raise AgevalError(ragged(cells, self._most))
@@ -157,42 +169,35 @@ class Header:
         fields["expect"] = {}
         for key, at in self._expects.items():
             if text := cells[at].strip():
-                _expect(fields, key, Cell(text))
+                expect_cell(fields, key, Cell(text))
         for at, key in self._assertions.items():
             if text := cells[at].strip():
-                _assert(fields, key, text, warn)
-        for doubt in self._doubts(cells):
-            warn(doubt)
+                promptfoo.add_cell(fields, key, text, report)
+        if self._asserting:
+            record = {name: _data_in(_cell(cells, at)) for name, at in self._asserting.items()}
+            add_assertions(fields, record, report)
+        for diagnostic in self._diagnostics(cells):
+            report(diagnostic)
         return fields
 
-    def _doubts(self, cells: list[str]) -> Iterator[str]:
+    def _diagnostics(self, cells: list[str]) -> Iterator[Diagnostic]:
         if not any(cells[at].strip() for at in self.inputs.values()):
-            yield "the input is empty. If the row is no case (a total, say), remove it."
-        for at, warning in self._unused.items():
-            if "".join(cells[at : at + 1]).strip():
-                yield warning
+            yield note("empty_input", _EMPTY_INPUT)
+        for at, diagnostic in self._unused.items():
+            if _cell(cells, at):
+                yield diagnostic
 
 
-def _expect(fields: dict[str, Any], key: str, cell: Cell) -> None:
-    if key == WHOLE:
-        expect_whole(fields, parse_json(cell) if cell.startswith('{"') else cell)
-    else:
-        fields["expect"][key] = cell
+def _cell(cells: list[str], at: int) -> str:
+    return cells[at].strip() if at < len(cells) else ""
 
 
-def _assert(fields: dict[str, Any], key: str, assertion: str, warn: Warn) -> None:
+def _data_in(text: str) -> Any:
+    """Return the JSON in a cell, or else its text."""
     try:
-        expected = promptfoo.expectation(assertion)
-    except promptfoo.NoTwin as error:
-        warn(str(error))
-        return
-    if isinstance(expected, Cell):
-        _expect(fields, key, expected)
-    else:
-        name, arguments = expected
-        add_check(
-            fields, {name: (arguments if key == WHOLE else {**arguments, "key": key}) or True}
-        )
+        return parse_json(text)
+    except AgevalError:
+        return text
 
 
 def _tags(text: str) -> Any:

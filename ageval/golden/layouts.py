@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ageval.diagnostics import Diagnostic
 from ageval.errors import AgevalError, suggest
-from ageval.golden.columns import NOTES, WHOLE, Columns, expect_whole, folded, input_from
+from ageval.golden.columns import WHOLE, Columns, expect_whole, folded, input_from
 from ageval.golden.documents import Records
-from ageval.golden.foreign import Warn, translate
-from ageval.golden.source import Source
+from ageval.golden.foreign import DEEPEVAL, add_assertions, translate
+from ageval.golden.source import Report, Source
 from ageval.values import MISSING, brief, lookup
-
-_UNMAPPED = (*NOTES, "input", "expect")
 
 
 def is_case(record: dict[str, Any], columns: Columns) -> bool:
@@ -18,28 +17,28 @@ def is_case(record: dict[str, Any], columns: Columns) -> bool:
     names = set(map(folded, record))
     if columns.input:
         return any(folded(x) in names or lookup(record, x) is not MISSING for x in columns.names)
-    return not names.isdisjoint(("input", "inputs", "turns", "scenario"))
+    return not names.isdisjoint(("input", "inputs", "turns", "scenario", "vars"))
 
 
 def fields_of_records(
     source: Source, records: Records, columns: Columns
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    taken = {folded(name) for name in columns.names}
+    is_mapped = bool(columns.names)
     line = 0
 
-    def warn(message: str) -> None:
-        source.warn(line, message)
+    def report(diagnostic: Diagnostic) -> None:
+        source.report(line, diagnostic)
 
     for line, record in records:
         try:
-            if isinstance(record, list) and taken:
+            if isinstance(record, list) and is_mapped:
                 record = {str(position): each for position, each in enumerate(record)}
             if not isinstance(record, dict):
                 raise AgevalError(_no_case(record))
-            if taken:
-                yield line, _mapped(record, columns, taken, warn)
+            if is_mapped:
+                yield line, _mapped(record, columns, report)
             else:
-                yield line, translate(record, warn) or record
+                yield line, translate(record, report) or record
         except AgevalError as error:
             source.problem(line, str(error))
 
@@ -51,14 +50,14 @@ def _no_case(record: Any) -> str:
     return f"{brief(record, 40)} is not a case. {fix}."
 
 
-def _mapped(
-    record: dict[str, Any], columns: Columns, taken: set[str], warn: Warn
-) -> dict[str, Any]:
-    fields = translate(record, warn, mapped=columns) or {
-        name: record[name]
-        for name in _UNMAPPED
-        if name in record and (name in ("id", "input") or name not in taken)
-    }
+def _mapped(record: dict[str, Any], columns: Columns, report: Report) -> dict[str, Any]:
+    fields = translate(record, report, mapped=columns)
+    if fields is None:
+        fields = columns.own_fields(record)
+        expected = record.get(DEEPEVAL.output)
+        if expected is not None and not (columns.expect or DEEPEVAL.output in columns.names):
+            expect_whole(fields, expected)
+        add_assertions(fields, record, report, columns.names)
     if columns.input:
         fields["input"] = input_from(_values(record, columns.input, "--input"))
     if columns.expect:

@@ -13,6 +13,12 @@ from ageval.golden import Golden, read_golden, unique_ids
 from ageval.settings import Project
 from ageval.values import nfc
 
+# The codes of the doubts that reading a file can raise. Reading it again settles them anew.
+FILE_DOUBTS = (
+    *("assertion_dropped", "input_dropped", "sheet_not_read"),
+    *("row_taken_as_header", "spreadsheet_error"),
+)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -43,16 +49,17 @@ def _known(noun: str, names: Sequence[str], known: set[str]) -> set[str]:
 
 @dataclass(frozen=True)
 class GoldenSet:
-    """The selected cases, with the file that they came from and its warnings."""
+    """The selected cases, with the file that they came from and its diagnostics."""
 
     cases: list[Case] | None = None  # None: both sides are stored, or the user gave none
     selection: Selection = field(default_factory=Selection)
-    warnings: Sequence[str] = ()
+    diagnostics: Sequence[Diagnostic] = ()
     path: Path | None = None  # of its file
+    warnings: Sequence[str] = ()
 
-    @property
-    def diagnostics(self) -> list[Diagnostic]:
-        return [note("golden_file", text) for text in self.warnings]
+    def __post_init__(self) -> None:
+        notes = [note("probes_left_out", text) for text in self.warnings]
+        object.__setattr__(self, "diagnostics", [*self.diagnostics, *notes])
 
     def required(self) -> list[Case]:
         if self.cases is None:
@@ -88,11 +95,11 @@ def golden_set(
     source = own if source is None else source
     if source is None:
         return GoldenSet(None, selection)
-    warnings: list[str] = []
+    diagnostics: list[Diagnostic] = []
     path = None
     if isinstance(source, str | os.PathLike):
         golden = read_in_project(path := Path(source), project, input, expect, encoding)
-        cases, warnings = golden.cases, golden.warnings
+        cases, diagnostics = golden.cases, golden.diagnostics
     elif isinstance(source, Case | Mapping):
         raise AgevalError("Give the cases as a list, even if there is only one: [case].")
     else:
@@ -100,4 +107,4 @@ def golden_set(
     cases = selection.apply(cases)
     if settings.checks:
         cases = [replace(case, checks=(*case.checks, *settings.checks)) for case in cases]
-    return GoldenSet(cases, selection, warnings, path)
+    return GoldenSet(cases, selection, diagnostics, path)

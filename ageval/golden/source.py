@@ -1,12 +1,14 @@
 """A golden file that is being read: its text, and what was found wrong with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import NoReturn, TextIO
 
+from ageval.diagnostics import Diagnostic
 from ageval.errors import AgevalError, suggest
 from ageval.golden import limits
 
@@ -14,32 +16,41 @@ _BYTE_ORDER_MARK = "\ufeff"
 _LINES_SHOWN = 10
 _REPEATS_SHOWN = 100
 
+Report = Callable[[Diagnostic], None]  # of the line that is being read
+
 
 class _Unreadable(Exception):
     """The rest of the file cannot be read."""
 
 
 class Source:
-    """A file, with the problems and warnings of its lines."""
+    """A file, with the problems and diagnostics of its lines."""
 
     def __init__(self, path: Path, encoding: str) -> None:
         self.path = path
         self._encoding = encoding
         self._problems: dict[str, list[int]] = {}
-        self._warnings: dict[str, list[int]] = {}
+        self._diagnostics: dict[Diagnostic, list[int]] = {}
 
     def problem(self, line: int, message: str) -> None:
         self._problems.setdefault(message, []).append(line)
 
-    def warn(self, line: int, message: str) -> None:
-        self._warnings.setdefault(message, []).append(line)
+    def report(self, line: int, diagnostic: Diagnostic) -> None:
+        self._diagnostics.setdefault(diagnostic, []).append(line)
 
     def give_up(self, line: int, message: str) -> NoReturn:
         self.problem(line, message)
         raise _Unreadable
 
+    def diagnostics(self) -> list[Diagnostic]:
+        """Return each one once, with all its lines."""
+        return [
+            replace(diagnostic, text=f"{place(self.path, lines)}: {diagnostic.text}")
+            for diagnostic, lines in self._diagnostics.items()
+        ]
+
     def warnings(self) -> list[str]:
-        return [f"{place(self.path, lines)}: {text}" for text, lines in self._warnings.items()]
+        return [diagnostic.text for diagnostic in self.diagnostics()]
 
     def raise_problems(self) -> None:
         report = []

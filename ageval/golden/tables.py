@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import mode
 from typing import NoReturn
 
+from ageval.diagnostics import doubt
 from ageval.errors import AgevalError, suggest
 from ageval.golden.columns import folded
 from ageval.golden.source import Source
@@ -14,6 +15,10 @@ Row = tuple[int, list[str]]  # its first line, and its cells
 
 # Holds a formula's place until its result is known. No cell can hold a zero character.
 FORMULA = "\0"
+_MAY_BE_A_CASE = (
+    "the row is read as the header, since it holds a number that a flag names, but it may be a "
+    "case. Give the table a header of words, and name those in the flags."
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Wanted:
         if (header := self.header_in(untitled[:1])) is None:
             return Table(0, names)
         if not "".join(header.names).replace(" ", "").isdigit():
-            source.warn(header.line, "the row is read as the header. If it is none, move it down.")
+            source.report(header.line, doubt("row_taken_as_header", _MAY_BE_A_CASE, "unchecked"))
         return header
 
     def refuse(self, source: Source, rows: Iterable[Row]) -> NoReturn:

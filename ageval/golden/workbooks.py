@@ -1,24 +1,37 @@
 """xlsx workbooks, as tables of text."""
 
+import re
 import warnings
 import zipfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import date, datetime, time
 from itertools import islice
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
+from ageval.diagnostics import doubt
 from ageval.errors import AgevalError, describe, import_extra
 from ageval.golden import limits
 from ageval.golden.source import Source
 from ageval.golden.tables import FORMULA, Row, Table, Wanted
 
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d+):[A-Z]+(\d+)["']""")
+
+
+class _Sheet(NamedTuple):
+    """A sheet's rows, and the column, first line and last line of each of its merged cells."""
+
+    rows: list[Row]
+    merged: list[tuple[int, int, int]]
+
 
 def read_xlsx(source: Source, wanted: Wanted) -> Table:
     """The first visible sheet that has the columns."""
     sheets = _sheets(source, results=False)
-    tops = {name: _squared(rows[: limits.HEADER_ROWS]) for name, rows in sheets.items()}
+    tops = {name: _squared(sheet.rows[: limits.HEADER_ROWS]) for name, sheet in sheets.items()}
     tables = {
         name: table
         for name, top in tops.items()
@@ -28,13 +41,26 @@ def read_xlsx(source: Source, wanted: Wanted) -> Table:
         wanted.refuse(source, (row for top in tops.values() for row in top))
     name, *others = tables
     for other in others:
-        source.warn(0, f"only the sheet {name!r} is read, not {other!r}. Move its rows there.")
-    rows, table = sheets[name], tables[name]
+        text = f"only the sheet {name!r} is read, not {other!r}. Move its rows there, or hide it."
+        source.report(0, doubt("sheet_not_read", text, "unchecked"))
+    rows, table = sheets[name].rows, tables[name]
     if any(FORMULA in cells for _, cells in rows):
-        rows = _with_results(rows, dict(_sheets(source, results=True)[name]))
+        rows = _with_results(rows, dict(_sheets(source, results=True)[name].rows))
     # Unlike in CSV, a cell cannot slip into the next column, so those beyond the header are notes.
     width = max(at for at, each in enumerate(table.names) if each.strip()) + 1
-    return replace(table, rows=_squared([row for row in rows if row[0] > table.line], width))
+    rows = _squared([row for row in rows if row[0] > table.line], width)
+    _fill_merged(rows, sheets[name].merged)
+    return replace(table, rows=rows)
+
+
+def _fill_merged(rows: list[Row], merged: list[tuple[int, int, int]]) -> None:
+    """Give a cell's value to each row that it spans. The file has it only in the first."""
+    for column, first, last in merged:
+        start = bisect_left(rows, first, key=itemgetter(0))
+        spanned = rows[start : bisect_right(rows, last, key=itemgetter(0))]
+        if spanned and spanned[0][0] == first and column < len(spanned[0][1]):
+            for _, cells in spanned[1:]:
+                cells[column] = spanned[0][1][column]
 
 
 def _squared(rows: list[Row], width: int = 0) -> list[Row]:
@@ -51,7 +77,7 @@ def _with_results(rows: list[Row], results: dict[int, list[str]]) -> list[Row]:
     return rows
 
 
-def _sheets(source: Source, results: bool) -> dict[str, list[Row]]:
+def _sheets(source: Source, results: bool) -> dict[str, _Sheet]:
     openpyxl = import_extra("openpyxl", "xlsx", f"Reading {source.path}")
     try:
         _refuse_bomb(source)
@@ -59,7 +85,10 @@ def _sheets(source: Source, results: bool) -> dict[str, list[Row]]:
             warnings.simplefilter("ignore")  # about styles and other parts that are not read
             with closing(openpyxl.load_workbook(file, read_only=True, data_only=results)) as book:
                 visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-                return {sheet.title: list(_rows(source, sheet, results)) for sheet in visible}
+                return {
+                    sheet.title: _Sheet(list(_rows(source, sheet, results)), _merged(sheet))
+                    for sheet in visible
+                }
     except AgevalError:
         raise
     except Exception as error:  # a damaged workbook can raise anything
@@ -67,6 +96,18 @@ def _sheets(source: Source, results: bool) -> dict[str, list[Row]]:
             f"{source.path} cannot be read as a workbook ({describe(error)}). "
             "Save it again as .xlsx, without a password."
         ) from None
+
+
+def _merged(sheet: Any) -> list[tuple[int, int, int]]:
+    """Read the merged cells from the sheet's XML, since openpyxl's read-only mode drops them."""
+    from openpyxl.utils import column_index_from_string
+
+    with sheet._get_source() as xml:
+        found = _MERGE.findall(xml.read())
+    return [
+        (column_index_from_string(column.decode()) - 1, int(first), int(last))
+        for column, first, last in found
+    ]
 
 
 def _refuse_bomb(source: Source) -> None:

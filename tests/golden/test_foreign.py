@@ -63,19 +63,22 @@ DEEPEVAL = {
 }
 
 
+ROW = 'hi,,yo,,greets,"[{""name"": ""search""}]",,'
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("a.json", json.dumps([DEEPEVAL])), ("a.csv", ",".join(DEEPEVAL) + "\nhi,,yo,,greets,[1],,")],
+    [("a.json", json.dumps([DEEPEVAL])), ("a.csv", ",".join(DEEPEVAL) + "\n" + ROW)],
 )
 def test_deepeval(read, name, text):
     golden = read(name, text)
-    expected = {"id": "greets", "input": "hi", "checks": [{"equals": "yo"}]}
-    assert golden.cases[0].to_dict() == expected
-    assert "'expected_tools' is not checked" in golden.warnings[0]
+    tools = {"tools": {"calls": [{"name": "search"}], "match": "superset"}}
+    expected = {"id": "greets", "input": "hi", "checks": [{"equals": "yo"}, tools]}
+    assert (golden.cases[0].to_dict(), golden.warnings) == (expected, [])
     (case,) = read(name, text, input="text=input").cases
-    assert (case.input, case.checks) == ({"text": "hi"}, ({"equals": "yo"},))
+    assert (case.input, case.checks) == ({"text": "hi"}, ({"equals": "yo"}, tools))
     (case,) = read(name, text, expect="label=expected_output").cases
-    assert (case.input, case.expect, case.checks) == ("hi", {"label": "yo"}, ())
+    assert (case.input, case.expect, case.checks) == ("hi", {"label": "yo"}, (tools,))
 
 
 def test_inspect_ai(read):

@@ -51,4 +51,4 @@ def test_every_column_of_assertions_counts(load):
 def test_what_is_not_run_is_named(read, assertion, named):
     golden = read("a.csv", f"q,__expected,__prefix\nhi,{assertion},Say")
     assert golden.cases[0].checks == ()
-    assert named in golden.warnings[0] and "'__prefix' has no effect" in golden.warnings[1]
+    assert named in golden.warnings[0] and "'__prefix' is not added" in golden.warnings[1]

@@ -228,7 +228,15 @@ def test_a_formula_in_an_unmapped_column_needs_no_result(load, book):
 def test_a_second_sheet_of_cases_is_not_dropped_silently(read, book):
     saved(book, [["input"], ["a"]])
     book.create_sheet("More")
-    assert "not 'More'" in read("a.xlsx", saved(book, [["input"], ["b"]])).warnings[0]
+    (found,) = read("a.xlsx", saved(book, [["input"], ["b"]])).diagnostics
+    assert "not 'More'" in found.text and found.reason == "unchecked"
+
+
+def test_a_merged_cell_speaks_for_each_of_its_rows(read, book):
+    saved(book, [["text", "category"], ["a", "x"], ["b"], ["c"]])
+    book.active.merge_cells("B2:B3")
+    cases = read("a.xlsx", saved(book, []), **FLAGS).cases
+    assert [list(case.expect.values()) for case in cases] == [["x"], ["x"], []]
 
 
 @pytest.mark.parametrize(
