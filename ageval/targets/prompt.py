@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import Runnable
 
-from ageval.answers import text_of_content
+from ageval.answers import final_text
 from ageval.cases import Case
 from ageval.errors import AgevalError, suggest
 from ageval.models import load_model
@@ -51,7 +51,7 @@ class PromptTarget(Target):
         messages += built[-1:] if messages else built
         messages.append(self._model.invoke(list(messages)))
         refusal = messages[-1].additional_kwargs.get("refusal")
-        return Ending(messages[-1] if refusal else text_of_content(messages[-1].content))
+        return Ending(messages[-1] if refusal else final_text(messages[-1].content))
 
 
 def _messages_of(built: Any) -> list[BaseMessage]:

@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
+from ageval.read_only import is_known_read_only
 from ageval.references import is_users_file
 from ageval.targets.base import Target
 from ageval.targets.langgraph.topology import is_remote_graph
@@ -57,6 +58,8 @@ def _note(part: Any, found: Inventory) -> None:
         name = part.name if issubclass(kind, BaseTool) else part.get_name()
         own, known = argument_names(part), found.tools.get(name, set())
         found.tools[name] = None if own is None or known is None else own | known
+        if issubclass(kind, BaseRetriever) or is_known_read_only(part):
+            found.read_only.add(name)
         if _goes_around(kind):
             found.opaque.add(name)
     elif kind is MethodType and _is_from_before_the_chain(part):

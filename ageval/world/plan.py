@@ -114,3 +114,4 @@ class Inventory:
     opaque: set[str] = field(default_factory=set)  # they are called around the chain
     is_open: bool = False  # its code may build more as it runs
     is_remote: bool = False  # it is, or calls, a graph or a service whose tools run elsewhere
+    read_only: set[str] = field(default_factory=set)  # retrievers, and tools known to only read

@@ -107,7 +107,7 @@ class Scene:
                 return
             so_far = [*self._case.inputs, *self._said], [each.output for each in replies]
             speak, clock = partial(self._scenery.next_input, user, *so_far), perf_counter()
-            given = unseen(speak, [self._tape.link] if self._tape else [])
+            given, is_last = unseen(speak, [self._tape.link] if self._tape else [])
             self.users_seconds += perf_counter() - clock
             if given is None and not replies:
                 raise Unscored("the simulated user ended the conversation before its first message")
@@ -115,6 +115,8 @@ class Scene:
                 return
             self._said.append(plain(given))
             yield given
+            if is_last:
+                return
 
     @property
     def refusal(self) -> BaseException | None:

@@ -21,7 +21,7 @@ from ageval.world.plan import Inventory, World
 from ageval.world.seeds import Seeds
 from ageval.world.sharing import Sharing
 from ageval.world.threads import Stragglers
-from ageval.world.users import by_function, by_model, load_user
+from ageval.world.users import LastWords, by_function, by_model, load_user
 
 _Ending = tuple[Callable[[], None], ...]
 
@@ -56,14 +56,17 @@ class Scenery:
             self._inside[request.name] = reached_from(request.callee)
         return self._inside[request.name]
 
-    def next_input(self, user: User, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        """What a user sends next, or None."""
+    def next_input(
+        self, user: User, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> tuple[Any, bool]:
+        """Return what a user sends next, or None, and whether those are its last words."""
         speak = (
             by_function(self._users[user.python]) if user.python else by_model(self._model, user)
         )
         if not isinstance(said := speak(inputs, outputs), str):
-            return said
-        return like(inputs[0] if inputs else self._blank, said, self._has_state)
+            return said, False
+        given = like(inputs[0] if inputs else self._blank, str(said), self._has_state)
+        return given, isinstance(said, LastWords)
 
     @cached_property
     def _blank(self) -> Any:

@@ -12,6 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from ageval.ci_commands import guard_standard_streams
 from ageval.errors import AgevalError, describe
 from ageval.running.executors.local import Local, open_local
 from ageval.running.executors.signals import interrupt
@@ -75,6 +76,7 @@ def serve() -> None:
     # Or python-dotenv would take this for an interactive session, and look elsewhere for `.env`.
     sys.modules["__main__"].__file__ = __file__
     channel = _Channel()
+    guard_standard_streams()
     sys.stdout = sys.stderr  # which is not buffered, so a death loses nothing that was printed
     signal.signal(signal.SIGINT, interrupt)
     in_background(channel.beat)
