@@ -12,7 +12,8 @@ from langgraph.prebuilt import ToolNode
 from pydantic import BaseModel, Field
 
 import ageval
-from ageval.records import Attempt, Call, Safe, Step
+from ageval.checks import Scorer
+from ageval.records import Attempt, Call, Safe, Step, decode
 from ageval.redaction import MASK, Redactor
 from ageval.redaction.fields import users_data
 from ageval.settings import RedactSettings
@@ -279,3 +280,90 @@ def test_a_case_that_is_named_after_a_users_goal_keeps_no_part_of_a_secret():
     case = ageval.Case(user={"goal": f"Change my password to this one: {secret}"})
     assert "hunter2" in case.id and secret not in case.id
     assert "hunter2" not in Redactor(RedactSettings(), (secret,)).case(case).id
+
+
+@dataclass
+class Card:
+    pin: str = field(repr=False)
+
+
+@tool
+def log_in(user: dict) -> str:
+    """Log a user in."""
+    return "ok"
+
+
+def account(_):
+    user = {"password": "lily-52", "email": "lily@example.com"}
+    log_in.invoke({"user": user})
+    return {"answer": "Done.", "user": user, "secret": {"code": "lily-53"}, "card": Card("lily-54")}
+
+
+NAMED_AS_SECRETS = [
+    {"expect": {"user.email": "tulip@example.com"}},
+    {"expect": {"secret.code": "tulip-41"}},
+    {"checks": [{"contains": {"key": "user.password", "text": "tulip"}}]},
+    {"checks": [{"regex": {"key": "user.email", "pattern": "^tulip@"}}]},
+    {"checks": [{"set_equals": {"key": "secret", "values": ["tulip-41"]}}]},
+    {"checks": [{"tools": [{"name": "log_in", "args": {"user.email": "tulip@example.com"}}]}]},
+    {"input": None, "turns": [{"input": "hi", "expect": {"user.email": "tulip@example.com"}}]},
+]
+
+
+@pytest.mark.parametrize("fields", NAMED_AS_SECRETS)
+def test_what_is_expected_of_a_secret_field_is_stored_nowhere(tmp_path, fields):
+    studio = Studio(tmp_path)
+    studio.settings = {"redact": {"keys": ["email"]}}
+    cases = [ageval.Case(**{"id": "a", "input": "hi", **fields})]
+    run = studio.run(account, cases, out=tmp_path / "run")
+    assert run.result("a").status == "fail"
+    kept = "".join(file.read_text("utf-8") for file in (tmp_path / "run").iterdir())
+    assert ("tulip" in kept, "lily" in kept) == (False, False)
+
+
+def test_a_short_password_is_masked_in_the_reason_of_a_check_of_the_world(tmp_path):
+    case = ageval.Case(input="hi", checks=[{"world": {"user.password": "4821"}}])
+    attempt = Attempt(case.id, "unscored", world={"user": {"password": "7355"}})
+    Scorer(tmp_path).score(case, attempt)
+    (score,) = decode(Redactor(RedactSettings()).line(attempt)).scores
+    assert score.reason == f"world: user.password: expected {MASK}, got {MASK}"
+
+
+def test_masking_expected_values_leaves_the_digests_of_a_recording_as_they_were():
+    case = ageval.Case(id="a", input="I am tulip-41", **NAMED_AS_SECRETS[1])
+    redactor = Redactor(RedactSettings())
+    assert redactor.case_as_recorded(case) is case
+    assert redactor.case(case).input == f"I am {MASK}"
+
+
+def digests_of(arguments):
+    attempt = Attempt("a", "pass", outside=(Call("tool", "log_in", arguments),))
+    line = Redactor(RedactSettings()).line(attempt)
+    assert b"tulip" not in line
+    return decode(line).calls[0].masked
+
+
+def test_each_redacted_argument_keeps_one_byte_by_which_a_change_shows():
+    def given(first, second):
+        return {"users": [{"password": second}], "name": "Ann", "api_key": first}
+
+    first, second = digests_of(given("tulip-41", "tulip-42"))
+    assert (len(first), len(second)) == (2, 2)
+    assert digests_of(dict(reversed(given("tulip-41", "tulip-42").items()))) == (first, second)
+    same, changed = digests_of(given("tulip-41", "tulip-43"))
+    assert same == first and changed != second
+
+
+def test_the_digest_of_a_machines_own_credential_is_the_same_on_any_machine(monkeypatch):
+    found = set()
+    for token in ("tulip-on-a-laptop", "tulip-on-a-server"):
+        monkeypatch.setenv("SHOP_TOKEN", token)
+        found.add(digests_of({"login": token}))
+    assert len(found) == 1 and all(*found)
+
+
+def test_an_argument_that_came_redacted_has_no_digest_and_a_stored_one_keeps_its_own():
+    assert digests_of({"password": MASK}) == ("",)
+    redactor = Redactor(RedactSettings())
+    line = redactor.line(Attempt("a", "pass", outside=(Call("tool", "t", {"pwd": "tulip-41"}),)))
+    assert redactor.line(decode(line)) == line

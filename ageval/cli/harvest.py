@@ -93,6 +93,7 @@ def _as_json(found: Harvest) -> dict[str, object]:
         "share": found.share,
         "cases": [case.id for case in found.cases],
         "warnings": found.warnings,
+        "diagnostics": [each.to_dict() for each in found.diagnostics],
     }
 
 

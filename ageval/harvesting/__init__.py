@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, note, texts_of_notes
 from ageval.errors import AgevalError
 from ageval.harvesting.behaviours import behaviours_of
 from ageval.harvesting.coverage import Coverage
@@ -13,7 +14,7 @@ from ageval.harvesting.replayable import replayable
 from ageval.harvesting.selection import Census, select
 from ageval.harvesting.threads import DAMAGE, Progress, Traffic, Unusable
 from ageval.harvesting.variety import Value, Variety, values_in
-from ageval.harvesting.writing import case_of, doubts_about
+from ageval.harvesting.writing import case_of, notes_about
 from ageval.redaction import Redactor
 from ageval.values import brief, nfc, plural
 
@@ -32,7 +33,11 @@ class Harvest:
     share_before: float  # of the turns, those whose behaviour the set covered
     share: float
     cases: list[Case]
-    warnings: list[str]
+    diagnostics: list[Diagnostic]  # all are notes, since a harvest gives no verdict
+
+    @property
+    def warnings(self) -> list[str]:
+        return texts_of_notes(self.diagnostics)
 
 
 def harvest(
@@ -46,15 +51,16 @@ def harvest(
     """With `values`, a case is also added for each value of a tool's field that has only a few."""
     census, coverage, variety = Census(), Coverage(golden), Variety()
     skipped = _survey(traffic, census, coverage, variety if values else None, progress)
-    warnings = [*traffic.warnings, *(_skipping(*each, redactor) for each in skipped.items())]
+    notes = [*traffic.diagnostics, *(_skipping(*each, redactor) for each in skipped.items())]
     if not census.turns:
         summary = f"{traffic.name} holds no thread that can become a case."
-        raise AgevalError("\n".join([summary, *(warnings or ["Name a source that has traffic."])]))
+        causes = texts_of_notes(notes) or ["Name a source that has traffic."]
+        raise AgevalError("\n".join([summary, *causes]))
     covered = coverage.keys() & census.turns.keys()
     chosen = select(census, covered)[:limit]
     names = [each.id for each in chosen]
     names = [*names, *_for_values(traffic, variety, names, golden, redactor)][:limit]
-    cases, doubts = _cases(traffic, names, golden, redactor)
+    cases, about_cases = _cases(traffic, names, golden, redactor)
     now = covered.union(*(each.shows for each in chosen))
     unread = sum(map(len, skipped.values()))
     return Harvest(
@@ -66,7 +72,7 @@ def harvest(
         share_before=census.share(covered),
         share=census.share(now),
         cases=cases,
-        warnings=warnings + doubts,
+        diagnostics=notes + about_cases,
     )
 
 
@@ -122,16 +128,16 @@ def _for_values(
 
 def _cases(
     traffic: Traffic, chosen: list[str], golden: Sequence[Case], redactor: Redactor
-) -> tuple[list[Case], list[str]]:
-    taken, cases, doubts = {case.id for case in golden}, [], defaultdict(list)
+) -> tuple[list[Case], list[Diagnostic]]:
+    taken, cases, noted = {case.id for case in golden}, [], defaultdict(list)
     for name in chosen:
         thread = replayable(traffic.read(name))
         case = case_of(thread, _free_id(redactor.text(name), taken), traffic.name, redactor)
         taken.add(case.id)
         cases.append(case)
-        for doubt in dict.fromkeys(doubts_about(thread, case)):
-            doubts[doubt].append(case.id)
-    return cases, [f"{_some(ids)}: {doubt}" for doubt, ids in doubts.items()]
+        for found in dict.fromkeys(notes_about(thread, case)):
+            noted[found].append(case.id)
+    return cases, [replace(each, text=f"{_some(ids)}: {each.text}") for each, ids in noted.items()]
 
 
 def _free_id(wish: str, taken: set[str]) -> str:
@@ -139,9 +145,10 @@ def _free_id(wish: str, taken: set[str]) -> str:
     return next(name for n in count(1) if (name := f"{stem}-{n}" if n > 1 else stem) not in taken)
 
 
-def _skipping(reason: str, names: list[str], redactor: Redactor) -> str:
+def _skipping(reason: str, names: list[str], redactor: Redactor) -> Diagnostic:
     shown = [*map(redactor.text, names[:_NAMES_SHOWN]), *names[_NAMES_SHOWN:]]
-    return f"Skipped {plural(len(names), 'thread')} ({_some(shown)}): {reason}."
+    text = f"Skipped {plural(len(names), 'thread')} ({_some(shown)}): {reason}."
+    return note("threads_skipped", text)
 
 
 def _some(names: list[str]) -> str:

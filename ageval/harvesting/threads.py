@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ageval.diagnostics import Diagnostic
+
 Ending = Literal["done", "paused", "error", "unfinished"]
 Progress = Callable[[str, int, int], None]  # of a label, how much is done, and the total
 
@@ -56,6 +58,7 @@ class Thread:
     id: str
     turns: list[Turn]
     metadata: dict[str, Any] = field(default_factory=dict)
+    credentials: list[str] = field(default_factory=list)  # the paths masked in its metadata
 
     @property
     def made(self) -> list[ToolCall]:
@@ -69,4 +72,4 @@ class Traffic:
     name: str  # free of passwords
     ids: Sequence[str]
     read: Callable[[str], Thread]
-    warnings: Sequence[str] = ()
+    diagnostics: Sequence[Diagnostic] = ()

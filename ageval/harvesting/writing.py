@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, note
 from ageval.harvesting.behaviours import behaviours_of
+from ageval.harvesting.credentials import Credentials
 from ageval.harvesting.stubs import firm_arguments, stubs_for, unpacked
 from ageval.harvesting.threads import Thread, ToolCall, Turn
 from ageval.redaction import MASK, Redactor
@@ -48,13 +50,17 @@ def case_of(thread: Thread, name: str, source: str, redactor: Redactor) -> Case:
 def _redact(thread: Thread, redactor: Redactor) -> None:
     """All at once, so that a secret under a key is also masked where it is echoed."""
     thread.metadata = {k: v for k, v in thread.metadata.items() if not _NOT_THE_USERS.fullmatch(k)}
+    config, credentials = plain(thread.metadata), Credentials()
+    thread.metadata = credentials.mask(config)
+    thread.credentials = sorted(set(map(redactor.text, credentials.paths)))
+    echoes = credentials.texts | redactor.echoes(config)
     places: list[tuple[Any, str]] = [(thread, "id"), (thread, "metadata")]
     for turn in thread.turns:
         places += [(turn, name) for name in ("input", "answers", "error")]
         for call in turn.calls:
             call.result = unpacked(call.result)
             places += [(call, name) for name in ("args", "result", "raised", "answers")]
-    masked = redactor.data([plain(getattr(*place)) for place in places])
+    masked = redactor.data([plain(getattr(*place)) for place in places], echoes)
     for (owner, name), value in zip(places, masked, strict=True):
         setattr(owner, name, value)
 
@@ -88,22 +94,31 @@ def _observed(turn: Turn) -> str:
     return " → ".join(names) + endings.get(turn.ending, f", then {turn.ending}")
 
 
-def doubts_about(thread: Thread, case: Case) -> Iterator[str]:
-    """Why the case may not go as its thread did. Each is said once, for all such cases."""
+def notes_about(thread: Thread, case: Case) -> Iterator[Diagnostic]:
+    """Say why the case may not go as its thread did. Each note is shown once, for all its cases."""
     if thread.turns[-1].ending in ("error", "unfinished"):
-        yield "The thread went wrong, and its case repeats that until the agent is mended."
+        text = "The thread went wrong, and its case repeats that until the agent is mended."
+        yield note("thread_went_wrong", text)
     for call in thread.made:
         if call.fate == "handed_off":
-            yield f"{call.name} is a hand-off, which no stub can do, so it really runs."
+            text = f"{call.name} is a hand-off, which no stub can do, so it really runs."
+            yield note("hand_off_runs", text)
         elif call.steers:
-            yield (
+            yield note(
+                "stub_does_not_steer",
                 f"{call.name} also changed the state or the route, and its stub does not. "
-                "If it is harmless, make its rule {runs: true}."
+                "If it is harmless, make its rule {runs: true}.",
             )
         if call.answers:
-            yield (
+            yield note(
+                "stub_does_not_interrupt",
                 f"An interrupt was answered while {call.name} ran, and its stub asks nothing. "
-                "If a middleware asked, add the answer to `resume`."
+                "If a middleware asked, add the answer to `resume`.",
             )
+    if thread.credentials:
+        names = ", ".join(thread.credentials)
+        text = f"These values of the config look like credentials, and were left out: {names}."
+        yield note("credentials_left_out", text)
     if MASK in canonical(case.to_dict()):
-        yield f"Something was redacted. Put a made-up value in place of {MASK}."
+        text = f"Something was redacted. Put a made-up value in place of {MASK}."
+        yield note("case_redacted", text)

@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema, to_json
@@ -14,6 +13,7 @@ from ageval.cases import Case, name_after
 from ageval.errors import AgevalError
 from ageval.records import Attempt, Failure, Score, decode, encode
 from ageval.redaction import passwords
+from ageval.redaction.expectations import ExpectedSecrets, map_expectations
 from ageval.redaction.fields import users_data
 from ageval.redaction.passwords import Password
 from ageval.settings import RedactSettings
@@ -37,6 +37,7 @@ _may_hold_secret = SchemaValidator(
         pattern="|".join([*_TOKENS, f"(?i:{_SECRET_KEY.pattern})", passwords.HINT])
     )
 ).isinstance_python
+_MASKED_FIELD = f'":"{MASK}"'.encode()
 _DIFFER = "the values differ, and are redacted"
 _SHORTEST_SECRET = 8
 _SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but not hunted elsewhere
@@ -148,40 +149,57 @@ class Redactor:
         return self._scrub(data, {e for e in echoes if type(e) is not Password or e not in stored})
 
     def case(self, case: Case) -> Case:
-        """The case itself if it holds nothing to hide."""
+        """Return the copy to store, or the case itself if it holds nothing to hide."""
         fields = case.to_dict()
         if not self._suspect(to_json(fields)):
             return case
-        echoes = self.echoes(fields)
-        hidden = {name: self._scrub(value, echoes) for name, value in fields.items()}
-        if hidden == fields:
+        expected = self._expected_secrets({})
+        masked = expected.mask_case(fields)
+        return self._copy(case, masked, self.echoes(fields) | self._echoes_of(expected, {}))
+
+    def case_as_recorded(self, case: Case) -> Case:
+        """Return the copy on which a recording's digests rest, whose rules can never change."""
+        fields = case.to_dict()
+        if not self._suspect(to_json(fields)):
             return case
-        stored = Case(**hidden)
+        return self._copy(case, fields, self.echoes(fields))
+
+    def _copy(self, case: Case, fields: dict[str, Any], echoes: set[str]) -> Case:
+        hidden = {name: self._scrub(value, echoes) for name, value in fields.items()}
+        if hidden == case.to_dict():
+            return case
+        stored = _copy_of(case, hidden)
         # A name cut short may hold half a secret, and two cases may differ only in theirs.
         named_after_secret = stored.openings != plain(case.openings) and case.id.startswith(
             name_after(case.openings)
         )
         if named_after_secret or stored.id != case.id:
             name = name_after(stored.openings) if named_after_secret else stored.id
-            stored = replace(stored, id=f"{name} #{digest(case.id, 3)}")
+            stored = _copy_of(case, hidden | {"id": f"{name} #{digest(case.id, 3)}"})
         self._of_case[stored.id] = echoes
         return stored
 
     def line(self, attempt: Attempt) -> bytes:
-        """The attempt, encoded for storing."""
+        """Return the attempt, encoded for storing."""
+        return self.line_and_case(attempt, None)[0]
+
+    def line_and_case(self, attempt: Attempt, case: Case | None) -> tuple[bytes, Case | None]:
+        """Also return a new copy of its stored case, if that expects one of the attempt's secrets.
+
+        Only an attempt shows that a class hides a field, or that a text is a password.
+        """
         line = encode(attempt)
         if not (self._of_case.get(attempt.case) or self._suspect(line)):
-            return line
+            return line, None
         attempt = deepcopy(attempt) if _may_hide_fields(line) else decode(line)
         places = list(users_data(attempt))
         values = [getattr(*place) for place in places]
         echoes = self.echoes(values) | self._of_case.get(attempt.case, set())
+        hidden_fields: dict[str, str] = {key: key for key in _hidden_keys(values)}
+        revised = self._revised(case, hidden_fields, echoes) if case else None
+        echoes |= self._of_case.get(attempt.case, set())
         for score in attempt.scores:
-            if score.key and self._reads_secret(score, values):
-                score.expected = score.actual = MASK
-                score.reason = (
-                    score.reason if score.passed is not False else f"{score.key}: {_DIFFER}"
-                )
+            self._mask_score(score, hidden_fields)
         hidden = self._hidden_in(values) | echoes
         for call in attempt.calls:
             if call.kind == "tool" and not call.masked:
@@ -191,7 +209,7 @@ class Redactor:
             if isinstance(record, Score | Failure) and isinstance(value, str):
                 value = _without_stumps(value, hidden)
             setattr(record, name, self._scrub(value, echoes))
-        return encode(attempt)
+        return encode(attempt), revised
 
     def _mask_digests(self, real: Any, stored: Any) -> Iterator[str]:
         """Yield a digest for each redacted value, by sorted path, so that a change to it shows.
@@ -214,11 +232,40 @@ class Redactor:
                 text = text.replace(secret, MASK)
             yield digest(text, 1) if is_known else ""
 
-    def _reads_secret(self, score: Score, values: Any) -> bool:
-        hidden: dict[str, str] = {key: key for key in _hidden_keys(values)}
-        keys = [hidden.get(key, key) for key in (score.key or "").split(".")]
-        read = score.actual or score.expected
-        return any(self._hides(key, read) for key in keys)
+    def _revised(self, case: Case, hidden: dict[str, str], echoes: set[str]) -> Case | None:
+        if not (hidden or echoes):
+            return None
+        fields, expected = case.to_dict(), self._expected_secrets(hidden)
+        masked = expected.mask_case(fields)
+        echoes = echoes | self._echoes_of(expected, hidden)
+        masked = map_expectations(masked, lambda _, part: self._scrub(part, echoes))
+        if masked == fields:
+            return None
+        self._of_case[case.id] = echoes  # the reasons of its other attempts may quote them
+        return _copy_of(case, masked)
+
+    def _expected_secrets(self, hidden: dict[str, str]) -> ExpectedSecrets:
+        return ExpectedSecrets(lambda name, value: self._hides(hidden.get(name, name), value), MASK)
+
+    def _echoes_of(self, expected: ExpectedSecrets, hidden: dict[str, str]) -> set[str]:
+        found = (pair for pair in expected.found if pair[1] != MASK)
+        return self.echoes([{hidden.get(name, name): value} for name, value in found])
+
+    def _mask_score(self, score: Score, hidden: dict[str, str]) -> None:
+        """Mask the secret fields that a check read or expected, in its reason too."""
+        secrets = self._expected_secrets(hidden)
+        if score.key and secrets.finds(score.key, score.actual or score.expected):
+            score.expected = score.actual = MASK
+            if score.passed is False:
+                score.reason = f"{score.key}: {_DIFFER}"
+            return
+        score.expected, score.actual = secrets.mask_data([score.expected, score.actual])
+        # A reason is short, so even a value that would turn up by chance elsewhere is masked in it.
+        texts = set(_values_under([value for _, value in secrets.found], self._keys, chosen=True))
+        texts |= {canonical(text)[1:-1] for text in texts}
+        texts = {text for text in texts if len(text) >= _SHORTEST_ECHO and text != MASK}
+        if texts:
+            score.reason = self.text(_without_stumps(score.reason, texts), texts)
 
     def _hidden_in(self, data: Any) -> set[str]:
         texts = list(_values_under(data, self._keys, chosen=True))
@@ -227,6 +274,7 @@ class Redactor:
 
     def _suspect(self, line: bytes) -> bool:
         known = any(map(line.count, self._encoded))
+        known = known or _MASKED_FIELD in line
         return self._always or known or _may_hold_secret(line) or _may_hide_fields(line)
 
     def echoes(self, data: Any) -> set[str]:
@@ -274,9 +322,17 @@ def _may_hide_fields(line: bytes) -> bool:
     return any(map(line.count, HiddenKey.names))
 
 
+def _copy_of(case: Case, fields: dict[str, Any]) -> Case:
+    copy = Case(**fields)
+    object.__setattr__(copy, "has_own_id", case.has_own_id)
+    return copy
+
+
 def _hidden_keys(data: Any) -> Iterator[HiddenKey]:
+    """Yield the names of the fields that a class hides, or that were stored as masks."""
     if isinstance(data, dict):
         yield from (key for key in data if type(key) is HiddenKey)
+        yield from (HiddenKey(key) for key, item in data.items() if item == MASK)
         data = list(data.values())
     for item in data if isinstance(data, list) else ():
         yield from _hidden_keys(item)

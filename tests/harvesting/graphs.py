@@ -211,7 +211,7 @@ EDIT = Command(resume={"decisions": [{"type": "edit", "edited_action": _EDITED}]
 
 def talk(graph, thread, *said, **config):
     """Each of `said` is a user's words, an input, or a `Command`."""
-    config["configurable"] = {"thread_id": thread}
+    config["configurable"] = {"thread_id": thread, **config.get("configurable", {})}
     for each in said:
         given = {"messages": [{"role": "user", "content": each}]} if isinstance(each, str) else each
         with suppress(ConnectionError, RuntimeError):

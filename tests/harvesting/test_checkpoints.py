@@ -186,6 +186,31 @@ def test_secrets_are_masked_also_where_they_are_echoed(in_sqlite):
     assert MASK in found.warnings[0]
 
 
+def test_credentials_of_the_config_are_left_out_and_named(in_sqlite):
+    saver, source = in_sqlite
+    credentials = {
+        "bearer": "tulip-41",
+        "header": "Basic tulip0YW5uOnB3",
+        "pin": 4821,
+        "stripeKey": "tulip-1a2b",
+        "ticket": "eyJtulip.eyJzdWIi.c2ln",
+        "vendor": "tulip9f8e7d6c5b4a3210",
+    }
+    settings = {
+        "user_id": "9f8e7d6c5b4a32109f8e",
+        "model": "claude-sonnet-4-5-20250929",
+        "max_tokens": 500,
+        "sort_key": "date",
+        "author": "Ann Lee",
+    }
+    talk(graphs.looping(saver), "t", "find 7, with tulip-41", configurable=credentials | settings)
+    found = harvested(source)
+    assert "tulip" not in str(found)
+    assert found.cases[0].config["configurable"] == settings | dict.fromkeys(credentials, MASK)
+    (text,) = [each.text for each in found.diagnostics if each.code == "credentials_left_out"]
+    assert text.endswith(f"{', '.join(credentials)}.")
+
+
 def test_damaged_threads_are_counted_and_nothing_stored_is_imported(in_sqlite, monkeypatch):
     saver, source = in_sqlite
     for name in ("cut", "fine", "named", "pickled", "pruned", "shapeless"):

@@ -81,6 +81,7 @@ def test_a_set_is_made_and_then_grows_only_by_what_is_new(in_sqlite, typed, tmp_
         "share": 1,
         "cases": ["007-2"],
         "warnings": [],
+        "diagnostics": [],
     }
     assert (tmp_path / name).read_bytes().startswith(before)
     assert [case.id for case in ageval.load_cases(name)] == ["007", "007-2"]

@@ -76,6 +76,14 @@ def test_a_model_sees_its_goal_and_never_the_checks_and_costs_the_agent_nothing(
     assert (run.passed, document["model_calls"], document["spent"]["tokens"]) == (1, 2, 14)
 
 
+@pytest.mark.parametrize("max_turns", [2, 5])
+def test_a_models_last_words_are_delivered_and_end_the_conversation(studio, max_turns):
+    user = saying(studio, "Yes, go ahead. [END]", "Never said")
+    cases = [case(user=GOAL | {"max_turns": max_turns}, checks=[{"regex": "Yes, go ahead.$"}])]
+    made = studio.both(clerk(studio), cases, judge=user)
+    assert (made.status, len(made.said), made.out_of_turns) == ("pass", 1, False)
+
+
 def test_a_models_lines_are_recorded_and_replayed(studio):
     user = studio.model()  # which says something new each time
     made = studio.both(clerk(studio), [case(user=GOAL | {"max_turns": 3})], judge=user)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError
 from ageval.harvesting.threads import DAMAGE, Progress, Thread, Traffic, Unusable
 from ageval.harvesting.traces import langfuse, langsmith, otlp
@@ -51,7 +52,7 @@ def open_traces(path: Path, kind: Kind, progress: Progress | None) -> Iterator[T
                 raise Unusable("it shows no node, so it may be no graph's")
             return thread_of(name, invocations, usual_key)
 
-        yield Traffic(path.name, list(spool.threads), read, list(_warnings(spool, scan.damaged)))
+        yield Traffic(path.name, list(spool.threads), read, list(_notes(spool, scan.damaged)))
 
 
 @dataclass
@@ -90,13 +91,15 @@ def _checked(span: Span) -> Span:
     return span
 
 
-def _warnings(spool: Spool, damaged: int) -> Iterator[str]:
+def _notes(spool: Spool, damaged: int) -> Iterator[Diagnostic]:
     if damaged:
-        yield f"The file is damaged or cut short in {plural(damaged, 'place')}. The rest was read."
+        text = f"The file is damaged or cut short in {plural(damaged, 'place')}. The rest was read."
+        yield note("traffic_damaged", text)
     if not spool.threads:
-        yield _NO_GRAPH
+        yield note("traffic_without_graph", _NO_GRAPH)
     elif not spool.with_nodes:
-        yield (
+        yield note(
+            "traffic_without_nodes",
             "No nodes are seen, so only messages tell what happened. "
-            "Export the child runs or observations too, with their metadata."
+            "Export the child runs or observations too, with their metadata.",
         )
