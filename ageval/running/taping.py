@@ -33,6 +33,9 @@ class Taping:
         self._plan, self._files = plan, files
         self._loading = Loading(plan.replay)
 
+    def close(self) -> None:
+        """Stop observing the target."""
+
     def loading(self) -> AbstractContextManager[object]:
         """Return the block in which the target is loaded."""
         return self._loading.watching()
