@@ -12,7 +12,7 @@ from ageval.cases import FIELDS
 from ageval.golden import promptfoo
 from ageval.golden.columns import WHOLE, Columns, add_check, expect_whole
 from ageval.golden.conversations import is_scenario, scenario_fields
-from ageval.golden.promptfoo import assertion_dropped, input_dropped
+from ageval.golden.promptfoo import assertion_dropped, input_incomplete
 from ageval.golden.source import Report
 from ageval.values import Cell, as_list, brief, canonical, lookup
 
@@ -65,7 +65,7 @@ _OURS = frozenset(FIELDS)
 # The fields that `add_assertions` reads, and those of them that no check can stand for.
 _UNTRANSLATED = ("expectations", "expected_outcome", "reference_outputs")
 ASSERTING = ("assert", "evaluators", "expected_tools", *_UNTRANSLATED)
-CHOICES_DROPPED = input_dropped("'choices' is not passed to the target. Map it with --input.")
+CHOICES_DROPPED = input_incomplete("'choices' is not passed to the target. Map it with --input.")
 
 
 def translate(

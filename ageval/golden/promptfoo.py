@@ -41,7 +41,9 @@ def holds_assertions(column: str) -> bool:
 def about_column(name: str) -> Diagnostic | None:
     """Return what there is to say of a column that promptfoo acts on, and no case can hold."""
     if name.startswith(_AFFIXES):
-        return input_dropped(f"{name!r} is not added to the input. Write it there, and remove it.")
+        return input_incomplete(
+            f"{name!r} is not added to the input. Write it there, and remove it."
+        )
     if name.startswith(_SCORING):
         text = f"{name!r} has no effect: every check must hold, on the target's own answer."
         return note("column_not_used", text)
@@ -53,17 +55,19 @@ def assertion_dropped(what: str) -> Diagnostic:
     return doubt("assertion_dropped", text, "unchecked")
 
 
-def input_dropped(text: str) -> Diagnostic:
-    return doubt("input_dropped", text, "unchecked")
+def input_incomplete(text: str) -> Diagnostic:
+    return doubt("input_incomplete", text, "unchecked")
 
 
 def add_test(fields: dict[str, Any], test: dict[str, Any], report: Report) -> None:
     """Add the assertions of a test in JSON or YAML, and report what it has that no case can."""
     options = test["options"] if isinstance(test.get("options"), dict) else {}
     if any(options.get(name) for name in ("prefix", "suffix", "transformVars")):
-        report(input_dropped("'options' is not applied to the input. Write the result in 'vars'."))
+        report(
+            input_incomplete("'options' is not applied to the input. Write the result in 'vars'.")
+        )
     if '"file://' in canonical(test.get("vars")):
-        report(input_dropped("a file:// in 'vars' is not loaded. Write its text there."))
+        report(input_incomplete("a file:// in 'vars' is not loaded. Write its text there."))
     if test.get("assertScoringFunction"):
         report(assertion_dropped("'assertScoringFunction'"))
     is_transformed = any(options.get(name) for name in _TRANSFORMS)

@@ -15,7 +15,7 @@ from ageval.values import nfc
 
 # The codes of the doubts that reading a file can raise. Reading it again settles them anew.
 FILE_DOUBTS = (
-    *("assertion_dropped", "input_dropped", "sheet_not_read"),
+    *("assertion_dropped", "input_incomplete", "sheet_not_read"),
     *("row_taken_as_header", "spreadsheet_error"),
 )
 

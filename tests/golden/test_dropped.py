@@ -110,8 +110,8 @@ def test_promptfoos_own_file_loads_with_its_default_test(read, flags):
         ({"assert": [{"type": "contains-all", "value": ["a", "{{q}}"]}]}, "assertion_dropped"),
         ({"assert": [ASSERT[0] | {"transform": "output.text"}]}, "assertion_dropped"),
         ({"options": {"transform": "output.text"}}, "assertion_dropped"),
-        ({"options": {"prefix": "Be brief."}}, "input_dropped"),
-        ({"vars": {"q": "file://question.txt"}}, "input_dropped"),
+        ({"options": {"prefix": "Be brief."}}, "input_incomplete"),
+        ({"vars": {"q": "file://question.txt"}}, "input_incomplete"),
     ],
 )
 def test_what_promptfoo_would_do_and_no_case_can_is_a_doubt(read, more, code):
@@ -129,7 +129,7 @@ def test_a_default_test_in_another_file_is_refused(refusal):
     [
         ("input,expect\na,#N/A", {}, ["spreadsheet_error"]),
         ("a,0\nb,1", {"input": ".=0"}, ["row_taken_as_header"]),
-        ("input,target,choices\na,A,x", {"input": "q=input"}, ["input_dropped"]),
+        ("input,target,choices\na,A,x", {"input": "q=input"}, ["input_incomplete"]),
         ("q,__expected,__threshold\na,b,0.5", {}, []),
         ("input,expect\na,1\nb,2\nTotal,3", {}, []),
     ],
