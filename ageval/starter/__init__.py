@@ -12,8 +12,10 @@ from ageval.settings import FILE_NAME, Project
 from ageval.starter.finding import find_graphs
 from ageval.starter.outputs import only_written
 from ageval.starter.samples import starter_cases, without_keys
+from ageval.starter.tools import SortedTools, sort_tools
 from ageval.targets.spec import named_targets, spec_of
 from ageval.values import plural
+from ageval.world.plan import Inventory
 
 _CASES = "golden.jsonl"
 _RULE = '{ returns = "done" }  # or { runs = true }'
@@ -32,12 +34,14 @@ def start(project: Project, target: str | None) -> Iterator[str]:
     own = (f"golden{suffix}" for suffix in _FORMATS if (root / f"golden{suffix}").exists())
     cases = settings.cases or next(own, _CASES)
     has_cases, has_settings = (root / cases).exists(), (root / FILE_NAME).exists()
-    schema, tools = ({}, []) if has_cases and has_settings else _look_at(graphs[0], project)
+    schema, inventory = _look_at(graphs[0], project)
+    tools = sort_tools(inventory, settings.read_only_tools)
     yield f"Kept {cases}." if has_cases else _write_cases(root, cases, schema)
     if not has_settings:
         _create(root / FILE_NAME, _settings_text(cases, graphs, tools))
         yield f"Wrote {FILE_NAME}."
-        yield from _offer(tools, f"uncomment its lines in {FILE_NAME}")
+        yield from _list_tools(tools, f"correct and uncomment this line in {FILE_NAME}")
+        yield from _offer_to_refuse(tools, f"uncomment its lines in {FILE_NAME}")
         return
     yield f"Kept {FILE_NAME}."
     for key, value, has in (
@@ -46,14 +50,24 @@ def start(project: Project, target: str | None) -> Iterator[str]:
     ):
         if not has:
             yield f"Add this line at its top: {key} = {_quoted(value)}"
+    yield from _list_tools(tools, f"correct this line and put it at the top of {FILE_NAME}")
     if settings.unstubbed != "refuse":
-        yield from _offer(tools, f"add that line at the top of {FILE_NAME}")
+        yield from _offer_to_refuse(tools, f"add that line at the top of {FILE_NAME}")
 
 
-def _offer(tools: list[str], how: str) -> Iterator[str]:
-    if tools:
-        yield f"Tools: {', '.join(tools)}"
-        yield f'With unstubbed = "refuse", none of them runs unless a rule allows it: {how}.'
+def _list_tools(tools: SortedTools, how: str) -> Iterator[str]:
+    if tools.names:
+        yield "\nTools"
+        yield from tools.describe()
+    if tools.needs_confirming:
+        yield "A changed call blocks a diff, unless its tool is read-only. A guess does not count."
+        yield f"To confirm which tools only read, {how}:"
+        yield f"  {tools.suggestion}"
+
+
+def _offer_to_refuse(tools: SortedTools, how: str) -> Iterator[str]:
+    if tools.names:
+        yield f'With unstubbed = "refuse", no tool runs unless a rule allows it: {how}.'
 
 
 def _from_root(target: str, root: Path) -> str:
@@ -64,15 +78,15 @@ def _from_root(target: str, root: Path) -> str:
     return Path(os.path.relpath(file, root)).as_posix() + separator + name
 
 
-def _look_at(name: str, project: Project) -> tuple[dict[str, Any], list[str]]:
+def _look_at(name: str, project: Project) -> tuple[dict[str, Any], Inventory]:
     """Its input's schema and its tools. A graph may take its whole state: outputs are left out."""
     from ageval.targets.loading import loaded_sources, opened
     from ageval.world.inventory import inventory_of
 
     with opened(spec_of(name, project)) as target:
         schema, outputs = target.input_schema(), only_written(loaded_sources())
-        tools = sorted(inventory_of(target).tools)
-    return without_keys(schema, outputs), tools
+        inventory = inventory_of(target)
+    return without_keys(schema, outputs), inventory
 
 
 def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:
@@ -93,7 +107,7 @@ def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:
     )
 
 
-def _settings_text(cases: str, graphs: list[str], tools: list[str]) -> str:
+def _settings_text(cases: str, graphs: list[str], tools: SortedTools) -> str:
     """Graphs that are known only by their place get a name."""
     names: dict[str, str] = {}
     for graph in graphs:
@@ -101,9 +115,16 @@ def _settings_text(cases: str, graphs: list[str], tools: list[str]) -> str:
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", Path(file).stem) if colon else graph
         names[f"{stem}-{len(names) + 1}" if stem in names else stem] = graph
     lines = [f"cases = {_quoted(cases)}", f"target = {_quoted(next(iter(names)))}"]
-    if tools:
+    if tools.needs_confirming:
+        lines += [
+            "",
+            "# A call to any other tool is an effect, and a changed effect blocks a diff.",
+            "# This list is a guess from the tools' names. Correct it, and then uncomment it.",
+            f"# {tools.suggestion}",
+        ]
+    if tools.names:
         lines += ["", '# unstubbed = "refuse"', "", "# [stubs]"]
-        lines += [f"# {_key(tool)} = {_RULE}" for tool in tools]
+        lines += [f"# {_key(tool)} = {_RULE}" for tool in tools.names]
     for name, graph in names.items():
         if name != graph:
             lines += ["", f"[targets.{name}]", f"graph = {_quoted(graph)}"]

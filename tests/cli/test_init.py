@@ -6,9 +6,11 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from ageval.settings import find_project
 from ageval.starter.finding import find_graphs
 from ageval.starter.outputs import only_written
 from ageval.starter.samples import starter_cases
+from ageval.starter.tools import sounds_read_only
 from tests.support import cli, cli_json, write
 
 CHAT = """
@@ -180,3 +182,46 @@ class Order(BaseModel):
 def test_starter_inputs_fit_the_schema(model):
     cases = starter_cases(model.model_json_schema())
     assert len({repr(model.model_validate(case["input"])) for case in cases}) == 3
+
+
+TOOLS = """
+from langchain_core.tools import StructuredTool
+
+def make(name, **options):
+    return StructuredTool.from_function(lambda text: text, name=name, description=name, **options)
+
+TOOLS = [make("find_order"), make("refund"), make("policy", metadata={"readOnlyHint": True})]
+
+def answer(text):
+    return [tool.invoke(text) for tool in TOOLS][-1]
+"""
+
+
+def test_a_guess_at_read_only_tools_counts_only_once_it_is_confirmed(tmp_path):
+    write(tmp_path / "agent.py", TOOLS)
+    said = cli("init", "agent.py:answer", cwd=tmp_path, status=0).stdout
+    assert "Known to be read-only: policy\n" in said
+    assert "to judge by the name: find_order\n" in said
+    assert "Taken to have effects: refund\n" in said
+    assert find_project(tmp_path).settings.read_only_tools == ()
+
+    settings = tmp_path / "ageval.toml"
+    write(settings, settings.read_text().replace("# read_only_tools", "read_only_tools"))
+    assert find_project(tmp_path).settings.read_only_tools == ("find_order",)
+
+
+def test_a_project_that_is_set_up_gets_a_line_to_paste(tmp_path):
+    write(tmp_path / "agent.py", TOOLS)
+    write(tmp_path / "golden.jsonl", '{"input": "hi"}')
+    text = 'target = "agent.py:answer"\ncases = "golden.jsonl"\nread_only_tools = ["ref*"]\n'
+    write(tmp_path / "ageval.toml", text)
+    said = cli("init", cwd=tmp_path, status=0).stdout
+    assert "Known to be read-only: policy, refund\n" in said
+    assert 'read_only_tools = ["ref*", "find_order"]' in said
+    assert (tmp_path / "ageval.toml").read_text() == text
+
+
+def test_which_names_sound_read_only():
+    reading = ["get_user", "searchFlights", "look-up", "ListOrders"]
+    writing = ["get_or_create_user", "listen", "check_out", "save_search", "환불"]
+    assert [name for name in reading + writing if sounds_read_only(name)] == reading
