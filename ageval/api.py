@@ -1,6 +1,7 @@
 """`run`, `arun`, `diff` and `blame`: ageval from Python."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -9,18 +10,25 @@ from typing import Any
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.cases import Case
+from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet, golden_set
 from ageval.running.comparing import compare
 from ageval.running.executors.base import Pace
 from ageval.running.runner import Runner
 from ageval.running.variant import Variant
-from ageval.settings import Project, find_project
+from ageval.settings import FILE_NAME, Project, Settings, find_project
 from ageval.store.finding import find_run
 from ageval.store.policy import policy_of
 from ageval.store.runs import Storage
 
 File = str | os.PathLike[str]
 Cases = File | Iterable[Case | Mapping[str, Any]]
+
+_RULES_FOR_TOOLS = ("stubs", "unstubbed", "read_only_tools")
+_UNREADABLE = (
+    f"Warning: {FILE_NAME} could not be read, so any tool without a stub in its case is refused. "
+    "`ageval validate` says what is wrong with it."
+)
 
 
 def run(
@@ -118,12 +126,26 @@ def _prepare(
     out: File | None = None,
     resume: bool = False,
 ) -> tuple[GoldenSet, Runner]:
-    """A call that names nothing on disk reads nothing from it, `ageval.toml` included."""
+    """A call that names nothing on disk takes only the rules for tools from `ageval.toml`."""
     on_disk = any(isinstance(each, str | os.PathLike) for each in (*targets, cases, out))
-    project = find_project() if on_disk else Project(Path.cwd())
+    project = find_project() if on_disk else _project_for_objects()
     pace = Pace.of(project.settings, concurrency=concurrency, timeout=timeout)
     storage = Storage(keep=False, out=Path(out), resume=resume) if out else None
     return golden_set(cases, project), Runner(project, trials, pace, storage, judge=judge)
+
+
+def _project_for_objects() -> Project:
+    """Return a project with no settings but those that keep tools from really running.
+
+    A file that cannot be read must neither stop a target that has no tools, nor let a tool run.
+    """
+    try:
+        found = find_project().settings
+    except (AgevalError, OSError, ImportError):  # Python 3.10 may lack tomli
+        logging.getLogger("ageval").warning(_UNREADABLE)
+        found = Settings(unstubbed="refuse")
+    rules = {name: getattr(found, name) for name in _RULES_FOR_TOOLS}
+    return Project(Path.cwd(), Settings(**rules))
 
 
 def _side(given: Any, runner: Runner) -> Run | Variant:

@@ -152,6 +152,13 @@ def running_under(config: Any) -> Iterator[None]:
         var_child_runnable_config.reset(token)
 
 
+def forget_current_config() -> None:
+    """Make the current context one in which no Runnable is running."""
+    from langchain_core.runnables.config import var_child_runnable_config
+
+    var_child_runnable_config.set(None)
+
+
 def current_config() -> dict[str, Any]:
     """The config of the Runnable that is running, or an empty one."""
     from langchain_core.runnables.config import var_child_runnable_config

@@ -1,16 +1,20 @@
-"""Following an attempt into the threads that its target starts, which inherit no context.
+"""Following an attempt into the threads that its target starts, and noting what it leaves running.
 
-Only ageval's own variables follow. The target's and LangChain's stay behind, as in production.
+Only ageval's own variables follow, by a loan that ends with the attempt. The target's variables go
+wherever they go in production: into no thread, or from Python 3.14 perhaps into every new one.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar, Token
+from contextvars import ContextVar, Token, copy_context
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from itertools import count
 from typing import Any, Generic, TypeVar
 
+from ageval.compat import forget_current_config
+from ageval.references import is_users_file
 from ageval.values import MISSING
 
 T = TypeVar("T")
@@ -49,14 +53,14 @@ class Lender:
         self.is_open = False
         self.turns = count(1)
         self.used: set[_Loan] = set()  # for a call or a node
+        self.started: list[Any] = []  # its threads, its jobs in pools, and its asyncio tasks
 
     def __enter__(self) -> None:
-        with _patching:
-            _patch_threads()
+        follow_threads()
         self.is_open, self._token = True, _lender.set(self)
 
     def __exit__(self, *_: object) -> None:
-        self.is_open = False
+        self.is_open, self.started = False, []
         _lender.reset(self._token)
 
     def left_one_running(self) -> bool:
@@ -73,6 +77,7 @@ class _Loan:
 
     lender: Lender
     has_ended: Callable[[], bool]
+    is_for_thread: bool = False  # for all the life of one, and not for one job in a pool
     turn: int = field(init=False)  # among those that one thread or task began
     turns: Iterator[int] = field(default_factory=lambda: count(1))
     values: dict[AttemptVar[Any], Any] = field(
@@ -108,7 +113,36 @@ def borrows() -> bool:
 
 def is_placed() -> bool:
     """Whether it is known to which attempt, if any, this thread's calls belong."""
-    return in_run.get() or _loan() is not None
+    return (in_run.get() and not is_left_over()) or _loan() is not None
+
+
+def is_left_over() -> bool:
+    """Return whether this code runs in a copy of the context of an attempt that has ended."""
+    lender = _lender.get()
+    return lender is not None and not lender.is_open
+
+
+def is_on_started_thread() -> bool:
+    """Return whether this is a thread that an attempt started itself, outside any pool."""
+    loan = _in_force()
+    return loan is not None and loan.is_for_thread and not in_run.get()
+
+
+def was_started_by_attempt() -> bool:
+    """Return whether an attempt, which may have ended, started this thread or its current job."""
+    return _LOAN in vars(threading.current_thread())
+
+
+def works_for_open_lender(thread: threading.Thread) -> bool:
+    loan: _Loan | None = vars(thread).get(_LOAN)
+    return loan is not None and loan.lender.is_open
+
+
+def follow_threads() -> None:
+    """From now on, threads, pools and event loops tell the running attempt what they start."""
+    with _patching:
+        _patch_threads()
+        _patch_event_loops()
 
 
 @cache
@@ -122,21 +156,72 @@ def _patch_threads() -> None:
 
     @wraps(start)
     def starting(thread: Any) -> None:
-        # A pool's thread borrows anew for each task.
-        if (lender := _lender.get()) and getattr(thread, "_target", 0) is not executors._worker:
-            vars(thread)[_LOAN] = _Loan(lender, lambda: _has_ended(thread))
-        start(thread)
+        lender = _lender.get()
+        if not (lender or in_run.get()):
+            start(thread)
+            return
+        # A pool's thread borrows anew for each job.
+        is_in_pool = getattr(thread, "_target", None) is executors._worker
+        if lender and not is_in_pool:
+            vars(thread)[_LOAN] = _Loan(lender, lambda: _has_ended(thread), is_for_thread=True)
+        # From Python 3.14, a thread may inherit the context in which it is started.
+        context = copy_context()
+        context.run(_leave_run)
+        if is_in_pool:  # or all its jobs would report to the node that happened to start it
+            context.run(forget_current_config)
+        context.run(start, thread)
+        if lender and lender.is_open and not is_in_pool:
+            lender.started.append(thread)
 
     def handing_over(item: Any, future: Any, *args: Any) -> None:
         hand_over(item, future, *args)
         if lender := _lender.get():
             item.loan = _Loan(lender, lambda: bool(wait([future], _TIME_TO_END).done))
+            lender.started.append(item)
 
     def running(item: Any, *args: Any) -> Any:
         loan = getattr(item, "loan", None)
         return _with_loan(loan, lambda: run(item, *args)) if loan else run(item, *args)
 
     kind.start, task.__init__, task.run = starting, handing_over, running
+
+
+@cache
+def _patch_event_loops() -> None:
+    import asyncio
+
+    kind: Any = asyncio.BaseEventLoop
+    create_task = kind.create_task
+
+    @wraps(create_task)
+    def creating(loop: Any, coroutine: Any, **options: Any) -> Any:
+        lender = _lender.get()
+        if lender is None and in_run.get() and _is_users_background_task():
+            # It may be a worker, such as a fixture's, that serves attempts from a queue.
+            context = copy_context()
+            context.run(_leave_run)
+            return context.run(create_task, loop, coroutine, **options)
+        task = create_task(loop, coroutine, **options)
+        if lender and lender.is_open:
+            lender.started.append(task)
+        return task
+
+    kind.create_task = creating
+
+
+def _is_users_background_task() -> bool:
+    """Return whether the user's own code called `create_task`, on a loop or on `asyncio`."""
+    caller = sys._getframe(2)
+    if caller.f_back and caller.f_code.co_name == "create_task":
+        caller = caller.f_back
+    return is_users_file(caller.f_code.co_filename)
+
+
+def _leave_run() -> None:
+    """Take all of ageval's variables out of the current context."""
+    in_run.set(False)
+    for variable in _variables:
+        variable.set(MISSING)
 
 
 def _has_ended(thread: threading.Thread) -> bool:

@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import queue
+import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -111,6 +113,17 @@ def worker():
     worker.jobs.put(None)
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    """Attempts hardly wait for what they leave running."""
+    monkeypatch.setattr("ageval.running.background.LONGEST_WAIT", 0.02)
+    monkeypatch.setattr("ageval.running.background._endless", set())
+
+
+def codes(run):
+    return {each.code: each.reason for each in run.manifest.diagnostics}
+
+
 def cases(count, **fields):
     return [{"id": f"c{n}", "input": {"n": n}, **fields} for n in range(count)]
 
@@ -211,7 +224,7 @@ def test_nor_does_one_whose_first_attempt_outlasts_the_others(worker):
 
 
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, ContextThreadPoolExecutor])
-def test_a_call_that_is_left_behind_is_named_and_fails_no_other_case(pool):
+def test_a_call_that_is_left_behind_is_named_and_fails_no_other_case(pool, impatient):
     go, left = threading.Event(), []
 
     def work(state):
@@ -222,9 +235,9 @@ def test_a_call_that_is_left_behind_is_named_and_fails_no_other_case(pool):
 
     with pool() as threads:
         run = ageval.run(graph_of(work), cases(2, checks=[{"forbidden_tools": ["pay"]}]))
-    assert (run.passed, run.summary.inconclusive) == (2, False)
+    assert (run.passed, run.summary.inconclusive) == (2, True)
     assert [each.calls for each in attempts(run)] == [[], []]
-    assert any(each.startswith(UNSEEN) for each in run.summary.warnings)
+    assert any(each.startswith(UNSEEN) for each in run.manifest.doubts)
 
 
 def test_a_worker_that_is_handed_the_config_is_seen(worker):
@@ -245,13 +258,151 @@ def test_a_worker_cannot_go_around_a_stub(worker):
     assert attempt.status == "unscored" and "wipe was refused" in attempt.error.message
 
 
-def test_a_thread_of_the_host_keeps_its_checkpointer_and_is_named_in_a_warning(worker):
-    worker.start()
-    hosts = graph_of(lambda _: "done", checkpointer=(saver := MemorySaver()))
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_worker_reaches_no_real_checkpointer(worker, is_started):
+    if is_started:
+        worker.start()
+    inner = graph_of(lambda _: "done", checkpointer=(saver := MemorySaver()))
     config = {"configurable": {"thread_id": "1"}}
-    run = ageval.run(lambda given: worker(lambda: hosts.invoke(given, config)), cases(1))
-    assert saver.storage and attempts(run)[0].path == ()
-    assert any("A thread called work outside" in each for each in run.summary.warnings)
+    run = ageval.run(lambda given: worker(lambda: inner.invoke(given, config)), cases(2))
+    assert (run.passed, dict(saver.storage)) == (2, {})
+    assert codes(run)["unattributed_call"] == "unseen"
+    worker(lambda: inner.invoke({}, config))
+    assert saver.storage, "after the run, the graph is as it was"
+
+
+def test_a_thread_of_the_host_keeps_its_checkpointer():
+    hosts = graph_of(lambda _: "done", checkpointer=(saver := MemorySaver()))
+    go, config = threading.Event(), {"configurable": {"thread_id": "1"}}
+    host = threading.Thread(target=lambda: go.wait() and hosts.invoke({}, config))
+    host.start()
+    ageval.run(lambda _: go.set() or host.join(), cases(1))
+    assert saver.storage
+
+
+def wipes_soon():
+    time.sleep(0.03)
+    wipe.invoke({"table": "t"})
+
+
+async def starts_a_task(_):
+    async def later():
+        await asyncio.sleep(0.03)
+        await wipe.ainvoke({"table": "t"})
+
+    LEFT.append(asyncio.create_task(later()))
+
+
+LEFT = []
+LEAVERS = {
+    "thread": graph_of(lambda _: threading.Thread(target=wipes_soon).start()),
+    "daemon": graph_of(lambda _: threading.Thread(target=wipes_soon, daemon=True).start()),
+    "timer": graph_of(lambda _: threading.Timer(0.03, wipe.invoke, [{"table": "t"}]).start()),
+    "pool": graph_of(lambda _: bool(SHARED.submit(wipes_soon))),
+    "task": starts_a_task,
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"concurrency": 2, "timeout": 30}])
+@pytest.mark.parametrize("kind", LEAVERS)
+def test_a_call_that_nobody_waits_for_belongs_to_its_attempt(kind, options):
+    run = ageval.run(LEAVERS[kind], cases(2, checks=FORBIDDEN), **options)
+    assert [(each.status, each.tool_calls) for each in attempts(run)] == [("fail", 1)] * 2
+    assert not run.manifest.doubts
+
+
+@pytest.mark.parametrize("kind", [queue.SimpleQueue, queue.Queue])
+def test_a_job_that_the_last_attempt_leaves_in_a_queue_forbids_a_pass(worker, kind):
+    worker.jobs = kind()
+    worker.start()
+    run = ageval.run(lambda _: worker.jobs.put((Future(), wipes_soon)), cases(1))
+    assert codes(run) == {"unattributed_call": "unseen"}
+
+
+@pytest.mark.parametrize("can_wipe", [False, True])
+def test_a_thread_that_goes_on_is_a_doubt_only_if_it_can_reach_a_tool(impatient, can_wipe):
+    stop = threading.Event()
+    work = (lambda: stop.wait() or wipe.invoke({})) if can_wipe else (lambda: stop.wait())
+    run = ageval.run(lambda _: threading.Thread(target=work).start(), cases(2))
+    stop.set()
+    assert codes(run) == ({"left_running": "unseen"} if can_wipe else {})
+
+
+def test_neither_a_librarys_thread_nor_an_idle_worker_is_waited_for(worker, monkeypatch):
+    stop = threading.Event()
+    monkeypatch.setattr("ageval.running.background._endless", outlasted := set())
+
+    def work(_):
+        threading.Thread(target=stop.wait).start()
+        return worker(lambda: "done")
+
+    run = ageval.run(work, cases(2))
+    stop.set()
+    assert (run.passed, codes(run), outlasted) == (2, {}, set())
+
+
+def test_a_late_call_does_not_get_past_its_stub_during_a_case_that_has_none(impatient):
+    go, late = threading.Event(), Future()
+
+    def work(state):
+        if state["n"]:
+            go.set()
+            return repr(late.exception())
+        call = lambda: go.wait() and wipe.invoke({"table": "t"})  # noqa: E731
+        return threading.Thread(target=settle, args=(late, call)).start()
+
+    golden = cases(2)
+    golden[0]["stubs"] = {"wipe": {"returns": "no"}}
+    ageval.run(work, golden)
+    assert "wipe was refused" in str(late.exception())
+
+
+def test_a_worker_with_a_copy_of_an_earlier_context_obeys_the_running_cases_stub(worker):
+    def start():
+        worker.thread = threading.Thread(target=copy_context().run, args=[worker.serve])
+        worker.thread.start()
+
+    worker.start = start
+    golden = cases(2)
+    golden[1]["stubs"] = {"wipe": {"returns": "no"}}
+    assert attempts(ageval.run(wipes_if_odd(worker), golden))[1].output == {"answer": "no"}
+
+
+def test_a_worker_of_an_attempt_without_the_stub_does_not_run_the_tool_for_another(worker):
+    started, done = threading.Event(), threading.Event()
+
+    def work(state):
+        if not state["n"]:
+            worker.start()
+            started.set()
+            return done.wait()
+        try:
+            return started.wait() and worker(lambda: wipe.invoke({"table": "t"}))
+        finally:
+            done.set()
+
+    golden = cases(2)
+    golden[1]["stubs"] = {"wipe": {"returns": "no"}}
+    attempt = attempts(ageval.run(work, golden, concurrency=2))[1]
+    assert "wipe was refused" in attempt.error.message
+
+
+def test_a_pool_whose_threads_inherit_their_context_obeys_each_cases_stub(monkeypatch):
+    # As Python 3.14 can, a thread begins with a copy of the context in which it is started.
+    start = getattr(threading, "_start_new_thread", None)
+    if start:
+        inherit = lambda run, args: start(copy_context().run, (run, *args))  # noqa: E731
+        monkeypatch.setattr(threading, "_start_new_thread", inherit)
+    elif not getattr(sys.flags, "thread_inherit_context", False):
+        pytest.skip("this Python's threads inherit no context")
+    golden = [each | {"stubs": {"wipe": {"returns": each["id"]}}} for each in cases(3)]
+    with ThreadPoolExecutor(1) as pool:
+        graph = graph_of(lambda _: pool.submit(wipe.invoke, {"table": "t"}).result())
+        run = ageval.run(graph, golden)
+    assert [(each.output["answer"], each.tool_calls) for each in attempts(run)] == [
+        (each["id"], 1) for each in golden
+    ]
+    assert not run.manifest.doubts
 
 
 def test_calls_in_threads_are_listed_as_they_were_made():

@@ -9,19 +9,24 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
 from ageval.calls.requests import Request
-from ageval.following import AttemptVar, is_placed
+from ageval.following import AttemptVar, is_left_over, is_placed
 
 Passing = Generator[Request | None, Any, Any]
 Link = Callable[[Request], Passing]
 
 links: AttemptVar[Sequence[Link]] = AttemptVar("ageval_links", ())
 strays: list[Link] = []  # for the tools and retrievers of a thread that belongs to no attempt
-# The calls under way that want to hear when the attempt's store is used.
-store_listeners: AttemptVar[Sequence[Callable[[], None]]] = AttemptVar("ageval_store", ())
+# The calls under way that want to hear of each operation on the attempt's store, with its result.
+store_listeners: AttemptVar[Sequence[Callable[[Any, Any], None]]] = AttemptVar("ageval_store", ())
 
 
 def links_for(is_model: bool) -> Sequence[Link]:
-    return links.get() or (() if is_model or is_placed() else tuple(strays))
+    """Return the links for a call that is made here and now."""
+    if is_model:
+        return links.get()
+    if is_left_over():  # it may now work for a later attempt, which has other rules
+        return tuple(strays) or links.get()
+    return links.get() or (() if is_placed() else tuple(strays))
 
 
 def call(chain: Sequence[Link], request: Request, real: Callable[[Request], Any]) -> Any:

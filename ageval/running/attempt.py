@@ -1,5 +1,6 @@
 """One try at an attempt: sending a case to a target, and recording what happens."""
 
+import math
 import random
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from ageval.following import Lender
 from ageval.recorder import unseen
 from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import A_MODEL, Attempt, Call, Failure, Reply, Step
+from ageval.running.background import Work, wait_for_background
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import on_one_thread, within
 from ageval.targets.base import Target
@@ -57,6 +59,9 @@ class Try:
         self._cause: BaseException | None = None
         self.outages: list[BaseException] = []  # of its calls, and not recovered from
         self.recovered: set[str] = set()  # the models, tools and retrievers whose outage was
+        self.left_running: list[Work] = []
+        self._deadline = math.inf
+        self._seconds_waited = 0.0  # by ageval, so they are no part of the target's time
         self._ms, self._lasted = 0.0, 0
         self._started, clock = time.time(), time.perf_counter()
         with scene.standing(lambda: on_one_thread(timeout), self._abandon) as given:
@@ -69,6 +74,7 @@ class Try:
 
     def _go(self, target: Target, case: Case, links: Sequence[Link], timeout: float | None) -> None:
         clock = time.perf_counter()
+        self._deadline = clock + (timeout or math.inf)
         unseen.listeners.add(self._recorder)
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         try:
@@ -87,7 +93,7 @@ class Try:
             recording.reset(token)
             stand_ins.reset(isolation)
             self._recorder.abandoned, self._recorder.is_over = self._failure is not None, True
-        seconds = time.perf_counter() - clock - self._scene.users_seconds
+        seconds = time.perf_counter() - clock - self._scene.users_seconds - self._seconds_waited
         self._ms = round(max(seconds, 0) * 1e6) / 1000
         self._notice_caught_failure()
 
@@ -100,11 +106,19 @@ class Try:
                 ending = conversation.send(fresh(given))
                 if self._recorder.abandoned:
                     return
+                if not target.remote:
+                    self._wait_for_background()
                 steps, calls, paused_at = self._collect()
                 self._answered += ending.answered
                 self._replies.append(
                     Reply(plain(ending.output), steps, calls, paused_at or ending.paused_at)
                 )
+
+    def _wait_for_background(self) -> None:
+        """Let the threads and tasks of a turn end, without running into the time-out."""
+        began = time.perf_counter()
+        self.left_running = wait_for_background(self._lender, (self._deadline - began) / 2)
+        self._seconds_waited += time.perf_counter() - began
 
     def _collect(self, error: BaseException | None = None) -> tuple[int, int, str | None]:
         steps, node = self._recorder.take(error)

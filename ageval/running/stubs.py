@@ -15,7 +15,7 @@ def require_stubs_to_fit(golden: GoldenSet, *sides: Any) -> None:
     """Of the one or two sides, any may be a stored run."""
     for side in reversed(_intercepted(sides)):
         others = (seen_in(s) if isinstance(s, Run) else s.inventory for s in sides if s is not side)
-        names = Names(side.world, golden.required())
+        names = Names(side.world, golden.required(), is_object=side.spec is None)
         names.require(side.run.manifest.target, side.inventory, next(others, None))
 
 

@@ -14,6 +14,8 @@ from ageval.tool_definitions import named_tools
 from ageval.values import brief
 from ageval.world.plan import Inventory, World
 
+_MISSPELT = 0.9  # how alike two names are if one letter was dropped, added or changed
+
 
 @dataclass(frozen=True)
 class _Stub:
@@ -37,9 +39,14 @@ class Names:
         cases: Sequence[Case],
         places: Sequence[str] = (),
         own: Mapping[str, str] | None = None,
+        is_object: bool = False,
     ) -> None:
-        """An error may name the cases' `places` in their file, and those of the project's `own`."""
+        """An error may name the cases' `places` in their file, and those of the project's `own`.
+
+        A target that `is_object` may have nothing to do with the project whose stubs it obeys.
+        """
         self._stubs = [_Stub((own or {}).get(n, FILE_NAME), n, r) for n, r in world.stubs.items()]
+        self._optional = list(self._stubs) if is_object else []
         self._stubs += [
             _Stub(places[at] if places else f"case {brief(case.id)!r}", *each)
             for at, case in enumerate(cases)
@@ -53,11 +60,19 @@ class Names:
         """Before anything runs. A name that the other version has is no misspelling."""
         problems = list(self._unstoppable(label, own))
         if not (own.is_remote and problems):
-            found = {_fault(stub, label, own, other): stub for stub in reversed(self._stubs)}
+            stubs = [stub for stub in self._stubs if self._must_fit(stub, own)]
+            found = {_fault(stub, label, own, other): stub for stub in reversed(stubs)}
             problems += [f"{stub.place}: {text}" for text, stub in found.items() if text][::-1]
             problems += self._renamed(label, own, other) if other and not self._all_refuse else ()
         if problems:
             raise AgevalError("\n".join(problems))
+
+    def _must_fit(self, stub: _Stub, own: Inventory) -> bool:
+        """A project's stub may be for another target, unless it misspells a tool of this one."""
+        if stub not in self._optional:
+            return True
+        unstubbed = own.tools.keys() - {each.name for each in self._stubs}
+        return bool(get_close_matches(stub.name, unstubbed, cutoff=_MISSPELT))
 
     def _unstoppable(self, label: str, own: Inventory) -> Iterator[str]:
         stubs = [stub for stub in self._stubs if stub.answers and not own.tools]

@@ -17,7 +17,8 @@ from ageval.world.fixtures import Caller, Fixture
 from ageval.world.scenery import Scenery
 from ageval.world.stubs import Stubbing
 from ageval.world.taping import TapeInWorld
-from ageval.world.threads import guarding
+from ageval.world.threads import guard_shared_threads, guarding
+from ageval.world.tool_functions import guarding_tool_functions
 from ageval.world.users import unseen
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Scene:
     ) -> None:
         self._scenery, self._case, self._tape, self._warn = scenery, case, tape, warn
         self._stubs, refuses = scenery.world.stubs_for(case), scenery.world.refuses(case)
-        self._stubbing = Stubbing(self._stubs, refuses, warn) if self._stubs or refuses else None
+        self._stubbing = Stubbing(self._stubs, refuses, warn, scenery.world.read_only_tools)
         guard = scenery.world.guard
         self._guard = guard.for_attempt(scenery, case) if guard else None
         self._fixture: Fixture | None = None
@@ -46,7 +47,11 @@ class Scene:
 
     def links(self) -> list[Link]:
         """Stubs stand before the tape, so that what they answer is never recorded."""
-        links: list[Link] = [self._stubbing.link] if self._stubbing else []
+        links: list[Link] = []
+        if self._stubs or self._stubbing.refuses:
+            links.append(self._stubbing.link)
+        if self._scenery.world.intercepts and not self._scenery.is_serial:
+            links.append(guard_shared_threads)
         if self._guard:
             links.append(self._guard.link)
         if self._tape:
@@ -86,13 +91,19 @@ class Scene:
                 stack.callback(variable.reset, variable.set(value))
             yield case
 
-    def guarding(self) -> AbstractContextManager[None]:
-        """In this block, the rules also hold in threads that lack the attempt's context."""
-        if not self._scenery.world.intercepts:
-            return nullcontext()
-        stubbing = self._stubbing or Stubbing({}, False, self._warn)
-        self._scenery.stragglers.expect(stubbing)
-        return guarding(stubbing, self._scenery.is_serial)
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """In this block, the rules also hold for `tool.func`, and in the threads of no attempt."""
+        scenery = self._scenery
+        if not scenery.world.intercepts:
+            yield
+            return
+        scenery.stragglers.expect(self._stubbing)
+        with (
+            guarding(self._stubbing, scenery.is_serial),
+            guarding_tool_functions(self._stubbing, has_guard=self._guard is not None),
+        ):
+            yield
 
     def inputs(self, replies: Sequence[Reply]) -> Iterator[Any]:
         """The case's inputs, and then the user's. `replies` must grow by one for each."""
@@ -144,7 +155,7 @@ class Scene:
     def review(self, calls: Iterable[Call]) -> None:
         """Speak up about the tools that ran outside the chain, against the rules."""
         for call in calls:
-            if not (call.ran_as and self._stubbing) or self._stubbing.allows(call.name):
+            if not call.ran_as or self._stubbing.allows(call.name):
                 continue
             ran = f"{call.name} ran as no LangChain tool: {_HOW[call.ran_as]}"
             if call.name in self._stubs:

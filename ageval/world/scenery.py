@@ -45,7 +45,7 @@ class Scenery:
         self.fixture = load_fixture(world.fixture, root) if world.fixture else None
         self._users = {text: load_user(text, root) for text in world.users}
         self._model = _users_model(world.model, root)
-        self.stragglers = Stragglers()
+        self.stragglers = Stragglers(stops_effects=world.guard is not None)
         self._inside: dict[str, Inventory] = {}
         self._endings: list[_Ending] | None = []  # of the fixtures that stand. None once closed
         self._lock = threading.Lock()

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.documents import Document
@@ -15,6 +15,7 @@ from ageval.calls.requests import Request
 from ageval.compat import mcp_error
 from ageval.diagnostics import Diagnostic, note
 from ageval.errors import Unscored, suggest
+from ageval.read_only import is_known_read_only, is_listed, line_to_paste
 from ageval.recorder.handler import recording
 from ageval.records import Call
 from ageval.settings.world import Rule, Stubs
@@ -30,8 +31,15 @@ class Refused(Unscored):
 class Stubbing:
     """The rules of one try, with how often each has answered. Safe to share between threads."""
 
-    def __init__(self, stubs: Stubs, refuses: bool, warn: Callable[[Diagnostic], None]) -> None:
+    def __init__(
+        self,
+        stubs: Stubs,
+        refuses: bool,
+        warn: Callable[[Diagnostic], None],
+        read_only_tools: Sequence[str] = (),
+    ) -> None:
         self._stubs, self.refuses, self._warn = stubs, refuses, warn
+        self._read_only_tools = read_only_tools
         self._used: Counter[tuple[str, int]] = Counter()
         self._chosen: dict[object, Rule | None] = {}  # by call, which an interrupt may re-enter
         self._lock = threading.Lock()
@@ -44,13 +52,25 @@ class Stubbing:
         run = recorder.running_call(request.name) if recorder else None
         call = run.call if run else Call(request.kind, request.name)
         rule = self._rule_for(request, (run.first or run) if run else object())
-        if rule is None and self.refuses:
+        if rule is None and self._needs_rule(request):
             call.stub = "refused"
             raise self.refuse(self._advice(request))
         if rule is None or rule.runs:
             return (yield None)
         call.stub = "answered"
         return self._answer(rule, request)
+
+    def _needs_rule(self, request: Request) -> bool:
+        """Return whether a call is refused if no rule fits it."""
+        return self.refuses or (self.has_stub(request.name) and not self.only_reads(request))
+
+    def has_stub(self, name: str) -> bool:
+        return name in self._stubs
+
+    def only_reads(self, request: Request) -> bool:
+        if request.kind == "retriever" or is_listed(request.name, self._read_only_tools):
+            return True
+        return is_known_read_only(request.callee)
 
     def refuse(self, reason: str) -> Refused:
         """The error to raise. The attempt is unscored even if the target catches it."""
@@ -60,7 +80,7 @@ class Stubbing:
     def _rule_for(self, request: Request, call: object) -> Rule | None:
         name, rules = request.name, self._stubs.get(request.name, ())
         fitting = [(at, rule) for at, rule in enumerate(rules) if fits(rule.when, request)]
-        if rules and not fitting and not self.refuses:
+        if rules and not fitting and not self._needs_rule(request):
             self._warn(note("stub_missed", _ran_for_real(request, rules)))
         with self._lock:
             if not any(self._chosen.get(call) is rule for _, rule in fitting):
@@ -90,10 +110,16 @@ class Stubbing:
         rule = ({"when": when} if when else {}) | {"returns": "..."}
         stub = json.dumps({request.name: rule}, ensure_ascii=False)
         why = "no rule is left that fits it" if request.name in self._stubs else "it has no stub"
-        return (
+        advice = (
             f'{request.name} was refused, as {why}. Add "stubs": {stub} to the case, or let it '
             'run with {"runs": true}'
         )
+        if self.refuses:  # which stops a read-only tool too
+            return advice
+        line = line_to_paste([request.name], self._read_only_tools)
+        advice += f". If it only reads, put this in ageval.toml: {line}"
+        typo = _unknown_argument(request, self._stubs[request.name])
+        return f"{advice}. {typo}" if typo else advice
 
     @property
     def stubbed(self) -> list[str]:
@@ -101,18 +127,29 @@ class Stubbing:
 
     def allows(self, name: str) -> bool:
         """Whether a tool is free to run, whatever its arguments."""
-        rules = self._stubs.get(name, ())
-        return all(rule.runs for rule in rules) if rules else not self.refuses
+        rules = self._stubs.get(name)
+        if not rules:
+            return not self.refuses
+        fits_any_call = any(not rule.when and not rule.times for rule in rules)
+        return fits_any_call and all(rule.runs for rule in rules)
 
 
 def _ran_for_real(request: Request, rules: tuple[Rule, ...]) -> str:
+    fix = _unknown_argument(request, rules)
+    fix = fix or 'If that is meant, end its rules with {"runs": true}.'
+    return (
+        f"A call fitted no `when` of the stub for {request.name}, which only reads, so it really "
+        f"ran. {fix}"
+    )
+
+
+def _unknown_argument(request: Request, rules: tuple[Rule, ...]) -> str | None:
+    """Say which key of a `when` is no argument of the tool, if there is one."""
     names = argument_names(request.callee)
-    keys = (key for rule in rules for key in rule.when)
-    unknown = [key for key in keys if names is not None and key.partition(".")[0] not in names]
-    fix = 'If that is meant, end its rules with {"runs": true}.'
-    if unknown:
-        fix = f"It has no argument {unknown[0]!r}. {suggest(unknown[0], names or ())}".strip()
-    return f"A call fitted no `when` of the stub for {request.name}, so it really ran. {fix}"
+    for key in (key for rule in rules for key in rule.when):
+        if names is not None and key.partition(".")[0] not in names:
+            return f"It has no argument {key!r}. {suggest(key, names)}".strip()
+    return None
 
 
 def _document(item: Any) -> Document:

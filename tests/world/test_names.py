@@ -132,10 +132,13 @@ def test_a_tool_that_goes_around_the_chain_is_an_error():
             ageval.run(graph, [case(**fields)])
 
 
-def test_a_tool_whose_function_a_node_calls_itself_stops_the_run(ran):
+def test_a_tool_whose_function_was_kept_in_a_variable_stops_the_run(ran):
+    function = refund.func
+
     def serve(state):
         (call,) = state["messages"][-1].tool_calls
-        return {"messages": [ToolMessage(refund.func(7), tool_call_id=call["id"])]}
+        answer = f"{refund.name}: {function(7)}"
+        return {"messages": [ToolMessage(answer, tool_call_id=call["id"])]}
 
     model = Caller(calls=[REFUND])
     graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, serve)

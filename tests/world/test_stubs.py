@@ -11,6 +11,7 @@ from langgraph.types import interrupt
 
 import ageval
 from ageval.calls.recording.encoding import decode_error, encode_error
+from ageval.read_only import is_effect
 from ageval.world.faults import planted
 from tests.calls.provider import package
 from tests.calls.scripted import first, line_of
@@ -75,10 +76,45 @@ def test_arguments_are_still_validated_and_use_up_no_rule():
     assert ("validation error" in bad, good) == (True, "first")
 
 
-def test_a_call_that_fits_no_rule_is_said_to_have_run(ran):
-    run = ageval.run(agent(REFUND), [case(stubs={"refund": {"when": {"id": 8}, "returns": 1}})])
-    assert ran == ["refund"]
-    assert "fitted no `when` of the stub for refund, so it really ran" in warnings(run)
+@pytest.mark.parametrize(
+    ("rule", "really_ran"),
+    [
+        ({"when": {"id": 8}, "returns": 1}, []),
+        ({"times": 1, "returns": 1}, []),
+        ({"when": {"id": 8}, "runs": True}, []),
+        ({"times": 1, "runs": True}, ["refund"]),
+    ],
+)
+def test_an_effect_that_no_rule_is_left_for_is_refused(ran, rule, really_ran):
+    made = attempt(agent(REFUND, REFUND), stubs={"refund": rule})
+    assert (made.error.kind, ran) == ("refused", really_ran)
+    assert is_effect([call for call in made.calls if call.kind == "tool"][-1], ())
+    assert '{"refund": {"when": {"id": 7}, "returns": "..."}}' in made.error.message
+    assert made.error.message.endswith('read_only_tools = ["refund"]')
+
+
+def test_a_look_up_that_fits_no_rule_is_said_to_have_run(studio, ran):
+    studio.settings = {"read_only_tools": ["find_*"]}
+    run = studio.run(agent(FIND), [case(stubs={"find_order": {"when": {"id": 8}, "returns": 1}})])
+    assert (run.passed, ran) == (1, ["find_order"])
+    assert "fitted no `when` of the stub for find_order" in warnings(run)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_tool_that_is_called_by_its_function_obeys_its_rules(ran, is_async):
+    @tool
+    async def pay(id: int) -> str:
+        """Pay."""
+        RAN.append("pay")
+
+    async def awaits(_):
+        return await pay.coroutine(7)
+
+    target, name = (awaits, "pay") if is_async else (lambda _: refund.func(7), "refund")
+    wanted = [{"tools": [{"name": name, "args": {"id": 7}}]}, {"equals": "done"}]
+    assert attempt(target, stubs={name: {"returns": "done"}}, checks=wanted).status == "pass"
+    assert (attempt(target, unstubbed="refuse").error.kind, ran) == ("refused", [])
+    assert (attempt(target, stubs={name: {"runs": True}}).status, ran) == ("pass", [name])
 
 
 def test_async_tools_subclasses_artifacts_and_retrievers(ran):

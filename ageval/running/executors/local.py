@@ -21,7 +21,7 @@ from ageval.calls.patches import prepare_chain
 from ageval.calls.recording.session import stand_in_keys
 from ageval.cases import Case
 from ageval.diagnostics import Diagnostic, note
-from ageval.following import in_run
+from ageval.following import follow_threads, in_run
 from ageval.opened_files import OpenedFiles
 from ageval.planting.calls import spoil
 from ageval.planting.fault import Fault
@@ -31,12 +31,15 @@ from ageval.recorder.unseen import gathering
 from ageval.records import STREAMED, Manifest
 from ageval.redaction import known_secrets
 from ageval.running.attempt import RETRIES, Try
+from ageval.running.background import effects_within_reach, may_work_for_target
 from ageval.running.executors.base import Description, Plan, Played
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.forkserver import preloadable
 from ageval.running.taping import Taping
+from ageval.running.unseen import still_running
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
+from ageval.targets.langgraph.stand_ins import isolating_strays
 from ageval.targets.loading import diagnostics_of, opened, sources_of
 from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import environment, target_variables
@@ -78,9 +81,14 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.enter_context(cache_kept_from_repeats())
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
+        follow_threads()
         local = stack.enter_context(closing(Local(target, plan, files, taping)))
         if not target.remote:  # whose service may run in this process
             stack.enter_context(gathering(local.unseen))
+            # From Python, the process may have threads of its own, whose checkpoints must be kept.
+            owns_process = plan.pace.ends_with_process
+            is_targets = (lambda: True) if owns_process else may_work_for_target
+            stack.enter_context(isolating_strays(is_targets, for_good=owns_process))
         yield local
 
 
@@ -147,6 +155,8 @@ class Local:
             time.sleep(wait)
         found += [note("recovered", _RECOVERED.format(name)) for name in sorted(tried.recovered)]
         found += self._target.diagnostics(tried.given)
+        read_only_tools = self._plan.world.read_only_tools
+        found += map(still_running, effects_within_reach(tried.left_running, read_only_tools))
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         found += [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
         if self.width > 1:

@@ -3,7 +3,8 @@
 Such a graph is out of `isolation`'s reach, so its checkpointer, store and cache answer by attempt.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -13,29 +14,55 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from ageval.following import AttemptVar
+from ageval.following import AttemptVar, is_placed
 from ageval.targets.langgraph.stores import Overlay
 
-# For one attempt: the id of one of these → it, and what the attempt gets in its place.
-stand_ins: AttemptVar[dict[int, tuple[Any, Any]] | None] = AttemptVar("stand_ins", None)
+# The id of a checkpointer, store or cache → it, and what is used in its place.
+StandIns = dict[int, tuple[Any, Any]]
+
+stand_ins: AttemptVar[StandIns | None] = AttemptVar("stand_ins", None)
+# For each open run: whether this thread is its target's, and the stand-ins of such threads.
+_for_strays: list[tuple[Callable[[], bool], StandIns]] = []
+
+
+@contextmanager
+def isolating_strays(is_targets_thread: Callable[[], bool], for_good: bool) -> Iterator[None]:
+    """Give stand-ins to the target's threads that belong to no attempt, such as a queue's worker.
+
+    With `for_good`, that outlasts the block, since such a thread may run until the process ends.
+    """
+    own: tuple[Callable[[], bool], StandIns] = (is_targets_thread, {})
+    _for_strays.append(own)
+    try:
+        yield
+    finally:
+        if not for_good:
+            _for_strays[:] = [each for each in _for_strays if each is not own]
+
+
+def _stand_ins_in_force() -> StandIns | None:
+    known = stand_ins.get()
+    if known is not None or not _for_strays or is_placed():
+        return known
+    return next((own for applies, own in _for_strays[::-1] if applies()), None)
 
 
 class _ByAttempt:
-    """An attribute of every graph. Outside an attempt, it is an ordinary one."""
+    """An attribute of every graph. Outside a run, it is an ordinary one."""
 
     def __init__(self, name: str, stand_in: Callable[[Any], Any]) -> None:
         self._name, self._stand_in = name, stand_in
 
     def __get__(self, graph: Any, owner: Any = None) -> Any:
         real = None if graph is None else vars(graph).get(self._name)
-        if real is None or (known := stand_ins.get()) is None:
+        if real is None or (known := _stand_ins_in_force()) is None:
             return real
         return (known.get(id(real)) or known.setdefault(id(real), (real, self._stand_in(real))))[1]
 
     def __set__(self, graph: Any, value: Any) -> None:
         vars(graph)[self._name] = value
         # An empty one in memory, which a graph gets during an attempt, is that attempt's own.
-        known = stand_ins.get()
+        known = _stand_ins_in_force()
         if known is not None and isinstance(value, MemorySaver) and not value.storage:
             known.setdefault(id(value), (value, value))
 

@@ -41,10 +41,12 @@ class _Noted(InMemoryStore):
     """A store in memory that tells the attempt's recorder of each write."""
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
-        return super().batch(_noting(ops))
+        noted = _noting(ops)
+        return _tell_listeners(noted, super().batch(noted))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Any]:
-        return await super().abatch(_noting(ops))
+        noted = _noting(ops)
+        return _tell_listeners(noted, await super().abatch(noted))
 
 
 def _noting(ops: Iterable[Op]) -> list[Op]:
@@ -52,9 +54,14 @@ def _noting(ops: Iterable[Op]) -> list[Op]:
     for op in ops:
         if recorder and isinstance(op, PutOp):
             recorder.note_stored(op.namespace, op.key, op.value)
-    for listener in store_listeners.get():
-        listener()
     return ops
+
+
+def _tell_listeners(ops: list[Op], results: list[Any]) -> list[Any]:
+    for listener in store_listeners.get():
+        for op, result in zip(ops, results, strict=True):
+            listener(op, result)
+    return results
 
 
 class Overlay(BaseStore):
@@ -62,21 +69,22 @@ class Overlay(BaseStore):
 
     def __init__(self, below: BaseStore, index: Any = None) -> None:
         self._below = below
-        self._above = _Noted(index=getattr(below, "index_config", None) or index)
+        self._above = InMemoryStore(index=getattr(below, "index_config", None) or index)
         self._changed: set[tuple[tuple[str, ...], str]] = set()
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
-        return [
-            self._merge(op, self._below.batch(self._reads(op)), *self._above.batch(self._own(op)))
-            for op in ops
-        ]
+        noted, results = _noting(ops), []
+        for op in noted:
+            below = self._below.batch(self._reads(op))
+            results.append(self._merge(op, below, *self._above.batch(self._own(op))))
+        return _tell_listeners(noted, results)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Any]:
-        results = []
-        for op in ops:
+        noted, results = _noting(ops), []
+        for op in noted:
             below = await self._below.abatch(self._reads(op))
             results.append(self._merge(op, below, *await self._above.abatch(self._own(op))))
-        return results
+        return _tell_listeners(noted, results)
 
     def _reads(self, op: Op) -> list[Op]:
         return [] if isinstance(op, PutOp) else self._own(op)
