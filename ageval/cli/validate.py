@@ -11,6 +11,7 @@ from ageval.errors import AgevalError
 from ageval.golden.advice import advise
 from ageval.golden.selection import read_in_project
 from ageval.golden.source import place
+from ageval.redaction import Redactor
 from ageval.settings import FILE_NAME, Project, find_project
 from ageval.values import plural
 from ageval.world.validating import world_warnings
@@ -36,10 +37,11 @@ def command(
         raise AgevalError(f"Name the file to check, or set `cases` in {FILE_NAME}.")
     golden = read_in_project(path, project, input, expect, encoding)
     _refuse_bad_common_checks(project)
-    warnings = golden.warnings + [
-        f"{place(path, [golden.lines[at] for at in positions] or [0])}: {advice}"
-        for positions, advice in advise(golden.cases, bool(settings.checks), bool(settings.fixture))
-    ]
+    warnings, redactor = golden.warnings, Redactor(settings.redact)
+    for positions, advice in advise(golden.cases, bool(settings.checks), bool(settings.fixture)):
+        quoted = [golden.cases[at] for at in positions] or golden.cases
+        where = place(path, [golden.lines[at] for at in positions] or [0])
+        warnings.append(f"{where}: {redactor.text_about(advice, quoted)}")
     warnings += world_warnings(project, golden.cases, [place(path, [n]) for n in golden.lines])
     for warning in warnings:
         click.echo(f"Warning: {warning}")

@@ -157,6 +157,12 @@ class Redactor:
         masked = expected.mask_case(fields)
         return self._copy(case, masked, self.echoes(fields) | self._echoes_of(expected, {}))
 
+    def text_about(self, text: str, cases: Iterable[Case]) -> str:
+        """Return a text that may quote these cases, with masks for their secrets too."""
+        stored = [self.case(case) for case in cases]
+        echoes = {echo for case in stored for echo in self._of_case.get(case.id, ())}
+        return self.text(_without_stumps(text, echoes), echoes)
+
     def case_as_recorded(self, case: Case) -> Case:
         """Return the copy on which a recording's digests rest, whose rules can never change."""
         fields = case.to_dict()

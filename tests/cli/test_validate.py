@@ -67,3 +67,11 @@ def test_sets_are_compared_whatever_their_order(tmp_path):
 def test_a_set_that_checks_no_argument_of_a_tool(checks, warns):
     advice = [text for _, text in advise([Case(id="a", input="Hi", checks=checks)], False)]
     assert any("no case checks any argument of a tool" in each for each in advice) == warns
+
+
+def test_a_warning_quotes_no_secret_and_a_doubt_is_told_apart(tmp_path):
+    cases = [{"input": "a", "expect": {"user.password": f"tulip-{n}"}} for n in (1, 2)]
+    write_jsonl(tmp_path / "g.jsonl", [*cases, {"inputs": "b", "evaluators": ["Own"]}])
+    said = cli("validate", "g.jsonl", cwd=tmp_path, status=0).stdout
+    assert "user.password is [redacted] or [redacted]" in said
+    assert "No run of it can pass until you fix 1 warning:\n  g.jsonl, line 3" in said
