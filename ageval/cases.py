@@ -1,9 +1,9 @@
 """A case: one input, with what is expected of it."""
 
 from dataclasses import field, fields
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, StrictBool, field_validator, model_validator
+from pydantic import ConfigDict, Field, StrictBool, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
 from ageval.errors import AgevalError, suggest
@@ -55,6 +55,7 @@ class Case:
     meta: Any = None
     critical: StrictBool = False
     quarantine: str | None = None
+    trials: Annotated[int, Field(ge=1, strict=True)] | None = None  # None: as the run has it
     # Its world, which `settings/world.py` parses.
     stubs: dict[str, Any] = field(default_factory=dict)
     unstubbed: Literal["run", "refuse"] | None = None  # None: as the project has it
@@ -62,6 +63,8 @@ class Case:
     node: str | None = None
     store: tuple[dict[str, Any], ...] = ()
     has_own_id: bool = field(default=True, init=False, repr=False, compare=False)
+    # The `Diagnostic`s of the file that `load_cases` read it from, which a list would lose.
+    file_doubts: tuple[Any, ...] = field(default=(), init=False, repr=False, compare=False)
 
     @model_validator(mode="before")
     @classmethod

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 # Why a doubt makes a verdict inconclusive: a side may not be the version that it names, something
-# ran where ageval could not see it, or something that the user asked to check was not checked.
-Reason = Literal["unfaithful", "unseen", "unchecked"]
+# ran where ageval could not see it, something that the user asked to check was not checked, or
+# the sides were scored under other settings.
+Reason = Literal["unfaithful", "unseen", "unchecked", "settings"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Diagnostic:
     code: str
     text: str
     reason: Reason | None = None  # None for a note
+    cases: tuple[str, ...] = ()  # those whose scores it puts in doubt, if it is about some
 
     def to_dict(self) -> dict[str, Any]:
         kind = "doubt" if self.reason else "note"

@@ -23,7 +23,10 @@ _HARMLESS_MODULES = (
 _FILE_TOOLS_MODULE = "deepagents.middleware.filesystem"
 _FILE_READERS = ("ls", "read_file", "glob", "grep")
 # The tools that a provider runs itself, by the start of their names.
-_HOSTED_SEARCHES = ("web_search", "web_fetch", "file_search", "google_search", "tool_search")
+_HOSTED_SEARCHES = (
+    *("web_search", "web_fetch", "file_search", "tool_search"),
+    *("google_search", "google_maps", "url_context"),
+)
 
 
 def is_listed(name: str, read_only_tools: Collection[str]) -> bool:

@@ -20,7 +20,9 @@ SAFE = "never redacted"
 Safe = Annotated[_T, SAFE]  # a name or a digest, which holds none of a user's values
 
 Status = Literal["pass", "fail", "error", "unscored"]
-FailureKind = Literal["raised", "timeout", "connection", "quota", "login", "refused", "other"]
+FailureKind = Literal[
+    "raised", "timeout", "connection", "quota", "login", "refused", "aside", "other"
+]
 Path = tuple[str, ...]
 Edge = tuple[str, str]
 
@@ -354,3 +356,7 @@ class Manifest:
 
     def report(self, *diagnostics: Diagnostic) -> None:
         self.diagnostics = tuple(dict.fromkeys((*self.diagnostics, *diagnostics)))
+
+    def trials_of(self, case: Case) -> int:
+        """Return how many trials the case must have for the run to be complete."""
+        return case.trials or self.trials

@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ageval
+from ageval.analysis.policy import Policy
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
 from benchmarks import planted
@@ -30,7 +31,7 @@ def rewording(seed: int = 0) -> Iterator[None]:
 
 def baseline_of(agent: Any) -> ageval.Run:
     """Three trials, as they come back from a baseline's file."""
-    baseline = accept(ageval.run(agent, planted.GOLDEN, trials=3), None, (), {}, []).baseline
+    baseline = accept(ageval.run(agent, planted.GOLDEN, trials=3), None, (), Policy(), []).baseline
     return parse_baseline("\n".join(baseline_lines(baseline)).encode(), "ageval.baseline.jsonl")
 
 

@@ -29,7 +29,7 @@ FUNCTIONS = {
 CLASSES = "AgevalError Case Diff Ledger Run"
 CASE_FIELDS = (
     "id input expect checks turns resume config context tags ticket meta critical quarantine "
-    "stubs unstubbed user node store"
+    "trials stubs unstubbed user node store"
 )
 
 EVALKIT_VALUES = "LABELS ANSWER ROUTE GOLDEN PROFILE State"

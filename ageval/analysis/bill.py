@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ageval.analysis.prices import Prices
+from ageval.diagnostics import Diagnostic, note
 from ageval.records import Attempt, Call
 from ageval.values import canonical
 
@@ -56,10 +57,12 @@ def _rounded(amount: float | None) -> float | None:
     return amount and round(amount, 12)
 
 
-def unpriced_warning(models: Iterable[str]) -> list[str]:
+def note_on_prices(models: Iterable[str]) -> list[Diagnostic]:
+    """Name the models that have no price, if there are any."""
     if not (names := sorted(models)):
         return []
-    return [
+    text = (
         f"No price is known for {', '.join(names)}, so dollars are unknown. In ageval.toml, give "
         f"[prices.{canonical(names[0])}] an input and an output price, for a million tokens."
-    ]
+    )
+    return [note("no_price", text)]

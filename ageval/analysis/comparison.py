@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from operator import and_, or_
+from functools import cached_property
 
 from ageval.analysis.bill import Bill
 from ageval.analysis.causes import Cause, CauseFinder
 from ageval.analysis.changes import ChangeFinder
 from ageval.analysis.changes.parts import Field
+from ageval.analysis.effects.verdicts import EffectVerdicts
 from ageval.analysis.flips import Flip, count
+from ageval.analysis.known_failures import lost_check, records_of_checks
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.movements import (
     COSTS,
@@ -20,13 +21,14 @@ from ageval.analysis.movements import (
     finished_cost,
     spending,
 )
+from ageval.analysis.policy import Policy
 from ageval.analysis.prices import Prices
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import (
     changed_settings,
-    failed_checks,
     failed_slots,
     fails_regardless,
+    is_of_world,
     redefined_checks,
     sways,
 )
@@ -68,8 +70,8 @@ class Comparison:
     A case is judged if both sides scored it in the same way, and it is not quarantined.
     """
 
-    def __init__(self, old: Run, new: Run, *, weighs_dollars: bool = False) -> None:
-        self.old, self.new = old, new
+    def __init__(self, old: Run, new: Run, policy: Policy) -> None:
+        self.old, self.new, self.policy = old, new, policy
         self.noisy = old.summary.noisy or new.summary.noisy
         self.prices = prices = Prices(old.manifest.prices | new.manifest.prices)
         bills = Bill(prices, old.manifest.remote), Bill(prices, new.manifest.remote)
@@ -80,7 +82,7 @@ class Comparison:
         self.unscored = set(new.summary.unscored)
         self.fixed: set[str] = set()
         self.still_failing: set[str] = set()
-        self.worsened: list[str] = []  # still failing, and in a new way
+        self.lost_checks: dict[str, str] = {}  # a case that was failing → a check that it now fails
         self.wavering: set[str] = set()  # their attempts disagree, but they did not flip to failing
         self.flips: dict[str, Flip] = {}
         self.path_changes: dict[str, tuple[Path, Path]] = {}
@@ -90,16 +92,19 @@ class Comparison:
         self.redefined: dict[str, list[str]] = defaultdict(list)  # a kind of check → its cases
         self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
         self.pass_pairs: dict[str, Pair] = {}  # where those disagree
-        self.movements = {name: Movement(name) for name in self._measures(weighs_dollars)}
+        self.movements = {name: Movement(name) for name in self._measures()}
         self.swayed: dict[str, set[str]] = defaultdict(set)  # a changed setting → its cases
         self._settings = changed_settings(old.manifest, new.manifest)
         self._raised: list[str] = []  # in some attempt, so their cost is added last
         self.changed: dict[str, int] = {}  # the cases that have a cause → the trial that shows it
         self._finder = CauseFinder(old.manifest.structure, new.manifest.structure)
         self.changes = ChangeFinder(old, new, self._finder.renames)
+        self.effects = EffectVerdicts(policy.read_only_tools, policy.baseline, self.noisy)
         for case_id in new.cases:
             if case_id in old.cases:
-                self._add(*self._results(case_id))
+                results = old.result(case_id), new.result(case_id)
+                self._add(*seen_alike(*results))
+                self._add_effects(*results)
         self.overruns = [
             overrun
             for movement in self.movements.values()
@@ -118,12 +123,21 @@ class Comparison:
         return self._finder.cause(old.typical, _telling(old, new))
 
     @cached_property
-    def unaccepted(self) -> list[str]:
-        """The critical cases that fail, and that the old side did not hold as critical."""
-        known = {each.id for each in self.old.cases.values() if _is_guarded(each)}
-        accounted = known.union(self.flips, self.unscored, *self.swayed.values())
+    def critical_failures(self) -> dict[str, bool]:
+        """The critical cases that fail and are no flip, each with whether it is accepted."""
+        accounted = self.unscored.union(self.flips.keys() - self.lost_checks, *self.swayed.values())
         failing = self.new.summary.not_passing.keys() - accounted
-        return sorted(each for each in failing if _is_guarded(self.new.cases[each]))
+        critical = sorted(each for each in failing if _is_guarded(self.new.cases[each]))
+        return {case_id: self._is_accepted(case_id) for case_id in critical}
+
+    def _is_accepted(self, case_id: str) -> bool:
+        """Return whether a baseline holds this very case as critical and failing."""
+        for run in (self.old if self.old.is_baseline else None, self.policy.baseline()):
+            if run and run.fingerprints.get(case_id) == self.new.fingerprints[case_id]:
+                result = run.result(case_id)
+                if _is_guarded(result.case) and result.status != "pass":
+                    return True
+        return False
 
     @property
     def calls_a_model(self) -> bool:
@@ -134,14 +148,14 @@ class Comparison:
             for run in (self.old, self.new)
         )
 
-    def _measures(self, weighs_dollars: bool) -> list[str]:
+    def _measures(self) -> list[str]:
         old, new = self.old.summary, self.new.summary
         costs = (
             ["node_calls", "model_calls", "tokens"] if old.models or new.models else ["node_calls"]
         )
         if old.spent.tool_calls or new.spent.tool_calls:
             costs.append("tool_calls")
-        if weighs_dollars:
+        if "dollars" in self.policy.thresholds:
             costs.append("dollars")
         names = (*METRIC_READERS, *COSTS)
         return [name for name in names if name in costs or name in new.overall.counts]
@@ -202,8 +216,40 @@ class Comparison:
             self.swayed[setting].add(case_id)
         if passed and not passes and (not settings or fails_regardless(settings, old, new)):
             self.flips[case_id] = Flip.between(old, new)
+        if not (passed or passes or settings):
+            self._add_known_failure(old, new)
         if not settings and case_id not in self._rescored:
             self._add_judged(old, new, passed, passes)
+
+    def _add_known_failure(self, old: Result, new: Result) -> None:
+        """A check that held and now fails is a flip, though its case was failing another."""
+        case_id = new.case.id
+        if len(old.trials) + len(new.trials) > 2 or old.typical.scores != new.typical.scores:
+            for record in records_of_checks(old, new, trials_only=True):
+                held, trials = (sum(each) for each in zip(record.old, record.new, strict=True))
+                if 0 < held < trials:  # so luck may fail this check, as it may a shaky case
+                    self.pass_counts[held, trials] += 1
+        if (check := lost_check(old, new)) is not None:
+            self.lost_checks[case_id] = check
+            self.flips[case_id] = self.flip_between(old, new)
+            self.changed.setdefault(case_id, new.typical.trial)
+
+    def flip_between(self, old: Result, new: Result) -> Flip:
+        """Return the record of a flipped case, or that of its lost check if it was failing."""
+        flip = Flip.between(old, new)
+        if (check := self.lost_checks.get(new.case.id)) is None:
+            return flip
+        records = records_of_checks(old, new, trials_only=False)
+        record = next(each for each in records if each.check == check)
+        return replace(flip, old=record.old, new=record.new)
+
+    def _add_effects(self, old: Result, new: Result) -> None:
+        """Another input, or another world, is reason enough for other effects."""
+        if new.case.quarantine or not any(each.calls for each in old.attempts + new.attempts):
+            return
+        world = (setting for setting in self._settings if is_of_world(setting))
+        if _same_input(old, new) and not any(sways(setting, old, new) for setting in world):
+            self.effects.add(old, new)
 
     def _add_spending(self, old: Result, new: Result) -> None:
         if any(attempt.error for attempt in old.attempts + new.attempts):
@@ -258,8 +304,6 @@ class Comparison:
             self.pass_pairs[case_id] = (_as_values(before), _as_values(after))
         if not passed and not passes:
             self.still_failing.add(case_id)
-            if _fails_in_a_new_way(old, new):
-                self.worsened.append(case_id)
         elif not passed:
             (self.wavering if before[0] and not new.case.critical else self.fixed).add(case_id)
         elif passes and after[0] < after[1]:
@@ -267,7 +311,7 @@ class Comparison:
 
 
 def _status(result: Result, run: Run, critical: bool) -> Status:
-    if len(result.trials) < run.manifest.trials:
+    if len(result.trials) < run.manifest.trials_of(result.case):
         return "unscored"
     return majority(result.deciding if critical else result.trials, critical)
 
@@ -290,15 +334,6 @@ def _on_a_new_path(old: Result, new: Result) -> Attempt | None:
     taken = {attempt.path for attempt in old.attempts if attempt.status != "unscored"}
     trials = (each for each in (new.typical, *new.trials) if each.status != "unscored")
     return next((trial for trial in trials if trial.path not in taken), None)
-
-
-def _fails_in_a_new_way(old: Result, new: Result) -> bool:
-    """Whether every trial raises, or fails a check, as no old attempt did."""
-    if any(attempt.error for attempt in old.attempts):
-        return False
-    before = reduce(or_, (Counter(failed_checks(attempt)) for attempt in old.attempts))
-    always = reduce(and_, (Counter(failed_checks(trial)) for trial in new.trials))
-    return bool(always - before) or all(trial.status == "error" for trial in new.trials)
 
 
 def _as_values(passes: Count) -> tuple[float, ...]:

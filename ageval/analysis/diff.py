@@ -9,12 +9,13 @@ from ageval.analysis.causes import group_causes
 from ageval.analysis.changes import group_changes
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.flips import evidence
-from ageval.analysis.gate import Gate, Policy
+from ageval.analysis.gate import Gate
 from ageval.analysis.metrics import CORE, Averages
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import FORMAT, Run, result_document
 from ageval.analysis.sight import drawn_alike
 from ageval.analysis.summary import tidy
-from ageval.analysis.warnings import warnings_about
+from ageval.diagnostics import Diagnostic, texts_of_doubts, texts_of_notes
 from ageval.records import Edge, Structure
 from ageval.values import plain
 
@@ -42,16 +43,15 @@ class Diff:
     """What changed between two runs. The lists hold sorted case ids."""
 
     def __init__(self, old: Run, new: Run, policy: Policy | None = None) -> None:
-        policy = policy or Policy()
-        comparison = Comparison(old, new, weighs_dollars="dollars" in policy.thresholds)
-        self.gate = gate = Gate(comparison, policy)
+        comparison = Comparison(old, new, policy or Policy())
+        self.gate = gate = Gate(comparison)
         self.old, self.new = old, new
         self.verdict, self.findings = gate.conclude()
         self.reasons = list(dict.fromkeys(finding.kind for finding in self.findings))
 
         self.broken = sorted(gate.broken)
         self.fixed = sorted(comparison.fixed)
-        self.still_failing = sorted(comparison.still_failing)
+        self.still_failing = sorted(comparison.still_failing - gate.real_flips)
         self.flaky = sorted(gate.flaky)
         self.unconfirmed = sorted(gate.unconfirmed)
         self.unscored = sorted(comparison.unscored)
@@ -60,6 +60,9 @@ class Diff:
         self.edited = sorted(comparison.edited)
         self.quarantined = sorted(new.summary.quarantined)
 
+        self.other_effects = sorted(gate.cases_with_effects("real"))
+        approved = gate.cases_with_effects("approved").union(gate.critical_failures(accepted=True))
+        self.approved = sorted(approved - gate.real_flips - set(self.other_effects))
         self.path_changes = dict(sorted(comparison.path_changes.items()))  # id → (old, new)
         self.cause_of = comparison.causes
         explaining = gate.changes.explaining
@@ -79,7 +82,7 @@ class Diff:
 
     def document(self) -> dict[str, Any]:
         """Its JSON, with `details` as an iterator of pairs so that it can be streamed."""
-        changed = (self.path_changes, self.cause_of, self.calling_differently)
+        changed = (self.path_changes, self.cause_of, self.calling_differently, self.approved)
         named = sorted(set().union(*self.lists.values(), *changed))
         return {
             "format": FORMAT,
@@ -89,7 +92,10 @@ class Diff:
             "old_accuracy": self.old.summary.accuracy,
             "new_accuracy": self.new.summary.accuracy,
             **plain(self.lists),
+            "other_effects": self.other_effects,
+            "approved": self.approved,
             "warnings": self.warnings,
+            "diagnostics": [each.to_dict() for each in self.diagnostics],
             "metrics": self.metrics,
             "tags": self.tags,
             "worst_tag": self.worst_tag,
@@ -132,9 +138,14 @@ class Diff:
         tally: dict[str, Collection[str]] = {
             name: ids for name, ids in self.lists.items() if name != "still_failing"
         }
+        if "unscored" in tally:  # a refused call is an effect, though it leaves no score
+            tally["unscored"] = set(self.unscored) - set(self.other_effects)
         named = set().union(*tally.values())
         tally["newly quarantined"] = set(tally.pop("quarantined")) - {*self.old.summary.quarantined}
         for words, ids in (
+            ("critical and failing", set(self.gate.critical_failures(accepted=False))),
+            ("with other effects", set(self.other_effects)),
+            ("with approved effects", self.gate.cases_with_effects("approved")),
             ("under other settings", set().union(*self.gate.comparison.swayed.values())),
             ("calling tools differently", set(self.calling_differently)),
             ("on another path", set(self.path_changes)),
@@ -210,7 +221,13 @@ class Diff:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys([*warnings_about(self.gate.comparison), *self.gate.warnings]))
+        """The texts of the diagnostics that `findings` does not hold."""
+        texts = texts_of_notes(self.diagnostics)
+        return texts + texts_of_doubts(self.diagnostics) if self.verdict == "regression" else texts
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return list(dict.fromkeys(self.gate.diagnostics))
 
 
 def _changes(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:

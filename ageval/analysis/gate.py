@@ -2,30 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Literal
 
 from ageval.analysis.causes import Cause
+from ageval.analysis.changes import Changes
 from ageval.analysis.comparison import Comparison
+from ageval.analysis.effects.changes import marked, merged
+from ageval.analysis.effects.differences import Lead
+from ageval.analysis.effects.verdicts import ChangedEffect
 from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip, broken_together
-from ageval.analysis.movements import COSTS, REPEATS, Movement
+from ageval.analysis.movements import REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
-from ageval.analysis.warnings import some_cases
-from ageval.errors import AgevalError, suggest
-from ageval.settings import DEFAULT_FAIL_ON, Kind, Settings
+from ageval.analysis.warnings import RUN_IT_ANEW, diagnostics_of, some_cases
+from ageval.diagnostics import note
+from ageval.settings import Kind
 from ageval.values import dollars, plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
 _BROAD_LUCK = 0.025  # of a bound that is several times the true chance
-_RUN_IT_ANEW = (
-    "Compare with its code, as in `ageval diff TARGET@REF`, or run `ageval accept` on that code"
+_UNRECORDED = (
+    "cannot show a changed tool call, as a side was stored without its calls. "
+    "Run `ageval accept` on the old code"
 )
 _THIN_OLD_SIDE = (
     "The old side has too few attempts for reruns to confirm a break. "
-    f"{_RUN_IT_ANEW}, which takes three trials."
+    f"{RUN_IT_ANEW}, with --trials 3."
 )
 
 
@@ -38,44 +43,12 @@ class Finding:
     cases: tuple[str, ...] = ()  # the worst first
 
 
-@dataclass(frozen=True)
-class Policy:
-    """The kinds of change that block, and how far each metric and cost may move."""
-
-    fail_on: Collection[str] = DEFAULT_FAIL_ON
-    thresholds: Mapping[Any, float] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, settings: Settings, fail_on: Collection[str] | None = None) -> "Policy":
-        """`fail_on`, which may be separated by commas, outranks the settings."""
-        if fail_on is None:
-            return cls(settings.fail_on, settings.thresholds)
-        given = fail_on if isinstance(fail_on, str) else ",".join(fail_on)
-        kinds = given.replace(",", " ").split()
-        if not kinds and (fail_on or isinstance(fail_on, str)):  # an unset variable, most likely
-            raise AgevalError(f"--fail-on is empty. Name some of {', '.join(get_args(Kind))}.")
-        for kind in kinds:
-            if kind not in get_args(Kind):
-                raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(Kind))}")
-        return cls(tuple(kinds), settings.thresholds)
-
-    def warnings(self) -> Iterator[str]:
-        """About what lets nearly anything pass, and so is most likely a slip."""
-        if not self.fail_on:
-            yield "fail_on is empty, so nothing can block. Remove it, or name the kinds that do."
-        for name, share in self.thresholds.items():
-            if name in COSTS and share > 1:
-                yield (
-                    f"The threshold {name} = {share:g} allows a rise of {share:,.0%}. "
-                    f"For {share:g}%, write {share / 100:g}."
-                )
-
-
 class Gate:
     """Weighs a comparison against a policy and against noise, to reach the verdict."""
 
-    def __init__(self, comparison: Comparison, policy: Policy) -> None:
-        self.comparison, self.policy = comparison, policy
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison, self.policy = comparison, comparison.policy
+        policy = self.policy
         decided: dict[Decision, set[str]] = defaultdict(set)
         together = self.broken_together(comparison.flips)
         for case_id, flip in comparison.flips.items():
@@ -83,11 +56,20 @@ class Gate:
             decided["broken" if is_sure else flip.decide(self._reliability)].add(case_id)
         self.real_flips, self.open_flips = decided["broken"], decided["unconfirmed"]
         self.broken = self.real_flips - comparison.edited
-        self.changes = comparison.changes.conclude(self.real_flips, comparison.changed)
+        self._all_effects = comparison.effects.weigh(self.real_flips)
+        self.effects = self.judged(self._all_effects)
+        self.changes = self._changes()
         self.flaky = decided["flaky"] | comparison.wavering
         self.unconfirmed = set(self.open_flips)  # and, once weighed, the cases of an open movement
-        self.warnings = [_THIN_OLD_SIDE] if self._old_side_is_thin() else []
-        self.warnings += policy.warnings()
+        if policy.watches_effects:
+            self.unconfirmed |= self.cases_with_effects("unconfirmed") - self.real_flips
+            self.unconfirmed -= self.cases_with_effects("real") - self.open_flips
+        self.diagnostics = [*diagnostics_of(comparison), *policy.diagnostics()]
+        if "tools" in policy.fail_on and (cases := comparison.changes.undecided()):
+            text = f"{some_cases(cases)} gave a tool other free text or ids, and had no rerun."
+            self.diagnostics.append(note("free_text_differs", text))
+        if self._old_side_is_thin():
+            self.diagnostics.append(note("thin_old_side", _THIN_OLD_SIDE))
         self.moved = [
             movement
             for movement in (*comparison.movements.values(), *comparison.overruns)
@@ -100,7 +82,44 @@ class Gate:
     def _reliability(self) -> Reliability:
         return Reliability(self.comparison.pass_counts)
 
+    def judged(self, effects: list[ChangedEffect]) -> list[ChangedEffect]:
+        """Return those that can block. A case that was fixed or edited is meant to differ."""
+        exempt = self.comparison.fixed | self.comparison.edited
+        return [each for each in effects if each.case not in exempt]
+
+    @cached_property
+    def effects_by_case(self) -> dict[str, list[ChangedEffect]]:
+        by_case: dict[str, list[ChangedEffect]] = defaultdict(list)
+        for each in self.effects:
+            if each.decision != "unconfirmed" or each.case in self.unconfirmed:
+                by_case[each.case].append(each)
+        return dict(by_case)
+
+    def critical_failures(self, *, accepted: bool) -> list[str]:
+        """Return the critical cases that fail without being broken."""
+        failures = self.comparison.critical_failures.items()
+        return [case for case, held in failures if held == accepted and case not in self.real_flips]
+
+    def cases_with_effects(self, decision: str) -> set[str]:
+        return {each.case for each in self.effects if each.decision == decision}
+
+    def _changes(self) -> Changes:
+        """Return each case's first difference, with all of its changed effects."""
+        changes = self.comparison.changes.conclude(self.real_flips, self.comparison.changed)
+        leads: dict[str, list[Lead]] = defaultdict(list)
+        for each in self._all_effects:
+            if not (each.decision == "unconfirmed" and each.lead.may_be_fresh_id):
+                leads[each.case].append(each.lead)
+        for case_id, own in leads.items():
+            changes.found[case_id] = merged(changes.found.get(case_id, []), own)
+            if case_id in changes.explaining:
+                changes.explaining[case_id] = marked(changes.explaining[case_id], own)
+        return changes
+
     def _old_side_is_thin(self) -> bool:
+        leads = (each.lead for each in self.effects if each.decision == "unconfirmed")
+        if any(lead.old_attempts == 1 and lead.new_attempts >= REPEATS for lead in leads):
+            return self.policy.watches_effects
         flips = (self.comparison.flips[case_id] for case_id in self.open_flips)
         return any(flip.old[1] < REPEATS and flip.new[1] >= MOST_ATTEMPTS for flip in flips)
 
@@ -137,9 +156,11 @@ class Gate:
         state, cases = movement.against_noise(self.flaky | self.open_flips, self.policy.thresholds)
         if state == "unconfirmed" and self.blocks_on(movement):
             self.unconfirmed.update(set(cases) - self.broken)
-            self.warnings.append(f"{self._describe(movement)}. Too few attempts to confirm it.")
+            text = f"{self.describe(movement)}. Too few attempts to confirm it."
+            self.diagnostics.append(note("move_unconfirmed", text))
         elif state == "noise" and movement.name != "exact_match":
-            self.warnings.append(f"{self._describe(movement)}, which is within its noise.")
+            text = f"{self.describe(movement)}, which is within its noise."
+            self.diagnostics.append(note("move_within_noise", text))
         return state
 
     def conclude(self) -> tuple[Verdict, list[Finding]]:
@@ -147,22 +168,26 @@ class Gate:
         if "broken" in kinds:
             kinds.add("critical")
         if blocking := [each for each in self._regressions() if each.kind in kinds]:
-            self.warnings += [each.text for each in self._mismatches()]
             return "regression", blocking
-        doubts = [*self._mismatches(), *self._doubts()]
+        doubts = [
+            Finding(each.reason, each.text, each.cases) for each in self.diagnostics if each.reason
+        ]
+        doubts = [*dict.fromkeys(doubts), *self._doubts()]
         return "inconclusive" if doubts else "pass", doubts
 
     def _regressions(self) -> list[Finding]:
-        edited = self.real_flips & self.comparison.edited
+        edited, lost = self.real_flips & self.comparison.edited, self.comparison.lost_checks.keys()
         return [
-            *_about("broken", self.broken, "passed before and failed now"),
+            *_about("broken", self.broken - lost, "passed before and failed now"),
+            *_about("broken", self.broken & lost, "failed before, and now also a check that held"),
             *self._broad_loss(),
             *self._unaccepted(),
             *_about("edited", edited, "passed before being edited, and failed now"),
             *(
-                Finding(_kind_of(each), self._describe(each), tuple(each.worst_cases))
+                Finding(_kind_of(each), self.describe(each), tuple(each.worst_cases))
                 for each in self.regressed
             ),
+            *_about("effects", self.cases_with_effects("real"), "had other effects"),
             *_about("path", self.comparison.path_changes, "took another path"),
             *_about("tools", self.changes.calling_differently, "called tools differently"),
         ]
@@ -181,41 +206,28 @@ class Gate:
         return [Finding("broken", text, tuple(fell))]
 
     def _unaccepted(self) -> list[Finding]:
-        cases = self.comparison.unaccepted
-        text = f"newly critical and failing: {some_cases(cases)}. Mend it, or accept it as known"
+        cases = self.critical_failures(accepted=False)
+        text = (
+            f"critical and failing: {some_cases(cases)}. Fix it, or run `ageval accept` to hold "
+            "it as a known failure"
+        )
         return [Finding("critical", text, tuple(cases))] if cases else []
-
-    def _mismatches(self) -> Iterator[Finding]:
-        """Why the sides may differ in more than their versions, or in less."""
-        old, new = self.comparison.old.manifest, self.comparison.new.manifest
-        for each in dict.fromkeys(old.diagnostics + new.diagnostics):
-            if each.reason:
-                yield Finding(each.reason, each.text)
-        for setting, cases in self.comparison.swayed.items():
-            ids = sorted(cases)
-            text = (
-                f"The setting {setting} has changed since the old side was scored, so the scores "
-                f"of {some_cases(ids)} cannot be compared. {_RUN_IT_ANEW}."
-            )
-            yield Finding("settings", text, tuple(ids))
 
     def _doubts(self) -> list[Finding]:
         comparison = self.comparison
         unconfirmed = set(self.unconfirmed)
         if "broken" not in self.policy.fail_on:
             unconfirmed -= self.open_flips - comparison.edited
+        if self.policy.watches_effects:
+            unconfirmed |= self.cases_with_effects("unconfirmed")
         doubts = [
             *_about("unscored", comparison.unscored, "could not be scored"),
             *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),
         ]
+        unrecorded = set(comparison.effects.unrecorded if self.policy.watches_effects else ())
         if "tools" in self.policy.fail_on:
-            changes = comparison.changes
-            unrecorded = "cannot show a changed tool call, as a side was stored without them"
-            undecided = "gave a tool other free text or ids, but reruns are needed to confirm it"
-            doubts += _about("unrecorded", changes.unrecorded, unrecorded)
-            redacted = "gave a tool a redacted value, in which only a `tools` check sees a change"
-            for cases, why in ((changes.undecided(), undecided), (changes.redacted, redacted)):
-                self.warnings += [each.text for each in _about("tools", cases, why)]
+            unrecorded.update(comparison.changes.unrecorded)
+        doubts += _about("unrecorded", unrecorded, _UNRECORDED)
         if "cost" in self.policy.fail_on and "dollars" in self.policy.thresholds:
             doubts += self._unpriced()
         for side, run in (("old", comparison.old), ("new", comparison.new)):
@@ -230,11 +242,11 @@ class Gate:
     def _unpriced(self) -> Iterator[Finding]:
         for side, totals in zip(("old", "new"), self.comparison.totals, strict=True):
             if totals.bill.total is None:
-                fix = "Add the model to [prices]" if totals.bill.unpriced else _RUN_IT_ANEW
+                fix = "Add the model to [prices]" if totals.bill.unpriced else RUN_IT_ANEW
                 text = f"Dollars have a threshold, and the {side} side's are unknown. {fix}."
                 yield Finding("unpriced", text)
 
-    def _describe(self, movement: Movement) -> str:
+    def describe(self, movement: Movement) -> str:
         if movement.is_cost:
             rise = f" (+{movement.new / movement.old - 1:.0%})" if movement.old else ""
             name = movement.name.replace("_", " ")

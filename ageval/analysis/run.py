@@ -23,6 +23,7 @@ class Run:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self.location: str | None = None  # how a command names it, once it is stored
+        self.is_baseline = False
         self.whole: Run | None = None  # the run that this is a part of
         self.cases: dict[str, Case] = {}
         self.fingerprints: dict[str, str] = {}
@@ -83,8 +84,9 @@ class Run:
                 "nodes_missed": summary.nodes_missed,
                 "edges_missed": plain(summary.edges_missed),
             },
-            "doubts": list(self.manifest.doubts),
+            "doubts": summary.doubts,
             "warnings": summary.warnings,
+            "diagnostics": [each.to_dict() for each in summary.diagnostics],
             "cases": ({"id": each.case.id, **result_document(each)} for each in self.results()),
         }
 
@@ -148,7 +150,7 @@ class Run:
 
     def _copy(self, cases: Mapping[str, Case]) -> "Run":
         copy = Run(replace(self.manifest))
-        copy.location, copy.texts = self.location, self.texts
+        copy.location, copy.texts, copy.is_baseline = self.location, self.texts, self.is_baseline
         for own_id, case in cases.items():
             copy.add_case(case, self.fingerprints[own_id])
             if own_id in self._lines:

@@ -23,10 +23,10 @@ def changed_settings(old: Manifest, new: Manifest) -> list[str]:
 
 def of_the_world(manifest: Manifest) -> dict[str, str]:
     """The settings that its attempts were made under, which no rescoring changes."""
-    return {name: each for name, each in (manifest.scoring or {}).items() if _is_of_world(name)}
+    return {name: each for name, each in (manifest.scoring or {}).items() if is_of_world(name)}
 
 
-def _is_of_world(setting: str) -> bool:
+def is_of_world(setting: str) -> bool:
     return setting.partition(".")[0] in ("stubs", "unstubbed", "fixture", "user")
 
 
@@ -44,7 +44,7 @@ def sways(setting: str, old: Result, new: Result) -> bool:
         return any(map(_turns_on_refusal, old.attempts + new.attempts))
     if setting == "checks":
         return old.fingerprint != new.fingerprint and old.case.checks != new.case.checks
-    if _is_of_world(setting) and setting != "user":
+    if is_of_world(setting) and setting != "user":
         return any(_met(setting, attempt) for attempt in old.attempts + new.attempts)
     return applies(setting, old) and applies(setting, new)
 
@@ -64,7 +64,7 @@ def _met(setting: str, attempt: Attempt) -> bool:
 
 def fails_regardless(settings: Collection[str], old: Result, new: Result) -> bool:
     """Whether each new attempt that failed would have failed under the old settings too."""
-    if any(map(_is_of_world, settings)):
+    if any(map(is_of_world, settings)):
         return False
     swayed = {check for setting in settings for check in _CHECKS_OF.get(setting, ())}
     if "checks" in settings:

@@ -23,10 +23,12 @@ def standings(diffs: Sequence[Diff]) -> dict[str, Any]:
         for finding in diff.findings
         if diff.verdict == "inconclusive"
     )
+    diagnostics = dict.fromkeys(each for diff in diffs for each in diff.diagnostics)
     return {
         "format": FORMAT,
         "targets": [_alone(run) | more for run, more in zip(runs, against, strict=True)],
         "cases": [{"id": each, "statuses": [_status(run, each) for run in runs]} for each in ids],
+        "diagnostics": [each.to_dict() for each in diagnostics],
         "warnings": list(dict.fromkeys([*doubts, *(w for diff in diffs for w in diff.warnings)])),
     }
 

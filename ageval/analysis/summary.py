@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ageval.analysis.bill import Bill, unpriced_warning
+from ageval.analysis.bill import Bill, note_on_prices
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.prices import Prices
 from ageval.analysis.scoring import is_played_by_model
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
+from ageval.diagnostics import Diagnostic, note, texts_of_doubts, texts_of_notes
 from ageval.ledger import Ledger
 from ageval.records import Call, Edge, Manifest, Result, Status, Step, total_tokens
 from ageval.values import brief, plural
+
+NO_CHECKS = note("no_checks", "No case has a check: paths and cost only.")
 
 
 @dataclass
@@ -105,7 +108,7 @@ class Summary:
 
     @property
     def inconclusive(self) -> bool:
-        return bool(self.unscored or self.incomplete or self.unfinished or self.manifest.doubts)
+        return bool(self.unscored or self.incomplete or self.unfinished or self.doubts)
 
     @property
     def nodes_missed(self) -> list[str]:
@@ -116,39 +119,54 @@ class Summary:
         return sorted(set(self.manifest.structure.edges) - set(self.edges))
 
     @property
-    def turn_warnings(self) -> list[str]:
+    def notes_on_turns(self) -> list[Diagnostic]:
         cases = [brief(case, 40) for case in self.out_of_turns]
         names = ", ".join(cases[:3]) + ", …" * bool(cases[3:])
         text = f"The conversation was cut off at max_turns in {plural(len(cases), 'case')}"
-        return [f"{text} ({names})."] if cases else []
+        return [note("max_turns", f"{text} ({names}).")] if cases else []
+
+    @property
+    def notes_on_quarantine(self) -> list[Diagnostic]:
+        return [note("quarantined", text) for text in self.quarantined.values()]
 
     @property
     def warnings(self) -> list[str]:
+        return texts_of_notes(self.diagnostics)
+
+    @property
+    def doubts(self) -> list[str]:
+        return texts_of_doubts(self.diagnostics)
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
         """What to know about this run alone."""
-        warnings = [*self.manifest.warnings, *self.quarantined.values()]
+        found = [*self.manifest.diagnostics, *self.notes_on_quarantine]
         if self.incomplete:
-            warnings.append(
+            text = (
                 f"The run is incomplete: {plural(self.incomplete, 'case')} still to run. "
                 "Repeat its `ageval run` with --resume."
             )
+            found.append(note("resumable", text))
         if self.total and not self.overall.checked:
-            warnings.append("No case has a check: paths and cost only.")
+            found.append(NO_CHECKS)
         elif self.total and self.passed == self.total:
-            warnings.append("Every case passes, so this set cannot show a fix. Add harder cases.")
-        warnings += self.turn_warnings
+            text = "Every case passes, so this set cannot show a fix. Add harder cases."
+            found.append(note("all_pass", text))
+        found += self.notes_on_turns
         if self.usage.tokens is None:
             silent = [name for name, amount in self.bill.models.items() if amount is None]
             names = ", ".join(sorted(set(silent) - self.bill.unpriced or silent))
-            warnings.append(
-                f"A model reported no tokens ({names}). If it streams, set stream_usage=True."
-            )
-        warnings += unpriced_warning(self.spent_bill.unpriced | self.bill.unpriced)
+            text = f"A model reported no tokens ({names}). If it streams, set stream_usage=True."
+            found.append(note("no_tokens", text))
+        found += note_on_prices(self.spent_bill.unpriced | self.bill.unpriced)
         if routers := self.manifest.structure.open_routers:
-            warnings.append(
+            text = (
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
                 "missed are unknown. Give it a path map or a Literal return type."
             )
-        return warnings + unknown_keys(self.spelling) + doubtful_names(self.spelling)
+            found.append(note("open_router", text))
+        found += [note("unknown_key", text) for text in unknown_keys(self.spelling)]
+        return found + doubtful_names(self.spelling)
 
 
 def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
@@ -203,8 +221,9 @@ def _add_scores(summary: Summary, result: Result) -> None:
         summary.tags[tag].add(metrics, checked, status != "unscored")
     statuses = [trial.status for trial in result.trials]
     passes = statuses.count("pass")
-    summary.pass_counts[passes, max(len(statuses), summary.manifest.trials)] += 1
-    summary.incomplete += len(statuses) < summary.manifest.trials
+    trials = summary.manifest.trials_of(case)
+    summary.pass_counts[passes, max(len(statuses), trials)] += 1
+    summary.incomplete += len(statuses) < trials
     if status != "pass":
         summary.not_passing[case.id] = status
     if case.quarantine:

@@ -1,15 +1,19 @@
 """Keys and nodes that cases name, and that the target does not seem to have."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 from ageval.analysis.paths import is_or_holds
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError, suggest
 from ageval.records import Attempt, Result, Score
 from ageval.values import MISSING, lookup
+
+_LIKENESS_OF_A_TYPO = 0.75  # by difflib: `txet` is that like `text`
 
 
 @dataclass
@@ -85,35 +89,52 @@ def refuse_unknown_keys(*runs: Spelling) -> None:
         raise AgevalError("\n".join(unknown))
 
 
-def doubtful_names(*runs: Spelling) -> list[str]:
-    """Warnings about the last run's cases. A node of an earlier run is no misspelling either."""
-    return _unknown_nodes(*runs) + _dropped_inputs(runs[-1]) + _held_tools(runs[-1])
+def doubtful_names(*runs: Spelling) -> list[Diagnostic]:
+    """Check the names in the last run's cases. A node of an earlier run is no misspelling."""
+    return [*_unknown_nodes(*runs), *_dropped_inputs(*runs), *_held_tools(runs[-1])]
 
 
-def _held_tools(run: Spelling) -> list[str]:
-    return [
-        f"A model asked for the forbidden tool {name!r}. It was not seen to run, so "
-        "`forbidden_tools` passes. To fail on the request, give the check `asked: true`."
-        for name in sorted(run.held_tools)
-    ]
+def _is_misspelt(name: str, known: Collection[str]) -> bool:
+    return bool(get_close_matches(name, known, n=1, cutoff=_LIKENESS_OF_A_TYPO))
 
 
-def _unknown_nodes(*runs: Spelling) -> list[str]:
-    """Only warnings: a graph that a node invokes declares nothing, and may just not have run."""
+def _held_tools(run: Spelling) -> Iterator[Diagnostic]:
+    for name in sorted(run.held_tools):
+        text = (
+            f"A model asked for the forbidden tool {name!r}. It was not seen to run, so "
+            "`forbidden_tools` passes. To fail on the request, give the check `asked: true`."
+        )
+        yield note("forbidden_tool_asked", text)
+
+
+def _unknown_nodes(*runs: Spelling) -> Iterator[Diagnostic]:
+    """A graph that a node invokes declares nothing, so an unknown name may just not have run."""
     nodes = set().union(*(run.nodes for run in runs))
-    return [
-        f"Cases forbid the node {name!r}, but none of that name is declared or ran. "
-        + (suggest(name, nodes) or "The target shows no nodes, so the check cannot fail.")
-        for name in sorted(runs[-1].forbidden_nodes)
-        if not any(is_or_holds(node, name) for node in nodes)
-    ]
+    own_names = {node.rpartition("/")[2] for node in nodes}
+    for name in sorted(runs[-1].forbidden_nodes):
+        if any(is_or_holds(node, name) for node in nodes):
+            continue
+        text = f"Cases forbid the node {name!r}, but none of that name is declared or ran. "
+        if not nodes:
+            text += "The target shows no nodes, so the check cannot fail: remove it."
+        else:
+            text += suggest(name, nodes)
+        if not nodes or _is_misspelt(name, nodes | own_names):
+            yield doubt("misspelt_node", text, "unchecked")
+        else:
+            yield note("unknown_node", text)
 
 
-def _dropped_inputs(run: Spelling) -> list[str]:
+def _dropped_inputs(*runs: Spelling) -> Iterator[Diagnostic]:
+    """A misspelt key leaves the one that was meant empty, so the case tests something else."""
+    run = runs[-1]
     if not run.state_keys or "__root__" in run.state_keys:
-        return []
-    return [
-        f"Cases give the input key {key!r}, which LangGraph drops, since the state has none. "
-        + suggest(key, run.state_keys)
-        for key in sorted(map(str, run.input_keys.difference(run.state_keys)))
-    ]
+        return
+    unfilled = set(run.state_keys) - run.input_keys
+    for key in sorted(map(str, run.input_keys.difference(run.state_keys))):
+        text = f"Cases give the input key {key!r}, which LangGraph drops, since the state has none."
+        text += f" {suggest(key, run.state_keys)}"
+        if _is_misspelt(key, unfilled) and not any(key in each.state_keys for each in runs):
+            yield doubt("misspelt_input", text, "unchecked")
+        else:
+            yield note("input_dropped", text)

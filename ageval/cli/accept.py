@@ -7,6 +7,7 @@ import click
 from locket import lock_file
 
 from ageval.analysis.movements import REPEATS
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.analysis.unknown_names import doubtful_names, refuse_unknown_keys
 from ageval.cli import options
@@ -14,12 +15,13 @@ from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress
 from ageval.errors import AgevalError
 from ageval.golden.selection import golden_set
+from ageval.reports.effects import describe_effect
 from ageval.reports.escaping import terminal_line
 from ageval.reports.wording import why_not
 from ageval.settings import Project, find_project
 from ageval.store.accepting import Acceptance, accept
 from ageval.store.baseline_file import Baseline, baseline_lines, parse_baseline
-from ageval.store.conflicts import parents_in, worse_than
+from ageval.store.conflicts import costlier_than, effects_of_neither, parents_in, worse_than
 from ageval.store.files import write_atomically, writing
 from ageval.store.finding import find_run, read_baseline
 from ageval.store.runs import make_home
@@ -62,15 +64,18 @@ def command(run: str | None, **flags: Any) -> None:
             f"{name} holds a merge conflict. Resolve it for every case: ageval accept"
         )
     ids, in_use = (flags["ids"], _in_use(project)) if stored else ((), [])
-    new = stored or _run(run, flags, project)
+    new, policy = stored or _run(run, flags, project), Policy.of(project.settings)
     with writing(path), lock_file(make_home(project.root) / "accept.lock"):
         olds = _baselines(project)  # as another `accept` may have left it meanwhile
         old, in_use = _undisputed(olds), [*in_use, *_ids(olds) - _ids(earlier)]
-        accepted = accept(new, old, ids, project.settings.thresholds, in_use)
+        accepted = accept(new, old, ids, policy, in_use)
         if olds[1:] or not old or accepted.changes or old.manifest != accepted.baseline.manifest:
             write_atomically(path, baseline_lines(accepted.baseline, olds[0] if olds else None))
     stop_progress()
-    said = _resolution(accepted.baseline, name, olds) if olds[1:] else _summary(accepted, name, old)
+    if olds[1:]:
+        said = _resolution(accepted.baseline, name, list(olds), policy)
+    else:
+        said = _summary(accepted, name, old)
     with out:
         out.writelines(terminal_line(line) + "\n" for line in said)
 
@@ -139,19 +144,26 @@ def _summary(accepted: Acceptance, name: str, old: Run | None) -> Iterator[str]:
             yield f"  and {len(ids) - _SHOWN:,} more"
     if summary.noisy and any(trials < REPEATS for _, trials in summary.pass_counts):
         yield from ("", *_FEW_TRIALS)
-    for warning in doubtful_names(summary.spelling):
-        yield from ("", warning)
+    for diagnostic in doubtful_names(summary.spelling):
+        yield from ("", diagnostic.text)
     yield from ("", "Review and commit it. After your next change, run: ageval diff")
 
 
-def _resolution(baseline: Run, name: str, parents: list[Baseline]) -> Iterator[str]:
+def _resolution(baseline: Run, name: str, parents: list[Run], policy: Policy) -> Iterator[str]:
     state = f"{plural(baseline.total, 'case')}, {baseline.passed:,} passing"
     yield f"Resolved the merge conflict in {name}: {state}."
-    if worse := worse_than(list(parents), baseline):
+    if worse := worse_than(parents, baseline):
         yield from ("", f"{len(worse):,} worse than on a parent, and now accepted as failing")
         for case_id in worse:
             yield f"  {case_id}   {brief(why_not(baseline.result(case_id)), 160)}"
-        yield from ("", f"Mend those and accept again, or if that is meant: git add {name}")
+    if effects := effects_of_neither(parents, baseline, policy):
+        yield from ("", "Effects that neither parent had, and that are now accepted")
+        yield from (f"  {each.case}   {describe_effect(each.lead)}" for each in effects)
+    if costs := costlier_than(parents, baseline, policy):
+        yield from ("", "Costs above those of both parents, which are now accepted")
+        yield from (f"  against one parent, {text}" for text in costs)
+    if worse or effects or costs:
+        yield from ("", f"Fix those and accept again, or if that is meant: git add {name}")
     else:
         yield from ("", f"No case does worse than on either parent. Next: git add {name}")
 

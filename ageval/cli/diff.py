@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
@@ -31,7 +31,7 @@ comparing_options = options.together(
         "--fail-on",
         metavar="KINDS",
         multiple=True,
-        help="What blocks, of broken, edited, metric, cost, path, tools (default: the first four).",
+        help="What blocks: broken, edited, metric, cost and effects by default; also path, tools.",
     ),
     click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict."),
     options.reruns_option,

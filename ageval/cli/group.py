@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from ageval.ci_commands import guard_standard_streams
 from ageval.errors import AgevalError
 from ageval.running.executors.signals import stop_on_signals
 
@@ -73,6 +74,7 @@ def group() -> None:
 
 def finish(offset: int = 0) -> NoReturn:
     """Carry out the command, and exit with its status, plus `offset`."""
+    guard_standard_streams()
     stop_on_signals()
     gc.set_threshold(10_000, 50)  # or modules and cases are searched for cycles over and over
     status = _status() + offset

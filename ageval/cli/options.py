@@ -85,7 +85,9 @@ pace_options = together(
 )
 running_options = together(
     pace_options,
-    click.option("--record", type=_PATH, metavar="FILE", help="Keep model and tool calls here."),
+    click.option(
+        "--record", type=_PATH, metavar="FILE", help="Keep calls here, and reuse models' replies."
+    ),
     click.option("--replay", type=_PATH, metavar="FILE", help="Answer those calls from here."),
     out_option,
     click.option("--resume", is_flag=True, help="Complete the target's last run."),

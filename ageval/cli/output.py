@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from ageval.ci_commands import guarded
 from ageval.cli.progress import stop_progress
 from ageval.errors import AgevalError
 from ageval.reports import format_of, write_report
@@ -30,7 +31,7 @@ def claim_stdout() -> TextIO:
     out = os.fdopen(os.dup(1), "w", encoding=encoding, errors="backslashreplace")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return out
+    return guarded(out)
 
 
 class Output:

@@ -9,6 +9,7 @@ import click
 from ageval.cases import Case
 from ageval.cli import options
 from ageval.cli.pages import PageOutput, page_options
+from ageval.diagnostics import note
 from ageval.golden.selection import GoldenSet, golden_set
 from ageval.monitoring.flags import findings
 from ageval.monitoring.probes import Prober
@@ -65,7 +66,8 @@ def command(target: str | None, **flags: Any) -> None:
     if probes:
         runner = replace(runner, storage=Storage(out=new_folder(project.root, PROBES)))
         try:
-            run = runner.run(variant, GoldenSet(probes, warnings=warnings))
+            notes = [note("probes_left_out", text) for text in warnings]
+            run = runner.run(variant, GoldenSet(probes, diagnostics=notes))
         except KeyboardInterrupt:  # the usual advice is --resume, which probes do not need
             click.echo("Stopped. What has run is kept: ageval history --probes", err=True)
             raise click.exceptions.Exit(130) from None

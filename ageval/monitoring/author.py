@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ageval.answers import text_of_content
+from ageval.answers import final_text
 from ageval.errors import AgevalError, describe
 from ageval.models import load_model
 from ageval.recorder.handler import Abandoned
@@ -44,7 +44,7 @@ def asking(
                     f"The model {author.model} wrote no questions: {redactor.text(cause)}. "
                     f"Check it, and its settings in {FILE_NAME}."
                 ) from error
-            text = text_of_content(reply.content)
+            text = final_text(reply.content)
             cut_off = {"length", "max_tokens"} & set(map(str, reply.response_metadata.values()))
             return text.rpartition("\n")[0] if cut_off else text
 

@@ -12,7 +12,7 @@ from ageval.reports.run_view import run_view
 
 _SHOWN = 5
 _LONGEST_LINE = 300
-_ALARMING = ("broken", "edited", "unconfirmed", "unscored", "error")
+_ALARMING = ("broken", "edited", "effects", "unconfirmed", "unscored", "error")
 # No escape works in every service, so what any of them reads as markup becomes a look-alike.
 _LOOK_ALIKES = str.maketrans("<>@*`~|[]\\", "‹›＠∗'∼¦［］＼")
 _LONE_UNDERSCORE = re.compile(r"(?<![^\W_])_|_(?![^\W_])")

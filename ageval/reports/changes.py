@@ -74,7 +74,7 @@ def _choice(old: list[str], new: list[str]) -> str:
 
 def _edit(old: str, new: str) -> str:
     if old and new:
-        return f"changed {_shift(old, new, _LONGEST_QUOTE)}"
+        return f"changed {shift_of(old, new, _LONGEST_QUOTE)}"
     return f"{'lost' if old else 'gained'} {_quoted(old or new)}"
 
 
@@ -85,7 +85,7 @@ def _paths(change: Change) -> tuple[str, ...]:
 
 def _fields(changes: Sequence[Change], prefix: str = "", longest: int = _LONGEST_VALUE) -> str:
     def examples(pairs: Iterable[tuple[Any, Any]]) -> str:
-        shifts = list(dict.fromkeys(_shift(*pair, longest) for pair in pairs))
+        shifts = list(dict.fromkeys(shift_of(*pair, longest) for pair in pairs))
         room = _EXAMPLES if len(shifts[0]) <= 24 else 1
         return ", ".join(shifts[:room]) + ", …" * (len(shifts) > room)
 
@@ -98,7 +98,7 @@ def _fields(changes: Sequence[Change], prefix: str = "", longest: int = _LONGEST
     )
 
 
-def _shift(old: Any, new: Any, longest: int) -> str:
+def shift_of(old: Any, new: Any, longest: int) -> str:
     """Long texts are shown from a little before where they part."""
     if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > longest:
         start = shared_length(old, new) - longest // 3

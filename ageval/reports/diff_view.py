@@ -12,6 +12,7 @@ from ageval.analysis.gate import Finding
 from ageval.analysis.metrics import CORE, ORDER
 from ageval.reports import blame_view, wording
 from ageval.reports.changes import notes
+from ageval.reports.effects import advice_on_effects, note_on_effects
 from ageval.reports.reroutes import reroutes
 from ageval.reports.run_view import miss_cause
 from ageval.reports.view import Group, Note, Origin, Row, Table, View
@@ -21,14 +22,19 @@ _NOTABLE = 0.1  # of the dollars of a node or a model
 _NAMED = 3  # cases behind a metric or a cost
 _TO_APPROVE = "To approve this as the new baseline:"
 _OUTCOMES = (
-    *("broken", "edited", "unconfirmed", "unscored", "fixed", "flaky"),
+    *("broken", "edited", "effects", "unconfirmed", "unscored", "fixed", "flaky", "approved"),
     *("still_failing", "added", "removed", "quarantined"),
 )
 
 
 def diff_view(diff: Diff) -> View:
     title, headline = _heading(diff)
-    lists = diff.lists
+    lists = diff.lists | {
+        "effects": [case for case in diff.other_effects if case not in diff.broken],
+        "unscored": [case for case in diff.unscored if case not in diff.other_effects],
+        "approved": diff.approved,
+        "still_failing": sorted(set(diff.still_failing) - set(diff.approved)),
+    }
     can_accept = not diff.new.summary.inconclusive and _has_news(diff)
     location = diff.new.location if can_accept else None
     return View(
@@ -38,6 +44,7 @@ def diff_view(diff: Diff) -> View:
         sides=[Origin.of(diff.old), Origin.of(diff.new)],
         figures=_figures(diff),
         findings=[(finding.kind, finding_text(diff, finding)) for finding in diff.findings],
+        restated=[finding.text for finding in diff.findings if _is_restated(diff, finding)],
         groups=[
             Group(
                 name,
@@ -59,14 +66,22 @@ def diff_view(diff: Diff) -> View:
         warnings=diff.warnings,
         blame=blame_view.accusations(diff.blame) if diff.blame else (),
         blame_notes=blame_view.notes(diff.blame) if diff.blame else (),
-        closing=blame_view.suggestion(diff) + _TO_APPROVE * bool(location),
+        closing=blame_view.suggestion(diff)
+        + advice_on_effects(diff)
+        + _TO_APPROVE * bool(location),
         command=f"ageval accept {shlex.quote(location)}" if location else None,
     )
 
 
+def _is_restated(diff: Diff, finding: Finding) -> bool:
+    if finding.kind == "broken":
+        return list(finding.cases) == diff.broken and not diff.gate.comparison.lost_checks
+    return finding.kind == "effects"
+
+
 def _has_news(diff: Diff) -> bool:
     """Whether there is anything to approve."""
-    news = diff.tally.keys() - {"unchanged", "flaky"}
+    news = diff.tally.keys() - {"unchanged", "flaky", "with approved effects"}
     is_rebuilt = any(vars(diff.structure).values())
     return diff.verdict != "pass" or bool(news or diff.changes or is_rebuilt or diff.gate.moved)
 
@@ -81,6 +96,11 @@ def case_note(diff: Diff, case_id: str) -> str:
     # Where nothing varies, a confirming rerun adds nothing that a reader needs.
     repeated = diff.gate.comparison.noisy or diff.new.manifest.trials > 1
     evidence = diff.evidence(case_id) if repeated else None
+    if case_id in diff.approved and diff.new.cases[case_id].critical and note:
+        note = f"critical and failing, as in the baseline: {note}"
+    effects = note_on_effects(diff, case_id)
+    if effects and case_id not in diff.gate.comparison.flips:
+        return f"{effects}; {note}" if note else effects
     return f"{note} ({evidence})" if note and evidence else note or evidence or ""
 
 
@@ -147,8 +167,9 @@ def _other_changes(diff: Diff) -> list[Note]:
     for each in (each for group in diff.causes for each in group.changes):
         told[each.change.key].update(each.cases)
     untold = []
+    listed = diff.gate.effects_by_case.keys() - diff.gate.comparison.flips  # each with its effects
     for each in diff.changes:
-        known = told[each.change.key]
+        known = told[each.change.key] | (listed if each.change.effect else set())
         if each.change.kind in OUTCOMES or not known:
             untold.append(ChangeGroup(each.change, [c for c in each.cases if c not in known]))
     return notes(each for each in untold if each.cases)

@@ -117,7 +117,7 @@ def _message(diff: Diff, case_id: str, kind: str) -> str:
 def _run_tests(run: Run) -> Iterator[Test]:
     summary = run.summary
     if summary.inconclusive:
-        why = " ".join(run.manifest.doubts) or "a case is unscored, or none ran to its end"
+        why = " ".join(summary.doubts) or "a case is unscored, or none ran to its end"
         yield _gate("error", f"inconclusive: {why}")
     else:
         yield _gate("skipped", run_view.NO_GATE)

@@ -56,7 +56,9 @@ class _Page:
         yield from self.changes(view)
         yield from self.picture(picture)
         for group in view.groups[1:]:
-            yield from self.cases(group, folded=True)
+            yield from self.cases(
+                group, folded=group.name != "effects" or len(group.ids) > _UNFOLDED
+            )
         yield from self.details(view)
         yield from map(_prose, view.closing.splitlines())
         if view.command:

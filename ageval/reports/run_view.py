@@ -31,7 +31,7 @@ def run_view(run: Run) -> View:
         headline=", ".join([_passes(summary), *counts]),
         sides=[Origin.of(run)],
         figures=_figures(summary),
-        findings=[("unfaithful", doubt) for doubt in run.manifest.doubts],
+        findings=[(each.reason, each.text) for each in summary.diagnostics if each.reason],
         groups=[
             Group(name, ids, partial(case_note, run), partial(miss_cause, [run]))
             for name, ids in outcomes.items()

@@ -20,7 +20,7 @@ _SCREENFUL = 48  # lines
 _LIMITS = (20, 10, 6, 4, 2)  # items in a section: the first that fits a screen is used
 _LONGEST_NOTE = 240
 _STYLES = {
-    **dict.fromkeys(("regression", "Broken", "Failed", "Error"), "red"),
+    **dict.fromkeys(("regression", "Broken", "Effects", "Failed", "Error"), "red"),
     **dict.fromkeys(("pass", "Fixed"), "green"),
     **dict.fromkeys(("inconclusive", "Unconfirmed", "Unscored", "Flaky", "Warning"), "yellow"),
 }
@@ -120,10 +120,8 @@ class _Body:
         return [line for text in texts for line in flow(_WORD.findall(text), self.room, " ")]
 
     def _reasons(self) -> list[str]:
-        """The headline and the list under it already say that cases are broken."""
-        broken = {len(group.ids) for group in self.view.groups if group.name == "broken"}
-        said = tuple(f"{plural(count, 'case')} passed before and" for count in broken)
-        return [text for _, text in self.view.findings if not text.startswith(said)]
+        """Leave out what the headline and the lists under it already say."""
+        return [text for _, text in self.view.findings if text not in self.view.restated]
 
     def _cases(self, group: Group) -> list[str]:
         entries, more = self._first(group.entries, 2 if group is self.view.groups[0] else 1)

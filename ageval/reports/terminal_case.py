@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import TextIO
 
 from ageval.analysis.comparison import Comparison
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.errors import AgevalError, suggest
 from ageval.reports.case_view import Cell, Ending, Fact, story_of
@@ -23,7 +24,7 @@ def write(case_id: str, runs: Sequence[Run], out: TextIO) -> None:
     if not any(results):
         known = {each for run in runs for each in run.cases}
         raise AgevalError(f"there is no case {case_id!r}. {suggest(case_id, known)}")
-    cause = Comparison(*runs).causes.get(case_id) if len(runs) == 2 else None
+    cause = Comparison(runs[0], runs[1], Policy()).causes.get(case_id) if len(runs) == 2 else None
     story, page = story_of(results, cause), _Page(Screen(out), len(runs))
     page.screen.line((case_id, "bold"))
     for fact in [*story.given, *([Fact("cause", str(cause))] if cause else [])]:

@@ -143,6 +143,7 @@ class View:
     closing: str  # leads up to the command
     command: str | None
     findings: Sequence[tuple[str, str]] = ()  # the kind and the text
+    restated: Sequence[str] = ()  # the texts of the findings that only count a group's cases
     causes: Sequence[Why] = ()
     changes: Sequence[Note] = ()  # those that `causes` do not already tell
     blame: Sequence[Accusation] = ()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cases import Case

@@ -4,17 +4,18 @@ Each round of reruns gets a new process and another hash seed. So a cache that t
 filled cannot make a break look flaky, nor the order of a set make noise look like a break.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
 
 from ageval.analysis.diff import Diff
+from ageval.analysis.effects.verdicts import ChangedEffect
 from ageval.analysis.flips import MOST_ATTEMPTS, MOST_IF_RARE, Flip
 from ageval.analysis.gate import Gate
 from ageval.analysis.movements import REPEATS, Movement
-from ageval.diagnostics import note
-from ageval.records import Attempt
+from ageval.diagnostics import doubt, note
+from ageval.records import Attempt, Failure, Result
 from ageval.running.side import Planned, Side
 from ageval.values import brief
 
@@ -24,6 +25,7 @@ _MEASURE_ATTEMPTS = 8
 _SEEDS = 8  # against a stored run whose own is unknown, each halves the chance of a false alarm
 _TELLING = 5  # attempts in each kind of process, all alike, that show state to be the cause
 _AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
+_OF_A_KIND = 2  # changed effects in hand that are about the same argument
 _WITNESSES = 50  # settled flips that may support those in hand; more would only slow each round
 
 _KEEPS_STATE = "The target keeps state between attempts, so its passes there do not count."
@@ -48,8 +50,9 @@ def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff
     for step in (
         *(reruns.look_for_noise, reruns.settle_flips, reruns.look_for_state),
         reruns.settle_flips,  # those that proved to be no noise
+        reruns.settle_effects,
         *(reruns.repeat_moves, reruns.settle_moves, reruns.repeat_changes),
-        reruns.settle_flips,  # those that these attempts put in doubt again
+        *(reruns.settle_flips, reruns.settle_effects),  # those that these put in doubt again
     ):
         before = reruns.budget
         step(diff)
@@ -105,14 +108,20 @@ class _Reruns:
         """A case may seem flaky because it fails only in a new process, or only in a used one."""
         if not (side := self._new):
             return
+        first_only = []
         for case in diff.flaky:
             first, *later = side.run.result(case).attempts
             always_passed = all(each.status == "pass" for each in diff.old.result(case).attempts)
             if always_passed and _fails(first) and later and all(a.status == "pass" for a in later):
                 if side.restart:
                     self._tell_state_from_noise(side, case, diff)
-                elif not (side.spec or diff.new.summary.models):
-                    side.report(note("may_keep_state", _MAY_BE_STATE))
+                elif not (side.run.manifest.remote or diff.new.summary.models):
+                    first_only.append(case)
+        # Nothing else varied, so state explains those cases as well as noise does.
+        if first_only and first_only == diff.flaky and not diff.old.summary.noisy:
+            side.report(doubt("may_keep_state", _MAY_BE_STATE))
+        elif first_only:
+            side.report(note("failed_once", _MAY_BE_STATE))
 
     def _tell_state_from_noise(self, side: Side, case: str, diff: Diff) -> None:
         # Later trials are made in the first process, and reruns in new ones.
@@ -134,7 +143,7 @@ class _Reruns:
         side.report(note("keeps_state", why))
         for attempt in (each for each in attempts if each.status == "pass"):
             if attempt.rerun:
-                side.set_aside(attempt, why)
+                side.set_aside(attempt, Failure(why, kind="aside"))
             else:  # made again, in its place
                 with side.afresh(self._seed(attempt.trial)):
                     side.attempt([Planned(case, attempt.trial)], 1, "confirming")
@@ -146,6 +155,47 @@ class _Reruns:
             self.budget -= 1
             planned = Planned(before, len(side.run.result(before).attempts), rerun=True)
             side.attempt([planned], 1, "confirming")
+
+    def settle_effects(self, diff: Diff) -> None:
+        """Rerun the cases with a changed effect, until each is known to be real or chance."""
+        gate, verdicts = diff.gate, diff.gate.comparison.effects
+        effects = gate.effects
+        if effects and verdicts.is_steady:  # a model may be called where no callback sees it
+            sample = [each.case for each in _in_hand(effects)][:_SAMPLE]
+            self._top_up(list(dict.fromkeys(sample)), REPEATS)
+            effects = self._reweigh(diff, sample)
+        while self.budget:
+            turns = {each: self._turn_for(each, gate) for each in effects}
+            due = _in_hand([each for each in effects if turns[each]])
+            if not due:
+                return
+            for side in self._live:
+                cases = (each.case for each in due if turns[each] is side)
+                self._rerun(side, list(dict.fromkeys(cases)))
+            effects = self._reweigh(diff, [each.case for each in due])
+
+    def _reweigh(self, diff: Diff, cases: Sequence[str]) -> list[ChangedEffect]:
+        gate, verdicts = diff.gate, diff.gate.comparison.effects
+        for case in set(cases):
+            verdicts.add(*self._results(diff, case))
+        return gate.judged(verdicts.weigh(gate.real_flips))
+
+    def _turn_for(self, effect: ChangedEffect, gate: Gate) -> Side | None:
+        """Return the side whose next attempt would tell the most, or None if none is needed."""
+        lead, steady = effect.lead, gate.comparison.effects.is_steady
+        if effect.decision == "real" or (effect.decision == "approved" and steady):
+            return None
+        decides = effect.decision == "unconfirmed" and gate.policy.watches_effects
+        most = MOST_ATTEMPTS if decides else REPEATS
+        sides = [self._new, self._old]
+        if effect.is_supported:
+            sides = [self._new]
+        elif lead.never_repeats and lead.old_attempts == 1 and not self._old:
+            most = REPEATS  # no number of them can show whether the old side varied too
+        able = [side for side in sides if side and _can_rerun(side, effect.case, most)]
+        if effect.decision == "unconfirmed" and lead.may_be_fresh_id and lead.new_attempts == 1:
+            return next(iter(able), None)
+        return min(able, key=lambda side: len(side.run.result(effect.case).attempts), default=None)
 
     def repeat_moves(self, diff: Diff) -> None:
         for movement in _open_movements(diff):
@@ -162,9 +212,13 @@ class _Reruns:
         self._top_up(diff.gate.comparison.changes.worth_repeating(REPEATS), REPEATS)
 
     def _flip(self, diff: Diff, case: str) -> Flip:
+        return diff.gate.comparison.flip_between(*self._results(diff, case))
+
+    def _results(self, diff: Diff, case: str) -> tuple[Result, Result]:
+        """Return what each side knows of a case by now."""
         old = self._old.run if self._old else diff.old
         new = self._new.run if self._new else diff.new
-        return Flip.between(old.result(case), new.result(case))
+        return old.result(case), new.result(case)
 
     def _whose_turn(self, case: str, flip: Flip) -> Side | None:
         """The side with fewer attempts, while it has any left and its service answers."""
@@ -193,13 +247,26 @@ class _Reruns:
             for rerun in side.run.result(result.case.id).reruns[len(result.reruns) :]:
                 is_scored = rerun.status != "unscored"
                 if is_scored and _fell_back(rerun) and not any(map(_fell_back, result.trials)):
-                    side.set_aside(rerun, _FELL_BACK)
+                    side.set_aside(rerun, Failure(_FELL_BACK, kind="other"))
                     side.report(note("rerun_fell_back", _FELL_BACK))
 
     def _seed(self, number: int) -> str:
         """The old side's comes first, so that only the code differs."""
         number %= REPEATS if self._first_seed or self._old else _SEEDS  # each costs an import
         return self._first_seed if self._first_seed and not number else str(1000 + number)
+
+
+def _in_hand(effects: list[ChangedEffect]) -> list[ChangedEffect]:
+    """Choose those to rerun next: a few of each kind, since one that is real supports the rest."""
+    chosen: list[ChangedEffect] = []
+    kinds: Counter[frozenset[object]] = Counter()
+    for effect in effects:
+        kind = frozenset(effect.lead.topics)
+        kinds[kind] += 1
+        is_short = effect.is_supported or effect.decision == "approved"
+        if is_short or (kinds[kind] <= _OF_A_KIND and len(chosen) < _AT_ONCE):
+            chosen.append(effect)
+    return chosen
 
 
 def _fails(attempt: Attempt) -> bool:
@@ -233,5 +300,6 @@ def _worst_of(movement: Movement, diff: Diff) -> list[str]:
 def _can_rerun(side: Side, case: str, most: int) -> bool:
     result = side.run.result(case)
     lost = (each for each in result.reruns if each.status == "unscored")
-    failures = sum(not (each.error and each.error.message.endswith(_KEEPS_STATE)) for each in lost)
+    # A refused call is evidence of an effect, and an attempt that was set aside did run.
+    failures = sum(not (each.error and each.error.kind in ("refused", "aside")) for each in lost)
     return not side.stopped and len(result.attempts) < most and failures < 2

@@ -10,8 +10,8 @@ from ageval.checks import Scorer
 from ageval.checks.metrics import written_checks
 from ageval.diagnostics import note
 from ageval.errors import AgevalError
-from ageval.golden.selection import GoldenSet
-from ageval.records import BLIND, Attempt, Failure, Result
+from ageval.golden.selection import FILE_DOUBTS, GoldenSet
+from ageval.records import BLIND, Attempt, Failure, Manifest, Result
 from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
 from ageval.targets.variables import environment, project_variables
@@ -31,6 +31,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
         redactor = Redactor(settings.redact)
         partial = bool(golden.selection or stored.manifest.selection)
         run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=partial))
+        _report_on_file(run.manifest, golden, redactor)
         run.manifest.scoring = settings.scoring() | of_the_world(stored.manifest)
         run.texts = {name: redactor.data(text) for name, text in stored.texts.items()}
         same_settings = stored.manifest.scoring == run.manifest.scoring
@@ -46,7 +47,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 attempts = stored.result(twin.id).attempts
                 same_checks = same_settings and _is_unedited(case, stored.fingerprints[twin.id])
             else:
-                attempts, same_checks = _not_run(hidden, stored.manifest.trials), False
+                attempts, same_checks = _not_run(hidden, stored.manifest.trials_of(case)), False
             for attempt in attempts:
                 attempt.case = hidden.id
                 if stored.manifest.remote and not (attempt.sight or attempt.steps or attempt.calls):
@@ -57,6 +58,13 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
     if any(MASK.encode() in line for line in stored.lines()):
         run.manifest.report(note("rescored_on_masks", _REDACTED))
     return run
+
+
+def _report_on_file(manifest: Manifest, golden: GoldenSet, redactor: Redactor) -> None:
+    """Put the doubts about today's golden file in place of those about the file as it was."""
+    kept = [each for each in manifest.diagnostics if each.code not in FILE_DOUBTS]
+    todays = [replace(each, text=redactor.text(each.text)) for each in golden.diagnostics]
+    manifest.diagnostics = tuple(dict.fromkeys([*kept, *todays]))
 
 
 def _had_input(result: Result, then: Case, now: Case) -> bool:

@@ -28,6 +28,7 @@ from ageval.store.runs import RunFolder, Storage, open_folder
 from ageval.targets.spec import Spec
 
 FAILURES_IN_A_ROW = 10
+CRITICAL_TRIALS = 5  # with a noisy target, where one trial would often miss a rare failure
 MANY_CASES = 20_000  # beyond which memory matters more than the time to compress attempts
 _NOTHING_TO_RESUME = "The run was complete, so these are its earlier results."
 
@@ -97,13 +98,29 @@ class Side:
         self.run.manifest.trials = trials or self.run.manifest.trials
         if trials and self._folder:
             self._folder.save_manifest()
-        done = self.run.scored_trials()
-        passes = range(self.run.manifest.trials)
-        planned = (
-            Planned(case, n) for n in passes for case in self.run.cases if (case, n) not in done
-        )
-        self.attempt(planned, self.run.total * len(passes) - len(done), self.run.manifest.target)
+        self._make_trials(self.run.manifest.trials_of)
+        if any(map(_needs_more_trials, self.run.cases.values())) and self.run.summary.noisy:
+            first = self.run.manifest.trials
+            self._make_trials(self._critical_trials, first)
         return self.run
+
+    def _critical_trials(self, case: Case) -> int:
+        """Nobody asked for these by number, so a replay makes only those that it holds."""
+        if not _needs_more_trials(case):
+            return 0
+        recorded = self._plan.replay and self._plan.replay.most_trials(case.id)
+        return min(CRITICAL_TRIALS, recorded or CRITICAL_TRIALS)
+
+    def _make_trials(self, trials_of: Callable[[Case], int], first: int = 0) -> None:
+        done, cases = self.run.scored_trials(), self.run.cases.values()
+
+        def lacking() -> Iterator[Planned]:
+            for trial in range(first, max(map(trials_of, cases), default=0)):
+                for case in cases:
+                    if trial < trials_of(case) and (case.id, trial) not in done:
+                        yield Planned(case.id, trial)
+
+        self.attempt(lacking(), sum(1 for _ in lacking()), self.run.manifest.target)
 
     @contextmanager
     def afresh(self, hash_seed: str) -> Iterator[None]:
@@ -121,9 +138,9 @@ class Side:
             require_same_code(first.description, self._executor.description)
             yield
 
-    def set_aside(self, attempt: Attempt, why: str) -> None:
+    def set_aside(self, attempt: Attempt, why: Failure) -> None:
         """It stays in the run, and is no evidence."""
-        self._keep(replace(attempt, status="unscored", error=Failure(why, kind="other")))
+        self._keep(replace(attempt, status="unscored", error=why))
 
     def attempt(self, planned: Iterable[Planned], total: int, label: str) -> None:
         queue, finished = iter(planned), 0
@@ -257,3 +274,7 @@ class Side:
             self.report(note("judge_is_target", text))
         if self._folder:
             self._folder.close()
+
+
+def _needs_more_trials(case: Case) -> bool:
+    return case.critical and not (case.trials or case.quarantine)

@@ -19,8 +19,8 @@ from ageval.values import digest, plain
 
 FILE_NAME = "ageval.toml"
 
-Kind = Literal["broken", "edited", "metric", "cost", "path", "tools"]
-DEFAULT_FAIL_ON: tuple[Kind, ...] = ("broken", "edited", "metric", "cost")
+Kind = Literal["broken", "edited", "metric", "cost", "effects", "path", "tools"]
+DEFAULT_FAIL_ON: tuple[Kind, ...] = ("broken", "edited", "metric", "cost", "effects")
 Metric = Literal["exact_match", "set_f1", "schema_pass_rate", "judge_score", "refusal_rate"]
 Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls", "dollars"]
 _Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -38,9 +38,8 @@ class ReplaySettings(Table):
 
     mask: tuple[str, ...] = ()  # patterns, such as dates, that requests are matched without
     live_tools: bool | tuple[str, ...] = False
-    recorded_tools: tuple[
-        str, ...
-    ] = ()  # with a fixture, the only ones: they use none of its world
+    # They are answered from the recording even under --record, or beside a fixture.
+    recorded_tools: tuple[str, ...] = ()
 
 
 class PriceSettings(Table):

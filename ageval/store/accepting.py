@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from ageval.analysis.changes import lacks_records
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import applies, changed_settings, redefined_checks, sways
 from ageval.analysis.worlds import changed_seeds, world_changes
@@ -30,7 +30,7 @@ def accept(
     run: Run,
     old: Run | None,
     case_ids: Sequence[str],
-    thresholds: Mapping[Any, float],
+    policy: Policy,
     in_use: Collection[str] = (),
 ) -> Acceptance:
     """With `case_ids`, or a run of selected cases, the other lines stay as they are.
@@ -57,9 +57,9 @@ def accept(
         baseline = _merge(manifest, old, choices, chosen - choices.keys(), old.texts | keeper.texts)
         part = baseline.only(choices)
         # Whatever a diff would still block on, or doubt, must be cleared as well.
-        blamed = {case for case in _blamed(part, run, thresholds) if choices[case][1:]}
+        blamed = {case for case in _blamed(part, run, policy) if choices[case][1:]}
         if standing and not blamed:
-            blamed = standing & _outdone(part, run, thresholds)
+            blamed = standing & _outdone(part, run, policy)
         if not blamed:
             return Acceptance(baseline, _changes(old, baseline))
         standing -= blamed
@@ -67,16 +67,16 @@ def accept(
             del choices[case_id][0]
 
 
-def _blamed(baseline: Run, run: Run, thresholds: Mapping[Any, float]) -> set[str]:
-    diff = Diff(baseline, run, Policy(get_args(Kind), thresholds))
+def _blamed(baseline: Run, run: Run, policy: Policy) -> set[str]:
+    diff = Diff(baseline, run, replace(policy, fail_on=get_args(Kind)))
     return {case for each in diff.findings for case in each.cases}.union(diff.gate.changes.found)
 
 
-def _outdone(baseline: Run, run: Run, thresholds: Mapping[Any, float]) -> set[str]:
+def _outdone(baseline: Run, run: Run, policy: Policy) -> set[str]:
     """The cases behind a real gain. With their old lines, losing it again would pass."""
-    undoing = Diff(run, baseline, Policy(("broken", "metric", "cost"), thresholds))
+    undoing = Diff(run, baseline, replace(policy, fail_on=("broken", "metric", "cost")))
     findings = undoing.findings if undoing.verdict == "regression" else []
-    return {case for finding in findings for case in finding.cases}
+    return {case for each in findings if each.kind != "critical" for case in each.cases}
 
 
 def _with_settings(manifest: Manifest, kept: Run, run: Run) -> Manifest:
@@ -117,12 +117,9 @@ def _chosen(run: Run, old: Run, case_ids: Sequence[str]) -> set[str]:
 
 
 def _refuse_unknowns(run: Run, whole: bool) -> None:
-    if run.manifest.doubts:
-        raise AgevalError(
-            "Not accepted: the run may not be of the version that it names.\n"
-            + "\n".join(run.manifest.doubts)
-        )
     summary = run.summary
+    if summary.doubts:
+        raise AgevalError("\n".join(["Not accepted: the run is inconclusive.", *summary.doubts]))
     finish = "Mend the cause, and complete it by repeating its command with --resume."
     if summary.unscored or summary.incomplete:
         first = run.result((summary.unscored or list(run.cases))[0])
@@ -148,7 +145,8 @@ def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> boo
         and not (changed_seeds(old, new) or world_changes(old.trials, new.trials))
         and _outcome(old) == _outcome(new)
         and new.typical.path in {attempt.path for attempt in old.trials}
-        and len(old.trials) >= run.manifest.trials
+        and len(old.trials) >= run.manifest.trials_of(new.case)
+        and (not new.case.critical or len(old.trials) >= len(run.result(new.case.id).trials))
     )
 
 
@@ -166,6 +164,7 @@ def _merge(
     texts: Mapping[str, Any],
 ) -> Run:
     baseline = Run(manifest)
+    baseline.is_baseline = True
     for case_id in sorted({*old.cases, *choices}.difference(removed)):
         result = choices[case_id][0] if case_id in choices else old.result(case_id)
         baseline.add_case(result.case, result.fingerprint)

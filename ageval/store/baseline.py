@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from ageval.analysis.changes.masks import without_clock
+from ageval.analysis.changes.parts import leaves
+from ageval.analysis.effects.moments import may_move_with_the_day, without_readings
 from ageval.analysis.worlds import steady_world
 from ageval.analysis.writes import write_digest
 from ageval.answers import answer_of
@@ -49,6 +51,7 @@ def _cut_down(attempt: Attempt, is_typical: bool, keeper: CallKeeper) -> Attempt
         # Line numbers move with any edit, and the baseline should not.
         error=attempt.error and replace(attempt.error, file=None, line=None, traceback=()),
         sight=attempt.sight,
+        started=_hour_for_dates(attempt),
         paused_at=attempt.paused_at,
         transcript=kept_transcript(attempt),
         world=steady_world(attempt),
@@ -56,6 +59,17 @@ def _cut_down(attempt: Attempt, is_typical: bool, keeper: CallKeeper) -> Attempt
         out_of_turns=attempt.out_of_turns,
         **(_conversation(attempt) if is_typical and attempt.said else {}),
     )
+
+
+def _hour_for_dates(attempt: Attempt) -> float:
+    """Return the hour in which an attempt started, if a date that it gave a tool needs it.
+
+    "In 14 days" is another date tomorrow. Any other attempt keeps no time, and so never changes.
+    """
+    arguments = [call.args for call in attempt.calls if call.kind == "tool"]
+    if any(map(may_move_with_the_day, leaves(without_readings(arguments, attempt.started)))):
+        return attempt.started // 3600 * 3600
+    return 0.0
 
 
 def _conversation(attempt: Attempt) -> dict[str, Any]:

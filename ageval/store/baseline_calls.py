@@ -6,6 +6,7 @@ from typing import Any
 
 from ageval.analysis.changes.masks import abridged, without_clock
 from ageval.analysis.changes.parts import parsed
+from ageval.analysis.effects.moments import without_readings
 from ageval.answers import text_of_content
 from ageval.records import Attempt, Call, Given
 from ageval.values import digest
@@ -25,7 +26,7 @@ class CallKeeper:
         return tuple(
             replace(
                 call,
-                args=without_clock(call.args, started),
+                args=without_readings(call.args, started),
                 result=abridged(without_clock(parsed(call.result), started), _LONGEST),
                 error=without_clock(call.error, started),
                 given=call.given and self._given(call.given, started),

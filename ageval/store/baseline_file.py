@@ -23,7 +23,7 @@ from ageval.store.conflicts import MARKERS
 from ageval.store.files import check_format, codec, json_line, reading, to_data
 from ageval.values import digest
 
-FORMAT = 2
+FORMAT = 3  # since 3, a call says whether it was an effect, and what its masks hide
 _ACCEPT_AGAIN = "Restore it from git, or delete it and run `ageval accept`."
 _LABEL = 24  # characters of a case's id, on each of its lines
 Numbered = list[tuple[int, Row]]
@@ -34,6 +34,7 @@ class Baseline(Run):
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
+        self.is_baseline = True
         self.homes: dict[str, str] = {}  # a text's name → the case below which it stands
 
 

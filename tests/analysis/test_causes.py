@@ -8,6 +8,7 @@ from langgraph.graph import END
 from langgraph.types import Send
 
 import ageval
+from ageval.analysis.policy import Policy
 from ageval.store.accepting import accept
 from tests.graphs import ScriptedModel, chain, logs, wired
 
@@ -18,7 +19,7 @@ def causes(request):
         cases = [ageval.Case(id=str(n), input={"n": n}, expect=expect or {}) for n in numbers]
         before = ageval.run(old, cases)
         if request.param == "a baseline":
-            before = accept(before, None, (), {}).baseline
+            before = accept(before, None, (), Policy()).baseline
         found = ageval.diff(before, new, cases).to_dict()["causes"]
         return [{key: each[key] for key in each if key != "changes"} for each in found]
 

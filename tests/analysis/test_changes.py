@@ -16,7 +16,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 import ageval
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from ageval.reports import alert, html, junit, markdown, terminal
 from ageval.store.baseline_file import baseline_lines, parse_baseline
 from ageval.store.cases import case_record

@@ -10,7 +10,7 @@ import pytest
 import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from ageval.diagnostics import doubt
 from benchmarks.gate import MIXED, simulate
 from tests.graphs import ScriptedModel, chain, logs, wired

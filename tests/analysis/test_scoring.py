@@ -4,6 +4,7 @@ import pytest
 
 import ageval
 from ageval import AgevalError
+from ageval.analysis.policy import Policy
 from ageval.settings import Settings
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
@@ -44,7 +45,7 @@ def run(tmp_path, monkeypatch):
 
 
 def baseline(run, old=None, ids=()):
-    lines = baseline_lines(accept(run, old, ids, {}).baseline)
+    lines = baseline_lines(accept(run, old, ids, Policy()).baseline)
     return parse_baseline("\n".join(lines).encode(), "baseline")
 
 

@@ -6,7 +6,7 @@ from langgraph.types import interrupt
 import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from tests.graphs import chain, logs, one, wired
 
 TEXT = {"text": "x"}

@@ -10,7 +10,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langgraph.graph import START, MessagesState, StateGraph
 
 from ageval import Case, Run
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from ageval.calls.recording.session import Session
 from ageval.golden.selection import GoldenSet
 from ageval.running.comparing import compare

@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import ageval
 from ageval.analysis.diff import Diff
-from ageval.analysis.gate import Policy
+from ageval.analysis.policy import Policy
 from tests.reports import graphs
 
 

@@ -11,6 +11,7 @@ from langgraph.types import interrupt
 
 import ageval
 from ageval import AgevalError, Case
+from ageval.analysis.policy import Policy
 from ageval.diagnostics import doubt
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
@@ -26,7 +27,7 @@ SAMPLE = ROOT / "tests" / "samples" / "baseline-1.jsonl"
 def accepted(run, old=None, ids=()):
     """The baseline's text."""
     old = old and parse_baseline(old.encode(), "old")
-    return "\n".join(baseline_lines(accept(run, old, ids, {}).baseline)) + "\n"
+    return "\n".join(baseline_lines(accept(run, old, ids, Policy()).baseline)) + "\n"
 
 
 def against(text, run):

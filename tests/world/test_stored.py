@@ -4,6 +4,7 @@ import pytest
 
 import ageval
 from ageval import AgevalError, Case
+from ageval.analysis.policy import Policy
 from ageval.settings import read_project
 from ageval.store.accepting import accept
 from ageval.store.baseline_file import baseline_lines, parse_baseline
@@ -15,7 +16,7 @@ DIGESTS = ("41c1ebf5fe91", "9c0e4b3ab2cf")  # as first released
 
 
 def baseline_of(run):
-    text = "\n".join(baseline_lines(accept(run, None, (), {}).baseline))
+    text = "\n".join(baseline_lines(accept(run, None, (), Policy()).baseline))
     return parse_baseline(text.encode(), "baseline"), text
 
 

@@ -1,7 +1,7 @@
 """A change, and the grouping of equal ones."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from ageval.values import canonical
@@ -29,6 +29,8 @@ class Change:
     tool: str | None
     old: Any
     new: Any
+    # It is a changed effect, and not a look-up or free text.
+    effect: bool = field(default=False, kw_only=True)
 
     @property
     def key(self) -> str:
@@ -43,7 +45,10 @@ class ChangeGroup:
     cases: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self.change) | {"cases": self.cases}
+        fields = vars(self.change) | {"cases": self.cases}
+        if self.change.kind not in CALLS:
+            del fields["effect"]
+        return fields
 
 
 def group_changes(changes: Mapping[str, Iterable[Change]]) -> list[ChangeGroup]:

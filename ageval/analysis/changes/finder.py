@@ -15,7 +15,6 @@ from ageval.analysis.renames import Renames
 from ageval.analysis.run import Run
 from ageval.analysis.sight import seen_alike
 from ageval.records import Attempt, Result
-from ageval.redaction import MASK
 from ageval.values import canonical
 
 _SAMPLE = 3  # cases that are repeated to learn whether a topic is noise
@@ -44,7 +43,6 @@ class ChangeFinder:
         self._varied: Counter[Topic] = Counter()  # in how many cases
         self._cases = self._repeated = 0  # with calls; of those, with repeats on a side
         self.unrecorded: list[str] = []  # stored by a release that kept too little to compare
-        self.redacted: list[str] = []  # a tool's argument is, and two masks always look alike
 
     def add(self, old: Result, new: Result, same_input: bool) -> None:
         attempts = old.attempts + new.attempts
@@ -53,8 +51,6 @@ class ChangeFinder:
         if lacks_records(old.typical) or lacks_records(new.typical):
             self.unrecorded.append(new.case.id)
             return
-        if any(MASK in str(call.args) for call in new.typical.calls if call.kind == "tool"):
-            self.redacted.append(new.case.id)
         self._cases += 1
         self._repeated += len(attempts) > 2
         first, *others = map(_records, attempts)

@@ -31,7 +31,7 @@ def _is_bad(case: dict[str, Any], subject: Run | Diff) -> bool:
     if isinstance(subject, Run):
         return case["outcomes"][0] in ("error", "fail", "unscored")
     blocks = subject.verdict == "regression"
-    names = ("broken", "edited") if blocks else ("unconfirmed", "unscored")
+    names = ("broken", "edited", "effects") if blocks else ("unconfirmed", "unscored")
     return subject.verdict != "pass" and case["outcomes"][0] in names
 
 

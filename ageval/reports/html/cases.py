@@ -17,7 +17,12 @@ from ageval.reports.words import word_diffs
 
 MOST_CASES = 10_000  # those with something to report come first
 _MOST_STEPS = 200
-_QUIET = ("under other settings", "calling tools differently", "on another path")
+_QUIET = (
+    "critical and failing",
+    "under other settings",
+    "calling tools differently",
+    "on another path",
+)
 _LONGEST_TEXT = 4_000
 
 

@@ -1,0 +1,153 @@
+"""Telling a changed effect from chance, over the whole golden set.
+
+A real model does something unusual now and then, so one attempt with another effect is only a
+lead. The rules, in the order in which they apply:
+
+1. A lead is chance once a quarter of the new attempts did as an old one did. Usually the first
+   rerun settles that, which keeps noise cheap.
+2. It is approved if the working tree's baseline holds the new behaviour.
+3. It is real at once if the target is steady, or if its case is broken anyway.
+4. It is real when luck cannot explain it, by the statistics that judge a flip: "doing the usual"
+   stands for passing, so a set whose effects often waver asks for more attempts.
+5. Once one lead is real, others about the same argument need only to repeat themselves.
+
+Any other lead is unconfirmed, and says which side should make its next attempt.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ageval.analysis.effects.differences import Argument, CaseEffects, Lead
+from ageval.analysis.flips import MOST_ATTEMPTS
+from ageval.analysis.movements import REPEATS
+from ageval.analysis.run import Run
+from ageval.analysis.sight import seen_alike
+from ageval.analysis.statistics import Count, Reliability
+from ageval.read_only import is_effect
+from ageval.records import BLIND, Result
+
+Decision = Literal["real", "approved", "unconfirmed", "chance"]
+FALSE_ALARMS = 0.001  # expected in a diff of two equal versions
+_USUAL_SHARE = 0.25  # of the new attempts, from which a lead is chance
+
+
+@dataclass(frozen=True, eq=False)
+class ChangedEffect:
+    """A lead in one case, with what was decided about it."""
+
+    case: str
+    lead: Lead
+    decision: Decision
+    is_supported: bool = False  # a lead about the same argument is real
+
+
+class EffectVerdicts:
+    """The effects of a diff. Cases are added one by one, and again as reruns add attempts."""
+
+    def __init__(
+        self, read_only_tools: Collection[str], baseline: Callable[[], Run | None], noisy: bool
+    ) -> None:
+        self._read_only_tools, self._baseline, self._noisy = read_only_tools, baseline, noisy
+        self._alike: Counter[Count] = Counter()  # the cases whose attempts all did the same
+        self._differing: dict[str, CaseEffects] = {}
+        self._results: dict[str, Result] = {}  # of those, on the new side
+        self._fresh_ids: set[Argument] = set()
+        self._leads: dict[str, list[Lead]] = {}
+        self._agreement: dict[str, Count] = {}
+        self.is_steady = not noisy  # as far as the last weighing could tell
+        self.unrecorded: set[str] = set()  # a side holds too little to compare their effects
+
+    def add(self, old: Result, new: Result) -> None:
+        case_id = new.case.id
+        calls = (call for attempt in old.attempts + new.attempts for call in attempt.calls)
+        if not any(is_effect(call, self._read_only_tools) for call in calls):
+            return
+        effects = CaseEffects(old, new, self._read_only_tools)
+        if not effects.tools:
+            return
+        if effects.lacks_arguments or self._could_not_see(old, new):
+            self.unrecorded.add(case_id)
+        elif effects.are_all_alike:
+            trials = len(old.trials) + len(new.trials)
+            self._alike[trials, trials] += 1
+        else:
+            self._differing[case_id], self._results[case_id] = effects, new
+            self._leads.pop(case_id, None)
+            if not (fresh_ids := effects.fresh_ids()) <= self._fresh_ids:
+                self._fresh_ids |= fresh_ids
+                self._leads.clear()
+
+    def _could_not_see(self, old: Result, new: Result) -> bool:
+        """Return whether one side has an effect of a kind that the other could not record."""
+        if len({attempt.sight == BLIND for attempt in (old.typical, new.typical)}) > 1:
+            return True
+        return self._count((old, new)) != self._count(seen_alike(old, new))
+
+    def _count(self, results: tuple[Result, Result]) -> int:
+        calls = (call for result in results for each in result.trials for call in each.calls)
+        return sum(is_effect(call, self._read_only_tools) for call in calls)
+
+    def weigh(self, broken: Collection[str]) -> list[ChangedEffect]:
+        """Decide every lead, and return those that are not chance, sorted by case."""
+        for case_id in self._differing.keys() - self._leads.keys():
+            self._leads[case_id] = self._differing[case_id].leads(self._fresh_ids)
+            self._agreement[case_id] = self._differing[case_id].agreement(self._fresh_ids)
+        leads = [(case, lead) for case in sorted(self._leads) for lead in self._leads[case]]
+        if not leads:
+            return []
+        self.is_steady = not self._noisy and all(_is_exact(lead) for _, lead in leads)
+        reliability = Reliability(self._alike + Counter(self._agreement.values()))
+        findings = [
+            ChangedEffect(case, lead, self._decide(case, lead, case in broken, reliability))
+            for case, lead in leads
+        ]
+        return list(_with_support([each for each in findings if each.decision != "chance"]))
+
+    def _decide(self, case: str, lead: Lead, is_broken: bool, reliability: Reliability) -> Decision:
+        if _is_chance(lead):
+            return "chance"
+        if self._is_approved(case, lead.tool):
+            return "approved"
+        if lead.may_be_fresh_id and lead.new_attempts == 1:
+            return "unconfirmed"
+        if self.is_steady or (is_broken and not lead.agreeing and not lead.never_repeats):
+            return "real"
+        old, new = (lead.old_attempts, lead.old_attempts), (lead.agreeing, lead.new_attempts)
+        if lead.new_attempts > 1 and reliability.lucky_drops(old, new) <= FALSE_ALARMS:
+            return "real"
+        return "chance" if lead.agreeing and lead.new_attempts >= MOST_ATTEMPTS else "unconfirmed"
+
+    def _is_approved(self, case: str, tool: str) -> bool:
+        baseline, new = self._baseline(), self._results[case]
+        if not baseline or case not in baseline.cases:
+            return False
+        accepted = baseline.result(case)
+        if accepted.case.input_digest() != new.case.input_digest():
+            return False
+        effects = CaseEffects(accepted, new, self._read_only_tools)
+        if effects.lacks_arguments or self._could_not_see(accepted, new):
+            return False
+        leads = effects.leads(self._fresh_ids | effects.fresh_ids())
+        # Most of the new attempts must be the baseline's, or agreeing with the old side would do.
+        return all(2 * lead.agreeing > lead.new_attempts for lead in leads if lead.tool == tool)
+
+
+def _is_exact(lead: Lead) -> bool:
+    return lead.is_steady and not lead.agreeing
+
+
+def _is_chance(lead: Lead) -> bool:
+    return lead.agreeing >= _USUAL_SHARE * lead.new_attempts or not lead.old_attempts
+
+
+def _with_support(findings: list[ChangedEffect]) -> Iterator[ChangedEffect]:
+    real = {topic for each in findings if each.decision == "real" for topic in each.lead.topics}
+    for finding in findings:
+        lead = finding.lead
+        if finding.decision == "unconfirmed" and not lead.agreeing and lead.topics & real:
+            decision: Decision = "real" if lead.new_attempts >= REPEATS else "unconfirmed"
+            yield ChangedEffect(finding.case, lead, decision, is_supported=True)
+        else:
+            yield finding
