@@ -97,13 +97,13 @@ CHECKS = (
 RUN_KEYS = (
     "format id target total passed metrics accuracy_interval pass_hat_k tags ledger hotspots "
     "model_calls tool_calls tokens spent coverage doubts warnings cases "
-    "dollars dollars_by_node dollars_by_model"
+    "dollars dollars_by_node dollars_by_model diagnostics"
 )
 RESULT_KEYS = "status path output error paused_at passed_trials trials scores world conversation"
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
 DIFF_KEYS = (
     f"format verdict reasons findings old_accuracy new_accuracy {LISTS} warnings metrics tags "
-    "worst_tag cost structure path_changes causes changes runs details"
+    "worst_tag cost structure path_changes causes changes runs details other_effects approved diagnostics"
 )
 
 

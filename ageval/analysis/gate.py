@@ -24,6 +24,7 @@ from ageval.values import dollars, plural
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
 _BROAD_LUCK = 0.025  # of a bound that is several times the true chance
+_LOST_A_CHECK = "failed before, and now raised or failed a check that had held"
 _UNRECORDED = (
     "cannot show a changed tool call, as a side was stored without its calls. "
     "Run `ageval accept` on the old code"
@@ -179,7 +180,7 @@ class Gate:
         edited, lost = self.real_flips & self.comparison.edited, self.comparison.lost_checks.keys()
         return [
             *_about("broken", self.broken - lost, "passed before and failed now"),
-            *_about("broken", self.broken & lost, "failed before, and now also a check that held"),
+            *_about("broken", self.broken & lost, _LOST_A_CHECK),
             *self._broad_loss(),
             *self._unaccepted(),
             *_about("edited", edited, "passed before being edited, and failed now"),

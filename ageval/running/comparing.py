@@ -14,6 +14,7 @@ from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
 from ageval.running.aligning import aligned
 from ageval.running.doubts import left_by, raise_doubts
+from ageval.running.forbidden_tools import report_misspelt_tools
 from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
 from ageval.values import brief
@@ -71,6 +72,7 @@ def _diff(
     sides = (None if isinstance(old, Run) else old), (None if isinstance(new, Run) else new)
     raise_doubts(*sides, before, after, left)
     warn_of_unseen_stubs(golden, old, new)
+    report_misspelt_tools(golden, old, new)
     runs = aligned(before, after, golden.selection)
     refuse_unknown_keys(*(run.summary.spelling for run in runs))
     diff = Diff(*runs, policy)

@@ -53,7 +53,9 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 if stored.manifest.remote and not (attempt.sight or attempt.steps or attempt.calls):
                     attempt.sight = BLIND  # which run format 1 did not say of a service
                 _score_again(scorer, case, attempt, same_checks)
-                run.add_line(hidden.id, redactor.line(attempt))
+                line, revised = redactor.line_and_case(attempt, run.cases[hidden.id])
+                run.cases[hidden.id] = revised or run.cases[hidden.id]
+                run.add_line(hidden.id, line)
     refuse_unknown_keys(run.summary.spelling)
     if any(MASK.encode() in line for line in stored.lines()):
         run.manifest.report(note("rescored_on_masks", _REDACTED))

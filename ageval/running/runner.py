@@ -14,6 +14,7 @@ from ageval.golden.selection import GoldenSet
 from ageval.redaction import Redactor
 from ageval.running.doubts import report_lacks
 from ageval.running.executors.base import Executor, Origin, Pace, Plan
+from ageval.running.forbidden_tools import report_misspelt_tools
 from ageval.running.progress import Progress
 from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
@@ -69,6 +70,7 @@ class Runner:
                 side.complete(trials=3)
             report_lacks(side)
             warn_of_unseen_stubs(golden, side)
+            report_misspelt_tools(golden, side)
         return run
 
     @contextmanager

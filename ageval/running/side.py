@@ -70,6 +70,7 @@ class Side:
         self.lacked: set[str] = set()  # by its commit's copy
         self._unseen: set[str] = set()
         self._unredacted: dict[str, Case] = {}
+        self._has_revised_cases = False
 
     @property
     def width(self) -> int:
@@ -89,6 +90,8 @@ class Side:
         """Take the run's folder, with what it holds when resuming."""
         if not (storage.keep or storage.out):
             return
+        if storage.resume:  # the stored cases take their place, perhaps with more masks
+            self._unredacted = self.run.cases | self._unredacted
         self._folder = open_folder(self.run, root, storage, self.spec.root if self.spec else None)
         if storage.resume and not old and not self.run.summary.inconclusive:
             self.report(note("nothing_to_resume", _NOTHING_TO_RESUME))
@@ -188,7 +191,9 @@ class Side:
 
     def _keep(self, attempt: Attempt) -> None:
         attempt.texts = tuple([each for each in attempt.texts if each.digest not in self.run.texts])
-        line, texts = self.redactor.line(attempt), {}
+        # Only an attempt shows that a value which its case expects is a secret.
+        line, revised = self.redactor.line_and_case(attempt, self.run.cases[attempt.case])
+        texts = {}
         if attempt.texts:  # they are redacted with their attempt, whose secrets they may repeat
             redacted = decode(line)
             texts = {each.digest: each.value for each in redacted.texts}
@@ -196,6 +201,10 @@ class Side:
         with self._lock:
             if self._closed:
                 return
+            if revised:
+                self._unredacted.setdefault(attempt.case, self.run.cases[attempt.case])
+                self.run.cases[attempt.case] = revised
+                self._has_revised_cases = True
             if self._folder:
                 self._folder.append(line, texts)
             self.run.texts.update(texts)
@@ -273,7 +282,7 @@ class Side:
             text = f"The judge, {judge}, is the model under test, and may favour its answers."
             self.report(note("judge_is_target", text))
         if self._folder:
-            self._folder.close()
+            self._folder.close(with_cases=self._has_revised_cases)
 
 
 def _needs_more_trials(case: Case) -> bool:

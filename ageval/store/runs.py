@@ -16,6 +16,7 @@ from ageval.diagnostics import doubt, note
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, stamp_of
 from ageval.records import Manifest, decode
+from ageval.redaction import MASK
 from ageval.store.cases import case_from, case_record
 from ageval.store.conversations import pack, unpack
 from ageval.store.files import (
@@ -141,11 +142,15 @@ class RunFolder:
         now = datetime.now(timezone.utc)
         run.manifest.id = self.path.name
         run.manifest.created = run.manifest.created or now.isoformat(timespec="milliseconds")
-        records = (case_record(case, run.fingerprints[case.id]) for case in run.cases.values())
-        write_atomically(self.path / CASES, (to_json(record).decode() for record in records))
+        self._save_cases()
         self.save_manifest()  # last: a folder without it is no run
         run.location = _location(self.name)
         self._write(ATTEMPTS, b"")
+
+    def _save_cases(self) -> None:
+        run = self._run
+        records = (case_record(case, run.fingerprints[case.id]) for case in run.cases.values())
+        write_atomically(self.path / CASES, (to_json(record).decode() for record in records))
 
     def resume(self, root: Path) -> None:
         """`root` is the project's folder, in the version that runs."""
@@ -159,6 +164,14 @@ class RunFolder:
         manifest.trials = max(manifest.trials, stored.manifest.trials)
         manifest.report(*(each for each in stored.manifest.diagnostics if each.reason))
         self._run.take_attempts(stored)
+        for case in stored.cases.values():
+            if MASK in str([case.expect, case.checks, case.turns]):  # an attempt may have added it
+                self._run.cases[case.id] = replace(
+                    self._run.cases[case.id],
+                    expect=case.expect,
+                    checks=case.checks,
+                    turns=case.turns,
+                )
         for name in (ATTEMPTS, TEXTS, FILES):
             with suppress(FileNotFoundError), (self.path / name).open("r+b") as file:
                 file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
@@ -194,11 +207,14 @@ class RunFolder:
                 "make room, and repeat the command with --resume."
             ) from error
 
-    def close(self) -> None:
+    def close(self, with_cases: bool = False) -> None:
+        """`with_cases` writes the cases again, for masks that they gained during the run."""
         if self._files:
             with suppress(OSError, AgevalError):  # a full disk has been reported already
                 for file in self._files.values():
                     os.fsync(file)
+                if with_cases:
+                    self._save_cases()
                 self.save_manifest()
                 save_totals(self.path, totals_of(self._run))
         while self._files:

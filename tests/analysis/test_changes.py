@@ -103,7 +103,8 @@ def test_a_break_names_the_tool_that_was_chosen_and_the_sentence_that_was_lost(d
     where = {"node": "agent", "cases": ["r0", "r1"]}
     expected = [
         where
-        | {"kind": "decision", "tool": "find_order", "old": ["find_order"], "new": ["refund"]},
+        | {"kind": "decision", "tool": "find_order", "old": ["find_order"], "new": ["refund"]}
+        | {"effect": True},  # since no setting says that find_order only reads
         where | {"kind": "prompt", "tool": None, "old": "Check the order first.", "new": ""},
     ]
     document = result.to_dict()
@@ -140,9 +141,9 @@ def test_a_sentence_that_was_lost_among_rewordings_stands_alone_and_first(diff):
     assert text.index("prompt lost") < text.index("prompt changed")
 
 
-def test_a_changed_amount_is_shown_although_every_check_holds_and_blocks_only_if_asked(diff):
+def test_a_changed_amount_is_shown_and_blocks_although_every_check_holds(diff):
     result = diff(agent(), agent(lambda n: usual(n, 7900), unit="cents"))
-    assert (result.verdict, result.headline) == ("pass", "2 calling tools differently")
+    assert (result.verdict, result.headline) == ("regression", "2 with other effects")
     assert brief(result.changes) == [
         ("arguments", "refund", {"amount": 79}, {"amount": 7900}),
         (
@@ -155,6 +156,8 @@ def test_a_changed_amount_is_shown_although_every_check_holds_and_blocks_only_if
     for report in (terminal, markdown, html):
         assert "refund.amount 79 → 7900" in text_of(report, result)
     assert Diff(result.old, result.new, Policy(["tools"])).reasons == ["tools"]
+    unwatched = Diff(result.old, result.new, Policy(read_only_tools=["refund"]))
+    assert (unwatched.verdict, unwatched.headline) == ("pass", "2 calling tools differently")
 
 
 def test_a_result_that_differs_does_not_block_nor_hide_a_call_that_does(diff):
@@ -312,7 +315,8 @@ def test_a_baseline_of_the_release_shows_no_change_and_says_so_once():
         ]
     text = "\n".join(map(json.dumps, [header | {"format": 1}, *lines]))
     result = ageval.diff(parse_baseline(text.encode(), "old"), agent(), IN_ORDER)
-    assert (result.verdict, result.changes) == ("pass", [])
+    assert (result.verdict, result.reasons, result.changes) == ("inconclusive", ["unrecorded"], [])
+    assert Diff(result.old, result.new, Policy(read_only_tools=["*"])).verdict == "pass"
     assert sum("explain more" in each for each in result.warnings) == 1
     assert Diff(result.old, result.new, Policy(["tools"])).verdict == "inconclusive"
     assert PROMPT in accepted(result.new, text)
@@ -344,7 +348,9 @@ def test_a_baseline_holds_a_template_once_and_gives_it_back_whole():
 def test_the_sample_of_format_2_opens_whole_and_explains():
     data = (ROOT / "tests" / "samples" / "baseline-2.jsonl").read_bytes()
     baseline = parse_baseline(data, "sample")
-    assert list(baseline_lines(baseline)) == data.decode().splitlines()
+    assert list(baseline_lines(baseline)) == (
+        data.decode().replace('"format": 2', '"format": 3').splitlines()
+    )
     new = agent(lambda n: usual(n, 7900), lambda n: long_template(n) + "Smile.")
     changes = brief(ageval.diff(baseline, new, IN_ORDER).changes)
     assert changes[:2] == [

@@ -16,6 +16,7 @@ from benchmarks.gate import MIXED, simulate
 from tests.graphs import ScriptedModel, chain, logs, wired
 
 CASES = [Case(id=name, input=name, expect={"ok": True}) for name in "abcde"]
+NOW_RAISES = "1 case failed before, and now raised or failed a check that had held"
 
 
 class Script:
@@ -102,7 +103,7 @@ def test_one_failure_of_a_critical_case_blocks():
     cases = [Case(id="a", input="a", expect={"ok": True}, critical=True)]
     target = Script(a="PFP")
     assert ageval.diff(baseline(cases), target, cases, trials=3).broken == ["a"]
-    assert len(target.calls) == 3
+    assert len(target.calls) == 5
 
 
 def test_a_quarantined_case_only_warns():
@@ -203,9 +204,9 @@ def test_the_simulation_meets_its_goals_on_a_small_sample():
 
 def test_a_critical_case_that_was_shaky_still_blocks_when_it_fails():
     cases = [Case(id="a", input="a", expect={"ok": True}, critical=True)]
-    shaky = baseline(cases, a="PPF")
+    shaky = baseline(cases, a="PPFP")
     assert ageval.diff(shaky, baseline(cases, a="F")).broken == ["a"]
-    assert ageval.diff(shaky, shaky).verdict == "pass"
+    assert ageval.diff(shaky, shaky).reasons == ["critical"]  # and no break
 
 
 def test_a_quarantined_case_may_expect_a_key_that_is_not_built_yet():
@@ -347,13 +348,13 @@ def ending(letter, calls, others=1):
 @pytest.mark.parametrize(
     ("old", "new", "findings"),
     [
-        (("F", 1), ("E", 25), ["model calls rose from 5 to 29 (+480%)"]),
+        (("F", 1), ("E", 25), [NOW_RAISES, "model calls rose from 5 to 29 (+480%)"]),
         (("E", 1), ("E", 25), ["model calls rose from 5 to 29 (+480%)"]),
         (("E", 25), ("E", 25), []),
         (("E", 1), ("P", 9), []),
         (("E", 99), ("E", 99, 2), ["model calls rose from 4 to 8 (+100%)"]),
         (("E", 99), ("P", 1, 2), ["model calls rose from 4 to 8 (+100%)"]),
-        (("F", 9), ("E", 0, 2), ["model calls rose from 4 to 8 (+100%)"]),
+        (("F", 9), ("E", 0, 2), [NOW_RAISES, "model calls rose from 4 to 8 (+100%)"]),
     ],
     ids=["runs away", "raised", "known", "mended", "dwarfs", "cancels", "cut short"],
 )
@@ -370,7 +371,7 @@ def test_a_known_failure_that_now_loops_to_the_recursion_limit_blocks():
 
     cases = [Case(input={"n": n}, expect={"n": 0}, config={"recursion_limit": 30}) for n in (0, 1)]
     change = ageval.diff(graph(False), graph(True), cases)
-    assert (change.reasons, change.findings[0].cases) == (["cost"], ("n=1",))
+    assert (change.reasons, change.findings[1].cases) == (["broken", "cost"], ("n=1",))
 
 
 def test_runaways_that_come_by_chance_on_both_sides_are_no_rise_in_cost():

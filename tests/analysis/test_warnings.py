@@ -1,4 +1,4 @@
-"""Changes and mistakes that block nothing, and must not pass in silence."""
+"""Changes and mistakes that are no regression, and must not pass in silence."""
 
 import pytest
 from langgraph.types import interrupt
@@ -13,7 +13,7 @@ TEXT = {"text": "x"}
 
 
 def said(document, words):
-    return [warning for warning in document["warnings"] if words in warning]
+    return [each["text"] for each in document["diagnostics"] if words in each["text"]]
 
 
 def support(route="reply"):
@@ -29,6 +29,17 @@ def test_a_misspelt_forbidden_node_is_named_with_the_nearest():
     assert said(ageval.run(support(), cases).to_dict(), "forbid") == [expected]
     assert said(ageval.diff(support(), support("escalate"), cases).to_dict(), "forbid") == [
         expected
+    ]
+    assert ageval.diff(support(), support("escalate"), cases).reasons == ["unchecked"]
+    assert ageval.run(support(), cases).summary.inconclusive
+
+
+def test_forbidding_a_node_that_no_version_has_is_only_a_note():
+    cases = [Case(input=TEXT, checks=[{"forbidden_nodes": "wire_money"}])]
+    change = ageval.diff(support(), support(), cases).to_dict()
+    assert change["verdict"] == "pass"
+    assert [(each["code"], each["kind"]) for each in change["diagnostics"]] == [
+        ("unknown_node", "note")
     ]
 
 
@@ -51,31 +62,6 @@ def test_an_interrupt_that_comes_or_goes_on_the_same_path():
         (warning,) = said(ageval.diff(old, new, cases).to_dict(), "interrupt")
         assert f"The target {change} at an interrupt in pay, in 1 case (refund)." in warning
     assert said(ageval.diff(asks, asks, cases).to_dict(), "interrupt") == []
-
-
-def test_a_critical_case_that_never_passed():
-    def case(name, wanted, **fields):
-        return Case(id=name, input=TEXT, expect={"text": wanted}, **fields)
-
-    before = [case("sound", "x", critical=True), case("known", "y", critical=True)]
-    added = [
-        case("new", "y", critical=True),
-        case("minor", "y"),
-        case("set aside", "y", critical=True, quarantine="not built yet"),
-    ]
-    change = ageval.diff(ageval.run(support(), before), support(), before + added).to_dict()
-    assert change["verdict"] == "regression"
-    assert [(each["kind"], each["cases"]) for each in change["findings"]] == [("critical", ["new"])]
-    assert said(change, "Critical") == [
-        "Critical and failing: 1 case (known). A case blocks only once it has passed."
-    ]
-
-
-def test_a_known_failure_that_fails_in_a_new_way():
-    cases = [Case(id="a", input="a", checks=[{"contains": "14"}, {"not_contains": "idiot"}])]
-    for new, warnings in ((lambda _: "Later.", 0), (lambda _: "No, idiot.", 1), (int, 1)):
-        change = ageval.diff(lambda _: "Soon.", new, cases).to_dict()
-        assert len(said(change, "now in a new way: 1 case (a)")) == warnings
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,8 @@ def test_a_lone_side_from_the_past_is_the_old_one(shop):
 def test_what_a_diff_did_not_run_is_said(shop):
     cli("run", "--limit", 1, "--out", "part", cwd=shop.root, status=0)
     arguments = ("diff", "part", "agent.py:graph")
-    assert "leaves 3 cases uncompared" in str(cli_json(*arguments, cwd=shop.root)["warnings"])
+    (finding,) = cli_json(*arguments, cwd=shop.root, status=3)["findings"]  # `back` fails
+    assert (finding["kind"], "leaves 3 cases uncompared" in finding["text"]) == ("unchecked", True)
     assert "earlier results" in str(cli_json(*arguments, "--resume", cwd=shop.root)["warnings"])
 
 

@@ -140,7 +140,7 @@ def assert_holds(result, line):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade ageval"),
+        (lambda text: text.replace('"format": 3', '"format": 4'), "Upgrade ageval"),
         (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), ":2 holds a merge conflict"),
         (lambda text: text[: text.index('"status"')], r":5 is damaged"),
         (lambda text: text[: text.rindex('{"of"')], r":\d+ is damaged.*is cut short"),

@@ -65,9 +65,16 @@ def is_wording(path: str, value: Any, choices: Collection[str] = ()) -> bool:
     is_proper_name = not is_unspaced and 2 * in_lower_case < len(words)
     if _TITLE_NAME.search(path):
         return not is_proper_name
-    if _FREE_NAME.search(path) or _WORDING_NAME.search(path):
+    if is_named_as_prose(path):
         return True
     if is_unspaced:
         return len(value) > _LONGEST_UNSPACED_NAME
     is_sentence = value.rstrip().endswith((".", "!", "?")) and in_lower_case > 0
     return is_sentence or (len(words) > _LONGEST_NAME and not is_proper_name)
+
+
+def is_named_as_prose(path: str) -> bool:
+    """Return whether an argument's name says that it takes free text, and not a name or a title."""
+    if _EXACT_NAME.search(path) or _TITLE_NAME.search(path):
+        return False
+    return bool(_FREE_NAME.search(path) or _WORDING_NAME.search(path))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_wording
+from ageval.analysis.changes.free_text import is_named_as_prose, is_wording
 from ageval.analysis.changes.masks import as_text, without_ids
 from ageval.analysis.changes.parts import parsed
 from ageval.analysis.effects.moments import is_same_moment, without_readings
@@ -14,9 +14,6 @@ from ageval.read_only import is_effect
 from ageval.records import Attempt, Call
 from ageval.redaction import MASK
 from ageval.values import MISSING, canonical, nfc
-
-# Stands for a sentence, to ask whether an argument's name alone says that it holds free text.
-_PHRASE = "some words"
 
 
 class Effect:
@@ -88,7 +85,7 @@ class Effect:
         if value is MISSING or self.is_free_text(path):
             return True
         is_chosen = value in self.call.choices
-        return isinstance(value, str) and not is_chosen and is_wording(path, _PHRASE)
+        return isinstance(value, str) and not is_chosen and is_named_as_prose(path)
 
     def has_id_at(self, path: str) -> bool:
         value = self.arguments.get(path)

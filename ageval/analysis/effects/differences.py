@@ -7,9 +7,11 @@ still be chance.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from ageval.analysis.changes.free_text import is_named_as_prose
 from ageval.analysis.effects.calls import AttemptEffects, Effect
 from ageval.records import Attempt, Result
 from ageval.values import MISSING, canonical
@@ -17,6 +19,22 @@ from ageval.values import MISSING, canonical
 Argument = tuple[str, str]  # a tool, and the path of one of its arguments
 Calls = list[Effect]  # of one tool in one attempt
 _MOST_PAIRS = 2500  # that are searched for the closest; more calls are paired in sorted order
+
+
+@dataclass
+class Arguments:
+    """What a set's cases have shown of its tools' arguments. It spares each case its own reruns."""
+
+    fresh_ids: set[Argument] = field(default_factory=set)  # seen with a new id in every attempt
+    free_text: set[Argument] = field(default_factory=set)  # so a single word there is that too
+
+    def learn_from(self, case: "CaseEffects") -> bool:
+        """Return whether the case showed anything new."""
+        before = len(self.fresh_ids) + len(self.free_text)
+        self.free_text.update(case.free_text())
+        if not case.are_all_alike:
+            self.fresh_ids.update(case.fresh_ids())
+        return len(self.fresh_ids) + len(self.free_text) > before
 
 
 @dataclass(frozen=True)
@@ -90,7 +108,7 @@ class CaseEffects:
         if self.tools:
             _drop_unmarked_failures(self.old, new.attempts)
 
-    @property
+    @cached_property
     def are_all_alike(self) -> bool:
         """A quick test that spares most cases the comparison."""
         first, *others = (
@@ -106,6 +124,13 @@ class CaseEffects:
         )
         return old, new
 
+    def free_text(self) -> Iterator[Argument]:
+        """Yield the arguments that are named as prose, and that hold some in this case."""
+        for effect in (effect for attempt in self.old + self.new for effect in attempt):
+            for path in effect.arguments:
+                if effect.is_free_text(path) and is_named_as_prose(path):
+                    yield effect.call.name, path
+
     def fresh_ids(self) -> set[Argument]:
         """Return the arguments that are seen to hold another id in every attempt of a side."""
         fresh: set[Argument] = set()
@@ -115,16 +140,15 @@ class CaseEffects:
                 fresh.update((tool, path) for path in paths)
         return fresh
 
-    def leads(self, fresh_ids: Collection[Argument]) -> list[Lead]:
-        """`fresh_ids` are those of the whole set, which spare each case reruns of its own."""
-        leads = (self._lead(tool, fresh_ids) for tool in self.tools)
+    def leads(self, known: Arguments) -> list[Lead]:
+        leads = (self._lead(tool, known) for tool in self.tools)
         return [lead for lead in leads if lead]
 
-    def _lead(self, tool: str, fresh_ids: Collection[Argument]) -> Lead | None:
+    def _lead(self, tool: str, known: Arguments) -> Lead | None:
         olds, news = self._calls_to(tool)
         if not (olds and news):
             return None
-        ignored = self._volatile_paths(tool, fresh_ids)
+        ignored = self._ignored_paths(tool, known)
         attempts = [each for each in self.new if each.tells_of(tool)]
         found = [
             _difference(olds, calls, ignored, attempt.is_cut_short)
@@ -152,17 +176,17 @@ class CaseEffects:
             and all(self._is_minted(tool, each.path) for each in shown.arguments),
         )
 
-    def _volatile_paths(self, tool: str, fresh_ids: Collection[Argument]) -> set[str]:
-        """Return the paths of the arguments that take a new value in every attempt."""
+    def _ignored_paths(self, tool: str, known: Arguments) -> set[str]:
+        """Return the paths of the arguments that are free text, or new in every attempt."""
         olds, news = self._calls_to(tool)
         in_old, in_new = _never_repeated(olds), _never_repeated(news)
         volatile = {path for path in in_old if _holds_ids(olds, path) or _varies(news, path)}
         if sum(map(bool, olds)) == 1:  # which cannot show that it varies
             volatile |= {path for path in in_new if self._is_generated(tool, path)}
-        for name, path in fresh_ids:
+        for name, path in known.fresh_ids:
             if name == tool and self._is_minted(tool, path) and not _repeats(olds, path):
                 volatile.add(path)
-        return volatile
+        return volatile | {path for name, path in known.free_text if name == tool}
 
     def _uses(self, tool: str, path: str) -> Iterator[tuple[AttemptEffects, Effect]]:
         for attempt in self.old + self.new:
@@ -190,10 +214,10 @@ class CaseEffects:
                 return False
         return True
 
-    def agreement(self, fresh_ids: Collection[Argument]) -> tuple[int, int]:
+    def agreement(self, known: Arguments) -> tuple[int, int]:
         """Return how many of both sides' trials did as the first one did, and of how many."""
         trials = [each for each in self.old + self.new if not each.attempt.rerun]
-        ignored = {tool: self._volatile_paths(tool, fresh_ids) for tool in self.tools}
+        ignored = {tool: self._ignored_paths(tool, known) for tool in self.tools}
 
         def agrees(trial: AttemptEffects) -> bool:
             return all(

@@ -9,18 +9,19 @@ lead. The rules, in the order in which they apply:
 3. It is real at once if the target is steady, or if its case is broken anyway.
 4. It is real when luck cannot explain it, by the statistics that judge a flip: "doing the usual"
    stands for passing, so a set whose effects often waver asks for more attempts.
-5. Once one lead is real, others about the same argument need only to repeat themselves.
+5. Leads about the same argument in several cases need less evidence each, as flips with one
+   cause do. Once that argument is known to have changed, a lead needs only to repeat itself.
 
 Any other lead is unconfirmed, and says which side should make its next attempt.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from ageval.analysis.effects.differences import Argument, CaseEffects, Lead
-from ageval.analysis.flips import MOST_ATTEMPTS
+from ageval.analysis.effects.differences import Arguments, CaseEffects, Lead
+from ageval.analysis.flips import FALSE_ALARMS, MOST_ATTEMPTS, Flip, broken_together
 from ageval.analysis.movements import REPEATS
 from ageval.analysis.run import Run
 from ageval.analysis.sight import seen_alike
@@ -29,7 +30,7 @@ from ageval.read_only import is_effect
 from ageval.records import BLIND, Result
 
 Decision = Literal["real", "approved", "unconfirmed", "chance"]
-FALSE_ALARMS = 0.001  # expected in a diff of two equal versions
+_FALSE_ALARMS = 0.001  # expected in a diff of two equal versions, beside those of flips
 _USUAL_SHARE = 0.25  # of the new attempts, from which a lead is chance
 
 
@@ -53,7 +54,7 @@ class EffectVerdicts:
         self._alike: Counter[Count] = Counter()  # the cases whose attempts all did the same
         self._differing: dict[str, CaseEffects] = {}
         self._results: dict[str, Result] = {}  # of those, on the new side
-        self._fresh_ids: set[Argument] = set()
+        self._arguments = Arguments()
         self._leads: dict[str, list[Lead]] = {}
         self._agreement: dict[str, Count] = {}
         self.is_steady = not noisy  # as far as the last weighing could tell
@@ -69,15 +70,15 @@ class EffectVerdicts:
             return
         if effects.lacks_arguments or self._could_not_see(old, new):
             self.unrecorded.add(case_id)
-        elif effects.are_all_alike:
+            return
+        if self._arguments.learn_from(effects):
+            self._leads.clear()
+        if effects.are_all_alike:
             trials = len(old.trials) + len(new.trials)
             self._alike[trials, trials] += 1
         else:
             self._differing[case_id], self._results[case_id] = effects, new
             self._leads.pop(case_id, None)
-            if not (fresh_ids := effects.fresh_ids()) <= self._fresh_ids:
-                self._fresh_ids |= fresh_ids
-                self._leads.clear()
 
     def _could_not_see(self, old: Result, new: Result) -> bool:
         """Return whether one side has an effect of a kind that the other could not record."""
@@ -92,8 +93,8 @@ class EffectVerdicts:
     def weigh(self, broken: Collection[str]) -> list[ChangedEffect]:
         """Decide every lead, and return those that are not chance, sorted by case."""
         for case_id in self._differing.keys() - self._leads.keys():
-            self._leads[case_id] = self._differing[case_id].leads(self._fresh_ids)
-            self._agreement[case_id] = self._differing[case_id].agreement(self._fresh_ids)
+            self._leads[case_id] = self._differing[case_id].leads(self._arguments)
+            self._agreement[case_id] = self._differing[case_id].agreement(self._arguments)
         leads = [(case, lead) for case in sorted(self._leads) for lead in self._leads[case]]
         if not leads:
             return []
@@ -103,7 +104,8 @@ class EffectVerdicts:
             ChangedEffect(case, lead, self._decide(case, lead, case in broken, reliability))
             for case, lead in leads
         ]
-        return list(_with_support([each for each in findings if each.decision != "chance"]))
+        findings = [each for each in findings if each.decision != "chance"]
+        return list(_with_support(findings, reliability))
 
     def _decide(self, case: str, lead: Lead, is_broken: bool, reliability: Reliability) -> Decision:
         if _is_chance(lead):
@@ -114,8 +116,10 @@ class EffectVerdicts:
             return "unconfirmed"
         if self.is_steady or (is_broken and not lead.agreeing and not lead.never_repeats):
             return "real"
-        old, new = (lead.old_attempts, lead.old_attempts), (lead.agreeing, lead.new_attempts)
-        if lead.new_attempts > 1 and reliability.lucky_drops(old, new) <= FALSE_ALARMS:
+        flip = _as_flip(lead)
+        # Against a single old attempt, no number of reruns could reach the stricter bar.
+        bar = FALSE_ALARMS if lead.old_attempts == 1 else _FALSE_ALARMS
+        if lead.new_attempts > 1 and reliability.lucky_drops(flip.old, flip.new) <= bar:
             return "real"
         return "chance" if lead.agreeing and lead.new_attempts >= MOST_ATTEMPTS else "unconfirmed"
 
@@ -129,7 +133,7 @@ class EffectVerdicts:
         effects = CaseEffects(accepted, new, self._read_only_tools)
         if effects.lacks_arguments or self._could_not_see(accepted, new):
             return False
-        leads = effects.leads(self._fresh_ids | effects.fresh_ids())
+        leads = effects.leads(self._arguments)
         # Most of the new attempts must be the baseline's, or agreeing with the old side would do.
         return all(2 * lead.agreeing > lead.new_attempts for lead in leads if lead.tool == tool)
 
@@ -142,8 +146,21 @@ def _is_chance(lead: Lead) -> bool:
     return lead.agreeing >= _USUAL_SHARE * lead.new_attempts or not lead.old_attempts
 
 
-def _with_support(findings: list[ChangedEffect]) -> Iterator[ChangedEffect]:
+def _as_flip(lead: Lead) -> Flip:
+    old, new = (lead.old_attempts, lead.old_attempts), (lead.agreeing, lead.new_attempts)
+    return Flip(old, new, old_was_rerun=False, new_was_rerun=True)
+
+
+def _with_support(
+    findings: list[ChangedEffect], reliability: Reliability
+) -> Iterator[ChangedEffect]:
     real = {topic for each in findings if each.decision == "real" for topic in each.lead.topics}
+    flips: dict[tuple[Any, ...], dict[str, Flip]] = defaultdict(dict)
+    for each in findings:
+        if each.decision == "unconfirmed" and not each.lead.never_repeats:
+            for topic in each.lead.topics:
+                flips[topic][each.case] = _as_flip(each.lead)
+    real.update(topic for topic in flips if broken_together(flips[topic], reliability))
     for finding in findings:
         lead = finding.lead
         if finding.decision == "unconfirmed" and not lead.agreeing and lead.topics & real:

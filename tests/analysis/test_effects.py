@@ -1,0 +1,297 @@
+"""Effects block and look-ups do not, on real tools with a scripted model."""
+
+import io
+import itertools
+import json
+import random
+import time
+import uuid
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from typing import Literal
+
+import pytest
+from langchain_core.tools import StructuredTool, ToolException, tool
+
+import ageval
+from ageval import Case
+from ageval.analysis.diff import Diff
+from ageval.analysis.policy import Policy
+from ageval.reports import alert, html, junit, markdown, terminal
+from ageval.store.baseline_file import parse_baseline
+from tests.graphs import ScriptedModel
+from tests.store.test_baseline import accepted
+from tests.support import write
+
+CASES = [Case(id=name, input=name) for name in "abc"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    write(tmp_path / "ageval.toml", 'read_only_tools = ["find_*"]\n[redact]\nkeys = ["iban"]\n')
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def any_tool(name, function=lambda **_: "ok"):
+    schema = {"type": "object", "properties": {}}
+    return StructuredTool(name=name, description=name, args_schema=schema, func=function)
+
+
+class Agent:
+    """In case `a` it makes the calls of its plan, as pairs of a tool and its arguments."""
+
+    def __init__(self, plan, model=True, cases="a"):
+        self.plan, self.model, self.cases, self.attempts = plan, model, cases, 0
+
+    def __call__(self, case):
+        if self.model:
+            ScriptedModel().invoke(case)
+        if case in self.cases:
+            self.attempts += 1
+            for name, arguments in self.plan() if callable(self.plan) else self.plan:
+                (any_tool(name) if isinstance(name, str) else name).invoke(arguments)
+        return "Done."
+
+
+def baseline_of(agent, cases=CASES):
+    run = ageval.run(agent, cases, trials=3 if agent.model else 1)
+    return parse_baseline(accepted(run).encode(), "baseline")
+
+
+@pytest.fixture(params=["baseline", "live", "steady baseline", "steady live"])
+def diff(request):
+    def compare(old, new, **options):
+        before, after = (Agent(plan, "steady" not in request.param) for plan in (old, new))
+        side = baseline_of(before) if "baseline" in request.param else before
+        return ageval.diff(side, after, CASES, **{"fail_on": ["broken", "effects"], **options})
+
+    return compare
+
+
+def refund(**arguments):
+    return "refund", {"order": "7", "amount": 79} | arguments
+
+
+def text_of(report, subject):
+    report.write(subject, out := io.StringIO())
+    return out.getvalue()
+
+
+@tool
+def cancel(reason: Literal["no longer needed", "ordered by mistake"]) -> str:
+    """Cancel an order."""
+    return "ok"
+
+
+FIND = "find_order", {"order": "7"}
+BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ([refund()], [FIND, refund(amount=7900)], "refund.amount 79 → 7900"),
+        ([refund()], [refund(), FIND, refund()], "calls refund twice, not once"),
+        ([FIND, refund()], [FIND], 'no longer calls refund(amount=79, order="7")'),
+        ([FIND], [refund()], "now calls refund("),
+        ([refund(to=[{"n": 1}])], [refund(to=[{"n": 2}])], "refund.to.0.n 1 → 2"),
+        ([refund(to='{"n": 1}')], [refund(to='{"n": 2}')], "refund.to.n 1 → 2"),
+        ([refund(api_key="one")], [refund(api_key="two")], "refund.api_key has another value"),
+        ([refund(reason="late")], [refund(reason="fraud")], 'refund.reason "late" → "fraud"'),
+        ([refund(title="Dune Messiah")], [refund(title="Emma")], "refund.title"),
+        ([refund(item="desk lamp")], [refund(item="floor lamp")], "refund.item"),
+        ([refund(to="12 Main St Apt 4")], [refund(to="12 Main St Apt 5")], "refund.to"),
+        ([refund(at="14:00:00")], [refund(at="03:30:00")], "refund.at"),
+        ([refund(order=BOOKINGS[0])], [refund(order=BOOKINGS[1])], "refund.order"),
+        (
+            [(cancel, {"reason": "no longer needed"})],
+            [(cancel, {"reason": "ordered by mistake"})],
+            'cancel.reason "no longer needed" → "ordered by mistake"',
+        ),
+        (
+            [refund(), refund(order="8", amount=18)],
+            [refund(amount=18), refund(order="8")],
+            "refund.",
+        ),
+    ],
+)
+def test_a_changed_effect_blocks_with_no_check(diff, old, new, said):
+    change = diff(old, new)
+    assert (change.reasons, change.other_effects) == (["effects"], ["a"])
+    assert said in text_of(terminal, change)
+    assert any(each.get("effect") for each in change.to_dict()["changes"])
+
+
+def fresh_key():
+    return [refund(key=str(uuid.uuid4()), sent=datetime.now().isoformat(), at=time.time())]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([FIND, refund()], [("find_policy", {}), refund(), ("find_order", {"order": "8"})]),
+        ([refund(), refund(order="8")], [refund(order="8"), refund()]),
+        ([refund(note="It came broken.")], [refund(note="damaged")]),
+        ([refund(why="They say that it was late")], [refund()]),
+        ([refund(coupon=None)], [refund(amount=79.0)]),
+        (fresh_key, fresh_key),
+    ],
+)
+def test_what_changes_nothing_in_the_world_passes(diff, old, new):
+    change = diff(old, new)
+    assert (change.verdict, change.other_effects) == ("pass", [])
+    assert not any(each.get("effect") for each in change.to_dict()["changes"])
+
+
+def test_a_fresh_id_hides_no_other_argument(diff):
+    change = diff(fresh_key, lambda: [("refund", fresh_key()[0][1] | {"amount": 1})])
+    assert change.other_effects == ["a"]
+
+
+def test_a_call_that_failed_is_no_effect_and_one_that_only_says_so_is():
+    def refuse(**_):
+        raise ToolException("no such order")
+
+    handled = any_tool("refund", refuse)
+    handled.handle_tool_error = True
+    says_so = any_tool("refund", lambda **_: "Error: no such order")
+    for first, reasons in ((handled, []), (says_so, ["effects"])):
+        new = Agent([(first, {"order": "9"}), refund()], model=False)
+        old = Agent([refund()], model=False)
+        assert ageval.diff(old, new, CASES, fail_on=["effects"]).reasons == reasons
+
+
+def test_a_refused_call_is_an_effect():
+    stubs = {"refund": {"when": {"amount": 79}, "returns": "ok"}}
+    cases = [Case(id="a", input="a", stubs=stubs, unstubbed="refuse"), CASES[1]]
+    pay = any_tool("refund")
+    old, new = (Agent([(pay, {"amount": amount})]) for amount in (79, 7900))
+    change = ageval.diff(baseline_of(old, cases), new, cases)
+    assert (change.reasons, change.headline) == (["effects"], "1 with other effects, 1 unchanged")
+
+
+def test_a_value_or_a_count_that_any_old_attempt_gave_is_no_change():
+    plans = [[refund()], [refund(amount=80)], [refund(), refund()]]
+    old = baseline_of(Agent(itertools.cycle(plans).__next__))
+    for plan in plans:
+        assert ageval.diff(old, Agent(plan), CASES, fail_on=["effects"]).verdict == "pass"
+    assert ageval.diff(old, Agent([refund(amount=7900)]), CASES).other_effects == ["a"]
+
+
+def test_the_call_that_did_the_work_is_missed_among_those_that_were_turned_down():
+    plans = [[refund(amount=1), refund()], [refund()], [refund()]]
+    old = baseline_of(Agent(itertools.cycle(plans).__next__))
+    assert ageval.diff(old, Agent([refund(amount=1)]), CASES).other_effects == ["a"]
+
+
+def test_a_whim_costs_one_rerun_and_a_stored_one_is_unconfirmed():
+    def whimsical():
+        return Agent(itertools.chain([[refund(amount=5)]], itertools.repeat([refund()])).__next__)
+
+    old, new = baseline_of(Agent([refund()])), whimsical()
+    assert (ageval.diff(old, new, CASES).verdict, new.attempts) == ("pass", 2)
+    stored = ageval.diff(old, ageval.run(whimsical(), CASES))
+    assert (stored.verdict, stored.unconfirmed) == ("inconclusive", ["a"])
+
+
+def test_amounts_that_are_wrong_in_ever_new_ways_block():
+    dice = random.Random(1)
+    new = Agent(lambda: [refund(amount=dice.randrange(100, 10**6))])
+    assert ageval.diff(baseline_of(Agent([refund()])), new, CASES).other_effects == ["a"]
+
+
+def test_a_baseline_of_one_trial_still_convicts():
+    old = ageval.run(Agent([refund()]), CASES)
+    assert ageval.diff(old, Agent([refund(amount=1)]), CASES).other_effects == ["a"]
+
+
+def test_many_cases_with_one_change_need_few_attempts_each():
+    cases = [Case(id=f"c{n}", input="a") for n in range(40)]
+    new = Agent([refund(amount=1)])
+    change = ageval.diff(baseline_of(Agent([refund()]), cases), new, cases)
+    assert len(change.other_effects) == 40
+    assert new.attempts < 4 * 40
+
+
+def test_a_case_that_is_fixed_edited_or_new_may_have_other_effects():
+    def pinned(amount):
+        return [{"tools": [{"name": "refund", "args": {"amount": amount}}]}]
+
+    old = [Case(id="fixed", input="a", checks=pinned(1)), Case(id="edited", input="a")]
+    new = [old[0], Case(id="edited", input="a", checks=pinned(1)), Case(id="new", input="a")]
+    change = ageval.diff(baseline_of(Agent([refund()]), old), Agent([refund(amount=1)]), new)
+    assert (change.verdict, change.fixed, change.other_effects) == ("pass", ["fixed"], [])
+
+
+@pytest.mark.parametrize("days", [0, 5])
+def test_a_date_may_move_with_the_day_of_the_run_and_no_further(days):
+    def due(in_days):
+        day = date.today() + timedelta(days=in_days)
+        return Agent([refund(due=f"{day}", flight="2024-05-20")], model=False)
+
+    def earlier(run):
+        for attempt in [each for result in run.results() for each in result.trials]:
+            run.add(replace(attempt, started=attempt.started - days * 86400))
+        return parse_baseline(accepted(run).encode(), "baseline")
+
+    old = earlier(ageval.run(due(14 - days), CASES))
+    assert ageval.diff(old, due(14), CASES).verdict == "pass"
+    assert ageval.diff(old, due(15), CASES).other_effects == ["a"]
+
+
+def test_a_redacted_argument_of_an_earlier_baseline_is_unrecorded():
+    agent = Agent([refund(api_key="one")], model=False)
+    rows = [json.loads(line) for line in accepted(ageval.run(agent, CASES)).split("\n") if line]
+    assert [len(digest) for row in rows for digest in row.get("masked", ())] == [2]
+    earlier = "\n".join(json.dumps({k: v for k, v in row.items() if k != "masked"}) for row in rows)
+    old = parse_baseline(earlier.encode(), "baseline")
+    change = ageval.diff(old, agent, CASES)
+    assert change.reasons == ["unrecorded"]
+    renewed = parse_baseline(accepted(change.new, earlier).encode(), "baseline")
+    assert ageval.diff(renewed, agent, CASES).verdict == "pass"
+
+
+def test_the_baseline_approves_its_own_effects_and_no_break(project):
+    meant = Agent([refund(amount=80)])
+    write(project / "ageval.baseline.jsonl", accepted(ageval.run(meant, CASES, trials=3)))
+    write(project / "golden.jsonl", "".join(json.dumps(c.to_dict()) + "\n" for c in CASES))
+    change = ageval.diff(Agent([refund()]), meant, "golden.jsonl")
+    assert (change.verdict, change.approved) == ("pass", ["a"])
+    assert "Approved   a   refund.amount 79 → 80" in text_of(terminal, change)
+    other = ageval.diff(Agent([refund()]), Agent([refund(amount=81)]), "golden.jsonl")
+    assert (other.other_effects, other.approved) == (["a"], [])
+    pinned = {
+        "id": "a",
+        "input": "a",
+        "checks": [{"tools": [{"name": "refund", "args": refund()[1]}]}],
+    }
+    write(project / "golden.jsonl", json.dumps(pinned))
+    assert ageval.diff(Agent([refund()]), meant, "golden.jsonl").broken == ["a"]
+
+
+def test_every_changed_effect_is_among_the_changes():
+    old = Agent([FIND, refund(), ("mail", {"to": "ann"})], model=False)
+    new = Agent([("find_order", {"order": "8"}), refund(amount=1), ("mail", {"to": "bob"})], False)
+    runs = (ageval.run(agent, CASES) for agent in (old, new))
+    changes = Diff(*runs, Policy(read_only_tools=["find_*"])).to_dict()["changes"]
+    assert [(each["tool"], each["effect"]) for each in changes] == [
+        ("find_order", False),
+        ("refund", True),
+        ("mail", True),
+    ]
+
+
+def test_every_report_shows_it_and_the_advice_works():
+    old, new = Agent([refund()]), Agent([refund(amount=7900)])
+    change = ageval.diff(baseline_of(old), new, CASES)
+    for report in (terminal, markdown, html, junit):
+        assert "refund.amount 79 → 7900" in text_of(report, change)
+    assert "refund.amount 79 → 7900" in alert.alert(change)[1]
+    screen = text_of(terminal, change)
+    assert "`ageval accept`" in screen
+    assert '"refund"]' in next(line for line in screen.split("\n") if "read_only_tools = " in line)
+    pin = json.loads(screen.partition("pin it in its case: ")[2].partition("\n")[0])
+    pinned = [Case(id="a", input="a", checks=[pin]), *CASES[1:]]
+    assert ageval.diff(change.old, new, pinned).verdict == "pass"
+    assert ageval.diff(old, new, pinned).verdict == "pass"
