@@ -44,7 +44,11 @@ def load_cases(
 
     `input` and `expect` map columns as the flags of those names do: `expect=["label=category"]`.
     """
-    return read_golden(path, input=input, expect=expect, encoding=encoding).cases
+    golden = read_golden(path, input=input, expect=expect, encoding=encoding)
+    if doubts := tuple(each for each in golden.diagnostics if each.reason):
+        for case in golden.cases:
+            object.__setattr__(case, "file_doubts", doubts)
+    return golden.cases
 
 
 def read_golden(

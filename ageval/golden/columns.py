@@ -12,7 +12,8 @@ from ageval.values import Cell, nfc
 Flags = Sequence[str] | Mapping[str, str]
 
 WHOLE = "."  # as a key: the input or the output itself
-NOTES = ("id", "tags", "ticket", "critical", "quarantine", "checks")  # read without being mapped
+# These are read without being mapped.
+NOTES = ("id", "tags", "ticket", "critical", "trials", "quarantine", "checks")
 _KEPT = (*NOTES, "input", "expect", "stubs", "unstubbed")
 
 

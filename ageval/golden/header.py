@@ -214,5 +214,6 @@ def _checks(text: str) -> Any:
 _NOTE_READERS: dict[str, Callable[[str], Any]] = {
     "tags": _tags,
     "checks": _checks,
+    "trials": lambda text: int(text) if re.fullmatch(r"\d{1,9}", text) else text,
     "critical": lambda text: _TRUTH.get(text.lower(), text),
 }

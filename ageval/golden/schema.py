@@ -23,6 +23,8 @@ _MEANINGS = {
     "ticket": "The bug that the case guards against.",
     "meta": "Any data of your own.",
     "critical": "If true, one failing attempt blocks.",
+    "trials": "The attempts at this case, in place of --trials. A critical case of a noisy target "
+    "gets five unless it sets its own.",
     "quarantine": "A reason why the case counts in no verdict.",
     "stubs": "A tool or retriever, and the rule or rules that answer it.",
     "unstubbed": "Whether a tool that no rule answers runs, or is refused.",

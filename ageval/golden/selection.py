@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic
 from ageval.errors import AgevalError, suggest
 from ageval.golden import Golden, read_golden, unique_ids
 from ageval.settings import Project
@@ -55,11 +55,6 @@ class GoldenSet:
     selection: Selection = field(default_factory=Selection)
     diagnostics: Sequence[Diagnostic] = ()
     path: Path | None = None  # of its file
-    warnings: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        notes = [note("probes_left_out", text) for text in self.warnings]
-        object.__setattr__(self, "diagnostics", [*self.diagnostics, *notes])
 
     def required(self) -> list[Case]:
         if self.cases is None:
@@ -103,7 +98,9 @@ def golden_set(
     elif isinstance(source, Case | Mapping):
         raise AgevalError("Give the cases as a list, even if there is only one: [case].")
     else:
-        cases = unique_ids(each if isinstance(each, Case) else Case(**each) for each in source)
+        given = [each if isinstance(each, Case) else Case(**each) for each in source]
+        cases = unique_ids(given)
+        diagnostics = list(dict.fromkeys(each for case in given for each in case.file_doubts))
     cases = selection.apply(cases)
     if settings.checks:
         cases = [replace(case, checks=(*case.checks, *settings.checks)) for case in cases]

@@ -139,7 +139,7 @@ def test_a_table_raises_a_doubt_only_where_something_goes_unchecked(read, text, 
     assert (len(golden.diagnostics), doubts(golden)) == (1, codes)
 
 
-@pytest.mark.parametrize("load", [str])
+@pytest.mark.parametrize("load", [str, ageval.load_cases])
 def test_no_run_passes_with_a_dropped_assertion(tmp_path, load):
     path = tmp_path / "a.jsonl"
     path.write_text('{"inputs": "hi", "evaluators": [{"MaxDuration": 2}]}')

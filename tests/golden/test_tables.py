@@ -232,6 +232,23 @@ def test_a_second_sheet_of_cases_is_not_dropped_silently(read, book):
     assert "not 'More'" in found.text and found.reason == "unchecked"
 
 
+@pytest.mark.parametrize("flags", [{}, {"input": "q=input"}])
+def test_every_format_has_a_cases_own_trials(read, book, flags):
+    files = {
+        "a.jsonl": '{"input": "a", "trials": 3}\n{"input": "b"}',
+        "a.yaml": "- {input: a, expected_output: x, trials: 3}\n- {input: b}",
+        "a.csv": "input,Trials\na, 3\nb,",
+        "a.xlsx": saved(book, [["input", "trials"], ["a", 3.0], ["b"]]),
+    }
+    for name, content in files.items():
+        assert [case.trials for case in read(name, content, **flags).cases] == [3, None]
+
+
+@pytest.mark.parametrize("cell", ["0", "-1", "2.5", "many"])
+def test_trials_are_a_positive_whole_number(refusal, cell):
+    assert "line 2: 'trials'" in refusal("a.csv", f"input,trials\na,{cell}")
+
+
 def test_a_merged_cell_speaks_for_each_of_its_rows(read, book):
     saved(book, [["text", "category"], ["a", "x"], ["b"], ["c"]])
     book.active.merge_cells("B2:B3")
