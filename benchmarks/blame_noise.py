@@ -43,6 +43,12 @@ class Dice:
     def shortlists(self, case: str) -> list[Mix]:
         return []
 
+    def was_refused(self, mix: Mix) -> bool:
+        return False
+
+    def withhold_caches(self, case: str) -> bool:
+        return False
+
     def is_beyond_luck(self, flip: Flip) -> bool:
         return _RELIABILITY.lucky_drops(flip.old, flip.new) <= FALSE_ALARMS
 

@@ -1,6 +1,6 @@
 """A diff, and then the search for the edits behind what it blocks on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ageval.blaming.edits import Edit, Edits
 from ageval.blaming.history import History, commits_of, subject_of
 from ageval.blaming.inquiry import Inquiry, OutOfBudget
 from ageval.blaming.mixes import Mixes
+from ageval.blaming.secrets import FileSecrets
 from ageval.blaming.symptoms import symptoms_of
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
@@ -22,6 +23,7 @@ from ageval.running.variant import Variant
 from ageval.targets.variables import declared_variables, environment
 from ageval.trees.scratch import scratch_folder
 from ageval.values import brief, plain, plural
+from ageval.world.guard import advice_on_read_only
 
 BUDGET = 200  # attempts, and two more for each case that there is to blame
 _LONGEST = 400  # characters of an edit that are kept
@@ -50,8 +52,12 @@ def blame(
     golden: GoldenSet,
     runner: Runner,
     budget: int | None = None,
+    live_tools: bool = False,
 ) -> Blame:
-    """The culprits of the diff's broken cases, and of its costliest."""
+    """The culprits of the diff's broken cases, and of its costliest.
+
+    With `live_tools`, a mix may also make effects that neither version made.
+    """
     root, symptoms = runner.project.root, symptoms_of(diff)
     starts, result = _starts(old, new, root), Blame()
     histories = (History(root, commit, new.commit) for commit in starts)
@@ -65,11 +71,11 @@ def blame(
     cases = {name: (known[diff.new.fingerprints[name]], each) for name, each in symptoms.items()}
     with scratch_folder() as scratch:
         budget = BUDGET + 2 * len(cases) if budget is None else budget
-        lab = Mixes(diff, new, cases, runner, budget, scratch)
-        start = _first_passing(starts, new, _sample(diff, list(cases)), lab)
+        lab = Mixes(diff, new, cases, runner, budget, scratch, live_tools)
+        start = _first_passing(starts, new, _sample(diff, list(cases)), lab, root)
         history = History(root, start, new.commit)
         edits = history.edits(unversioned)
-        lab.start_from(replace(new, commit=start), edits)
+        lab.start_from(replace(new, commit=start), edits, history)
         inquiry = Inquiry(edits.all, lab)
         inquiry.explain(list(cases))
         result = Blame(len(edits.all), len(lab.variants), sorted(inquiry.unexplained))
@@ -77,12 +83,15 @@ def blame(
     redactor = _redactor(runner)
     for each in inquiry.suspects:
         guilty, needs = (
-            [_described(edit, history, redactor) for edit in edits.all if edit in chosen]
+            [_described(edit, edits, history, redactor) for edit in edits.all if edit in chosen]
             for chosen in (each.found.guilty, each.found.needs)
         )
         proven = each.proven and not lab.is_replayed
         result.culprits.append(Culprit(guilty, needs, sorted(each.cases), proven))
     result.notes = [redactor.text(each) for each in _notes(inquiry, lab, diff, start, root)]
+    result.notes += _about_refused(
+        sorted(lab.refused_tools), runner.project.settings.read_only_tools
+    )
     result.notes += _about_edited(diff)
     return result
 
@@ -97,6 +106,16 @@ def _about_edited(diff: Diff) -> list[str]:
     if not (cases := sorted(diff.gate.real_flips.intersection(diff.edited))):
         return []
     return [f"Nothing is blamed for {some_cases(cases)}: an edited case may fail by its own edit."]
+
+
+def _about_refused(names: list[str], read_only_tools: Sequence[str]) -> list[str]:
+    if not names:
+        return []
+    return [
+        f"Some mixes were refused calls to {', '.join(names)} that neither version made, so the "
+        "answer may be coarser than it could be. To let every call run, pass --live-tools. "
+        + advice_on_read_only(names, read_only_tools)
+    ]
 
 
 def _starts(old: Run | Variant, new: Variant, root: Path) -> list[str]:
@@ -123,12 +142,16 @@ def _sample(diff: Diff, cases: list[str]) -> list[str]:
     return sorted(firsts.values(), key=cases.index)[:_SAMPLE]
 
 
-def _first_passing(starts: list[str], new: Variant, cases: list[str], lab: Mixes) -> str:
+def _first_passing(
+    starts: list[str], new: Variant, cases: list[str], lab: Mixes, root: Path
+) -> str:
     """The first commit at which the cases pass, or else the first at which most do."""
     passing: dict[str, int] = {}
     try:
         for commit in starts if starts[1:] else ():
-            lab.start_from(replace(new, commit=commit), Edits({}, {}))
+            lab.start_from(
+                replace(new, commit=commit), Edits({}, {}), History(root, commit, new.commit)
+            )
             failing = cases
             for _ in range(1 + lab.noisy):
                 outcomes = zip(failing, lab.attempt(frozenset(), failing, False), strict=True)
@@ -150,10 +173,13 @@ def _redactor(runner: Runner) -> Redactor:
     return redactor
 
 
-def _described(edit: Edit, history: History, redactor: Redactor) -> BlamedEdit:
+def _described(edit: Edit, edits: Edits, history: History, redactor: Redactor) -> BlamedEdit:
+    """Redact an edit, and only then shorten it: half of a secret would not be recognised."""
+    versions = (each.decode(errors="surrogateescape") for each in edits.versions_of(edit.file))
+    secrets = FileSecrets(edit.file, [plain(each) for each in versions], redactor)
     commit = history.commit_of(edit)
-    subject = commit and redactor.text(subject_of(commit, history.top))
-    texts = (redactor.text(plain(each)) for each in (edit.old, edit.new))
+    subject = commit and secrets.masked(subject_of(commit, history.top))
+    texts = (secrets.masked(plain(each)) for each in (edit.old, edit.new))
     old, new = (each if len(each) <= _LONGEST else each[: _LONGEST - 1] + "…" for each in texts)
     return BlamedEdit(plain(edit.file), edit.line, old, new, commit, subject, edit.kind)
 
@@ -173,6 +199,8 @@ def _notes(inquiry: Inquiry, lab: Mixes, diff: Diff, start: str, root: Path) -> 
         yield f"The budget ended after {plural(lab.attempts, 'attempt')}. Raise --budget to go on."
     elif not all(each.proven for each in inquiry.suspects):
         yield "Fresh attempts did not confirm an unproven culprit in both directions."
+    if lab.caches:
+        yield f"Each mix built its own {brief(', '.join(sorted(lab.caches)))}, which git ignores."
     if lab.is_replayed and inquiry.suspects:
         yield "Replayed replies prove nothing. Leave out --replay for a proof."
 

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from ageval.blaming.lines import Choice, Cut
-from ageval.trees.files import File, Overrides
+from ageval.trees.files import File, Files
 
 _PROSE = (".md", ".txt", ".rst", ".prompt", ".j2", ".jinja", ".jinja2")
 _LARGEST = 2_000_000  # bytes; a larger file is one edit
@@ -39,7 +39,12 @@ class Edits:
         self._patches = [_Patch(a, b, old.get(a), new.get(b)) for a, b in names]
         self.all = [edit for patch in self._patches for edit in patch.edits]
 
-    def mix(self, chosen: Collection[Edit]) -> Overrides:
+    def versions_of(self, name: str) -> list[bytes]:
+        """Return what a file holds in each version that has it, under its old name or its new."""
+        patches = (patch for patch in self._patches if name in patch.names)
+        return [file.content for patch in patches for file in patch.versions]
+
+    def mix(self, chosen: Collection[Edit]) -> Files:
         """The files in which the old version with these edits differs from the old version."""
         patches = (each for each in self._patches if any(edit in chosen for edit in each.edits))
         return tuple(file for patch in patches for file in patch.mixed(chosen))
@@ -53,7 +58,8 @@ class _Patch:
     """The edits of one file."""
 
     def __init__(self, old_name: str, name: str, old: File | None, new: File | None) -> None:
-        self._names, self._old, self._new = (old_name, name), old, new
+        self.names, self._old, self._new = (old_name, name), old, new
+        self.versions = [file for file in (old, new) if file]
         self._move = Edit(name, 1, old_name, name, kind="renamed") if old_name != name else None
         self._of_choice: dict[Choice, Edit] = {}
         self._cut = self._whole = None
@@ -71,8 +77,8 @@ class _Patch:
 
     def mixed(self, chosen: Collection[Edit]) -> Iterator[tuple[str, File | None]]:
         if is_moved := self._move in chosen:
-            yield self._names[0], None
-        yield self._names[is_moved], self._file(chosen)
+            yield self.names[0], None
+        yield self.names[is_moved], self._file(chosen)
 
     def _file(self, chosen: Collection[Edit]) -> File | None:
         if self._cut and self._old:
@@ -82,7 +88,7 @@ class _Patch:
 
     def is_well_formed(self, chosen: Collection[Edit]) -> bool:
         """Or else one of the two versions is not, and so the file is not what its name says."""
-        name = self._names[1]
+        name = self.names[1]
         if not (name.endswith((".py", ".json")) and any(edit in chosen for edit in self.edits)):
             return True
         both = _parses(name, self._old) and _parses(name, self._new)

@@ -21,7 +21,7 @@ class History:
         self.top = Path(git.output(root, "rev-parse", "--show-toplevel")).resolve()
         self._old, self._new = old, new
         self._text, self._authors = cache(self._read), cache(self._blame)
-        self._commits = cache(self._log)
+        self._commits, self._content = cache(self._log), cache(self._content_at)
 
     def edits(self, but: Collection[Path]) -> Edits:
         """The files are compared as checked out, so filters and submodules need no thought."""
@@ -88,12 +88,20 @@ class History:
         brings = new and other.count(new) > one.count(new)
         return bool(brings or (old and other.count(old) < one.count(old)))
 
-    def _read(self, commit: str | None, name: str) -> str | None:
+    def versions_of(self, name: str) -> Iterator[bytes]:
+        """Yield what a file holds in the working tree, and after each commit that changed it."""
+        for commit in (None, *self._commits(name)):
+            if (content := self._content(commit, name)) is not None:
+                yield content
+
+    def _content_at(self, commit: str | None, name: str) -> bytes | None:
         if commit is None:
-            content = file.content if (file := File.at(self.top / name)) else None
-        else:
-            done = git.run_git(self.top, "cat-file", "--filters", f"{commit}:{name}")
-            content = None if done.returncode else done.stdout
+            return file.content if (file := File.at(self.top / name)) else None
+        done = git.run_git(self.top, "cat-file", "--filters", f"{commit}:{name}")
+        return None if done.returncode else done.stdout
+
+    def _read(self, commit: str | None, name: str) -> str | None:
+        content = self._content(commit, name)
         text = (content or b"").decode(errors="surrogateescape")
         return None if content is None else " ".join(text.split())
 

@@ -37,6 +37,12 @@ class Lab(Protocol):
 
     def is_beyond_luck(self, flip: Flip) -> bool: ...
 
+    def was_refused(self, mix: Mix) -> bool:
+        """Return whether a mix was unresolved because it was not allowed to run a tool."""
+
+    def withhold_caches(self, case: str) -> bool:
+        """Keep the caches that mixes have read from later ones. Return whether there were any."""
+
 
 @dataclass
 class Suspect:
@@ -74,7 +80,12 @@ class Inquiry:
 
     def _explain_first(self, cases: list[str]) -> list[str]:
         case, found, stray = cases[0], None, "new"
-        for reuse, lead in _NOISY_TRIES if self.lab.noisy else _STEADY_TRIES:
+        tries = _NOISY_TRIES if self.lab.noisy else _STEADY_TRIES
+        for version in (frozenset(), frozenset(self.edits)):
+            self._outcome(case, *tries[0], version)
+        if self.lab.withhold_caches(case):
+            self._seen.clear()
+        for reuse, lead in tries:
             outcome = partial(self._outcome, case, reuse, lead)
             if outcome(frozenset()) != "passes" or outcome(frozenset(self.edits)) != "breaks":
                 # One of the two versions does not do here what it did in the diff.
@@ -84,7 +95,11 @@ class Inquiry:
                 self._outcome, case, reuse, max(3, lead + 1) if self.lab.noisy else 1
             )
             found = self._search(case, outcome, confirmed)
-            if proven := self._prove(found, cases):
+            proven = self._prove(found, cases)
+            if not proven and self.lab.was_refused(frozenset(self.edits) - found.guilty):
+                found = self._widened(found, outcome)
+                proven = self._prove(found, cases)
+            if proven:
                 self._add(Suspect(found, proven, proven=True))
                 return proven
         if found:
@@ -111,6 +126,18 @@ class Inquiry:
             if confirmed(left) != "breaks":
                 break
         return joined(worth_undoing(finds, frozenset(self.edits), confirmed))
+
+    def _widened(self, found: Found[Edit], outcome: Callable[[Mix], Outcome]) -> Found[Edit]:
+        """Add the fewest edits with which both directions may run, to prove a coarser culprit."""
+        everything = frozenset(self.edits)
+
+        def goes_both_ways(more: Mix) -> Outcome:  # to `search`, that is what breaks
+            is_mended = outcome(everything - found.guilty - more) == "passes"
+            return "breaks" if is_mended and outcome(found.all | more) == "breaks" else "passes"
+
+        others = [edit for edit in self.edits if edit not in found.guilty]
+        more = search(others, goes_both_ways, lambda edit: (edit.file, edit.hunk)).all
+        return Found(found.guilty | more, found.needs - more)
 
     def _outcome(self, case: str, reuse: bool, lead: int, mix: Mix) -> Outcome:
         seen = self._seen[mix, case, reuse]

@@ -72,7 +72,7 @@ class Cut:
     def _add(self, old: str, new: str) -> None:
         (head, before, tail), (new_head, after, new_tail) = _sentences(old), _sentences(new)
         if old and new and (head, tail) != (new_head, new_tail):
-            head, tail, before, after = "", "", _split(old), _split(new)
+            head, tail, before, after = "", "", split_sentences(old), split_sentences(new)
         if old == new or max(len(before), len(after)) < 2:
             self.lines.append(Line([old if old == new else self._choice(old, new)]))
         elif old and new:
@@ -97,10 +97,10 @@ class Cut:
 def _sentences(line: str) -> tuple[str, list[str], str]:
     head = match[0] if (match := _HEAD.match(line)) else ""
     tail = match[0] if (match := _TAIL.search(line, max(len(head), len(line) - 200))) else ""
-    return head, _split(line[len(head) : len(line) - len(tail)]), tail
+    return head, split_sentences(line[len(head) : len(line) - len(tail)]), tail
 
 
-def _split(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     return list(filter(None, _SENTENCE_END.split(text)))
 
 

@@ -1,16 +1,20 @@
 """Running mixes of two versions, each in a copy and a process of its own."""
 
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, groupby
 from pathlib import Path
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import FALSE_ALARMS, Flip
 from ageval.analysis.statistics import Reliability
 from ageval.blaming.edits import Edits
+from ageval.blaming.functions import unwritten_functions
 from ageval.blaming.hints import hinted, touched
+from ageval.blaming.history import History
 from ageval.blaming.inquiry import Mix, OutOfBudget
 from ageval.blaming.search import Outcome
 from ageval.blaming.symptoms import Symptom
@@ -18,17 +22,22 @@ from ageval.calls.recording.file import read_recording
 from ageval.cases import Case
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
+from ageval.opened_files import CHANGED, WRITTEN
 from ageval.records import Attempt
 from ageval.running.doubts import displacement_in
 from ageval.running.progress import Progress
 from ageval.running.runner import Runner
-from ageval.running.side import Planned
+from ageval.running.side import Planned, Side
 from ageval.running.variant import Variant
+from ageval.trees.files import Files, Overrides
+from ageval.world.guard import Guard, ran_past_guard, refused_by_guard, why_unguardable
 from ageval.world.names import Names
 from ageval.world.plan import Inventory
+from ageval.world.repeats import repeatable_calls
 
 # A mix may hang. It gets this many times what the two versions took, and this many seconds more.
 _PATIENCE, _GRACE, _GRACE_FOR_MODELS = 5, 10, 60
+_MOST_CACHES = 3  # kinds of file that are tried one by one, where they cannot all be withheld
 
 
 class Mixes:
@@ -42,6 +51,7 @@ class Mixes:
         runner: Runner,
         budget: int,
         scratch: Path,
+        live_tools: bool,
     ) -> None:
         self._diff, self._new, self._cases, self._budget = diff, new, cases, budget
         self._report = runner.progress.report
@@ -56,9 +66,18 @@ class Mixes:
         self.displacement: list[str] = []  # why the last mix may not have been that version
         self._trials: dict[tuple[Mix, str], int] = {}
         self._suspected = 0
+        self._guard = None if live_tools else _guard_for(diff, cases, runner)
+        self.refused_tools: set[str] = set()
+        self._refused_mixes: set[Mix] = set()
+        # Ignored files, from the top of the repository.
+        self.caches: frozenset[str] = frozenset()  # which each mix builds for itself
+        self._may_be_caches: set[str] = set()  # newer than the old version, and read by a mix
+        self._tried_as_caches: set[str] = set()
+        self._written: set[str] = set()  # by the latest mixes
 
-    def start_from(self, variant: Variant, edits: Edits) -> None:
+    def start_from(self, variant: Variant, edits: Edits, history: History) -> None:
         self._variant, self._edits, self._suspected = variant, edits, len(edits.all)
+        self._history = history
         self._trials.clear()
 
     @property
@@ -96,11 +115,19 @@ class Mixes:
         return outcomes
 
     def _run(self, mix: Mix, cases: Sequence[str], runner: Runner) -> dict[str, Attempt]:
-        variant = replace(self._variant, overrides=self._edits.mix(mix))
+        files = self._edits.mix(mix)
+        variant = replace(self._variant, overrides=Overrides(files, self.caches))
+        runner = replace(runner, guard=self._guard_of(files))
         golden, began = GoldenSet([self._cases[case][0] for case in cases]), time.monotonic()
         with runner.open(variant, golden) as side:
             self._allow_for_loading(time.monotonic() - began)
-            if side.world.intercepts:
+            if self._guard and (
+                why := why_unguardable(side.world, side.inventory, golden.required())
+            ):
+                raise AgevalError(f"{why} Allow that with --live-tools.")
+            if side.world.stubs or any(
+                case.stubs or side.world.refuses(case) for case in golden.required()
+            ):
                 names = Names(side.world, golden.required())
                 names.require("That mix of edits", side.inventory, self._tools_of_new)
             stored = dict(zip(cases, side.run.cases, strict=True))
@@ -111,14 +138,78 @@ class Mixes:
             self._trials |= {
                 (mix, c): each.trial + 1 for c, each in zip(cases, planned, strict=True)
             }
-        if side.run.manifest.doubts:
-            raise AgevalError(side.run.manifest.doubts[0])
-        self.opened.update(side.files)
-        self.displacement = displacement_in(side)
         attempts = {case: side.run.result(name).typical for case, name in stored.items()}
         if not runner.recording:
             self._fresh_calls += sum(each.model_calls for each in attempts.values())
+        self._note_refusals(mix, side, attempts)
+        if side.run.manifest.doubts:
+            raise AgevalError(side.run.manifest.doubts[0])
+        self._note_files(side)
+        self.displacement = displacement_in(side)
         return attempts
+
+    def _guard_of(self, files: Files) -> Guard | None:
+        def versions_of(name: str) -> Iterator[bytes]:
+            return chain(self._edits.versions_of(name), self._history.versions_of(name))
+
+        if self._guard is None:
+            return None
+        return replace(self._guard, unwritten=unwritten_functions(files, versions_of))
+
+    def _note_refusals(self, mix: Mix, side: Side, attempts: Mapping[str, Attempt]) -> None:
+        for name, attempt in attempts.items() if self._guard else ():
+            case = self._cases[name][0]
+            if refused := refused_by_guard(attempt, side.world, case):
+                self.refused_tools |= refused
+                self._refused_mixes.add(mix)
+            # A node may answer with a plain function where a LangChain tool has the same name.
+            if self._guard and (plain := ran_past_guard(attempt, side.world, case)):
+                known = self._guard.plain_functions
+                self._guard = replace(self._guard, plain_functions=known | plain)
+
+    def was_refused(self, mix: Mix) -> bool:
+        return mix in self._refused_mixes
+
+    def _note_files(self, side: Side) -> None:
+        assert side.spec and side.spec.checkout
+        checkout = side.spec.checkout
+        self.opened.update(side.files)
+        for name, stamp in side.files.items():
+            path = Path(os.path.normpath(side.spec.working_root.resolve() / name))
+            from_top = os.path.relpath(path, checkout.original)
+            if stamp in (CHANGED, WRITTEN):
+                self._written.add(from_top)
+            if stamp != WRITTEN and checkout.is_newer(path):
+                self._may_be_caches.add(from_top)
+
+    def withhold_caches(self, case: str) -> bool:
+        """Find the ignored files that the two versions build for themselves when they are missing.
+
+        What the diff or an earlier run left in such a cache would answer for the code of every mix.
+        """
+        untried = sorted(self._may_be_caches - self._tried_as_caches)
+        self._tried_as_caches.update(untried)
+        if not untried or self._try_without(untried, case):
+            return bool(untried)
+        folders = groupby(untried, lambda name: (Path(name).parent, Path(name).suffix))
+        groups = [list(names) for _, names in folders]
+        found = [self._try_without(names, case) for names in groups[:_MOST_CACHES] if groups[1:]]
+        return any(found)
+
+    def _try_without(self, names: Sequence[str], case: str) -> bool:
+        """Withhold the files that a version rebuilds, if both then behave as in the diff."""
+        known, self._written = self.caches, set()
+        self.caches = known.union(names)
+        try:
+            is_same = self.attempt(frozenset(), [case], True) == ["passes"]
+            is_same = is_same and self.attempt(frozenset(self._edits.all), [case], True) == [
+                "breaks"
+            ]
+            rebuilt = self._written.intersection(names) if is_same else set()
+            known = known.union(rebuilt)
+        finally:
+            self.caches = known
+        return bool(rebuilt)
 
     @cached_property
     def _tools_of_new(self) -> Inventory:
@@ -144,6 +235,16 @@ class Mixes:
 
     def is_beyond_luck(self, flip: Flip) -> bool:
         return not self.noisy or self._reliability.lucky_drops(flip.old, flip.new) <= FALSE_ALARMS
+
+
+def _guard_for(diff: Diff, cases: Mapping[str, tuple[Case, Symptom]], runner: Runner) -> Guard:
+    """Return the guard that lets a mix repeat what the two versions did in each case."""
+    repeatable, plain = {}, set[str]()
+    for name, (case, _) in cases.items():
+        old, new = diff.old.result(name).attempts, diff.new.result(name).attempts
+        repeatable[case.id] = repeatable_calls(old, new)
+        plain.update(call.name for attempt in old + new for call in attempt.calls if call.ran_as)
+    return Guard(repeatable, {}, frozenset(plain), runner.project.settings.redact)
 
 
 def _for_mixes(runner: Runner, diff: Diff, cases: list[str]) -> Runner:

@@ -12,7 +12,9 @@ from ageval.git import split_ref
 from ageval.running.comparing import compare
 from ageval.settings import find_project
 
-_WARNING = "If a case breaks, your tools will also run on mixes of the two versions."
+_WARNING = "If a case breaks, your tools will also run on mixes of the two versions"
+_GUARDED = ": an effect only as one of the two made it, unless you pass --live-tools."
+_LIVE = ", with whatever arguments a mix gives them."
 
 
 @click.command("blame", epilog=options.examples("ageval blame", "ageval blame agent@main"))
@@ -22,8 +24,13 @@ _WARNING = "If a case breaks, your tools will also run on mixes of the two versi
     metavar="N",
     help=f"The most attempts to spend on the search (default {BUDGET}, and 2 for each case).",
 )
+@click.option(
+    "--live-tools",
+    is_flag=True,
+    help="Let mixes also make effects that neither version made, such as a refund of another sum.",
+)
 @comparing_options
-def command(sides: tuple[str, ...], **flags: Any) -> int:
+def command(sides: tuple[str, ...], live_tools: bool, **flags: Any) -> int:
     """Name the edit that broke each case, and prove it.
 
     This is `ageval diff`, followed by a search that runs mixes of the two versions. OLD is a target
@@ -36,9 +43,9 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
     old, new, golden, runner, policy = sides_of(sides, flags, project)
     variant = require_versions(old, new, project.root)
     assert runner
-    click.echo(_WARNING, err=True)
+    click.echo(_WARNING + (_LIVE if live_tools else _GUARDED), err=True)
     diff = compare(old, new, golden, runner, policy, flags["reruns"])
-    diff.blame = blame(diff, old, variant, golden, runner, flags["budget"])
+    diff.blame = blame(diff, old, variant, golden, runner, flags["budget"], live_tools)
     return conclude(diff, flags, project, output)
 
 

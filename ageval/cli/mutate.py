@@ -24,7 +24,7 @@ from ageval.settings import find_project
 @click.option(
     "--live-tools",
     is_flag=True,
-    help="Let tools that have no stub really run, also with wrong arguments and at wrong times.",
+    help="Let effects that have no stub really run, also with wrong arguments and at wrong times.",
 )
 @options.golden_options
 @options.pace_options
@@ -32,9 +32,9 @@ from ageval.settings import find_project
 def command(target: str | None, limit: int | None, live_tools: bool, **flags: Any) -> None:
     """Plant faults in the target, and say which of them the golden set misses.
 
-    Each miss comes with a check that catches it. No file is edited, and no tool runs unless a rule
-    or --live-tools lets it. Nodes do run, also on routes that they should not be on. This is no
-    gate: it exits 0 whatever the score.
+    Each miss comes with a check that catches it. No file is edited, and no tool with effects runs
+    unless a rule, a fixture or --live-tools lets it. Nodes do run, also on routes that they should
+    not be on. This is no gate: it exits 0 whatever the score.
     """
     project = find_project()
     output = PageOutput(flags, project)

@@ -12,6 +12,18 @@ from ageval.planting.fault import Fault
 from ageval.records import Attempt
 from ageval.running.side import Planned, Side
 from ageval.settings import Project
+from ageval.world.guard import advice_on_read_only, ran_past_guard, refused_by_guard
+
+
+def require_nothing_past_guard(side: Side, attempts: Sequence[Attempt]) -> None:
+    """Stop at the first effect that a node ran by itself, under the name of a LangChain tool."""
+    for attempt in attempts if side.world.guard else ():
+        if names := sorted(ran_past_guard(attempt, side.world, side.run.cases[attempt.case])):
+            raise AgevalError(
+                f"{', '.join(names)} ran as no LangChain tool, so nothing could keep a mutant from "
+                "misusing it. Call it with `invoke`, or allow that with --live-tools. "
+                + advice_on_read_only(names, side.world.read_only_tools)
+            )
 
 
 class SideBench:
@@ -23,6 +35,7 @@ class SideBench:
         self._fresh_trials = count(trials)  # a reply is reused only by a trial of its number
         self.width = side.width
         self.attempts = 0
+        self.refused_tools: set[str] = set()
 
     def attempt(self, fault: Fault | None, cases: Sequence[str], reuse: bool) -> list[Attempt]:
         run, trial = self._side.run, 0 if reuse else next(self._fresh_trials)
@@ -31,6 +44,11 @@ class SideBench:
             raise AgevalError(run.manifest.warnings[-1])
         attempts = [run.result(case).attempts[0] for case in cases]
         run.take_attempts(Run(run.manifest))  # they are the caller's, and must not pile up
+        require_nothing_past_guard(self._side, attempts)
+        for attempt in attempts:
+            self.refused_tools |= refused_by_guard(
+                attempt, self._side.world, run.cases[attempt.case]
+            )
         self.attempts += len(cases)
         self._tick()
         return attempts

@@ -21,7 +21,8 @@ def document_of(mutation: Mutation) -> dict[str, Any]:
         "faults": mutation.faults,
         "attempts": mutation.attempts,
         "mutants": list(map(_mutant, mutation.mutants)),
-        "warnings": mutation.warnings,
+        "warnings": [each.text for each in mutation.diagnostics],
+        "diagnostics": [each.to_dict() for each in mutation.diagnostics],
     }
 
 

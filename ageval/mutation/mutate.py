@@ -4,25 +4,31 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ageval.analysis.run import Run
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError
 from ageval.golden.selection import GoldenSet
-from ageval.mutation.bench import SideBench
+from ageval.mutation.bench import SideBench, require_nothing_past_guard
 from ageval.mutation.survey import Reach, sample, survey
 from ageval.mutation.verdicts import MOST_WITH_FAULT, MOST_WITHOUT, Examiner, Mutant
-from ageval.records import Attempt, Result
+from ageval.records import Attempt
+from ageval.running.doubts import report_lacks
 from ageval.running.progress import Progress
 from ageval.running.runner import Runner
+from ageval.running.side import Side
+from ageval.running.stubs import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.running.variant import Variant
 from ageval.trees.scratch import scratch_folder
 from ageval.values import brief, plural
+from ageval.world.guard import Guard, advice_on_read_only, why_unguardable
 
 TRIALS = 3  # of the unchanged target, to learn what varies by itself
 _ELSEWHERE = "{} runs elsewhere, so no fault can be planted in it. Name its graph instead."
 _CONSENT = (
-    "mutate makes the agent misbehave on purpose, so it runs no tool that no rule allows. Under "
+    "mutate makes the agent misbehave on purpose, so it runs no effect that no rule allows. Under "
     '[stubs] in ageval.toml, give each `NAME = { returns = "..." }`, or a harmless one '
-    "`NAME = { runs = true }`. Or consent with --live-tools: then every tool really runs, also "
-    "with wrong arguments, and where the agent should never have called it."
+    "`NAME = { runs = true }`, which is the only rule for a plain function or a provider's tool. "
+    "Or consent with --live-tools: then every tool really runs, also with wrong arguments, and "
+    "where the agent should never have called it."
 )
 
 
@@ -34,7 +40,7 @@ class Mutation:
     faults: int  # of which `--limit` may have taken a sample
     mutants: list[Mutant] = field(default_factory=list)
     attempts: int = 0
-    warnings: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
 
     @property
     def score(self) -> float | None:
@@ -51,24 +57,23 @@ def mutate(
     announce: Callable[[str], None],
 ) -> Mutation:
     _require_local(variant, runner)
-    if not live_tools:
-        golden = replace(golden, cases=[replace(c, unstubbed="refuse") for c in golden.required()])
     with scratch_folder() as scratch:
         runner = replace(
             runner.reusing_replies(scratch / "replies.jsonl"),
             trials=max(runner.trials, TRIALS),
             storage=runner.storage and replace(runner.storage, keep=False),
+            guard=None if live_tools else Guard(),
         )
         planned = plural(len(golden.required()) * runner.trials, "attempt")
         announce(f"The unchanged target runs first: {planned}.")
-        run = runner.run(variant, golden)
-        unchanged = _sound_attempts(run, live_tools)
+        run = _run_unchanged(variant, golden, runner)
+        unchanged = _sound_attempts(run)
         seen = [
             (run.cases[c], [a for a in each if a.status == "pass"]) for c, each in unchanged.items()
         ]
         reach = survey(seen, run.manifest.structure, run.texts)
         result = Mutation(
-            run.manifest.target, len(reach), [], run.summary.attempts, [*_warnings(run)]
+            run.manifest.target, len(reach), [], run.summary.attempts, [*_diagnostics(run)]
         )
         reach = sample(reach, limit) if limit else reach
         announce(_estimate(reach))
@@ -82,13 +87,27 @@ def _require_local(variant: Variant, runner: Runner) -> None:
         raise AgevalError(_ELSEWHERE.format(variant.label))
 
 
-def _sound_attempts(run: Run, live_tools: bool) -> dict[str, list[Attempt]]:
+def _run_unchanged(variant: Variant, golden: GoldenSet, runner: Runner) -> Run:
+    """Run the target without a fault, and stop as soon as it needs an effect that may not run."""
+    with runner.open(variant, golden) as side:
+        if side.run.manifest.remote:  # a `RemoteGraph`, which only loading shows
+            raise AgevalError(_ELSEWHERE.format(side.run.manifest.target))
+        require_stubs_to_fit(golden, side)
+        if runner.guard and (why := why_unguardable(side.world, side.inventory, golden.required())):
+            raise AgevalError(f"{why} Allow that with --live-tools.")
+        for trials in (1, runner.trials):
+            side.complete(trials)
+            attempts = [attempt for result in side.run.results() for attempt in result.trials]
+            _require_no_refusal(side, attempts)
+            require_nothing_past_guard(side, attempts)
+        report_lacks(side)
+        warn_of_unseen_stubs(golden, side)
+    return side.run
+
+
+def _sound_attempts(run: Run) -> dict[str, list[Attempt]]:
     """Those of the cases that pass. No other can break."""
-    if run.manifest.remote:  # a `RemoteGraph`, which only loading shows
-        raise AgevalError(_ELSEWHERE.format(run.manifest.target))
     results = list(run.results())
-    if not live_tools:
-        _require_stubs(results)
     passing = {r.case.id: r.trials for r in results if r.status == "pass" and not r.case.quarantine}
     if not passing:
         why = "; ".join(results[0].typical.reasons)
@@ -96,29 +115,29 @@ def _sound_attempts(run: Run, live_tools: bool) -> dict[str, list[Attempt]]:
     return passing
 
 
-def _require_stubs(results: list[Result]) -> None:
-    calls = [(a.case, call) for each in results for a in each.trials for call in a.calls]
-    if needed := {call.name: case for case, call in calls if call.stub == "refused"}:
+def _require_no_refusal(side: Side, attempts: list[Attempt]) -> None:
+    calls = [(attempt.case, call) for attempt in attempts for call in attempt.calls]
+    needed = {call.name: case for case, call in calls if call.stub == "refused"}
+    if needed and side.world.guard:
         named = ", ".join(f"{name} (case {brief(case)})" for name, case in needed.items())
-        raise AgevalError(f"The unchanged target calls {named}. {_CONSENT}")
-    if beyond := ", ".join(sorted({call.name for _, call in calls if call.ran_as})):
-        raise AgevalError(
-            f"{beyond} ran as no LangChain tool, so nothing could keep a mutant from misusing it. "
-            'Allow that with --live-tools. With it, `unstubbed = "refuse"` still stops other tools.'
-        )
+        advice = advice_on_read_only(list(needed), side.world.read_only_tools)
+        raise AgevalError(f"The unchanged target calls {named}. {_CONSENT} {advice}")
 
 
-def _warnings(run: Run) -> Iterator[str]:
-    yield from run.manifest.doubts
-    yield from run.manifest.warnings
+def _diagnostics(run: Run) -> Iterator[Diagnostic]:
+    yield from run.manifest.diagnostics
     if failing := sorted(run.summary.not_passing):
-        names = brief(", ".join(failing))
-        yield f"{plural(len(failing), 'case')} did not pass, and so could catch nothing: {names}."
+        count, names = plural(len(failing), "case"), brief(", ".join(failing))
+        yield note(
+            "cases_not_passing", f"{count} did not pass, and so could catch nothing: {names}."
+        )
     calls = [call for each in run.results() for call in each.typical.calls]
     if any(call.direct for call in calls):
-        yield "No fault was planted in the calls of other clients than LangChain's."
+        text = "No fault was planted in the calls of other clients than LangChain's."
+        yield note("no_fault_in_client", text)
     if tools := ", ".join(sorted({call.name for call in calls if call.ran_as})):
-        yield f"No fault was planted in the results of {tools}, which ran as no LangChain tool."
+        text = f"No fault was planted in the results of {tools}, which ran as no LangChain tool."
+        yield note("no_fault_in_result", text)
 
 
 def _estimate(reach: Reach) -> str:
@@ -156,7 +175,15 @@ def _plant(
     known = (each for each in done if (each.fault.kind, each.status) != ("route", "no_effect"))
     result.mutants = [each for each in known if each.status != "unknown"]
     if unknown := [each.cases[0] for each in done if each.status == "unknown"]:
-        result.warnings.append(
+        text = (
             f"{plural(len(unknown), 'fault')} could not be judged, and the score leaves that out: "
             "attempts timed out, met an outage or disagreed."
         )
+        result.diagnostics.append(note("faults_not_judged", text))
+    if refused := sorted(bench.refused_tools):
+        text = (
+            f"Agents with a fault were stopped before they ran {', '.join(refused)}, so a check of "
+            "what follows could not catch them. Stub those tools, or pass --live-tools. "
+            + advice_on_read_only(refused, side.world.read_only_tools)
+        )
+        result.diagnostics.append(note("mutants_refused", text))

@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ageval import git
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import failed_slots
 from ageval.cases import Case
-from ageval.diagnostics import doubt, note
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError
 from ageval.opened_files import CHANGED, WRITTEN, digest_of
+from ageval.read_only import is_effect
 from ageval.records import Attempt
+from ageval.targets.spec import declared_dependencies
 from ageval.targets.variables import committed_variables
-from ageval.trees.built import source_of_built, unread_changes
 from ageval.values import brief
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ _WANTING = re.compile(
     r"FileNotFoundError|ModuleNotFoundError|ImportError|No such file|unable to open database"
     r"|KeyError: '[A-Z][A-Z0-9_]{2,}'|[Ee]nvironment variable"
 )
+_USE_BASELINE = "Compare with a baseline that was accepted at that commit."
 _REMEDY = "Have git ignore what both versions share, or compare with a baseline."
 
 
@@ -38,7 +39,7 @@ def lacks_of(side: "Side", other: "Side | None" = None) -> list[str]:
     paths = ((side.spec.working_root / name).resolve() for name in data)
     unseen = {os.path.relpath(path, checkout.original) for path in paths if checkout.lacks(path)}
     at, lacks = f"The side at commit {checkout.commit[:12]} ran without", []
-    if names := sorted(side.lacked | unseen):
+    if names := sorted(_looked_for(side) | unseen):
         lacks.append(f"{at} {_some(names)}, which git does not track. {_REMEDY}")
     if checkout.missing:
         lacks.append(
@@ -46,6 +47,13 @@ def lacks_of(side: "Side", other: "Side | None" = None) -> list[str]:
             "Fetch it in that submodule, or compare with a baseline."
         )
     return lacks
+
+
+def _looked_for(side: "Side") -> set[str]:
+    """Return the untracked paths that a side at a commit looked for, and did not find."""
+    assert side.spec and side.spec.checkout
+    checkout = side.spec.checkout
+    return {name for name in side.lacked if not checkout.is_ignored(checkout.original / name)}
 
 
 def report_lacks(side: "Side") -> None:
@@ -76,7 +84,7 @@ def left_by(side: "Side | None") -> dict[str, str]:
 def raise_doubts(
     old: "Side | None", new: "Side | None", before: Run, after: Run, left: Mapping[str, str]
 ) -> None:
-    """What an old side lacks is a doubt where that could hide a break, and else a warning.
+    """What an old side lacks is a doubt where that could hide a break, and else a note.
 
     `left` is what the old side had left when the new one began.
     """
@@ -85,9 +93,12 @@ def raise_doubts(
     if old and old.spec and old.spec.checkout:
         _doubt_failures(old, new, failing := list(_failing_in_both(before, after)))
         if failing:
-            _doubt_built_files(old, new)
-            texts = displacement_in(old) or _misfits(old, failing)
-            old.report(*(doubt("todays_world", text) for text in texts))
+            displaced = [doubt("displaced_code", text) for text in displacement_in(old)]
+            old.report(*(displaced or _misfits(old, failing)))
+    for side, run in ((old, before), (new, after)):
+        if side and side.spec and side.spec.checkout and (case := _first_failed(run)):
+            _doubt_newer_files(side, case)
+            _doubt_packages(side, case)
     if old and new:
         _doubt_shared_files(old, new, left)
         _doubt_one_service(old, new)
@@ -99,15 +110,18 @@ def _doubt_failures(
     lacks = lacks_of(old, new)
     both_lack = bool(new and new.spec and new.spec.checkout)
     differing = [(a, b) for a, b in failing if both_lack or a.reasons != b.reasons]
+    # Two failures may read alike and have two causes, if the old side itself missed something.
+    assert old.spec and old.spec.checkout
+    may_hide_break = differing or (failing and (_looked_for(old) or old.spec.checkout.missing))
     for text in lacks:
-        old.report(doubt("untracked_file", text) if differing else note("ran_without", text))
+        old.report(doubt("untracked_file", text) if may_hide_break else note("ran_without", text))
     for before, after in () if lacks else differing:
         if (want := _want_of(before)) and not _want_of(after):
             old.report(
                 doubt(
                     "missing_at_commit",
-                    f"At commit {old.run.manifest.commit}, {brief(before.case)} failed for want "
-                    "of a file, module or variable, so a break there would not show "
+                    f"At commit {old.run.manifest.commit}, {brief(before.case)} failed on a "
+                    "missing file, module or variable, so a break there would not show "
                     f"({brief(want, 160)}). Install, commit or set what it lacks, or compare with "
                     "a baseline.",
                 )
@@ -115,22 +129,21 @@ def _doubt_failures(
             return
 
 
-def _misfits(old: "Side", failing: list[tuple[Attempt, Attempt]]) -> Iterator[str]:
+def _misfits(old: "Side", failing: list[tuple[Attempt, Attempt]]) -> Iterator[Diagnostic]:
     """Today's world or checks may suit only the new version, which then fails in another way."""
     assert old.spec and old.spec.checkout
     for before, after in failing:
         is_worse = (after.error and not before.error) or failed_slots(after) - failed_slots(before)
+        failed = f"At commit {old.spec.checkout.commit[:12]}, {brief(before.case)} failed"
+        now = "Now it fails otherwise, which may be a break. Fix it, or commit that change alone."
         if old.displaced and before.reasons != after.reasons:
-            what = f"with today's {_some(list(old.displaced))}"
-        elif is_worse and _fails_a_changed_check(before, old.run.cases[before.case], old.spec.root):
-            what = "a check whose code has changed since"
-        else:
-            continue
-        yield (
-            f"At commit {old.spec.checkout.commit[:12]}, {brief(before.case)} failed {what}. Now "
-            "it fails in another way, which may be a break. Mend it, or commit that change alone."
-        )
-        return
+            yield doubt(
+                "todays_world", f"{failed} with today's {_some(list(old.displaced))}. {now}"
+            )
+            return
+        if is_worse and _fails_a_changed_check(before, old.run.cases[before.case], old.spec.root):
+            yield doubt("todays_check", f"{failed} a check whose code has changed since. {now}")
+            return
 
 
 def _fails_a_changed_check(attempt: Attempt, case: Case, root: Path) -> bool:
@@ -154,36 +167,43 @@ def _want_of(attempt: Attempt) -> str | None:
     return next((error for error in errors if error and _WANTING.search(error)), None)
 
 
-def _doubt_built_files(old: "Side", new: "Side | None") -> None:
-    """An index of the new version's documents would make the old side fail just as the new does."""
-    assert old.spec and old.spec.checkout
-    checkout = old.spec.checkout
-    root, stamps = old.spec.working_root, old.files | (new.files if new else {})
-    kept = (name for name in old.files if stamps[name] not in (CHANGED, WRITTEN))
-    files = (name for name in sorted(kept) if not name.endswith(".py") and (root / name).is_file())
-    untracked = (name for name in files if (root / name).resolve() not in checkout.tracked)
-    shared = [name for name in untracked if git.is_ignored(root / name, root)]
-    read = {(root / name).resolve() for name in stamps}
-    if not (shared and (changed := unread_changes(checkout, read))):
-        return None
-    at, remedy = f"The side at commit {checkout.commit[:12]} read", "Compare with a baseline."
-    for name in shared:
-        if source := source_of_built(root / name, changed, checkout):
-            return old.report(
-                doubt(
-                    "built_file",
-                    f"{at} {name}, which git ignores, and which holds text of today's "
-                    f"{os.path.relpath(source, root)}. {remedy}",
-                )
+def _first_failed(run: Run) -> str | None:
+    """Return a case that the run failed, and that counts in the verdict."""
+    summary = run.summary
+    failed = (case for case, status in summary.not_passing.items() if status != "unscored")
+    return min((case for case in failed if case not in summary.quarantined), default=None)
+
+
+def _doubt_newer_files(side: "Side", case: str) -> None:
+    """An index that the new version built would make the old side fail just as the new does."""
+    assert side.spec and side.spec.checkout
+    if newer := sorted(side.lacked - _looked_for(side)):
+        side.report(
+            doubt(
+                "newer_ignored_file",
+                f"The side at commit {side.spec.checkout.commit[:12]} failed {brief(case)}, and "
+                f"read {_some(newer)}, which git ignores and which is newer than that commit. "
+                f"If later code built it, a break would not show. {_USE_BASELINE}",
             )
-    sources = _some([os.path.relpath(each, root) for each in changed])
-    return old.report(
-        note(
-            "maybe_built_file",
-            f"{at} today's {_some(shared)}, which git ignores. If that is built from {sources}, a "
-            f"break reads as still failing. {remedy}",
         )
-    )
+
+
+def _doubt_packages(side: "Side", case: str) -> None:
+    """An upgrade that breaks a case would break it on the old side too."""
+    from ageval.trees.packages import unmet_pins, unmet_requirements  # which is slow to import
+
+    spec = side.spec
+    assert spec and spec.checkout
+    declared, today = side.run.manifest.dependencies or (), declared_dependencies(spec.working_root)
+    if unmet := [*unmet_requirements(declared, today), *unmet_pins(spec.root, spec.working_root)]:
+        side.report(
+            doubt(
+                "other_packages",
+                f"The side at commit {spec.checkout.commit[:12]} failed {brief(case)}, and ran on "
+                f"other packages than it declares ({_some(unmet)}). If those broke it, the break "
+                f"would not show. {_USE_BASELINE}",
+            )
+        )
 
 
 def _doubt_one_service(old: "Side", new: "Side") -> None:
@@ -208,14 +228,20 @@ def _doubt_shared_files(old: "Side", new: "Side", left: Mapping[str, str]) -> No
     for name, stamp in old.files.items():
         is_one_file = (old.spec.root / name).resolve() == (new.spec.root / name).resolve()
         if stamp in (CHANGED, WRITTEN) and new.files.get(name, WRITTEN) != WRITTEN and is_one_file:
-            # One that it added to may be a log. One that it only saved again had all that it asked.
+            # One that it only saved again had all that it asked for, and so is a cache.
             is_added_to = digest_of(new.spec.root / name) != left.get(name)
-            is_log = new.files[name] == CHANGED and is_added_to
-            text = (
-                f"The new side read {name}, which the old side had written to. Switch that cache "
-                "off, or give each side a file of its own."
-            )
-            new.report(note("shared_log", text) if is_log else doubt("shared_file", text))
+            text = f"The new side read {name}, which the old side had written to."
+            if new.files[name] == CHANGED and is_added_to and _ran_an_effect(old):
+                remedy = "If tools keep their data there, give each attempt its own with a fixture."
+                new.report(note("shared_database", f"{text} {remedy}"))
+            else:
+                remedy = "Switch that cache off, or give each side a file of its own."
+                new.report(doubt("shared_file", f"{text} {remedy}"))
+
+
+def _ran_an_effect(side: "Side") -> bool:
+    calls = (call for result in side.run.results() for call in result.typical.calls)
+    return any(is_effect(call, side.world.read_only_tools) and not call.stub for call in calls)
 
 
 def _some(names: list[str]) -> str:

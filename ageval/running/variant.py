@@ -16,7 +16,7 @@ class Variant:
     label: str  # as the user would type it
     target: Any  # a name, `file.py:name`, or the object itself
     commit: str | None = None  # None: the working tree
-    overrides: Overrides = ()  # files that differ from the commit's
+    overrides: Overrides | None = None  # what makes it a mix, and not the commit itself
 
     @classmethod
     def of(cls, given: Any, root: Path) -> "Variant":

@@ -38,12 +38,16 @@ class Notes:
         self._lock = threading.Lock()
 
     def take(self) -> tuple[list[Diagnostic], list[str]]:
-        """Since the last call: doubts about the version, and the paths that the copy lacked."""
+        """Since the last call: doubts, and the paths of which the copy had no version of its own.
+
+        Those are the untracked ones that it went without, and the newer ignored ones that it read.
+        """
         checkout, doubts, lacked = self._checkout, [], []
         at = f"The side at commit {checkout.commit[:12]}"
         for kind, subject in self._new():
             name = subject if kind == "escaped" else os.path.relpath(subject, checkout.original)
-            if kind == "lacked" and checkout.lacks(Path(subject)):
+            is_untracked = kind == "lacked" and checkout.lacks(Path(subject))
+            if is_untracked or (kind == "reached" and checkout.is_newer(Path(subject))):
                 lacked.append(name)
             elif kind == "reached" and self._differs(Path(subject)):
                 doubts.append(
@@ -61,6 +65,14 @@ class Notes:
                         "working tree. Leave out -I and -E, or compare with a baseline.",
                     )
                 )
+            elif kind == "barred":
+                doubts.append(
+                    doubt(
+                        "mix_wrote_working_tree",
+                        f"A mix was kept from changing {name} in the working tree. Name that file "
+                        "by a relative path, and do not resolve it.",
+                    )
+                )
         return doubts, lacked
 
     def _new(self) -> Iterator[list[str]]:
@@ -74,6 +86,8 @@ class Notes:
 
     def _differs(self, path: Path) -> bool:
         """What neither version tracks belongs to both."""
+        if self._checkout.is_ignored(path):
+            return False
         twin = self._checkout.twin_of(path)
         if path.is_dir() and twin.is_dir():
             names = {each.name for each in path.iterdir()} ^ {each.name for each in twin.iterdir()}

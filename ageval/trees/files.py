@@ -24,7 +24,15 @@ class File:
 
 
 # Path from the top of the repository → what is there in place of the commit's file, if anything.
-Overrides = tuple[tuple[str, File | None], ...]
+Files = tuple[tuple[str, File | None], ...]
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What turns a commit's copy into a mix of two versions."""
+
+    files: Files = ()
+    withheld: frozenset[str] = frozenset()  # ignored files that the mix must build for itself
 
 
 def override(top: Path, name: str, file: File | None) -> None:

@@ -10,8 +10,12 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
@@ -20,6 +24,28 @@ from typing import Any
 
 SETTINGS, NOTES = "mirror.json", "notes.jsonl"
 _READS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
+# The events that change or remove a name, and those that change what it holds: where the path is.
+_CHANGES_NAME = {
+    "os.remove": 0,
+    "os.rmdir": 0,
+    "os.mkdir": 0,
+    "os.rename": 1,
+    "os.symlink": 1,
+    "os.link": 1,
+}
+_CHANGES_CONTENT = (
+    "os.truncate",
+    "os.chmod",
+    "os.chown",
+    "os.utime",
+    "os.rename",
+    "os.link",
+    "shutil.rmtree",
+)
+_WATCHED = frozenset({*_READS, *_CHANGES_NAME, *_CHANGES_CONTENT})
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_READ_ONLY_DATABASE = re.compile(r"^file:.*[?&](mode=ro|immutable=1)")
+_NEVER_THE_USERS = frozenset({"__pycache__", ".ageval"})
 _INSTALLED = re.compile(r"(site|dist)-packages")
 _OF_THE_MACHINE = ("HOME", "TMPDIR", "OLDPWD")
 
@@ -29,11 +55,17 @@ class Mirror:
 
     `reached`: it read this in the working tree. `lacked`: it looked for this in the copy, and only
     the working tree has it. `escaped`: it started this program, which ignores the mirror.
+    `barred`: it is a mix, and was kept from changing this in the working tree.
+
+    The copy links to what git ignores. Before a process changes anything behind such a link, the
+    link is replaced by a copy of its own, so that the change stays in this version.
     """
 
     def __init__(self, site: Path) -> None:
         self._site = site
-        self.original, self.copy = map(Path, json.loads((site / SETTINGS).read_text()))
+        original, copy, self._is_mix = json.loads((site / SETTINGS).read_text())
+        self.original, self.copy = Path(original), Path(copy)
+        self._detaching = threading.local()
         self._noted: set[tuple[str, str]] = set()
 
     def twin(self, path: str) -> str:
@@ -42,7 +74,11 @@ class Mirror:
         if _INSTALLED.search(path) or not self._is_original(real):
             return path
         twin = self.copy / real.relative_to(self.original)
-        return path if twin.resolve() == real else str(twin)  # what git ignores is shared
+        if twin.resolve() != real:
+            return str(twin)
+        # Git ignores it. A program must stay in its environment, and a socket's path must be short.
+        in_environment = any((each / "pyvenv.cfg").exists() for each in (real, *real.parents))
+        return path if in_environment or real.is_socket() else str(twin)
 
     def _is_original(self, real: Path) -> bool:
         return real.is_relative_to(self.original) and not real.is_relative_to(self._site.parent)
@@ -115,12 +151,90 @@ class Mirror:
         return spec_from_file_location(name, twin)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _READS or not isinstance(arguments[0], (str, bytes, os.PathLike)):
+        if event not in _WATCHED or getattr(self._detaching, "is_on", False):
             return
-        given = re.sub(r"^file:(.*?)(\?.*)?$", r"\1", os.fsdecode(arguments[0]))
-        is_write = event == "open" and arguments[2] & os.O_WRONLY
-        if is_write or "\0" in given or _INSTALLED.search(given) or self._is_ours(event):
+        is_read = event in _READS and not (event == "open" and arguments[2] & os.O_WRONLY)
+        given = _path_in(arguments[0]) if is_read else None
+        if given and not (_INSTALLED.search(given) or self._is_ours(event)):
+            self._note_read(given)
+        for path, with_content in _changes(event, arguments):
+            if _NEVER_THE_USERS.isdisjoint(path.parts):
+                self._before_change(path, with_content, event)
+
+    def _before_change(self, path: Path, with_content: bool, event: str) -> None:
+        if event == "os.mkdir" and path.exists():
+            return  # it will fail, as `makedirs` expects
+        if event == "open" and not with_content:
+            self.detach(path, with_content=False)
+            if path.is_relative_to(self.copy) and self._leads_out(path) and path.is_file():
+                path.unlink()  # it is about to be emptied, so there is nothing to copy
+        # SQLite keeps part of a database in files beside it.
+        for ending in ("-wal", "-shm", "-journal") if event == "sqlite3.connect" else ():
+            self.detach(Path(f"{path}{ending}"), with_content=True)
+        self.detach(path, with_content)
+        is_followed = with_content or event == "open"
+        real = (
+            Path(os.path.realpath(path))
+            if is_followed
+            else Path(os.path.realpath(path.parent), path.name)
+        )
+        if self._is_mix and self._is_original(real) and not self._is_temporary(real):
+            self._note("barred", str(real))
+            raise PermissionError(f"A mix of two versions may not change {real}")
+
+    def _is_temporary(self, real: Path) -> bool:
+        """Return whether a path is under TMPDIR, where that lies in the working tree."""
+        folder = self._site.parent.parent
+        return self.original in folder.parents and real.is_relative_to(folder)
+
+    def _leads_out(self, path: Path) -> bool:
+        return path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.copy)
+
+    def detach(self, path: Path, with_content: bool) -> None:
+        """Give the copy its own folders down to a path, and its own content there if asked to."""
+        if not path.is_relative_to(self.copy):
             return
+        parts = path.relative_to(self.copy).parts
+        place = self.copy
+        for part in parts if with_content else parts[:-1]:
+            place = place / part
+            if self._leads_out(place):  # perhaps by way of another link, whose copy it must share
+                self.detach(Path(os.path.normpath(place.parent / place.readlink())), True)
+            if self._leads_out(place):
+                with self._alone():
+                    self._replace_link(place)
+
+    def _replace_link(self, link: Path) -> None:
+        """Turn a link to a file into a copy, and one to a folder into a folder of links."""
+        if not self._leads_out(link):
+            return  # another thread or process was first
+        real, draft = link.resolve(), self._site / "draft"
+        if real.is_dir():
+            draft.mkdir()
+            for entry in real.iterdir():
+                target = self.twin(str(entry)) if entry.is_symlink() else str(entry)
+                (draft / entry.name).symlink_to(target)
+            link.unlink()
+            draft.rename(link)
+        elif real.is_file():
+            shutil.copy2(real, draft)
+            draft.replace(link)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keep other threads and processes out of this block, and our own hook quiet in it."""
+        self._detaching.is_on = True
+        try:
+            with (self._site / "lock").open("w") as lock:
+                with suppress(ImportError):  # Windows has no such lock
+                    import fcntl
+
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+        finally:
+            self._detaching.is_on = False
+
+    def _note_read(self, given: str) -> None:
         real, mirrored = Path(os.path.realpath(given)), self._site.with_name("tree")
         if self._is_original(real):
             self._note("reached", str(real))
@@ -143,6 +257,32 @@ class Mirror:
             self._noted.add((kind, subject))
             with (self._site / NOTES).open("a") as notes:
                 notes.write(json.dumps([kind, subject]) + "\n")
+
+
+def _path_in(argument: Any) -> str | None:
+    """Return the path that an event's argument names, unless it is a descriptor or no file."""
+    if not isinstance(argument, (str, bytes, os.PathLike)):
+        return None
+    path = re.sub(r"^file:(.*?)(\?.*)?$", r"\1", os.fsdecode(argument))
+    return None if "\0" in path or path == ":memory:" else path or "."
+
+
+def _changes(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Path, bool]]:
+    """Yield each path that an event is about to change, and whether what it holds is needed."""
+    changed = []
+    if event == "open" and arguments[2] & _WRITING:
+        changed.append((arguments[0], not arguments[2] & os.O_TRUNC))
+    elif event == "sqlite3.connect" and not _READ_ONLY_DATABASE.search(str(arguments[0])):
+        changed.append((arguments[0], True))
+    elif event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
+        return  # as in `rmtree`, whose own event came first: the path is not from this folder
+    if event in _CHANGES_CONTENT:
+        changed.append((arguments[0], True))
+    if event in _CHANGES_NAME:
+        changed.append((arguments[_CHANGES_NAME[event]], False))
+    for argument, with_content in changed:
+        if path := _path_in(argument):
+            yield Path(os.path.abspath(path)), with_content  # noqa: PTH100
 
 
 _STANDARD = getattr(sys, "stdlib_module_names", {"importlib", "_frozen_importlib_external"})

@@ -264,3 +264,91 @@ def test_no_mix_runs_a_stubbed_tool_under_its_old_name(bot, tmp_path):
     edit(bot, "ageval.toml", "[stubs]", 'unstubbed = "refuse"\n[stubs]')
     ((edits, _),) = told(blame("ageval.baseline.jsonl"))
     assert "OWED = 2" in [new for *_, new in edits] and not log.exists()
+
+
+REFUNDING = """
+    import os
+    from langchain_core.tools import tool
+    PRICE = 79
+
+    @tool
+    def refund(cents: int):
+        "Pay back."
+        paid = cents
+        # It goes to the bank.
+        print(paid, file=open(os.environ["LEDGER"], "a"))
+        return "refund"
+
+    def answer(text):
+        label = refund.invoke({"cents": PRICE * 100})
+        # The tool's reply is the label.
+        return {"label": label}
+"""
+
+
+@pytest.fixture
+def ledger(bot, tmp_path, monkeypatch):
+    bot.put("bot.py", REFUNDING)
+    write_jsonl(bot.root / "golden.jsonl", [CASES[0] | {"critical": True}])
+    bot.commit()
+    monkeypatch.setenv("LEDGER", str(tmp_path / "ledger"))
+    return lambda: set((tmp_path / "ledger").read_text().split())
+
+
+def test_a_mix_makes_no_effect_that_neither_version_made_without_consent(bot, ledger):
+    edit(bot, "bot.py", "PRICE = 79", "PRICE = 7900")
+    edit(bot, "bot.py", "PRICE * 100", "PRICE")
+    edit(bot, "bot.py", ": label}", ": label.upper()}")
+    found = blame()
+    assert [[each[1] for each in edits] for edits, _ in told(found)] == [[16]]
+    assert ledger() == {"7900"}
+    assert "--live-tools" in found["notes"][0] and '= ["refund"]' in found["notes"][0]
+    cli("blame", "--live-tools", cwd=bot.root, status=1)
+    assert ledger() > {"7900"}
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_half_of_an_edited_tool_never_runs_and_the_whole_is_proven(bot, ledger, is_committed):
+    bot.git("switch", "-qc", "work")
+    edit(bot, "bot.py", 'return "refund"', 'return "other"')
+    if is_committed:  # so this half may run, and the other may not
+        bot.commit()
+    edit(bot, "bot.py", "paid = cents", "paid = cents / 100")
+    edit(bot, "bot.py", "print(paid,", "print(round(paid * 100),")
+    edit(bot, "bot.py", "is the label", "says it")
+    ((edits, _),) = told(blame())
+    assert ([each[1] for each in edits], ledger()) == ([8, 10, 11], {"7900"})
+
+
+def test_a_cache_that_an_earlier_run_filled_answers_for_no_mix(bot):
+    source = """
+        from pathlib import Path
+        TIMES = 1
+        def answer(_):
+            text = Path("docs.txt").read_text()
+            cached = Path("cache", text.replace(" ", "-"))
+            if not cached.exists():
+                cached.write_text(text.split()[0] * TIMES)
+            return {"label": cached.read_text()}
+    """
+    bot.put("bot.py", source)
+    bot.put("docs.txt", "refund teh lamp")
+    bot.put(".gitignore", "cache/")
+    bot.commit()
+    edit(bot, "bot.py", "TIMES = 1", "TIMES = 2")
+    edit(bot, "docs.txt", "teh", "the")
+    left = bot.put("cache/refund-the-lamp", "refundrefund")
+    found = blame(cases=[CASES[0] | {"critical": True}])
+    assert told(found) == [([("bot.py", 2, "TIMES = 1", "TIMES = 2")], ["refund"])]
+    assert list(left.parent.iterdir()) == [left]
+
+
+def test_no_report_shows_a_secret_of_an_edit(bot):
+    bot.put("db.yaml", "password: OldHorse\n")
+    edit(bot, "bot.py", '"Refuse." not in rules', '"Old" in Path("db.yaml").read_text()')
+    bot.commit()
+    edit(bot, "db.yaml", "Old", "New")
+    names = ["b.md", "b.html", "b.json"]
+    done = cli("blame", *(f"--report={name}" for name in names), cwd=bot.root, status=1)
+    for report in (done.stdout, *((bot.root / name).read_text() for name in names)):
+        assert "password: " in report and "Horse" not in report

@@ -10,13 +10,17 @@ from langchain_core.tools import StructuredTool
 from langgraph.graph import START, MessagesState, StateGraph
 
 import ageval
+from ageval.golden.selection import GoldenSet
+from ageval.mutation.mutate import mutate
 from ageval.planting.fault import EMPTIED, Fault
 from ageval.reports.mutants import mutants_page
+from ageval.running.runner import Runner
+from ageval.settings import read_project
 from tests.calls.provider import package
 from tests.graphs import chain
 from tests.mutation import till
 from tests.mutation.till import agent, case, fates, mutated
-from tests.support import OLD_LANGGRAPH
+from tests.support import OLD_LANGGRAPH, write
 
 PROMPT_FATES = {
     "Check the order first": "unchecked",
@@ -134,7 +138,30 @@ def test_a_tool_without_a_rule_needs_consent(tmp_path):
     assert {"find_order", "refund"} <= set(till.RAN)
 
 
-def test_a_plain_function_cannot_be_held_back_so_it_needs_consent(tmp_path):
+def test_a_look_up_needs_no_consent(tmp_path):
+    write(tmp_path / "ageval.toml", 'read_only_tools = ["find_*"]')
+    runner = Runner(read_project(tmp_path))
+    cases = GoldenSet([case(stubs={"refund": {"returns": "ok"}})])
+    till.RAN.clear()
+    mutate(runner.variant(agent()), cases, runner, 4, False, print)
+    assert set(till.RAN) == {"find_order"}
+
+
+def test_a_tool_that_is_called_around_langchain_stops_the_command_at_once(tmp_path):
+    def answer(state):
+        asked = state["messages"][-1].tool_calls[0]
+        return {"messages": [ToolMessage(till.escalate.func(), tool_call_id=asked["id"])]}
+
+    model = till.Clerk().bind_tools([till.escalate])
+    builder = StateGraph(MessagesState).add_node("answer", answer)
+    builder.add_node("ask", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph = builder.add_edge(START, "ask").add_edge("ask", "answer").compile()
+    with pytest.raises(ageval.AgevalError, match="escalate ran as no LangChain tool"):
+        mutated(tmp_path, graph, [ageval.Case(id="a", input={"messages": [("user", "Hi")]})])
+    assert till.RAN == ["escalate"]
+
+
+def test_a_plain_function_that_the_unchanged_target_calls_needs_consent(tmp_path):
     model = till.Clerk().bind_tools([till.escalate])
 
     def answer(state):
@@ -144,7 +171,7 @@ def test_a_plain_function_cannot_be_held_back_so_it_needs_consent(tmp_path):
     builder = StateGraph(MessagesState).add_node("answer", answer)
     builder.add_node("ask", lambda state: {"messages": [model.invoke(state["messages"])]})
     graph = builder.add_edge(START, "ask").add_edge("ask", "answer").compile()
-    with pytest.raises(ageval.AgevalError, match="escalate ran as no LangChain tool"):
+    with pytest.raises(ageval.AgevalError, match=r"calls escalate \(case a\).*--live-tools"):
         mutated(tmp_path, graph, [ageval.Case(id="a", input={"messages": [("user", "Hi")]})])
 
 
@@ -153,6 +180,7 @@ def test_a_case_that_fails_today_catches_nothing(tmp_path):
     document = mutated(tmp_path, agent(), [failing, case()], limit=2)
     assert [each["cases"] for each in document["mutants"]] == [["a"], ["a"]]
     assert document["warnings"] == ["1 case did not pass, and so could catch nothing: b."]
+    assert [each["code"] for each in document["diagnostics"]] == ["cases_not_passing"]
     with pytest.raises(ageval.AgevalError, match=r"No case passes.*never"):
         mutated(tmp_path, agent(), [failing])
 

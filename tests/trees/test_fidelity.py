@@ -1,6 +1,7 @@
 """Where a side at a ref is not that ref, or not whole, the verdict is no pass."""
 
 import json
+import os
 import shutil
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -86,7 +87,8 @@ def test_a_cache_on_disk_that_the_old_side_fills(repo):
     repo.answer(cached.format("right"))
     repo.commit()
     repo.answer(cached.format("wrong"))
-    assert "read cache/word, which the old side had written" in doubt_of(repo.diff())
+    assert repo.diff().broken == ["refund"]
+    assert (repo.root / "cache/word").read_text() == "wrong"
 
 
 def test_a_cache_that_is_saved_whether_or_not_it_changed(repo):
@@ -94,6 +96,16 @@ def test_a_cache_that_is_saved_whether_or_not_it_changed(repo):
     cached = cached.replace("C.", "Path('cache').")
     repo.put(".gitignore", "cache")
     repo.put("cache", "")
+    repo.answer(cached.format("right"))
+    repo.commit()
+    repo.answer(cached.format("wrong"))
+    assert repo.diff().broken == ["refund"]
+
+
+def test_a_cache_that_both_sides_name_by_its_absolute_path(repo):
+    repo.put(".gitignore", "cache")
+    cached = "(word := C.read_text() or {!r}) and C.write_text(word) and word"
+    cached = cached.replace("C.", f"Path({str(repo.put('cache', ''))!r}).")
     repo.answer(cached.format("right"))
     repo.commit()
     repo.answer(cached.format("wrong"))
@@ -117,19 +129,49 @@ def test_a_variable_that_has_since_been_renamed(repo, monkeypatch):
     assert "KeyError: 'OLD_WORD'" in " ".join(each.text for each in repo.diff().findings)
 
 
-def test_an_ignored_index_that_was_built_from_the_new_documents(repo):
-    repo.put(".gitignore", "index.json")
-    repo.put("policy.md", "The word to say is right")
-    repo.answer("Path('index.json').read_text().strip('[\"]').split()[-1]")
+@pytest.mark.parametrize(
+    "read",
+    [
+        "Path('built/index').read_text()",
+        "subprocess.getoutput(sys.executable + ' reader.py')",
+    ],
+)
+def test_a_failure_after_reading_an_ignored_file_that_is_newer_than_the_commit(repo, read):
+    repo.put(".gitignore", "built/")
+    repo.put("reader.py", "print(open('built/index').read())")
+    repo.answer(read)
     repo.commit()
-    repo.put("policy.md", "The word to say is wrong")
-    repo.put("index.json", json.dumps(["The word to say is wrong"]))
-    assert "index.json, which git ignores, and which holds text of today's policy.md" in doubt_of(
-        repo.diff()
-    )
-    repo.put("index.json", json.dumps(["wrong"]))  # nothing shows where this came from
+    index = repo.put("built/index", "wrong")
+    assert "read built/index, which git ignores and which is newer" in doubt_of(repo.diff())
+    os.utime(index, (1e9, 1e9))
+    assert repo.diff().verdict == "pass"
+
+
+def test_a_newer_ignored_file_is_no_doubt_where_the_side_passes(repo):
+    repo.put(".gitignore", "index")
+    repo.answer("Path('index').read_text()")
+    repo.commit()
+    repo.put("index", "right")
     diff = repo.diff()
-    assert diff.verdict == "pass" and "If that is built from policy.md" in diff.warnings[0]
+    assert (diff.verdict, diff.warnings) == ("pass", [])
+
+
+def test_variables_and_packages_are_no_doubt_however_new(repo):
+    names = [".env", "env/pyvenv.cfg", "web/node_modules/word"]
+    repo.put(".gitignore", ".env\nenv/\nweb/")
+    repo.answer(f"''.join(Path(name).read_text() for name in {names})")
+    repo.commit()
+    for name in names:
+        repo.put(name, "A=1")
+    assert repo.diff().verdict == "pass"
+
+
+def test_a_failure_on_other_packages_than_the_commit_declares(repo):
+    repo.put("requirements.txt", "click==1.0\npyyaml>=1\nnot-installed-anywhere")
+    repo.answer("'wrong'")
+    repo.commit()
+    repo.put("requirements.txt", "click>=8\npyyaml>=2\nnot-installed-anywhere")
+    assert "other packages than it declares (click==1.0)" in doubt_of(repo.diff())
 
 
 def install(source, site):

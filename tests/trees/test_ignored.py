@@ -1,0 +1,88 @@
+"""What a side at a ref or a mix does to the files that git ignores stays in its own copy."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from ageval.trees import ignored
+from ageval.trees.checkout import checkout
+from ageval.trees.files import Overrides
+
+CHANGES = """
+import os, shutil, sqlite3
+from pathlib import Path
+with open("data/log", "a") as log:
+    log.write("+")
+assert Path("data/log").read_text() == "kept+"
+Path("data/current/a").write_text("new")
+assert Path("data/deep/a").read_text() == "new"
+Path("data/deep/made").touch()
+os.makedirs("data/deep/more/folders")
+os.rename("data/deep/b", "data/moved")
+os.truncate("data/moved", 0)
+with sqlite3.connect("data/shop.db") as shop:
+    assert shop.execute("delete from orders").rowcount == 1
+Path(os.environ["STORE"]).write_text("new")
+os.remove("data/other/c")
+shutil.rmtree("data")
+"""
+
+
+@pytest.fixture
+def shop(repo):
+    repo.put(".gitignore", "data/\nstore\n.venv/")
+    repo.commit()
+    for name in ("data/log", "data/deep/a", "data/deep/b", "data/other/c", "store"):
+        repo.put(name, "kept")
+    (repo.root / "data/current").symlink_to("deep")
+    with closing(sqlite3.connect(repo.root / "data/shop.db")) as database:
+        database.executescript("create table orders (id); insert into orders values (1)")
+    return repo
+
+
+def contents(root):
+    files = (each for each in root.rglob("*") if ".git" not in each.parts)
+    return {each: each.is_file() and each.read_bytes() for each in files}
+
+
+def python(copy, program):
+    variables = {"PYTHONPATH": str(copy.site), "STORE": str(copy.original / "store")}
+    command = [sys.executable, "-c", program]
+    return subprocess.run(
+        command, cwd=copy.copy, env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("overrides", [None, Overrides()], ids=["commit", "mix"])
+def test_python_changes_only_the_copy(shop, overrides):
+    before = contents(shop.root)
+    with checkout("main", shop.root, overrides) as copy:
+        assert python(copy, CHANGES).stderr == ""
+        assert not (copy.copy / "data").exists()
+    assert contents(shop.root) == before
+
+
+def test_another_program_changes_only_the_copy_of_a_mix(shop):
+    before = contents(shop.root)
+    with checkout("main", shop.root, Overrides()) as copy:
+        script = "echo new > store; echo new > data/current/a; rm -r data/deep/"
+        subprocess.run(script, shell=True, cwd=copy.copy, check=True)
+    assert contents(shop.root) == before
+
+
+def test_a_mix_may_not_write_by_an_absolute_path(shop):
+    with checkout("main", shop.root, Overrides()) as copy:
+        done = python(copy, f"import shutil; shutil.rmtree({str(shop.root / 'data')!r})")
+    assert "may not change" in done.stderr and (shop.root / "data/log").exists()
+
+
+def test_packages_and_what_is_large_are_linked_and_not_copied(shop, monkeypatch):
+    monkeypatch.setattr(ignored, "MOST_BYTES", 100)
+    shop.put(".venv/pyvenv.cfg", "")
+    with checkout("main", shop.root, Overrides()) as copy:
+        names = (".venv", "data/shop.db", "data", "data/log")
+        assert [(copy.copy / name).is_symlink() for name in names] == [True, True, False, False]
