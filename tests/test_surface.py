@@ -103,7 +103,8 @@ RESULT_KEYS = "status path output error paused_at passed_trials trials scores wo
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
 DIFF_KEYS = (
     f"format verdict reasons findings old_accuracy new_accuracy {LISTS} warnings metrics tags "
-    "worst_tag cost structure path_changes causes changes runs details other_effects approved diagnostics"
+    "worst_tag cost structure path_changes causes changes runs details "
+    "other_effects approved diagnostics"
 )
 
 

@@ -112,7 +112,8 @@ class Gate:
             if not (each.decision == "unconfirmed" and each.lead.may_be_fresh_id):
                 leads[each.case].append(each.lead)
         for case_id, own in leads.items():
-            changes.found[case_id] = merged(changes.found.get(case_id, []), own)
+            found = changes.found.get(case_id, [])
+            changes.found[case_id] = merged(found, own, self.comparison.effects.is_steady)
             if case_id in changes.explaining:
                 changes.explaining[case_id] = marked(changes.explaining[case_id], own)
         return changes

@@ -97,7 +97,7 @@ BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
         ([FIND], [refund()], "now calls refund("),
         ([refund(to=[{"n": 1}])], [refund(to=[{"n": 2}])], "refund.to.0.n 1 → 2"),
         ([refund(to='{"n": 1}')], [refund(to='{"n": 2}')], "refund.to.n 1 → 2"),
-        ([refund(api_key="one")], [refund(api_key="two")], "refund.api_key has another value"),
+        ([refund(api_key="one")], [refund(api_key="six")], "refund.api_key has another value"),
         ([refund(reason="late")], [refund(reason="fraud")], 'refund.reason "late" → "fraud"'),
         ([refund(title="Dune Messiah")], [refund(title="Emma")], "refund.title"),
         ([refund(item="desk lamp")], [refund(item="floor lamp")], "refund.item"),
@@ -165,7 +165,7 @@ def test_a_call_that_failed_is_no_effect_and_one_that_only_says_so_is():
 def test_a_refused_call_is_an_effect():
     stubs = {"refund": {"when": {"amount": 79}, "returns": "ok"}}
     cases = [Case(id="a", input="a", stubs=stubs, unstubbed="refuse"), CASES[1]]
-    pay = any_tool("refund")
+    pay = StructuredTool.from_function(lambda amount: "ok", name="refund", description="Pay.")
     old, new = (Agent([(pay, {"amount": amount})]) for amount in (79, 7900))
     change = ageval.diff(baseline_of(old, cases), new, cases)
     assert (change.reasons, change.headline) == (["effects"], "1 with other effects, 1 unchanged")
@@ -275,11 +275,8 @@ def test_every_changed_effect_is_among_the_changes():
     new = Agent([("find_order", {"order": "8"}), refund(amount=1), ("mail", {"to": "bob"})], False)
     runs = (ageval.run(agent, CASES) for agent in (old, new))
     changes = Diff(*runs, Policy(read_only_tools=["find_*"])).to_dict()["changes"]
-    assert [(each["tool"], each["effect"]) for each in changes] == [
-        ("find_order", False),
-        ("refund", True),
-        ("mail", True),
-    ]
+    marks = [(each["tool"], each["effect"]) for each in changes]
+    assert marks == [("find_order", False), ("mail", True), ("refund", True)]
 
 
 def test_every_report_shows_it_and_the_advice_works():

@@ -33,12 +33,13 @@ def marked(changes: Sequence[Change], leads: Sequence[Lead]) -> list[Change]:
     ]
 
 
-def merged(changes: Sequence[Change], leads: Sequence[Lead]) -> list[Change]:
+def merged(changes: Sequence[Change], leads: Sequence[Lead], is_steady: bool) -> list[Change]:
     """Return a case's changes, which stop at its first difference, with every changed effect."""
     own = marked(changes, leads)
-    for effect in (change for lead in leads for change in changes_of(lead)):
-        if not any(_tells_all_of(change, effect) for change in own):
-            own.append(effect)
+    for lead in leads:
+        # One attempt cannot tell which of a call's arguments a model merely words in other ways.
+        is_told = _tells_all_of if lead.new_attempts > 1 or is_steady else _tells_of
+        own += [new for new in changes_of(lead) if not any(is_told(old, new) for old in own)]
     return own
 
 
