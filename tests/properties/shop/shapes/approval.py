@@ -9,7 +9,7 @@ from .calling import call_tools
 from .options import FLAW
 from .parts import OrderState, look
 from .playbook import PLAYBOOK
-from .steps import call_for, plan_for, other_steps
+from .steps import call_for, other_steps, plan_for
 
 
 def act(state):
