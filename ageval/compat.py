@@ -4,11 +4,14 @@
 library until it is called.
 """
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
+from types import FrameType
 from typing import Any
 
 # Module, class, public method → the private method with which it makes the real call.
@@ -30,6 +33,12 @@ REAL_CALLS = {
 ASYNC_TWINS = (("afunc", "func"), ("coroutine", "func"), ("_awrap_tool_call", "_wrap_tool_call"))
 # The same, for the methods of a tool's class.
 ASYNC_METHODS = (("_arun", "_run"),)
+_RECOVERING_MODULES = (
+    "langchain_core.runnables.retry",
+    "langchain_core.runnables.fallbacks",
+    "langchain.agents.middleware.model_retry",
+    "langchain.agents.middleware.model_fallback",
+)
 # The module, class and method by which google-genai chooses aiohttp over httpx.
 GENAI_USES_AIOHTTP = ("google.genai._api_client", "BaseApiClient", "_use_aiohttp")
 
@@ -58,6 +67,14 @@ def tools_of(node: Any) -> list[Any]:
 def function_of(tool: Any) -> Any:
     """What a tool runs."""
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+
+
+def with_plain_method_from(tool: Any, make: Callable[[Any, Any], Any]) -> Any:
+    """Return a copy of a tool whose `_run` is made from its own `_run` and `_arun`."""
+    replacement = make(tool._run, tool._arun)
+    tool = copy.copy(tool)
+    vars(tool)["_run"] = replacement
+    return tool
 
 
 def starting_tool() -> Any:
@@ -120,6 +137,14 @@ def hear_handled_tool_errors(listener: Any) -> None:
     tools._handle_tool_error = heard
 
 
+def recovers_by_itself(frame: FrameType) -> bool:
+    """Return whether a frame is one that retries what fails inside it, or falls back."""
+    module = str(frame.f_globals.get("__name__"))
+    if frame.f_code.co_name == "run_with_retry":  # around every node
+        return bool(frame.f_locals.get("retry_policy"))
+    return module in _RECOVERING_MODULES
+
+
 def type_of(model: Any) -> str:
     """The name of a kind of model, such as `openai-chat`."""
     return str(model._llm_type)
@@ -140,30 +165,29 @@ def lending(store: Any) -> dict[str, Any]:
         return {"__pregel_store": store}  # before LangGraph 0.6
 
 
+@cache
+def _config_variable() -> Any:
+    return import_module("langchain_core.runnables.config").var_child_runnable_config
+
+
 @contextmanager
 def running_under(config: Any) -> Iterator[None]:
     """In this block, `get_config()` finds this config."""
-    from langchain_core.runnables.config import var_child_runnable_config
-
-    token = var_child_runnable_config.set(config)
+    token = _config_variable().set(config)
     try:
         yield
     finally:
-        var_child_runnable_config.reset(token)
+        _config_variable().reset(token)
 
 
 def forget_current_config() -> None:
     """Make the current context one in which no Runnable is running."""
-    from langchain_core.runnables.config import var_child_runnable_config
-
-    var_child_runnable_config.set(None)
+    _config_variable().set(None)
 
 
 def current_config() -> dict[str, Any]:
     """The config of the Runnable that is running, or an empty one."""
-    from langchain_core.runnables.config import var_child_runnable_config
-
-    return dict(var_child_runnable_config.get() or {})
+    return dict(_config_variable().get() or {})
 
 
 def intercept_results(change: Callable[[Any, Any], Any]) -> None:

@@ -8,6 +8,8 @@ link serves both plain and async calls. It may yield an `amended` request, to be
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
+from ageval.calls.clients.inside import in_model
+from ageval.calls.outages.retries import retried, retried_async
 from ageval.calls.requests import Request
 from ageval.following import AttemptVar, is_left_over, is_placed
 
@@ -29,10 +31,15 @@ def links_for(is_model: bool) -> Sequence[Link]:
     return links.get() or (() if is_placed() else tuple(strays))
 
 
+def _is_retried_here(request: Request) -> bool:
+    """LangChain's own calls are retried in `patches`, also those that pass through no chain."""
+    return request.direct and not in_model.get()
+
+
 def call(chain: Sequence[Link], request: Request, real: Callable[[Request], Any]) -> Any:
     """The result of a call, from the first link that answers it, or else from `real`."""
     if not chain:
-        return real(request)
+        return (retried(real) if _is_retried_here(request) else real)(request)
     link = chain[0](request)
     try:
         request = next(link) or request
@@ -52,7 +59,7 @@ async def acall(
 ) -> Any:
     """`call`, for a real call that is awaited."""
     if not chain:
-        return await real(request)
+        return await (retried_async(real) if _is_retried_here(request) else real)(request)
     link = chain[0](request)
     try:
         request = next(link) or request

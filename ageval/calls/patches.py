@@ -14,10 +14,18 @@ from functools import cache, partial, wraps
 from importlib import import_module
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
 from ageval.calls import chain
+from ageval.calls.outages.retries import (
+    retried,
+    retried_async,
+    retried_async_stream,
+    retried_stream,
+    retry_policy,
+)
 from ageval.calls.requests import Request, model_request, retriever_request, tool_request
 from ageval.compat import REAL_CALLS
 
@@ -28,7 +36,7 @@ _patching = threading.Lock()
 
 
 def linked(links: Sequence[chain.Link]) -> AbstractContextManager[None]:
-    """The calls made in this block pass through the links. With none, LangChain is left alone."""
+    """The calls made in this block pass through the links."""
     return _linked(links) if links else nullcontext()
 
 
@@ -60,19 +68,38 @@ def _patch(kind: type, public: str, inner: str) -> None:
     wrap = wrap or (_acall if inspect.iscoroutinefunction(original) else _call)
 
     is_model = not issubclass(kind, BaseTool | BaseRetriever)
+    retry = _retry_for(kind, public, inner)
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if chain.links_for(is_model):
-            real, describe = getattr(self, inner), _describer(self, public, args, kwargs)
+        is_linked, is_retried = chain.links_for(is_model), retry and retry_policy.get()
+        if is_linked or is_retried:
+            own, real = self, getattr(self, inner)
+            replacement = retry(real) if retry and is_retried else real
+            if is_linked:
+                replacement = wrap(replacement, _describer(self, public, args, kwargs))
             self = copy.copy(self)
             # LangChain reads the inner method's signature, to know what to hand it.
-            vars(self)[inner] = wraps(real)(wrap(real, describe))
+            vars(self)[inner] = wraps(real)(replacement)
+            if public.endswith("stream"):  # a model that cannot stream is invoked: not the copy
+                vars(self).update(invoke=own.invoke, ainvoke=own.ainvoke)
         return original(self, *args, **kwargs)
 
     async def coroutine(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await method(self, *args, **kwargs)
 
     setattr(kind, public, wraps(original)(coroutine if wrap is _acall else method))
+
+
+def _retry_for(kind: type, public: str, inner: str) -> Callable[[Function], Function] | None:
+    """Return what makes an inner method retry, or None if each call needs no such wrapper."""
+    if issubclass(kind, BaseTool):  # it may have effects
+        return None
+    retry = retried_async if public.startswith("a") else retried
+    if issubclass(kind, BaseChatModel) and public.endswith("generate"):
+        # Subclasses leave this one alone, so the commonest call is retried without a copy.
+        setattr(kind, inner, retry(getattr(kind, inner)))
+        return None
+    return {"stream": retried_stream, "astream": retried_async_stream}.get(public, retry)
 
 
 def _describer(subject: Any, public: str, args: Any, kwargs: Any) -> Describe:

@@ -73,6 +73,11 @@ class Recorder(CallListener):
             self.root.invocations = []
         return [each.step for each in executions], innermost.step.node if innermost else None
 
+    def is_in_fallbacks(self) -> bool:
+        """Return whether a model call is under way that `with_fallbacks` has a substitute for."""
+        models = [key.int for key, run in list(self._calls.items()) if run.call.kind == "model"]
+        return any(self._parents.get(run) in self._fallbacks for run in models)
+
     def interrupts(self) -> list[Any]:
         """Those at which the last invocation waits, in the order of its path."""
         executions = flatten(self.root.invocations[-1:])

@@ -2,7 +2,9 @@
 
 import math
 import random
+import sys
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,19 +12,25 @@ from pathlib import Path
 from typing import Any
 
 from ageval.calls.chain import Link
-from ageval.calls.outages import failure_of, is_outage, retry_after
+from ageval.calls.outages import failure_of, is_outage, kind_of, retry_after
+from ageval.calls.outages.errors import related
+from ageval.calls.outages.kinds import was_turned_away
 from ageval.calls.outages.proxies import blame_proxies
+from ageval.calls.outages.retries import retried, retry_policy
 from ageval.calls.patches import linked
 from ageval.calls.tracebacks import located
 from ageval.cases import Case
+from ageval.compat import recovers_by_itself
 from ageval.errors import AgevalError
 from ageval.following import Lender
 from ageval.recorder import unseen
 from ageval.recorder.handler import Abandoned, Recorder, recording
-from ageval.records import A_MODEL, Attempt, Call, Failure, Reply, Step
+from ageval.records import A_MODEL, BLIND, Attempt, Call, Failure, Reply, Step
+from ageval.references import is_users_file
 from ageval.running.background import Work, wait_for_background
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import on_one_thread, within
+from ageval.running.footprints import Footprints, noting
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.langgraph.stand_ins import stand_ins
@@ -35,7 +43,11 @@ _FIRST_WAIT = {"connection": 0.25, "quota": 0.5}
 
 
 class Try:
-    """One try at an attempt, made as it is constructed. Only an outage earns another."""
+    """One try at an attempt, made as it is constructed.
+
+    An outage of a model or a retriever is retried where it happens. The whole attempt earns another
+    try only if nothing shows that this one has done anything.
+    """
 
     def __init__(
         self,
@@ -46,7 +58,9 @@ class Try:
         timeout: float | None,
         root: Path,
     ) -> None:
-        self._lender = Lender()
+        self._lender, self._footprints = Lender(), Footprints()
+        self._target = target
+        self._has_given_up = False  # on a call, after all its retries
         self._root, self._scene, self._sight = root, scene, target.sight
         self._case, self._recorder, self._hidden = case, Recorder(), target.hidden_fields()
         if hidden := self._hidden:
@@ -77,21 +91,18 @@ class Try:
         self._deadline = clock + (timeout or math.inf)
         unseen.listeners.add(self._recorder)
         token, isolation = recording.set(self._recorder), stand_ins.set({})
+        retrying = retry_policy.set(self._seconds_to_retry_call)
         try:
-            with linked(links), self._scene.guarding(), self._lender:
+            with linked(links), self._scene.guarding(), noting(self._footprints), self._lender:
                 within(timeout, lambda: self._converse(target, case), self._abandon)
         except (KeyboardInterrupt, AgevalError):
-            raise
-        except NeedsEventLoop as switch:
-            calls = (call for step in self._recorder.take()[0] for call in step.calls)
-            ran = (*calls, *self._recorder.root.take_calls(), *self.attempt(0).calls)
-            switch.tools = sorted({c.name for c in ran if c.kind == "tool" and not c.error})
             raise
         except BaseException as error:  # a target's `sys.exit` ends its case, not the run
             self._fail(error, timeout)
         finally:
             recording.reset(token)
             stand_ins.reset(isolation)
+            retry_policy.reset(retrying)
             self._recorder.abandoned, self._recorder.is_over = self._failure is not None, True
         seconds = time.perf_counter() - clock - self._scene.users_seconds - self._seconds_waited
         self._ms = round(max(seconds, 0) * 1e6) / 1000
@@ -102,8 +113,9 @@ class Try:
 
     def _converse(self, target: Target, case: Case) -> None:
         with closing(target.start(case)) as conversation, ending_forks():
+            send = retried(conversation.send, only_if=target.may_send_again)
             for given in self._scene.inputs(self._replies):
-                ending = conversation.send(fresh(given))
+                ending = send(fresh(given))
                 if self._recorder.abandoned:
                     return
                 if not target.remote:
@@ -113,6 +125,25 @@ class Try:
                 self._replies.append(
                     Reply(plain(ending.output), steps, calls, paused_at or ending.paused_at)
                 )
+
+    def _seconds_to_retry_call(self, error: Exception, retries: int) -> float | None:
+        """Return how long to wait before a failed call is made again, or None if it is not."""
+        if self._has_given_up or self._recorder.abandoned or self._recorder.is_over:
+            return None
+        if (wait := _back_off(error, kind_of(error), retries)) is None:
+            return None
+        if retries == RETRIES:
+            self._has_given_up = True  # or a model inside another would multiply the retries
+            return None
+        if time.perf_counter() + wait > self._deadline or self._target_recovers():
+            return None
+        self._seconds_waited += wait
+        return wait
+
+    def _target_recovers(self) -> bool:
+        """Return whether the failing call is inside a retry or a fallback of the target's own."""
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        return any(map(recovers_by_itself, frames)) or self._recorder.is_in_fallbacks()
 
     def _wait_for_background(self) -> None:
         """Let the threads and tasks of a turn end, without running into the time-out."""
@@ -181,14 +212,36 @@ class Try:
             self._failure = self._failure and replace(self._failure, kind="refused")
 
     def seconds_to_retry(self, retries: int) -> float | None:
-        """None if it must not be retried, as after a tool, which may have changed the world."""
-        if not self._failure or not self._cause or self._recorder.called_tool:
+        """Return how long to wait before the attempt starts again, or None if it must not."""
+        if not self._failure or not self._cause or self._has_given_up or self._has_acted():
             return None
-        if self._failure.kind not in _FIRST_WAIT:
+        if isinstance(self._cause, NeedsEventLoop):
+            return None if self._footprints.connections else 0
+        if not self._failed_harmlessly(self._cause):
             return None
-        back_off: float = _FIRST_WAIT[self._failure.kind] * 2**retries * random.uniform(1, 1.25)
-        wait = max(back_off, retry_after(self._cause) or 0)
-        return wait if wait <= LONGEST_WAIT else None
+        return _back_off(self._cause, self._failure.kind, retries)
+
+    def _has_acted(self) -> bool:
+        """Return whether anything ran, but for the start of the one node that failed."""
+        if self._replies or self._recorder.called_tool or self._footprints.has_written:
+            return True
+        is_one_node = len({step.depth for step in self._steps}) == len(self._steps)
+        return not is_one_node or any(step.ended != "raised" for step in self._steps)
+
+    def _failed_harmlessly(self, error: BaseException) -> bool:
+        """Return whether the request that failed was the only one, and changed nothing itself."""
+        if self._sight == BLIND:
+            return isinstance(error, Exception) and self._target.may_send_again(error)
+        if self._target.remote:  # its stream shows what ran
+            return True
+        failed, causes = self._recorder.recoveries.failed, related(error)
+        if self._footprints.connections > max(len(failed), 1):
+            return False
+        # With no tool called, a failed call was to a model or a retriever.
+        is_of_call = any(each.error is cause for each in failed for cause in causes)
+        if is_of_call or was_turned_away(error):
+            return True
+        return not self._footprints.connections and _is_raised_by_user(error)
 
     def _mark_hidden_fields(self) -> None:
         for step in self._steps:
@@ -219,6 +272,21 @@ class Try:
             lasted=self._lasted,
             **self._scene.recorded(),
         )
+
+
+def _back_off(error: BaseException, kind: str | None, retries: int) -> float | None:
+    """Return the seconds before the next retry, or None if this is no outage to wait for."""
+    if kind not in _FIRST_WAIT:
+        return None
+    back_off: float = _FIRST_WAIT[kind] * 2**retries * random.uniform(1, 1.25)
+    wait = max(back_off, retry_after(error) or 0)
+    return wait if wait <= LONGEST_WAIT else None
+
+
+def _is_raised_by_user(error: BaseException) -> bool:
+    """Return whether the project's own code raised an error, with no client's error behind it."""
+    tracebacks = (traceback.extract_tb(each.__traceback__) for each in related(error))
+    return all(is_users_file(frames[-1].filename) for frames in tracebacks if frames)
 
 
 def _marked(state: dict[str, Any], hidden: Mapping[str, str]) -> dict[str, Any]:

@@ -163,7 +163,8 @@ def _of_job(job: Any) -> Work | None:
 def _of_task(task: "asyncio.Task[Any]") -> Work | None:
     if task.done() or not task.get_loop().is_running():
         return None
-    frames, awaited = [], task.get_coro()
+    frames = []
+    awaited: Any = task.get_coro()
     while frame := getattr(awaited, "cr_frame", None):
         frames.append(frame)
         awaited = getattr(awaited, "cr_await", None)

@@ -79,6 +79,10 @@ class Target(ABC):
         """What its user should know of how it ran this case."""
         return []
 
+    def may_send_again(self, error: Exception) -> bool:
+        """Return whether an input that failed with this error never reached the target."""
+        return False
+
     def secrets(self) -> tuple[str, ...]:
         """What it sends that must never be stored, once it is open."""
         return ()

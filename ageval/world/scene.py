@@ -95,7 +95,7 @@ class Scene:
     def guarding(self) -> Iterator[None]:
         """In this block, the rules also hold for `tool.func`, and in the threads of no attempt."""
         scenery = self._scenery
-        if not scenery.world.intercepts:
+        if not (scenery.world.intercepts or scenery.stops_effects):
             yield
             return
         scenery.stragglers.expect(self._stubbing)

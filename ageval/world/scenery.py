@@ -37,6 +37,7 @@ class Scenery:
         files: OpenedFiles,
         is_serial: bool,
         has_peers: bool,
+        is_replay: bool = False,
     ) -> None:
         """`has_peers` says that other processes make attempts at the same time."""
         self.world, self.is_serial, self._target = world, is_serial, target
@@ -45,7 +46,8 @@ class Scenery:
         self.fixture = load_fixture(world.fixture, root) if world.fixture else None
         self._users = {text: load_user(text, root) for text in world.users}
         self._model = _users_model(world.model, root)
-        self.stragglers = Stragglers(stops_effects=world.guard is not None)
+        self.stops_effects = (is_replay and not world.fixture) or world.guard is not None
+        self.stragglers = Stragglers(self.stops_effects)
         self._inside: dict[str, Inventory] = {}
         self._endings: list[_Ending] | None = []  # of the fixtures that stand. None once closed
         self._lock = threading.Lock()

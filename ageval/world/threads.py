@@ -57,7 +57,7 @@ def _refuse_if_any_would(request: Request) -> chain.Passing:
 class Stragglers:
     """A guard against the threads that earlier attempts may have left behind.
 
-    With `stops_effects`, as in a mix or a mutant, such a thread may only look things up.
+    With `stops_effects`, as in a replay, a mix or a mutant, such a thread may only look things up.
     """
 
     def __init__(self, stops_effects: bool) -> None:

@@ -1,5 +1,6 @@
 """Failing services, played by a real server on loopback."""
 
+import asyncio
 import os
 import socket
 import threading
@@ -10,16 +11,20 @@ from contextlib import suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from typing import Any
 
 import httpx
 import pytest
 from langchain_core import exceptions
-from langchain_core.messages import AIMessage
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 
 import ageval
-from ageval.calls.outages import failure_of, retry_after
+from ageval.calls.outages import failure_of, retries, retry_after
 from ageval.errors import AgevalError, Unscored
 from ageval.running.executors import local
 from tests.graphs import ScriptedModel, chain
@@ -69,7 +74,8 @@ def waits(monkeypatch):
     """The seconds of each back-off, which is noted and not waited."""
     seconds = []
     clock = SimpleNamespace(**vars(time) | {"sleep": seconds.append})
-    monkeypatch.setattr(local, "time", clock)
+    for module in (local, retries):
+        monkeypatch.setattr(module, "time", clock)
     return seconds
 
 
@@ -145,6 +151,70 @@ def test_an_attempt_that_called_a_tool_is_never_retried(service):
 
     assert outcomes(run(lambda: refund.invoke({}) or service.ask())) == [("unscored", "quota")]
     assert (refunds, service.requests) == ([1], 1)
+
+
+class Streamer(ScriptedModel):
+    def _stream(self, messages, *_, **__):
+        yield ChatGenerationChunk(message=AIMessageChunk(self.script(messages)))
+
+
+class Index(BaseRetriever):
+    search: Any
+
+    def _get_relevant_documents(self, query):
+        return [Document(self.search())]
+
+
+async def read_stream(model):
+    chunks = [chunk async for chunk in model.astream("hello")]
+    return chunks[0].content
+
+
+ASKERS = {
+    "invoke": lambda ask: ScriptedModel(script=ask).invoke("hello").content,
+    "ainvoke": lambda ask: asyncio.run(ScriptedModel(script=ask).ainvoke("hello")).content,
+    "stream": lambda ask: "".join(each.content for each in Streamer(script=ask).stream("hello")),
+    "astream": lambda ask: asyncio.run(read_stream(Streamer(script=ask))),
+    "retriever": lambda ask: Index(search=ask).invoke("hello")[0].page_content,
+}
+
+
+@pytest.mark.parametrize("asker", ASKERS)
+@pytest.mark.parametrize(("replies", "status"), [([503, 429, 200], "pass"), ([503], "unscored")])
+def test_a_call_is_retried_where_it_failed_and_nothing_else_is_repeated(
+    service, monkeypatch, asker, replies, status
+):
+    monkeypatch.setattr("ageval.running.attempt._FIRST_WAIT", {"connection": 0, "quota": 0})
+    service.replies, payments = replies, []
+    (result,) = run(lambda: payments.append(1) or ASKERS[asker](service.ask)).results()
+    assert (result.status, payments, len(result.typical.calls)) == (status, [1], 1)
+    assert service.requests == (3 if status == "pass" else 4)
+
+
+def test_a_targets_own_retry_comes_first(service):
+    service.replies = [503, 200]
+    model = ScriptedModel(script=service.ask).with_retry(wait_exponential_jitter=False)
+    (result,) = run(lambda: model.invoke("hello").content).results()
+    assert (result.status, result.typical.model_calls) == ("pass", 2)
+
+
+@pytest.mark.parametrize("before", ["a node", "a file", "a request"])
+def test_an_attempt_that_has_done_anything_does_not_start_again(service, tmp_path, before):
+    service.replies = [200, 503, 200] if before == "a request" else [503, 200]
+    act = {"a file": lambda: (tmp_path / "paid").write_text("79"), "a request": service.ask}
+
+    def ask(_):
+        act.get(before, list)()
+        return {"answer": service.ask()}
+
+    graph = chain(pay=lambda _: {"n": 1}, ask=ask) if before == "a node" else chain(ask=ask)
+    assert outcomes(ageval.run(graph, [{"input": {"n": 0}}])) == [("unscored", "connection")]
+    assert service.requests == len(service.replies) - 1
+
+
+def test_a_request_that_may_have_been_carried_out_is_not_repeated(service):
+    service.replies = [504, 200]
+    assert (outcomes(run(service.ask)), service.requests) == ([("unscored", "connection")], 1)
 
 
 def test_no_tool_is_called_after_a_time_out_that_the_graph_caught():

@@ -182,9 +182,13 @@ def ask_directly(url):
 
 @pytest.mark.parametrize(
     ("answer", "requests"),
-    [(reply(503, {"retry-after-ms": "1"}), 2), (event(type="server_error"), 1)],
+    [(reply(503, {"retry-after-ms": "1"}), 5), (event(type="server_error"), 4)],
 )
-def test_a_fallback_from_a_client_that_is_called_directly_is_replayed(studio, answer, requests):
+def test_a_fallback_from_a_client_that_is_called_directly_is_replayed(
+    studio, answer, requests, monkeypatch
+):
+    """Of the requests, three are ageval's retries."""
+    monkeypatch.setattr("ageval.running.attempt._FIRST_WAIT", {"connection": 0})
     openai = package("openai")
 
     def target(_):

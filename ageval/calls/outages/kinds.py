@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from ageval.calls.outages.errors import chains, field, text_of
+from ageval.calls.outages.errors import chains, field, related, text_of
 from ageval.calls.outages.providers import is_providers, reports_error, statuses_in, statuses_meant
 from ageval.errors import Unscored, describe
 from ageval.records import Failure
@@ -49,6 +49,11 @@ _BY_NAME: dict[str, Kind] = {
         "connection",
     ),
 }
+_UNREACHED_STATUSES = (408, 502, 503, 521, 522, 523, 525, 526, 529, 530)
+_UNREACHED_ERRORS = (
+    *("ConnectionRefusedError", "gaierror", "ConnectError", "ConnectTimeout", "PoolTimeout"),
+    *("ProxyError", "NewConnectionError", "ClientConnectorError", "EndpointConnectionError"),
+)
 # A client that has no key sends nothing, and raises an error of no special class.
 _NO_KEY = re.compile(
     r"Missing credentials\. Please pass|api_key client option must be set|API key required for"
@@ -76,6 +81,17 @@ def failure_of(
 def is_outage(error: BaseException) -> bool:
     """Whether a service failed. A replay miss is no outage, though it leaves a case unscored."""
     return kind_of(error) not in (None, "other")
+
+
+def was_turned_away(error: BaseException) -> bool:
+    """Return whether an outage met its request before the service could act on it."""
+    if kind_of(error) == "quota":
+        return True
+    for each in related(error):
+        names = {kind.__name__ for kind in type(each).__mro__}
+        if _status_of(each) in _UNREACHED_STATUSES or not names.isdisjoint(_UNREACHED_ERRORS):
+            return True
+    return False
 
 
 def kind_of(error: BaseException, recovered: Sequence[BaseException] = ()) -> Kind | None:

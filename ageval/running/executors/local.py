@@ -38,7 +38,6 @@ from ageval.running.executors.forkserver import preloadable
 from ageval.running.taping import Taping
 from ageval.running.unseen import still_running
 from ageval.targets.base import Target
-from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.langgraph.stand_ins import isolating_strays
 from ageval.targets.loading import diagnostics_of, opened, sources_of
 from ageval.targets.spec import Spec, declared_dependencies
@@ -47,6 +46,7 @@ from ageval.trees.fidelity import Notes
 from ageval.trees.installed import stale_copies
 from ageval.values import digest, plain
 from ageval.world.code import bring_up_to_date, displaced
+from ageval.world.inventory import inventory_of
 from ageval.world.plan import World
 from ageval.world.scene import Scene
 from ageval.world.scenery import Scenery
@@ -54,10 +54,6 @@ from ageval.world.scenery import Scenery
 if TYPE_CHECKING:
     from ageval.calls.recording.tape import Tape
 
-_RAN_TWICE = (
-    "Part of the target proved to be only async, so the attempt at {} began again on an event "
-    "loop, and these tools may have run twice: {}. If any node is `async def`, it starts there."
-)
 _RECOVERED = (
     "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
     "failed calls are counted."
@@ -69,13 +65,12 @@ def open_local(plan: Plan) -> Iterator["Local"]:
     spec = plan.target if isinstance(plan.target, Spec) else None
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
     watch_clients(count)
-    if plan.world.intercepts or plan.replay:
-        prepare_chain()
+    prepare_chain()
     with ExitStack() as stack:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
         if spec or plan.replay:
             stack.enter_context(files.watching())
-        taping = Taping(plan, files)
+        taping = stack.enter_context(closing(Taping(plan, files)))
         with ending_forks(), taping.loading():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
         stack.enter_context(cache_kept_from_repeats())
@@ -118,8 +113,14 @@ class Local:
             changed = _todays_world_for(spec, spec.checkout.commit, plan.world, self.description)
             self.description = replace(self.description, displaced=changed)
         home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
-        self._scenery = Scenery(plan.world, target, home, files, self.width == 1, has_peers)
-        self.description = replace(self.description, inventory=self._scenery.inventory)
+        is_replay = bool(plan.replay and not plan.replay.records)
+        self._scenery = Scenery(
+            plan.world, target, home, files, self.width == 1, has_peers, is_replay
+        )
+        inventory = self._scenery.inventory
+        if plan.replay and plan.replay.records and not plan.world.intercepts:
+            inventory = inventory_of(target)  # to name the effects that have no stub
+        self.description = replace(self.description, inventory=inventory)
         if spec and plan.world.sources:  # now loaded too, and just as stale on another machine
             self.description = replace(self.description, sources=sources_of(spec))
         self._notes = Notes(spec.checkout) if spec and spec.checkout else None
@@ -176,18 +177,10 @@ class Local:
     def _try(
         self, case: Case, fault: Fault | None, tape: "Tape | None", found: list[Diagnostic]
     ) -> Try:
-        def once() -> Try:
-            scene = Scene(self._scenery, case, tape, found.append)
-            links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
-            with in_graphs(fault):
-                return Try(self._target, case, scene, links, timeout, self._root)
-
-        try:
-            return once()
-        except NeedsEventLoop as switch:
-            if switch.tools:
-                found.append(note("ran_twice", _RAN_TWICE.format(case.id, ", ".join(switch.tools))))
-        return once()
+        scene = Scene(self._scenery, case, tape, found.append)
+        links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
+        with in_graphs(fault):
+            return Try(self._target, case, scene, links, timeout, self._root)
 
     def _links(self, fault: Fault | None, scene: Scene, tape: "Tape | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 import httpx
 
+from ageval.calls.outages.kinds import was_turned_away
 from ageval.calls.outages.providers import statuses_in
 from ageval.calls.outages.proxies import check_proxies
 from ageval.cases import Case
@@ -68,12 +69,14 @@ class HttpTarget(Target):
             logging.getLogger("ageval").warning("Warning: %s", self._masked(str(error)))
 
     def start(self, case: Case) -> Conversation:
-        """A retry starts here again, in a new session, so no conversation hears a turn twice."""
         refuse_graph_fields(case)
         client = self._connect()  # with cookies of its own
         session = None if self._settings.session else str(uuid4())
         thread = {"session": session, "setup": plain(self._hooks.made), "history": []}
         return Conversation(partial(self._send, client, thread), client.close)
+
+    def may_send_again(self, error: Exception) -> bool:
+        return was_turned_away(error) or self._settings.body is None  # a GET changes nothing
 
     def _send(self, client: httpx.Client, thread: dict[str, Any], given: Any) -> Ending:
         issuer, given = self._settings.session, plain(given)

@@ -29,14 +29,28 @@ def wants_event_loop(error: BaseException) -> bool:
 def needs_event_loop(part: Any, served: bool = False) -> bool:
     """Whether some node, router, tool or middleware works only as a coroutine.
 
-    For a graph of the server, it is enough that the coroutine may do something else than its twin.
+    For a graph of the server, it is enough that a coroutine may do something else than its twin,
+    unless another part works only synchronously.
     """
-    for plain, coroutine in _twins(part):
+    twins = list(_all_twins(part))
+    for plain, coroutine in twins:
         if not plain or (_only_raises(plain) and not _only_raises(coroutine)):
             return True
-        if served and (_only_raises(coroutine) or _is_users(coroutine)):
-            return True
-    return any(needs_event_loop(each, served) for each in _parts(part))
+    if not served or any(_only_raises(coroutine) for _, coroutine in twins):
+        return False
+    return any(_is_users(coroutine) for _, coroutine in twins)
+
+
+def twinned_code(part: Any) -> set[CodeType]:
+    """Return the code of the plain functions that `ainvoke` replaces with the user's coroutines."""
+    plains = (plain for plain, coroutine in _all_twins(part) if _is_users(coroutine))
+    return {plain.__code__ for plain in plains if hasattr(plain, "__code__")}
+
+
+def _all_twins(part: Any) -> Iterator[tuple[Any, Any]]:
+    yield from _twins(part)
+    for each in _parts(part):
+        yield from _all_twins(each)
 
 
 def _twins(part: Any) -> Iterator[tuple[Any, Any]]:

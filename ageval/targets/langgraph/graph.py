@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from ageval.recorder.handler import recording
 from ageval.records import Structure
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
+from ageval.targets.langgraph.bridging import invoke_bridged, is_targets_fault
 from ageval.targets.langgraph.config import DEFAULT_LIMIT, Defaults, by_turn
 from ageval.targets.langgraph.coroutines import needs_event_loop, wants_event_loop
 from ageval.targets.langgraph.durability import allow_durability
@@ -37,14 +38,16 @@ _CALLS_REMOTE = (
     "The target calls a RemoteGraph, whose nodes and calls are not seen, checked or replayed. To "
     "see them, make the RemoteGraph itself the target."
 )
+_TOO_LATE_FOR_LOOP = (
+    "part of the target proved to be only async, and starting again on an event loop would repeat "
+    "what had run. Make any node `async def`, and it starts there"
+)
 
 allow_durability()
 
 
-class NeedsEventLoop(Exception):
-    """Part of the target proved to be async. It has switched over: make the attempt again."""
-
-    tools: Sequence[str] = ()  # those that had run by then
+class NeedsEventLoop(Unscored):
+    """Part of the target proved to be async, and its later attempts start on an event loop."""
 
 
 class RunnableTarget(Target):
@@ -88,7 +91,7 @@ class RunnableTarget(Target):
         if self.is_async:
             return wait_for(runnable.ainvoke(given, config, **options))
         try:
-            output = runnable.invoke(given, config, **options)
+            output = invoke_bridged(runnable, given, config, **options)
         except Exception as error:
             self._switch_if_async(error)
             raise
@@ -100,8 +103,9 @@ class RunnableTarget(Target):
         recorder = recording.get()
         swallowed = [each.error for each in recorder.recoveries.failed] if recorder else []
         for error in filter(wants_event_loop, (*raised, *swallowed)):
-            self.is_async = True
-            raise NeedsEventLoop from error
+            if not is_targets_fault(error, self.runnable):
+                self.is_async = True
+                raise NeedsEventLoop(_TOO_LATE_FOR_LOOP) from error
 
 
 class GraphTarget(RunnableTarget):

@@ -158,7 +158,7 @@ def test_each_attempt_has_its_own_session_history_and_cookies(chat):
     ]
 
 
-def test_a_retry_starts_the_conversation_again_under_a_new_id_from_the_server(chat):
+def test_a_turn_that_is_turned_away_is_sent_again_and_no_earlier_one(chat):
     numbers = itertools.count()
 
     def respond(request):
@@ -169,7 +169,7 @@ def test_a_retry_starts_the_conversation_again_under_a_new_id_from_the_server(ch
     server = chat(respond, body, 'session = "thread.id"')
 
     assert ask(TALK)["status"] == "pass"
-    assert [each.body.get("thread", "none") for each in server.requests] == ["none", 0, "none", 2]
+    assert [each.body.get("thread", "none") for each in server.requests] == ["none", 0, 0]
 
 
 def test_a_conversation_does_not_go_on_without_the_servers_id(chat):
@@ -181,9 +181,10 @@ def test_a_conversation_does_not_go_on_without_the_servers_id(chat):
     ("reply", "status", "requests"),
     [
         *((Raw(status=code), "unscored", 1) for code in (401, 403)),
-        *((Raw(status=code), "unscored", 4) for code in (429, 502, 503, 504, 520, 524)),
+        *((Raw(status=code), "unscored", 4) for code in (429, 502, 503)),
+        *((Raw(status=code), "unscored", 1) for code in (504, 520, 524)),  # it may have acted
         (Raw(status=429, headers={"Retry-After": "3600"}), "unscored", 1),
-        (Raw('{"answer": "a"}', headers={"Content-Length": "99"}), "unscored", 4),
+        (Raw('{"answer": "a"}', headers={"Content-Length": "99"}), "unscored", 1),
         *((Raw('{"answer": "a"}', code), "error", 1) for code in (404, 422, 500)),
         (Raw("<html>Log in</html>"), "error", 1),
         ({"text": "fine"}, "error", 1),

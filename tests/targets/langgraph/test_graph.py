@@ -2,8 +2,6 @@ import threading
 from typing import TypedDict
 
 import pytest
-from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
@@ -68,22 +66,3 @@ def test_a_graph_that_a_function_invokes_remembers_its_attempt_and_writes_nothin
     run = ageval.run(chat, [{"id": "a", "turns": [{"input": 1}, {"input": 2}]}], trials=2)
     assert [each.output for each in run.result("a").trials] == [2, 2]
     assert (list(real.list(None)), graph.checkpointer) == ([], real)
-
-
-def test_tools_that_ran_before_a_restart_on_an_event_loop_are_named():
-    @tool
-    def refund() -> str:
-        """Refund the order."""
-        return "done"
-
-    async def later(state):
-        return state
-
-    def node(state):
-        refund.invoke({})
-        return state
-
-    # Only the running graph shows that its second part is async.
-    hidden = RunnableLambda(lambda _: RunnableLambda(later))
-    run = ageval.run(of(step=RunnableLambda(node) | hidden), [{"input": {"count": 0}}])
-    assert run.passed == 1 and "may have run twice: refund" in run.manifest.warnings[0]
