@@ -367,3 +367,18 @@ def test_an_argument_that_came_redacted_has_no_digest_and_a_stored_one_keeps_its
     redactor = Redactor(RedactSettings())
     line = redactor.line(Attempt("a", "pass", outside=(Call("tool", "t", {"pwd": "tulip-41"}),)))
     assert redactor.line(decode(line)) == line
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"expect": {"card.pin": "tulip-41"}},
+        {"expect": {"card": {"pin": "tulip-41"}}},
+        {"checks": [{"contains": "lily-52"}]},
+    ],
+)
+def test_an_expected_value_that_only_an_attempt_shows_to_be_secret_is_masked(tmp_path, fields):
+    run = ageval.run(account, [{"id": "a", "input": "hi", **fields}], trials=2, out=tmp_path)
+    assert [trial.status for trial in run.result("a").trials] == ["fail", "fail"]
+    kept = str(run.cases) + "".join(file.read_text("utf-8") for file in tmp_path.iterdir())
+    assert ("tulip" in kept, "lily" in kept) == (False, False)
