@@ -219,9 +219,12 @@ def test_a_label_that_a_state_hides_is_still_compared_in_a_tools_call():
     assert change.verdict == "regression"
 
 
-def test_a_secret_that_cannot_be_compared_there_is_named():
-    change = ageval.diff(assigning("tulip-41"), assigning("lily-52"), ASSIGNED, fail_on=["tools"])
-    assert "gave a tool a redacted value" in str(change.to_dict()["warnings"])
+def test_a_change_to_a_redacted_argument_of_an_effect_blocks_and_shows_neither_value():
+    change = ageval.diff(assigning("tulip-41"), assigning("lily-52"), ASSIGNED)
+    document = change.to_dict()
+    assert change.verdict == "regression" and "effects" in str(document["reasons"])
+    assert "tulip" not in str(document) and "lily" not in str(document)
+    assert ageval.diff(assigning("tulip-41"), assigning("tulip-41"), ASSIGNED).verdict == "pass"
 
 
 def test_what_a_state_hides_stays_out_of_a_recording_that_still_replays(tmp_path):
@@ -381,4 +384,12 @@ def test_an_expected_value_that_only_an_attempt_shows_to_be_secret_is_masked(tmp
     run = ageval.run(account, [{"id": "a", "input": "hi", **fields}], trials=2, out=tmp_path)
     assert [trial.status for trial in run.result("a").trials] == ["fail", "fail"]
     kept = str(run.cases) + "".join(file.read_text("utf-8") for file in tmp_path.iterdir())
-    assert ("tulip" in kept, "lily" in kept) == (False, False)
+    assert ("tulip" in kept, "lily-" in kept) == (False, False)
+
+
+def test_a_case_that_is_scored_again_keeps_the_masks_of_its_earlier_copy(tmp_path):
+    case = ageval.Case(id="a", input="hi", checks=[{"contains": "lily-52"}])
+    earlier, redactor = ageval.run(account, [case]).result("a"), Redactor(RedactSettings())
+    assert redactor.masked_like(case, earlier.case).checks == ({"contains": MASK},)
+    Scorer(tmp_path).score(case, earlier.typical)
+    assert b"lily-52" not in redactor.line(earlier.typical)

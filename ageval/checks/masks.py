@@ -8,7 +8,7 @@ from ageval.checks.registry import Check
 from ageval.checks.subject import Subject
 from ageval.records import Score
 from ageval.redaction import MASK
-from ageval.values import canonical, plain
+from ageval.values import canonical, lookup, plain
 
 _REMEDY = f"it read {MASK} where a value was redacted. Run the case live, with no recording"
 
@@ -23,6 +23,12 @@ def unless_masked(score: Score, subject: Subject, check: Check | None = None) ->
     if MASK not in canonical(plain(read)).lower():
         return score
     return replace(score, passed=None, reason=_REMEDY, missing=False, value=None, digest=None)
+
+
+def leads_into_mask(output: Any, key: str) -> bool:
+    """Return whether a dotted path goes through a value that was redacted whole."""
+    names = key.split(".")
+    return any(lookup(output, ".".join(names[:end])) == MASK for end in range(1, len(names)))
 
 
 def _is_sure(check: Check, score: Score) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ageval.cases import Case, Turn
 from ageval.checks.judge.model import Judge
 from ageval.checks.judge.rubrics import rubric_of
-from ageval.checks.masks import unless_masked
+from ageval.checks.masks import leads_into_mask, unless_masked
 from ageval.checks.metrics import measure, worst, written_checks
 from ageval.checks.reading import difference, listing, value_at, without_bulk
 from ageval.checks.refusals import Refusals
@@ -18,6 +18,7 @@ from ageval.checks.registry import Check, parse
 from ageval.checks.subject import Subject, turns_of
 from ageval.errors import AgevalError, Unscored, describe
 from ageval.records import Attempt, Score, Status
+from ageval.redaction import MASK
 from ageval.settings.base import ModelSettings
 from ageval.values import MISSING, brief, plain, plural, same
 
@@ -142,6 +143,8 @@ class Scorer:
 def _expected(subject: Subject, key: str, expected: Any) -> Score:
     output, shown = subject.output, plain(expected)
     actual = value_at(output, key)
+    if actual is MISSING and leads_into_mask(output, key):
+        actual = MASK
     if actual is MISSING:
         keys = f" (it has {listing(output)})" if isinstance(output, dict) and output else ""
         reason = f"expected {brief(shown)}, but the output has no such key{keys}"

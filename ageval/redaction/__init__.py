@@ -157,6 +157,17 @@ class Redactor:
         masked = expected.mask_case(fields)
         return self._copy(case, masked, self.echoes(fields) | self._echoes_of(expected, {}))
 
+    def masked_like(self, case: Case, earlier: Case) -> Case:
+        """Return a stored case with the masks that attempts led to in an earlier copy of it.
+
+        Those attempts are stored with masks, so they cannot show their secrets again.
+        """
+        now, then = (
+            set(_values_under(each.to_dict(), self._keys, chosen=True)) for each in (case, earlier)
+        )
+        texts = {text for text in now - then if len(text) >= _SHORTEST_ECHO}
+        return self._revised(case, {}, texts | self._of_case.get(case.id, set())) or case
+
     def text_about(self, text: str, cases: Iterable[Case]) -> str:
         """Return a text that may quote these cases, with masks for their secrets too."""
         stored = [self.case(case) for case in cases]

@@ -54,3 +54,8 @@ def test_a_mask_in_an_earlier_turn(scored):
     fields = {"case": {"turns": [{"input": 1}, {"input": 2}]}, "masked": True}
     replies = (Reply("[redacted]"), Reply("Bye."))
     assert scored("Bye.", {"no_leak": True}, replies=replies, **fields).status == "unscored"
+
+
+def test_a_key_inside_a_redacted_value_is_not_taken_for_a_misspelt_one(scored):
+    (score,) = scored({"secret": "[redacted]"}, case={"expect": {"secret.code": "x"}}).scores
+    assert (score.missing, score.actual) == (False, "[redacted]")
