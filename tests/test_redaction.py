@@ -357,6 +357,18 @@ def test_each_redacted_argument_keeps_one_byte_by_which_a_change_shows():
     assert same == first and changed != second
 
 
+def test_only_a_long_secret_keeps_two_bytes_and_a_numbers_type_makes_no_change():
+    sizes = [
+        len(digests_of(arguments)[0])
+        for arguments in (
+            {"password": "tulip-4111-1111"},
+            {"note": "A long text, in which password=4821 is the only secret"},
+        )
+    ]
+    assert sizes == [4, 2]
+    assert digests_of({"passcode": 79}) == digests_of({"passcode": 79.0})
+
+
 def test_the_digest_of_a_machines_own_credential_is_the_same_on_any_machine(monkeypatch):
     found = set()
     for token in ("tulip-on-a-laptop", "tulip-on-a-server"):

@@ -40,6 +40,7 @@ _may_hold_secret = SchemaValidator(
 _MASKED_FIELD = f'":"{MASK}"'.encode()
 _DIFFER = "the values differ, and are redacted"
 _SHORTEST_SECRET = 8
+_LONG_SECRET = 12  # characters, as of a card's number or an IBAN
 _SHORTEST_ECHO = 3  # a shorter value under a chosen key is masked there, but not hunted elsewhere
 
 
@@ -231,9 +232,9 @@ class Redactor:
     def _mask_digests(self, real: Any, stored: Any) -> Iterator[str]:
         """Yield a digest for each redacted value, by sorted path, so that a change to it shows.
 
-        One byte is enough to see a change, and too little to recover a secret. The credentials of
-        the environment are left out, since they differ between machines. A value that came
-        redacted, as from a recording, has an empty digest.
+        One byte, or two for a long secret, is enough to see a change and too little to recover
+        the value. The credentials of the environment are left out, since they differ between
+        machines. A value that came redacted, as from a recording, has an empty digest.
         """
         if isinstance(stored, dict):
             originals = {self.text(key): item for key, item in real.items()}
@@ -243,11 +244,15 @@ class Redactor:
             for pair in zip(real, stored, strict=True):
                 yield from self._mask_digests(*pair)
         elif isinstance(stored, str) and MASK in stored:
+            if isinstance(real, float) and real.is_integer():
+                real = int(real)
             text = real if isinstance(real, str) else canonical(real)
             is_known = MASK not in text
             for secret in sorted(self._secrets, key=len, reverse=True):
                 text = text.replace(secret, MASK)
-            yield digest(text, 1) if is_known else ""
+            masked_characters = len(text.replace(MASK, "")) - len(stored.replace(MASK, ""))
+            is_long = not isinstance(real, dict | list) and masked_characters >= _LONG_SECRET
+            yield digest(text, 2 if is_long else 1) if is_known else ""
 
     def _revised(self, case: Case, hidden: dict[str, str], echoes: set[str]) -> Case | None:
         if not (hidden or echoes):
