@@ -101,10 +101,12 @@ def blame(
     judge: Any = None,
     fail_on: Collection[str] | None = None,
     budget: int | None = None,
+    live_tools: bool = False,
 ) -> Diff:
     """`diff`, and a search for the edits that broke its cases, which is its `to_dict()["blame"]`.
 
     `old` is a target at a ref, such as "agent@main", or a baseline. `new` is a target's text.
+    With `live_tools`, a mix may also make effects that neither version made.
     """
     from ageval.blaming.blame import blame, require_versions
 
@@ -112,7 +114,7 @@ def blame(
     before, after = _side(old, runner), _side(new, runner)
     variant = require_versions(before, after, runner.project.root)
     diff = compare(before, after, golden, runner, policy_of(runner.project, fail_on))
-    diff.blame = blame(diff, before, variant, golden, runner, budget)
+    diff.blame = blame(diff, before, variant, golden, runner, budget, live_tools)
     return diff
 
 

@@ -46,6 +46,7 @@ class Recorder(CallListener):
         self._resuming: set[int] = set()
         self._off_thread: set[int] = set()
         self._snapshots = Snapshots()
+        self.remote_graphs: set[str] = set()  # the names of those that were called
         self.clock: Callable[[], float] = perf_counter  # events may be told after they happened
         self.on_writes: Callable[[dict[str, Any]], None] | None = None
 

@@ -189,6 +189,10 @@ class Try:
     def can_be_scored(self) -> bool:
         return not self._failure or self._failure.kind == "raised"
 
+    @property
+    def remote_graphs(self) -> list[str]:
+        return sorted(self._recorder.remote_graphs)
+
     def of_lasting_threads(self) -> set[str]:
         """The names of what ran in its threads, if one lives on: others may have shared that."""
         if not self._lender.left_one_running():

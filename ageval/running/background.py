@@ -28,6 +28,7 @@ from ageval.references import is_users_file
 from ageval.world.inventory import reached_from
 
 LONGEST_WAIT = 2.0  # seconds
+_TYPED_IN = ("<stdin>", "<string>")  # the file of a program that is given to Python as text
 _POLL = 0.002
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 
@@ -49,7 +50,7 @@ class Work:
         """Return what its own code can name: locals, globals, and the attributes of `self`."""
         found = list(self.arguments)
         for frame in self.frames:
-            if is_users_file(frame.f_code.co_filename):
+            if _is_users(frame.f_code):
                 own, space = dict(frame.f_locals), frame.f_globals
                 found += own.values()
                 found += getattr(own.get("self"), "__dict__", {}).values()
@@ -194,4 +195,4 @@ def _code_in(parts: list[Any], depth: int = 4) -> Any:
 
 
 def _is_users(code: CodeType) -> bool:
-    return not code.co_filename.startswith("<frozen") and is_users_file(code.co_filename)
+    return code.co_filename in _TYPED_IN or is_users_file(code.co_filename)

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.run import Run
-from ageval.diagnostics import note
 from ageval.golden.selection import GoldenSet
 from ageval.world.names import Names, seen_in
 
@@ -24,7 +23,7 @@ def warn_of_unseen_stubs(golden: GoldenSet, *sides: Any) -> None:
         names, known = Names(live[-1].world, golden.required()), [side.inventory for side in live]
         if any(names.unseen(known)):  # reading the runs takes time
             known += [seen_in(side if isinstance(side, Run) else side.run) for side in sides]
-            live[-1].report(*(note("unused_stub", text) for text in names.unseen(known)))
+            live[-1].report(*names.unseen(known))
 
 
 def _intercepted(sides: tuple[Any, ...]) -> list["Side"]:

@@ -1,12 +1,12 @@
-"""What a side says of the calls that were made in none of its attempts."""
+"""What a side says of the calls that none of its attempts saw."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ageval.checks.metrics import written_checks
 from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.read_only import is_listed
+from ageval.read_only import is_listed, line_to_paste
 from ageval.values import canonical, nfc, plain
 
 if TYPE_CHECKING:
@@ -33,6 +33,18 @@ def tell_of_unseen(side: "Side", names: Iterable[str]) -> None:
 def still_running(tool: str) -> Diagnostic:
     text = f"A thread or task that can call {tool} was still busy when its attempt ended. "
     return doubt("left_running", text + _REMEDY, "unseen")
+
+
+def of_remote_graphs(names: Iterable[str], read_only_tools: Sequence[str]) -> Iterator[Diagnostic]:
+    """Report the remote graphs that an attempt called. One that only reads can hide no effect."""
+    for name in names:
+        text = f"The target calls a RemoteGraph, {name}, whose nodes and calls are not seen."
+        if is_listed(name, read_only_tools):
+            yield note("remote_look_up", text)
+        else:
+            line = line_to_paste([name], read_only_tools)
+            remedy = f" Make it the target, or if it only reads, put this in ageval.toml: {line}"
+            yield doubt("remote_graph", text + remedy, "unseen")
 
 
 def _may_object(written: dict[str, Any], name: str) -> bool:

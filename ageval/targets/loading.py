@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError
 from ageval.records import STREAMED
 from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
@@ -147,34 +147,19 @@ def file_digest(file: Path) -> str:
 
 
 def diagnostics_of(spec: Spec) -> list[Diagnostic]:
-    return [note("idle_setting", text) for text in warnings_of(spec)]
-
-
-def warnings_of(spec: Spec) -> list[str]:
-    """Settings that may have no effect."""
+    """Return what there is to say of the settings that have no effect."""
     if spec.settings.server:
-        return _unsent_variables(spec)
-    return _overridden_settings(spec) + (unhonoured_keys(spec.root) if spec.settings.graph else [])
+        return [doubt("variable_not_sent", text) for text in _unsent_variables(spec)]
+    texts = unhonoured_keys(spec.root) if spec.settings.graph else []
+    return [note("server_feature_ignored", text) for text in texts]
 
 
 def _unsent_variables(spec: Spec) -> list[str]:
     settings = spec.settings
     sent = " ".join([settings.server or "", *settings.headers.values()])
     return [
-        f"The target {spec.text} sets {name}, which never reaches its server. Set it there, or "
-        "pass the value in `context`."
+        f"The target {spec.text} sets {name}, which never reaches its server. Take it out of "
+        "`env`, and set it there or pass the value in `context`."
         for name in (settings.env if isinstance(settings.env, dict) else ())
         if f"${{{name}}}" not in sent
-    ]
-
-
-def _overridden_settings(spec: Spec) -> list[str]:
-    """Many graphs let a variable outrank their config, which makes two configs one version."""
-    text, settings = spec.text, spec.settings
-    given = settings.config | settings.config.get("configurable", {}) | settings.context
-    return [
-        f"The target {text} sets {key}, and the environment sets {key.upper()}. If the graph "
-        f"prefers the environment, the setting has no effect: unset {key.upper()}."
-        for key, value in given.items()
-        if os.environ.get(key.upper(), str(value)) != str(value) and key not in ("user", "path")
     ]

@@ -1,12 +1,13 @@
 """Holding the stubs' names against a target's tools, so that no misspelling lets a tool run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from ageval.analysis.changes.parts import parsed
 from ageval.analysis.run import Run
 from ageval.cases import Case
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError, suggest
 from ageval.settings import FILE_NAME
 from ageval.settings.world import CaseWorld, Rule
@@ -69,10 +70,7 @@ class Names:
 
     def _must_fit(self, stub: _Stub, own: Inventory) -> bool:
         """A project's stub may be for another target, unless it misspells a tool of this one."""
-        if stub not in self._optional:
-            return True
-        unstubbed = own.tools.keys() - {each.name for each in self._stubs}
-        return bool(get_close_matches(stub.name, unstubbed, cutoff=_MISSPELT))
+        return stub not in self._optional or self._misspells(stub.name, own.tools)
 
     def _unstoppable(self, label: str, own: Inventory) -> Iterator[str]:
         stubs = [stub for stub in self._stubs if stub.answers and not own.tools]
@@ -103,14 +101,21 @@ class Names:
                 'unstubbed = "refuse".'
             )
 
-    def unseen(self, inventories: Sequence[Inventory]) -> Iterator[str]:
-        """After a run: warnings about the names that could not be checked before it."""
+    def unseen(self, inventories: Sequence[Inventory]) -> Iterator[Diagnostic]:
+        """After a run, report the names that could not be checked before it."""
         known = {name for each in inventories for name in each.tools}
         for name in dict.fromkeys(stub.name for stub in self._stubs if stub.name not in known):
-            yield (
-                f"The stub for {name} fits no tool that was seen, so it answered nothing. "
-                + suggest(name, known)
-            ).strip()
+            text = f"The stub for {name} fits no tool that was seen, so it answered nothing. "
+            text = (text + suggest(name, known)).strip()
+            if self._misspells(name, known):  # so the real tool may have answered instead
+                yield doubt("misspelt_stub", text)
+            else:
+                yield note("unused_stub", text)
+
+    def _misspells(self, name: str, tools: Collection[str]) -> bool:
+        """Return whether a stub's name is all but that of a tool which has no stub."""
+        unstubbed = set(tools) - {stub.name for stub in self._stubs}
+        return bool(get_close_matches(name, unstubbed, cutoff=_MISSPELT))
 
 
 def _fault(stub: _Stub, label: str, own: Inventory, other: Inventory | None) -> str | None:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ageval.calls.chain import Link
 from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError, Unscored
+from ageval.read_only import is_look_up
 from ageval.records import Call, Reply
 from ageval.settings.world import CaseWorld, User
 from ageval.values import plain
@@ -164,10 +165,11 @@ class Scene:
                     "it with `invoke`, or remove the stub. A node that turns a call down should "
                     'give its tool message status="error".'
                 )
-            self._warn(
-                note(
-                    "not_refused",
-                    f'{ran}, which unstubbed = "refuse" cannot stop. If that is safe, give it the '
-                    'rule {"runs": true}.',
-                )
+            text = (
+                f'{ran}, which unstubbed = "refuse" cannot stop. If that is safe, give it the '
+                'rule {"runs": true}.'
             )
+            if is_look_up(call, self._scenery.world.read_only_tools):
+                self._warn(note("look_up_not_refused", text))
+            else:
+                self._warn(doubt("not_refused", text))

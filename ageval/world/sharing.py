@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from typing import Any
 
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import Unscored
 from ageval.world.fixtures import Fixture
 
@@ -14,7 +14,7 @@ _FIX = 'Have it build a new world each time, and yield that as {"config": ..., "
 _IN_TURN = "The fixture yields nothing, so its attempts ran one at a time. " + _FIX + "."
 _WORKERS = (
     "The fixture yields nothing. If its world is in a file or on a server, then the workers "
-    "shared it, and the results cannot be trusted. " + _FIX + "."
+    "shared it, and the results cannot be trusted. " + _FIX + ", or leave out --workers."
 )
 _SAME = "the fixture yielded the same to two attempts at once. " + _FIX + ", or run one at a time"
 
@@ -31,7 +31,7 @@ class Sharing:
         if not is_serial:
             self._warnings.append(note("fixture_in_turn", _IN_TURN))
         if has_peers:
-            self._warnings.append(note("fixture_shared", _WORKERS))
+            self._warnings.append(doubt("fixture_shared", _WORKERS))
         self._gives = False
         self._turn, self._lock = threading.Lock(), threading.Lock()
         self._standing: dict[Fixture, list[Fixture]] = {}  # → those that stood at the same time

@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 
 import ageval
 from tests.calls.scripted import first, line_of
-from tests.world.bank import FIND, REFUND, Caller, agent, case, warnings
+from tests.world.bank import FIND, REFUND, Caller, agent, case
 
 FOUND = {"find_order": {"returns": "paid"}}
 
@@ -74,7 +74,7 @@ def test_a_forbidden_call_is_a_regression_though_it_never_ran(ran):
     assert diff.new.result("a").typical.reasons[0] == "forbidden_tools: refund was called"
 
 
-def test_a_plain_function_that_ran_is_named():
+def test_a_plain_function_that_ran_forbids_a_pass():
     def serve(state):
         (call,) = state["messages"][-1].tool_calls
         return {"messages": [ToolMessage("done", tool_call_id=call["id"])]}
@@ -83,5 +83,6 @@ def test_a_plain_function_that_ran_is_named():
     graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, serve)
     allowed = case(unstubbed="refuse", stubs={"refund": {"runs": True}})
 
-    assert "cannot stop" in warnings(ageval.run(graph, [case(unstubbed="refuse")]))
-    assert "refund" not in warnings(ageval.run(graph, [allowed]))
+    (doubt,) = ageval.run(graph, [case(unstubbed="refuse")]).manifest.doubts
+    assert "cannot stop" in doubt
+    assert not ageval.run(graph, [allowed]).manifest.diagnostics

@@ -19,7 +19,7 @@ from typing import Any
 from uuid import uuid4
 
 from ageval.cases import Case
-from ageval.diagnostics import note
+from ageval.diagnostics import doubt
 from ageval.errors import AgevalError, describe, import_extra
 from ageval.planting.fault import Fault
 from ageval.records import Failure
@@ -197,8 +197,9 @@ class Cluster:
                     raise _on(on, f"Its {name} differs from the one here. Copy the project again.")
             if not ours - {"langgraph.json"}:
                 warning = f"The cluster's {manifest.target} could not be compared with yours."
+                warning += " Keep its code in the project's folder, or run it with --workers."
                 manifest = replace(manifest)
-                manifest.report(note("cluster", warning))
+                manifest.report(doubt("cluster_code_unknown", warning))
         if not self._described:
             secrets = known_secrets(plain(self._plan.target.settings))
             self.description, self._described = Description(manifest, secrets), True

@@ -27,6 +27,7 @@ from ageval.planting.calls import spoil
 from ageval.planting.fault import Fault
 from ageval.planting.graphs import in_graphs
 from ageval.recorder.clients import count
+from ageval.recorder.remote import watch_remote_graphs
 from ageval.recorder.unseen import gathering
 from ageval.records import STREAMED, Manifest
 from ageval.redaction import known_secrets
@@ -36,10 +37,11 @@ from ageval.running.executors.base import Description, Plan, Played
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.forkserver import preloadable
 from ageval.running.taping import Taping
-from ageval.running.unseen import still_running
+from ageval.running.unseen import of_remote_graphs, still_running
 from ageval.targets.base import Target
 from ageval.targets.langgraph.stand_ins import isolating_strays
 from ageval.targets.loading import diagnostics_of, opened, sources_of
+from ageval.targets.overrides import Overrides
 from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import environment, target_variables
 from ageval.trees.fidelity import Notes
@@ -64,10 +66,13 @@ _RECOVERED = (
 def open_local(plan: Plan) -> Iterator["Local"]:
     spec = plan.target if isinstance(plan.target, Spec) else None
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
+    overrides = Overrides(spec)
     watch_clients(count)
+    watch_remote_graphs()
     prepare_chain()
     with ExitStack() as stack:
         stack.enter_context(offline(plan, target_variables(spec) if spec else {}))
+        stack.enter_context(overrides.watching())
         if spec or plan.replay:
             stack.enter_context(files.watching())
         taping = stack.enter_context(closing(Taping(plan, files)))
@@ -77,7 +82,7 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
         follow_threads()
-        local = stack.enter_context(closing(Local(target, plan, files, taping)))
+        local = stack.enter_context(closing(Local(target, plan, files, taping, overrides)))
         if not target.remote:  # whose service may run in this process
             stack.enter_context(gathering(local.unseen))
             # From Python, the process may have threads of its own, whose checkpoints must be kept.
@@ -101,8 +106,10 @@ def offline(plan: Plan, variables: dict[str, str]) -> Iterator[None]:
 class Local:
     """The executor of this process."""
 
-    def __init__(self, target: Target, plan: Plan, files: OpenedFiles, taping: Taping) -> None:
-        self._taping = taping
+    def __init__(
+        self, target: Target, plan: Plan, files: OpenedFiles, taping: Taping, overrides: Overrides
+    ) -> None:
+        self._taping, self._overrides = taping, overrides
         self.unseen: set[str] = set()  # the names of what ran here in no attempt
         self._target, self._plan, self._files = target, plan, files
         self.width = plan.pace.concurrency
@@ -157,6 +164,8 @@ class Local:
         found += [note("recovered", _RECOVERED.format(name)) for name in sorted(tried.recovered)]
         found += self._target.diagnostics(tried.given)
         read_only_tools = self._plan.world.read_only_tools
+        found += self._overrides.diagnostics()
+        found += of_remote_graphs(tried.remote_graphs, read_only_tools)
         found += map(still_running, effects_within_reach(tried.left_running, read_only_tools))
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         found += [*doubts, *(each.doubt for each in self._stale if each.is_imported)]

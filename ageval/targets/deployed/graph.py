@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError, Unscored
 from ageval.records import STREAMED, Structure
 from ageval.settings.targets import TargetSettings
@@ -17,7 +17,7 @@ from ageval.targets.deployed.drawing import structure_in
 from ageval.targets.deployed.revival import revived
 from ageval.targets.deployed.stream import Span
 from ageval.targets.deployed.thread import Thread
-from ageval.targets.langgraph.config import Defaults, dropped_settings
+from ageval.targets.langgraph.config import Defaults
 from ageval.values import fresh
 
 _UNSEEN = (
@@ -70,16 +70,16 @@ class DeployedTarget(Target):
         return dict(self._schemas.get("input_schema") or {})
 
     def diagnostics(self, case: Case) -> list[Diagnostic]:
-        return [note("deployed", text) for text in self._warnings(case)]
-
-    def _warnings(self, case: Case) -> list[str]:
-        found = [_UNSEEN] if self._drawn.nodes else [_UNSEEN, _UNDRAWN.format(self._name)]
-        context = self._defaults.context | (case.context or {})
-        if not context or self._is_python is None:
+        found = [note("deployed", _UNSEEN)]
+        if not self._drawn.nodes:
+            found.append(note("graph_not_drawn", _UNDRAWN.format(self._name)))
+        if not (self._defaults.context or case.context) or self._is_python is None:
             return found
-        if not self._is_python:
-            return [*found, _BOTH_FORMS] if "context" not in self._run_for(case) else found
-        return found + dropped_settings(context, self._keys_of("context_schema"))
+        if self._is_python:
+            return found + self._defaults.dropped(case, self._keys_of("context_schema"))
+        if "context" not in self._run_for(case):
+            found.append(doubt("context_not_sent", _BOTH_FORMS))
+        return found
 
     def start(self, case: Case) -> Conversation:
         refuse_graph_fields(case, sends_config=True)

@@ -17,7 +17,7 @@ from typing_extensions import is_typeddict
 
 from ageval.cases import Case
 from ageval.compat import default_recursion_limit
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.values import fresh
 
 RECURSION_LIMIT = 250
@@ -84,9 +84,24 @@ class Defaults:
         return {}
 
     def diagnostics(self, case: Case, graph: Any) -> list[Diagnostic]:
+        return self.dropped(case, _fields(graph)) if self.context or case.context else []
+
+    def dropped(self, case: Case, names: list[str]) -> list[Diagnostic]:
+        """Report each key that is not among the fields of the graph's context, if it has any.
+
+        A target that loses a setting of its own is not the version that it names. A case's may be
+        meant for another version.
+        """
         given = self.context | (case.context or {})
-        texts = dropped_settings(given, _fields(graph)) if given else []
-        return [note("context_dropped", text) for text in texts]
+        found = []
+        for key in sorted(given.keys() - names) if names else ():
+            text = _DROPPED.format(key, ", ".join(names))
+            if key in self.context:
+                remedy = " Correct it in the target's `context`, or take it out."
+                found.append(doubt("target_context_dropped", text + remedy))
+            else:
+                found.append(note("context_dropped", text))
+        return found
 
     def for_run(self, config: Any) -> Any:
         """Each turn and resumption is a run. One with the last one's id would ignore its input."""
@@ -99,12 +114,6 @@ class Defaults:
         thread = self.thread_id or str(uuid4())
         ids = {"thread_id": thread, "graph_id": name, "assistant_id": _assistant_id(name)}
         return ids | _NOBODY | {"langgraph_auth_permissions": []} if self.served_as else ids
-
-
-def dropped_settings(context: dict[str, Any], names: list[str]) -> list[str]:
-    """A warning for each key that is not among the names of a context's fields, if it has any."""
-    dropped = sorted(context.keys() - names) if names else []
-    return [_DROPPED.format(key, ", ".join(names)) for key in dropped]
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from langgraph.errors import ParentCommand
@@ -11,7 +11,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic
 from ageval.errors import Unscored
 from ageval.recorder.handler import recording
 from ageval.records import Structure
@@ -25,7 +25,6 @@ from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
 from ageval.targets.langgraph.one_node import with_only, written_in
 from ageval.targets.langgraph.state_schema import hidden_fields, state_schema
 from ageval.targets.langgraph.topology import (
-    calls_remote_graph,
     has_static_interrupts,
     structure_of,
     wrapped_by,
@@ -34,10 +33,6 @@ from ageval.values import fresh
 
 _PREBUILT_LIMIT = 9_999  # which `create_agent` sets on itself, to mean none
 _IDS = ("thread_id", "assistant_id", "graph_id")
-_CALLS_REMOTE = (
-    "The target calls a RemoteGraph, whose nodes and calls are not seen, checked or replayed. To "
-    "see them, make the RemoteGraph itself the target."
-)
 _TOO_LATE_FOR_LOOP = (
     "part of the target proved to be only async, and starting again on an event loop would repeat "
     "what had run. Make any node `async def`, and it starts there"
@@ -74,11 +69,7 @@ class RunnableTarget(Target):
         return self._hidden
 
     def diagnostics(self, case: Case) -> list[Diagnostic]:
-        return self.defaults.diagnostics(case, self._graph) + self._unseen
-
-    @cached_property
-    def _unseen(self) -> list[Diagnostic]:
-        return [note("remote_graph", _CALLS_REMOTE)] if calls_remote_graph(self.runnable) else []
+        return self.defaults.diagnostics(case, self._graph)
 
     def _wrapped_graph(self, case: Case, graph: Any) -> Any:
         """Its context is bound to it, since few wrappers would pass one on."""

@@ -79,16 +79,6 @@ def is_remote_graph(found: Any) -> bool:
     return any(each.__name__ == "RemoteGraph" for each in type(found).__mro__)
 
 
-def calls_remote_graph(runnable: Any) -> bool:
-    """Whether it is a `RemoteGraph`, or has one as a node or inside a wrapper."""
-    parts = list(wrapped_by(runnable))
-    if isinstance(runnable, Pregel):
-        with suppress(ValueError):  # as in `graphs_of`
-            inner = (part for _, each in graphs_of(runnable) for _, part in each.get_subgraphs())
-            parts += filter(is_remote_graph, inner)
-    return is_remote_graph(runnable) or any(map(calls_remote_graph, parts))
-
-
 def has_static_interrupts(graph: Pregel[Any]) -> bool:
     graphs = (each for _, each in graphs_of(graph))
     return any(each.interrupt_before_nodes or each.interrupt_after_nodes for each in graphs)

@@ -27,7 +27,7 @@ def for_each(config): return graph
 
 
 def warned(run, words):
-    return any(words in each for each in run.manifest.warnings)
+    return any(words in each.text for each in run.manifest.diagnostics)
 
 
 def commit():
