@@ -15,7 +15,7 @@ import json
 import random
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -158,10 +158,17 @@ def _identity(call: ToolCall) -> str:
     return json.dumps([call.name, call.args], sort_keys=True)
 
 
+@dataclass
+class Outcome:
+    verdicts: Counter[str] = field(default_factory=Counter)
+    reruns: int = 0  # on both sides, in all the diffs
+
+
 def simulate(
     tasks: dict[str, list[Conversation]], fault: Fault | None, diffs: int, baseline: bool
-) -> Iterator[tuple[ageval.Diff, int]]:
-    """Yield each diff with its reruns. The old side has three stored trials, or else is live."""
+) -> Outcome:
+    """The old side has three stored trials, or else is live. Each diff spoils another task."""
+    outcome = Outcome()
     dice = random.Random(f"{fault and fault.__name__} {baseline}")
     golden = GoldenSet([ageval.Case(id=name, input=name) for name in tasks])
     settings = Settings(read_only_tools=READ_ONLY)
@@ -170,12 +177,17 @@ def simulate(
         name for name, trials in tasks.items() if all(any(c.is_action for c in t) for t in trials)
     ]
     for number in range(diffs):
-        old, new = Airline(tasks, dice), Airline(tasks, dice, acting[number % len(acting)], fault)
+        task = acting[number % len(acting)]
+        old, new = Airline(tasks, dice), Airline(tasks, dice, task, fault)
         before: Any = runner.variant(old.answer)
         if baseline:
             before = replace(runner, trials=3).run(before, golden)
         diff = compare(before, runner.variant(new.answer), golden, runner, Policy.of(settings))
-        yield diff, old.attempts + new.attempts - len(tasks) * (4 if baseline else 2)
+        # A fault is caught only where its own case is named.
+        is_missed = fault and diff.verdict == "regression" and task not in diff.other_effects
+        outcome.verdicts["pass" if is_missed else diff.verdict] += 1
+        outcome.reruns += old.attempts + new.attempts - len(tasks) * (4 if baseline else 2)
+    return outcome
 
 
 def main(data: Path, diffs: int, start: str) -> None:
@@ -186,15 +198,10 @@ def main(data: Path, diffs: int, start: str) -> None:
     print("|---" * 6 + "|")
     for name, fault in {"None": None, **FAULTS}.items():
         for baseline in (True, False) if name.startswith(start) else ():
-            verdicts, reruns = Counter[str](), 0
-            for diff, made in simulate(tasks, fault, diffs, baseline):
-                # A fault counts as caught only where it is named as a changed effect.
-                is_missed = fault and diff.verdict == "regression" and not diff.other_effects
-                verdicts["pass" if is_missed else diff.verdict] += 1
-                reruns += made
-            shares = (verdicts[each] / diffs for each in ("regression", "inconclusive"))
+            outcome = simulate(tasks, fault, diffs, baseline)
+            shares = (outcome.verdicts[each] / diffs for each in ("regression", "inconclusive"))
             cells = [name, "Baseline" if baseline else "Live", f"{diffs:,}"]
-            cells += [*(f"{share:.1%}" for share in shares), f"{reruns / diffs:.1f}"]
+            cells += [*(f"{share:.1%}" for share in shares), f"{outcome.reruns / diffs:.1f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -8,7 +8,8 @@ still be chance.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 from ageval.analysis.changes.free_text import is_named_as_prose
@@ -62,6 +63,8 @@ class Difference:
     has_other_count: bool
     arguments: list[ChangedArgument]
     unpaired: Calls  # the calls that came or went
+    lacks_a_call: bool  # that every old attempt made
+    repeats_a_call: bool  # more often than any old attempt did
 
     @property
     def facts(self) -> set[tuple[str | None, Any]]:
@@ -162,7 +165,11 @@ class CaseEffects:
         facts = Counter(fact for each in differences for fact in each.facts)
         shown = max(differences, key=lambda each: max(facts[fact] for fact in each.facts))
         # Against a side that often does something new, varied new behaviour is no surprise.
-        is_one_behaviour = max(facts.values()) == len(differences)
+        is_one_behaviour = (
+            max(facts.values()) == len(differences)
+            or all(each.lacks_a_call for each in differences)
+            or all(each.repeats_a_call for each in differences)
+        )
         old_attempts = len(olds) if is_one_behaviour else _repeated(olds, ignored)
         return Lead(
             tool,
@@ -308,14 +315,14 @@ def _difference(
         for path in pairs[0][1] if pairs else ():
             if all(path in paths for _, paths in pairs):
                 arguments.append(ChangedArgument(pairs[0][0], effect, path))
-    gone = [] if has_other_count or arguments or is_cut_short else _gone(olds, new, ignored)
-    if gone:
-        return Difference(gone, [], True, [], gone)
+    gone = [] if is_cut_short else _gone(olds, new, ignored)
     if not (has_other_count or arguments):
-        return None
+        return Difference(gone, [], True, [], gone, True, False) if gone else None
     paired = {*pairings[closest], *(old for old, _ in pairings[closest].values())}
     unpaired = [effect for effect in (*olds[closest], *new) if effect not in paired]
-    return Difference(olds[closest], new, has_other_count, arguments, unpaired)
+    most = reduce(or_, (Counter(effect.key for effect in calls) for calls in olds))
+    repeats = any(0 < most[key] < n for key, n in Counter(effect.key for effect in new).items())
+    return Difference(olds[closest], new, has_other_count, arguments, unpaired, bool(gone), repeats)
 
 
 def _gone(olds: Sequence[Calls], new: Calls, ignored: set[str]) -> Calls:
@@ -328,6 +335,8 @@ def _gone(olds: Sequence[Calls], new: Calls, ignored: set[str]) -> Calls:
     def is_among(effect: Effect, calls: Calls) -> bool:
         return any(ignored.issuperset(other.differs_from(effect)) for other in calls)
 
+    if len(olds[0]) * len(new) > _MOST_PAIRS:
+        return []
     made = {effect.key for effect in new}
     missing = (effect for effect in olds[0] if effect.key not in made and not is_among(effect, new))
     return [effect for effect in missing if all(is_among(effect, calls) for calls in olds[1:])]
