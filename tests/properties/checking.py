@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tests.properties.agents import UNSEEN_CALLING
 from tests.properties.examples import Example, draw_example
 from tests.properties.truth import CaseTruth, behaviours_in
 from tests.properties.warm import warm_python
@@ -25,11 +24,14 @@ from tests.support import OLD_LANGGRAPH, environment
 LIBRARIES = [
     "langgraph.graph",
     "langgraph.prebuilt",
+    "langchain_core.tracers.context",
+    "langchain_core.tracers.stdout",
     *([] if OLD_LANGGRAPH else ["langchain.agents"]),
 ]
 COMMANDS = [
     *("ageval.cli.group", "ageval.cli.accept", "ageval.cli.diff", "ageval.running.runner"),
-    *("ageval.running.executors.process_main", "ageval.reports.json", "pytest"),
+    *("ageval.running.executors.process_main", "ageval.running.executors.processes"),
+    *("ageval.running.reruns", "ageval.reports.json", "genai_prices.data", "pytest"),
 ]
 
 
@@ -56,8 +58,8 @@ class CommandFailed(Exception):
     """A command ended with a status that is no verdict."""
 
 
-class NotAccepted(Exception):
-    """ageval made no baseline of an agent whose calls it cannot see, as it is entitled to."""
+class Declined(Exception):
+    """ageval would not accept or diff an agent whose calls it cannot see, which is no fault."""
 
 
 @dataclass
@@ -93,12 +95,12 @@ class Project:
         return done
 
     def ageval(self, *arguments):
-        return self.run("-m", "ageval", *arguments, statuses=VERDICTS)
-
-    def accept(self, *flags):
-        statuses = (0, 2, 3) if self.example.old.calling in UNSEEN_CALLING else (0,)
-        if self.run("-m", "ageval", "accept", *flags, statuses=statuses).returncode:
-            raise NotAccepted
+        done = self.run("-m", "ageval", *arguments, statuses=(*VERDICTS, 2))
+        if done.returncode == 2:
+            if self.example.has_unseen_calls and "Traceback" not in done.stderr:
+                raise Declined
+            raise CommandFailed(f"`ageval {shlex.join(arguments)}` exited 2")
+        return done
 
     def edit(self):
         self.calls_before_edit = len(self.ledger())
@@ -141,8 +143,8 @@ def check(seed, way, folder, pythons):
     result = Result(example, way, transcript=project.transcript)
     try:
         outcome = WAYS[way](project, random.Random(f"flags {seed}"))
-    except NotAccepted:
-        result.verdict = "not accepted"
+    except Declined:
+        result.verdict = "declined"
     except (CommandFailed, subprocess.TimeoutExpired) as error:
         result.violations.append(str(error))
     else:
@@ -181,7 +183,7 @@ def may_stop(outcome, result, truths):
         return True
     if outcome.verdict != "inconclusive":
         return False
-    if old.calling in UNSEEN_CALLING or new.calling in UNSEEN_CALLING:
+    if result.example.has_unseen_calls:
         return True
     # A fixed case may have other effects, but they may then have no stub.
     if result.example.forbidden and any(truth.has_other_effects for truth in truths):

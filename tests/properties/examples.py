@@ -5,7 +5,7 @@ import random
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from tests.properties.agents import EFFECTS, LOOK_UPS, Agent, draw_agent
+from tests.properties.agents import EFFECTS, LOOK_UPS, UNSEEN_CALLING, Agent, draw_agent
 from tests.properties.edits import apply_edits
 
 
@@ -21,6 +21,10 @@ class Example:
     unstubbed: str = "run"
     stubs: dict = field(default_factory=dict)
     forbidden: set[str] = field(default_factory=set)  # tools that must never really run
+
+    @property
+    def has_unseen_calls(self):
+        return self.old.calling in UNSEEN_CALLING or self.new.calling in UNSEEN_CALLING
 
     def write_settings(self, root):
         lines = [

@@ -25,6 +25,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+REAL_PYTHON = sys.executable
 CLIENT = """#!{python} -IS
 import json, os, socket, sys
 with socket.socket(socket.AF_UNIX) as server:
@@ -131,6 +132,8 @@ def run(arguments):
             sys.argv = [module, *rest]
             sys.path.insert(0, str(Path.cwd()))
             runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case [flag, *_] if flag.startswith("-"):
+            os.execv(REAL_PYTHON, [REAL_PYTHON, *arguments])
         case [script, *_]:
             sys.argv = arguments
             sys.path.insert(0, str(Path(script).resolve().parent))

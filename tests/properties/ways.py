@@ -34,7 +34,7 @@ def live(project, dice):
 
 
 def baseline(project, dice):
-    project.accept(*dice.choice([[], [], ["--trials", "1"]]))
+    project.ageval("accept", *dice.choice([[], [], ["--trials", "1"]]))
     project.edit()
     return diff(project, dice)
 
@@ -42,7 +42,7 @@ def baseline(project, dice):
 def ref(project, dice):
     has_baseline = dice.random() < 0.3
     if has_baseline:
-        project.accept()
+        project.ageval("accept")
     (project.root / ".gitignore").write_text("__pycache__/\n")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for arguments in (["init", "-b", "main"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "1"]):
@@ -54,26 +54,26 @@ def ref(project, dice):
 
 
 def workers(project, dice):
-    project.accept("--workers", "2")
+    project.ageval("accept", "--workers", "2")
     project.edit()
     return diff(project, dice, "--workers", "2")
 
 
 def replay(project, dice):
-    project.accept("--trials", "5", "--record", "calls.jsonl")
+    project.ageval("accept", "--trials", "5", "--record", "calls.jsonl")
     project.edit()
     return diff(project, dice, "--replay", "calls.jsonl")
 
 
 def record(project, dice):
     """Diff onto a recording of the old version, which lends its replies."""
-    project.accept("--record", "calls.jsonl")
+    project.ageval("accept", "--record", "calls.jsonl")
     project.edit()
     return diff(project, dice, "--record", "calls.jsonl")
 
 
 def pytest(project, dice):
-    project.accept()
+    project.ageval("accept")
     project.edit()
     selected, selection = None, []
     if dice.random() < 0.5:
