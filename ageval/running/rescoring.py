@@ -42,6 +42,8 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
             twin = twins.get(hidden.id)
             if twin is None and stored.manifest.selection:
                 continue
+            if twin and case.fingerprint() == stored.fingerprints[twin.id]:
+                hidden = redactor.masked_like(hidden, twin)  # masked attempts cannot show a secret
             run.add_case(hidden, case.fingerprint())
             if twin and _had_input(stored.result(twin.id), redactor.case(twin), hidden):
                 attempts = stored.result(twin.id).attempts
