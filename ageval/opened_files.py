@@ -100,7 +100,7 @@ class OpenedFiles:
     def note(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         path = arguments[1 if event == "os.rename" else 0]
         name = self.name_of(path) if isinstance(path, str | bytes | os.PathLike) else None
-        if name is None or _is_not_the_targets(frame):
+        if name is None or is_not_the_targets(frame):
             return
         flags = {"open": arguments[-1], "os.rename": os.O_WRONLY}.get(event, os.O_RDONLY)
         with self._lock:
@@ -128,8 +128,10 @@ class OpenedFiles:
 def _listen() -> None:
     """A hook cannot be removed, and hears of every `id()`: it must be quick to return."""
 
+    events, watching = _EVENTS, _watching  # it outlives this module's variables at exit
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and _watching:
+        if event in events and watching:
             with suppress(OSError, ValueError):  # its own call will raise that, or do without
                 _watching[-1].note(event, arguments, sys._getframe(1))
 
@@ -153,7 +155,7 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_not_the_targets(frame: FrameType) -> bool:
+def is_not_the_targets(frame: FrameType) -> bool:
     """Whether ageval opens it, or the importer in its search."""
     if frame.f_code.co_name == "get_data":  # a module is being imported
         return False

@@ -1,27 +1,30 @@
 """How a side uses its recording: while its target loads, in its attempts, and in their checks."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from ageval.calls.clients.hooks import watch_clients
 from ageval.calls.patches import linked
-from ageval.calls.recording.loading import Loading
-from ageval.calls.recording.session import replay_warnings
+from ageval.calls.recording.session import notes_on
 from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, note
+from ageval.diagnostics import Diagnostic
+from ageval.errors import AgevalError
 from ageval.following import Lender
 from ageval.opened_files import OpenedFiles
+from ageval.read_only import is_listed
 from ageval.recorder.clients import count
 from ageval.redaction import Redactor
+from ageval.references import parse_reference
 from ageval.running.executors.base import Description, Plan
-from ageval.settings.targets import TargetSettings
 from ageval.targets.spec import Spec
 from ageval.targets.variables import committed_variables
 from ageval.values import plain
 
+# A run with no recording needs none of these, and starts sooner without them.
 if TYPE_CHECKING:
-    from ageval.calls.recording.dependencies import Dependencies
+    from ageval.calls.recording.dependencies import Dependencies, TargetVersion
     from ageval.calls.recording.tape import Tape
     from ageval.running.side import Side
 
@@ -31,48 +34,72 @@ class Taping:
 
     def __init__(self, plan: Plan, files: OpenedFiles) -> None:
         self._plan, self._files = plan, files
-        self._loading = Loading(plan.replay)
+        self._tools: Dependencies | None = None
+        self._lines: list[str] = []  # that loading adds to the recording
 
     def close(self) -> None:
         """Stop observing the target."""
+        if self._tools:
+            self._tools.close()
 
-    def loading(self) -> AbstractContextManager[object]:
-        """Return the block in which the target is loaded."""
-        return self._loading.watching()
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Load the target in this block."""
+        if not (replay := self._plan.replay):
+            yield
+            return
+        from ageval.calls.recording.dependencies import Dependencies
+        from ageval.calls.recording.loading import loading_on
+
+        self._tools = Dependencies(replay.recording, self._files, _version_of(self._plan))
+        self._tools.start(observes=replay.records and replay.holds_tools)
+        with loading_on(replay, self._tools, self._lines):
+            yield
+        if replay.holds_tools:
+            self._tools.loaded()
 
     def loaded(self, description: Description) -> None:
         """Get ready for attempts, once the target and its world are loaded."""
-        if not (replay := self._plan.replay):
-            return
-        from ageval.calls.recording.dependencies import Dependencies
-
-        spec = self._plan.target if isinstance(self._plan.target, Spec) else None
-        settings = spec.settings if spec else TargetSettings()
-        config = plain([settings.config, settings.context])
-        variables = committed_variables(spec) if spec else {}
-        self._redactor = Redactor(replay.redact, description.secrets)
-        self._tools = Dependencies(
-            replay.recording, self._files, config, variables, self._loading.commands
-        )
+        if replay := self._plan.replay:
+            self._redactor = Redactor(replay.redact, description.secrets)
 
     def tape_for(self, case: Case, trial: int) -> "Tape | None":
-        if not self._plan.replay:
+        if not (self._plan.replay and self._tools):
             return None
-        return tape_for(self._plan, self._redactor, case, trial, self._tools)
+        from ageval.calls.recording.tape import Tape
+        from ageval.recorder.excerpts import Excerpts
+
+        return Tape(self._plan.replay, self._redactor, case, trial, self._tools, Excerpts())
 
     def finish(self, tape: "Tape") -> tuple[tuple[str, ...], list[Diagnostic]]:
         """Return the lines that an attempt adds to the recording, and what it has to report."""
-        lines = (*self._loading.take_lines(), *tape.lines())
-        return lines, [note("edited_beside_replayed", text) for text in tape.warnings()]
+        of_loading, self._lines = self._lines, []
+        return (*of_loading, *tape.lines()), tape.doubts()
 
 
-def tape_for(
-    plan: Plan, redactor: Redactor, case: Case, trial: int, tools: "Dependencies | None" = None
-) -> "Tape | None":
+def _version_of(plan: Plan) -> "TargetVersion":
+    from ageval.calls.recording.dependencies import TargetVersion
+
+    if not isinstance(spec := plan.target, Spec):
+        return TargetVersion()
+    reference = None
+    with suppress(AgevalError):  # loading will say so
+        reference = parse_reference(spec.settings.graph or "")
+    config = plain([spec.settings.config, spec.settings.context])
+    return TargetVersion(reference, config, committed_variables(spec))
+
+
+def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Tape | None":
+    """Return the tape for the checks of an attempt.
+
+    Their code is not observed, so a tool that they call depends on the whole of its modules.
+    """
     if plan.replay is None:
         return None
+    from ageval.calls.recording.dependencies import Dependencies, TargetVersion
     from ageval.calls.recording.tape import Tape
 
+    tools = Dependencies(plan.replay.recording, OpenedFiles(plan.world.root), TargetVersion())
     return Tape(plan.replay, redactor, case, trial, tools)
 
 
@@ -87,5 +114,26 @@ def checking_on(tape: "Tape | None") -> Iterator[None]:
 
 def introduce_recording(side: "Side", plan: Plan) -> None:
     """Say what there is to know about a side's recording, before its first attempt."""
-    texts = replay_warnings(plan.replay, side.run.manifest.remote)
-    side.report(*(note("recording", text) for text in texts))
+    if not (replay := plan.replay) or (replay.records and not replay.holds_tools):
+        return
+    side.report(*notes_on(replay, side.run.manifest.remote))
+    if replay.records and (names := _effects_without_stubs(side, plan)):
+        print(
+            f"Under --record, tools really run. These tools of {side.run.manifest.target} may have "
+            f"effects and have no stub: {', '.join(names)}. Stub them, or list those that only "
+            "read in read_only_tools.",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def _effects_without_stubs(side: "Side", plan: Plan) -> list[str]:
+    """Return the target's tools with effects that at least one case would let run."""
+    world, inventory = plan.world, side.inventory
+    names = {
+        name
+        for name in inventory.tools.keys() - inventory.read_only
+        if not is_listed(name, world.read_only_tools)
+    }
+    cases = (case for case in side.run.cases.values() if not world.refuses(case))
+    return sorted(set().union(*(names - world.stubs_for(case).keys() for case in cases)))

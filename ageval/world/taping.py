@@ -38,7 +38,7 @@ class TapeInWorld:
             return (yield from self.tape.link(request))
         # A replayed call would neither read the world as it now is, nor write to it.
         if self.scenery.fixture and request.name not in self.tape.replay.settings.recorded_tools:
-            if request.name not in self.stubs:
+            if not self.tape.replay.records and request.name not in self.stubs:
                 self.report(note("ran_in_fixture", _REALLY_RAN.format(request.name)))
             return (yield None)
         request.content.update(self._depends(request))

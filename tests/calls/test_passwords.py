@@ -59,7 +59,10 @@ def test_a_recording_holds_no_password_and_replays(studio):
 
 def test_a_recording_from_before_passwords_were_masked_and_verdicts_structured(studio):
     studio.file = ROOT / "tests/samples/recording-1-passwords.jsonl"
-    attempt = first(studio.replay(agent(studio), SIGN_IN, judge=judge_of(studio)))
+    studio.settings = {"replay": {"live_tools": ["login"]}}  # its old result cannot be verified
+    run = studio.run(agent(studio), SIGN_IN, judge=judge_of(studio), replay=studio.file)
+    attempt = first(run)
+    assert studio.world.calls == ["login"]
     assert (attempt.status, attempt.metrics["judge_score"]) == ("pass", 4)
 
 

@@ -2,9 +2,7 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -12,12 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ageval.following import AttemptVar
 from ageval.references import is_users_file
 from ageval.syntax.source import files_of_module, source_of
 from ageval.values import as_list
 
-_started: AttemptVar[set["Command"] | None] = AttemptVar("ageval_commands", None)
+STARTS = ("subprocess.Popen", "os.system")
 _WORD = re.compile(r"""[^\s"'=;&|<>():`,]+""")
 _MOVES = ("cd", "--directory", "--cwd", "--prefix")  # each is followed by a folder to run in
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".sh")
@@ -79,24 +76,11 @@ def files_named(words: Any, folder: Path) -> Iterator[Path]:
             yield Path(path)
 
 
-@contextmanager
-def noting_commands(commands: set[Command]) -> Iterator[None]:
-    """Add those that are started in this block."""
-    _listen()
-    token = _started.set(commands)
+def command_in(event: str, arguments: tuple[Any, ...]) -> Command | None:
+    """Return the command that one of the `STARTS` among Python's audit events announces."""
+    words, folder = (arguments[0], None) if event == "os.system" else arguments[1:3]
     try:
-        yield
-    finally:
-        _started.reset(token)
-
-
-@cache
-def _listen() -> None:
-    def hook(event: str, given: tuple[Any, ...]) -> None:
-        if event in ("subprocess.Popen", "os.system") and (found := _started.get()) is not None:
-            arguments, folder = (given[0], None) if event == "os.system" else given[1:3]
-            with suppress(TypeError, OSError):  # its own call will raise that
-                words = tuple(map(os.fsdecode, as_list(arguments)))
-                found.add(Command(words, Path(os.fsdecode(folder or ".")).absolute()))
-
-    sys.addaudithook(hook)
+        decoded = tuple(map(os.fsdecode, as_list(words)))
+        return Command(decoded, Path(os.fsdecode(folder or ".")).absolute())
+    except (TypeError, OSError):  # its own call will raise that
+        return None

@@ -1,120 +1,289 @@
-"""What a tool's recorded result depends on, and whether that is still as it was."""
+"""What a tool's recorded result depends on, and whether that is still as it was.
 
+Dependencies are observed as a call is recorded, and stored as labels with digests. A replay
+observes nothing: it takes each label's digest again, and any difference is a miss.
+"""
+
+import gc
+import inspect
 import os
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from ageval import git
-from ageval.calls.recording.commands import Command, files_named
-from ageval.calls.recording.file import Recording, rewrite_line
-from ageval.calls.recording.reach import OF_THE_MACHINE, Part, Reach
-from ageval.calls.recording.session import REMOTE
-from ageval.calls.recording.state import state_read
-from ageval.calls.requests import Request
-from ageval.compat import mcp_connection
-from ageval.opened_files import ABSENT, OpenedFiles, digest_of, stamp_of
-from ageval.references import is_users_file
-from ageval.syntax.source import Code, source_of
-from ageval.values import digest
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.tools import BaseTool
+from langchain_core.vectorstores import VectorStore
 
-Depends = dict[str, str]  # what it is called in a message → its digest
-_FILE = "file "
-_READS_CONFIG = {"get_config", "get_runtime", "ensure_config"}
-_reach = Reach()
+from ageval import git
+from ageval.calls.recording.code import Place, ProjectCode, Reach, Selection
+from ageval.calls.recording.commands import files_named
+from ageval.calls.recording.encoding import subclasses_of
+from ageval.calls.recording.file import Recording, rewrite_line
+from ageval.calls.recording.observer import MODULE, Activity, Observer, site_of
+from ageval.calls.recording.packages import is_package, version_of
+from ageval.calls.recording.session import REMOTE
+from ageval.calls.recording.state import keys_read, state_given
+from ageval.calls.requests import Request
+from ageval.compat import function_of, mcp_connection
+from ageval.opened_files import ABSENT, OpenedFiles, digest_of, stamp_of
+from ageval.references import Reference
+from ageval.values import digest, plain
+
+Depends = dict[str, str]  # a label, which is a kind and a name → its digest
+
+# Secrets and addresses say how a service is reached. They differ from machine to machine.
+_OF_THE_MACHINE = re.compile(
+    r"(?i)(^|_)(key|token|secret|password|url|uri|host|port|dsn|endpoint)$"
+)
+_DESCRIPTIONS = {
+    "function": "{}",
+    "module": "the top level of {}",
+    "writers": "the code that writes to {}",
+    "state": "the state's {}",
+}
+
+
+@dataclass(frozen=True)
+class TargetVersion:
+    """What picks one version of a target out of the project's code."""
+
+    reference: Reference | None = None  # None for an object, a prompt or a service
+    config: Any = None
+    variables: Mapping[str, str] = field(default_factory=dict)  # those that are committed
+
+
+@dataclass(frozen=True)
+class CallInputs:
+    """A call, with what its dependencies must know of its attempt."""
+
+    request: Request
+    case_digest: str
+    digest_data: Callable[[Any], str]  # without secrets, masks and moments
 
 
 class Dependencies:
-    """What the tools and retrievers of one loaded target depend on. Make it before any attempt."""
+    """What the tools and retrievers of one target depend on. Make it before that is loaded."""
 
-    def __init__(
-        self,
-        recording: Recording,
-        files: OpenedFiles,
-        config: Any,
-        variables: Mapping[str, str],
-        servers: Collection[Command] = (),
-    ) -> None:
-        """`servers` are the commands that were started as the target was loaded."""
-        self._servers = servers
-        self._recording, self._files = recording, files
-        self._config = config
-        self._at_load = set(files.readers)
-        self._folders = [Path(each) for each in sys.path if is_users_file(each)]
+    def __init__(self, recording: Recording, files: OpenedFiles, target: TargetVersion) -> None:
+        self._recording, self._files, self._target = recording, files, target
+        self._code = ProjectCode(files)
+        self._observer = Observer()
+        self._modules_before: set[str] = set()
+        self._modules_loaded: dict[str, dict[str, Any]] = {}  # with their variables
+        self._files_loaded: set[str] | None = None  # None until loading has ended
+        self._objects_loaded: dict[int, Any] = {}
         self._digests: dict[str, str] = {}  # of files, before the target changed them
         self._stamps: dict[str, str] = {}
-        self._code_of = lru_cache(maxsize=256)(self._read_code)
-        recorded = (name for each in recording.depends.values() for name in each)
-        for name in {name.removeprefix(_FILE) for name in recorded if name.startswith(_FILE)}:
-            self._digest(name)
-        for name in files.mutable & self._at_load:
-            self._digest(name)
-        files.before_reading = self._digest
-        _reach.folders = files.tops
-        modules = [each for each in list(sys.modules.values()) if self._is_projects(each)]
-        _reach.see_modules(modules)
-        self._variables = {**variables, **_variables_set_by(modules)}
+        self._version_of = cache(version_of)
+        self._files_of_command = cache(lambda command: command.files())
+        self._writers = cache(self._digest_of_writers)
 
-    def _is_projects(self, module: Any) -> bool:
-        file = getattr(module, "__dict__", {}).get("__file__")
-        return isinstance(file, str) and self._files.name_of(file) is not None
+    def start(self, observes: bool) -> None:
+        """Call this just before the target loads. Only a recording needs to observe."""
+        self._modules_before = set(sys.modules)
+        self._files.before_reading = self._digest_of_file
+        if observes:
+            self._observer.start()
 
-    def of(
-        self, request: Request, opened: Collection[str], started: Collection[Command]
-    ) -> Depends:
-        """For a call that has ended, and read those files and started those commands."""
-        depends, code, holds_unknown = self._code(request)
-        readers = dict(self._files.readers)
-        # A file that is read once and then kept was read by code that the tool names.
-        read = {
-            name
-            for name, lines in readers.items()
-            if any(each.holds(*line) for line in tuple(lines) for each in code)
-        }
-        read |= self._at_load if holds_unknown else set()
-        # A module counts whole if it was imported as the tool ran, and found by no statement.
-        modules = {name for name in self._at_load.union(depends) if name.endswith(".py")}
-        data = sorted({*read, *opened, *self._unseen_files(code)} - modules)
-        if mcp_connection(request.callee) == {}:  # its session may be with any of them
-            started = [*started, *self._servers]
-        named = (self._files.name_of(file) for each in started for file in each.files())
-        data += sorted(filter(None, named))
-        return depends | {_FILE + name: self._digest(name) for name in data}
+    def close(self) -> None:
+        self._observer.stop()
 
-    def _unseen_files(self, code: list[Code]) -> Iterator[str]:
-        """Those that it names and Python did not open. Native code may have, as DuckDB does."""
-        for each in code:
-            for folder in {self._files.root, Path(each.file).parent}:
-                names = map(self._files.name_of, files_named(each.words, folder))
-                for name in filter(None, names):
-                    if not name.endswith(".py") and self._files.is_only_named(name):
-                        yield name
+    def loaded(self) -> None:
+        """Note what loading left, before any attempt can change it."""
+        self._observer.is_loading = False
+        self._files_loaded = set(self._files.readers)
+        for name in set(sys.modules) - self._modules_before:
+            variables = getattr(sys.modules.get(name), "__dict__", {})
+            file = variables.get("__file__")
+            if isinstance(file, str) and (module := self._code.name_of(file)):
+                self._modules_loaded[module] = variables
+                self._code.module(module)  # a later edit must not pass for the code that runs
+        labels = {label for each in self._recording.depends.values() for label in each}
+        recorded = {name for kind, name in map(_split, labels) if kind == "file"}
+        for name in recorded | (self._files.mutable & self._files_loaded):
+            self._digest_of_file(name)
+        if self._observer.is_running:
+            bases = (BaseTool, BaseRetriever, VectorStore)
+            kinds = {kind for base in bases for kind in subclasses_of(base)}
+            self._objects_loaded = {
+                id(each): each for each in gc.get_objects() if type(each) in kinds
+            }
 
-    def state_of(self, request: Request) -> dict[str, Any]:
-        """What a tool reads of the graph's state, by the keys that its code names."""
-        code = self._code(request)[1] if request.injected else ()
-        return state_read(request, {word for each in code for word in each.words})
+    def observing(self, activity: Activity) -> AbstractContextManager[None]:
+        return self._observer.call(activity)
 
-    def changed(self, request: Request, recorded: Depends) -> list[str]:
-        """Those of a recorded call's dependencies that are no longer as they were."""
-        now = self._code(request)[0]
-        files = {name for name in recorded if name.startswith(_FILE)}
-        names = sorted((now.keys() | recorded.keys()) - files)
-        return [name for name in names if now.get(name) != recorded.get(name)] + [
-            name for name in sorted(files) if not self._holds(name[len(_FILE) :], recorded[name])
+    def of(self, call: CallInputs, activity: Activity) -> Depends:
+        """Return what a call that has ended depended on."""
+        request = call.request
+        # A tool that an attempt built may hold anything that its nodes have computed.
+        is_new = (
+            id(getattr(request.callee, "vectorstore", request.callee)) not in self._objects_loaded
+        )
+        reach = self._reach(request, activity, is_new)
+        selection = self._code.selection(reach.everything)
+        own = [place for place in reach.own if place.name]
+        packages = {*selection.packages_in(own), _package_of(request.callee)}
+        keys = keys_read(request, selection.words_in(own)) if request.injected else ()
+        labels = [
+            "target module",
+            "target config",
+            "target variables",
+            "tool identity",
+            *(_label_of(place) for place in reach.everything),
+            *(f"writers {name}" for name in selection.variables_in(own)),
+            *(f"package {name}" for name in packages if is_package(name)),
+            *(f"file {name}" for name in self._data_files(activity, reach, selection)),
+            *(f"state {key}" for key in keys),
+        ]
+        if is_new:
+            labels.append("case input")
+        if is_new or not self._is_same_for_every_target(request, reach, selection):
+            labels.append("target name")
+        if self._is_remote(request):
+            labels.append(REMOTE)
+        return {label: self._digest(label, call, selection) for label in sorted(labels)}
+
+    def changed(self, call: CallInputs, recorded: Depends) -> list[str]:
+        """Return a description of each recorded dependency that is no longer as it was."""
+        selection = self._code.selection(frozenset(filter(None, map(_place_of, recorded))))
+        labels = [
+            label
+            for label, then in recorded.items()
+            if not self._holds(label, then, call, selection)
+        ]
+        labels += [
+            f"module {name}" for name in sorted(self._modules_loaded.keys() - selection.files)
+        ]
+        return [
+            _DESCRIPTIONS[kind].format(name) if kind in _DESCRIPTIONS else f"the {kind} {name}"
+            for kind, name in map(_split, labels)
         ]
 
-    def _holds(self, name: str, then: str) -> bool:
-        now, root = self._digest(name), self._files.root
+    def _holds(self, label: str, then: str, call: CallInputs, selection: Selection) -> bool:
+        now, (kind, name) = self._digest(label, call, selection), _split(label)
+        if kind != "file":
+            return now == then
         if self._recording.same_data(name, then, now):
             return True
+        root = self._files.root
         return now == ABSENT and _is_ignored(root / name, root)  # as an index is in CI
 
+    def _digest(self, label: str, call: CallInputs, selection: Selection) -> str:
+        if place := _place_of(label):
+            return selection.digests[place]
+        kind, name = _split(label)
+        digests: dict[str, Callable[[], str]] = {
+            "writers": lambda: self._writers(selection, name),
+            "package": lambda: self._version_of(name),
+            "file": lambda: self._digest_of_file(name),
+            "state": lambda: call.digest_data(plain(state_given(call.request).get(name))),
+            "case": lambda: call.case_digest,
+            "target": lambda: digest(self._of_target(name)),
+            "tool": lambda: digest(plain(self._identity_of(call.request.callee))),
+        }
+        return digests[kind]() if kind in digests else ""
+
+    def _digest_of_writers(self, selection: Selection, variable: str) -> str:
+        return digest(sorted(map(_label_of, selection.writers_of(variable))))
+
+    def _of_target(self, part: str) -> Any:
+        reference = self._target.reference
+        if part == "config":
+            return self._target.config
+        if part == "variables":
+            return _without_the_machines(self._target.variables)
+        if reference is None:
+            return None
+        if part == "module":  # which may be typed as a file or as a module, from any folder
+            return re.split(r"[./\\]", reference.module.removesuffix(".py"))[-1]
+        return plain([reference.name, reference.arguments])
+
+    def _identity_of(self, callee: Any) -> list[Any]:
+        """Return which of several namesakes a tool is, and how its MCP server is started."""
+        function = _function_of(callee)
+        found: list[Any] = [type(callee).__name__, getattr(function, "__name__", None)]
+        found.append(sorted(map(_label_of, self._places_of_tool(callee))))
+        connection = mcp_connection(callee) or {}
+        for argument in map(str, connection.get("args", ())):
+            found.append(
+                self._files.name_of(argument) if Path(argument).is_absolute() else argument
+            )
+        variables = _without_the_machines(connection.get("env") or {})
+        found.append({name: v for name, v in variables.items() if os.environ.get(name) != v})
+        return [*found, self._variables_holding(callee)]
+
+    def _variables_holding(self, callee: Any) -> list[str]:
+        """Return the top-level names of a tool in the modules that loading brought."""
+        callee = getattr(callee, "vectorstore", callee)
+        variables = (pair for each in self._modules_loaded.values() for pair in each.copy().items())
+        return sorted({name for name, value in variables if value is callee})
+
+    def _is_same_for_every_target(
+        self, request: Request, reach: Reach, selection: Selection
+    ) -> bool:
+        """Return whether another graph of the same module would get the same from this tool."""
+        variables = selection.variables_in(reach.own)
+        return bool(self._variables_holding(request.callee)) and not any(
+            map(selection.writers_of, variables)
+        )
+
+    def _is_remote(self, request: Request) -> bool:
+        if (connection := mcp_connection(request.callee)) is None:
+            return False
+        return "url" in connection or not (connection or self._observer.shared.commands)
+
+    def _reach(self, request: Request, activity: Activity, is_new: bool) -> Reach:
+        own = self._code.places_of(activity.sites.copy()) | self._places_of_tool(request.callee)
+        loaded = {Place(name, "") for name in self._modules_loaded}
+        return self._code.reached(self._observer, own, loaded, is_new)
+
+    def _places_of_tool(self, callee: Any) -> set[Place]:
+        function = _function_of(callee)
+        sites = [site_of(function.__code__)] if inspect.isfunction(function) else []
+        return self._code.places_of(sites)
+
+    def _data_files(self, activity: Activity, reach: Reach, selection: Selection) -> set[str]:
+        """Return the files that the call read, or that were read earlier on its behalf."""
+        readers = self._files.readers.copy()
+        names = set(readers if self._files_loaded is None else self._files_loaded)
+        for name, lines in readers.items():
+            if any(self._code.place_at(*line) in reach.everything for line in lines.copy()):
+                names.add(name)
+        names -= selection.files
+        root = self._files.root
+        names -= {
+            name for name in names if name.endswith(".env") and _is_ignored(root / name, root)
+        }
+        imported = (site.file for site in activity.sites.copy() if site.name == MODULE)
+        names |= activity.files - set(map(self._code.name_of, imported))
+        names.update(self._files_only_named(selection))
+        commands = activity.commands | self._observer.shared.commands
+        for command, starters in self._observer.starters.copy().items():
+            if self._code.places_of(starters.copy()) & reach.everything:
+                commands.add(command)
+        started = (file for each in commands for file in self._files_of_command(each))
+        return names.union(filter(None, map(self._files.name_of, started)))
+
+    def _files_only_named(self, selection: Selection) -> Iterator[str]:
+        """Yield those that Python did not open. Native code may have, as DuckDB does."""
+        words: dict[Path, set[str]] = defaultdict(set)
+        for code in selection.counted_code:
+            for folder in (self._files.root, Path(code.file).parent):
+                words[folder] |= {word for word in code.words if "." in word or "/" in word}
+        for folder, texts in words.items():
+            for name in filter(None, map(self._files.name_of, files_named(texts, folder))):
+                if not name.endswith(".py") and self._files.is_only_named(name):
+                    yield name
+
     def rewrites(self) -> Iterator[str]:
-        """Lines that say what the target itself has made of a file, which is no edit."""
+        """Yield lines that say what the target itself has made of a file, which is no edit."""
         for name in self._files.mutable.intersection(self._digests):
             path = self._files.root / name
             if self._stamps.get(name) != (stamp := stamp_of(path)):
@@ -122,72 +291,44 @@ class Dependencies:
                 if (now := digest_of(path)) != self._digests[name]:
                     yield rewrite_line(name, self._digests[name], now)
 
-    def _digest(self, name: str) -> str:
+    def _digest_of_file(self, name: str) -> str:
         if name not in self._digests:
             self._digests.setdefault(name, digest_of(self._files.root / name))
         return self._digests[name]
 
-    def _code(self, request: Request) -> tuple[Depends, list[Code], bool]:
-        callee = _reach.part_of(request.callee, request.name)
-        depends, code, holds_unknown = self._code_of(callee, request.sees_case)
-        return depends | self._server_of(request), code, holds_unknown
 
-    def _server_of(self, request: Request) -> Depends:
-        """How an MCP tool's server is started, without what differs between machines."""
-        connection = mcp_connection(request.callee)
-        if connection is None:
-            return {}
-        if "url" in connection or not (connection or self._servers):
-            return {REMOTE: digest(None)}
-        arguments = [
-            (self._files.name_of(each) if Path(each).is_absolute() else None) or each
-            for each in map(str, connection.get("args", ()))
-        ]
-        variables = {
-            name: value
-            for name, value in (connection.get("env") or {}).items()
-            if not OF_THE_MACHINE.search(name) and os.environ.get(name) != value
-        }
-        return {"its server's command": digest([arguments, variables])}
-
-    def _read_code(self, callee: Part, sees_case: bool) -> tuple[Depends, list[Code], bool]:
-        parts = callee.reached()
-        digests: dict[str, set[str]] = defaultdict(set)
-        for part in parts:
-            digests[part.label].update(each.digest for each in part.code)
-            digests[part.label].update([part.value] if part.value and part.is_steady else ())
-        code = [each for part in parts for each in part.code]
-        for module in self._imported_by(code):
-            digests[self._files.name_of(module.file) or module.file].add(module.digest)
-            code.append(module)
-        words = {word for each in code for word in each.words}
-        if any(self._config) and (sees_case or words & _READS_CONFIG):
-            digests["the target's config"].add(digest(self._config))
-        for name in words.intersection(self._variables):
-            if not OF_THE_MACHINE.search(name):
-                digests[f"${name}"].add(digest(self._variables[name]))
-        depends = {label: digest(sorted(each)) for label, each in digests.items() if each}
-        return depends, code, any(part.unknown for part in parts)
-
-    def _imported_by(self, code: list[Code]) -> list[Code]:
-        """A module that is imported inside a function counts whole: a replay never loads it."""
-        found: dict[Path, Code] = {}
-        waiting = list(code)
-        while waiting:
-            for file in waiting.pop().imports(self._folders):
-                is_new = file not in found and self._files.name_of(file)
-                if is_new and (source := source_of(str(file))):
-                    found[file] = source.whole
-                    waiting.append(source.whole)
-        return list(found.values())
+def _split(label: str) -> tuple[str, str]:
+    kind, _, name = label.partition(" ")
+    return kind, name
 
 
-def _variables_set_by(modules: list[Any]) -> dict[str, str]:
-    """Those of the environment that a statement such as `os.environ["ZONE"] = "eu"` names."""
-    sources = filter(None, (source_of(each.__file__) for each in modules))
-    code = (each for source in sources for n in ("os", "environ") for each in source.setting(n))
-    names = {word for each in code if "environ" in each.words for word in each.words}
-    return {name: _reach.without_folders(os.environ[name]) for name in names & os.environ.keys()}
+def _label_of(place: Place) -> str:
+    return f"function {place.file}:{place.name}" if place.name else f"module {place.file}"
+
+
+def _place_of(label: str) -> Place | None:
+    kind, name = _split(label)
+    if kind == "function":
+        return Place(*name.rsplit(":", 1))
+    return Place(name, "") if kind == "module" else None
+
+
+def _function_of(callee: Any) -> Any:
+    """Return the function behind a tool's or a retriever's wrappers."""
+    is_tool = isinstance(callee, BaseTool)
+    function = function_of(callee) if is_tool else callee._get_relevant_documents
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    return getattr(function, "__func__", function)
+
+
+def _package_of(callee: Any) -> str:
+    owner = getattr(callee, "vectorstore", None)
+    module = type(owner).__module__ if owner else getattr(_function_of(callee), "__module__", "")
+    return str(module).partition(".")[0]
+
+
+def _without_the_machines(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not _OF_THE_MACHINE.search(name)}
 
 
 _is_ignored = lru_cache(maxsize=1024)(git.is_ignored)

@@ -49,9 +49,12 @@ class Codec:
 
     call_id: str | None = None  # of a tool call: it differs whenever the model is asked anew
     lenient: bool = False  # what cannot be rebuilt becomes plain data, as suits a model's metadata
+    message_ids: tuple[str, ...] = ()  # of the state that a tool is handed, new in every run
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
+        if kind is str and value and value in self.message_ids:
+            return {_TAG: "message_id", "value": self.message_ids.index(value)}
         if kind is str:
             return {_TAG: "call_id"} if value and value == self.call_id else plain(value)
         if value is None or kind in (int, bool) or (kind is float and math.isfinite(value)):
@@ -92,6 +95,8 @@ class Codec:
         tag, value = data[_TAG], self.decode(data.get("value"))
         if tag == "call_id":
             return self.call_id
+        if tag == "message_id":
+            return self.message_ids[value]
         if tag == "object":
             return _rebuild(data["class"], value)
         return Send(*value) if tag == "Send" else _READERS[tag](value)
@@ -175,8 +180,13 @@ def _loaded(name: str, base: type) -> type | None:
     found = getattr(sys.modules.get(module), "__dict__", {}).get(qualified)
     if isinstance(found, type) and issubclass(found, base):
         return found
-    namesakes = [kind for kind in _subclasses(base, set()) if kind.__qualname__ == qualified]
+    namesakes = [kind for kind in subclasses_of(base) if kind.__qualname__ == qualified]
     return max(reversed(namesakes), key=lambda kind: kind.__module__ == module, default=None)
+
+
+def subclasses_of(base: type) -> Iterator[type]:
+    """Yield the loaded classes that derive from one, at any depth."""
+    return _subclasses(base, set())
 
 
 def _subclasses(base: type, seen: set[int]) -> Iterator[type]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import reduce, wraps
+from functools import cached_property, partial, reduce, wraps
 from operator import add
 from typing import TYPE_CHECKING, Any
 
@@ -14,22 +14,21 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.types import interrupt
 
-from ageval.calls.chain import store_listeners
 from ageval.calls.clients.replies import Reply
 from ageval.calls.outages import is_outage, kind_of
-from ageval.calls.recording.commands import Command, noting_commands
+from ageval.calls.recording import store_use
+from ageval.calls.recording.dependencies import CallInputs
 from ageval.calls.recording.encoding import Codec, Unrecordable, decode_error, encode_error
-from ageval.calls.recording.file import (
-    Entry,
-    Outcome,
-)
+from ageval.calls.recording.file import Entry, Outcome
+from ageval.calls.recording.misses import Miss
 from ageval.calls.recording.moments import renewed
+from ageval.calls.recording.observer import Activity
 from ageval.calls.recording.outages import decode_outage
+from ageval.calls.recording.state import message_ids
 from ageval.calls.requests import Request
 from ageval.compat import current_config, writes_so_far
 from ageval.errors import describe
 from ageval.following import AttemptVar, borrows, turn
-from ageval.opened_files import collecting
 from ageval.values import MISSING, canonical, plain
 
 if TYPE_CHECKING:
@@ -46,7 +45,8 @@ class Exchange:
 
     def __init__(self, tape: "Tape", request: Request) -> None:
         self._tape, self.request = tape, request
-        self._codec = Codec(request.call_id, lenient=request.kind == "model")
+        self._is_effect, self._outer = tape.is_effect(request), running.get()
+        self._codec = Codec(request.call_id, request.kind == "model", message_ids(request))
         metadata = current_config().get("metadata") or {}
         task = metadata.get("langgraph_checkpoint_ns", "")
         sent = [str(each) for each in metadata.get("langgraph_path", ()) if type(each) is int]
@@ -59,27 +59,50 @@ class Exchange:
                 request, resume=plain(tape.case.resume)
             )
         self.uuids = tape.identities.moments.fresh_uuids(canonical(request.content))
-        self.stale: list[str] = []  # why a recorded result was passed over
-        self.opened: set[str] = set()
-        self.started: set[Command] = set()
+        self.stale: Miss | None = None  # why a recorded result was passed over
+        self.activity = Activity()
+        self.delegated = False  # it made calls of its own, or used what a replay cannot supply
+        self._wrote_state = False
+        self.inside: dict[str, Any] = {}  # the fields of its entry that say what it did inside
+        self._inner: Callable[[], dict[str, Any] | None] = lambda: None
+        self._inner_replies: list[tuple[str, int]] = []
+        self._store: list[tuple[Any, Any]] = []  # operations, each with the values that it found
+        self._outages_before = len(tape.outages)
         self.repeat, self._entry = tape.take(self)
-        self.delegated = False
+        self._note_reply(self.digest, self.repeat)
+
+    @cached_property
+    def inputs(self) -> CallInputs:
+        identities = self._tape.identities
+        return CallInputs(self.request, identities.case_digest, identities.digest_data)
+
+    def _note_reply(self, request: str, repeat: int) -> None:
+        if self._outer:
+            self._outer._inner_replies.append((request, repeat))
+            self._outer._note_reply(request, repeat)
+
+    def runs_again(self, entry: Entry) -> bool:
+        """Return whether it runs in a replay, with the calls inside it replayed one by one."""
+        return not self._is_effect and (entry.outcome == "delegated" or entry.delegates)
 
     def answer(self) -> Any:
         """Return or raise as the call did. `MISSING` means that it must be made."""
         entry, records = self._entry, self._tape.replay.records
         if entry is None:
-            was_unseen = self.request.direct or borrows()
-            never_had = was_unseen and not self._tape.replay.recording.is_complete
-            return MISSING if records or never_had else self._tape.refuse(self)
-        if entry.outcome == "delegated":
+            return MISSING if records or self._is_left_live() else self._tape.refuse(self)
+        if self.runs_again(entry):
             return MISSING
+        if entry.uuids:
+            parts = renewed([entry.value, entry.inner, entry.store], entry.uuids, self.uuids)
+            entry = replace(entry, value=parts[0], inner=parts[1], store=parts[2])
         try:
             value = self._decoded(entry)
+            store = self._codec.decode(entry.store or [])
         except (Unrecordable, LookupError, TypeError, ValueError, ArithmeticError) as error:
             return MISSING if records else self._tape.refuse(self, self._unusable(error))
         for question in self._questions:  # take the answers that the tool took
             interrupt(question)
+        self._repeat_inside(entry, store)
         if entry.outcome == "interrupted":
             self._questions.append(value)
             interrupt(value)
@@ -91,13 +114,28 @@ class Exchange:
             raise value
         return value
 
+    def _is_left_live(self) -> bool:
+        """Return whether it is a call of a kind that format 1 left out, and has no effect."""
+        was_unseen = self.request.direct or borrows()
+        if self._tape.replay.recording.is_complete or self._is_effect or self.stale:
+            return False
+        return was_unseen
+
+    def _repeat_inside(self, entry: Entry, store: list[Any]) -> None:
+        """Do what a tool did to the attempt besides returning, without running it."""
+        for operation, found in store:
+            if self._tape.identities.digest_data(store_use.repeat(operation)) != found:
+                reason = f"tool {self.request.name} finds other items in the store than it did."
+                self._tape.refuse(self, f"{reason} Run with --record, which runs it again.")
+        self._tape.skip(entry.inner_replies)
+        if entry.inner and self._tape.inner_calls:
+            self._tape.inner_calls.restore(self.request.name, entry.inner)
+
     def repeats_uuid(self, encoded: Any) -> bool:
         """Whether a result holds one of the request's fresh UUIDs, as a model's choice may."""
         return bool(self.uuids) and any(map(canonical(encoded).__contains__, self.uuids))
 
     def _decoded(self, entry: Entry) -> Any:
-        if entry.uuids:
-            entry = replace(entry, value=renewed(entry.value, entry.uuids, self.uuids))
         if entry.outcome == "unrecordable":
             raise Unrecordable(entry.value)
         if entry.outcome == "raised":
@@ -119,34 +157,46 @@ class Exchange:
 
     @contextmanager
     def live(self) -> Iterator[None]:
-        token, files = running.set(self), collecting.set(self.opened)
-        writes, heard = (
-            writes_so_far(),
-            store_listeners.set((*store_listeners.get(), self._used_store)),
-        )
         try:
-            with noting_commands(self.started):
+            with ExitStack() as stack:
+                stack.callback(running.reset, running.set(self))
+                if self.request.kind != "model":
+                    self._watch_tool(stack)
                 yield
-            self.delegated |= self.request.kind == "tool" and writes_so_far() > writes
         except Exception as error:
             self._learn(error)
             self._failed(error)
             raise
-        finally:
-            running.reset(token)
-            collecting.reset(files)
-            store_listeners.reset(heard)
 
-    def _used_store(self, *_: object) -> None:
-        """In a test of memory, a tool that uses the store must do so in a replay too."""
-        self.delegated |= self.request.kind != "model" and self._tape.case.tests_memory
+    def _watch_tool(self, stack: ExitStack) -> None:
+        stack.enter_context(self._tape.tools.observing(self.activity))
+        stack.enter_context(store_use.listening(self._used_store))
+        if self.request.kind == "tool":
+            stack.callback(self._note_writes, writes_so_far())
+        if self._tape.inner_calls:
+            self._inner = stack.enter_context(self._tape.inner_calls.capturing())
+
+    def _note_writes(self, before: int) -> None:
+        self._wrote_state = writes_so_far() > before
+        self.delegated |= self._wrote_state
+
+    def _used_store(self, operation: Any, result: Any) -> None:
+        """In a test of memory, a look-up that uses the store does so in a replay too."""
+        self.delegated |= self._tape.case.tests_memory
+        self._store.append(
+            (operation, self._tape.identities.digest_data(store_use.found_in(result)))
+        )
 
     def returned(self, value: Any) -> Any:
         self.delegated |= _hands_on_messages(value)
-        if not self.delegated:
+        if not self._runs_in_replay:
             self._learn(value)
         self._keep("returned", lambda: self._encoded(value))
         return value
+
+    @property
+    def _runs_in_replay(self) -> bool:
+        return self.delegated and not self._is_effect
 
     def _learn(self, result: Any) -> None:
         whole = result if isinstance(result, Exception) else self._joined(result)
@@ -172,27 +222,46 @@ class Exchange:
         return plain(value) if self.request.direct else self._codec.encode(value)
 
     def _failed(self, error: Exception) -> None:
-        if self.delegated:
+        if self._runs_in_replay:
             self._keep("delegated", lambda: None)
         elif isinstance(error, GraphInterrupt) and error.args[0]:
             self._questions.append(question := error.args[0][0].value)
             self._keep("interrupted", lambda: self._codec.encode(question))
         elif is_outage(error):
             self._tape.outages += [(self, error)] if self._entry is None else []
+            self.inside = self._take_inside()
         # A tool that is only async raises the second, and is then called again.
         elif not (isinstance(error, GraphBubbleUp | NotImplementedError) or kind_of(error)):
             self._keep("raised", lambda: encode_error(error))
 
+    def _take_inside(self) -> dict[str, Any]:
+        replies = tuple(self._inner_replies)
+        return {"inner": self._inner(), "inner_replies": replies, "delegates": self.delegated}
+
     def _keep(self, outcome: Outcome, encode: Callable[[], Any]) -> None:
         if self._entry is not None:
             return
+        if self._runs_in_replay:
+            self._tape.add(self, "delegated")
+            return
+        self.inside = self._take_inside()
+        inner = self.inside["inner"]
+        if inner and inner["refused"]:  # the attempt is unscored, whatever the tool made of that
+            return
         try:
-            outcome, value = ("delegated", None) if self.delegated else (outcome, encode())
+            if self._wrote_state:
+                raise Unrecordable("write to the graph's state")
+            value = encode()
+            self.inside["store"] = self._codec.encode([list(each) for each in self._store]) or None
         except Unrecordable as error:
             outcome, value = "unrecordable", str(error)
         except RecursionError:
             outcome, value = "unrecordable", "circular value"
-        self._tape.add(self, outcome, value)
+        add = partial(self._tape.add, self, outcome, value)
+        if inner and len(self._tape.outages) > self._outages_before:
+            self._tape.provisional.append(add)
+        else:
+            add()
 
 
 def _hands_on_messages(value: Any) -> bool:
@@ -225,6 +294,6 @@ def _noting(method: Callable[..., Any]) -> Callable[..., Any]:
     return noted
 
 
-# A tool that runs a graph has steps of its own, so it must run again to be replayed.
+# A look-up that runs a graph has steps of its own, so it runs again in a replay.
 for _name in ("stream", "astream"):
     setattr(Pregel, _name, _noting(getattr(Pregel, _name)))

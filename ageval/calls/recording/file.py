@@ -24,11 +24,11 @@ from ageval.store.files import (
 )
 from ageval.store.runs import make_home
 
-FORMAT = 2
+FORMAT = 3
 _HEADER = {"format": FORMAT, "kind": "recording"}
 _FIX = "Restore the file, or delete it and record again."
 
-# `delegated`: it made calls of its own, so its code runs and those are replayed.
+# `delegated`: it is a model or a look-up that made calls of its own, so it runs in a replay.
 # `outage`: its service failed, and the attempt recovered.
 Outcome = Literal["returned", "raised", "outage", "interrupted", "delegated", "unrecordable"]
 Owner = tuple[str, str, bool]  # case, target, and whether it was a diff's old side
@@ -47,9 +47,14 @@ class Entry:
     old: bool = False
     repeat: int = 0  # how often the attempt had made the same request before
     place: str = ""  # the node, which tells apart equal requests that are made at once
-    depends: str | None = None  # a tool's: the digest of its dependencies. Format 1 has none
+    depends: str | None = None  # a tool's: the digest of its dependencies
     uuids: tuple[str, ...] = ()  # the request's fresh ones, if the value repeats any
     turn: int = 0  # the thread or task, which tells apart equal requests of one node
+    serial: int = 0  # of a tool's results that still hold, the highest is the latest
+    delegates: bool = False  # an effect that would be `delegated` if it were a look-up
+    inner: Any = None  # the calls and steps inside a tool, as the recorder heard them
+    inner_replies: tuple[tuple[str, int], ...] = ()  # the request and repeat of each of those
+    store: Any = None  # a tool's operations on the graph's store, with what each found
 
     @property
     def owner(self) -> Owner:
@@ -70,6 +75,8 @@ class Recording:
     trials: dict[str, int] = field(default_factory=dict)  # how many attempts each case has
     keys: set[str] = field(default_factory=set)  # the names of the providers' keys that were set
     moments: set[str] = field(default_factory=set)  # texts that were the time, or a fresh UUID
+    # A request of format 1 → the whole requests that it stood for when it was recorded again.
+    renewals: dict[str, set[str]] = field(default_factory=dict)
     began: int = FORMAT  # the format in which the file was first written
 
     @property
@@ -86,7 +93,11 @@ class Recording:
             self.moments.update(data.get("moments", ()))
             return
         if "on" in data:
-            self.depends[data["depends"]] = dict(data["on"])
+            if data.get("observed"):  # format 2 guessed them from source code, and missed some
+                self.depends[data["depends"]] = dict(data["on"])
+            return
+        if "stands_for" in data:
+            self.renewals.setdefault(data["request"], set()).add(data["stands_for"])
             return
         if "became" in data:
             self.rewrites.setdefault((data["file"], data["became"]), set()).add(data["was"])
@@ -107,9 +118,20 @@ class Recording:
             return [mine == theirs for mine, theirs in zip(owner, other, strict=True)]
 
         for other in sorted(sorted(owners), key=likeness, reverse=True):
-            if found := {e.repeat: e for _, e in sorted(owners[other].items()) if holds(e)}:
+            entries = sorted(owners[other].values(), key=attrgetter("repeat", "serial"))
+            if found := {each.repeat: each for each in entries if holds(each)}:
                 return list(found.values())
         return []
+
+    def next_serial(self, entry: Entry) -> int:
+        """Return the number that puts a new result after the others of the same call."""
+        owners = self.entries.get((entry.request, entry.trial), {})
+        rivals = [
+            each.serial
+            for each in owners.get(entry.owner, {}).values()
+            if each.repeat == entry.repeat and each.depends != entry.depends
+        ]
+        return max(rivals, default=-1) + 1
 
     def same_data(self, file: str, one: str, other: str) -> bool:
         """Whether two digests of a file differ only by what the target wrote to it."""
@@ -131,6 +153,8 @@ class Recording:
         yield from (depends_line(*each) for each in sorted(self.depends.items()))
         for (file, became), origins in sorted(self.rewrites.items()):
             yield from (rewrite_line(file, was, became) for was in sorted(origins))
+        for request, wholes in sorted(self.renewals.items()):
+            yield from (renewal_line(request, whole) for whole in sorted(wholes))
         entries = sorted(self, key=lambda each: each.depends or "")
         entries.sort(key=attrgetter("case", "request", "trial", "owner", "repeat"))
         unwritten = dict(self.requests)
@@ -147,6 +171,7 @@ class Replay:
     recording: Recording  # as it was before this command: no attempt depends on another's timing
     settings: ReplaySettings
     redact: RedactSettings
+    read_only_tools: tuple[str, ...]
     target: str
     old: bool
     file: "RecordingFile | None" = None  # takes the calls that the recording lacks
@@ -160,6 +185,20 @@ class Replay:
     def is_sealed(self) -> bool:
         """Whether no request to a model may leave the process."""
         return not self.records and self.recording.is_complete
+
+    @property
+    def holds_tools(self) -> bool:
+        """Return whether any tool is recorded or replayed."""
+        return self.settings.live_tools is not True
+
+    def is_live(self, tool: str) -> bool:
+        """Return whether the user asked for a tool or retriever to run even in a replay."""
+        live = self.settings.live_tools
+        return live is True or tool in (live or ())
+
+    def answers(self, tool: str) -> bool:
+        """Return whether a recorded result stands in for a tool or retriever."""
+        return not self.is_live(tool) and (not self.records or tool in self.settings.recorded_tools)
 
     def most_trials(self, case: str) -> int | None:
         """Return how many attempts at a case can be replayed, or None if there is no limit."""
@@ -175,11 +214,15 @@ def request_line(request: str, asked: dict[str, Any]) -> str:
 
 
 def depends_line(name: str, depends: dict[str, str]) -> str:
-    return json_line({"depends": name, "on": depends})
+    return json_line({"depends": name, "observed": True, "on": depends})
 
 
 def rewrite_line(file: str, was: str, became: str) -> str:
     return json_line({"file": file, "was": was, "became": became})
+
+
+def renewal_line(request: str, whole: str) -> str:
+    return json_line({"request": request, "stands_for": whole})
 
 
 def entry_line(entry: Entry) -> str:

@@ -2,12 +2,10 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
-from ageval.calls.recording.dependencies import Dependencies
 from ageval.calls.recording.file import Replay
 from ageval.calls.recording.moments import HIDDEN, Moments
 from ageval.calls.requests import MODEL_NAMES, Request
@@ -22,55 +20,72 @@ _SCHEMAS = ("parameters", "settings")  # the parts of a request that may hold on
 class Identities:
     """The digests of one attempt's requests, and the forms in which its data may be stored."""
 
-    def __init__(
-        self, replay: Replay, redactor: Redactor, case: Case, trial: int, tools: Dependencies | None
-    ) -> None:
-        self._replay, self._redactor, self._tools = replay, redactor, tools
+    def __init__(self, replay: Replay, redactor: Redactor, case: Case, trial: int) -> None:
+        self._replay, self._redactor = replay, redactor
         self._case, self._trial = case, trial
         self._echoes = redactor.echoes(case.to_dict())
-        self._stored_case = canonical(redactor.case(case).to_dict())
+        self._stored_case = canonical(redactor.case_as_recorded(case).to_dict())
         self._lock = threading.Lock()
+        self.renewals: dict[str, str] = {}  # requests of format 1 that it used → today's digests
+        self.unverified: set[str] = set()  # the models among those that have settings it left out
         self.moments = Moments(replay.recording.moments, replay.records)
         self._is_dated = self.moments.learn(self._stored_case)  # its own text will be hidden
 
     @cached_property
-    def _case_digest(self) -> str:
+    def case_digest(self) -> str:
         return _digest_of(self._case, self._replay.settings.mask)
 
     @cached_property
     def _as_first_released(self) -> "Identities":
         redactor = self._redactor.as_first_released()
-        return Identities(self._replay, redactor, self._case, self._trial, None)
+        return Identities(self._replay, redactor, self._case, self._trial)
 
     def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:
         """Its digest and what it asks: in the form that the recording knows, or else today's."""
-        known = self._replay.recording.entries
-        forms = self._forms(request, more)
-        found, asked = next(forms)
-        digests = chain([found], (each for each, _ in forms))
-        return next((each for each in digests if (each, self._trial) in known), found), asked
-
-    def _forms(
-        self, request: Request, more: dict[str, Any]
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        recording = self._replay.recording
         reported = {"kind": request.kind, "name": request.name, **request.content, **more}
         whole = _whole(request, reported)
-        if self._tools and (state := self._tools.state_of(request)):
-            whole = whole | {"state": state}
-        yield self._identify(request, whole, self.moments.hidden)
-        yield self._identify(request, whole)  # a fixed date, which happens to be today's
-        if not self._replay.recording.is_complete:
-            yield self._identify(request, reported)
-            yield self._as_first_released._identify(request, reported)  # with its passwords
+        found, asked = self._identify(request, whole, self.moments.hidden)
+        if (found, self._trial) in recording.entries:
+            return found, asked
+        dated = self._identify(request, whole)[0]  # a fixed date, which happens to be today's
+        if (dated, self._trial) in recording.entries:
+            return dated, asked
+        if recording.is_complete:
+            return found, asked
+        return self._in_first_format(request, reported, found) or found, asked
+
+    def _in_first_format(
+        self, request: Request, reported: dict[str, Any], whole: str
+    ) -> str | None:
+        """Return the digest by which format 1 knew a request, if that holds a reply to it.
+
+        It left out some of a model's settings. Recording again ties the reply to today's.
+        """
+        recording = self._replay.recording
+        for identities in (self, self._as_first_released):  # the second kept passwords
+            old = identities._identify(request, reported)[0]
+            renewed_as = recording.renewals.get(old)
+            if (old, self._trial) not in recording.entries or whole not in (renewed_as or [whole]):
+                continue
+            if request.kind == "model" and not renewed_as:
+                self.renewals[old] = whole
+                self.unverified.update([request.name] if request.unreported else ())
+            return old
+        return None
 
     def _identify(
         self, request: Request, asked: dict[str, Any], hide: Callable[[str], str] = str
     ) -> tuple[str, dict[str, Any]]:
         asked = _with_names(self._masked(self.redacted_request(asked), hide), asked)
         if self._hides_case(request, canonical(asked)):
-            asked["case"] = self._case_digest
+            asked["case"] = self.case_digest
         # A redacted number comes back as text, in quotes.
         return digest(canonical(asked).replace(f'\\"{MASK}\\"', MASK), 10), asked
+
+    def digest_data(self, data: Any) -> str:
+        """Return a digest of plain data that is the same in every run of the same code."""
+        return digest(self._masked(self.redacted(data), self.moments.hidden))
 
     def _hides_case(self, request: Request, text: str) -> bool:
         """Whether the request of another case, or of this one before an edit, may look the same."""

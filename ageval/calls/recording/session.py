@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ageval.calls.recording.file import RecordingFile, Replay, read_recording
+from ageval.diagnostics import Diagnostic, note
 from ageval.errors import AgevalError
 from ageval.redaction import MASK, Redactor
 from ageval.settings import Project
@@ -18,7 +19,7 @@ _SERVICES = (
     *("FIREWORKS", "TOGETHER", "XAI", "OPENROUTER", "PPLX", "TAVILY", "GEMINI"),
 )
 _KEYS = [f"{service}_API_KEY" for service in _SERVICES]
-REMOTE = "a remote MCP server"  # among a tool's dependencies
+REMOTE = "server remote"  # among the dependencies of an MCP tool
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Session:
         """The recording, as the side of that label uses it."""
         settings = project.settings
         _check_masks(settings.replay.mask)
-        side = (settings.replay, settings.redact, Redactor(settings.redact).text(label), old)
+        target = Redactor(settings.redact).text(label)
+        side = (settings.replay, settings.redact, settings.read_only_tools, target, old)
         if not self.records:
             yield Replay(read_recording(self.path), *side)
             return
@@ -50,7 +52,7 @@ def _check_masks(patterns: Iterable[str]) -> None:
             re.compile(pattern)
         except re.error as error:
             raise AgevalError(
-                f"The replay mask {pattern!r} is no regular expression: {error}. Mend it."
+                f"The replay mask {pattern!r} is no regular expression: {error}. Fix it."
             ) from None
 
 
@@ -68,31 +70,30 @@ def keys_in_use() -> list[str]:
     return [name for name in _KEYS if os.environ.get(name)]
 
 
-def replay_warnings(replay: Replay | None, is_remote: bool) -> list[str]:
-    if replay is None:
-        return []
-    warnings = []
+def notes_on(replay: Replay, is_remote: bool) -> Iterator[Diagnostic]:
+    """Yield what there is to know about a recording before any call is answered from it."""
+    recording = replay.recording
     if is_remote:
-        warnings.append("The target is a service: it is called live, and only the judge is not.")
-    requests = replay.recording.requests
-    unchecked = (e for e in replay.recording if not e.depends and e.outcome != "delegated")
-    asked = (requests.get(entry.request, {}) for entry in unchecked)
-    if tools := sorted({each["name"] for each in asked if each.get("kind", "model") != "model"}):
-        warnings.append(
-            f"An earlier ageval recorded the results of {', '.join(tools)}, so an edit to the code "
-            "or data of a tool is not seen. Delete the recording, and record again."
+        text = "The target is a service: it is called live, and only the judge is not."
+        yield note("service_not_recorded", text)
+    if not (recording.is_complete or replay.records):
+        yield note(
+            "first_recording_format",
+            "This recording began in format 1, so a replay makes live calls to the models of other "
+            "clients and of plain threads where it lacks them. Run with --record to add those.",
         )
-    depends = replay.recording.depends
-    remote = (e for e in replay.recording if REMOTE in depends.get(e.depends or "", ()))
-    if tools := sorted({requests.get(entry.request, {}).get("name", "") for entry in remote}):
-        warnings.append(
-            f"The results of {', '.join(tools)} were recorded from {REMOTE}, so a change to that "
-            "server is not seen. To call it, name them in [replay] live_tools."
+    remote = (e for e in recording if REMOTE in recording.depends.get(e.depends or "", ()))
+    names = {recording.requests.get(entry.request, {}).get("name", "") for entry in remote}
+    if tools := sorted(filter(replay.answers, names)):
+        yield note(
+            "remote_tools_replayed",
+            f"The results of {', '.join(tools)} are those that a remote MCP server gave when they "
+            "were recorded. To ask it again, run with --record.",
         )
-    if cases := sorted({each.case for each in replay.recording if MASK in str(each.value)}):
+    if cases := sorted({each.case for each in recording if MASK in str(each.value)}):
         more = f" and {len(cases) - 3:,} more" if cases[3:] else ""
-        warnings.append(
+        yield note(
+            "redacted_replies",
             f"Recorded replies were redacted for {', '.join(cases[:3])}{more}. "
-            f"The graph sees {MASK} there, and a check that reads it cannot decide."
+            f"The graph sees {MASK} there, and a check that reads it cannot decide.",
         )
-    return warnings

@@ -1,10 +1,12 @@
 """One attempt's use of a recording: which calls it answers, and what is added to it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, Protocol
 
 from ageval.calls.chain import Passing
 from ageval.calls.clients.endpoints import writes_reply
@@ -18,6 +20,7 @@ from ageval.calls.recording.file import (
     append,
     depends_line,
     entry_line,
+    renewal_line,
     request_line,
     set_lines,
 )
@@ -27,25 +30,35 @@ from ageval.calls.recording.outages import encode_outage
 from ageval.calls.requests import Request
 from ageval.calls.settings import is_users
 from ageval.cases import Case
-from ageval.redaction import Redactor
+from ageval.diagnostics import Diagnostic, doubt
+from ageval.read_only import is_known_read_only, is_listed
+from ageval.redaction import MASK, Redactor
 from ageval.values import MISSING, digest
+
+# The keys under which a model's reply holds the arguments of the tools that it asks for.
+_ARGUMENTS = ("args", "arguments", "input")
+
+
+class InnerCalls(Protocol):
+    """What takes the calls inside an effect from the attempt's record, and puts them back."""
+
+    def capturing(self) -> AbstractContextManager[Callable[[], dict[str, Any] | None]]: ...
+
+    def restore(self, tool: str, excerpt: dict[str, Any]) -> None: ...
 
 
 @dataclass
 class _Replies:
-    """The recorded replies to one request, in one attempt. Each is given once."""
+    """The replies to one request that an attempt has used and added. Each is given once."""
 
-    entries: list[Entry]
+    added: dict[int, Entry] = field(default_factory=dict)  # by repeat
     used: set[int] = field(default_factory=set)
 
-    def take(self, place: str, turn: int, records: bool) -> tuple[int, Entry | None]:
-        unused = [each for each in self.entries if each.repeat not in self.used]
+    def take(self, entries: Iterable[Entry], place: str, turn: int) -> tuple[int, Entry | None]:
+        unused = [each for each in entries if each.repeat not in self.used]
         entry = max(unused, key=lambda each: (each.place == place, each.turn == turn), default=None)
         repeat = entry.repeat if entry else max(self.used, default=-1) + 1
         self.used.add(repeat)
-        if records and entry and entry.outcome == "outage":  # the service may be back
-            self.entries.remove(entry)
-            return repeat, None
         return repeat, entry
 
 
@@ -58,22 +71,22 @@ class Tape:
         redactor: Redactor,
         case: Case,
         trial: int,
-        tools: Dependencies | None = None,
+        tools: Dependencies,
+        inner_calls: InnerCalls | None = None,
     ) -> None:
-        """Without `tools`, as for a check's calls, a tool's result holds whatever changes."""
-        self.replay, self.case, self._tools = replay, case, tools
+        self.replay, self.case, self.tools, self.inner_calls = replay, case, tools, inner_calls
         self._depends: dict[str, Depends] = {}  # those that it adds
         self._trial = trial
-        self._owner = (redactor.case(case).id, replay.target, replay.old)
-        self.identities = Identities(replay, redactor, case, trial, tools)
-        self._replies: dict[str, _Replies] = {}
+        self._owner = (redactor.case_as_recorded(case).id, replay.target, replay.old)
+        self.identities = Identities(replay, redactor, case, trial)
+        self._replies: dict[str, _Replies] = defaultdict(_Replies)
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
         self._lock = threading.RLock()
         self.questions: dict[tuple[str, str], list[Any]] = {}  # a tool's interrupts, in one task
         self.miss: Miss | None = None
-        self._replayed: set[str] = set()  # the tools that did not run
-        self._edited: set[str] = set()  # and those that ran again for an edit
         self.outages: list[tuple[Exchange, Exception]] = []  # live or replayed, in this go
+        # The results of effects with an outage inside, which count only if the attempt does.
+        self.provisional: list[Callable[[], None]] = []
 
     def rewind(self) -> None:
         """For another go at the attempt, which need not pay again for what the last one got."""
@@ -84,6 +97,9 @@ class Tape:
     def settle_outages(self, is_scored: bool, unrecovered: Iterable[BaseException] = ()) -> None:
         """At the end of a go. Only then is it known whether its outages belong in a recording."""
         outages, self.outages, fatal = self.outages, [], {id(each) for each in unrecovered}
+        provisional, self.provisional = self.provisional, []
+        for add in provisional if is_scored else ():
+            add()
         for exchange, error in outages:
             if self.replay.records and is_scored:
                 self.add(exchange, "outage", encode_outage(error))
@@ -92,15 +108,6 @@ class Tape:
                     f"{exchange.request.kind} {exchange.request.name} had an outage when this was "
                     "recorded, which the target no longer recovers from. Run with --record."
                 )
-
-    def warnings(self) -> list[str]:
-        """Nothing shows whether two tools share anything."""
-        if not (self._edited and (replayed := self._replayed - self._edited)):
-            return []
-        return [
-            f"{min(self._edited)} was edited and ran again, beside {min(replayed)}, which was "
-            "replayed. If one reads what the other writes, name both in [replay] live_tools."
-        ]
 
     def link(self, request: Request) -> Passing:
         if request.direct and self._is_part_of_outer_call():
@@ -124,84 +131,134 @@ class Tape:
         return not is_users(outer.request.callee)
 
     def leaves_live(self, request: Request) -> bool:
-        live = self.replay.settings.live_tools
-        return request.kind != "model" and (live is True or request.name in (live or ()))
+        return request.kind != "model" and self.replay.is_live(request.name)
+
+    def is_effect(self, request: Request) -> bool:
+        if request.kind != "tool" or is_listed(request.name, self.replay.read_only_tools):
+            return False
+        return not is_known_read_only(request.callee)
 
     def take(self, exchange: Exchange) -> tuple[int, Entry | None]:
+        """Return how often the attempt has made this request before, and its reply if any."""
+        request = exchange.request
         with self._lock:
-            if (request := exchange.digest) not in self._replies:
+            replies, entries = self._replies[exchange.digest], {}
+            if request.kind == "model" or self.replay.answers(request.name):
                 recorded = self.replay.recording.replies(
-                    request, self._trial, self._owner, lambda each: not self._stale(exchange, each)
+                    exchange.digest, self._trial, self._owner, partial(self._holds, exchange)
                 )
-                self._replies[request] = _Replies(recorded)
-            repeat, entry = self._replies[request].take(
-                exchange.place, exchange.turn, self.replay.records
+                entries = {each.repeat: each for each in recorded} | replies.added
+            repeat, entry = replies.take(entries.values(), exchange.place, exchange.turn)
+        return repeat, None if entry and self._is_made_again(request, entry) else entry
+
+    def skip(self, replies: Iterable[tuple[str, int]]) -> None:
+        """Use up the replies that went to the calls inside a replayed effect."""
+        with self._lock:
+            for request, repeat in replies:
+                self._replies[request].used.add(repeat)
+
+    def _is_made_again(self, request: Request, entry: Entry) -> bool:
+        """Return whether `--record` makes a call although it holds a reply."""
+        if not self.replay.records:
+            return False
+        if entry.outcome == "outage" or entry.store:  # the service or the store may have changed
+            return True
+        # A tool that really runs must not be given a mask in place of a secret.
+        return request.kind == "model" and self.replay.holds_tools and _masks_arguments(entry.value)
+
+    def _holds(self, exchange: Exchange, entry: Entry) -> bool:
+        """Return whether a recorded result is still valid. If not, the exchange is told why."""
+        if exchange.request.kind == "model" or exchange.runs_again(entry):
+            return True
+        what = f"{exchange.request.kind} {exchange.request.name}"
+        if entry.outcome == "delegated":
+            miss = Miss(
+                f"{what} may have effects, and was not recorded with the calls inside it. Run "
+                "with --record, or list it in read_only_tools."
             )
-            if exchange.request.kind != "model":
-                self._note_fate(exchange, entry)
-            return repeat, entry
-
-    def _note_fate(self, exchange: Exchange, entry: Entry | None) -> None:
-        if entry and entry.outcome != "delegated":
-            self._replayed.add(exchange.request.name)
-        elif not entry and exchange.stale and self.replay.records:
-            self._edited.add(exchange.request.name)
-
-    def _stale(self, exchange: Exchange, entry: Entry) -> list[str]:
-        """What has changed of all that a tool's result depends on."""
-        if not (self._tools and entry.depends):
-            return []
-        recorded = self.replay.recording.depends.get(entry.depends, {})
-        exchange.stale = self._tools.changed(exchange.request, recorded)
-        return exchange.stale
+        elif (recorded := self.replay.recording.depends.get(entry.depends or "")) is None:
+            miss = Miss(
+                f"an earlier ageval recorded {what}, so an edit to it would not be seen. Run once "
+                "with --record and the same trials, which reuses the models' replies.",
+                "an earlier format",
+            )
+        elif changed := ", ".join(self.tools.changed(exchange.inputs, recorded)[:3]):
+            miss = Miss(
+                f"{what} depends on {changed}, which changed since it was recorded. "
+                "Run with --record, which runs it again.",
+                changed,
+            )
+        else:
+            return True
+        exchange.stale = miss
+        return False
 
     def add(self, exchange: Exchange, outcome: Outcome, value: Any = None) -> None:
         case, target, old = self._owner
         request, repeat, place = exchange.digest, exchange.repeat, exchange.place
         entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
-        entry = replace(entry, turn=exchange.turn)
-        if exchange.repeats_uuid(value):
+        entry = replace(entry, turn=exchange.turn, **exchange.inside)
+        if exchange.repeats_uuid([value, entry.inner, entry.store]):
             entry = replace(entry, uuids=exchange.uuids)
         with self._lock:
-            if self._tools and exchange.request.kind != "model" and outcome != "delegated":
-                depends = self._tools.of(exchange.request, exchange.opened, exchange.started)
-                entry = replace(entry, depends=digest(depends))
-                self._depends[digest(depends)] = depends
-            self._replies[request].entries.append(entry)
+            if exchange.request.kind != "model":
+                if self._is_known(exchange, entry):
+                    return
+                if outcome != "delegated":
+                    depends = self.tools.of(exchange.inputs, exchange.activity)
+                    entry = replace(entry, depends=digest(depends))
+                    self._depends[digest(depends)] = depends
+                entry = replace(entry, serial=self.replay.recording.next_serial(entry))
+            self._replies[request].added[repeat] = entry
             self._added[request] = exchange.asked
             lines = list(self._lines(request, [entry]))
         if self.replay.file and self.replay.journals:
             append(self.replay.file.path, lines)
 
+    def _is_known(self, exchange: Exchange, entry: Entry) -> bool:
+        """Return whether a replay already gives this result, so that the file need not change."""
+        if entry.repeat in self._replies[entry.request].added:
+            return False
+        holds = partial(self._holds, exchange)
+        recorded = self.replay.recording.replies(entry.request, self._trial, self._owner, holds)
+        return self._redacted(entry) in (replace(e, depends=None, serial=0) for e in recorded)
+
+    def _redacted(self, entry: Entry) -> Entry:
+        value, inner, store = map(self.identities.redacted, (entry.value, entry.inner, entry.store))
+        return replace(entry, value=value, inner=inner, store=store)
+
     def lines(self) -> tuple[str, ...]:
         """All that the attempt adds, redacted again now that all of its secrets are known."""
         with self._lock:
-            added = (self._lines(each, self._replies[each].entries) for each in self._added)
-            rewrites = self._tools.rewrites() if self._tools and self.replay.records else ()
-            return (*(line for lines in added for line in lines), *rewrites)
+            added = (self._lines(each, self._replies[each].added.values()) for each in self._added)
+            lines = [line for each in added for line in each]
+            if self.replay.records:
+                lines += self.tools.rewrites()
+                lines += (renewal_line(*each) for each in self.identities.renewals.items())
+            return tuple(lines)
 
-    def _lines(self, request: str, entries: list[Entry]) -> Iterator[str]:
-        case, target, old = self._owner
+    def doubts(self) -> list[Diagnostic]:
+        if self.replay.records or not (models := sorted(self.identities.unverified)):
+            return []
+        text = (
+            f"Format 1 of the recording left out some settings of {', '.join(models)}, so an edit "
+            "to those would not be seen. Run once with --record, which reuses the replies."
+        )
+        return [doubt("settings_not_recorded", text)]
+
+    def _lines(self, request: str, entries: Iterable[Entry]) -> Iterator[str]:
         yield from set_lines(moments=self.identities.moments.seen - self.replay.recording.moments)
         yield request_line(request, self.identities.redacted_request(self._added[request]))
         for entry in entries:
-            if entry.depends and entry.depends in self._depends:
+            if entry.depends:
                 yield depends_line(entry.depends, self._depends[entry.depends])
-            value = self.identities.redacted(entry.value)
-            yield entry_line(replace(entry, case=case, target=target, old=old, value=value))
+            yield entry_line(self._redacted(entry))
 
     def refuse(self, exchange: Exchange, reason: str | None = None) -> NoReturn:
         if reason is not None:
             raise self.missed(reason)
-        if exchange.stale:
-            what, names = exchange.request, ", ".join(exchange.stale[:3])
-            reason = (
-                f"{what.kind} {what.name} depends on {names}, which changed since it was recorded. "
-                "Run with --record, which runs it again."
-            )
-            raise self._noted(Miss(reason, names))
         request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
-        raise self._noted(explain(self.replay.recording, *request))
+        raise self._noted(exchange.stale or explain(self.replay.recording, *request))
 
     def missed(self, reason: str) -> Miss:
         """The error to raise. The attempt is unscored even if the target catches it."""
@@ -214,3 +271,13 @@ class Tape:
     def sealing(self) -> AbstractContextManager[None]:
         """In a replay, no request to a model leaves the process during this block."""
         return sealed(self.missed) if self.replay.is_sealed else nullcontext()
+
+
+def _masks_arguments(reply: Any) -> bool:
+    """Return whether a model's reply asks for a tool with an argument that was redacted."""
+    if isinstance(reply, dict):
+        return any(
+            MASK in str(item) if key in _ARGUMENTS else _masks_arguments(item)
+            for key, item in reply.items()
+        )
+    return isinstance(reply, list) and any(map(_masks_arguments, reply))

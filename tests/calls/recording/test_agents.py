@@ -225,10 +225,12 @@ def test_an_agent_replays_as_it_ran(tmp_path, provider, monkeypatch, target, nee
     assert len(provider.world.calls) == sent
     if target in ("mcp", "command"):
         write(tmp_path / "words.py", "STATUS = 'lost'")
-        assert "depends on file words.py" in run(tmp_path, target, "--replay")["error"]["message"]
+        assert (
+            "depends on the file words.py" in run(tmp_path, target, "--replay")["error"]["message"]
+        )
 
 
-def test_a_remote_mcp_tool_replays_with_a_warning(studio, provider):
+def test_a_remote_mcp_tool_replays_with_a_note(studio, provider):
     load = package("langchain_mcp_adapters.client").MultiServerMCPClient
     uvicorn, app = package("uvicorn"), package("mcp.server.fastmcp").FastMCP("shop")
     app.tool(name="status")(lambda: studio.world.touch("shipped"))
@@ -247,4 +249,4 @@ def test_a_remote_mcp_tool_replays_with_a_warning(studio, provider):
         thread.join()
     replayed = studio.replay(target)
     assert first(replayed).output == live.output == "shipped 0.134364"
-    assert "status were recorded from a remote MCP server" in replayed.manifest.warnings[0]
+    assert "status are those that a remote MCP server gave" in replayed.manifest.warnings[0]

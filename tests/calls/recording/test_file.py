@@ -1,5 +1,6 @@
 import json
 import runpy
+import shutil
 import sys
 
 import pytest
@@ -8,20 +9,20 @@ from langchain_core.tools import tool
 from ageval import Case
 from ageval.calls.recording.session import Session
 from ageval.errors import AgevalError
-from tests.calls.scripted import first, line_of
+from tests.calls.scripted import HELLO, Scripted, first, line_of
 from tests.support import ROOT, write
 
 KEY = "sk-" + "a1b2" * 8
 
 
-def shop(studio):
+def shop(studio, depot=None):
     """The target of the committed sample. Its requests must never change."""
     model = studio.model()
 
     @tool
     def track(order: str):
         """Track an order."""
-        return {"place": studio.world.touch("depot"), "stops": ("a", "b")}
+        return {"place": depot or studio.world.touch("depot"), "stops": ("a", "b")}
 
     return line_of(
         lambda state: {"messages": [model.invoke(state["messages"])]},
@@ -30,9 +31,20 @@ def shop(studio):
     )
 
 
-def test_the_first_format_still_replays(studio):
-    studio.file = ROOT / "tests/samples/recording-1.jsonl"
-    attempt = first(studio.replay(shop(studio)))
+DEPOT = "depot 0.847434"  # what the tool of the samples returned
+
+
+def renewed(studio, sample, target, cases=HELLO):
+    """Return the replay of a sample whose tools were recorded again, with no call to a model."""
+    studio.file.write_bytes((ROOT / "tests/samples" / sample).read_bytes())
+    assert "an earlier ageval recorded" in first(studio.replay(target, cases)).error.message
+    assert first(studio.record(target, cases)).status == "pass"
+    assert studio.world.calls == []
+    return studio.replay(target, cases)
+
+
+def test_the_first_format_keeps_its_replies(studio):
+    attempt = first(renewed(studio, "recording-1.jsonl", shop(studio, DEPOT)))
     assert [message["content"] for message in attempt.output["messages"][1:]] == [
         "model 0.134364",
         "{'place': 'depot 0.847434', 'stops': ('a', 'b')}",
@@ -41,27 +53,61 @@ def test_the_first_format_still_replays(studio):
     assert attempt.tokens == 14
 
 
-def test_the_second_format_still_replays(studio, provider, monkeypatch):
+def test_the_first_format_passes_no_setting_that_it_left_out_until_it_is_renewed(studio):
+    class Tuned(Scripted):
+        top_k: int = 0
+
+    def asking(top_k):
+        model = Tuned(world=studio.world, top_k=top_k)
+        return line_of(lambda state: {"messages": [model.invoke(state["messages"])]})
+
+    def doubts(run):
+        return [each.code for each in run.manifest.diagnostics if each.reason]
+
+    studio.file.write_bytes((ROOT / "tests/samples/recording-1.jsonl").read_bytes())
+    assert doubts(studio.replay(asking(3))) == ["settings_not_recorded"]
+    studio.record(asking(3))
+    again = studio.replay(asking(3))
+    assert (again.passed, doubts(again), studio.world.calls) == (1, [], [])
+    assert first(studio.replay(asking(4))).status == "unscored"
+
+
+SAMPLE = {
+    "model": "recorded the ticket",
+    "tool": {"fee": 5, "from": "recorded"},
+    "events": 3,
+    "has_key": True,
+}
+
+
+def test_the_second_format_keeps_its_replies(studio, provider, monkeypatch):
     monkeypatch.delenv("MISTRAL_API_KEY", raising=False)
-    studio.file = ROOT / "tests/samples/recording-2.jsonl"
-    target = runpy.run_path(studio.file.with_suffix(".py"))["answer"]
-    run = studio.replay(target, [Case(id="a", input=provider.url)])
+    monkeypatch.setenv("SAMPLE_LIVE", "renewed")
+    target = runpy.run_path(ROOT / "tests/samples/recording-2.py")["answer"]
+    run = renewed(studio, "recording-2.jsonl", target, [Case(id="a", input=provider.url)])
     assert (first(run).error, first(run).model_calls, run.manifest.warnings) == (None, 2, ())
-    assert first(run).output == {
-        "model": "recorded the ticket",
-        "tool": {"fee": 5, "from": "recorded"},
-        "events": 3,
-        "has_key": True,
-    }
+    assert first(run).output == SAMPLE | {"tool": {"fee": 5, "from": "renewed"}}
+
+
+def test_the_third_format_replays_on_every_version_of_python(studio, monkeypatch):
+    monkeypatch.chdir(studio.folder)
+    shutil.copy(ROOT / "tests/samples/recording-3.py", studio.folder / "sample.py")
+    studio.file = ROOT / "tests/samples/recording-3.jsonl"
+    attempt = first(studio.replay("sample.py:answer", [Case(id="a", input="ann")]))
+    assert (attempt.error, attempt.output) == (None, "recorded to ann: 5.00 € 🫨")
+    assert [(call.name, call.nested) for call in attempt.calls] == [
+        ("notify", False),
+        ("Scripted", False),
+        ("send_mail", True),
+    ]
 
 
 DATED = [Case(id="dated", input={"messages": ["due 2025-03-01"]}, context={"user": "ada"})]
 
 
 def test_requests_that_hold_their_cases_digest_still_replay(studio):
-    studio.file = ROOT / "tests/samples/recording-1-masked.jsonl"
     studio.settings = {"replay": {"mask": [r"\d{4}-\d\d-\d\d"]}}
-    attempt = first(studio.replay(shop(studio), DATED))
+    attempt = first(renewed(studio, "recording-1-masked.jsonl", shop(studio, DEPOT), DATED))
     assert (attempt.status, attempt.output["messages"][-1]["content"]) == ("pass", "model 0.763775")
 
 
@@ -114,11 +160,12 @@ def test_the_file_does_not_depend_on_the_order_of_attempts(studio):
 
 
 def test_a_torn_last_line_is_dropped(studio):
-    studio.record(shop(studio))
+    target = shop(studio, DEPOT)
+    studio.record(target)
     whole = studio.file.read_text()
     studio.file.write_text(whole + '{"case": "hel')
-    assert studio.replay(shop(studio)).passed == 1
-    studio.record(shop(studio))
+    assert studio.replay(target).passed == 1
+    studio.record(target)
     assert studio.file.read_text() == whole
 
 
@@ -136,7 +183,7 @@ def test_a_class_that_the_file_names_is_never_imported(studio, monkeypatch):
     ("text", "message"),
     [
         ('{"id": "a", "input": 1}\n', "is not a recording"),
-        ('{"format": 3, "kind": "recording"}\n', "Upgrade ageval"),
+        ('{"format": 4, "kind": "recording"}\n', "Upgrade ageval"),
         ('{"format": 1, "kind": "recording"}\n<<<<<<< HEAD\n', "calls.jsonl:2 is damaged"),
         ('{"format": 1, "kind": "recording"}\n{"case": "a"}\n', "calls.jsonl:2 is damaged"),
     ],

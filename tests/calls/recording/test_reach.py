@@ -12,7 +12,7 @@ from tests.support import write
 
 CASES = [Case(id="a", input={"text": "a"})]
 HEAD = """
-import importlib, json, os, sqlite3, sys, time, uuid
+import asyncio, functools, importlib, json, os, queue, sqlite3, sys, threading, time, uuid
 from pathlib import Path
 from string import Template
 from typing import Annotated, Any, TypedDict
@@ -108,7 +108,6 @@ PROJECTS = {
     """,
     "a library's object in a closure": """
         def make():
-            route = "SPARE"
             word = "OLD"
             template = Template(word)
             @tool
@@ -175,7 +174,7 @@ PROJECTS = {
     """,
     "a variable of the file that langgraph.json names": {
         "langgraph.json": '{"graphs": {}, "env": "shop.env"}',
-        "shop.env": "SHOP_WORD=OLD\nROUTE=SPARE",
+        "shop.env": "SHOP_WORD=OLD",
         "shop.py": """
             @tool
             def look():
@@ -194,6 +193,123 @@ PROJECTS = {
                 c.read(opened := c.open("word.txt".encode(), 0), word, 3)
                 c.close(opened)
                 return word.value.decode()
+        """,
+    },
+    "a subclass that is never named": """
+        class Rule: ...
+        class Flat(Rule):
+            def word(self): return "OLD"
+            def other(self): return "SPARE"
+        @tool
+        def look():
+            "Look."
+            return [rule().word() for rule in Rule.__subclasses__()]
+    """,
+    "a cache that a node filled": """
+        @functools.singledispatch
+        def word(of): ...
+        @word.register
+        def _(of: int): return "OLD"
+        def compute(): return word(1)
+        cached = functools.cache(compute)
+        @tool
+        def look():
+            "Look."
+            return cached()
+        def answer(_): return "SPARE" and cached() and look.invoke({})
+    """,
+    "a variable that another tool set lazily": """
+        WORD = None
+        def build(): return "OLD"
+        def word():
+            global WORD
+            WORD = WORD or build()
+            return WORD
+        @tool
+        def warm():
+            "Warm."
+            return bool(word())
+        @tool
+        def look():
+            "Look."
+            return word()
+        def answer(_): return warm.invoke({}) and look.invoke({})
+    """,
+    "a variable that a node sets": """
+        SETTINGS = {}
+        def choose(word): SETTINGS["word"] = word
+        def route(): return "SPARE"
+        @tool
+        def look():
+            "Look."
+            return SETTINGS["word"]
+        def answer(_):
+            choose("OLD")
+            return look.invoke({})
+    """,
+    "a node that a factory defines beside the tool": """
+        def build():
+            word = "OLD"
+            @tool
+            def look():
+                "Look."
+                return word
+            def answer(_): return "SPARE" and look.invoke({})
+            return answer
+        answer = build()
+    """,
+    "a tool that a node builds": """
+        def make(word):
+            @tool
+            def look():
+                "Look."
+                return word
+            return look
+        def answer(_): return make("OLD").invoke({})
+    """,
+    "a worker thread that serves a queue": """
+        jobs, results = queue.Queue(), queue.Queue()
+        class Job:
+            def __call__(self): return "OLD"
+        def work():
+            results.put(jobs.get()())
+        threading.Thread(target=work, daemon=True).start()
+        @tool
+        def look():
+            "Look."
+            jobs.put(Job())
+            return results.get()
+    """,
+    "a task of an async tool": """
+        class Job:
+            async def __call__(self): return await asyncio.to_thread(str, self)
+            def __str__(self): return "OLD"
+        def route(): return "SPARE"
+        @tool
+        async def look():
+            "Look."
+            return await asyncio.create_task(Job()())
+        async def answer(_): return route() and await look.ainvoke({})
+    """,
+    "a module that is read by reflection": {
+        "words.py": "WORD = 'OLD'",
+        "shop.py": """
+            import words as table
+            @tool
+            def look():
+                "Look."
+                return getattr(table, "word".upper())
+        """,
+    },
+    "a constant under another name": {
+        "words.py": "WORD = 'OLD'\nPROMPT = 'SPARE'",
+        "shop.py": """
+            from words import PROMPT, WORD as TEXT
+            @tool
+            def look():
+                "Look."
+                return TEXT
+            def answer(_): return PROMPT and look.invoke({})
         """,
     },
     "the state": """
@@ -252,3 +368,21 @@ def test_an_edit_to_what_a_tool_reads_is_seen(studio, monkeypatch, name):
     assert first(studio.replay("shop.py:answer", CASES)).status == "unscored"
     after = answer_in(studio.record("shop.py:answer", CASES))
     assert after == answer_in(studio.run("shop.py:answer", CASES)) != before
+
+
+def test_a_node_that_begins_to_set_what_a_tool_reads_is_seen(studio, monkeypatch):
+    project = """
+        SETTINGS = {"word": "usual"}
+        @tool
+        def look():
+            "Look."
+            return SETTINGS["word"]
+        def answer(_):
+            pass
+            return look.invoke({})
+    """
+    monkeypatch.chdir(studio.folder)
+    lay_out(studio.folder, project)
+    studio.record("shop.py:answer", CASES)
+    lay_out(studio.folder, project.replace("pass", "SETTINGS.update(word='other')"))
+    assert "writes to SETTINGS" in first(studio.replay("shop.py:answer", CASES)).error.message

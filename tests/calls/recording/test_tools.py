@@ -10,7 +10,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.tools import InjectedToolCallId, ToolException, tool
+from langchain_core.tools import InjectedToolCallId, Tool, ToolException, tool
 from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
@@ -45,6 +45,55 @@ def test_a_tool_is_not_run_again(studio):
     attempt = studio.both(agent(studio, refunding(studio)))
     assert (attempt.status, attempt.model_calls, attempt.tool_calls) == ("pass", 2, 1)
     assert attempt.calls[1].args == {"order": "A1"}
+
+
+def test_recording_again_runs_tools_and_pays_only_where_a_result_changed(studio):
+    receipts, runs = ["A"], []
+
+    @tool
+    def refund(order: str):
+        """Refund an order."""
+        runs.append(order)
+        return receipts[0]
+
+    for receipt, paid in (("A", 2), ("A", 2), ("B", 3)):
+        receipts[0] = receipt
+        assert first(studio.record(agent(studio, refund))).calls[1].result == receipt
+        assert studio.world.calls.count("model") == paid
+    assert first(studio.replay(agent(studio, refund))).calls[1].result == "B"
+    assert len(runs) == 3
+
+
+def test_recording_first_names_the_effects_that_have_no_stub(studio, capsys):
+    tools = [Tool(n, str.upper, "Do.") for n in ("find", "mail", "pay")]
+    said = []
+
+    def node(state):
+        said.append(capsys.readouterr().err)
+        return {"messages": [tools[0].name]}
+
+    studio.settings = {"read_only_tools": ["find"], "stubs": {"mail": {"returns": "sent"}}}
+    studio.record(line_of(node))
+    del studio.settings["stubs"]
+    studio.record(line_of(node))
+    studio.replay(line_of(node))
+    assert "have no stub: pay." in said[0] and "have no stub: mail, pay." in said[1]
+    assert not said[2]
+
+
+def test_a_tool_that_really_runs_is_not_given_a_mask_for_a_secret(studio):
+    given = []
+
+    @tool
+    def login(password: str):
+        """Sign in."""
+        given.append(password)
+
+    call = {"name": "login", "args": {"password": "tulip-42"}, "id": "1"}
+    model = studio.model(lambda _: AIMessage("", tool_calls=[call]))
+    for _ in range(2):
+        studio.record(lambda _: login.invoke(model.invoke("go").tool_calls[0]["args"]))
+    assert given == ["tulip-42"] * 2
 
 
 def test_an_async_tool_is_not_run_again(studio):
@@ -82,6 +131,7 @@ def test_a_command_answers_the_new_call_when_only_the_model_is_asked_again(studi
         message = ToolMessage(studio.world.touch("refund"), tool_call_id=tool_call_id)
         return Command(update={"messages": [message]})
 
+    studio.settings = {"replay": {"recorded_tools": ["refund"]}}
     assert "It said refund" in studio.both(agent(studio, refund)).output["messages"][-1]["content"]
     again = first(studio.record(agent(studio, refund, "Help more.")))
     assert "It said refund" in again.output["messages"][-1]["content"]
@@ -168,7 +218,8 @@ def test_a_tool_that_interrupts_pauses_again_and_refunds_nothing(studio):
 
 
 @pytest.mark.parametrize("inside", ["model", "graph"])
-def test_a_tool_that_delegates_runs_and_its_calls_are_replayed(studio, inside):
+def test_a_look_up_that_delegates_runs_and_its_calls_are_replayed(studio, inside):
+    studio.settings = {"read_only_tools": ["research"]}
     prompt = ["Look it up."]
     helper = line_of(lambda _: {"messages": [prompt[0]]})
 
