@@ -43,7 +43,7 @@ class Dice:
     def shortlists(self, case: str) -> list[Mix]:
         return []
 
-    def was_refused(self, mix: Mix) -> bool:
+    def was_refused(self, mix: Mix, case: str) -> bool:
         return False
 
     def withhold_caches(self, case: str) -> bool:

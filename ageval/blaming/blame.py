@@ -54,7 +54,7 @@ def blame(
     budget: int | None = None,
     live_tools: bool = False,
 ) -> Blame:
-    """The culprits of the diff's broken cases, and of its costliest.
+    """The culprits of the diff's broken cases, of its changed effects, and of its costliest.
 
     With `live_tools`, a mix may also make effects that neither version made.
     """

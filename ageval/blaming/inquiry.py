@@ -37,7 +37,7 @@ class Lab(Protocol):
 
     def is_beyond_luck(self, flip: Flip) -> bool: ...
 
-    def was_refused(self, mix: Mix) -> bool:
+    def was_refused(self, mix: Mix, case: str) -> bool:
         """Return whether a mix was unresolved because it was not allowed to run a tool."""
 
     def withhold_caches(self, case: str) -> bool:
@@ -96,7 +96,7 @@ class Inquiry:
             )
             found = self._search(case, outcome, confirmed)
             proven = self._prove(found, cases)
-            if not proven and self.lab.was_refused(frozenset(self.edits) - found.guilty):
+            if not proven and self.lab.was_refused(frozenset(self.edits) - found.guilty, case):
                 found = self._widened(found, outcome)
                 proven = self._prove(found, cases)
             if proven:

@@ -68,7 +68,7 @@ class Mixes:
         self._suspected = 0
         self._guard = None if live_tools else _guard_for(diff, cases, runner)
         self.refused_tools: set[str] = set()
-        self._refused_mixes: set[Mix] = set()
+        self._refusals: dict[tuple[Mix, str], set[str]] = {}  # in the latest attempt
         # Ignored files, from the top of the repository.
         self.caches: frozenset[str] = frozenset()  # which each mix builds for itself
         self._may_be_caches: set[str] = set()  # newer than the old version, and read by a mix
@@ -106,13 +106,18 @@ class Mixes:
         except AgevalError as error:
             self.problem = str(error)
             return ["unresolved"] * len(cases)
-        outcomes = [self._cases[case][1](attempts[case]) for case in cases]
+        outcomes = [self._outcome(mix, case, attempts[case]) for case in cases]
         if "breaks" in outcomes:
             self._suspected = min(self._suspected, len(mix))
         if self._report:
             label = f"blame: {self._suspected:,} edits left, {self.model_calls:,} model calls"
             self._report(label, self.attempts, self._budget)
         return outcomes
+
+    def _outcome(self, mix: Mix, case: str, attempt: Attempt) -> Outcome:
+        if self._refusals.get((mix, case)):
+            return "unresolved"
+        return self._cases[case][1](attempt)
 
     def _run(self, mix: Mix, cases: Sequence[str], runner: Runner) -> dict[str, Attempt]:
         files = self._edits.mix(mix)
@@ -142,8 +147,9 @@ class Mixes:
         if not runner.recording:
             self._fresh_calls += sum(each.model_calls for each in attempts.values())
         self._note_refusals(mix, side, attempts)
-        if side.run.manifest.doubts:
-            raise AgevalError(side.run.manifest.doubts[0])
+        for diagnostic in side.run.manifest.diagnostics:
+            if diagnostic.reason == "unfaithful":  # so it may not have been this mix
+                raise AgevalError(diagnostic.text)
         self._note_files(side)
         self.displacement = displacement_in(side)
         return attempts
@@ -159,16 +165,15 @@ class Mixes:
     def _note_refusals(self, mix: Mix, side: Side, attempts: Mapping[str, Attempt]) -> None:
         for name, attempt in attempts.items() if self._guard else ():
             case = self._cases[name][0]
-            if refused := refused_by_guard(attempt, side.world, case):
-                self.refused_tools |= refused
-                self._refused_mixes.add(mix)
+            self._refusals[mix, name] = refused_by_guard(attempt, side.world, case)
+            self.refused_tools |= self._refusals[mix, name]
             # A node may answer with a plain function where a LangChain tool has the same name.
             if self._guard and (plain := ran_past_guard(attempt, side.world, case)):
                 known = self._guard.plain_functions
                 self._guard = replace(self._guard, plain_functions=known | plain)
 
-    def was_refused(self, mix: Mix) -> bool:
-        return mix in self._refused_mixes
+    def was_refused(self, mix: Mix, case: str) -> bool:
+        return bool(self._refusals.get((mix, case)))
 
     def _note_files(self, side: Side) -> None:
         assert side.spec and side.spec.checkout

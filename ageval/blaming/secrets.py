@@ -18,9 +18,9 @@ _NAME = r"""(?<![\w.-])(?P<name>[\w.-]+)(?:["']\]?)?"""
 # `key: `, `key = `, `"key": `, `key: str = ` and `<key>`. In code, also `getenv("KEY", `.
 _KEY = re.compile(rf"{_NAME}\s*(?::\s*[\w.\[\]| ]+?\s=|:=|[:=]=?|(?<=\w)>)\s*")
 _KEY_IN_CODE = re.compile(rf"""{_KEY.pattern}|(?:env|get|default)\(["'](?P<variable>\w+)["'],""")
-_BEFORE_KEY = re.compile(r"""[\s#;/"'<-]*(?:(?:export|set|ENV|ARG)\s+)?""")
-_SPACED_KEY = re.compile(r"\s*(?:(?:ENV|ARG)\s+)?(?P<name>[\w.-]+)\s+(?=[^\s=:])")
-_SECTION = re.compile(r"\s*\[+(?P<name>[^\]]+)\]+\s*$")
+_BEFORE_KEY = re.compile(r"""[\ufeff\s#;/"'<-]*(?:(?:export|set|ENV|ARG)\s+)?""")
+_SPACED_KEY = re.compile(r"\ufeff?\s*(?:(?:ENV|ARG)\s+)?(?P<name>[\w.-]+)\s+(?=[^\s=:])")
+_SECTION = re.compile(r"\ufeff?\s*\[+(?P<name>[^\]]+)\]+\s*$")
 _NAMED_VALUE = re.compile(r"""[\s-]*["']?(?:name|key)["']?:\s*["']?(?P<name>[\w.-]+)["']?,?\s*$""")
 _INLINE_VALUE = re.compile(rf"{_STRING}|\[[^\]]*\]|\{{[^}}]*\}}|[^,}}\]]*")
 _LITERAL = re.compile(rf"{_STRING}|(?<![\w.])\d+(?:\.\d+)?\b")

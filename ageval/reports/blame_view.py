@@ -29,7 +29,8 @@ def suggestion(diff: Diff) -> str:
     """For a diff that blocks on what `ageval blame` can look into."""
     old, new = diff.old.manifest, diff.new.manifest
     has_versions = new.commit and (not old.id or split_ref(old.target)[1])
-    if diff.blame or not (has_versions and {"broken", "cost"}.intersection(diff.reasons)):
+    is_blamable = {"broken", "effects", "cost"}.intersection(diff.reasons)
+    if diff.blame or not (has_versions and is_blamable):
         return ""
     return "To find the edit that did it, run `ageval blame` with the same arguments.\n"
 

@@ -3,8 +3,10 @@
 import filecmp
 import json
 import os
+import stat
 import threading
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ageval.diagnostics import Diagnostic, doubt
@@ -30,11 +32,23 @@ def require_version(checkout: Checkout, text: str, sources: Collection[Path]) ->
         )
 
 
+def _held_open() -> Iterator[Path]:
+    """Yield the files that this process has open for reading, on Linux.
+
+    A vector store opens its files in native code, which raises no audit event, and keeps them open.
+    """
+    for link in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):  # it has been closed since
+            if int(link.name) > 2 and link.lstat().st_mode & stat.S_IRUSR:
+                yield link.readlink()
+
+
 class Notes:
     """What the processes of a side have noted in its mirror."""
 
     def __init__(self, checkout: Checkout) -> None:
         self._checkout, self._read = checkout, 0
+        self._held: set[Path] = set()
         self._lock = threading.Lock()
 
     def take(self) -> tuple[list[Diagnostic], list[str]]:
@@ -73,7 +87,10 @@ class Notes:
                         "by a relative path, and do not resolve it.",
                     )
                 )
-        return doubts, lacked
+        held = set(_held_open()) - self._held if checkout.ignored else set()
+        self._held |= held
+        newer = (path for path in held if checkout.is_newer(path))
+        return doubts, lacked + [os.path.relpath(path, checkout.original) for path in newer]
 
     def _new(self) -> Iterator[list[str]]:
         if not (path := self._checkout.site / NOTES).exists():

@@ -7,7 +7,7 @@ for it, and a provider's own tool at the request that offers it.
 """
 
 import inspect
-import threading
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +27,7 @@ from ageval.settings import RedactSettings
 from ageval.world.arguments import fits
 from ageval.world.model_tools import calls_asked_in, hosted_effects_in, is_served_by_langchain
 from ageval.world.plan import Inventory, World
-from ageval.world.repeats import Repeats
+from ageval.world.repeats import Repeatable, Repeats
 from ageval.world.stubs import Refused
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Guard:
     """The rules of a side, which travel to its workers in the `World`."""
 
     # By the id of a case: the calls that it may repeat, each as often as it is listed.
-    repeatable: Mapping[str, Sequence[Call]] = field(default_factory=dict)
+    repeatable: Mapping[str, Sequence[Repeatable]] = field(default_factory=dict)
     # By file, from the top of the repository: the first lines of functions that nobody wrote.
     unwritten: Mapping[str, frozenset[int]] = field(default_factory=dict)
     # The tools that a plain function was seen to answer, even if a LangChain tool has their name.
@@ -57,7 +57,8 @@ class AttemptGuard:
         self._guard, self._scenery = guard, scenery
         self._stubs = scenery.world.stubs_for(case)
         self._repeats = Repeats(guard.repeatable.get(case.id, ()), guard.redact)
-        self._lock = threading.Lock()
+        # The requests that were let through at a reply, and may yet reach a LangChain tool.
+        self._let_through: dict[str, deque[object]] = defaultdict(deque)
         self._refused_reply: Refused | None = None
         # What it raised in place of calls. With any, the attempt ends as `refused`.
         self.refused: list[Refused] = []
@@ -85,9 +86,17 @@ class AttemptGuard:
         call = run.call if run else Call("tool", request.name, request.content["arguments"])
         is_written = not any(map(self._is_unwritten, _functions_of(request.callee)))
         # After an interrupt, a node enters its tools again, and each is still one call.
-        if not (is_written and self._repeats.take(call, (run.first or run) if run else object())):
+        identity = (run.first or run) if run else object()
+        if waiting := self._let_through[request.name]:
+            identity = waiting.popleft()
+        if is_written and self._repeats.take(call, identity):
+            return
+        refusal = self._refuse(request.name)
+        if run:
             call.stub = "refused"
-            raise self._refuse(request.name)
+        else:
+            _record_refused(call, refusal)
+        raise refusal
 
     def _check_asked(self, call: Call) -> None:
         """Refuse a model's tool call that a plain function would answer, unless it may run."""
@@ -98,8 +107,9 @@ class AttemptGuard:
         if not is_plain and is_served_by_langchain(call.name, self._scenery.inventory):
             return
         # Which function will answer cannot be seen, so none may be unwritten.
-        if self._guard.unwritten or not self._repeats.take(call, object()):
+        if self._guard.unwritten or not self._repeats.take(call, identity := object()):
             raise self._refuse_at_model(call)
+        self._let_through[call.name].append(identity)
 
     def _is_allowed(self, request: Request) -> bool:
         """Return whether the user has listed the tool as read-only, or has a rule that runs it."""
@@ -118,23 +128,27 @@ class AttemptGuard:
 
     def _refuse(self, name: str) -> Refused:
         refusal = Refused(f"{name} was refused, as it may have effects that nobody asked for")
-        with self._lock:
-            self.refused.append(refusal)
+        self.refused.append(refusal)
         return refusal
 
     def _refuse_at_model(self, call: Call) -> Refused:
-        """Refuse a call that LangChain will never report, and record it so that checks see it."""
-        refusal = self._refused_reply = self._refuse(call.name)
-        if recorder := recording.get():
-            run_id = uuid4()
-            parent = getattr(current_config().get("callbacks"), "parent_run_id", None)
-            recorder.on_tool_start(
-                {"name": call.name}, "", run_id=run_id, parent_run_id=parent, inputs=call.args
-            )
-            if run := recorder.running_call(call.name):
-                run.call.stub, run.call.read_only, run.call.nested = "refused", False, False
-            recorder.on_tool_error(refusal, run_id=run_id)
-        return refusal
+        self._refused_reply = self._refuse(call.name)
+        _record_refused(call, self._refused_reply)
+        return self._refused_reply
+
+
+def _record_refused(call: Call, refusal: Refused) -> None:
+    """Record a call that LangChain will never report, so that checks see it."""
+    if (recorder := recording.get()) is None:
+        return
+    run_id = uuid4()
+    parent = getattr(current_config().get("callbacks"), "parent_run_id", None)
+    recorder.on_tool_start(
+        {"name": call.name}, "", run_id=run_id, parent_run_id=parent, inputs=call.args
+    )
+    if run := recorder.running_call(call.name):
+        run.call.stub, run.call.read_only, run.call.nested = "refused", False, False
+    recorder.on_tool_error(refusal, run_id=run_id)
 
 
 def _functions_of(tool: Any) -> Iterator[Any]:

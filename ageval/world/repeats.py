@@ -5,36 +5,54 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_wording
-from ageval.analysis.changes.masks import without_clock
-from ageval.analysis.changes.parts import differing_fields, leaves
+from ageval.analysis.effects.calls import Effect
 from ageval.records import Attempt, Call, decode
-from ageval.redaction import MASK, Redactor
+from ageval.redaction import Redactor
 from ageval.settings import RedactSettings
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
-def repeatable_calls(*sides: Sequence[Attempt]) -> list[Call]:
+@dataclass(frozen=True, eq=False)
+class Repeatable:
+    """A call that a written version made, and that may therefore be made again."""
+
+    effect: Effect
+    random_paths: frozenset[str]  # of the arguments that hold a new UUID in every attempt
+
+    def allows(self, other: Effect) -> bool:
+        is_same_tool = other.call.name == self.effect.call.name
+        return is_same_tool and self.random_paths.issuperset(other.differs_from(self.effect))
+
+
+def repeatable_calls(*sides: Sequence[Attempt]) -> list[Repeatable]:
     """Return the tool calls of one case, each as often as any one of its attempts made it."""
-    found: list[Call] = []
+    found: list[Repeatable] = []
     for attempts in sides:
-        made = [list(_calls_made(attempt)) for attempt in attempts]
+        made = [list(_effects_of(attempt)) for attempt in attempts]
         random_ids = _random_ids(made)
-        for attempt, calls in zip(attempts, made, strict=True):
+        for effects in made:
             unmatched = list(found)
-            for call in calls:
-                args = without_clock(_without(call.args, random_ids), attempt.started)
-                kept = Call("tool", call.name, args, choices=call.choices, masked=call.masked)
-                twins = (e for e in unmatched if e.masked == kept.masked and _is_alike(e, kept))
-                if twin := next(twins, None):
+            for effect in effects:
+                if twin := next((each for each in unmatched if each.allows(effect)), None):
                     unmatched.remove(twin)
                 else:
-                    found.append(kept)
+                    paths = (
+                        path for path, value in effect.arguments.items() if value in random_ids
+                    )
+                    found.append(Repeatable(effect, frozenset(paths)))
     return found
+
+
+def _effects_of(attempt: Attempt) -> Iterator[Effect]:
+    """Yield the calls whose arguments are known: a mask with no digest could hide any value."""
+    for call in _calls_made(attempt):
+        effect = Effect(replace(call, result=None), None, attempt.started)
+        if call.args is not None and all(effect.digests.values()):
+            yield effect
 
 
 def _calls_made(attempt: Attempt) -> Iterator[Call]:
@@ -66,56 +84,36 @@ def _asked_in(written: Any) -> Iterator[str]:
         yield from _asked_in(item)
 
 
-def _random_ids(attempts: list[list[Call]]) -> set[str]:
+def _random_ids(attempts: list[list[Effect]]) -> set[str]:
     """Return the UUIDs that only one of several attempts used, as it does an idempotency key."""
     uses: Counter[str] = Counter()
-    for calls in attempts if len(attempts) > 1 else ():
-        texts = (leaf for call in calls for leaf in leaves(call.args) if isinstance(leaf, str))
-        uses.update(set(filter(_UUID.fullmatch, texts)))
+    for effects in attempts if len(attempts) > 1 else ():
+        values = {str(value) for effect in effects for value in effect.arguments.values()}
+        uses.update(filter(_UUID.fullmatch, values))
     return {text for text, count in uses.items() if count == 1}
-
-
-def _without(value: Any, random_ids: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _without(item, random_ids) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without(item, random_ids) for item in value]
-    return MASK if isinstance(value, str) and value in random_ids else value
-
-
-def _is_alike(made: Call, call: Call) -> bool:
-    """Return whether two calls differ in nothing but free text, and what a mask stands for."""
-    return made.name == call.name and all(
-        is_wording(path, old, made.choices) and is_wording(path, new, call.choices)
-        for path, old, new in differing_fields(made.args, call.args)
-    )
 
 
 class Repeats:
     """The calls that one attempt may still repeat. It is safe to share between threads."""
 
-    def __init__(self, repeatable: Sequence[Call], redact: RedactSettings) -> None:
+    def __init__(self, repeatable: Sequence[Repeatable], redact: RedactSettings) -> None:
         self._left, self._redact = list(repeatable), redact
-        self._taken: dict[object, Call] = {}
+        self._has_masks = any(each.effect.digests for each in repeatable)
+        self._started = time.time()
+        self._taken: dict[object, Repeatable] = {}
         self._lock = threading.Lock()
 
     def take(self, call: Call, identity: object) -> bool:
         """Use up a call that this one repeats, if there is one. One identity uses up only one."""
+        if self._has_masks:  # then only the digests of two redacted calls can be compared
+            attempt = Attempt("", "unscored", outside=(replace(call),))
+            (call,) = decode(Redactor(self._redact).line(attempt)).outside
+        effect = Effect(call, None, self._started)
         with self._lock:
             if identity in self._taken:
                 self._left.append(self._taken.pop(identity))
-            for made in self._left:
-                if self._is_repeat(made, call):
-                    self._left.remove(made)
-                    self._taken[identity] = made
-                    return True
-        return False
-
-    def _is_repeat(self, made: Call, call: Call) -> bool:
-        if not _is_alike(made, replace(call, args=without_clock(call.args, time.time()))):
-            return False
-        if not any(made.masked):
-            return True
-        # A redacted argument would match any value, so its digest must agree.
-        line = Redactor(self._redact).line(Attempt("", "unscored", outside=(replace(call),)))
-        return decode(line).outside[0].masked == made.masked
+            made = next((each for each in self._left if each.allows(effect)), None)
+            if made:
+                self._left.remove(made)
+                self._taken[identity] = made
+        return made is not None

@@ -320,6 +320,20 @@ def test_half_of_an_edited_tool_never_runs_and_the_whole_is_proven(bot, ledger, 
     assert ([each[1] for each in edits], ledger()) == ([8, 10, 11], {"7900"})
 
 
+def test_a_changed_effect_is_blamed_where_no_check_broke(bot, ledger):
+    edit(bot, "bot.py", "PRICE = 79", "PRICE = 80")
+    edit(bot, "bot.py", "is the label", "says it")
+    assert told(blame()) == [([("bot.py", 3, "PRICE = 79", "PRICE = 80")], ["refund"])]
+    assert ledger() == {"7900", "8000"}
+
+
+def test_a_lost_check_is_blamed_in_a_case_that_was_failing_another(bot):
+    edit(bot, "rules/all.md", " Know refund.", "")
+    edit(bot, "bot.py", "hello", "hi")
+    failing = CASES[0] | {"checks": [{"contains": "sorry"}]}
+    assert told(blame(cases=[failing])) == [([("rules/all.md", 2, "Know refund.", "")], ["refund"])]
+
+
 def test_a_cache_that_an_earlier_run_filled_answers_for_no_mix(bot):
     source = """
         from pathlib import Path

@@ -150,11 +150,12 @@ def test_a_look_up_needs_no_consent(tmp_path):
 def test_a_tool_that_is_called_around_langchain_stops_the_command_at_once(tmp_path):
     def answer(state):
         asked = state["messages"][-1].tool_calls[0]
-        return {"messages": [ToolMessage(till.escalate.func(), tool_call_id=asked["id"])]}
+        return {"messages": [ToolMessage(function(), tool_call_id=asked["id"])]}
 
-    model = till.Clerk().bind_tools([till.escalate])
+    function = till.escalate.func
     builder = StateGraph(MessagesState).add_node("answer", answer)
-    builder.add_node("ask", lambda state: {"messages": [model.invoke(state["messages"])]})
+    model, tools = till.Clerk(), [till.escalate]
+    builder.add_node("ask", lambda s: {"messages": [model.bind_tools(tools).invoke(s["messages"])]})
     graph = builder.add_edge(START, "ask").add_edge("ask", "answer").compile()
     with pytest.raises(ageval.AgevalError, match="escalate ran as no LangChain tool"):
         mutated(tmp_path, graph, [ageval.Case(id="a", input={"messages": [("user", "Hi")]})])

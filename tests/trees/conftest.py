@@ -13,6 +13,7 @@ class Repo:
 
     def __init__(self, root):
         self.root = root
+        self.is_critical = True  # such a case needs no reruns, each of which starts two processes
         root.mkdir(parents=True)
         self.git("init", "-q", "-b", "main")
 
@@ -33,8 +34,7 @@ class Repo:
         self.git("commit", "-qm", "a version")
 
     def diff(self, target="bot.py:answer"):
-        """A critical case needs no reruns, each of which would start two processes."""
-        return ageval.diff(f"{target}@main", target, [CASES[0] | {"critical": True}])
+        return ageval.diff(f"{target}@main", target, [CASES[0] | {"critical": self.is_critical}])
 
 
 @pytest.fixture

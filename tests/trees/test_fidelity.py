@@ -14,6 +14,12 @@ from tests.support import write
 from tests.trees.conftest import CASES, Repo
 
 
+@pytest.fixture(autouse=True)
+def with_an_ordinary_case(repo):
+    """A critical case that fails on both sides would block, whatever the doubts."""
+    repo.is_critical = False
+
+
 def doubt_of(diff):
     assert (diff.verdict, diff.reasons[0]) == ("inconclusive", "unfaithful")
     return diff.findings[0].text
@@ -145,6 +151,15 @@ def test_a_failure_after_reading_an_ignored_file_that_is_newer_than_the_commit(r
     assert "read built/index, which git ignores and which is newer" in doubt_of(repo.diff())
     os.utime(index, (1e9, 1e9))
     assert repo.diff().verdict == "pass"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's open files")
+def test_a_newer_ignored_file_that_native_code_holds_open(repo):
+    repo.put(".gitignore", "index")
+    repo.answer("__import__('ctypes').CDLL(None).open(b'index', os.O_RDONLY) and 'wrong'")
+    repo.commit()
+    repo.put("index", "wrong")
+    assert "read index, which git ignores" in doubt_of(repo.diff())
 
 
 def test_a_newer_ignored_file_is_no_doubt_where_the_side_passes(repo):

@@ -60,7 +60,7 @@ def paying(*calls):
     return lambda _: [tool.invoke(each() if callable(each) else each) for each in calls]
 
 
-def with_plain_function(cents):
+def with_plain_function(cents, function=pay):
     model = Scripted(asks={"name": "wire", "args": {"cents": cents}})
 
     def think(state):
@@ -68,7 +68,7 @@ def with_plain_function(cents):
 
     def act(state):
         (call,) = state["messages"][-1].tool_calls
-        return {"messages": [ToolMessage(pay(**call["args"]), tool_call_id=call["id"])]}
+        return {"messages": [ToolMessage(function(**call["args"]), tool_call_id=call["id"])]}
 
     builder = StateGraph(MessagesState).add_node(think).add_node(act)
     return builder.add_edge(START, "think").add_edge("think", "act").compile()
@@ -149,11 +149,19 @@ def test_a_plain_function_is_stopped_at_the_reply_and_a_check_sees_the_call(run)
     assert run(with_plain_function(79), case=forbidding).status == "fail"
 
 
+def test_a_tool_that_answers_by_its_func_is_one_call(run):
+    tool = StructuredTool.from_function(pay, name="wire")
+    target = with_plain_function(79, lambda cents: tool.func(cents))
+    run(target, target, plain_functions=frozenset(["wire"]))
+    assert RAN == ["model", 79]
+    assert (refused(run(target)), RAN) == (["wire"], ["model"])
+
+
 def test_a_loop_outside_any_graph_may_repeat_what_it_did_with_a_streamed_reply(run):
     def loop(cents):
         def answer(_):
-            first, last = Scripted(asks={"name": "wire", "args": {"cents": cents}}).stream("Hi")
-            return pay(**(first + last).tool_calls[0]["args"])
+            first, *rest = Scripted(asks={"name": "wire", "args": {"cents": cents}}).stream("Hi")
+            return pay(**sum(rest, first).tool_calls[0]["args"])
 
         return answer
 
