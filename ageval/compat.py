@@ -69,6 +69,12 @@ def function_of(tool: Any) -> Any:
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
 
+def functions_of(tool: Any) -> list[Any]:
+    """Return all that a tool may run, whether it is invoked or awaited."""
+    functions = [function_of(tool), getattr(tool, "coroutine", None), type(tool)._arun]
+    return [each for each in functions if each]
+
+
 def with_plain_method_from(tool: Any, make: Callable[[Any, Any], Any]) -> Any:
     """Return a copy of a tool whose `_run` is made from its own `_run` and `_arun`."""
     replacement = make(tool._run, tool._arun)

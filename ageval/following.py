@@ -22,6 +22,17 @@ T = TypeVar("T")
 # The context is ageval's own, or a copy of it, and so borrows nothing.
 in_run = ContextVar("ageval_in_run", default=False)
 
+
+@dataclass
+class OwnTask:
+    """An asyncio task that the target's own code created. Its context is made before it is."""
+
+    task: Any = None
+
+
+# Those inside which the current code runs.
+own_tasks: ContextVar[tuple[OwnTask, ...]] = ContextVar("ageval_own_tasks", default=())
+
 _LOAN = "_ageval_loan"  # an attribute of a thread
 _TIME_TO_END = 0.2  # seconds, for a thread that has handed its result over
 _patching = threading.Lock()
@@ -123,7 +134,9 @@ def is_left_over() -> bool:
 
 
 def is_on_started_thread() -> bool:
-    """Return whether this is a thread that an attempt started itself, outside any pool."""
+    """Return whether this is a thread or task that the target started itself, outside any pool."""
+    if own_tasks.get():
+        return True
     loan = _in_force()
     return loan is not None and loan.is_for_thread and not in_run.get()
 
@@ -196,12 +209,15 @@ def _patch_event_loops() -> None:
     @wraps(create_task)
     def creating(loop: Any, coroutine: Any, **options: Any) -> Any:
         lender = _lender.get()
-        if lender is None and in_run.get() and _is_users_background_task():
-            # It may be a worker, such as a fixture's, that serves attempts from a queue.
-            context = copy_context()
-            context.run(_leave_run)
-            return context.run(create_task, loop, coroutine, **options)
-        task = create_task(loop, coroutine, **options)
+        if in_run.get() and _is_users_background_task():
+            context, own = copy_context(), OwnTask()
+            if lender:
+                context.run(own_tasks.set, (*own_tasks.get(), own))
+            else:  # it may be a worker, such as a fixture's, that serves attempts from a queue
+                context.run(_leave_run)
+            task = own.task = context.run(create_task, loop, coroutine, **options)
+        else:
+            task = create_task(loop, coroutine, **options)
         if lender and lender.is_open:
             lender.started.append(task)
         return task

@@ -387,6 +387,38 @@ def test_a_worker_of_an_attempt_without_the_stub_does_not_run_the_tool_for_anoth
     assert "wipe was refused" in attempt.error.message
 
 
+@pytest.mark.parametrize("concurrency", [1, 2])
+@pytest.mark.parametrize("fields", [{"checks": FORBIDDEN}, {"stubs": {"wipe": {"returns": "no"}}}])
+def test_a_task_that_serves_a_later_attempt_lets_nothing_pass_unseen(concurrency, fields):
+    jobs, started, served, replies = asyncio.Queue(), asyncio.Event(), asyncio.Event(), []
+
+    async def serve():
+        for _ in range(2):
+            table = await jobs.get()
+            try:
+                replies.append(await wipe.ainvoke({"table": table}))
+            except Exception as error:
+                replies.append(str(error))
+            served.set()
+
+    async def target(given):
+        if given["n"]:
+            await started.wait()
+            jobs.put_nowait("t")
+        else:
+            LEFT.append(asyncio.create_task(serve()))
+            started.set()
+        if given["n"] or concurrency > 1:
+            await served.wait()
+
+    golden = cases(2)
+    golden[1] |= fields
+    run = ageval.run(target, golden, concurrency=concurrency)
+    LEFT[-1].get_loop().call_soon_threadsafe(LEFT[-1].cancel)
+    assert codes(run)["unattributed_call"] == "unseen"
+    assert ("wiped t" in replies) == ("stubs" not in fields)
+
+
 def test_a_pool_whose_threads_inherit_their_context_obeys_each_cases_stub(monkeypatch):
     # As Python 3.14 can, a thread begins with a copy of the context in which it is started.
     start = getattr(threading, "_start_new_thread", None)

@@ -12,13 +12,21 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from ageval.compat import hear_handled_tool_errors
-from ageval.following import AttemptVar
+from ageval.following import AttemptVar, OwnTask, own_tasks
 from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.recovery import FALLBACKS
 from ageval.recorder.snapshots import Snapshots
-from ageval.recorder.tree import Execution, Invocation, Scope, flatten, place_of, set_aside_siblings
-from ageval.records import START, STORE, Step
+from ageval.recorder.tree import (
+    Execution,
+    Invocation,
+    Scope,
+    ToolRun,
+    flatten,
+    place_of,
+    set_aside_siblings,
+)
+from ageval.records import START, STORE, Call, Step
 from ageval.values import canonical
 
 __all__ = ["Abandoned", "Recorder", "recording"]
@@ -46,6 +54,7 @@ class Recorder(CallListener):
         self._resuming: set[int] = set()
         self._off_thread: set[int] = set()
         self._snapshots = Snapshots()
+        self._in_own_tasks: list[tuple[Call, tuple[OwnTask, ...]]] = []
         self.remote_graphs: set[str] = set()  # the names of those that were called
         self.clock: Callable[[], float] = perf_counter  # events may be told after they happened
         self.on_writes: Callable[[dict[str, Any]], None] | None = None
@@ -73,6 +82,19 @@ class Recorder(CallListener):
             set_aside_siblings(innermost)
             self.root.invocations = []
         return [each.step for each in executions], innermost.step.node if innermost else None
+
+    def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
+        if tasks := own_tasks.get():
+            self._in_own_tasks.append((call, tasks))
+        return super()._start_call(call, run_id, parent_run_id)
+
+    def calls_in_lasting_tasks(self) -> list[Call]:
+        """Return the calls that were made in a task of the target's which has not ended."""
+        return [
+            call
+            for call, tasks in self._in_own_tasks
+            if any(each.task and not each.task.done() for each in tasks)
+        ]
 
     def is_in_fallbacks(self) -> bool:
         """Return whether a model call is under way that `with_fallbacks` has a substitute for."""

@@ -194,12 +194,12 @@ class Try:
         return sorted(self._recorder.remote_graphs)
 
     def of_lasting_threads(self) -> set[str]:
-        """The names of what ran in its threads, if one lives on: others may have shared that."""
-        if not self._lender.left_one_running():
-            return set()
-        calls = (call for call in self.attempt(0).calls if call.threaded)
-        names = {A_MODEL if call.kind == "model" else call.name for call in calls}
-        return names | {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
+        """Return what ran in a thread or task that lives on, and so may have served others."""
+        calls, nodes = self._recorder.calls_in_lasting_tasks(), set()
+        if self._lender.left_one_running():
+            calls += [call for call in self.attempt(0).calls if call.threaded]
+            nodes = {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
+        return nodes | {A_MODEL if call.kind == "model" else call.name for call in calls}
 
     def miss(self, error: BaseException, cause: str | None = None) -> None:
         failed = self._recorder.recoveries.failed

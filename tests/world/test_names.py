@@ -165,8 +165,9 @@ def test_a_target_whose_tools_run_elsewhere_refuses_both(fields, tmp_path, monke
 def test_init_lists_the_tools_and_offers_to_refuse_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "desk.py", "from tests.world.bank import agent\ngraph = agent()")
-    assert "Tools: find_order, refund" in list(start(Project(tmp_path), "desk.py:graph"))
+    assert "  Taken to have effects: refund" in list(start(Project(tmp_path), "desk.py:graph"))
 
-    offered = (tmp_path / "ageval.toml").read_text("utf-8").replace("\n# ", "\n")
+    written = (tmp_path / "ageval.toml").read_text("utf-8")
+    offered = written[written.index("\n# unstubbed") :].replace("\n# ", "\n")
     settings = read_project(write(tmp_path / "ageval.toml", offered).parent).settings
     assert (settings.unstubbed, list(settings.stubs)) == ("refuse", ["find_order", "refund"])
