@@ -8,9 +8,10 @@ second, so they keep working. Where something may have run unseen, the observer 
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import thread as pools
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
 from multiprocessing.process import BaseProcess
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -76,6 +77,7 @@ class Observer:
             _monitoring().set_events(_tool_id(), events.PY_START | events.PY_RESUME)
         elif threading.getprofile() in (None, _on_profile_event):
             threading.setprofile(_on_profile_event)
+            _watch_pools()
         else:
             self.is_blind = True
         self.watch_this_thread()
@@ -177,6 +179,21 @@ def _on_profile_event(frame: FrameType, event: str, _argument: Any) -> None:
         sys.setprofile(None)
     elif _is_users((code := frame.f_code).co_filename) or code is _STARTS_PROCESS:
         _note_start(frame)
+
+
+@cache
+def _watch_pools() -> None:
+    """Cover each job of a thread pool, whose thread may be older than any observer."""
+    job: Any = pools._WorkItem
+    run = job.run
+
+    @wraps(run)
+    def watched(*args: Any) -> Any:
+        for observer in _observers:
+            observer.watch_this_thread()
+        return run(*args)
+
+    job.run = watched
 
 
 def _monitoring() -> Any:
