@@ -185,7 +185,7 @@ def _described(edit: Edit, edits: Edits, history: History, redactor: Redactor) -
 
 
 def _notes(inquiry: Inquiry, lab: Mixes, diff: Diff, start: str, root: Path) -> Iterator[str]:
-    strays = set(inquiry.unexplained.values())
+    strays = set(inquiry.unexplained.values()) - {"refused"}  # which has a note of its own
     if "old" in strays:
         yield f"At commit {start[:12]}, what is unexplained does not pass either."
         yield from lab.displacement

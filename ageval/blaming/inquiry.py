@@ -60,7 +60,7 @@ class Inquiry:
     edits: list[Edit]
     lab: Lab
     suspects: list[Suspect] = field(default_factory=list)
-    unexplained: dict[str, str] = field(default_factory=dict)  # case → the side that strayed
+    unexplained: dict[str, str] = field(default_factory=dict)  # case → `old`, `new` or `refused`
     out_of_budget: bool = False
     _seen: dict[tuple[Mix, str, bool], Counter[Outcome]] = field(
         default_factory=lambda: defaultdict(Counter)
@@ -90,6 +90,8 @@ class Inquiry:
             if outcome(frozenset()) != "passes" or outcome(frozenset(self.edits)) != "breaks":
                 # One of the two versions does not do here what it did in the diff.
                 stray = "new" if outcome(frozenset()) == "passes" else "old"
+                if self.lab.was_refused(frozenset(self.edits if stray == "new" else ()), case):
+                    stray = "refused"
                 continue
             confirmed = partial(
                 self._outcome, case, reuse, max(3, lead + 1) if self.lab.noisy else 1

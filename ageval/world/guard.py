@@ -6,6 +6,7 @@ that is possible: a LangChain tool as it is called, a plain function at the mode
 for it, and a provider's own tool at the request that offers it.
 """
 
+import gc
 import inspect
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from ageval.calls.chain import Passing
 from ageval.calls.clients.inside import in_model
 from ageval.calls.requests import Request
 from ageval.cases import Case
-from ageval.compat import current_config, function_of
+from ageval.compat import current_config, functions_of
 from ageval.read_only import is_known_read_only, is_listed, is_look_up, line_to_paste
 from ageval.recorder.handler import recording
 from ageval.records import Attempt, Call
@@ -84,7 +85,7 @@ class AttemptGuard:
         recorder = recording.get()
         run = recorder.running_call(request.name) if recorder else None
         call = run.call if run else Call("tool", request.name, request.content["arguments"])
-        is_written = not any(map(self._is_unwritten, _functions_of(request.callee)))
+        is_written = not any(map(self._is_unwritten, _own_functions(request.callee)))
         # After an interrupt, a node enters its tools again, and each is still one call.
         identity = (run.first or run) if run else object()
         if waiting := self._let_through[request.name]:
@@ -151,9 +152,9 @@ def _record_refused(call: Call, refusal: Refused) -> None:
     recorder.on_tool_error(refusal, run_id=run_id)
 
 
-def _functions_of(tool: Any) -> Iterator[Any]:
+def _own_functions(tool: Any) -> Iterator[Any]:
     """Yield the Python functions that are a tool's own, with those that they wrap."""
-    waiting = [function_of(tool), getattr(tool, "coroutine", None), type(tool)._arun]
+    waiting = list(functions_of(tool))
     seen: set[int] = set()
     while waiting:
         part = waiting.pop()
@@ -163,7 +164,8 @@ def _functions_of(tool: Any) -> Iterator[Any]:
         waiting.append(getattr(part, "__wrapped__", None))
         if inspect.isfunction(part):
             yield part
-            waiting += inspect.getclosurevars(part).nonlocals.values()
+            # A decorator that does not use `wraps` still holds its function in a closure.
+            waiting += gc.get_referents(*part.__closure__ or ())
         elif inspect.ismethod(part):
             waiting.append(part.__func__)
         elif isinstance(part, partial):
