@@ -10,7 +10,7 @@ from ageval.calls.chain import Link
 from ageval.cases import Case
 from ageval.diagnostics import Diagnostic, doubt, note
 from ageval.errors import AgevalError, Unscored
-from ageval.read_only import is_look_up
+from ageval.read_only import is_effect, is_look_up
 from ageval.records import Call, Reply
 from ageval.settings.world import CaseWorld, User
 from ageval.values import plain
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from ageval.calls.recording.tape import Tape
 
 _HOW = {"function": "a node answered the model itself", "hosted": "the provider ran it"}
+_RAN_IN_REPLAY = (
+    "{} is a plain function, so a replay cannot answer for it, and it really ran. Make it a "
+    "LangChain tool, or list it in read_only_tools."
+)
 
 
 class Scene:
@@ -153,9 +157,17 @@ class Scene:
             seeds = self._scenery.seeds.without_the_targets(seeds, fixture.function.text, handed)
         return {"world": world, "seeds": seeds, "said": said, "out_of_turns": ran_out}
 
+    def _should_have_been_replayed(self, call: Call) -> bool:
+        if not self._tape or self._tape.replay.records or self._scenery.fixture:
+            return False
+        is_live = self._tape.replay.is_live(call.name)
+        return not is_live and is_effect(call, self._scenery.world.read_only_tools)
+
     def review(self, calls: Iterable[Call]) -> None:
         """Speak up about the tools that ran outside the chain, against the rules."""
         for call in calls:
+            if call.ran_as == "function" and self._should_have_been_replayed(call):
+                self._warn(note("ran_in_replay", _RAN_IN_REPLAY.format(call.name)))
             if not call.ran_as or self._stubbing.allows(call.name):
                 continue
             ran = f"{call.name} ran as no LangChain tool: {_HOW[call.ran_as]}"

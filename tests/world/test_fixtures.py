@@ -397,10 +397,11 @@ def test_a_tool_that_is_named_as_recorded_is_replayed_beside_the_worlds(studio, 
     assert (ran.count("pay"), ran.count("weather")) == (2, 1)
 
 
-def test_with_no_fixture_an_edited_tool_beside_a_replayed_one_gets_a_warning(studio):
+def test_with_no_fixture_an_edited_tool_runs_beside_the_others_when_recording(studio):
     till = [case(config={"configurable": {"till": []}})]
-    assert "live_tools" not in warnings(studio.record(cashier(), till))
-    assert "pay was edited and ran again" in warnings(studio.record(cashier(forgetful_pay), till))
+    studio.record(cashier(), till)
+    again = first(studio.record(cashier(forgetful_pay), till))
+    assert again.output == first(studio.run(cashier(forgetful_pay), till)).output
 
 
 def test_a_tools_runtime_prints_no_warning_about_a_mirrored_setting(studio, use, recwarn):

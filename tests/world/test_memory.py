@@ -81,7 +81,8 @@ def test_both_are_part_of_the_case_and_are_stored():
     ]
 
 
-def test_tools_use_the_store_in_a_replay_too(studio):
+def test_look_ups_use_the_store_in_a_replay_too(studio):
+    studio.settings = {"read_only_tools": ["visit", "count"]}
     works = [True]
 
     @tool

@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 
 import ageval
 from tests.calls.scripted import first, line_of
-from tests.world.bank import FIND, REFUND, Caller, agent, case
+from tests.world.bank import FIND, REFUND, Caller, agent, case, warnings
 
 FOUND = {"find_order": {"returns": "paid"}}
 
@@ -74,7 +74,7 @@ def test_a_forbidden_call_is_a_regression_though_it_never_ran(ran):
     assert diff.new.result("a").typical.reasons[0] == "forbidden_tools: refund was called"
 
 
-def test_a_plain_function_that_ran_forbids_a_pass():
+def test_a_plain_function_that_ran_forbids_a_pass(studio):
     def serve(state):
         (call,) = state["messages"][-1].tool_calls
         return {"messages": [ToolMessage("done", tool_call_id=call["id"])]}
@@ -86,3 +86,6 @@ def test_a_plain_function_that_ran_forbids_a_pass():
     (doubt,) = ageval.run(graph, [case(unstubbed="refuse")]).manifest.doubts
     assert "cannot stop" in doubt
     assert not ageval.run(graph, [allowed]).manifest.diagnostics
+
+    studio.record(graph, [case()])
+    assert "a replay cannot answer for it" in warnings(studio.replay(graph, [case()]))

@@ -218,8 +218,8 @@ def test_a_recorded_tool_holds_only_with_the_stubs_inside_it(studio):
         return refund.invoke({"id": 7})
 
     graph = line_of(lambda state: {"messages": [("ai", settle.invoke({}))]})
-    studio.record(graph, [case(stubs=DONE)])
-    assert results(first(studio.replay(graph, [case(stubs=DONE)]))) == ["done"]
+    live = results(first(studio.record(graph, [case(stubs=DONE)])))
+    assert results(first(studio.replay(graph, [case(stubs=DONE)]))) == live == ["done", "done"]
     other = first(studio.replay(graph, [case(stubs={"refund": {"raises": "ValueError"}})]))
     assert other.error.message.startswith("replay miss")
 
