@@ -21,6 +21,7 @@ import ageval
 from ageval.records import decode, encode
 from tests.calls.scripted import Studio
 
+INHERITS_CONTEXT = getattr(sys.flags, "thread_inherit_context", False)
 MODEL = FakeListChatModel(responses=["scripted"])
 DRAFTS = itertools.count()
 SHARED = ThreadPoolExecutor(2)
@@ -163,6 +164,7 @@ def test_a_call_that_is_given_its_config_counts_once():
     assert [call.threaded for call in attempt.calls] == [False]
 
 
+@pytest.mark.skipif(INHERITS_CONTEXT, reason="in production, they follow too")
 def test_the_targets_own_variables_stay_behind_as_in_production():
     own = ContextVar("own", default="unset")
 
@@ -425,7 +427,7 @@ def test_a_pool_whose_threads_inherit_their_context_obeys_each_cases_stub(monkey
     if start:
         inherit = lambda run, args: start(copy_context().run, (run, *args))  # noqa: E731
         monkeypatch.setattr(threading, "_start_new_thread", inherit)
-    elif not getattr(sys.flags, "thread_inherit_context", False):
+    elif not INHERITS_CONTEXT:
         pytest.skip("this Python's threads inherit no context")
     golden = [each | {"stubs": {"wipe": {"returns": each["id"]}}} for each in cases(3)]
     with ThreadPoolExecutor(1) as pool:

@@ -12,7 +12,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from ageval.compat import hear_handled_tool_errors
-from ageval.following import AttemptVar, OwnTask, own_tasks
+from ageval.following import AttemptVar, OwnTask, borrows, is_on_started_thread, own_tasks
 from ageval.ledger import updates_in
 from ageval.recorder.calls import Abandoned, CallListener
 from ageval.recorder.recovery import FALLBACKS
@@ -54,6 +54,7 @@ class Recorder(CallListener):
         self._resuming: set[int] = set()
         self._off_thread: set[int] = set()
         self._snapshots = Snapshots()
+        self.calls_in_own_threads: list[Call] = []
         self._in_own_tasks: list[tuple[Call, tuple[OwnTask, ...]]] = []
         self.remote_graphs: set[str] = set()  # the names of those that were called
         self.clock: Callable[[], float] = perf_counter  # events may be told after they happened
@@ -86,6 +87,9 @@ class Recorder(CallListener):
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
         if tasks := own_tasks.get():
             self._in_own_tasks.append((call, tasks))
+        elif is_on_started_thread() and borrows():
+            # It need not be `threaded`: the thread may have inherited the config of its node.
+            self.calls_in_own_threads.append(call)
         return super()._start_call(call, run_id, parent_run_id)
 
     def calls_in_lasting_tasks(self) -> list[Call]:

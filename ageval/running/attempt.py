@@ -197,6 +197,7 @@ class Try:
         """Return what ran in a thread or task that lives on, and so may have served others."""
         calls, nodes = self._recorder.calls_in_lasting_tasks(), set()
         if self._lender.left_one_running():
+            calls += self._recorder.calls_in_own_threads
             calls += [call for call in self.attempt(0).calls if call.threaded]
             nodes = {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
         return nodes | {A_MODEL if call.kind == "model" else call.name for call in calls}

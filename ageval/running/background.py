@@ -30,6 +30,7 @@ from ageval.world.inventory import reached_from
 LONGEST_WAIT = 2.0  # seconds
 _TYPED_IN = ("<stdin>", "<string>")  # the file of a program that is given to Python as text
 _POLL = 0.002
+_TIME_TO_WAKE = 0.01
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 
 # The code of work that has outlasted a wait, as a heartbeat does. It is not waited for again.
@@ -79,7 +80,7 @@ class Work:
 def wait_for_background(lender: Lender, seconds: float) -> list[Work]:
     """Wait until the attempt's background work has ended, and return what is still going on."""
     deadline = time.monotonic() + min(seconds, LONGEST_WAIT)
-    while busy := [each for each in _work_of(lender) if not each.is_idle()]:
+    while busy := _busy_work(lender):
         if all(each.code in _endless for each in busy):
             break
         if time.monotonic() >= deadline:
@@ -88,6 +89,15 @@ def wait_for_background(lender: Lender, seconds: float) -> list[Work]:
             break
         time.sleep(_POLL)
     return busy
+
+
+def _busy_work(lender: Lender) -> list[Work]:
+    work = list(_work_of(lender))
+    # From Python 3.13, a `SimpleQueue` hands a job straight to a worker, and so never holds it.
+    if any(isinstance(one, queue.SimpleQueue) for each in work for one in each.queues()):
+        time.sleep(_TIME_TO_WAKE)
+        work = list(_work_of(lender))
+    return [each for each in work if not each.is_idle()]
 
 
 def effects_within_reach(busy: Collection[Work], read_only_tools: Collection[str]) -> list[str]:

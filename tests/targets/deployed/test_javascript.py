@@ -16,10 +16,10 @@ def test_turns_share_a_thread_and_get_the_context(javascript_server):
     assert (attempt.output["answer"], attempt.output["heard"]) == ("hello, Ada", ["greet"] * 2)
 
 
-def test_settings_in_both_forms_are_warned_of(javascript_server):
+def test_settings_in_both_forms_forbid_a_pass(javascript_server):
     case = text("greet") | {"context": {"name": "Ada"}, "config": {"configurable": {"n": 1}}}
-    warnings = run_of(deploy(javascript_server, "shop"), case).manifest.warnings
-    assert any("may then get no context" in each for each in warnings)
+    doubts = run_of(deploy(javascript_server, "shop"), case).manifest.doubts
+    assert any("may then get no context" in each for each in doubts)
 
 
 def test_an_interrupt_in_a_subgraph_waits_or_is_answered(javascript_server):
