@@ -181,10 +181,10 @@ def may_stop(outcome, result, truths):
     old, new = result.example.old, result.example.new
     if outcome.reasons == ["cost"] and any(truth.costs_more for truth in truths):
         return True
+    if result.example.has_unseen_calls:  # an effect that goes out of sight looks like a lost one
+        return True
     if outcome.verdict != "inconclusive":
         return False
-    if result.example.has_unseen_calls:
-        return True
     # A fixed case may have other effects, but they may then have no stub.
     if result.example.forbidden and any(truth.has_other_effects for truth in truths):
         return True
