@@ -75,7 +75,8 @@ def main(noise: str, names: list[str]) -> None:
         proven = [each for each in found["culprits"] if each["proven"]]
         exact = all(is_exact(each, regression) for each in proven)
         result = "WRONG" if not exact else "proven" if proven else "unproven"
-        cases = f"{sum(len(each['cases']) for each in proven)} of {len(regression.broken)}"
+        blamed = {case for each in proven for case in each["cases"]}  # also for their effects
+        cases = f"{len(blamed.intersection(regression.broken))} of {len(regression.broken)}"
         spent = " | ".join(str(found[key]) for key in ("variants", "attempts", "model_calls"))
         print(f"| {name} | {result} | {cases} | {spent} |", flush=True)
     if not names:
