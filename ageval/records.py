@@ -28,7 +28,9 @@ Edge = tuple[str, str]
 
 START = "__start__"
 END = "__end__"
-SIGHT = 1  # from 1, the store and all that is `ran_as`, `direct` or `threaded` are seen
+# From 1, the store and all that is `ran_as`, `direct` or `threaded` are seen. From 2, a call says
+# all that is needed to compare it as an effect.
+SIGHT = 2
 STREAMED = (
     -1
 )  # of a server's stream: no store, tool's definition, or what is `direct` or `threaded`
@@ -74,6 +76,8 @@ class Call:
     read_only: bool = False  # its library says so; the setting `read_only_tools` may say so too
     failed: bool = False  # the tool gave an error status, in place of raising
     choices: tuple[str, ...] = ()  # the values among its arguments that its schema enumerates
+    defaults: dict[str, Any] | None = None  # of the arguments that it left out
+    repeats: int = 0  # how often it had already run to its end, before its node was resumed
     masked: Safe[tuple[str, ...]] = ()  # a short digest of each redacted argument, by sorted path
     # The rest is a model's alone.
     given: Given | None = None  # None where it was not seen, as in an older run

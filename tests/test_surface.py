@@ -22,7 +22,7 @@ FUNCTIONS = {
     "run": f"(target, cases, {RUNNING}, out=None, resume=False)",
     "arun": f"(target, cases, {RUNNING}, out=None, resume=False)",
     "diff": f"(old, new, cases=None, {RUNNING}, fail_on=None)",
-    "blame": f"(old, new, cases=None, {RUNNING}, fail_on=None, budget=None)",
+    "blame": f"(old, new, cases=None, {RUNNING}, fail_on=None, budget=None, live_tools=False)",
     "load_cases": "(path, *, input=(), expect=(), encoding='utf-8')",
     "profile": "()",
 }
@@ -62,7 +62,7 @@ FLAGS = {
     "run": f"{CASES} {RUNS} {REPORTS} notify",
     "accept": f"{CASES} {RUNS}",
     "diff": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero",
-    "blame": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero budget",
+    "blame": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero budget live-tools",
     "compare": f"{CASES} {RUNS} {REPORTS} reruns",
     "mutate": f"{CASES} {REPORTS} trials concurrency workers scheduler timeout live-tools",
     "show": f"{REPORTS} case all open",

@@ -21,7 +21,8 @@ def drawn_alike(old: Manifest, new: Manifest) -> tuple[Structure, Structure]:
 
 
 def _sight(result: Result) -> int:
-    return next((attempt.sight for attempt in result.trials if attempt.sight), 0)
+    """Later recorders see the same calls as the first that saw them all."""
+    return min(next((attempt.sight for attempt in result.trials if attempt.sight), 0), 1)
 
 
 def _narrowed(result: Result, sights: set[int]) -> Result:

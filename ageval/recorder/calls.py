@@ -16,8 +16,8 @@ from ageval.following import AttemptVar, borrows
 from ageval.read_only import is_known_read_only
 from ageval.recorder import unseen
 from ageval.recorder.asked import AskedCalls, requests_in
-from ageval.recorder.choices import choices_among
 from ageval.recorder.recovery import Placed, Recoveries, nodes_around, question_of
+from ageval.recorder.schemas import note_schema
 from ageval.recorder.snapshots import count_tokens, tool_result
 from ageval.recorder.transcript import Transcript
 from ageval.recorder.tree import Execution, Scope, ToolRun
@@ -180,7 +180,8 @@ class CallListener(BaseCallbackHandler):
         name = (serialized or {}).get("name") or kwargs.get("name") or "tool"
         call = Call("tool", name, plain(input_str if inputs is None else inputs))
         if (tool := starting_tool()) is not None:
-            call.read_only, call.choices = is_known_read_only(tool), choices_among(call.args, tool)
+            call.read_only = is_known_read_only(tool)
+            note_schema(call, tool)
         scope, call_id = self._scope_under(parent_run_id), kwargs.get("tool_call_id")
         run = self._start_call(call, run_id, parent_run_id)
         run.inputs, self.called_tool = call.args, True
@@ -199,6 +200,8 @@ class CallListener(BaseCallbackHandler):
         if earlier:
             calls.remove(earlier)
             run.first = earlier.first or earlier
+            had_ended = not (earlier.paused or earlier.call.error or earlier.call.failed)
+            run.call.repeats = earlier.call.repeats + had_ended
         return earlier
 
     def running_call(self, name: str) -> ToolRun | None:

@@ -161,7 +161,7 @@ def _differing_keys(before: Step, old: Attempt, after: Step, new: Attempt) -> se
         step.digests | {key: write_digest(v, attempt.started) for key, v in step.writes.items()}
         for step, attempt in ((before, old), (after, new))
     ]
-    unseen = set() if old.sight == new.sight else {STORE}
+    unseen = set() if min(old.sight, 1) == min(new.sight, 1) else {STORE}
     return {key for key, _ in digests[0].items() ^ digests[1].items()} - unseen
 
 

@@ -1,12 +1,15 @@
 """How changed effects are put in every report, and how to approve them."""
 
+import json
+
+from ageval.analysis.changes.free_text import without_free_text
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, Lead
 from ageval.read_only import line_to_paste
 from ageval.reports import wording
 from ageval.reports.changes import shift_of
-from ageval.values import canonical, shown_call
+from ageval.values import shown_call
 
 _SHOWN = 3  # arguments or calls of one tool
 _LONGEST_VALUE = 60
@@ -84,11 +87,17 @@ def _pin(lead: Lead) -> str:
     """Return a check that holds the new behaviour, if a short one does."""
     difference = lead.difference
     if not difference.new:
-        return canonical({"forbidden_tools": [lead.tool]})
-    keys = {argument.path.partition(".")[0] for argument in difference.arguments}
-    effect = difference.arguments[0].new if difference.arguments else difference.new[0]
-    if effect.digests or not isinstance(effect.call.args, dict):
+        return json.dumps({"forbidden_tools": [lead.tool]}, ensure_ascii=False)
+    given = [each.new for each in difference.arguments if not each.new.leaves_out(each.path)]
+    if not (effects := given if difference.old else difference.new):
+        return ""  # no check tells a second call, or an argument that was dropped, from the old
+    call = effects[0].call
+    if effects[0].digests or not isinstance(call.args, dict):
         return ""
-    call = {"name": lead.tool, "args": {k: v for k, v in effect.call.args.items() if k in keys}}
-    check = canonical({"tools": {"calls": [call], "match": "superset"}})
-    return check if keys and len(check) <= 2 * _LONGEST_CALL else ""
+    changed = {each.path.partition(".")[0] for each in difference.arguments}
+    # The other arguments tell which call is meant. An id among them may be new in every attempt.
+    firm = {key for key in without_free_text(call.args) if not effects[0].has_id_at(key)}
+    arguments = {key: value for key, value in call.args.items() if key in changed | firm}
+    wanted = {"name": lead.tool, "args": arguments}
+    check = json.dumps({"tools": {"calls": [wanted], "match": "superset"}}, ensure_ascii=False)
+    return check if len(check) <= 2 * _LONGEST_CALL else ""

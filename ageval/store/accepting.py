@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from ageval.analysis.changes import lacks_records
 from ageval.analysis.diff import Diff
+from ageval.analysis.effects.differences import Arguments, CaseEffects
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.analysis.scoring import applies, changed_settings, redefined_checks, sways
@@ -50,7 +51,8 @@ def accept(
     standing = set()  # the cases whose first choice is their old line
     for case_id in choices.keys() & old.cases.keys():
         line = replace(old.result(case_id), case=run.cases[case_id])
-        if _stands(line, choices[case_id][0], run, changed):
+        fresh = choices[case_id][0]
+        if _stands(line, fresh, run, changed) and _has_no_other_effects(line, fresh, policy):
             choices[case_id].insert(0, line)
             standing.add(case_id)
     while True:
@@ -148,6 +150,16 @@ def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> boo
         and len(old.trials) >= run.manifest.trials_of(new.case)
         and (not new.case.critical or len(old.trials) >= len(run.result(new.case.id).trials))
     )
+
+
+def _has_no_other_effects(old: Result, new: Result, policy: Policy) -> bool:
+    """Whatever an old line holds is allowed in every later diff, even if it happened only once."""
+    effects = CaseEffects(new, old, policy.read_only_tools)
+    if not effects.tools:
+        return True
+    known = Arguments()
+    known.learn_from(effects)
+    return old.typical.sight == new.typical.sight and not effects.leads(known)
 
 
 def _outcome(result: Result) -> list[Any]:

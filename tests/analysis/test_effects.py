@@ -12,6 +12,7 @@ from typing import Literal
 
 import pytest
 from langchain_core.tools import StructuredTool, ToolException, tool
+from langgraph.types import interrupt
 
 import ageval
 from ageval import Case
@@ -19,7 +20,7 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.reports import alert, html, junit, markdown, terminal
 from ageval.store.baseline_file import parse_baseline
-from tests.graphs import ScriptedModel
+from tests.graphs import ScriptedModel, chain
 from tests.store.test_baseline import accepted
 from tests.support import write
 
@@ -84,6 +85,15 @@ def cancel(reason: Literal["no longer needed", "ordered by mistake"]) -> str:
     return "ok"
 
 
+def paying(default):
+    @tool
+    def pay(amount: str | float, currency: str = default) -> str:
+        """Pay an amount."""
+        return "ok"
+
+    return pay
+
+
 FIND = "find_order", {"order": "7"}
 BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
 
@@ -103,6 +113,16 @@ BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
         ([refund(item="desk lamp")], [refund(item="floor lamp")], "refund.item"),
         ([refund(to="12 Main St Apt 4")], [refund(to="12 Main St Apt 5")], "refund.to"),
         ([refund(at="14:00:00")], [refund(at="03:30:00")], "refund.at"),
+        ([refund(at="2031-03-05T14:07:00")], [refund(at="2031-03-05T14:52:00")], "refund.at"),
+        ([refund(query="DELETE FROM a WHERE id = 1")], [refund(query="DELETE FROM a")], "query"),
+        ([refund(who="a@x, b@x, c@x, d@x")], [refund(who="a@x, b@x, c@x, e@y")], "refund.who"),
+        ([refund()], [refund(tags=[])], "refund.tags (none) → []"),
+        (
+            [refund(body='{"api_key": "k", "amount": 79}')],
+            [refund(body='{"api_key": "k", "amount": 7900}')],
+            "refund.body",
+        ),
+        ([(paying("USD"), {"amount": 1})], [(paying("EUR"), {"amount": 1})], '"USD" → "EUR"'),
         ([refund(order=BOOKINGS[0])], [refund(order=BOOKINGS[1])], "refund.order"),
         (
             [(cancel, {"reason": "no longer needed"})],
@@ -123,8 +143,13 @@ def test_a_changed_effect_blocks_with_no_check(diff, old, new, said):
     assert any(each.get("effect") for each in change.to_dict()["changes"])
 
 
+KEYS = itertools.count(500_000, 7)
+
+
 def fresh_key():
-    return [refund(key=str(uuid.uuid4()), sent=datetime.now().isoformat(), at=time.time())]
+    return [
+        refund(key=str(uuid.uuid4()), sent=datetime.now().isoformat(), at=time.time(), n=next(KEYS))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +160,11 @@ def fresh_key():
         ([refund(note="It came broken.")], [refund(note="damaged")]),
         ([refund(why="They say that it was late")], [refund()]),
         ([refund(coupon=None)], [refund(amount=79.0)]),
+        (
+            [(paying("USD"), {"amount": 79})],
+            [(paying("USD"), {"amount": "79.00", "currency": "USD"})],
+        ),
+        ([(cancel, "no longer needed")], [(cancel, {"reason": "no longer needed"})]),
         (fresh_key, fresh_key),
     ],
 )
@@ -197,8 +227,11 @@ def test_a_whim_costs_one_rerun_and_a_stored_one_is_unconfirmed():
 
 def test_amounts_that_are_wrong_in_ever_new_ways_block():
     dice = random.Random(1)
-    new = Agent(lambda: [refund(amount=dice.randrange(100, 10**6))])
-    assert ageval.diff(baseline_of(Agent([refund()])), new, CASES).other_effects == ["a"]
+    echoing = any_tool("refund", lambda amount: f"Paid {amount}")
+    old = Agent([(echoing, {"amount": 150_000})])
+    new = Agent(lambda: [(echoing, {"amount": dice.randrange(200_000, 10**6)})])
+    assert ageval.diff(baseline_of(old), new, CASES).other_effects == ["a"]
+    assert ageval.diff(old, new, CASES).other_effects == ["a"]
 
 
 def test_a_baseline_of_one_trial_still_convicts():
@@ -292,3 +325,52 @@ def test_every_report_shows_it_and_the_advice_works():
     pinned = [Case(id="a", input="a", checks=[pin]), *CASES[1:]]
     assert ageval.diff(change.old, new, pinned).verdict == "pass"
     assert ageval.diff(old, new, pinned).verdict == "pass"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_wrong_bookings_that_vary_are_no_fresh_ids(seed):
+    dice, bookings = random.Random(seed), [f"AB{n}X9Z" for n in range(30)]
+    find = any_tool("find_bookings", lambda **_: bookings), {}
+    old = Agent([find, ("cancel", {"booking": bookings[0]})])
+    new = Agent(lambda: [find, ("cancel", {"booking": dice.choice(bookings[1:])})])
+    assert ageval.diff(old, new, CASES).other_effects == ["a"]
+
+
+def test_an_id_that_an_earlier_effect_returned_is_no_change():
+    tickets = itertools.count(101)
+
+    def agent(case):
+        ticket = any_tool("open_ticket", lambda **_: next(tickets)).invoke({})
+        return any_tool("comment").invoke({"ticket": ticket})
+
+    agent.model = False
+    assert ageval.diff(baseline_of(agent), agent, CASES).verdict == "pass"
+
+
+def test_a_charge_that_a_resumed_node_repeats_comes_twice():
+    charge = any_tool("charge")
+
+    def asks_first(state):
+        return {"note": interrupt("Pay?"), "text": charge.invoke({"amount": 79})}
+
+    def pays_first(state):
+        return {"text": charge.invoke({"amount": 79}), "note": interrupt("Pay?")}
+
+    cases = [Case(id="a", input={"text": "x"}, resume=["yes"])]
+    old, new = chain(pay=asks_first), chain(pay=pays_first)
+    assert "calls charge twice, not once" in text_of(terminal, ageval.diff(old, new, cases))
+    assert ageval.diff(new, new, cases).verdict == "pass"
+
+
+def test_accepting_again_drops_an_effect_that_no_longer_happens():
+    plans = [[refund()], [refund()], [refund(amount=7900)]]
+    first = accepted(ageval.run(Agent(iter(plans).__next__), CASES, trials=3))
+    assert "7900" in first
+    assert "7900" not in accepted(ageval.run(Agent([refund()]), CASES, trials=3), first)
+
+
+def test_a_tool_that_stops_being_read_only_has_effects():
+    reads, writes = any_tool("save"), any_tool("save")
+    reads.metadata = {"readOnlyHint": True}
+    old, new = (Agent([(each, {"path": "a"})], model=False) for each in (reads, writes))
+    assert ageval.diff(old, new, CASES).other_effects == ["a"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from ageval.analysis.changes.parts import leaves
+from ageval.analysis.changes.parts import leaves, parsed
 
 _FREE_NAME = re.compile(
     r"(?:^|[._])(?:q|query|queries|search|keywords?|terms?|question|reason|reasoning|rationale"
@@ -22,7 +22,15 @@ def _named(names: str) -> re.Pattern[str]:
     return re.compile(rf"(?:^|[._]|(?<=[a-z])(?=[A-Z]))(?i:{names})(?:\.\d+)*$")
 
 
-_EXACT_NAME = _named(r"id|name|address\d?|street|city|path|url|command|cmd|sql|date|time|status")
+_EXACT_NAME = _named(
+    r"id|name|address\d?|street|city|path|url|date|time|status|to|cc|bcc|recipients?"
+    "|command|cmd|sql|statement|code|script|expression"
+)
+_SQL = re.compile(
+    r"\s*(select\s.+\sfrom|insert\s+into|update\s+\S+\s+set|delete\s+from"
+    r"|(create|alter|drop|truncate)\s+(table|index|view|database))\s",
+    re.IGNORECASE | re.DOTALL,
+)
 _TITLE_NAME = _named("title|topic")
 _WORDING_NAME = _named(
     "message|msg|text|body|html|content|notes?|memo|remarks?|comments?|why|reason|justification"
@@ -53,7 +61,7 @@ def is_wording(path: str, value: Any, choices: Collection[str] = ()) -> bool:
 
     This is stricter than `is_free_text`, because a wrong effect that passes costs more than a
     rerun. One word is never wording, whatever its argument is called. Nor is one of the `choices`
-    that the tool's schema enumerates, a short phrase, a proper name, an address or a command.
+    that the tool's schema enumerates, a short phrase, a proper name, an address or code.
     """
     if not isinstance(value, str) or value in choices:
         return False
@@ -61,9 +69,11 @@ def is_wording(path: str, value: Any, choices: Collection[str] = ()) -> bool:
     is_unspaced = bool(_UNSPACED_SCRIPT.search(value))
     if (len(words) < 2 and not is_unspaced) or _EXACT_NAME.search(path):
         return False
-    in_lower_case = sum(word[0].isalpha() and not word[0].isupper() for word in words)
+    if _SQL.match(value) or parsed(value) is not value:
+        return False
+    in_lower_case = sum(_is_lower_case_word(word) for word in words)
     is_proper_name = not is_unspaced and 2 * in_lower_case < len(words)
-    if _TITLE_NAME.search(path):
+    if is_title(path):
         return not is_proper_name
     if is_named_as_prose(path):
         return True
@@ -75,6 +85,15 @@ def is_wording(path: str, value: Any, choices: Collection[str] = ()) -> bool:
 
 def is_named_as_prose(path: str) -> bool:
     """Return whether an argument's name says that it takes free text, and not a name or a title."""
-    if _EXACT_NAME.search(path) or _TITLE_NAME.search(path):
+    if _EXACT_NAME.search(path) or is_title(path):
         return False
     return bool(_FREE_NAME.search(path) or _WORDING_NAME.search(path))
+
+
+def is_title(path: str) -> bool:
+    """Return whether an argument is a title, which a model may either copy or make up."""
+    return bool(_TITLE_NAME.search(path))
+
+
+def _is_lower_case_word(word: str) -> bool:
+    return word[0].isalpha() and not word[0].isupper() and "@" not in word

@@ -58,7 +58,8 @@ def shown(fields: list[Field]) -> tuple[Any, Any]:
     """Each side's values by their paths, or the value itself where it has no fields."""
     cut = {path: excerpts(old, new) for path, old, new in fields[:8]}
     if "" in cut:
-        return cut[""]
+        old, new = (None if each is MISSING else each for each in cut[""])
+        return old, new
     old, new = (
         {path: pair[side] for path, pair in cut.items() if pair[side] is not MISSING}
         for side in (0, 1)

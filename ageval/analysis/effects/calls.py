@@ -1,8 +1,10 @@
 """An attempt's effects, each with its arguments as plain values by their dotted paths."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +17,10 @@ from ageval.records import Attempt, Call
 from ageval.redaction import MASK
 from ageval.values import MISSING, canonical, nfc
 
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_KEY = re.compile(r"[0-9a-f]{6,}|0\.\d{8,}")  # a random number, in decimal or hexadecimal
+_QUANTITY = re.compile("amount|price|total|cost|cents|quantity|balance|limit", re.IGNORECASE)
+
 
 class Effect:
     """One call that changed something, or would have without ageval."""
@@ -25,7 +31,12 @@ class Effect:
     @cached_property
     def arguments(self) -> dict[str, Any]:
         """Every value at any depth. A null is left out, as a model may or may not send it."""
-        return {path: value for path, value in _flattened(self.call.args) if value is not None}
+        values = (*_flattened(self.call.defaults), *_flattened(self.call.args))
+        return {path: value for path, value in values if value is not None}
+
+    def leaves_out(self, path: str) -> bool:
+        """Return whether the call gave no value for an argument, though it may have a default."""
+        return path not in self.arguments or path.partition(".")[0] in (self.call.defaults or ())
 
     @cached_property
     def digests(self) -> dict[str, str | None]:
@@ -57,7 +68,12 @@ class Effect:
 
     def differs_from(self, old: "Effect") -> list[str]:
         """Return the paths of the arguments that are neither the same nor free text."""
-        return [path for path in old.arguments | self.arguments if not self._is_same(old, path)]
+        paths = old.arguments | self.arguments
+        if "" in paths and len(paths) == 2:  # a tool takes its only argument with or without a name
+            values = [side.value(path) for side in (old, self) for path in side.arguments]
+            if len(values) == 2 and values[0] == values[1]:
+                return []
+        return [path for path in paths if not self._is_same(old, path)]
 
     def _is_same(self, old: "Effect", path: str) -> bool:
         before, after = (side.arguments.get(path, MISSING) for side in (old, self))
@@ -65,8 +81,10 @@ class Effect:
             return True
         if old.is_free_text(path) or self.is_free_text(path):
             return old._may_be_free_text(path) and self._may_be_free_text(path)
-        if MISSING in (before, after):
-            return False
+        if MISSING in (before, after):  # an argument that the tool gained or lost is no change
+            return old.leaves_out(path) and self.leaves_out(path)
+        if isinstance(before, str) != isinstance(after, str) and _are_one_number(before, after):
+            return True
         if path in old.digests and path in self.digests:
             # Without both digests, only what is around the masks can be compared.
             return before == after and not (old.digests[path] and self.digests[path])
@@ -89,13 +107,24 @@ class Effect:
 
     def has_id_at(self, path: str) -> bool:
         value = self.arguments.get(path)
-        return isinstance(value, str) and without_ids(value) != value
+        if isinstance(value, str) and without_ids(value) != value:
+            return True
+        return bool(_KEY.fullmatch(str(value))) and not _QUANTITY.search(path)
+
+
+def _are_one_number(one: Any, other: Any) -> bool:
+    """Return whether a text such as "79.00" is the number that the other value is."""
+    texts = [str(one), str(other)]
+    return all(map(_NUMBER.fullmatch, texts)) and Decimal(texts[0]) == Decimal(texts[1])
 
 
 def _flattened(value: Any, path: str = "", parse: bool = True) -> Iterator[tuple[str, Any]]:
     """Yield the values inside plain data, by sorted path. `parse` also opens JSON in a text."""
     if parse and isinstance(value, str) and MASK not in value:
         value = parsed(value)
+    if path and value in ([], {}):  # which may clear something
+        yield path, value
+        return
     if isinstance(value, dict):
         items = [(key, value[key]) for key in sorted(value)]
     elif isinstance(value, list):
@@ -115,13 +144,19 @@ class AttemptEffects:
     by_tool: dict[str, list[Effect]]
 
     @classmethod
-    def of(cls, attempt: Attempt, read_only_tools: Collection[str]) -> "AttemptEffects":
+    def of(
+        cls, attempt: Attempt, read_only_tools: Collection[str], with_repeats: bool
+    ) -> "AttemptEffects":
+        """`with_repeats` counts a call once more for each time that a resumed node ran it."""
         by_tool: dict[str, list[Effect]] = defaultdict(list)
         placed = [(step.node, step.calls) for step in attempt.steps]
         for node, calls in (*placed, (None, attempt.outside)):
             for call in calls:
                 if is_effect(call, read_only_tools):
-                    by_tool[call.name].append(Effect(call, node, attempt.started))
+                    times = 1 + call.repeats if with_repeats else 1
+                    by_tool[call.name] += (
+                        Effect(call, node, attempt.started) for _ in range(times)
+                    )
         return cls(attempt, dict(by_tool))
 
     def __iter__(self) -> Iterator[Effect]:
@@ -138,7 +173,19 @@ class AttemptEffects:
             return any(effect.call.stub == "refused" for effect in self.by_tool.get(tool, ()))
         return self.attempt.status != "unscored"
 
+    def was_told(self, text: str, before: Effect | None = None) -> bool:
+        """Return whether a tool returned a value, as a word of its own, `before` an effect.
+
+        Later results may merely echo what that effect was given.
+        """
+        word = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)")
+        for call, result in self._results:
+            if before and call is before.call:
+                return False
+            if text in result and word.search(result):
+                return True
+        return False
+
     @cached_property
-    def results(self) -> str:
-        """All that its tools returned, as one text to search."""
-        return canonical([call.result for call in self.attempt.calls if call.kind != "model"])
+    def _results(self) -> list[tuple[Call, str]]:
+        return [(call, as_text(call.result)) for call in self.attempt.calls if call.kind != "model"]

@@ -12,9 +12,10 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_named_as_prose
+from ageval.analysis.changes.free_text import is_named_as_prose, is_title
 from ageval.analysis.effects.calls import AttemptEffects, Effect
-from ageval.records import Attempt, Result
+from ageval.analysis.movements import REPEATS
+from ageval.records import SIGHT, Attempt, Result
 from ageval.values import MISSING, canonical
 
 Argument = tuple[str, str]  # a tool, and the path of one of its arguments
@@ -83,7 +84,8 @@ class Lead:
 
     tool: str
     difference: Difference
-    old_attempts: int  # that speak against the new behaviour
+    old_attempts: int
+    old_evidence: int  # how many of those speak against the new behaviour
     new_attempts: int
     agreeing: int  # new attempts that did as an old one did
     is_steady: bool  # the attempts of each side all did the same
@@ -101,21 +103,25 @@ class CaseEffects:
     """The effects of one case's attempts, on both sides."""
 
     def __init__(self, old: Result, new: Result, read_only_tools: Collection[str]) -> None:
-        # What a library says of a tool holds on both sides, though an older one did not store it.
-        calls = [call for attempt in old.attempts + new.attempts for call in attempt.calls]
-        read_only = {*read_only_tools, *(call.name for call in calls if call.read_only)}
-        self.old = [AttemptEffects.of(attempt, read_only) for attempt in old.attempts]
-        self.new = [AttemptEffects.of(attempt, read_only) for attempt in new.attempts]
+        attempts = old.attempts + new.attempts
+        is_recent = all(attempt.sight == SIGHT for attempt in attempts if attempt.calls)
+        if not is_recent:  # what a library says of a tool also holds where that was not stored
+            known = (call.name for attempt in attempts for call in attempt.calls if call.read_only)
+            read_only_tools = {*read_only_tools, *known}
+        self.old, self.new = (
+            [AttemptEffects.of(attempt, read_only_tools, is_recent) for attempt in side.attempts]
+            for side in (old, new)
+        )
         self.tools = sorted({tool for each in self.old + self.new for tool in each.by_tool})
         self._case = new.case
-        if self.tools:
+        if not is_recent:
             _drop_unmarked_failures(self.old, new.attempts)
 
     @cached_property
     def are_all_alike(self) -> bool:
         """A quick test that spares most cases the comparison."""
         first, *others = (
-            [(effect.call.name, effect.call.args, effect.call.masked) for effect in each]
+            [(e.call.name, e.call.args, e.call.defaults, e.call.masked) for e in each]
             for each in self.old + self.new
         )
         return all(each == first for each in others)
@@ -128,18 +134,22 @@ class CaseEffects:
         return old, new
 
     def free_text(self) -> Iterator[Argument]:
-        """Yield the arguments that are named as prose, and that hold some in this case."""
+        """Yield the arguments that hold prose, and the titles that the old side makes up."""
         for effect in (effect for attempt in self.old + self.new for effect in attempt):
             for path in effect.arguments:
                 if effect.is_free_text(path) and is_named_as_prose(path):
                     yield effect.call.name, path
+                elif is_title(path) and " " in str(effect.arguments[path]):
+                    olds, _ = self._calls_to(effect.call.name)
+                    if _varies(olds, path) and not self._is_supplied(effect.call.name, path):
+                        yield effect.call.name, path
 
     def fresh_ids(self) -> set[Argument]:
         """Return the arguments that are seen to hold another id in every attempt of a side."""
         fresh: set[Argument] = set()
         for tool in self.tools:
             for side in self._calls_to(tool):
-                paths = (path for path in _never_repeated(side) if _holds_ids(side, path))
+                paths = (path for path in _never_repeated(side) if self._is_minted(tool, path))
                 fresh.update((tool, path) for path in paths)
         return fresh
 
@@ -164,17 +174,11 @@ class CaseEffects:
             olds, news = [calls for calls in olds if calls], [calls for calls in news if calls]
         facts = Counter(fact for each in differences for fact in each.facts)
         shown = max(differences, key=lambda each: max(facts[fact] for fact in each.facts))
-        # Against a side that often does something new, varied new behaviour is no surprise.
-        is_one_behaviour = (
-            max(facts.values()) == len(differences)
-            or all(each.lacks_a_call for each in differences)
-            or all(each.repeats_a_call for each in differences)
-        )
-        old_attempts = len(olds) if is_one_behaviour else _repeated(olds, ignored)
         return Lead(
             tool,
             shown,
-            old_attempts,
+            len(olds),
+            _evidence(olds, differences, facts, ignored),
             new_attempts=len(news),
             agreeing=len(news) - len(differences),
             is_steady=_are_alike(olds, ignored) and _are_alike(news, ignored),
@@ -186,10 +190,12 @@ class CaseEffects:
     def _ignored_paths(self, tool: str, known: Arguments) -> set[str]:
         """Return the paths of the arguments that are free text, or new in every attempt."""
         olds, news = self._calls_to(tool)
-        in_old, in_new = _never_repeated(olds), _never_repeated(news)
-        volatile = {path for path in in_old if _holds_ids(olds, path) or _varies(news, path)}
-        if sum(map(bool, olds)) == 1:  # which cannot show that it varies
-            volatile |= {path for path in in_new if self._is_generated(tool, path)}
+        in_old, old_attempts = _never_repeated(olds), sum(map(bool, olds))
+        # A single old attempt cannot show that an argument varies, so the new ones must.
+        suspects = _never_repeated(news) if old_attempts == 1 else in_old
+        volatile = {path for path in suspects if self._is_generated(tool, path)}
+        if old_attempts >= REPEATS:
+            volatile.update(path for path in in_old if _varies(news, path))
         for name, path in known.fresh_ids:
             if name == tool and self._is_minted(tool, path) and not _repeats(olds, path):
                 volatile.add(path)
@@ -202,24 +208,36 @@ class CaseEffects:
                     yield attempt, effect
 
     def _is_generated(self, tool: str, path: str) -> bool:
-        """Return whether an argument always holds an id or a tool's result, and never the input."""
-        given = canonical(self._case.to_dict())
+        """Return whether an argument always holds an id or a result that only its attempt had.
+
+        A booking that every attempt could look up is none, so choosing among those is watched.
+        """
         for attempt, effect in self._uses(tool, path):
             text = str(effect.arguments[path])
-            if text in given or not (effect.has_id_at(path) or text in attempt.results):
+            if text in self._given or not (
+                effect.has_id_at(path) or attempt.was_told(text, effect)
+            ):
+                return False
+            if any(other.was_told(text) for other in self.old + self.new if other is not attempt):
                 return False
         return True
 
+    def _is_supplied(self, tool: str, path: str) -> bool:
+        """Return whether the case or another tool gave a value that an argument has."""
+        for attempt, effect in self._uses(tool, path):
+            text = str(effect.arguments[path])
+            if text in self._given or attempt.was_told(text, effect):
+                return True
+        return False
+
+    @cached_property
+    def _given(self) -> str:
+        return canonical(self._case.to_dict())
+
     def _is_minted(self, tool: str, path: str) -> bool:
         """Return whether an argument always holds an id that no case and no look-up supplied."""
-        given = canonical(self._case.to_dict())
-        for attempt, effect in self._uses(tool, path):
-            if not effect.has_id_at(path) or (text := effect.arguments[path]) in given:
-                return False
-            # A tool may echo the id that it was given.
-            if attempt.results.count(text) > str(effect.call.result).count(text):
-                return False
-        return True
+        are_ids = all(effect.has_id_at(path) for _, effect in self._uses(tool, path))
+        return are_ids and not self._is_supplied(tool, path)
 
     def agreement(self, known: Arguments) -> tuple[int, int]:
         """Return how many of both sides' trials did as the first one did, and of how many."""
@@ -276,19 +294,22 @@ def _never_repeated(side: Sequence[Calls]) -> set[str]:
     return {path for path in paths if _varies(side, path) and not _repeats(side, path)}
 
 
-def _holds_ids(side: Sequence[Calls], path: str) -> bool:
-    effects = (effect for calls in side for effect in calls if path in effect.arguments)
-    return all(effect.has_id_at(path) for effect in effects)
-
-
 def _are_alike(side: Sequence[Calls], ignored: set[str]) -> bool:
     return not any(_difference(side[:1], calls, ignored) for calls in side[1:])
 
 
-def _repeated(side: Sequence[Calls], ignored: set[str]) -> int:
-    """Return how many attempts did the same as another one, or 1 for a lone attempt."""
-    if len(side) == 1:
-        return 1
+def _evidence(
+    side: Sequence[Calls], differences: list[Difference], facts: Counter[Any], ignored: set[str]
+) -> int:
+    """Return how many old attempts speak against the new ones' differences."""
+    if len(side) == 1 or max(facts.values()) == len(differences):
+        return len(side)
+    # New attempts that vary may all miss whichever call the first old attempt happened to make.
+    if all(each.lacks_a_call for each in differences):
+        return len(side) - 1
+    if all(each.repeats_a_call for each in differences):
+        return len(side)
+    # An old attempt that is like no other shows that the side often does something new.
     return sum(
         any(other is not calls and _are_alike([calls, other], ignored) for other in side)
         for calls in side

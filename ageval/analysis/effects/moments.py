@@ -33,9 +33,10 @@ def _has_reading(text: str, started: float) -> bool:
     clocks = [datetime.fromtimestamp(started, zone) for zone in (None, timezone.utc)]
     minutes_now = [clock.hour * 60 + clock.minute for clock in clocks]
     for hour, minute, seconds in times:
-        is_round = int(minute) % 5 == 0 and not float(seconds or 0)
         minutes = int(hour) * 60 + int(minute)
-        if not is_round or any(0 <= minutes - now <= _SAME_MINUTE for now in minutes_now):
+        is_now = any(0 <= minutes - now <= _SAME_MINUTE for now in minutes_now)
+        is_now_elsewhere = int(minute) % 5 and (minutes - minutes_now[0]) % 30 <= 1
+        if float(seconds or 0) or is_now or is_now_elsewhere:
             return True
     return False
 
@@ -76,7 +77,7 @@ def _instant(value: Any) -> float | None:
         moment = datetime.fromisoformat(match[0])
     except ValueError:
         return None
-    is_exact = moment.second or moment.minute % 5
+    is_exact = moment.second or value[match.end() :].strip(".0Z")[:1].isdigit()
     return moment.replace(tzinfo=timezone.utc).timestamp() if is_exact else None
 
 

@@ -119,7 +119,8 @@ class EffectVerdicts:
         flip = _as_flip(lead)
         # Against a single old attempt, no number of reruns could reach the stricter bar.
         bar = FALSE_ALARMS if lead.old_attempts == 1 else _FALSE_ALARMS
-        if lead.new_attempts > 1 and reliability.lucky_drops(flip.old, flip.new) <= bar:
+        is_repeated = lead.new_attempts > 1 and lead.old_evidence
+        if is_repeated and reliability.lucky_drops(flip.old, flip.new) <= bar:
             return "real"
         return "chance" if lead.agreeing and lead.new_attempts >= MOST_ATTEMPTS else "unconfirmed"
 
@@ -143,11 +144,12 @@ def _is_exact(lead: Lead) -> bool:
 
 
 def _is_chance(lead: Lead) -> bool:
-    return lead.agreeing >= _USUAL_SHARE * lead.new_attempts or not lead.old_attempts
+    always_varied = lead.old_attempts >= REPEATS and not lead.old_evidence
+    return always_varied or lead.agreeing >= _USUAL_SHARE * lead.new_attempts
 
 
 def _as_flip(lead: Lead) -> Flip:
-    old, new = (lead.old_attempts, lead.old_attempts), (lead.agreeing, lead.new_attempts)
+    old, new = (lead.old_evidence, lead.old_evidence), (lead.agreeing, lead.new_attempts)
     return Flip(old, new, old_was_rerun=False, new_was_rerun=True)
 
 
