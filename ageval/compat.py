@@ -65,7 +65,9 @@ def tools_of(node: Any) -> list[Any]:
 
 
 def function_of(tool: Any) -> Any:
-    """What a tool runs."""
+    """What a tool or a retriever runs."""
+    if hasattr(type(tool), "_get_relevant_documents"):
+        return tool._get_relevant_documents
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
 

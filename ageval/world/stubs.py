@@ -117,7 +117,7 @@ class Stubbing:
         if self.refuses:  # which stops a read-only tool too
             return advice
         line = line_to_paste([request.name], self._read_only_tools)
-        advice += f". If it only reads, put this in ageval.toml: {line}"
+        advice += f". If it only reads, set {line}"
         typo = _unknown_argument(request, self._stubs[request.name])
         return f"{advice}. {typo}" if typo else advice
 
