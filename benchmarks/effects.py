@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.tools import StructuredTool
+from langchain_core.tools import BaseTool
 
 import ageval
 from ageval.analysis.changes.free_text import is_wording
@@ -120,6 +120,15 @@ FAULTS: dict[str, Fault] = {
 }
 
 
+class LoggedTool(BaseTool):
+    """A tool that gives the result which the log has for its call."""
+
+    result: str
+
+    def _run(self, **arguments: Any) -> str:
+        return self.result
+
+
 @dataclass
 class Airline:
     """A scripted agent that repeats real conversations, with a fault in one task if it has one."""
@@ -130,8 +139,6 @@ class Airline:
     fault: Fault | None = None
     attempts: int = 0
     _model: FakeListChatModel = field(default_factory=lambda: FakeListChatModel(responses=["ok"]))
-    _tools: dict[str, StructuredTool] = field(default_factory=dict)
-    _result: str = ""
 
     def answer(self, task: str) -> str:
         self.attempts += 1
@@ -141,17 +148,8 @@ class Airline:
             # The same action of the task, in whichever order this conversation has them.
             calls = self.fault(calls, min(actions, key=_identity))
         for call in calls:
-            self._result = call.result
-            self._tool(call.name).invoke(call.args)
+            LoggedTool(name=call.name, description=call.name, result=call.result).invoke(call.args)
         return str(self._model.invoke(task).content)
-
-    def _tool(self, name: str) -> StructuredTool:
-        if name not in self._tools:
-            schema = {"type": "object", "properties": {}}
-            self._tools[name] = StructuredTool(
-                name=name, description=name, args_schema=schema, func=lambda **_: self._result
-            )
-        return self._tools[name]
 
 
 def _identity(call: ToolCall) -> str:

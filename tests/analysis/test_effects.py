@@ -8,10 +8,10 @@ import time
 import uuid
 from dataclasses import replace
 from datetime import date, datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
-from langchain_core.tools import StructuredTool, ToolException, tool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException, tool
 from langgraph.types import interrupt
 
 import ageval
@@ -34,9 +34,17 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
+class AnyTool(BaseTool):
+    """A tool with no schema, which takes whatever it is given."""
+
+    function: Any
+
+    def _run(self, **arguments):
+        return self.function(**arguments)
+
+
 def any_tool(name, function=lambda **_: "ok"):
-    schema = {"type": "object", "properties": {}}
-    return StructuredTool(name=name, description=name, args_schema=schema, func=function)
+    return AnyTool(name=name, description=name, function=function)
 
 
 class Agent:

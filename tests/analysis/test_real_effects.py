@@ -3,12 +3,9 @@
 import pytest
 
 from benchmarks.effects import FAULTS, read_tasks, simulate
-from tests.support import OLD_LANGGRAPH, shared
+from tests.support import shared
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(OLD_LANGGRAPH, reason="its tools have plain JSON schemas, which are newer"),
-]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -130,3 +130,46 @@ def test_a_formatter_that_sorts_keys_changes_nothing():
     lines = (line and json.dumps(json.loads(line), sort_keys=True) for line in text.splitlines())
     plain, formatted = (parse_baseline(each.encode(), "b") for each in (text, "\n".join(lines)))
     assert '"nth"' in text and list(formatted.results()) == list(plain.results())
+
+
+PAGING = """
+import first, second
+from langchain_core.tools import tool
+
+@tool
+def pay(page: int) -> str:
+    "Pay."
+    return "ok"
+
+def answer(text):
+    return [pay.invoke({"page": page}) for page in range(first.N * second.N)][-1]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("merged_n", "is_worse"), [(2, True), (1, False)])
+def test_accept_after_a_merge_names_costs_and_effects_that_neither_parent_had(
+    shop, merged_n, is_worse
+):
+    def accept_with(module, n):
+        write(shop.root / f"{module}.py", f"N = {n}")
+        said = cli("accept", cwd=shop.root, status=0, PYTHONDONTWRITEBYTECODE="1").stdout
+        shop.commit()
+        return said
+
+    write(shop.root / "agent.py", PAGING)
+    write(shop.root / "ageval.toml", 'cases = "golden.jsonl"\ntarget = "agent.py:answer"\n')
+    write(shop.root / "golden.jsonl", '{"id": "a", "input": "x"}')
+    write(shop.root / "second.py", "N = 1")
+    accept_with("first", 1)
+    shop.git("switch", "-qc", "other")
+    accept_with("first", 2)
+    shop.git("switch", "-q", "main")
+    accept_with("second", 3)
+    with pytest.raises(subprocess.CalledProcessError):
+        shop.git("merge", "other")
+
+    said = accept_with("first", merged_n)
+    assert ("tool calls rose from 3 to 6" in said) == is_worse
+    assert ("calls pay 6 times, not 3 times" in said) == is_worse
+    assert ("No case does worse" in said) != is_worse
