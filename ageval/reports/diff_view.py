@@ -14,7 +14,7 @@ from ageval.reports import blame_view, wording
 from ageval.reports.changes import notes
 from ageval.reports.effects import advice_on_effects, note_on_effects
 from ageval.reports.reroutes import reroutes
-from ageval.reports.run_view import miss_cause
+from ageval.reports.run_view import has_advice, miss_cause
 from ageval.reports.view import Group, Note, Origin, Row, Table, View
 from ageval.reports.why import whys
 
@@ -51,6 +51,7 @@ def diff_view(diff: Diff) -> View:
                 _worst_first(diff, lists[name]),
                 partial(case_note, diff),
                 partial(miss_cause, [diff.new, diff.old]),
+                partial(has_advice, [diff.new, diff.old]),
             )
             for name in _OUTCOMES
             if lists[name]

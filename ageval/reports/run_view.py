@@ -33,7 +33,13 @@ def run_view(run: Run) -> View:
         figures=_figures(summary),
         findings=[(each.reason, each.text) for each in summary.diagnostics if each.reason],
         groups=[
-            Group(name, ids, partial(case_note, run), partial(miss_cause, [run]))
+            Group(
+                name,
+                ids,
+                partial(case_note, run),
+                partial(miss_cause, [run]),
+                partial(has_advice, [run]),
+            )
             for name, ids in outcomes.items()
             if ids
         ],
@@ -65,6 +71,13 @@ def miss_cause(runs: list[Run], case_id: str) -> str | None:
             by_checks = (each for each in attempt.reasons if "replay miss: " in each)
             return (attempt.error and attempt.error.cause) or next(by_checks, None)
     return None
+
+
+def has_advice(runs: list[Run], case_id: str) -> bool:
+    """Return whether a case ended at a refused call or a replay miss, which say what to do."""
+    errors = (run.result(case_id).typical.error for run in runs if case_id in run.cases)
+    is_refused = any(error and error.kind == "refused" for error in errors)
+    return is_refused or miss_cause(runs, case_id) is not None
 
 
 def _passes(summary: Summary) -> str:

@@ -125,10 +125,11 @@ class _Body:
 
     def _cases(self, group: Group) -> list[str]:
         entries, more = self._first(group.entries, 2 if group is self.view.groups[0] else 1)
-        ids, notes = [name for name, _ in entries], [group.note(case) for _, case in entries]
+        ids = [name for name, _ in entries]
         notes = [
-            note if "replay miss: " in note else self._note(note) for note in notes
-        ]  # advice ends it
+            group.note(case) if group.has_advice(case) else self._note(group.note(case))
+            for _, case in entries
+        ]
         lines = columns(list(zip(ids, notes, strict=True)))
         if self.screen.is_terminal and any(notes) and max(map(width_of, lines)) > self.room:
             lines = []

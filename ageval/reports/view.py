@@ -17,6 +17,8 @@ class Group:
     note: Callable[[str], str]  # asked only for the cases that are shown
     # Of an unscored case, if others may share it.
     cause: Callable[[str], str | None] = lambda _: None
+    # Whether a case's note ends with lines to paste, which must not be cut off.
+    has_advice: Callable[[str], bool] = lambda _: False
 
     @property
     def entries(self) -> list[tuple[str, str]]:

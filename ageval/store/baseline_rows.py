@@ -10,7 +10,7 @@ from typing import Any
 Row = dict[str, Any]
 _CALLS = ("model", "tool", "retriever")
 _WITH_FIELDS = ("trial", "check", "step", *_CALLS, "message")
-_OF_A_CALL: tuple[str, ...] = ("result", "given")
+_OF_A_CALL: tuple[str, ...] = ("defaults", "result", "given")
 _OF_ANY_SCORE = ("check", "passed", "scale")
 
 
