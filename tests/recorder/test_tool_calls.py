@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 import ageval
 from ageval.analysis.diff import Diff
+from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.records import STORE
 from ageval.values import plain
@@ -235,7 +236,9 @@ def test_a_write_to_the_store_is_the_cause_where_both_sides_saw_it():
 
 def test_a_call_that_is_newly_seen_is_no_new_cost():
     graph = agent(asking("refund"), answering(lambda _: "ok"))
-    assert Diff(as_released(run(graph)), run(graph)).verdict == "pass"
+    runs = as_released(run(graph)), run(graph)
+    assert Diff(*runs, Policy(read_only_tools=["refund"])).verdict == "pass"
+    assert Diff(*runs).reasons == ["unrecorded"]  # as an effect, it cannot be compared
 
 
 def test_an_error_is_placed_in_the_project(request, monkeypatch):
