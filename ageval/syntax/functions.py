@@ -3,13 +3,14 @@
 import ast
 import copy
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 from ageval.syntax.source import Code, Source
-from ageval.syntax.statements import FUNCTIONS, globals_of, locals_of, root_of
+from ageval.syntax.statements import FUNCTIONS, globals_of, locals_of
 from ageval.values import digest
 
 # An expression with none of these runs nobody's code.
@@ -43,15 +44,19 @@ class Function:
 
     @cached_property
     def writes(self) -> set[str]:
-        """Return the names of the things outside it that it assigns or changes in place."""
+        """Return the names of the things outside it that it assigns or changes in place.
+
+        What a function `get` returns, which may be shared, is named `get()`.
+        """
         found: set[str] = set()
         for definition in self.definitions:
             declared = (n for n in ast.walk(definition.node) if isinstance(n, ast.Nonlocal))
             found |= globals_of(definition.node).union(*(each.names for each in declared))
-            own = locals_of(definition.node)
+            own, aliases = locals_of(definition.node), _aliases_in(definition.node)
             for changed in _changed_in(definition.node):
-                if own.isdisjoint(root_of(changed)):
-                    found |= Code(definition.file, changed).words
+                path = _path_of(changed)
+                for each in (path, *aliases[path[0]]) if path else ():
+                    found.update(each if each[0] not in own else ())
         return found
 
     @property
@@ -186,6 +191,35 @@ def _changed_in(function: Any) -> Iterator[ast.expr]:
             if isinstance(call, ast.Call) and getattr(call.func, "attr", "") not in _LOGGING:
                 yield call.func
                 yield from (each for each in call.args if isinstance(each, ast.Name))
+
+
+def _aliases_in(function: Any) -> dict[str, list[list[str]]]:
+    """Return the paths for which each local variable may stand, as after `rates = RATES`."""
+    found: dict[str, list[list[str]]] = defaultdict(list)
+    for node in ast.walk(function):
+        if isinstance(node, ast.Assign):
+            target, value = node.targets[0], node.value
+        elif isinstance(node, ast.For):
+            target, value = node.target, node.iter
+        elif isinstance(node, ast.withitem) and node.optional_vars:
+            target, value = node.optional_vars, node.context_expr
+        else:
+            continue
+        if isinstance(target, ast.Name) and (path := _path_of(value)):
+            found[target.id].append(path)
+    return found
+
+
+def _path_of(node: ast.expr) -> list[str]:
+    """Return the names along `a.b[0].c()`, or none if it does not start with a name."""
+    if isinstance(node, ast.Attribute):
+        before = _path_of(node.value)
+        return [*before, node.attr] if before else []
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        return [f"{node.func.id}()"]
+    if isinstance(node, ast.Subscript | ast.Call):
+        return _path_of(node.func if isinstance(node, ast.Call) else node.value)
+    return [node.id] if isinstance(node, ast.Name) else []
 
 
 def _is_for_scripts(node: ast.AST) -> bool:

@@ -57,7 +57,7 @@ def _run_with(node: ast.AST) -> Iterator[ast.AST]:
 def _names_set_by(statement: ast.AST) -> Iterator[str]:
     for node in _run_with(statement):
         if isinstance(node, ast.Expr) or isinstance(getattr(node, "ctx", None), ast.Store):
-            yield from root_of(node)
+            yield from _root_of(node)
         call = node.value if isinstance(node, ast.Expr) else None
         call = call.value if isinstance(call, ast.Await) else call
         # `fill(rows)` may write to `rows`. `builder.add_node(rows)` only takes it.
@@ -83,10 +83,10 @@ def _handles_in(statement: ast.AST) -> Iterator[tuple[str, str]]:
             continue
         is_method = isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute)
         if is_method and isinstance(handle, ast.Name):
-            yield from ((handle.id, owner) for owner in root_of(made))
+            yield from ((handle.id, owner) for owner in _root_of(made))
 
 
-def root_of(node: Any) -> list[str]:
+def _root_of(node: Any) -> list[str]:
     """The name that `a.b[0].c()` starts with, if any."""
     while isinstance(node, ast.Expr | ast.Await | ast.Call | ast.Attribute | ast.Subscript):
         node = node.func if isinstance(node, ast.Call) else node.value

@@ -123,28 +123,39 @@ class ProjectCode:
     def _selection(self, places: frozenset[Place]) -> "Selection":
         return Selection(self, places)
 
-    def reached(
-        self, observer: Observer, own: set[Place], loaded: set[Place], all_so_far: bool
-    ) -> "Reach":
-        """Return the code that a call depended on, given its own and the modules of loading."""
+    def reached(self, observer: Observer, start: "Start") -> "Reach":
+        """Return the code that a call depended on."""
         seen = {site: called.copy() for site, called in observer.callees.copy().items()}
         callees: dict[Place, set[Place]] = defaultdict(set)
         for caller, called in seen.items():
             for place in self.places_of([caller]):
                 callees[place] |= self.places_of(called)
         imported = _closure(observer.late_imports.copy(), lambda site: seen.get(site, ()))
-        shared = loaded | self.places_of(observer.shared.sites | imported)
+        own = start.ran
+        shared = {Place(name, "") for name in start.modules}
+        shared |= self.places_of(observer.shared.sites | imported)
         while True:
             everything = _closure(own | shared, self.needed_for)
             selection = self.selection(frozenset(each for each in everything if not each.name))
-            more = selection.behind(own, callees)
+            variables = selection.variables_in(own, start.variables)
+            more = selection.behind(own, callees).union(*map(selection.writers_of, variables))
             if observer.is_blind:
                 more |= selection.functions.keys()
-            if all_so_far:
+            if start.is_built_late:
                 more |= callees.keys() & selection.functions.keys()
             if more <= own:
-                return Reach(frozenset(own), frozenset(everything))
+                return Reach(frozenset(own), frozenset(everything), frozenset(variables))
             own = own | more
+
+
+@dataclass(frozen=True)
+class Start:
+    """What is known of a call before its dependencies are followed."""
+
+    ran: set[Place]
+    modules: Collection[str]  # that loading brought
+    variables: Collection[str]  # that hold the tool
+    is_built_late: bool  # by an attempt, so it may hold anything that has been computed so far
 
 
 @dataclass(frozen=True)
@@ -153,6 +164,7 @@ class Reach:
 
     own: frozenset[Place]  # what ran for it, now or earlier
     everything: frozenset[Place]  # with what loading ran, and all the top levels
+    variables: frozenset[str]  # the shared ones that it may read
 
 
 class Selection:
@@ -163,6 +175,7 @@ class Selection:
         self.files = {each.file for each in places}
         found = {name: project.module(name) for name in sorted(self.files)}
         self._modules = {name: module for name, module in found.items() if module}
+        self.writers_of = cache(self._writers_of)
         self._statements = [each for m in self._modules.values() for each in m.statements]
 
     @cached_property
@@ -223,9 +236,11 @@ class Selection:
         dotted = (each for name in self.names_in(places) for each in self._imported.get(name, ()))
         return {each.partition(".")[0] for each in dotted} - {""}
 
-    def variables_in(self, places: Iterable[Place]) -> set[str]:
-        """Return the shared variables and the classes that these functions mention."""
-        return self.names_in(places) & self._variables
+    def variables_in(self, places: Iterable[Place], more: Iterable[str]) -> set[str]:
+        """Return the shared variables and the classes that these functions mention, or `more`."""
+        names = self.names_in(places).union(more)
+        getters = {f"{each.name}()" for each in self.functions if each.name in names}
+        return (names & self._variables) | getters
 
     @cached_property
     def _variables(self) -> set[str]:
@@ -235,7 +250,7 @@ class Selection:
                 found.add(name)
         return found - {place.name for place in self.functions}
 
-    def writers_of(self, variable: str) -> set[Place]:
+    def _writers_of(self, variable: str) -> set[Place]:
         """Return the functions that change a variable, and those that call them."""
 
         def callers(place: Place) -> Iterator[Place]:
@@ -247,7 +262,7 @@ class Selection:
         return _closure(writers, callers)
 
     def behind(self, own: set[Place], callees: dict[Place, set[Place]]) -> set[Place]:
-        """Return the functions that may have worked for these before the call."""
+        """Return the functions whose results these may have had from a cache."""
         found = {each for place in own if place.name for each in callees.get(place, ())}
         mentioned = self.names_in(own)
         # A cache on disk, or a compiler, may stand in for a function that never ran here.
@@ -257,7 +272,7 @@ class Selection:
             may_be_cached = place in callees or function.is_decorated
             if parts[-1] in needed or (parts[-1] in mentioned and may_be_cached):
                 found.add(place)
-        return found.union(*map(self.writers_of, self.variables_in(own)))
+        return found
 
     @cached_property
     def counted_code(self) -> list[Code]:

@@ -22,7 +22,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
 from ageval import git
-from ageval.calls.recording.code import Place, ProjectCode, Reach, Selection
+from ageval.calls.recording.code import Place, ProjectCode, Reach, Selection, Start
 from ageval.calls.recording.commands import files_named
 from ageval.calls.recording.encoding import subclasses_of
 from ageval.calls.recording.file import Recording, rewrite_line
@@ -83,7 +83,6 @@ class Dependencies:
         self._stamps: dict[str, str] = {}
         self._version_of = cache(version_of)
         self._files_of_command = cache(lambda command: command.files())
-        self._writers = cache(self._digest_of_writers)
 
     def start(self, observes: bool) -> None:
         """Call this just before the target loads. Only a recording needs to observe."""
@@ -122,11 +121,13 @@ class Dependencies:
     def of(self, call: CallInputs, activity: Activity) -> Depends:
         """Return what a call that has ended depended on."""
         request = call.request
-        # A tool that an attempt built may hold anything that its nodes have computed.
-        is_new = (
-            id(getattr(request.callee, "vectorstore", request.callee)) not in self._objects_loaded
+        start = Start(
+            self._code.places_of(activity.sites.copy()) | self._places_of_tool(request.callee),
+            self._modules_loaded,
+            self._variables_holding(request.callee),
+            is_built_late=id(_holder_of_data(request.callee)) not in self._objects_loaded,
         )
-        reach = self._reach(request, activity, is_new)
+        reach = self._code.reached(self._observer, start)
         selection = self._code.selection(reach.everything)
         own = [place for place in reach.own if place.name]
         packages = {*selection.packages_in(own), _package_of(request.callee)}
@@ -137,14 +138,16 @@ class Dependencies:
             "target variables",
             "tool identity",
             *(_label_of(place) for place in reach.everything),
-            *(f"writers {name}" for name in selection.variables_in(own)),
+            *(f"writers {name}" for name in reach.variables),
             *(f"package {name}" for name in packages if is_package(name)),
             *(f"file {name}" for name in self._data_files(activity, reach, selection)),
             *(f"state {key}" for key in keys),
         ]
-        if is_new:
+        if start.is_built_late:
             labels.append("case input")
-        if is_new or not self._is_same_for_every_target(request, reach, selection):
+        # Another graph of the module gets the same from a tool of its own, unless it sets it up.
+        writers = set().union(*map(selection.writers_of, reach.variables))
+        if start.is_built_late or not start.variables or writers - start.ran:
             labels.append("target name")
         if self._is_remote(request):
             labels.append(REMOTE)
@@ -180,7 +183,7 @@ class Dependencies:
             return selection.digests[place]
         kind, name = _split(label)
         digests: dict[str, Callable[[], str]] = {
-            "writers": lambda: self._writers(selection, name),
+            "writers": lambda: digest(sorted(map(_label_of, selection.writers_of(name)))),
             "package": lambda: self._version_of(name),
             "file": lambda: self._digest_of_file(name),
             "state": lambda: call.digest_data(plain(state_given(call.request).get(name))),
@@ -189,9 +192,6 @@ class Dependencies:
             "tool": lambda: digest(plain(self._identity_of(call.request.callee))),
         }
         return digests[kind]() if kind in digests else ""
-
-    def _digest_of_writers(self, selection: Selection, variable: str) -> str:
-        return digest(sorted(map(_label_of, selection.writers_of(variable))))
 
     def _of_target(self, part: str) -> Any:
         reference = self._target.reference
@@ -221,28 +221,14 @@ class Dependencies:
 
     def _variables_holding(self, callee: Any) -> list[str]:
         """Return the top-level names of a tool in the modules that loading brought."""
-        callee = getattr(callee, "vectorstore", callee)
+        holder = _holder_of_data(callee)
         variables = (pair for each in self._modules_loaded.values() for pair in each.copy().items())
-        return sorted({name for name, value in variables if value is callee})
-
-    def _is_same_for_every_target(
-        self, request: Request, reach: Reach, selection: Selection
-    ) -> bool:
-        """Return whether another graph of the same module would get the same from this tool."""
-        variables = selection.variables_in(reach.own)
-        return bool(self._variables_holding(request.callee)) and not any(
-            map(selection.writers_of, variables)
-        )
+        return sorted({name for name, value in variables if value is holder})
 
     def _is_remote(self, request: Request) -> bool:
         if (connection := mcp_connection(request.callee)) is None:
             return False
         return "url" in connection or not (connection or self._observer.shared.commands)
-
-    def _reach(self, request: Request, activity: Activity, is_new: bool) -> Reach:
-        own = self._code.places_of(activity.sites.copy()) | self._places_of_tool(request.callee)
-        loaded = {Place(name, "") for name in self._modules_loaded}
-        return self._code.reached(self._observer, own, loaded, is_new)
 
     def _places_of_tool(self, callee: Any) -> set[Place]:
         function = _function_of(callee)
@@ -315,16 +301,20 @@ def _place_of(label: str) -> Place | None:
 
 def _function_of(callee: Any) -> Any:
     """Return the function behind a tool's or a retriever's wrappers."""
-    is_tool = isinstance(callee, BaseTool)
-    function = function_of(callee) if is_tool else callee._get_relevant_documents
+    function = function_of(callee)
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     return getattr(function, "__func__", function)
 
 
+def _holder_of_data(callee: Any) -> Any:
+    """Return a retriever's vector store, since a node often makes the retriever anew."""
+    return getattr(callee, "vectorstore", callee)
+
+
 def _package_of(callee: Any) -> str:
-    owner = getattr(callee, "vectorstore", None)
-    module = type(owner).__module__ if owner else getattr(_function_of(callee), "__module__", "")
-    return str(module).partition(".")[0]
+    holder = _holder_of_data(callee)
+    definition = _function_of(callee) if holder is callee else type(holder)
+    return str(getattr(definition, "__module__", "")).partition(".")[0]
 
 
 def _without_the_machines(variables: Mapping[str, str]) -> dict[str, str]:

@@ -176,6 +176,7 @@ class Replay:
     old: bool
     file: "RecordingFile | None" = None  # takes the calls that the recording lacks
     journals: bool = True  # each as it ends, which needs a shared disk
+    is_internal: bool = False
 
     @property
     def records(self) -> bool:

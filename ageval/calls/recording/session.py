@@ -28,6 +28,7 @@ class Session:
 
     path: Path
     records: bool
+    is_internal: bool = False  # a command's own, to ask each request once: the user is not told
 
     @contextmanager
     def open(self, project: Project, label: str, old: bool) -> Iterator[Replay]:
@@ -41,7 +42,7 @@ class Session:
             return
         file = RecordingFile(self.path, project)
         try:
-            yield Replay(file.tidy(), *side, file)
+            yield Replay(file.tidy(), *side, file, is_internal=self.is_internal)
         finally:
             file.tidy()
 

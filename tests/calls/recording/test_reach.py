@@ -247,6 +247,16 @@ PROJECTS = {
             choose("OLD")
             return look.invoke({})
     """,
+    "a vector store that a node fills": """
+        from langchain_core.embeddings import DeterministicFakeEmbedding
+        from langchain_core.vectorstores import InMemoryVectorStore
+        store = InMemoryVectorStore(DeterministicFakeEmbedding(size=2))
+        def fill(): store.add_texts(["OLD"])
+        def route(): return "SPARE"
+        def answer(_):
+            fill()
+            return store.as_retriever().invoke("x")[0].page_content
+    """,
     "a node that a factory defines beside the tool": """
         def build():
             word = "OLD"
@@ -370,13 +380,18 @@ def test_an_edit_to_what_a_tool_reads_is_seen(studio, monkeypatch, name):
     assert after == answer_in(studio.run("shop.py:answer", CASES)) != before
 
 
-def test_a_node_that_begins_to_set_what_a_tool_reads_is_seen(studio, monkeypatch):
+@pytest.mark.parametrize(
+    "write_to_it",
+    ["SETTINGS.update(word='other')", "own = SETTINGS; own['word'] = 1", "settings()['word'] = 1"],
+)
+def test_a_node_that_begins_to_set_what_a_tool_reads_is_seen(studio, monkeypatch, write_to_it):
     project = """
         SETTINGS = {"word": "usual"}
+        def settings(): return SETTINGS
         @tool
         def look():
             "Look."
-            return SETTINGS["word"]
+            return settings()["word"]
         def answer(_):
             pass
             return look.invoke({})
@@ -384,5 +399,5 @@ def test_a_node_that_begins_to_set_what_a_tool_reads_is_seen(studio, monkeypatch
     monkeypatch.chdir(studio.folder)
     lay_out(studio.folder, project)
     studio.record("shop.py:answer", CASES)
-    lay_out(studio.folder, project.replace("pass", "SETTINGS.update(word='other')"))
-    assert "writes to SETTINGS" in first(studio.replay("shop.py:answer", CASES)).error.message
+    lay_out(studio.folder, project.replace("pass", write_to_it))
+    assert "the code that writes to" in first(studio.replay("shop.py:answer", CASES)).error.message
