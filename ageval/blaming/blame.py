@@ -9,7 +9,7 @@ from ageval.analysis.blame import Blame, BlamedEdit, Culprit
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.analysis.warnings import some_cases
-from ageval.blaming.edits import Edit, Edits
+from ageval.blaming.edits import Edit, Edits, is_text
 from ageval.blaming.history import History, commits_of, subject_of
 from ageval.blaming.inquiry import Inquiry, OutOfBudget
 from ageval.blaming.mixes import Mixes
@@ -81,9 +81,11 @@ def blame(
         result = Blame(len(edits.all), len(lab.variants), sorted(inquiry.unexplained))
         result.attempts, result.model_calls = lab.attempts, lab.model_calls
     redactor = _redactor(runner)
+    files = {edit.file for each in inquiry.suspects for edit in each.found.all}
+    secrets = {name: FileSecrets(name, _texts_of(name, edits), redactor) for name in files}
     for each in inquiry.suspects:
         guilty, needs = (
-            [_described(edit, edits, history, redactor) for edit in edits.all if edit in chosen]
+            [_described(edit, history, secrets[edit.file]) for edit in edits.all if edit in chosen]
             for chosen in (each.found.guilty, each.found.needs)
         )
         proven = each.proven and not lab.is_replayed
@@ -173,10 +175,13 @@ def _redactor(runner: Runner) -> Redactor:
     return redactor
 
 
-def _described(edit: Edit, edits: Edits, history: History, redactor: Redactor) -> BlamedEdit:
+def _texts_of(name: str, edits: Edits) -> list[str]:
+    texts = (content for content in edits.versions_of(name) if is_text(content))
+    return [plain(content.decode(errors="surrogateescape")) for content in texts]
+
+
+def _described(edit: Edit, history: History, secrets: FileSecrets) -> BlamedEdit:
     """Redact an edit, and only then shorten it: half of a secret would not be recognised."""
-    versions = (each.decode(errors="surrogateescape") for each in edits.versions_of(edit.file))
-    secrets = FileSecrets(edit.file, [plain(each) for each in versions], redactor)
     commit = history.commit_of(edit)
     subject = commit and secrets.masked(subject_of(commit, history.top))
     texts = (secrets.masked(plain(each)) for each in (edit.old, edit.new))

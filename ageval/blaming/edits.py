@@ -105,9 +105,14 @@ def _parses(name: str, file: File | None) -> bool:
     return False
 
 
+def is_text(content: bytes) -> bool:
+    """Return whether a file is cut into lines and quoted, and is not one edit as a whole."""
+    return b"\0" not in content and len(content) <= _LARGEST
+
+
 def _text_of(file: File | None) -> str | None:
     """None for what is binary. Any other bytes come back as they were, whatever their encoding."""
-    if file is None or b"\0" in file.content or len(file.content) > _LARGEST:
+    if file is None or not is_text(file.content):
         return None
     return file.content.decode(errors="surrogateescape")
 

@@ -7,6 +7,7 @@ So the secrets are found in the whole file, and then masked wherever the excerpt
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 
 from ageval.blaming.lines import split_sentences
@@ -24,6 +25,7 @@ _SECTION = re.compile(r"\ufeff?\s*\[+(?P<name>[^\]]+)\]+\s*$")
 _NAMED_VALUE = re.compile(r"""[\s-]*["']?(?:name|key)["']?:\s*["']?(?P<name>[\w.-]+)["']?,?\s*$""")
 _INLINE_VALUE = re.compile(rf"{_STRING}|\[[^\]]*\]|\{{[^}}]*\}}|[^,}}\]]*")
 _LITERAL = re.compile(rf"{_STRING}|(?<![\w.])\d+(?:\.\d+)?\b")
+_OPENING = re.compile(r"[{\[]")
 _TRIPLE_QUOTE = re.compile("\"\"\"|'''")
 # Under these names, only a value that looks generated is a secret: `sort_key: date` is none.
 _MAYBE_SECRET = re.compile(r"(token|key|pass|pw|auth|credentials?)$", re.IGNORECASE)
@@ -46,6 +48,7 @@ class FileSecrets:
     def __init__(self, name: str, versions: Sequence[str], redactor: Redactor) -> None:
         self._redactor, self._is_code = redactor, name.endswith(_CODE)
         self._has_spaced_keys = name.endswith((".properties", ".conf", "Dockerfile"))
+        self._is_secret_key = cache(self._names_secret)
         self._secrets = {each for text in versions for each in self._find(text.splitlines())}
         self._keys = [key for text in versions for key in _private_keys(text)]
 
@@ -76,7 +79,7 @@ class FileSecrets:
                         if is_secret or _GENERATED.fullmatch(part):
                             yield _Secret(part, whole_line)
 
-    def _is_secret_key(self, name: str) -> bool:
+    def _names_secret(self, name: str) -> bool:
         names = {name, *name.split(".")}
         return any(MASK in self._redactor.data({each: "value"}).values() for each in names)
 
@@ -94,13 +97,16 @@ class FileSecrets:
             yield spaced["name"], line[spaced.end() :], _continuation(line, later)
             return
         for key in (_KEY_IN_CODE if self._is_code else _KEY).finditer(line):
-            name, rest = key["name"] or key["variable"], line[key.end() :]
-            starts_line = _BEFORE_KEY.fullmatch(line[: key.start()])
+            name = key["name"] or key["variable"]
+            if not (self._is_secret_key(name) or _MAYBE_SECRET.search(name)):
+                continue  # at once, since one line of JSON may hold a million keys
+            rest = line[key.end() :]
+            starts_line = _BEFORE_KEY.fullmatch(line, 0, key.start())
             if starts_line and not line.lstrip().startswith("<"):
                 yield name, rest, _continuation(line, later)
             elif key[0].rstrip().endswith(">"):
                 yield name, rest.partition("</")[0], ()
-            elif self._is_code or rest[:1] in "\"'" or re.search(r"[{\[]", line[: key.start()]):
+            elif self._is_code or rest[:1] in "\"'" or _OPENING.search(line, 0, key.start()):
                 inline = _INLINE_VALUE.match(rest)
                 yield name, inline[0] if inline else "", ()
 
