@@ -136,4 +136,5 @@ def test_a_check_that_suits_only_the_new_version_hides_no_break(library, repo): 
     write_jsonl(repo.root / "g.jsonl", [CASE | {"checks": checks}])
     repo.commit()
     edit(repo.root / "shelf.py", "DAYS = 14", "DAYS = 7")
-    assert "a check whose code has changed" in " ".join(diff_with_head(repo, 3).split())
+    # It blocks, because the case's other check held before.
+    assert "a check whose code has changed" in " ".join(diff_with_head(repo, 1).split())
