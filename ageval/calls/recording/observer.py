@@ -46,6 +46,8 @@ class Activity:
     files: set[str] = field(default_factory=set)
     commands: set[Command] = field(default_factory=set)
     is_open: bool = True
+    # The frames that await the call. They are resumed with it, and are no part of it.
+    callers: set[FrameType] = field(default_factory=set)
 
 
 _calls: AttemptVar[tuple[Activity, ...]] = AttemptVar("ageval_observed_calls", ())
@@ -107,29 +109,32 @@ class Observer:
     def call(self, activity: Activity) -> Iterator[None]:
         """Add what happens in this block to the activity, and to those of the calls around it."""
         self.watch_this_thread()
-        around = _calls.get()
+        around, activity.callers = _calls.get(), set(_frames_from(sys._getframe()))
         calls, files = _calls.set((*around, activity)), collecting.set(activity.files)
         try:
             yield
         finally:
             self._check_hook()
-            activity.is_open = False
+            activity.is_open, activity.callers = False, set()
             _calls.reset(calls)
             collecting.reset(files)
             if (outer_files := collecting.get()) is not None:
                 outer_files |= activity.files
 
-    def note_function(self, site: Site, caller: Site | None) -> None:
+    def note_function(self, frame: FrameType) -> None:
+        site, caller = site_of(frame.f_code), next(_frames_from(frame.f_back), None)
         self.callees.setdefault(site, set())
         if caller:
-            self.callees.setdefault(caller, set()).add(site)
+            self.callees.setdefault(site_of(caller.f_code), set()).add(site)
         for activity in self._activities():
-            activity.sites.add(site)
+            if frame not in activity.callers:
+                activity.sites.add(site)
         if site.name == MODULE and not self.is_loading and chain.links.get():
             self.late_imports.add(site)
 
     def note_command(self, command: Command, frame: FrameType) -> None:
-        self.starters.setdefault(command, set()).update(_sites_from(frame))
+        sites = (site_of(each.f_code) for each in _frames_from(frame))
+        self.starters.setdefault(command, set()).update(sites)
         for activity in self._activities():
             activity.commands.add(command)
 
@@ -147,11 +152,11 @@ def site_of(code: CodeType) -> Site:
 _is_users = cache(is_users_file)
 
 
-def _sites_from(frame: FrameType | None) -> Iterator[Site]:
-    """Yield the user's functions that are running, the innermost first."""
+def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield the frames of the user's code on a stack, the innermost first."""
     while frame:
         if _is_users(frame.f_code.co_filename):
-            yield site_of(frame.f_code)
+            yield frame
         frame = frame.f_back
 
 
@@ -160,9 +165,8 @@ def _note_start(frame: FrameType) -> None:
         for observer in _observers:
             observer.is_blind = True
     elif not frame.f_code.co_name.startswith(_HEADERS):
-        site, caller = site_of(frame.f_code), next(_sites_from(frame.f_back), None)
         for observer in _observers:
-            observer.note_function(site, caller)
+            observer.note_function(frame)
 
 
 def _on_monitoring_event(code: CodeType, _offset: int) -> Any:
