@@ -54,7 +54,9 @@ class Runner:
         settings = self.project.settings
         replay = settings.replay.model_copy(update={"live_tools": True, "mask": ()})
         project = replace(self.project, settings=settings.model_copy(update={"replay": replay}))
-        return replace(self, project=project, recording=Session(replies, records=True))
+        return replace(
+            self, project=project, recording=Session(replies, records=True, is_internal=True)
+        )
 
     def variant(self, given: Any) -> Variant:
         return Variant.of(given, self.project.root)
