@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -69,7 +70,7 @@ def test_recording_first_names_the_effects_that_have_no_stub(studio, capsys):
     said = []
 
     def node(state):
-        said.append(capsys.readouterr().err)
+        said.append(sys.stderr.getvalue().splitlines())
         return {"messages": [tools[0].name]}
 
     studio.settings = {"read_only_tools": ["find"], "stubs": {"mail": {"returns": "sent"}}}
@@ -77,8 +78,8 @@ def test_recording_first_names_the_effects_that_have_no_stub(studio, capsys):
     del studio.settings["stubs"]
     studio.record(line_of(node))
     studio.replay(line_of(node))
-    assert "have no stub: pay." in said[0] and "have no stub: mail, pay." in said[1]
-    assert not said[2]
+    assert [len(lines) for lines in said] == [1, 2, 2]
+    assert "have no stub: pay." in said[0][0] and "have no stub: mail, pay." in said[1][1]
 
 
 def test_a_tool_that_really_runs_is_not_given_a_mask_for_a_secret(studio):
