@@ -4,6 +4,7 @@ import json
 from typing import TypedDict
 
 from langchain_core.messages import SystemMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
@@ -43,15 +44,15 @@ def prebuilt_agent(tools, prompt=PROMPT):
     return create_agent(MODEL, tools, system_prompt=prompt.content)
 
 
-def think(state):
-    return {"messages": [MODEL.invoke([PROMPT, *state["messages"]])]}
-
-
-async def athink(state):
-    return {"messages": [await MODEL.ainvoke([PROMPT, *state["messages"]])]}
-
-
 def tool_loop(tool_node):
+    model = MODEL.bind(tools=[convert_to_openai_tool(tool) for tool in TOOLS.values()])
+
+    def think(state):
+        return {"messages": [model.invoke([PROMPT, *state["messages"]])]}
+
+    async def athink(state):
+        return {"messages": [await model.ainvoke([PROMPT, *state["messages"]])]}
+
     builder = StateGraph(MessagesState)
     builder.add_node("think", athink if IS_ASYNC else think)
     builder.add_node("tools", tool_node)
