@@ -114,7 +114,7 @@ def checking_on(tape: "Tape | None") -> Iterator[None]:
 
 def introduce_recording(side: "Side", plan: Plan) -> None:
     """Say what there is to know about a side's recording, before its first attempt."""
-    if not (replay := plan.replay) or (replay.records and not replay.holds_tools):
+    if not (replay := plan.replay) or replay.is_internal:
         return
     side.report(*notes_on(replay, side.run.manifest.remote))
     if replay.records and (names := _effects_without_stubs(side, plan)):

@@ -75,7 +75,7 @@ def test_recording_first_names_the_effects_that_have_no_stub(studio, capsys):
 
     studio.settings = {"read_only_tools": ["find"], "stubs": {"mail": {"returns": "sent"}}}
     studio.record(line_of(node))
-    del studio.settings["stubs"]
+    studio.settings = {"read_only_tools": ["find"], "replay": {"live_tools": True}}
     studio.record(line_of(node))
     studio.replay(line_of(node))
     assert [len(lines) for lines in said] == [1, 2, 2]
