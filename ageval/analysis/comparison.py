@@ -1,6 +1,6 @@
 """One pass over the cases of two runs, gathering the evidence that the gate weighs."""
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -99,7 +99,7 @@ class Comparison:
         self.changed: dict[str, int] = {}  # the cases that have a cause → the trial that shows it
         self._finder = CauseFinder(old.manifest.structure, new.manifest.structure)
         self.changes = ChangeFinder(old, new, self._finder.renames)
-        self.effects = EffectVerdicts(policy.read_only_tools, policy.baseline, self.noisy)
+        self.effects = EffectVerdicts(policy, self.noisy, ChainMap(new.texts, old.texts))
         for case_id in new.cases:
             if case_id in old.cases:
                 results = old.result(case_id), new.result(case_id)

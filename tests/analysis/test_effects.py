@@ -11,7 +11,10 @@ from datetime import date, datetime, timedelta
 from typing import Any, Literal
 
 import pytest
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException, tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 import ageval
@@ -154,6 +157,10 @@ def test_a_changed_effect_blocks_with_no_check(diff, old, new, said):
 KEYS = itertools.count(500_000, 7)
 
 
+def one_fresh_key_of_two():
+    return [refund(key=str(uuid.uuid4())), refund(order="8", key="fixed")]
+
+
 def fresh_key():
     return [
         refund(key=str(uuid.uuid4()), sent=datetime.now().isoformat(), at=time.time(), n=next(KEYS))
@@ -174,6 +181,7 @@ def fresh_key():
         ),
         ([(cancel, "no longer needed")], [(cancel, {"reason": "no longer needed"})]),
         (fresh_key, fresh_key),
+        (one_fresh_key_of_two, one_fresh_key_of_two),
     ],
 )
 def test_what_changes_nothing_in_the_world_passes(diff, old, new):
@@ -382,3 +390,19 @@ def test_a_tool_that_stops_being_read_only_has_effects():
     reads.metadata = {"readOnlyHint": True}
     old, new = (Agent([(each, {"path": "a"})], model=False) for each in (reads, writes))
     assert ageval.diff(old, new, CASES).other_effects == ["a"]
+
+
+def test_a_plain_function_has_the_enums_that_its_model_was_shown():
+    def agent(reason):
+        asked = AIMessage(
+            "", tool_calls=[{"name": "cancel", "args": {"reason": reason}, "id": "1"}]
+        )
+        model = ScriptedModel(script=lambda _: asked).bind(tools=[convert_to_openai_tool(cancel)])
+        builder = StateGraph(MessagesState).add_edge(START, "ask").add_edge("ask", "act")
+        builder.add_node("ask", lambda state: {"messages": model.invoke(state["messages"])})
+        builder.add_node("act", lambda _: {"messages": ToolMessage("ok", tool_call_id="1")})
+        return builder.compile()
+
+    cases = [Case(id="a", input={"messages": "Cancel it"})]
+    change = ageval.diff(agent("no longer needed"), agent("ordered by mistake"), cases)
+    assert change.other_effects == ["a"]

@@ -109,11 +109,12 @@ def _tools(conduct: Conduct, turn: Turn) -> tuple[str, ...]:
 def offered_choices(conduct: Conduct) -> set[Any]:
     """The texts that the tools' schemas list as all that an argument may be."""
     offers = {_tools(conduct, turn) for turn in conduct.turns.values()}
-    return {choice for tools in offers for choice in _choices(tools)}
+    return {choice for tools in offers for choice in choices_in(tools)}
 
 
 @lru_cache(maxsize=64)
-def _choices(tools: tuple[str, ...]) -> list[str]:
+def choices_in(tools: tuple[str, ...]) -> list[str]:
+    """Return the texts that these definitions of tools enumerate."""
     lists = (parsed(each) for tool in tools for each in _ENUM.findall(tool))
     return [c for each in lists if isinstance(each, list) for c in each if isinstance(c, str)]
 

@@ -149,7 +149,9 @@ class CaseEffects:
         fresh: set[Argument] = set()
         for tool in self.tools:
             for side in self._calls_to(tool):
-                paths = (path for path in _never_repeated(side) if self._is_minted(tool, path))
+                paths = (
+                    path for path in self._never_repeated(tool, side) if self._is_minted(tool, path)
+                )
                 fresh.update((tool, path) for path in paths)
         return fresh
 
@@ -190,22 +192,39 @@ class CaseEffects:
     def _ignored_paths(self, tool: str, known: Arguments) -> set[str]:
         """Return the paths of the arguments that are free text, or new in every attempt."""
         olds, news = self._calls_to(tool)
-        in_old, old_attempts = _never_repeated(olds), sum(map(bool, olds))
+        in_old, old_attempts = self._never_repeated(tool, olds), sum(map(bool, olds))
         # A single old attempt cannot show that an argument varies, so the new ones must.
-        suspects = _never_repeated(news) if old_attempts == 1 else in_old
+        suspects = self._never_repeated(tool, news) if old_attempts == 1 else in_old
         volatile = {path for path in suspects if self._is_generated(tool, path)}
         if old_attempts >= REPEATS:
             volatile.update(path for path in in_old if _varies(news, path))
         for name, path in known.fresh_ids:
-            if name == tool and self._is_minted(tool, path) and not _repeats(olds, path):
+            is_minted = name == tool and self._is_minted(tool, path)
+            if is_minted and not _repeats(olds, path, self._constants(tool, path)):
                 volatile.add(path)
         return volatile | {path for name, path in known.free_text if name == tool}
 
     def _uses(self, tool: str, path: str) -> Iterator[tuple[AttemptEffects, Effect]]:
+        """Yield the calls that give an argument a value which not every attempt gives it."""
+        constants = self._constants(tool, path)
         for attempt in self.old + self.new:
             for effect in attempt.by_tool.get(tool, ()):
-                if path in effect.arguments:
+                if path in effect.arguments and effect.value(path) not in constants:
                     yield attempt, effect
+
+    def _constants(self, tool: str, path: str) -> set[str | None]:
+        """Return the values that every attempt gives an argument, though another call's vary."""
+        olds, news = self._calls_to(tool)
+        values = [{effect.value(path) for effect in calls} for calls in olds + news if calls]
+        return set.intersection(*values) if values else set()
+
+    def _never_repeated(self, tool: str, side: Sequence[Calls]) -> set[str]:
+        """Return the paths that several attempts of a side have, each with values of its own."""
+        if len(side) < 2:
+            return set()
+        paths = {path for calls in side for effect in calls for path in effect.arguments}
+        varying = (path for path in paths if _varies(side, path))
+        return {path for path in varying if not _repeats(side, path, self._constants(tool, path))}
 
     def _is_generated(self, tool: str, path: str) -> bool:
         """Return whether an argument always holds an id or a result that only its attempt had.
@@ -275,23 +294,15 @@ def _values_by_attempt(side: Sequence[Calls], path: str) -> list[set[str | None]
     return [each for each in values if each]
 
 
-def _repeats(side: Sequence[Calls], path: str) -> bool:
-    """Return whether two attempts gave an argument the same value."""
-    values = _values_by_attempt(side, path)
+def _repeats(side: Sequence[Calls], path: str, constants: set[str | None]) -> bool:
+    """Return whether two attempts gave an argument the same value, apart from the constants."""
+    values = [each - constants for each in _values_by_attempt(side, path)]
     return sum(map(len, values)) > len(set().union(*values))
 
 
 def _varies(side: Sequence[Calls], path: str) -> bool:
     values = _values_by_attempt(side, path)
     return any(each != values[0] for each in values)
-
-
-def _never_repeated(side: Sequence[Calls]) -> set[str]:
-    """Return the paths that several attempts have, each with values of its own."""
-    if len(side) < 2:
-        return set()
-    paths = {path for calls in side for effect in calls for path in effect.arguments}
-    return {path for path in paths if _varies(side, path) and not _repeats(side, path)}
 
 
 def _are_alike(side: Sequence[Calls], ignored: set[str]) -> bool:

@@ -16,18 +16,19 @@ Any other lead is unconfirmed, and says which side should make its next attempt.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ageval.analysis.changes.given import choices_in
 from ageval.analysis.effects.differences import Arguments, CaseEffects, Lead
 from ageval.analysis.flips import FALSE_ALARMS, MOST_ATTEMPTS, Flip, broken_together
 from ageval.analysis.movements import REPEATS
-from ageval.analysis.run import Run
+from ageval.analysis.policy import Policy
 from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Reliability
 from ageval.read_only import is_effect
-from ageval.records import BLIND, Result
+from ageval.records import BLIND, Attempt, Result
 
 Decision = Literal["real", "approved", "unconfirmed", "chance"]
 _FALSE_ALARMS = 0.001  # expected in a diff of two equal versions, beside those of flips
@@ -47,10 +48,10 @@ class ChangedEffect:
 class EffectVerdicts:
     """The effects of a diff. Cases are added one by one, and again as reruns add attempts."""
 
-    def __init__(
-        self, read_only_tools: Collection[str], baseline: Callable[[], Run | None], noisy: bool
-    ) -> None:
-        self._read_only_tools, self._baseline, self._noisy = read_only_tools, baseline, noisy
+    def __init__(self, policy: Policy, noisy: bool, texts: Mapping[str, Any]) -> None:
+        """`texts` are what the models of both sides were given."""
+        self._read_only_tools, self._baseline = policy.read_only_tools, policy.baseline
+        self._noisy, self._texts = noisy, texts
         self._alike: Counter[Count] = Counter()  # the cases whose attempts all did the same
         self._differing: dict[str, CaseEffects] = {}
         self._results: dict[str, Result] = {}  # of those, on the new side
@@ -65,6 +66,8 @@ class EffectVerdicts:
         calls = (call for attempt in old.attempts + new.attempts for call in attempt.calls)
         if not any(is_effect(call, self._read_only_tools) for call in calls):
             return
+        for attempt in old.attempts + new.attempts:
+            self._note_choices(attempt)
         effects = CaseEffects(old, new, self._read_only_tools)
         if not effects.tools:
             return
@@ -79,6 +82,17 @@ class EffectVerdicts:
         else:
             self._differing[case_id], self._results[case_id] = effects, new
             self._leads.pop(case_id, None)
+
+    def _note_choices(self, attempt: Attempt) -> None:
+        """A call that was no LangChain tool has no schema but the one that its model was shown."""
+        calls = attempt.calls
+        if not (plain_calls := [call for call in calls if call.ran_as]):
+            return
+        offers = {call.given.tools for call in calls if call.given}
+        digests = sorted({digest for offer in offers for digest in self._texts.get(offer, ())})
+        choices = choices_in(tuple(self._texts.get(digest) or "" for digest in digests))
+        for call in plain_calls:
+            call.choices = tuple(choices)
 
     def _could_not_see(self, old: Result, new: Result) -> bool:
         """Return whether one side has an effect of a kind that the other could not record."""
