@@ -29,7 +29,11 @@ _NUMERIC_WORDS = {"pin", "otp", "cvv", "cvc"}
 _IDENTIFYING_WORDS = {"id", "ids", "uuid", "sha", "commit", "version", "model"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LABEL = re.compile(r"[a-z_]{1,15}")
-_CREDENTIAL_TEXT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]*|\A(?i:basic|bearer|token) \S{8,}\Z")
+_CREDENTIAL_TEXT = re.compile(
+    r"\beyJ[\w-]+\.[\w-]+\.[\w-]*"  # a JSON web token
+    r"|\A(?i:basic|bearer|token) \S{8,}\Z"
+    r"|[?&](?i:sig|[\w-]*signature)="  # a signed URL
+)
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}")
 _SHORTEST_ECHO = 8
 

@@ -191,6 +191,7 @@ def test_credentials_of_the_config_are_left_out_and_named(in_sqlite):
     credentials = {
         "bearer": "tulip-41",
         "header": "Basic tulip0YW5uOnB3",
+        "link": "https://files.test/a?sv=1&sig=tulip%2Bx",
         "pin": 4821,
         "stripeKey": "tulip-1a2b",
         "ticket": "eyJtulip.eyJzdWIi.c2ln",
