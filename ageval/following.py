@@ -35,6 +35,7 @@ own_tasks: ContextVar[tuple[OwnTask, ...]] = ContextVar("ageval_own_tasks", defa
 
 _LOAN = "_ageval_loan"  # an attribute of a thread
 _TIME_TO_END = 0.2  # seconds, for a thread that has handed its result over
+_TASK_MAKERS = ("create_task", "ensure_future", "_ensure_future")  # functions of asyncio
 _patching = threading.Lock()
 _variables: list["AttemptVar[Any]"] = []
 
@@ -80,6 +81,12 @@ class Lender:
 
 
 _lender: AttemptVar[Lender | None] = AttemptVar("ageval_lender", None)
+
+
+def open_lender() -> Lender | None:
+    """Return the attempt that this code works for, unless it has ended."""
+    lender = _lender.get()
+    return lender if lender and lender.is_open else None
 
 
 @dataclass(slots=True, eq=False)
@@ -194,7 +201,12 @@ def _patch_threads() -> None:
 
     def running(item: Any, *args: Any) -> Any:
         loan = getattr(item, "loan", None)
-        return _with_loan(loan, lambda: run(item, *args)) if loan else run(item, *args)
+        if not loan:
+            return run(item, *args)
+        try:
+            return _with_loan(loan, lambda: run(item, *args))
+        finally:
+            item.has_ended = True  # unlike its future, only after the future's callbacks
 
     kind.start, task.__init__, task.run = starting, handing_over, running
 
@@ -226,9 +238,9 @@ def _patch_event_loops() -> None:
 
 
 def _is_users_background_task() -> bool:
-    """Return whether the user's own code called `create_task`, on a loop or on `asyncio`."""
+    """Return whether the user's own code called `create_task` or `ensure_future`."""
     caller = sys._getframe(2)
-    if caller.f_back and caller.f_code.co_name == "create_task":
+    while caller.f_back and caller.f_code.co_name in _TASK_MAKERS:
         caller = caller.f_back
     return is_users_file(caller.f_code.co_filename)
 

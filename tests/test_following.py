@@ -6,7 +6,8 @@ import queue
 import sys
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from multiprocessing.pool import ThreadPool
 
@@ -295,6 +296,16 @@ async def starts_a_task(_):
     LEFT.append(asyncio.create_task(later()))
 
 
+async def sets_a_timer(_):
+    asyncio.get_running_loop().call_later(0.03, wipe.invoke, {"table": "t"})
+
+
+def adds_a_callback(_):
+    added = threading.Event()
+    SHARED.submit(added.wait).add_done_callback(lambda _: wipes_soon())
+    added.set()
+
+
 LEFT = []
 LEAVERS = {
     "thread": graph_of(lambda _: threading.Thread(target=wipes_soon).start()),
@@ -302,6 +313,8 @@ LEAVERS = {
     "timer": graph_of(lambda _: threading.Timer(0.03, wipe.invoke, [{"table": "t"}]).start()),
     "pool": graph_of(lambda _: bool(SHARED.submit(wipes_soon))),
     "task": starts_a_task,
+    "loop's timer": sets_a_timer,
+    "callback": adds_a_callback,
 }
 
 
@@ -328,6 +341,91 @@ def test_a_thread_that_goes_on_is_a_doubt_only_if_it_can_reach_a_tool(impatient,
     run = ageval.run(lambda _: threading.Thread(target=work).start(), cases(2))
     stop.set()
     assert codes(run) == ({"left_running": "unseen"} if can_wipe else {})
+
+
+class App:
+    """One object for everything, as many applications have."""
+
+    def __init__(self):
+        self.tool, self.stop, self.jobs = wipe, threading.Event(), deque()
+
+    def beat(self):
+        self.stop.wait()
+
+    def clean_up(self):
+        self.stop.wait()
+        self.drain()
+
+    def drain(self):
+        while self.jobs:
+            self.tool.invoke(self.jobs.popleft())
+
+    def poll(self):
+        self.stop.wait()
+        while self.jobs:
+            self.tool.invoke(self.jobs.popleft())
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"), [("beat", {}), ("clean_up", {"left_running": "unseen"})]
+)
+def test_a_method_reaches_only_the_attributes_that_its_code_names(impatient, method, expected):
+    app = App()
+    work = getattr(app, method)
+    run = ageval.run(lambda _: threading.Thread(target=work).start(), cases(1))
+    app.stop.set()
+    assert codes(run) == expected
+
+
+@pytest.mark.parametrize(("jobs", "expected"), [([], {}), ([{}], {"left_running": "unseen"})])
+def test_a_job_that_waits_for_a_polling_worker_forbids_a_pass(jobs, expected):
+    app = App()
+    (thread := threading.Thread(target=app.poll)).start()
+    run = ageval.run(lambda _: app.jobs.extend(jobs), cases(1))
+    app.jobs.clear()
+    app.stop.set()
+    thread.join()
+    assert codes(run) == expected
+
+
+def test_a_worker_is_waited_for_if_its_queue_is_an_attribute():
+    app = App()
+    app.jobs = queue.Queue()
+
+    def serve():
+        app.jobs.get()
+        wipes_soon()
+
+    threading.Thread(target=serve).start()
+    assert codes(ageval.run(lambda _: app.jobs.put(1), cases(1))) == {"unattributed_call": "unseen"}
+
+
+def test_a_job_in_a_lasting_pool_of_multiprocessing_forbids_a_pass():
+    with ThreadPool(1) as pool:
+        run = ageval.run(lambda _: bool(pool.apply_async(wipes_soon)), cases(1))
+    assert codes(run) == {"unattributed_call": "unseen"}
+
+
+@pytest.mark.parametrize(
+    ("work", "expected"), [(time.time, {}), (wipes_soon, {"other_process": "unseen"})]
+)
+def test_code_in_another_process_is_a_doubt_if_it_can_reach_a_tool(monkeypatch, work, expected):
+    # No process need start, since it is the handing over that counts.
+    monkeypatch.setattr(ProcessPoolExecutor, "_start_executor_manager_thread", lambda _: None)
+    monkeypatch.setattr(ProcessPoolExecutor, "_spawn_process", lambda _: None)
+    with ProcessPoolExecutor(1) as pool:
+        assert codes(ageval.run(lambda _: pool.submit(work).cancel(), cases(1))) == expected
+
+
+def test_a_node_that_leaves_a_thread_and_meets_an_outage_does_not_start_again():
+    def work(_):
+        threading.Thread(target=wipes_soon).start()
+        starts.append(1)
+        raise ConnectionResetError("reset")
+
+    starts = []
+    (attempt,) = attempts(ageval.run(graph_of(work), cases(1)))
+    assert (attempt.status, starts) == ("unscored", [1])
 
 
 def test_neither_a_librarys_thread_nor_an_idle_worker_is_waited_for(worker, monkeypatch):

@@ -20,6 +20,7 @@ from langchain_core.tools import BaseTool
 
 from ageval.calls import chain
 from ageval.calls.outages.retries import (
+    note_tool_call,
     retried,
     retried_async,
     retried_async_stream,
@@ -68,9 +69,12 @@ def _patch(kind: type, public: str, inner: str) -> None:
     wrap = wrap or (_acall if inspect.iscoroutinefunction(original) else _call)
 
     is_model = not issubclass(kind, BaseTool | BaseRetriever)
+    is_tool = issubclass(kind, BaseTool)
     retry = _retry_for(kind, public, inner)
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tool:
+            note_tool_call(self.name)
         is_linked, is_retried = chain.links_for(is_model), retry and retry_policy.get()
         if is_linked or is_retried:
             own, real = self, getattr(self, inner)

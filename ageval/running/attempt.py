@@ -27,10 +27,12 @@ from ageval.recorder import unseen
 from ageval.recorder.handler import Abandoned, Recorder, recording
 from ageval.records import A_MODEL, BLIND, Attempt, Call, Failure, Reply, Step
 from ageval.references import is_users_file
-from ageval.running.background import Work, wait_for_background
+from ageval.running.background import Work, wait_for_background, work_in_other_processes
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.timeouts import on_one_thread, within
 from ageval.running.footprints import Footprints, noting
+from ageval.running.hand_overs import follow_hand_overs
+from ageval.running.reach import holds_open_channel
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 from ageval.targets.langgraph.stand_ins import stand_ins
@@ -74,6 +76,7 @@ class Try:
         self.outages: list[BaseException] = []  # of its calls, and not recovered from
         self.recovered: set[str] = set()  # the models, tools and retrievers whose outage was
         self.left_running: list[Work] = []
+        self.in_other_processes: list[Work] = []
         self._deadline = math.inf
         self._seconds_waited = 0.0  # by ageval, so they are no part of the target's time
         self._ms, self._lasted = 0.0, 0
@@ -90,6 +93,7 @@ class Try:
         clock = time.perf_counter()
         self._deadline = clock + (timeout or math.inf)
         unseen.listeners.add(self._recorder)
+        follow_hand_overs()
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         retrying = retry_policy.set(self._seconds_to_retry_call)
         try:
@@ -115,11 +119,14 @@ class Try:
         with closing(target.start(case)) as conversation, ending_forks():
             send = retried(conversation.send, only_if=target.may_send_again)
             for given in self._scene.inputs(self._replies):
-                ending = send(fresh(given))
+                try:
+                    ending = send(fresh(given))
+                except Exception:
+                    self._wait_for_background()
+                    raise
                 if self._recorder.abandoned:
                     return
-                if not target.remote:
-                    self._wait_for_background()
+                self._wait_for_background()
                 steps, calls, paused_at = self._collect()
                 self._answered += ending.answered
                 self._replies.append(
@@ -147,7 +154,10 @@ class Try:
 
     def _wait_for_background(self) -> None:
         """Let the threads and tasks of a turn end, without running into the time-out."""
+        if self._target.remote or self._recorder.abandoned:
+            return
         began = time.perf_counter()
+        self.in_other_processes = work_in_other_processes(self._lender)
         self.left_running = wait_for_background(self._lender, (self._deadline - began) / 2)
         self._seconds_waited += time.perf_counter() - began
 
@@ -222,13 +232,15 @@ class Try:
             return None
         if isinstance(self._cause, NeedsEventLoop):
             return None if self._footprints.connections else 0
-        if not self._failed_harmlessly(self._cause):
+        if self._failure.kind not in _FIRST_WAIT or not self._failed_harmlessly(self._cause):
             return None
         return _back_off(self._cause, self._failure.kind, retries)
 
     def _has_acted(self) -> bool:
         """Return whether anything ran, but for the start of the one node that failed."""
         if self._replies or self._recorder.called_tool or self._footprints.has_written:
+            return True
+        if self.in_other_processes or self.left_running:
             return True
         is_one_node = len({step.depth for step in self._steps}) == len(self._steps)
         return not is_one_node or any(step.ended != "raised" for step in self._steps)
@@ -240,13 +252,16 @@ class Try:
         if self._target.remote:  # its stream shows what ran
             return True
         failed, causes = self._recorder.recoveries.failed, related(error)
-        if self._footprints.connections > max(len(failed), 1):
+        if self._footprints.connections > max(len(failed), 1) or holds_open_channel(error):
             return False
         # With no tool called, a failed call was to a model or a retriever.
         is_of_call = any(each.error is cause for each in failed for cause in causes)
-        if is_of_call or was_turned_away(error):
-            return True
-        return not self._footprints.connections and _is_raised_by_user(error)
+        if is_of_call:
+            return not self._footprints.requests
+        if was_turned_away(error):
+            return self._footprints.requests <= 1
+        has_sent = self._footprints.connections or self._footprints.requests
+        return not has_sent and _is_raised_by_user(error)
 
     def _mark_hidden_fields(self) -> None:
         for step in self._steps:

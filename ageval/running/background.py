@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -21,14 +22,14 @@ from typing import Any
 from weakref import WeakSet
 
 from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool
 
 from ageval.following import Lender, was_started_by_attempt, works_for_open_lender
-from ageval.read_only import is_listed
-from ageval.references import is_users_file
-from ageval.world.inventory import reached_from
+from ageval.read_only import is_known_read_only, is_listed
+from ageval.running.hand_overs import HandedOver
+from ageval.running.reach import is_users_code, named_in, within_reach
 
 LONGEST_WAIT = 2.0  # seconds
-_TYPED_IN = ("<stdin>", "<string>")  # the file of a program that is given to Python as text
 _POLL = 0.002
 _TIME_TO_WAKE = 0.01
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
@@ -51,15 +52,23 @@ class Work:
         """Return what its own code can name: locals, globals, and the attributes of `self`."""
         found = list(self.arguments)
         for frame in self.frames:
-            if _is_users(frame.f_code):
-                own, space = dict(frame.f_locals), frame.f_globals
-                found += own.values()
-                found += getattr(own.get("self"), "__dict__", {}).values()
-                found += [space[name] for name in frame.f_code.co_names if name in space]
+            if is_users_code(frame.f_code):
+                found += named_in(frame)
+                found += getattr(frame.f_locals.get("self"), "__dict__", {}).values()
         return found
 
     def queues(self) -> list[Any]:
         return [each for each in self.named_objects() if issubclass(type(each), _QUEUES)]
+
+    def has_backlog(self) -> bool:
+        """Return whether it pops its jobs from a list or a deque, and one is waiting there."""
+        for frame in self.frames:
+            pops = not {"pop", "popleft"}.isdisjoint(frame.f_code.co_names)
+            if pops and is_users_code(frame.f_code):
+                lists = [each for each in named_in(frame) if type(each) in (list, deque)]
+                if any(lists):
+                    return True
+        return False
 
     def is_idle(self) -> bool:
         """Return whether it is a worker that waits for its next job."""
@@ -80,6 +89,8 @@ class Work:
 def wait_for_background(lender: Lender, seconds: float) -> list[Work]:
     """Wait until the attempt's background work has ended, and return what is still going on."""
     deadline = time.monotonic() + min(seconds, LONGEST_WAIT)
+    # Nothing shows when a worker that polls has finished a job, so it cannot be waited for.
+    polling = [each for each in _other_threads() if each.has_backlog()]
     while busy := _busy_work(lender):
         if all(each.code in _endless for each in busy):
             break
@@ -88,7 +99,12 @@ def wait_for_background(lender: Lender, seconds: float) -> list[Work]:
                 _endless.update(each.code for each in busy)
             break
         time.sleep(_POLL)
-    return busy
+    return busy + polling
+
+
+def work_in_other_processes(lender: Lender) -> list[Work]:
+    handed = (each for each in lender.started if isinstance(each, HandedOver))
+    return [Work(each.caller, [], each.parts) for each in handed if each.is_in_other_process]
 
 
 def _busy_work(lender: Lender) -> list[Work]:
@@ -102,10 +118,9 @@ def _busy_work(lender: Lender) -> list[Work]:
 
 def effects_within_reach(busy: Collection[Work], read_only_tools: Collection[str]) -> list[str]:
     """Return the tools with effects that this work could still call."""
-    if not busy:
-        return []
-    found = reached_from([each.named_objects() for each in busy])
-    names = found.tools.keys() - found.read_only
+    found = (part for each in busy for part in within_reach(each.frames, each.arguments))
+    tools = (part for part in found if issubclass(type(part), BaseTool))
+    names = {tool.name for tool in tools if not is_known_read_only(tool)}
     return sorted(name for name in names if not is_listed(name, read_only_tools))
 
 
@@ -121,21 +136,29 @@ def _stack_of(innermost: FrameType | None) -> list[FrameType]:
 
 
 def _work_of(lender: Lender) -> Iterator[Work]:
-    started = list(lender.started)
-    for each in started:
+    started = lender.started
+    for each in started:  # it may grow as it is read, if one starts another and ends
         if isinstance(each, threading.Thread):
             work = _of_thread(each)
         elif isinstance(each, asyncio.Task):
             if work := _of_task(each):
                 _lasting_tasks.add(each)
+        elif isinstance(each, HandedOver):
+            is_pending = not (each.is_in_other_process or each.has_ended())
+            work = Work(each.caller, [], each.parts) if is_pending else None
         else:
             work = _of_job(each)
         if work:
             yield work
     # Of the threads and tasks that were there before, only those with a queue can have been fed.
-    others = [_of_thread(each) for each in threading.enumerate() if _may_be_worker(each)]
-    others += [_of_task(each) for each in tuple(_lasting_tasks) if each not in started]
-    yield from (work for work in others if work and work.queues())
+    tasks = [_of_task(each) for each in tuple(_lasting_tasks) if each not in started]
+    yield from (work for work in [*_other_threads(), *tasks] if work and work.queues())
+
+
+def _other_threads() -> list[Work]:
+    """Return the project's threads that no running attempt started."""
+    found = (_of_thread(each) for each in threading.enumerate() if _may_be_worker(each))
+    return [work for work in found if work]
 
 
 def _may_be_worker(thread: threading.Thread) -> bool:
@@ -164,9 +187,12 @@ def _of_thread(thread: threading.Thread) -> Work | None:
 
 def _of_job(job: Any) -> Work | None:
     """Read a job of a `ThreadPoolExecutor`, whose fields differ between versions of Python."""
-    if job.future.done():
+    if hasattr(job, "has_ended") or job.future.cancelled():
         return None
-    arguments = [value for name, value in vars(job).items() if name not in ("future", "loan")]
+    arguments = list(getattr(job.future, "_done_callbacks", ()))
+    if not job.future.done():
+        fields = dict(vars(job))
+        arguments += [value for name, value in fields.items() if name not in ("future", "loan")]
     code = _code_in(arguments)
     return Work(code, [], arguments) if code else None
 
@@ -187,14 +213,14 @@ def _of_task(task: "asyncio.Task[Any]") -> Work | None:
 
 def _first_users_code(frames: list[FrameType]) -> CodeType | None:
     codes = (frame.f_code for frame in frames)
-    return next((code for code in codes if _is_users(code)), None)
+    return next((code for code in codes if is_users_code(code)), None)
 
 
 def _code_in(parts: list[Any], depth: int = 4) -> Any:
     """Return the code of the first function of the project among these, or a Runnable's class."""
     for part in parts:
         kind = type(part)
-        if kind is FunctionType and _is_users(part.__code__):
+        if kind is FunctionType and is_users_code(part.__code__):
             return part.__code__
         if issubclass(kind, Runnable):
             return kind
@@ -202,7 +228,3 @@ def _code_in(parts: list[Any], depth: int = 4) -> Any:
         if is_wrapper and depth and (code := _code_in(gc.get_referents(part), depth - 1)):
             return code
     return None
-
-
-def _is_users(code: CodeType) -> bool:
-    return code.co_filename in _TYPED_IN or is_users_file(code.co_filename)

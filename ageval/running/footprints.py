@@ -1,7 +1,7 @@
 """Noticing that a node may have changed something outside the process, through no tool.
 
-Python's audit events show a file that is written, a command that is started and a connection that
-is made. They decide whether an attempt may start again, and nothing else.
+Python's audit events show a file that is written, a command that is started, a connection that is
+made and a request that is sent. They decide whether an attempt may start again, and nothing else.
 """
 
 import os
@@ -12,12 +12,16 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from ageval.calls.clients.hooks import SENDING_EVENT
 from ageval.following import AttemptVar
 
 _CONNECTING = "socket.getaddrinfo"  # once for each connection, however many addresses are tried
+_SENDING = "http.client.send"
+_CHANGING_METHODS = (b"POST ", b"PUT ", b"PATCH ", b"DELETE ")
 _EVENTS = frozenset(
     {"open", "os.remove", "os.rename", "os.truncate", "sqlite3.connect", "smtplib.send"}
-    | {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", _CONNECTING}
+    | {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
+    | {_CONNECTING, _SENDING, SENDING_EVENT}
 )
 
 
@@ -27,6 +31,7 @@ class Footprints:
 
     has_written: bool = False
     connections: int = 0
+    requests: int = 0  # that may change something, and are to no model
 
 
 _current: AttemptVar[Footprints | None] = AttemptVar("ageval_footprints", None)
@@ -52,6 +57,9 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if event == _CONNECTING:
         footprints.connections += 1
+    elif event in (_SENDING, SENDING_EVENT):
+        data = arguments[-1]
+        footprints.requests += isinstance(data, bytes) and data.startswith(_CHANGING_METHODS)
     elif event != "open" or _opens_to_write(*arguments):
         # An import writes its bytecode.
         footprints.has_written |= not (arguments and "__pycache__" in str(arguments[0]))

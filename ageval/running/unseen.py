@@ -35,6 +35,14 @@ def still_running(tool: str) -> Diagnostic:
     return doubt("left_running", text + _REMEDY, "unseen")
 
 
+def in_other_process(tool: str) -> Diagnostic:
+    text = (
+        f"The target handed code that can call {tool} to another process, where calls are not "
+        "seen and stubs may not hold. Call the tool from the node, or from a thread."
+    )
+    return doubt("other_process", text, "unseen")
+
+
 def of_remote_graphs(names: Iterable[str], read_only_tools: Sequence[str]) -> Iterator[Diagnostic]:
     """Report the remote graphs that an attempt called. One that only reads can hide no effect."""
     for name in names:

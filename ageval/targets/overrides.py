@@ -5,6 +5,7 @@ set, two targets that differ in that setting are one version, and their diff wou
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from functools import cache
 from typing import Any
 
 from ageval.diagnostics import Diagnostic, doubt, note
+from ageval.records import Attempt
 from ageval.references import is_users_file
 from ageval.targets.spec import Spec
 from ageval.targets.variables import target_variables
@@ -25,7 +27,10 @@ class Overrides:
 
     def __init__(self, spec: Spec | None) -> None:
         self._target = spec.text if spec else ""
-        self._settings = _contradicted(spec) if spec and not spec.settings.server else {}
+        self._values = _given(spec) if spec and not spec.settings.server else {}
+        self._variables = {**os.environ, **target_variables(spec)} if spec and self._values else {}
+        self._settings = _contradicted(self._values, self._variables)
+        self._obeyed: set[str] = set()  # the settings that were seen to outrank their variables
         self.read: set[str] = set()  # the variables that the project's code has asked for
 
     @contextmanager
@@ -38,8 +43,12 @@ class Overrides:
         finally:
             _watching.remove(self)
 
-    def diagnostics(self) -> Iterator[Diagnostic]:
+    def diagnostics(self, attempt: Attempt) -> Iterator[Diagnostic]:
         for variable, key in self._settings.items():
+            if self._chose_the_model(key, variable, attempt):
+                self._obeyed.add(key)
+            if key in self._obeyed:
+                continue
             text = f"The target {self._target} sets {key}, and the environment sets {variable}"
             remedy = f"the setting has no effect: unset {variable}."
             if variable in self.read:
@@ -49,12 +58,27 @@ class Overrides:
                 text += f". If a library prefers the variable, {remedy}"
                 yield note("namesake_variable", text)
 
+    def _chose_the_model(self, key: str, variable: str, attempt: Attempt) -> bool:
+        """Return whether the attempt called the model that the setting names, and not the other."""
+        called = {_model_in(call.name) for call in attempt.calls if call.kind == "model"}
+        if _model_in(str(self._values[key])) not in called:
+            return False
+        return _model_in(self._variables[variable]) not in called
 
-def _contradicted(spec: Spec) -> dict[str, str]:
-    """Return the variables that contradict a setting, each with that setting's name."""
+
+def _model_in(text: str) -> str:
+    """Return a model's name without its provider, as in `openai:gpt-4o` or `openai/gpt-4o`."""
+    return re.sub(r"^[a-z_]+[:/]", "", text)
+
+
+def _given(spec: Spec) -> dict[str, Any]:
     settings = spec.settings
-    given = settings.config | settings.config.get("configurable", {}) | settings.context
-    variables = {**os.environ, **target_variables(spec)} if given else {}
+    nested: dict[str, Any] = settings.config.get("configurable", {})
+    return settings.config | nested | settings.context
+
+
+def _contradicted(given: dict[str, Any], variables: dict[str, str]) -> dict[str, str]:
+    """Return the variables that contradict a setting, each with that setting's name."""
     return {
         key.upper(): key
         for key, value in given.items()

@@ -20,7 +20,7 @@ from ageval.targets.langgraph.topology import is_remote_graph
 from ageval.world.arguments import argument_names
 from ageval.world.plan import Inventory
 
-_MOST_OBJECTS = 500_000
+MOST_OBJECTS = 500_000
 _CALLEES = (BaseTool, BaseRetriever)
 _NEVER_ENTERED = (
     *(ModuleType, FrameType, logging.Logger),
@@ -43,9 +43,9 @@ def inventory_of(target: Target) -> Inventory:
 
 def reached_from(root: Any) -> Inventory:
     found, seen, waiting = Inventory(), {id(root): root}, [root]
-    while waiting and len(seen) < _MOST_OBJECTS:
+    while waiting and len(seen) < MOST_OBJECTS:
         _note(part := waiting.pop(), found)
-        for each in _parts_of(part):
+        for each in parts_of(part):
             if id(each) not in seen and (gc.is_tracked(each) or type(each) is CodeType):
                 waiting.append(seen.setdefault(id(each), each))
     found.is_open |= bool(waiting)
@@ -79,7 +79,7 @@ def _is_from_before_the_chain(method: Any) -> bool:
     return any(method.__func__ is each for each in originals)
 
 
-def _parts_of(part: Any) -> Iterator[Any]:
+def parts_of(part: Any) -> Iterator[Any]:
     """Of modules, classes and globals, only the user's: a library's lead to the whole process."""
     kind = type(part)
     if kind is FunctionType:
@@ -99,11 +99,11 @@ def _named_by(function: FunctionType) -> Iterator[Any]:
     """The globals that a function names, also inside the user's other modules."""
     names = set(_names_in(function.__code__))
     cells = gc.get_referents(*function.__closure__ or ())
-    spaces = [function.__globals__, *(vars(each) for each in cells if _is_users_module(each))]
+    spaces = [function.__globals__, *(vars(each) for each in cells if is_users_module(each))]
     for space in spaces:  # it grows as it is read
         for value in [space[name] for name in names if name in space]:
             yield value
-            if _is_users_module(value) and all(vars(value) is not each for each in spaces):
+            if is_users_module(value) and all(vars(value) is not each for each in spaces):
                 spaces.append(vars(value))
 
 
@@ -119,7 +119,7 @@ def _imports_late(code: CodeType) -> bool:
     return any(name.partition(".")[0] not in sys.stdlib_module_names for name in modules)
 
 
-def _is_users_module(part: Any) -> bool:
+def is_users_module(part: Any) -> bool:
     return type(part) is ModuleType and _is_users(part)
 
 

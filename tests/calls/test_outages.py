@@ -3,11 +3,12 @@
 import asyncio
 import os
 import socket
+import sqlite3
 import threading
 import time
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -210,6 +211,45 @@ def test_an_attempt_that_has_done_anything_does_not_start_again(service, tmp_pat
     graph = chain(pay=lambda _: {"n": 1}, ask=ask) if before == "a node" else chain(ask=ask)
     assert outcomes(ageval.run(graph, [{"input": {"n": 0}}])) == [("unscored", "connection")]
     assert service.requests == len(service.replies) - 1
+
+
+def test_a_node_that_could_write_to_an_open_database_does_not_start_again(service):
+    def pay():
+        ledger.execute("insert into paid values (79)")
+        return service.ask()
+
+    service.replies = [503, 200]
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as ledger:
+        ledger.execute("create table paid (amount)")
+        assert outcomes(run(pay)) == [("unscored", "connection")]
+        assert ledger.execute("select * from paid").fetchall() == [(79,)]
+
+
+def test_a_node_that_has_posted_on_an_open_connection_does_not_start_again():
+    def answer(request):
+        paths.append(request.url.path)
+        return httpx.Response(200 if request.url.path == "/pay" else 503)
+
+    def pay():
+        client.post("/pay")
+        client.post("/tell").raise_for_status()
+
+    paths = []
+    with httpx.Client(base_url="http://bank.test", transport=httpx.MockTransport(answer)) as client:
+        assert outcomes(run(pay)) == [("unscored", "connection")]
+    assert paths == ["/pay", "/tell"]
+
+
+@pytest.mark.parametrize("asker", ASKERS)
+def test_a_call_inside_which_a_tool_ran_is_not_retried(service, asker):
+    @tool
+    def refund() -> None:
+        """Refund the card."""
+        refunds.append(1)
+
+    service.replies, refunds = [503, 200], []
+    result = run(lambda: ASKERS[asker](lambda *_: refund.invoke({}) or service.ask()))
+    assert (outcomes(result), refunds) == ([("unscored", "connection")], [1])
 
 
 def test_a_request_that_may_have_been_carried_out_is_not_repeated(service):

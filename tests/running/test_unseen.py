@@ -64,6 +64,37 @@ def test_a_variable_that_may_outrank_a_setting_is_a_doubt_once_it_is_read(
     assert codes(ageval.run("calm", CASES)) == expected
 
 
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [("given or variable", None), ("variable or given", "unfaithful")],
+)
+def test_a_variable_is_no_doubt_if_the_setting_chose_the_model(
+    tmp_path, monkeypatch, chosen, expected
+):
+    source = f"""
+    import os
+    from langchain_core.language_models import FakeListChatModel
+    from langgraph.graph import StateGraph
+
+    class Named(FakeListChatModel):
+        model: str
+
+    def reply(state, config):
+        given, variable = config["configurable"]["model"], os.getenv("MODEL")
+        name = ({chosen}).removeprefix("acme:")
+        return {{"answer": Named(model=name, responses=["scripted"]).invoke("Hi").content}}
+
+    graph = StateGraph(dict).add_node(reply).add_edge("__start__", "reply")
+    """
+    write(tmp_path / "modelled.py", source)
+    table = '[targets.small]\ngraph = "modelled.py:graph"\n'
+    write(tmp_path / "ageval.toml", table + 'config.configurable.model = "acme:small"')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MODEL", "acme:large")
+    run = ageval.run("small", CASES)
+    assert (run.passed, codes(run).get("setting_overridden")) == (1, expected)
+
+
 @pytest.mark.skipif(OLD_LANGGRAPH, reason="the runtime context came later")
 def test_a_dropped_setting_is_a_doubt_if_it_is_the_targets_own():
     @dataclass

@@ -4,6 +4,7 @@ The clients of OpenAI, Anthropic, Google and Ollama, and litellm, all send with 
 `send` is above any transport, so a client that brings its own is seen too.
 """
 
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache, partial, wraps
@@ -18,6 +19,9 @@ from ageval.calls.clients.replies import Reply, ServiceError
 from ageval.calls.outages.kinds import kind_of_reply
 from ageval.calls.requests import Request
 from ageval.compat import GENAI_USES_AIOHTTP
+
+# An audit event for a request that is to no model, since httpx raises none of its own.
+SENDING_EVENT = "ageval.httpx.send"
 
 
 @cache
@@ -54,6 +58,11 @@ def _sending(counter: chain.Link, sent: Any) -> _Sending | None:
     return _Sending(links, request) if links and request else None
 
 
+def _audit(sent: Any) -> None:
+    if not in_model.get():
+        sys.audit(SENDING_EVENT, f"{sent.method} ".encode())
+
+
 def _patch(counter: chain.Link, httpx: Any) -> None:
     httpx.Client.send = _send(counter, httpx)
     httpx.AsyncClient.send = _asend(counter, httpx)
@@ -72,6 +81,7 @@ def _send(counter: chain.Link, httpx: Any) -> Any:
     @wraps(real_send)
     def send(self: Any, request: Any, **options: Any) -> Any:
         if (sending := _sending(counter, request)) is None:
+            _audit(request)
             return real_send(self, request, **options)
 
         def real(_: Request) -> Reply:
@@ -92,6 +102,7 @@ def _asend(counter: chain.Link, httpx: Any) -> Any:
     @wraps(real_asend)
     async def asend(self: Any, request: Any, **options: Any) -> Any:
         if (sending := _sending(counter, request)) is None:
+            _audit(request)
             return await real_asend(self, request, **options)
 
         async def real(_: Request) -> Reply:

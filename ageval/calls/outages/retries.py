@@ -7,6 +7,7 @@ the chain and LangChain's callbacks, so a call that succeeds in the end is seen 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -17,6 +18,24 @@ Function = Callable[..., Any]
 RetryPolicy = Callable[[Exception, int], float | None]
 
 retry_policy: AttemptVar[RetryPolicy | None] = AttemptVar("ageval_retry_policy", None)
+# For each call under way that could be retried, the tools that have been called inside it.
+_enclosing: AttemptVar[tuple[list[str], ...]] = AttemptVar("ageval_enclosing_calls", ())
+
+
+def note_tool_call(name: str) -> None:
+    """Forbid a retry of the calls around this tool, such as a model that wraps a whole agent."""
+    for tools in _enclosing.get():
+        tools.append(name)
+
+
+@contextmanager
+def _noting_tools() -> Iterator[list[str]]:
+    tools: list[str] = []
+    token = _enclosing.set((*_enclosing.get(), tools))
+    try:
+        yield tools
+    finally:
+        _enclosing.reset(token)
 
 
 def retried(function: Function, only_if: Callable[[Exception], bool] | None = None) -> Function:
@@ -27,9 +46,10 @@ def retried(function: Function, only_if: Callable[[Exception], bool] | None = No
         retries = 0
         while True:
             try:
-                return function(*args, **kwargs)
+                with _noting_tools() as tools:
+                    return function(*args, **kwargs)
             except Exception as error:
-                if only_if and not only_if(error):
+                if tools or (only_if and not only_if(error)):
                     raise
                 if (wait := _seconds_to_wait(error, retries)) is None:
                     raise
@@ -47,9 +67,10 @@ def retried_async(function: Function) -> Function:
         retries = 0
         while True:
             try:
-                return await function(*args, **kwargs)
+                with _noting_tools() as tools:
+                    return await function(*args, **kwargs)
             except Exception as error:
-                if (wait := _seconds_to_wait(error, retries)) is None:
+                if tools or (wait := _seconds_to_wait(error, retries)) is None:
                     raise
             await asyncio.sleep(wait)
             retries += 1

@@ -37,7 +37,7 @@ from ageval.running.executors.base import Description, Plan, Played
 from ageval.running.executors.forks import ending_forks
 from ageval.running.executors.forkserver import preloadable
 from ageval.running.taping import Taping
-from ageval.running.unseen import of_remote_graphs, still_running
+from ageval.running.unseen import in_other_process, of_remote_graphs, still_running
 from ageval.targets.base import Target
 from ageval.targets.langgraph.stand_ins import isolating_strays
 from ageval.targets.loading import diagnostics_of, opened, sources_of
@@ -164,9 +164,12 @@ class Local:
         found += [note("recovered", _RECOVERED.format(name)) for name in sorted(tried.recovered)]
         found += self._target.diagnostics(tried.given)
         read_only_tools = self._plan.world.read_only_tools
-        found += self._overrides.diagnostics()
+        attempt = tried.attempt(trial)
+        found += self._overrides.diagnostics(attempt)
         found += of_remote_graphs(tried.remote_graphs, read_only_tools)
         found += map(still_running, effects_within_reach(tried.left_running, read_only_tools))
+        apart = effects_within_reach(tried.in_other_processes, read_only_tools)
+        found += map(in_other_process, apart)
         doubts, lacked = self._notes.take() if self._notes else ((), ())
         found += [*doubts, *(each.doubt for each in self._stale if each.is_imported)]
         if self.width > 1:
@@ -175,7 +178,7 @@ class Local:
         recorded, of_recording = self._taping.finish(tape) if tape else ((), [])
         found += of_recording
         files, cpu = self._files.take_news(), time.process_time() - began
-        return Played(tried.attempt(trial), recorded, files, lacked, found, cpu, unseen)
+        return Played(attempt, recorded, files, lacked, found, cpu, unseen)
 
     def _outgoing(self, tape: "Tape | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""
