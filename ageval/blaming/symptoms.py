@@ -78,7 +78,7 @@ class _OtherEffects:
         self._known.learn_from(CaseEffects(self._old, self._new, self._read_only_tools))
 
     def __call__(self, attempt: Attempt) -> Outcome:
-        effects = AttemptEffects.of(attempt, self._read_only_tools)
+        effects = AttemptEffects.of(attempt, self._read_only_tools, with_repeats=True)
         # A mix that crashes makes no refund either, and says nothing of who left the refund out.
         errors = (each.error for each in self._old.attempts + self._new.attempts)
         has_crashed = attempt.error and not any(errors)

@@ -15,6 +15,7 @@ from ageval.following import Lender
 from ageval.opened_files import OpenedFiles
 from ageval.read_only import is_listed
 from ageval.recorder.clients import count
+from ageval.records import Attempt
 from ageval.redaction import Redactor
 from ageval.references import parse_reference
 from ageval.running.executors.base import Description, Plan
@@ -71,10 +72,17 @@ class Taping:
 
         return Tape(self._plan.replay, self._redactor, case, trial, self._tools, Excerpts())
 
-    def finish(self, tape: "Tape") -> tuple[tuple[str, ...], list[Diagnostic]]:
+    def finish(
+        self, tape: "Tape", attempt: Attempt | None = None
+    ) -> tuple[tuple[str, ...], list[Diagnostic]]:
         """Return the lines that an attempt adds to the recording, and what it has to report."""
+        from ageval.world.plain_functions import handling_lines
+
         of_loading, self._lines = self._lines, []
-        return (*of_loading, *tape.lines()), tape.doubts()
+        lines = [*of_loading, *tape.lines()]
+        if attempt and tape.replay.records and not tape.replay.is_internal:
+            lines += handling_lines(tape, attempt)
+        return tuple(lines), tape.doubts()
 
 
 def _version_of(plan: Plan) -> "TargetVersion":

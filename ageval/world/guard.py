@@ -25,6 +25,7 @@ from ageval.read_only import is_known_read_only, is_listed, is_look_up, line_to_
 from ageval.recorder.handler import recording
 from ageval.records import Attempt, Call
 from ageval.settings import RedactSettings
+from ageval.settings.world import Stubs
 from ageval.world.arguments import fits
 from ageval.world.model_tools import calls_asked_in, hosted_effects_in, is_served_by_langchain
 from ageval.world.plan import Inventory, World
@@ -113,11 +114,7 @@ class AttemptGuard:
         self._let_through[call.name].append(identity)
 
     def _is_allowed(self, request: Request) -> bool:
-        """Return whether the user has listed the tool as read-only, or has a rule that runs it."""
-        if is_listed(request.name, self._scenery.world.read_only_tools):
-            return True
-        rules = self._stubs.get(request.name, ())
-        return any(rule.runs and fits(rule.when, request) for rule in rules)
+        return is_allowed(request, self._stubs, self._scenery.world.read_only_tools)
 
     def _is_unwritten(self, function: Any) -> bool:
         code = function.__code__
@@ -136,6 +133,13 @@ class AttemptGuard:
         self._refused_reply = self._refuse(call.name)
         _record_refused(call, self._refused_reply)
         return self._refused_reply
+
+
+def is_allowed(request: Request, stubs: Stubs, read_only_tools: Sequence[str]) -> bool:
+    """Return whether the user has listed a tool as read-only, or has a rule that runs this call."""
+    if is_listed(request.name, read_only_tools):
+        return True
+    return any(rule.runs and fits(rule.when, request) for rule in stubs.get(request.name, ()))
 
 
 def _record_refused(call: Call, refusal: Refused) -> None:

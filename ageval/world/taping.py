@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ageval.calls.chain import Passing
+from ageval.calls.clients.inside import in_model
 from ageval.calls.requests import Request
 from ageval.cases import Case
 from ageval.diagnostics import Diagnostic, note
@@ -34,7 +35,9 @@ class TapeInWorld:
     report: Callable[[Diagnostic], None]
 
     def link(self, request: Request) -> Passing:
-        if request.kind == "model" or self.tape.leaves_live(request):
+        if request.kind == "model":
+            return (yield from self._ask_model(request))
+        if self.tape.leaves_live(request):
             return (yield from self.tape.link(request))
         # A replayed call would neither read the world as it now is, nor write to it.
         if self.scenery.fixture and request.name not in self.tape.replay.settings.recorded_tools:
@@ -43,6 +46,15 @@ class TapeInWorld:
             return (yield None)
         request.content.update(self._depends(request))
         return (yield from self.tape.link(request))
+
+    def _ask_model(self, request: Request) -> Passing:
+        from ageval.world.plain_functions import stop_plain_functions  # needs a recording's modules
+
+        reply = yield from self.tape.link(request)
+        is_inner = request.direct and in_model.get()  # its LangChain model passes here too
+        if not (self.tape.replay.records or self.scenery.fixture or is_inner):
+            stop_plain_functions(self.tape, reply, self.stubs)
+        return reply
 
     def _depends(self, request: Request) -> dict[str, str]:
         """A tool's result holds only with its fixture, and with the stubs that were inside it."""

@@ -118,6 +118,10 @@ class Dependencies:
     def observing(self, activity: Activity) -> AbstractContextManager[None]:
         return self._observer.call(activity)
 
+    def functions_run(self) -> set[str]:
+        """Return the names of the user's functions that have been seen to run."""
+        return {site.name for site in self._observer.callees.copy()}
+
     def of(self, call: CallInputs, activity: Activity) -> Depends:
         """Return what a call that has ended depended on."""
         request = call.request

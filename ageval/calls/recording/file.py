@@ -32,6 +32,9 @@ _FIX = "Restore the file, or delete it and record again."
 # `outage`: its service failed, and the attempt recovered.
 Outcome = Literal["returned", "raised", "outage", "interrupted", "delegated", "unrecordable"]
 Owner = tuple[str, str, bool]  # case, target, and whether it was a diff's old side
+# What became of a model's tool call: a LangChain tool or a plain function answered it, or code
+# only read it.
+Handling = Literal["tool", "function", "read"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +80,19 @@ class Recording:
     moments: set[str] = field(default_factory=set)  # texts that were the time, or a fresh UUID
     # A request of format 1 → the whole requests that it stood for when it was recorded again.
     renewals: dict[str, set[str]] = field(default_factory=dict)
+    # By the name of a tool. Only what a replay could not assume is here.
+    handling: dict[str, dict[Owner, Handling]] = field(default_factory=dict)
     began: int = FORMAT  # the format in which the file was first written
 
     @property
     def is_complete(self) -> bool:
         """Whether it has every kind of call. Format 1 left out those by other clients."""
         return self.began > 1
+
+    @property
+    def knows_plain_functions(self) -> bool:
+        """Whether each of its attempts said which calls a plain function answered."""
+        return self.began > 2
 
     def add(self, data: dict[str, Any]) -> None:
         if "asked" in data:
@@ -98,6 +108,13 @@ class Recording:
             return
         if "stands_for" in data:
             self.renewals.setdefault(data["request"], set()).add(data["stands_for"])
+            return
+        if "handled_as" in data:
+            known = self.handling.setdefault(data["tool"], {})
+            owner = (data["case"], data["target"], data["old"])
+            # Another trial may have ended before its call was answered.
+            if data["handled_as"] != "read" or owner not in known:
+                known[owner] = data["handled_as"]
             return
         if "became" in data:
             self.rewrites.setdefault((data["file"], data["became"]), set()).add(data["was"])
@@ -155,6 +172,8 @@ class Recording:
             yield from (rewrite_line(file, was, became) for was in sorted(origins))
         for request, wholes in sorted(self.renewals.items()):
             yield from (renewal_line(request, whole) for whole in sorted(wholes))
+        for tool, known in sorted(self.handling.items()):
+            yield from (handling_line(tool, *each) for each in sorted(known.items()))
         entries = sorted(self, key=lambda each: each.depends or "")
         entries.sort(key=attrgetter("case", "request", "trial", "owner", "repeat"))
         unwritten = dict(self.requests)
@@ -224,6 +243,13 @@ def rewrite_line(file: str, was: str, became: str) -> str:
 
 def renewal_line(request: str, whole: str) -> str:
     return json_line({"request": request, "stands_for": whole})
+
+
+def handling_line(tool: str, owner: Owner, handling: Handling) -> str:
+    case, target, old = owner
+    return json_line(
+        {"tool": tool, "handled_as": handling, "case": case, "target": target, "old": old}
+    )
 
 
 def entry_line(entry: Entry) -> str:

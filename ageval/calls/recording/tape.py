@@ -77,7 +77,7 @@ class Tape:
         self.replay, self.case, self.tools, self.inner_calls = replay, case, tools, inner_calls
         self._depends: dict[str, Depends] = {}  # those that it adds
         self._trial = trial
-        self._owner = (redactor.case_as_recorded(case).id, replay.target, replay.old)
+        self.owner = (redactor.case_as_recorded(case).id, replay.target, replay.old)
         self.identities = Identities(replay, redactor, case, trial)
         self._replies: dict[str, _Replies] = defaultdict(_Replies)
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked
@@ -145,7 +145,7 @@ class Tape:
             replies, entries = self._replies[exchange.digest], {}
             if request.kind == "model" or self.replay.answers(request.name):
                 recorded = self.replay.recording.replies(
-                    exchange.digest, self._trial, self._owner, partial(self._holds, exchange)
+                    exchange.digest, self._trial, self.owner, partial(self._holds, exchange)
                 )
                 entries = {each.repeat: each for each in recorded} | replies.added
             repeat, entry = replies.take(entries.values(), exchange.place, exchange.turn)
@@ -194,7 +194,7 @@ class Tape:
         return False
 
     def add(self, exchange: Exchange, outcome: Outcome, value: Any = None) -> None:
-        case, target, old = self._owner
+        case, target, old = self.owner
         request, repeat, place = exchange.digest, exchange.repeat, exchange.place
         entry = Entry(case, self._trial, target, request, outcome, value, old, repeat, place)
         entry = replace(entry, turn=exchange.turn, **exchange.inside)
@@ -220,7 +220,7 @@ class Tape:
         if entry.repeat in self._replies[entry.request].added:
             return False
         holds = partial(self._holds, exchange)
-        recorded = self.replay.recording.replies(entry.request, self._trial, self._owner, holds)
+        recorded = self.replay.recording.replies(entry.request, self._trial, self.owner, holds)
         return self._redacted(entry) in (replace(e, depends=None, serial=0) for e in recorded)
 
     def _redacted(self, entry: Entry) -> Entry:
@@ -257,7 +257,7 @@ class Tape:
     def refuse(self, exchange: Exchange, reason: str | None = None) -> NoReturn:
         if reason is not None:
             raise self.missed(reason)
-        request = (exchange.digest, exchange.asked, self._owner[0], self._trial)
+        request = (exchange.digest, exchange.asked, self.owner[0], self._trial)
         raise self._noted(exchange.stale or explain(self.replay.recording, *request))
 
     def missed(self, reason: str) -> Miss:
