@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 _HOW = {"function": "a node answered the model itself", "hosted": "the provider ran it"}
 _RAN_IN_REPLAY = (
-    "{} is a plain function, so a replay cannot answer for it, and it really ran. Make it a "
-    "LangChain tool, or list it in read_only_tools."
+    "{} really ran: no plain function answered it when it was recorded, so the replay did not "
+    "stop it. Make it a LangChain tool, or run with --record."
 )
 
 
@@ -159,6 +159,8 @@ class Scene:
 
     def _should_have_been_replayed(self, call: Call) -> bool:
         if not self._tape or self._tape.replay.records or self._scenery.fixture:
+            return False
+        if self._stubbing.has_stub(call.name) and self._stubbing.allows(call.name):
             return False
         is_live = self._tape.replay.is_live(call.name)
         return not is_live and is_effect(call, self._scenery.world.read_only_tools)

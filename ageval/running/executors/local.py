@@ -175,7 +175,7 @@ class Local:
         if self.width > 1:
             self.unseen.update(tried.of_lasting_threads())
         unseen = tuple(self.unseen)
-        recorded, of_recording = self._taping.finish(tape) if tape else ((), [])
+        recorded, of_recording = self._taping.finish(tape, attempt) if tape else ((), [])
         found += of_recording
         files, cpu = self._files.take_news(), time.process_time() - began
         return Played(attempt, recorded, files, lacked, found, cpu, unseen)
