@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 
 import ageval
 from tests.calls.scripted import first, line_of
-from tests.world.bank import FIND, REFUND, Caller, agent, case, warnings
+from tests.world.bank import FIND, REFUND, Caller, agent, case
 
 FOUND = {"find_order": {"returns": "paid"}}
 
@@ -88,4 +88,6 @@ def test_a_plain_function_that_ran_forbids_a_pass(studio):
     assert not ageval.run(graph, [allowed]).manifest.diagnostics
 
     studio.record(graph, [case()])
-    assert "a replay cannot answer for it" in warnings(studio.replay(graph, [case()]))
+    replayed = first(studio.replay(graph, [case()]))
+    assert "a plain function answers refund" in replayed.error.message
+    assert (replayed.status, replayed.tool_calls) == ("unscored", 0)
