@@ -52,8 +52,13 @@ class Effect:
 
     def value(self, path: str) -> str | None:
         """Return an argument in a form that is equal for equal values, or None if it is absent."""
-        if path not in self.arguments:
-            return None
+        return self._values.get(path)
+
+    @cached_property
+    def _values(self) -> dict[str, str]:
+        return {path: self._comparable(path) for path in self.arguments}
+
+    def _comparable(self, path: str) -> str:
         value = without_readings(self.arguments[path], self._started)
         # A tool gets the same number from 79, 79.0 and "79".
         if isinstance(value, float) and value.is_integer():

@@ -18,6 +18,7 @@ Any other lead is unconfirmed, and says which side should make its next attempt.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from ageval.analysis.changes.given import choices_in
@@ -32,6 +33,8 @@ from ageval.records import BLIND, Attempt, Result
 
 Decision = Literal["real", "approved", "unconfirmed", "chance"]
 _FALSE_ALARMS = 0.001  # expected in a diff of two equal versions, beside those of flips
+# A few trials understate how many cases have a rare way of acting, once some are seen to waver.
+_IF_OTHERS_WAVER = 0.0001
 _USUAL_SHARE = 0.25  # of the new attempts, from which a lead is chance
 
 
@@ -58,6 +61,7 @@ class EffectVerdicts:
         self._arguments = Arguments()
         self._leads: dict[str, list[Lead]] = {}
         self._agreement: dict[str, Count] = {}
+        self._wavering: set[str] = set()
         self.is_steady = not noisy  # as far as the last weighing could tell
         self.unrecorded: set[str] = set()  # a side holds too little to compare their effects
 
@@ -113,7 +117,15 @@ class EffectVerdicts:
         if not leads:
             return []
         self.is_steady = not self._noisy and all(_is_exact(lead) for _, lead in leads)
-        reliability = Reliability(self._alike + Counter(self._agreement.values()))
+        # A case that only differs between the sides may well have changed, and is no sign of noise.
+        shifted = {case for case, lead in leads if _is_exact(lead)}
+        self._wavering = {
+            case for case, (alike, trials) in self._agreement.items() if alike < trials
+        } - shifted
+        self._wavering.update(case for case, lead in leads if not _is_exact(lead))
+        reliability = _reliability(
+            frozenset((self._alike + Counter(self._agreement.values())).items())
+        )
         findings = [
             ChangedEffect(case, lead, self._decide(case, lead, case in broken, reliability))
             for case, lead in leads
@@ -131,12 +143,17 @@ class EffectVerdicts:
         if self.is_steady or (is_broken and not lead.agreeing and not lead.never_repeats):
             return "real"
         flip = _as_flip(lead)
-        # Against a single old attempt, no number of reruns could reach the stricter bar.
-        bar = FALSE_ALARMS if lead.old_attempts == 1 else _FALSE_ALARMS
         is_repeated = lead.new_attempts > 1 and lead.old_evidence
-        if is_repeated and reliability.lucky_drops(flip.old, flip.new) <= bar:
+        if is_repeated and reliability.lucky_drops(flip.old, flip.new) <= self._bar(case, lead):
             return "real"
         return "chance" if lead.agreeing and lead.new_attempts >= MOST_ATTEMPTS else "unconfirmed"
+
+    def _bar(self, case: str, lead: Lead) -> float:
+        """Return how many cases may show such a lead by luck, for it to count as real."""
+        is_last = lead.new_attempts >= MOST_ATTEMPTS and not lead.agreeing
+        if lead.old_attempts == 1 or is_last:  # no more reruns could reach a stricter bar
+            return FALSE_ALARMS
+        return _IF_OTHERS_WAVER if len(self._wavering) > (case in self._wavering) else _FALSE_ALARMS
 
     def _is_approved(self, case: str, tool: str) -> bool:
         baseline, new = self._baseline(), self._results[case]
@@ -151,6 +168,12 @@ class EffectVerdicts:
         leads = effects.leads(self._arguments)
         # Most of the new attempts must be the baseline's, or agreeing with the old side would do.
         return all(2 * lead.agreeing > lead.new_attempts for lead in leads if lead.tool == tool)
+
+
+@lru_cache(maxsize=8)
+def _reliability(counts: frozenset[tuple[Count, int]]) -> Reliability:
+    """Reruns add no trials, so each round of them asks for the same estimate."""
+    return Reliability(dict(sorted(counts)))
 
 
 def _is_exact(lead: Lead) -> bool:
