@@ -14,7 +14,8 @@ from ageval import git
 from ageval.errors import AgevalError
 from ageval.trees import mirror
 from ageval.trees.files import Overrides, override
-from ageval.trees.ignored import copy_small_files, holds_packages
+from ageval.trees.ignored import copy_small_files
+from ageval.trees.mirror import holds_packages
 from ageval.trees.scratch import scratch_folder
 
 _NEVER_SHARED = re.compile(r"(^|/)(__pycache__|\.ageval)/|\.pyc$")
@@ -94,7 +95,7 @@ def checkout(ref: str, folder: Path, overrides: Overrides | None = None) -> Iter
         lacking = _copy_commit(top, commit, copy, site, ignored)
         missing = tuple(os.path.relpath(submodule, top) for submodule in lacking)
         if overrides:
-            _make_mix(overrides, ignored, mirror.Mirror(site))
+            _make_mix(overrides, ignored, site)
         _link_neighbours(top, copy)
         committed = float(
             git.output(top, "log", "-1", "--no-show-signature", "--format=%ct", commit)
@@ -102,7 +103,8 @@ def checkout(ref: str, folder: Path, overrides: Overrides | None = None) -> Iter
         yield Checkout(top, copy, site, commit, overrides, missing, frozenset(ignored), committed)
 
 
-def _make_mix(overrides: Overrides, ignored: list[Path], paths: mirror.Mirror) -> None:
+def _make_mix(overrides: Overrides, ignored: list[Path], site: Path) -> None:
+    paths = mirror.Mirror(site)
     for name, file in sorted(overrides.files, key=lambda each: each[1] is not None):
         override(paths.copy, name, file)
         if file and file.kind == "link":
@@ -110,7 +112,9 @@ def _make_mix(overrides: Overrides, ignored: list[Path], paths: mirror.Mirror) -
     for name in overrides.withheld:
         paths.detach(paths.copy / name, with_content=False)
         (paths.copy / name).unlink(missing_ok=True)
-    copy_small_files([paths.copy / real.relative_to(paths.original) for real in ignored], paths)
+    links = [paths.copy / real.relative_to(paths.original) for real in ignored]
+    if linked := copy_small_files(links, paths):
+        (site / mirror.LINKED).write_text(json.dumps([str(path) for path in linked]))
 
 
 def _copy_commit(

@@ -59,7 +59,8 @@ class Notes:
         checkout, doubts, lacked = self._checkout, [], []
         at = f"The side at commit {checkout.commit[:12]}"
         for kind, subject in self._new():
-            name = subject if kind == "escaped" else os.path.relpath(subject, checkout.original)
+            is_program = kind in ("escaped", "too_large")
+            name = subject if is_program else os.path.relpath(subject, checkout.original)
             is_untracked = kind == "lacked" and checkout.lacks(Path(subject))
             if is_untracked or (kind == "reached" and checkout.is_newer(Path(subject))):
                 lacked.append(name)
@@ -85,6 +86,14 @@ class Notes:
                         "mix_wrote_working_tree",
                         f"A mix was kept from changing {name} in the working tree. Name that file "
                         "by a relative path, and do not resolve it.",
+                    )
+                )
+            elif kind == "too_large":
+                doubts.append(
+                    doubt(
+                        "mix_too_large",
+                        f"A mix was kept from running {name}, which could change files that git "
+                        "ignores and that are too large to copy. Move those out of the repository.",
                     )
                 )
         held = set(_held_open()) - self._held if checkout.ignored else set()

@@ -1,7 +1,7 @@
 """Giving a mix its own copy of the files that git ignores, as far as that is cheap.
 
-The mirror copies any other when Python is about to change it. It cannot see native code or another
-program do so, which is why as much as possible is copied beforehand.
+The mirror copies any other when Python is about to change it, and all of them before the mix starts
+another program or loads a library that writes in native code.
 """
 
 import os
@@ -11,37 +11,32 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from ageval.trees.mirror import Mirror
+from ageval.trees.mirror import Mirror, is_worth_copying
 
 MOST_BYTES = 64 << 20
 MOST_ENTRIES = 2000
-_PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages", ".egg-info", ".dist-info")
 
 
-def holds_packages(folder: Path) -> bool:
-    """Return whether a folder is an environment, or is written by an installer of packages."""
-    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-    return is_environment or folder.name.endswith(_PACKAGE_FOLDERS)
-
-
-def copy_small_files(links: Iterable[Path], mirror: Mirror) -> None:
-    """Replace links by copies, the shallowest first, until either limit is reached."""
+def copy_small_files(links: Iterable[Path], mirror: Mirror) -> list[Path]:
+    """Replace links by copies, the shallowest first, and return those that are over a limit."""
     waiting, bytes_left, entries_left = deque(links), MOST_BYTES, MOST_ENTRIES
+    too_large = []
     while waiting:
         path = waiting.popleft()
         with suppress(OSError):  # what cannot be read stays a link
-            if path.is_file() and (size := path.stat().st_size) <= bytes_left:
-                mirror.detach(path, with_content=True)
-                bytes_left -= size
-            elif _is_worth_copying(path):
+            if not is_worth_copying(path):
+                continue
+            size, names = 0, []
+            if path.is_dir():
                 with os.scandir(path) as listing:
                     names = sorted(entry.name for entry in islice(listing, entries_left + 1))
-                if len(names) <= entries_left:
-                    mirror.detach(path, with_content=True)
-                    entries_left -= len(names)
-                    waiting += (path / name for name in names)
-
-
-def _is_worth_copying(folder: Path) -> bool:
-    """The caches of linters and test runners carry this tag, and would use up the limits."""
-    return folder.is_dir() and not (holds_packages(folder) or (folder / "CACHEDIR.TAG").exists())
+            else:
+                size = path.stat().st_size
+            if size > bytes_left or len(names) > entries_left:
+                too_large.append(path)
+                continue
+            mirror.detach(path, with_content=True)
+            bytes_left -= size
+            entries_left -= len(names)
+            waiting += (path / name for name in names)
+    return too_large

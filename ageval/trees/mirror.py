@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib.machinery import ModuleSpec, PathFinder
@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 SETTINGS, NOTES = "mirror.json", "notes.jsonl"
+LINKED = "linked.json"  # the ignored paths that a mix has no copy of yet, packages apart
 _READS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 # The events that change or remove a name, and those that change what it holds: where the path is.
 _CHANGES_NAME = {
@@ -42,11 +43,23 @@ _CHANGES_CONTENT = (
     "os.link",
     "shutil.rmtree",
 )
-_WATCHED = frozenset({*_READS, *_CHANGES_NAME, *_CHANGES_CONTENT})
+# After these events, code runs whose writes raise none.
+_STARTS = frozenset({"subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn"})
+_CALLS_NATIVE = "ctypes.dlsym"
+# These libraries change or delete files in native code.
+_NATIVE_WRITERS = frozenset(
+    {"apsw", "chromadb", "duckdb", "faiss", "h5py", "hnswlib", "kuzu", "lancedb", "lmdb"}
+    | {"milvus_lite", "plyvel", "polars", "pyarrow", "rocksdict", "tantivy", "_dbm", "_gdbm"}
+)
+_ASKS_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
+# A mix that has more than this left to copy is stopped.
+_MOST_BYTES, _MOST_ENTRIES = 2 << 30, 100_000
+_WATCHED = frozenset({*_READS, *_CHANGES_NAME, *_CHANGES_CONTENT, *_STARTS, _CALLS_NATIVE})
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _READ_ONLY_DATABASE = re.compile(r"^file:.*[?&](mode=ro|immutable=1)")
 _NEVER_THE_USERS = frozenset({"__pycache__", ".ageval"})
 _INSTALLED = re.compile(r"(site|dist)-packages")
+_PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages", ".egg-info", ".dist-info")
 _OF_THE_MACHINE = ("HOME", "TMPDIR", "OLDPWD")
 
 
@@ -55,7 +68,8 @@ class Mirror:
 
     `reached`: it read this in the working tree. `lacked`: it looked for this in the copy, and only
     the working tree has it. `escaped`: it started this program, which ignores the mirror.
-    `barred`: it is a mix, and was kept from changing this in the working tree.
+    `barred`: it is a mix, and was kept from changing this in the working tree. `too_large`: it
+    is a mix, and was kept from running this, which could change ignored files too large to copy.
 
     The copy links to what git ignores. Before a process changes anything behind such a link, the
     link is replaced by a copy of its own, so that the change stays in this version.
@@ -138,6 +152,8 @@ class Mirror:
         """An editable install may use a finder of its own, which `sys.path` does not steer."""
         if name.partition(".")[0] == "ageval":
             return None
+        if name in _NATIVE_WRITERS and self._is_mix and PathFinder.find_spec(name):
+            self._copy_the_rest(name)
         path = path and [self.twin(each) for each in path]
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         found = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
@@ -153,6 +169,10 @@ class Mirror:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _WATCHED or getattr(self._detaching, "is_on", False):
             return
+        if event in _STARTS or event == _CALLS_NATIVE:
+            if self._is_mix and (code := self._unseen_code(event, arguments)):
+                self._copy_the_rest(code)
+            return
         is_read = event in _READS and not (event == "open" and arguments[2] & os.O_WRONLY)
         given = _path_in(arguments[0]) if is_read else None
         if given and not (_INSTALLED.search(given) or self._is_ours(event)):
@@ -160,6 +180,38 @@ class Mirror:
         for path, with_content in _changes(event, arguments):
             if _NEVER_THE_USERS.isdisjoint(path.parts):
                 self._before_change(path, with_content, event)
+
+    def _unseen_code(self, event: str, arguments: tuple[Any, ...]) -> str | None:
+        """Return the program or native function that is about to run without the mirror."""
+        frame = sys._getframe(2)
+        while frame.f_back and (module := frame.f_globals.get("__name__", "")):
+            if module in _ASKS_ABOUT_THE_MACHINE:
+                return None
+            if module.split(".")[0] not in _STANDARD and module != __name__:
+                break
+            frame = frame.f_back
+        if event == _CALLS_NATIVE:  # many libraries load native code that writes nothing
+            is_users = Path(frame.f_code.co_filename).is_relative_to(self.copy)
+            return str(arguments[1]) if is_users else None
+        if frame.f_globals.get("__name__", "").startswith(_OWN_READERS):
+            return None
+        program = os.fsdecode(arguments[event == "os.spawn"])
+        is_mirrored = event != "os.system" and Path(program).name.startswith("python")
+        return None if is_mirrored else program
+
+    def _copy_the_rest(self, code: str) -> None:
+        """Give a mix its own copy of every ignored file, or stop it if they are too large."""
+        if not (listing := self._site / LINKED).exists():
+            return
+        with self._alone():
+            paths = _all_behind(map(Path, json.loads(listing.read_text())), self.copy)
+        if paths is None:
+            self._note("too_large", code)
+            raise PermissionError(f"A mix of two versions may not run {code}")
+        for path in paths:
+            self.detach(path, with_content=True)
+        with self._alone():
+            listing.write_text("[]")
 
     def _before_change(self, path: Path, with_content: bool, event: str) -> None:
         if event == "os.mkdir" and path.exists():
@@ -257,6 +309,36 @@ class Mirror:
             self._noted.add((kind, subject))
             with (self._site / NOTES).open("a") as notes:
                 notes.write(json.dumps([kind, subject]) + "\n")
+
+
+def holds_packages(folder: Path) -> bool:
+    """Return whether a folder is an environment, or is written by an installer of packages."""
+    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return is_environment or folder.name.endswith(_PACKAGE_FOLDERS)
+
+
+def is_worth_copying(path: Path) -> bool:
+    """The caches of linters and test runners carry this tag, and would use up the limits."""
+    if path.is_dir():
+        return not (holds_packages(path) or (path / "CACHEDIR.TAG").exists())
+    return path.is_file()
+
+
+def _all_behind(links: Iterable[Path], copy: Path) -> list[Path] | None:
+    """Return these paths and those inside them, or None if they are too many or too large."""
+    paths, size = list(links), 0
+    folders: set[Path] = set()  # a link may lead back to one
+    for path in paths:  # it grows as it is read
+        with suppress(OSError):  # it is gone, or cannot be read
+            real = path.resolve()
+            if real.is_file():
+                size += 0 if real.is_relative_to(copy) else real.stat().st_size
+            elif real not in folders:
+                folders.add(real)
+                paths += filter(is_worth_copying, path.iterdir())
+        if size > _MOST_BYTES or len(paths) > _MOST_ENTRIES:
+            return None
+    return paths
 
 
 def _path_in(argument: Any) -> str | None:

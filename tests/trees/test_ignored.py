@@ -10,6 +10,7 @@ import pytest
 
 from ageval.trees import ignored
 from ageval.trees.checkout import checkout
+from ageval.trees.fidelity import Notes
 from ageval.trees.files import Overrides
 
 CHANGES = """
@@ -86,3 +87,34 @@ def test_packages_and_what_is_large_are_linked_and_not_copied(shop, monkeypatch)
     with checkout("main", shop.root, Overrides()) as copy:
         names = (".venv", "data/shop.db", "data", "data/log")
         assert [(copy.copy / name).is_symlink() for name in names] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import subprocess; subprocess.run('>store; rm -r data/deep/', shell=True, check=True)",
+        "import os; assert os.system('echo > data/current/a') == 0",
+        "import runpy, os; runpy.run_path(os.path.abspath('native.py'))",
+    ],
+)
+def test_what_is_large_is_copied_before_code_runs_that_cannot_be_seen(shop, monkeypatch, program):
+    monkeypatch.setattr(ignored, "MOST_BYTES", 0)
+    monkeypatch.setattr(ignored, "MOST_ENTRIES", 0)
+    shop.put("native.py", "import ctypes; assert ctypes.CDLL(None).unlink(b'data/log') == 0")
+    shop.commit()
+    before = contents(shop.root)
+    with checkout("main", shop.root, Overrides()) as copy:
+        assert python(copy, program).stderr == ""
+    assert contents(shop.root) == before
+
+
+def test_a_mix_starts_no_program_if_the_ignored_files_are_too_large_to_copy(shop):
+    with (shop.root / "data/index").open("wb") as sparse:
+        sparse.truncate(3 << 30)
+    harmless = "import platform, subprocess, sys; platform.processor()\n"
+    harmless += "subprocess.run([sys.executable, '-c', ''], check=True)"
+    with checkout("main", shop.root, Overrides()) as copy:
+        assert python(copy, harmless).stderr == ""
+        assert "may not run" in python(copy, "import os; os.system('echo > data/index')").stderr
+        assert [each.code for each in Notes(copy).take()[0]] == ["mix_too_large"]
+    assert (shop.root / "data/index").stat().st_size == 3 << 30
