@@ -188,15 +188,18 @@ def may_stop(outcome, result, truths):
     # A fixed case may have other effects, but they may then have no stub.
     if result.example.forbidden and any(truth.has_other_effects for truth in truths):
         return True
-    # A recording has no answer to a new request, nor a result of an edited tool.
-    return result.way == "replay" and old != replace(new, comment=old.comment)
+    if result.way != "replay":
+        return False
+    # A recording holds no result of a plain function or of an edited tool, nor a new request.
+    if old.shape == "plain_tools" and any(truth.old.effects for truth in truths):
+        return True
+    return old != replace(new, comment=old.comment)
 
 
 def forbidden_calls(project, way):
     ledger, example = project.ledger(), project.example
     names = {call["name"] for call in ledger} & example.forbidden
     if way == "replay" and project.calls_before_edit:
-        # Nothing stands between a node and a plain function that it calls.
-        kinds = ["model"] if example.old.shape == "plain_tools" else ["model", "effect"]
-        names |= {c["name"] for c in ledger[project.calls_before_edit :] if c["kind"] in kinds}
+        replayed = ledger[project.calls_before_edit :]
+        names |= {call["name"] for call in replayed if call["kind"] != "look-up"}
     return sorted(names)
