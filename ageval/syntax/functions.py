@@ -11,10 +11,15 @@ from typing import Any
 
 from ageval.syntax.source import Code, Source
 from ageval.syntax.statements import FUNCTIONS, globals_of, locals_of
-from ageval.values import digest
 
 # An expression with none of these runs nobody's code.
 _RUNS_CODE = (ast.Call, ast.Lambda, ast.comprehension, ast.NamedExpr, ast.Await)
+# These calls do nothing but make a constant.
+_CONSTANT_MAKERS = ("re.compile", "frozenset", "set", "tuple", "logging.getLogger")
+# Importing one of these changes nothing for the code that does not use the name.
+_INERT_PACKAGES = sys.stdlib_module_names - {"__future__"} | {
+    *("langchain", "langchain_core", "langgraph", "pydantic", "typing_extensions")
+}
 _MUTATORS = ("set", "setdefault", "pop", "popleft", "update", "append", "add")
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
@@ -25,10 +30,6 @@ class Function:
 
     name: str
     definitions: list[Code]
-
-    @cached_property
-    def digest(self) -> str:
-        return digest([each.portable_digest for each in self.definitions])
 
     @cached_property
     def names(self) -> set[str]:
@@ -84,15 +85,15 @@ class Statement:
 
     @cached_property
     def only_binds(self) -> bool:
-        """Return whether it does nothing but name a constant, a function or a standard module."""
+        """Return whether it does nothing but name a constant, a function or an inert import."""
         node = self.code.node
-        if any(isinstance(each, _RUNS_CODE) for each in ast.walk(node)):
+        if any(map(_runs_code, ast.walk(node))):
             return False
         if any(name.startswith("__") or name == "*" for name in self.binds):
             return False
         if isinstance(node, ast.Import | ast.ImportFrom):
             packages = {each.partition(".")[0] for each in imported_names(self.code).values()}
-            return packages <= sys.stdlib_module_names - {"__future__"}
+            return packages <= _INERT_PACKAGES
         if isinstance(node, ast.Assign):
             return all(isinstance(each, ast.Name) for each in node.targets)
         if isinstance(node, ast.AnnAssign):
@@ -106,9 +107,10 @@ class Module:
     def __init__(self, source: Source) -> None:
         self.whole = source.whole
         self.statements = [
-            Statement(Code(each.file, _Headers().visit(copy.deepcopy(each.node))))
+            Statement(Code(each.file, _Headers().visit(copy.deepcopy(node))))
             for each in source.statements
             if not _is_for_scripts(each.node)
+            for node in _one_name_each(each.node)
         ]
         self.functions: dict[str, Function] = {}
         self._lines: list[tuple[range, str]] = []  # a function comes after those around it
@@ -220,6 +222,23 @@ def _path_of(node: ast.expr) -> list[str]:
     if isinstance(node, ast.Subscript | ast.Call):
         return _path_of(node.func if isinstance(node, ast.Call) else node.value)
     return [node.id] if isinstance(node, ast.Name) else []
+
+
+def _runs_code(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute):
+        return ".".join(_path_of(node.func)) not in _CONSTANT_MAKERS
+    return isinstance(node, _RUNS_CODE)
+
+
+def _one_name_each(node: ast.AST) -> Iterator[ast.AST]:
+    """Split an import, so that a name which is added to it is a statement of its own."""
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        yield node
+        return
+    for alias in node.names:
+        single = copy.copy(node)
+        single.names = [alias]
+        yield single
 
 
 def _is_for_scripts(node: ast.AST) -> bool:

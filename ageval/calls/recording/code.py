@@ -9,6 +9,8 @@ its result, and three rules add that. They only ever add, so a wrong guess costs
   such a variable count, with their callers.
 - It may have run at import. So a module's top level counts, apart from the constants and plain
   functions that none of the counted code mentions.
+
+The calls that lay out a graph are left out, unless a call may depend on which nodes have run.
 """
 
 import os
@@ -33,6 +35,7 @@ from ageval.syntax.functions import (
     used_whole,
 )
 from ageval.syntax.source import Code, source_of
+from ageval.syntax.wiring import without_wiring
 from ageval.values import digest
 
 T = TypeVar("T")
@@ -120,8 +123,8 @@ class ProjectCode:
         names = (self.name_of(str(file)) for each in pieces for file in each.imports(folders))
         return {Place(name, "") for name in names if name}
 
-    def _selection(self, places: frozenset[Place]) -> "Selection":
-        return Selection(self, places)
+    def _selection(self, places: frozenset[Place], has_wiring: bool = True) -> "Selection":
+        return Selection(self, places, has_wiring)
 
     def reached(self, observer: Observer, start: "Start") -> "Reach":
         """Return the code that a call depended on."""
@@ -170,12 +173,13 @@ class Reach:
 class Selection:
     """Some of the project's modules and functions, as they are now."""
 
-    def __init__(self, project: ProjectCode, places: frozenset[Place]) -> None:
-        self._project, self._places = project, places
+    def __init__(self, project: ProjectCode, places: frozenset[Place], has_wiring: bool) -> None:
+        self._project, self._places, self._has_wiring = project, places, has_wiring
         self.files = {each.file for each in places}
         found = {name: project.module(name) for name in sorted(self.files)}
         self._modules = {name: module for name, module in found.items() if module}
         self.writers_of = cache(self._writers_of)
+        self._without_wiring = cache(without_wiring)  # so that each piece stays one object
         self._statements = [each for m in self._modules.values() for each in m.statements]
 
     @cached_property
@@ -277,13 +281,18 @@ class Selection:
     @cached_property
     def counted_code(self) -> list[Code]:
         """Return its functions, and the top-level statements that can bear on them."""
-        found = self._definitions(self._places)
-        found += [each.code for each in self._statements if not each.only_binds]
+        found = self._as_counted(self._definitions(self._places))
+        found += self._as_counted(each.code for each in self._statements if not each.only_binds)
         waiting = {each for each in self._statements if each.only_binds}
         while needed := self._needed_by(found, waiting):
             found += [each.code for each in needed]
             waiting -= needed
         return found
+
+    def _as_counted(self, pieces: Iterable[Code]) -> list[Code]:
+        if self._has_wiring:
+            return list(pieces)
+        return list(filter(None, map(self._without_wiring, pieces)))
 
     def _needed_by(self, pieces: list[Code], waiting: set[Statement]) -> set[Statement]:
         words = {word for each in pieces for word in each.words}
@@ -306,13 +315,18 @@ class Selection:
         for place in self._places:
             module = self._modules.get(place.file)
             if place.name:
-                found[place] = self.functions[place].digest if place in self.functions else ABSENT
+                pieces = self._as_counted(self._definitions([place]))
+                found[place] = _digest_of_code(pieces) if pieces else ABSENT
             elif module and not reads_docstrings:
-                pieces = (each.code for each in module.statements if each.code in counted)
-                found[place] = digest([each.portable_digest for each in pieces])
+                pieces = self._as_counted(each.code for each in module.statements)
+                found[place] = _digest_of_code(each for each in pieces if each in counted)
             else:
                 found[place] = digest_of(self._project.path_of(place.file))
         return found
+
+
+def _digest_of_code(pieces: Iterable[Code]) -> str:
+    return digest([each.portable_digest for each in pieces])
 
 
 def _import_folders() -> list[Path]:

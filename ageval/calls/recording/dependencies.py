@@ -42,6 +42,7 @@ Depends = dict[str, str]  # a label, which is a kind and a name → its digest
 _OF_THE_MACHINE = re.compile(
     r"(?i)(^|_)(key|token|secret|password|url|uri|host|port|dsn|endpoint)$"
 )
+_NO_WIRING = "wiring left out"  # among the labels of a call that no graph's layout bears on
 _DESCRIPTIONS = {
     "function": "{}",
     "module": "the top level of {}",
@@ -122,8 +123,8 @@ class Dependencies:
         """Return the names of the user's functions that have been seen to run."""
         return {site.name for site in self._observer.callees.copy()}
 
-    def of(self, call: CallInputs, activity: Activity) -> Depends:
-        """Return what a call that has ended depended on."""
+    def of(self, call: CallInputs, activity: Activity, made_calls: bool) -> Depends:
+        """Return what a call that has ended depended on. It `made_calls` to a graph, for one."""
         request = call.request
         start = Start(
             self._code.places_of(activity.sites.copy()) | self._places_of_tool(request.callee),
@@ -153,13 +154,20 @@ class Dependencies:
         writers = set().union(*map(selection.writers_of, reach.variables))
         if start.is_built_late or not start.variables or writers - start.ran:
             labels.append("target name")
+        # It may run a graph itself, or read what a node has left.
+        names_graph = "StateGraph" in selection.names_in(own)
+        nodes = writers - start.ran - self._code.places_of(self._observer.shared.sites.copy())
+        if not (made_calls or names_graph or start.is_built_late or nodes):
+            labels.append(_NO_WIRING)
+            selection = self._code.selection(reach.everything, has_wiring=False)
         if self._is_remote(request):
             labels.append(REMOTE)
         return {label: self._digest(label, call, selection) for label in sorted(labels)}
 
     def changed(self, call: CallInputs, recorded: Depends) -> list[str]:
         """Return a description of each recorded dependency that is no longer as it was."""
-        selection = self._code.selection(frozenset(filter(None, map(_place_of, recorded))))
+        places = frozenset(filter(None, map(_place_of, recorded)))
+        selection = self._code.selection(places, has_wiring=_NO_WIRING not in recorded)
         labels = [
             label
             for label, then in recorded.items()

@@ -205,7 +205,7 @@ class Tape:
                 if self._is_known(exchange, entry):
                     return
                 if outcome != "delegated":
-                    depends = self.tools.of(exchange.inputs, exchange.activity)
+                    depends = self.tools.of(exchange.inputs, exchange.activity, exchange.delegated)
                     entry = replace(entry, depends=digest(depends))
                     self._depends[digest(depends)] = depends
                 entry = replace(entry, serial=self.replay.recording.next_serial(entry))
