@@ -23,12 +23,18 @@ _BEFORE_KEY = re.compile(r"""[\ufeff\s#;/"'<-]*(?:(?:export|set|ENV|ARG)\s+)?"""
 _SPACED_KEY = re.compile(r"\ufeff?\s*(?:(?:ENV|ARG)\s+)?(?P<name>[\w.-]+)\s+(?=[^\s=:])")
 _SECTION = re.compile(r"\ufeff?\s*\[+(?P<name>[^\]]+)\]+\s*$")
 _NAMED_VALUE = re.compile(r"""[\s-]*["']?(?:name|key)["']?:\s*["']?(?P<name>[\w.-]+)["']?,?\s*$""")
+# A key in the middle of a line: `--key value`, `a key: value`, `key[a] = value`, `"key" value="`.
+_LOOSE_KEY = re.compile(
+    r"""(?<![\w.-])(?=(?:--(?P<option>[\w-]+) +|(?P<name>[\w.-]+)"""
+    r"""(?:(?:\[\w*\])?["']?\s*[:=]\s*|["']\s+value=))"""
+    r"""["']?(?:(?:Basic|Bearer|Token) )?(?P<value>[^\s"',]{8,512}))"""
+)
 _INLINE_VALUE = re.compile(rf"{_STRING}|\[[^\]]*\]|\{{[^}}]*\}}|[^,}}\]]*")
 _LITERAL = re.compile(rf"{_STRING}|(?<![\w.])\d+(?:\.\d+)?\b")
 _OPENING = re.compile(r"[{\[]")
 _TRIPLE_QUOTE = re.compile("\"\"\"|'''")
 # Under these names, only a value that looks generated is a secret: `sort_key: date` is none.
-_MAYBE_SECRET = re.compile(r"(token|key|pass|pw|auth|credentials?)$", re.IGNORECASE)
+_MAYBE_SECRET = re.compile(r"(token|key|pass|pw|auth|authorization|credentials?)$", re.IGNORECASE)
 _GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
 _NO_VALUE = re.compile(r"[\W_]*|[|>][+-]?\d?|true|false|null|none", re.IGNORECASE)
 _SHORTEST_ECHO = 6  # a shorter value is masked only on its own line
@@ -48,6 +54,7 @@ class FileSecrets:
     def __init__(self, name: str, versions: Sequence[str], redactor: Redactor) -> None:
         self._redactor, self._is_code = redactor, name.endswith(_CODE)
         self._has_spaced_keys = name.endswith((".properties", ".conf", "Dockerfile"))
+        self._is_ini = name.endswith((".ini", ".cfg"))
         self._is_secret_key = cache(self._names_secret)
         self._secrets = {each for text in versions for each in self._find(text.splitlines())}
         self._keys = [key for text in versions for key in _private_keys(text)]
@@ -78,6 +85,12 @@ class FileSecrets:
                     for part in self._values_in(text, is_first=text is value):
                         if is_secret or _GENERATED.fullmatch(part):
                             yield _Secret(part, whole_line)
+            # These may be prose, so only a value that looks generated is taken for a secret.
+            for key in () if self._is_code else _LOOSE_KEY.finditer(line):
+                name = key["option"] or key["name"]
+                is_suspect = self._is_secret_key(name) or _MAYBE_SECRET.search(name)
+                if is_suspect and _GENERATED.fullmatch(key["value"]):
+                    yield _Secret(key["value"], line)
 
     def _names_secret(self, name: str) -> bool:
         names = {name, *name.split(".")}
@@ -101,7 +114,9 @@ class FileSecrets:
             if not (self._is_secret_key(name) or _MAYBE_SECRET.search(name)):
                 continue  # at once, since one line of JSON may hold a million keys
             rest = line[key.end() :]
-            starts_line = _BEFORE_KEY.fullmatch(line, 0, key.start())
+            starts_line = bool(_BEFORE_KEY.fullmatch(line, 0, key.start()))
+            if self._is_ini and not re.search("[:=]", line[: key.start()]):
+                starts_line = True  # its keys may have spaces
             if starts_line and not line.lstrip().startswith("<"):
                 yield name, rest, _continuation(line, later)
             elif key[0].rstrip().endswith(">"):
