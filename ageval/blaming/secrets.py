@@ -27,7 +27,7 @@ _NAMED_VALUE = re.compile(r"""[\s-]*["']?(?:name|key)["']?:\s*["']?(?P<name>[\w.
 _LOOSE_KEY = re.compile(
     r"""(?<![\w.-])(?=(?:--(?P<option>[\w-]+) +|(?P<name>[\w.-]+)"""
     r"""(?:(?:\[\w*\])?["']?\s*[:=]\s*|["']\s+value=))"""
-    r"""["']?(?:(?:Basic|Bearer|Token) )?(?P<value>[^\s"',]{8,512}))"""
+    r"""["']?(?:(?:Basic|Bearer|Token) )?(?P<value>[^\s"',}\]]{8,512}))"""
 )
 _INLINE_VALUE = re.compile(rf"{_STRING}|\[[^\]]*\]|\{{[^}}]*\}}|[^,}}\]]*")
 _LITERAL = re.compile(rf"{_STRING}|(?<![\w.])\d+(?:\.\d+)?\b")
