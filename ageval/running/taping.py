@@ -72,15 +72,13 @@ class Taping:
 
         return Tape(self._plan.replay, self._redactor, case, trial, self._tools, Excerpts())
 
-    def finish(
-        self, tape: "Tape", attempt: Attempt | None = None
-    ) -> tuple[tuple[str, ...], list[Diagnostic]]:
+    def finish(self, tape: "Tape", attempt: Attempt) -> tuple[tuple[str, ...], list[Diagnostic]]:
         """Return the lines that an attempt adds to the recording, and what it has to report."""
         from ageval.world.plain_functions import handling_lines
 
         of_loading, self._lines = self._lines, []
         lines = [*of_loading, *tape.lines()]
-        if attempt and tape.replay.records and not tape.replay.is_internal:
+        if tape.replay.records and not tape.replay.is_internal:
             lines += handling_lines(tape, attempt)
         return tuple(lines), tape.doubts()
 

@@ -5,7 +5,7 @@ in that reply tells such a call from one that code only reads, as a router does.
 attempt says what became of the calls that its models asked for.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ageval.calls.recording.file import Handling, handling_line
@@ -53,14 +53,14 @@ def _why_stopped(tape: Tape, name: str) -> str | None:
 def handling_lines(tape: Tape, attempt: Attempt) -> Iterator[str]:
     """Yield the lines of a recording that say what became of an attempt's tool calls."""
     recording = tape.replay.recording
-    for name, handling in _handling_in(attempt, tape.tools.functions_run()).items():
+    for name, handling in _handling_in(attempt, tape.tools.functions_run).items():
         is_assumed = recording.knows_plain_functions and name not in recording.handling
         if handling == "function" or not is_assumed:
             yield handling_line(name, tape.owner, handling)
 
 
-def _handling_in(attempt: Attempt, functions_run: Collection[str]) -> dict[str, Handling]:
-    """Return how the attempt handled each tool. `functions_run` are names of the user's own."""
+def _handling_in(attempt: Attempt, functions_run: Callable[[], set[str]]) -> dict[str, Handling]:
+    """Return how the attempt handled each tool. `functions_run` names the user's own."""
     tools = [call for call in attempt.calls if call.kind == "tool"]
     found: dict[str, Handling] = {call.name: "tool" for call in tools}
     # A router may well call its choices after the nodes that they lead to.
@@ -69,7 +69,7 @@ def _handling_in(attempt: Attempt, functions_run: Collection[str]) -> dict[str, 
     for calls in (attempt.outside, *(step.calls for step in attempt.steps)):
         answered.update(_answered_in_loop(attempt, calls))
     for name in set(_asked_in(map(attempt.reply_to, attempt.calls))) - found.keys():
-        has_namesake = name in functions_run and name not in nodes
+        has_namesake = name not in nodes and name in functions_run()
         if name in answered or (has_namesake and not _is_langchains(name)):
             found[name] = "function"
         else:

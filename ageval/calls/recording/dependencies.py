@@ -121,7 +121,8 @@ class Dependencies:
 
     def functions_run(self) -> set[str]:
         """Return the names of the user's functions that have been seen to run."""
-        return {site.name for site in self._observer.callees.copy()}
+        places = self._code.places_of(self._observer.callees.copy())  # a class's body is none
+        return {place.name.rpartition(".")[2] for place in places}
 
     def of(self, call: CallInputs, activity: Activity, made_calls: bool) -> Depends:
         """Return what a call that has ended depended on. It `made_calls` to a graph, for one."""

@@ -48,6 +48,18 @@ def test_a_new_route_replays_with_the_imports_and_patterns_that_it_needs(replay_
     assert replay_after(TOOL + GRAPH, edits).output == {"text": "gold none"}
 
 
+def test_a_router_whose_choices_are_classes_replays(replay_after):
+    project = """
+    from langchain_core.language_models import GenericFakeChatModel
+    class Billing(TypedDict):
+        reason: str
+    def answer(_):
+        reply = AIMessage("", tool_calls=[{"name": "Billing", "args": {}, "id": "1"}])
+        return GenericFakeChatModel(messages=iter([reply])).invoke("Route.").tool_calls[0]["name"]
+    """
+    assert replay_after(project, {}).output == "Billing"
+
+
 def test_a_new_route_is_a_miss_for_a_tool_that_reads_what_a_node_sets(replay_after):
     graph = GRAPH.replace("def gold(state): ", "def gold(state): TIERS['tier'] = 'gold'; ")
     assert replay_after(TOOL + graph, REROUTED).status == "unscored"
