@@ -33,7 +33,9 @@ def diff_view(diff: Diff) -> View:
         "effects": [case for case in diff.other_effects if case not in diff.broken],
         "unscored": [case for case in diff.unscored if case not in diff.other_effects],
         "approved": diff.approved,
-        "still_failing": sorted(set(diff.still_failing) - set(diff.approved)),
+        "still_failing": sorted(
+            set(diff.still_failing).difference(diff.approved, diff.other_effects)
+        ),
     }
     can_accept = not diff.new.summary.inconclusive and _has_news(diff)
     location = diff.new.location if can_accept else None
