@@ -22,6 +22,7 @@ from ageval.values import brief
 BUDGET = 300  # or the number of cases, if that is more
 _SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
 _MEASURE_ATTEMPTS = 8
+_FEW_CASES = 2
 _SEEDS = 8  # against a stored run whose own is unknown, each halves the chance of a false alarm
 _TELLING = 5  # attempts in each kind of process, all alike, that show state to be the cause
 _AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
@@ -202,10 +203,15 @@ class _Reruns:
             self._top_up(_worst_of(movement, diff), REPEATS)
 
     def settle_moves(self, diff: Diff) -> None:
-        """A move that lasted through the repeats, but with other values, needs a larger sample."""
+        """A move that lasted through the repeats needs a larger sample if its values vary.
+
+        So does a cost that rose in only a case or two, since a model often makes one more look-up
+        three times in a row.
+        """
         for movement in _open_movements(diff):
-            if not movement.steady:
-                self._top_up(_worst_of(movement, diff), _MEASURE_ATTEMPTS)
+            cases = _worst_of(movement, diff)
+            if not movement.steady or (movement.is_cost and len(cases) <= _FEW_CASES):
+                self._top_up(cases, _MEASURE_ATTEMPTS)
 
     def repeat_changes(self, diff: Diff) -> None:
         """One attempt cannot tell a changed tool call from a model's whim, or a random id."""

@@ -402,3 +402,10 @@ def test_doubts_about_a_side_never_pass_and_show_beside_a_break():
     assert ageval.diff(old, Script(False), CASES).reasons == ["unfaithful"]
     change = ageval.diff(old, Script(False, a="F"), CASES)
     assert (change.verdict, change.warnings) == ("regression", ["It read the working tree."])
+
+
+@pytest.mark.parametrize(("unlucky", "verdict"), [(4, "pass"), (99, "regression")])
+def test_one_more_call_a_few_times_in_a_row_is_no_rise_in_cost(unlucky, verdict):
+    calls = iter([2] * unlucky + [1] * 99)
+    old = ageval.run(spender(lambda name: 1), CASES[:1], trials=3)
+    assert ageval.diff(old, spender(lambda name: next(calls)), CASES[:1]).verdict == verdict

@@ -130,4 +130,7 @@ def test_no_split_of_one_agents_trials_is_a_regression(tmp_path):
         split: each["reasons"] for split, each in changes.items() if each["verdict"] == "regression"
     } == {}
     ends = changes[frozenset({0}), frozenset({3})]
-    assert (ends["old_accuracy"], ends["new_accuracy"], len(ends["unconfirmed"])) == (0.42, 0.42, 7)
+    flipped = [case for case in ends["unconfirmed"] if case not in ends["still_failing"]]
+    assert (ends["old_accuracy"], ends["new_accuracy"], len(flipped)) == (0.42, 0.42, 7)
+    # That one opens with the same words on both sides, fails on both, and has other effects.
+    assert set(ends["unconfirmed"]) - set(flipped) == {"0"}

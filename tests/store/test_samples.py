@@ -1,4 +1,4 @@
-"""What format 3 stores of effects and diagnostics opens whole, and the earlier formats' warnings."""
+"""Stored effects and diagnostics open whole, and so do the warnings of earlier formats."""
 
 import json
 import shutil
