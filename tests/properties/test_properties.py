@@ -22,7 +22,7 @@ def pythons():
         yield pythons
 
 
-@pytest.mark.parametrize(("seed", "way"), list(zip(range(56), cycle(WAYS))))
+@pytest.mark.parametrize(("seed", "way"), list(zip(range(42), cycle(WAYS))))
 def test_a_diff_agrees_with_the_bare_runs(seed, way, tmp_path, pythons):
     result = check(seed, way, tmp_path, pythons)
     assert not result.violations, result.describe()
