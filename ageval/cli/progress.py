@@ -1,12 +1,15 @@
 """The progress bar of a long run, on standard error."""
 
+import shutil
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from ageval.reports.escaping import terminal_line
 from ageval.running.progress import Progress
 
 _QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
@@ -18,32 +21,46 @@ class _ProgressBar:
     def __init__(self) -> None:
         self._since = time.monotonic()
         self._bar: Any = None
+        self._is_stopped = False
+        self._lock = threading.Lock()  # attempts end on many threads
 
     def __call__(self, label: str, done: int, total: int) -> None:
-        if self._bar is None and time.monotonic() - self._since > _QUICK:
-            self._start()
-        if self._bar is not None and self._bar.task_ids:
-            self._bar.update(self._bar.task_ids[0], description=label, completed=done, total=total)
+        if time.monotonic() - self._since <= _QUICK:
+            return
+        with self._lock:
+            if self._is_stopped:
+                return
+            if self._bar is None or done < self._bar.n or total != self._bar.total:
+                self._start(label, done, total)
+            self._bar.set_description_str(terminal_line(label), refresh=False)
+            self._bar.update(done - self._bar.n)
 
-    def _start(self) -> None:
-        from rich import progress
-        from rich.console import Console
+    def _start(self, label: str, done: int, total: int) -> None:
+        """Each side and each round of reruns gets a new bar, with its own estimate of time."""
+        from tqdm import tqdm
 
-        self._bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            console=Console(file=sys.__stderr__),
-            transient=True,
-            refresh_per_second=4,
+        self._close()
+        tqdm.set_lock(threading.RLock())  # its own lock would start a helper process
+        self._bar = tqdm(
+            desc=terminal_line(label),
+            initial=done,
+            total=total,
+            file=sys.__stderr__,
+            leave=False,
+            miniters=1,
+            ncols=shutil.get_terminal_size().columns - 1,
+            nrows=shutil.get_terminal_size().lines,
+            bar_format="{desc} {bar} {n_fmt}/{total_fmt} {remaining}",
         )
-        self._bar.add_task("")
-        self._bar.start()
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
     def stop(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()
+        with self._lock:
+            self._is_stopped = True
+            self._close()
 
 
 def progress_bar() -> Callable[[str, int, int], None] | None:

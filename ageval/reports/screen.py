@@ -2,10 +2,9 @@
 
 import os
 import shutil
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
-
-from rich.cells import cell_len, chop_cells
 
 from ageval.reports.escaping import terminal_line
 from ageval.values import nfc
@@ -37,7 +36,15 @@ class Screen:
 
 
 def width_of(text: str) -> int:
-    return cell_len(nfc(terminal_line(text)))
+    shown = nfc(terminal_line(text))
+    return len(shown) if shown.isascii() else sum(map(_cells, shown))
+
+
+def _cells(character: str) -> int:
+    """Return how many of a terminal's columns a character takes."""
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def pad(text: str, width: int, right: bool = False) -> str:
@@ -74,5 +81,17 @@ def wrap(text: str, width: int) -> list[str]:
     safe = terminal_line(text)
     if width_of(safe) <= width:
         return [safe]
-    words = (piece for word in safe.split(" ") for piece in chop_cells(word, width) or [""])
+    words = (piece for word in safe.split(" ") for piece in _chopped(word, width))
     return flow(words, width, " ")
+
+
+def _chopped(word: str, width: int) -> list[str]:
+    """Cut a word into pieces that each fit a line."""
+    pieces, used = [""], 0
+    for character in word:
+        if used + _cells(character) > width and pieces[-1]:
+            pieces.append("")
+            used = 0
+        pieces[-1] += character
+        used += _cells(character)
+    return pieces
