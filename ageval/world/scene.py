@@ -100,14 +100,14 @@ class Scene:
     def guarding(self) -> Iterator[None]:
         """In this block, the rules also hold for `tool.func`, and in the threads of no attempt."""
         scenery = self._scenery
-        if not (scenery.world.intercepts or scenery.stops_effects):
-            yield
-            return
-        scenery.stragglers.expect(self._stubbing)
-        with (
-            guarding(self._stubbing, scenery.is_serial),
-            guarding_tool_functions(self._stubbing, has_guard=self._guard is not None),
-        ):
+        has_rules = scenery.world.intercepts or scenery.stops_effects
+        every_tool = bool(self._guard or (self._tape and self._tape.replay.holds_tools))
+        with ExitStack() as stack:
+            if has_rules:
+                scenery.stragglers.expect(self._stubbing)
+                stack.enter_context(guarding(self._stubbing, scenery.is_serial))
+            if has_rules or every_tool:
+                stack.enter_context(guarding_tool_functions(self._stubbing, every_tool))
             yield
 
     def inputs(self, replies: Sequence[Reply]) -> Iterator[Any]:

@@ -22,14 +22,14 @@ from ageval.recorder.handler import recording
 from ageval.references import is_users_file
 from ageval.world.stubs import Stubbing
 
-# The running attempt's rules, and whether a guard may object to a tool that has none.
+# The running attempt's rules, and whether a guard or a recording wants tools that have none.
 _rules: AttemptVar[tuple[Stubbing, bool] | None] = AttemptVar("ageval_rules", None)
 
 
 @contextmanager
-def guarding_tool_functions(stubbing: Stubbing, has_guard: bool) -> Iterator[None]:
+def guarding_tool_functions(stubbing: Stubbing, every_tool: bool) -> Iterator[None]:
     _replace_attributes()
-    token = _rules.set((stubbing, has_guard))
+    token = _rules.set((stubbing, every_tool))
     try:
         yield
     finally:

@@ -99,3 +99,12 @@ def test_an_earlier_recording_is_not_trusted_until_it_is_renewed(studio):
     assert "--record" in first(studio.replay(with_a_router(studio))).error.message
     assert studio.both(with_a_router(studio)).status == "pass"
     assert studio.world.calls == ["model"]
+
+
+def test_a_tool_that_is_called_by_its_function_is_replayed(studio):
+    @tool
+    def wire_money(amount: int):
+        """Send money."""
+        return studio.world.touch("wire")
+
+    assert studio.both(lambda _: wire_money.func(79)).output.startswith("wire")
