@@ -123,6 +123,8 @@ def introduce_recording(side: "Side", plan: Plan) -> None:
     if not (replay := plan.replay) or replay.is_internal:
         return
     side.report(*notes_on(replay, side.run.manifest.remote))
+    if not (replay.records or plan.world.fixture):
+        _refuse_unstoppable_effects(side, plan, replay.settings.live_tools)
     if replay.records and (names := _effects_without_stubs(side, plan)):
         print(
             f"Under --record, tools really run. These tools of {side.run.manifest.target} may have "
@@ -131,6 +133,22 @@ def introduce_recording(side: "Side", plan: Plan) -> None:
             file=sys.stderr,
             flush=True,
         )
+
+
+def _refuse_unstoppable_effects(
+    side: "Side", plan: Plan, live_tools: bool | tuple[str, ...]
+) -> None:
+    """A tool that goes around the chain cannot be replayed, and so would really run."""
+    if live_tools is True:
+        return
+    unstoppable = side.inventory.opaque.difference(live_tools or ())
+    for name in _effects_without_stubs(side, plan) if unstoppable else ():
+        if name in unstoppable:
+            raise AgevalError(
+                f"{name} cannot be replayed and would really run, as its class replaces `invoke` "
+                "or `run`, or its `run` is kept in a variable. Put its work in `_run`, or name it "
+                "in read_only_tools or [replay] live_tools."
+            )
 
 
 def _effects_without_stubs(side: "Side", plan: Plan) -> list[str]:

@@ -125,8 +125,8 @@ class Local:
             plan.world, target, home, files, self.width == 1, has_peers, is_replay
         )
         inventory = self._scenery.inventory
-        if plan.replay and plan.replay.records and not plan.world.intercepts:
-            inventory = inventory_of(target)  # to name the effects that have no stub
+        if plan.replay and not (plan.replay.is_internal or plan.world.intercepts):
+            inventory = inventory_of(target)  # to know which effects would really run
         self.description = replace(self.description, inventory=inventory)
         if spec and plan.world.sources:  # now loaded too, and just as stale on another machine
             self.description = replace(self.description, sources=sources_of(spec))

@@ -5,9 +5,10 @@ from uuid import uuid4
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import BaseTool, tool
 from langgraph.prebuilt import ToolNode
 
+from ageval import AgevalError
 from tests.calls.scripted import first, line_of
 
 
@@ -108,3 +109,21 @@ def test_a_tool_that_is_called_by_its_function_is_replayed(studio):
         return studio.world.touch("wire")
 
     assert studio.both(lambda _: wire_money.func(79)).output.startswith("wire")
+
+
+def test_a_tool_that_goes_around_the_chain_stops_the_replay(studio):
+    class Wire(BaseTool):
+        name: str = "wire_money"
+        description: str = "Send money."
+
+        def invoke(self, amount, config=None):
+            return studio.world.touch("wire")
+
+        def _run(self):
+            raise NotImplementedError
+
+    wire = Wire()
+    studio.record(lambda _: wire.invoke(79))
+    with pytest.raises(AgevalError, match="wire_money cannot be replayed"):
+        studio.replay(lambda _: wire.invoke(79))
+    assert studio.world.calls == ["wire"]
