@@ -227,7 +227,9 @@ class Diff:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        return list(dict.fromkeys(self.gate.diagnostics))
+        """Those that the gate weighed, and the notes that a side added as it closed."""
+        late = (*self.old.manifest.diagnostics, *self.new.manifest.diagnostics)
+        return list(dict.fromkeys((*self.gate.diagnostics, *late)))
 
 
 def _changes(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:

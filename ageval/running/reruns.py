@@ -55,9 +55,9 @@ def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff
         *(reruns.repeat_moves, reruns.settle_moves, reruns.repeat_changes),
         *(reruns.settle_flips, reruns.settle_effects),  # those that these put in doubt again
     ):
-        before = reruns.budget
+        before = reruns.progress
         step(diff)
-        diff = again() if reruns.budget < before else diff
+        diff = again() if reruns.progress != before else diff
     return diff
 
 
@@ -72,6 +72,11 @@ class _Reruns:
         # The old side's order of sets is unknown, and the new side can try others.
         self._unseeded = bool(self._new and self._new.restart and not (self._old or first_seed))
         self._warm: set[str] = set()  # cases that the new side reruns in its first process
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        """What changes whenever a step makes an attempt or reports something."""
+        return self.budget, *(len(side.run.manifest.diagnostics) for side in self._live)
 
     def look_for_noise(self, diff: Diff) -> None:
         """A target that seems deterministic may call a model where no callback sees it."""

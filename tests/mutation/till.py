@@ -102,10 +102,12 @@ def case(*checks, id="a", **fields):
     return Case(id=id, checks=[{"contains": "done"}, *checks], **given | fields)
 
 
-def mutated(folder, target, cases, limit=None, live_tools=False, said=None, **pace):
+def mutated(folder, target, cases, limit=None, live_tools=False, said=None, settings=(), **pace):
     RAN.clear()
     ASKED.clear()
-    runner = Studio(folder).runner(**pace)
+    studio = Studio(folder)
+    studio.settings.update(settings)
+    runner = studio.runner(**pace)
     announce = ([] if said is None else said).append
     variant = runner.variant(target)
     return document_of(mutate(variant, GoldenSet(cases), runner, limit, live_tools, announce))

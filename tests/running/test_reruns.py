@@ -65,7 +65,8 @@ def test_an_object_cannot_be_started_afresh_and_the_diff_says_so(tmp_path):
     bots = {}
     exec((tmp_path / "bots.py").read_text(), bots)
     diff = ageval.diff(bots["right"], bots["cold"], CASES)
-    assert any("each rerun gets a new process" in each for each in diff.warnings)
+    assert (diff.verdict, diff.reasons) == ("inconclusive", ["unfaithful"])
+    assert "each rerun gets a new process" in diff.findings[0].text
 
 
 def test_the_order_of_a_set_is_no_regression(tmp_path):

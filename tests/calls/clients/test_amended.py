@@ -22,7 +22,8 @@ def test_one_sentence_or_one_tool_is_missing_on_the_wire(studio, provider, make)
     provider.text = "Hello"
     graph = line_of(lambda _: {"messages": [model.invoke(messages)]})
     case = Case(id="a", input={"messages": [("user", "Hello")]}, checks=[{"contains": "Hello"}])
-    till.mutated(studio.folder, graph, [case])
+    # The provider's reply always asks for `find`, which a plain function might answer.
+    till.mutated(studio.folder, graph, [case], settings={"read_only_tools": ["find"]})
     parts = ["Be kind.", "Be quick.", "find_order", "escalate"]
     lacking = {tuple(p for p in parts if p not in json.dumps(each)) for each in provider.heard}
     assert lacking == {(), *((part,) for part in parts)}
