@@ -218,6 +218,8 @@ def test_an_agent_replays_as_it_ran(tmp_path, provider, monkeypatch, target, nee
     case = {"id": "a", "input": {"messages": ["order 7?"]}}
     case |= {"resume": [{"decisions": [{"type": "approve"}]}]} if target == "approval" else {}
     write_jsonl(tmp_path / "cases.jsonl", [case])
+    if target == "middleware":  # the emulator answers for `status`, just as a plain function would
+        write(tmp_path / "ageval.toml", 'read_only_tools = ["status"]')
     live = run(tmp_path, target, "--record")
     assert story(live)[:2] == ("pass", None)
     sent = len(provider.world.calls)
