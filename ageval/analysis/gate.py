@@ -85,7 +85,10 @@ class Gate:
 
     def judged(self, effects: list[ChangedEffect]) -> list[ChangedEffect]:
         """Return those that can block. A case that was fixed or edited is meant to differ."""
-        exempt = self.comparison.fixed | self.comparison.edited
+        comparison = self.comparison
+        # A failing case that a refused call cut short may be fixed too, and is left unscored.
+        maybe_fixed = comparison.unscored & comparison.old.summary.not_passing.keys()
+        exempt = comparison.fixed | comparison.edited | maybe_fixed
         return [each for each in effects if each.case not in exempt]
 
     @cached_property

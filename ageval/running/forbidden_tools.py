@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 
 from ageval.analysis.run import Run
 from ageval.cases import Case
-from ageval.checks.metrics import written_checks
-from ageval.checks.registry import parse
 from ageval.diagnostics import doubt
 from ageval.golden.selection import GoldenSet
 from ageval.values import nfc
@@ -44,6 +42,10 @@ def report_misspelt_tools(golden: GoldenSet, *sides: "Side | Run") -> None:
 
 
 def _forbidden_in(cases: Iterable[Case]) -> set[str]:
+    # A diff of stored runs needs no checks, and starts sooner without them.
+    from ageval.checks.metrics import written_checks
+    from ageval.checks.registry import parse
+
     checks = (written for case in cases for written in written_checks(case))
     distinct = {repr(written): written for written in checks if "forbidden_tools" in written}
     return {name for each in distinct.values() for name in parse(each, Path()).arguments["names"]}

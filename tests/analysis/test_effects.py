@@ -215,6 +215,8 @@ def test_a_refused_call_is_an_effect():
     old, new = (Agent([(pay, {"amount": amount})]) for amount in (79, 7900))
     change = ageval.diff(baseline_of(old, cases), new, cases)
     assert (change.reasons, change.headline) == (["effects"], "1 with other effects, 1 unchanged")
+    failing = [replace(cases[0], checks=({"equals": "Fixed."},)), cases[1]]
+    assert ageval.diff(baseline_of(old, failing), new, failing).reasons == ["unscored"]
 
 
 def test_a_value_or_a_count_that_any_old_attempt_gave_is_no_change():

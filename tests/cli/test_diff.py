@@ -171,6 +171,7 @@ def test_help_and_stored_diffs_import_no_langgraph(shop):
         done = cli(*arguments, cwd=shop.root, status=0, PYTHONPROFILEIMPORTTIME="1")
         assert "click" in done.stderr
         assert "langgraph" not in done.stderr and "langchain" not in done.stderr
+        assert "ageval.checks" not in done.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs a pseudo-terminal")
