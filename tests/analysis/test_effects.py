@@ -7,7 +7,7 @@ import random
 import time
 import uuid
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 from typing import Any, Literal
 
 import pytest
@@ -106,6 +106,9 @@ def paying(default):
 
 
 FIND = "find_order", {"order": "7"}
+# A time within minutes of the run would be taken for the clock, here or in UTC.
+_HOURS_NOW = [clock.hour for clock in (datetime.now(), datetime.now(timezone.utc))]
+LATER = [f"{h:02}:30:00" for h in range(24) if all((h - now) % 24 > 2 for now in _HOURS_NOW)]
 BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
 
 
@@ -123,7 +126,7 @@ BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
         ([refund(title="Dune Messiah")], [refund(title="Emma")], "refund.title"),
         ([refund(item="desk lamp")], [refund(item="floor lamp")], "refund.item"),
         ([refund(to="12 Main St Apt 4")], [refund(to="12 Main St Apt 5")], "refund.to"),
-        ([refund(at="14:00:00")], [refund(at="03:30:00")], "refund.at"),
+        ([refund(at=LATER[0])], [refund(at=LATER[1])], "refund.at"),
         ([refund(at="2031-03-05T14:07:00")], [refund(at="2031-03-05T14:52:00")], "refund.at"),
         ([refund(query="DELETE FROM a WHERE id = 1")], [refund(query="DELETE FROM a")], "query"),
         ([refund(who="a@x, b@x, c@x, d@x")], [refund(who="a@x, b@x, c@x, e@y")], "refund.who"),
