@@ -12,6 +12,7 @@ from ageval.analysis.comparison import Comparison
 from ageval.analysis.effects.changes import marked, merged
 from ageval.analysis.effects.differences import Lead
 from ageval.analysis.effects.verdicts import ChangedEffect
+from ageval.analysis.effects.verdicts import Decision as EffectDecision
 from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip, broken_together
 from ageval.analysis.movements import REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
@@ -104,7 +105,7 @@ class Gate:
         failures = self.comparison.critical_failures.items()
         return [case for case, held in failures if held == accepted and case not in self.real_flips]
 
-    def cases_with_effects(self, decision: str) -> set[str]:
+    def cases_with_effects(self, decision: EffectDecision) -> set[str]:
         return {each.case for each in self.effects if each.decision == decision}
 
     def _changes(self) -> Changes:

@@ -23,10 +23,10 @@ class CheckRecord:
 
 def records_of_checks(old: Result, new: Result, trials_only: bool) -> list[CheckRecord]:
     """Return a record for each check that both versions of the case have."""
-    before, after = (
-        [_held(attempt, side.case) for attempt in _scored(side, trials_only)] for side in (old, new)
-    )
-    shared = [name for name in _checks_of(new.case) if name in _checks_of(old.case)]
+    old_checks, new_checks = _checks_of(old.case), _checks_of(new.case)
+    before = [_held(attempt, old_checks) for attempt in _scored(old, trials_only)]
+    after = [_held(attempt, new_checks) for attempt in _scored(new, trials_only)]
+    shared = [name for name in new_checks if name in old_checks]
     records = (
         CheckRecord(name, _count(before, name), _count(after, name))
         for name in (_FINISHES, *shared)
@@ -50,7 +50,7 @@ def lost_check(old: Result, new: Result) -> str | None:
 
 def check_holds(check: str, attempt: Attempt, case: Case) -> bool | None:
     """Return whether a check of `lost_check` held in an attempt, or None if that is unknown."""
-    return None if attempt.status == "unscored" else _held(attempt, case).get(check)
+    return None if attempt.status == "unscored" else _held(attempt, _checks_of(case)).get(check)
 
 
 def _scored(result: Result, trials_only: bool) -> list[Attempt]:
@@ -81,14 +81,13 @@ def _written(part: Case | Turn) -> Iterator[tuple[str, object]]:
     yield from (pair for written in part.checks for pair in written.items())
 
 
-def _held(attempt: Attempt, case: Case) -> dict[str, bool]:
+def _held(attempt: Attempt, checks: dict[str, tuple[str, int]]) -> dict[str, bool]:
     """Say which checks held. An attempt that stopped early has only some of their scores."""
     if attempt.error and attempt.error.kind == "raised":
         return {_FINISHES: False}
     results: dict[str, list[bool | None]] = {}
     for score in attempt.scores:
         results.setdefault(score.check, []).append(score.passed)
-    checks = _checks_of(case)
     expected = Counter(kind for kind, _ in checks.values())
     held = {_FINISHES: "resume" not in results}  # that score says that an interrupt has gone
     for name, (kind, place) in checks.items():

@@ -12,7 +12,7 @@ lead. The rules, in the order in which they apply:
 5. Leads about the same argument in several cases need less evidence each, as flips with one
    cause do. Once that argument is known to have changed, a lead needs only to repeat itself.
 
-Any other lead is unconfirmed, and says which side should make its next attempt.
+Any other lead is unconfirmed, and `running/reruns.py` gives its case more attempts.
 """
 
 from collections import Counter, defaultdict
@@ -153,7 +153,8 @@ class EffectVerdicts:
         is_last = lead.new_attempts >= MOST_ATTEMPTS and not lead.agreeing
         if lead.old_attempts == 1 or is_last:  # no more reruns could reach a stricter bar
             return FALSE_ALARMS
-        return _IF_OTHERS_WAVER if len(self._wavering) > (case in self._wavering) else _FALSE_ALARMS
+        others_waver = any(other != case for other in self._wavering)
+        return _IF_OTHERS_WAVER if others_waver else _FALSE_ALARMS
 
     def _is_approved(self, case: str, tool: str) -> bool:
         baseline, new = self._baseline(), self._results[case]
