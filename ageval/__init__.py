@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
     from ageval.api import arun, blame, diff, run
-    from ageval.cases import Case
-    from ageval.errors import AgevalError
-    from ageval.golden import load_cases
-    from ageval.ledger import Ledger
-    from ageval.recorder.profile import profile
+    from ageval.core.cases import Case
+    from ageval.core.errors import AgevalError
+    from ageval.core.ledger import Ledger
+    from ageval.datasets.golden import load_cases
+    from ageval.instrument.recorder.profile import profile
 
 __all__ = [
     "AgevalError",
@@ -29,16 +29,16 @@ __all__ = [
 
 # Imported on first use, so that `ageval --help` and the idle pytest plugin load nothing heavy.
 _HOMES = {
-    "AgevalError": "errors",
-    "Case": "cases",
+    "AgevalError": "core.errors",
+    "Case": "core.cases",
     "Diff": "analysis.diff",
-    "Ledger": "ledger",
+    "Ledger": "core.ledger",
     "Run": "analysis.run",
     "arun": "api",
     "blame": "api",
     "diff": "api",
-    "load_cases": "golden",
-    "profile": "recorder.profile",
+    "load_cases": "datasets.golden",
+    "profile": "instrument.recorder.profile",
     "run": "api",
 }
 

@@ -9,17 +9,17 @@ from typing import Any
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
-from ageval.cases import Case
-from ageval.errors import AgevalError
-from ageval.golden.selection import GoldenSet, golden_set
-from ageval.running.comparing import compare
-from ageval.running.executors.base import Pace
-from ageval.running.runner import Runner
-from ageval.running.variant import Variant
-from ageval.settings import FILE_NAME, Project, Settings, find_project
-from ageval.store.finding import find_run
-from ageval.store.policy import policy_of
-from ageval.store.runs import Storage
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError
+from ageval.core.settings import FILE_NAME, Project, Settings, find_project
+from ageval.datasets.golden.selection import GoldenSet, golden_set
+from ageval.execution.executors.base import Pace
+from ageval.execution.runner import Runner
+from ageval.execution.variant import Variant
+from ageval.storage.finding import find_run
+from ageval.storage.policy import policy_of
+from ageval.storage.runs import Storage
+from ageval.workflows.diff import compare
 
 File = str | os.PathLike[str]
 Cases = File | Iterable[Case | Mapping[str, Any]]
@@ -108,7 +108,7 @@ def blame(
     `old` is a target at a ref, such as "agent@main", or a baseline. `new` is a target's text.
     With `live_tools`, a mix may also make effects that neither version made.
     """
-    from ageval.blaming.blame import blame, require_versions
+    from ageval.workflows.blame.blame import blame, require_versions
 
     golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
     before, after = _side(old, runner), _side(new, runner)

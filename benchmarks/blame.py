@@ -47,7 +47,7 @@ def _is(named: dict[str, Any], real: planted.Edit) -> bool:
 
 def start_of_a_variant() -> float:
     """The time for one attempt on a new mix, against that for importing LangGraph."""
-    from ageval.blaming.mixes import Mixes
+    from ageval.workflows.blame.mixes import Mixes
 
     times, attempt = [], Mixes.attempt
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from ageval.analysis.flips import FALSE_ALARMS, Flip
 from ageval.analysis.statistics import Reliability
-from ageval.blaming.edits import Edit
-from ageval.blaming.inquiry import Inquiry, Mix, OutOfBudget
-from ageval.blaming.search import Outcome
+from ageval.workflows.blame.edits import Edit
+from ageval.workflows.blame.inquiry import Inquiry, Mix, OutOfBudget
+from ageval.workflows.blame.search import Outcome
 
 # The counts of a dozen cases on both sides of a diff, of which one broke.
 _RELIABILITY = Reliability({(2, 2): 9, (1, 2): 3})

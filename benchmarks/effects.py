@@ -26,11 +26,11 @@ from langchain_core.tools import BaseTool
 import ageval
 from ageval.analysis.changes.free_text import is_wording
 from ageval.analysis.policy import Policy
-from ageval.golden.selection import GoldenSet
-from ageval.read_only import is_listed
-from ageval.running.comparing import compare
-from ageval.running.runner import Runner
-from ageval.settings import Project, Settings
+from ageval.core.read_only import is_listed
+from ageval.core.settings import Project, Settings
+from ageval.datasets.golden.selection import GoldenSet
+from ageval.execution.runner import Runner
+from ageval.workflows.diff import compare
 
 READ_ONLY = ("get_*", "search_*", "list_*", "calculate", "think")
 _LONGEST_RESULT = 200  # characters; the gate does not read results

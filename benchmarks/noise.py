@@ -14,8 +14,8 @@ from unittest.mock import patch
 
 import ageval
 from ageval.analysis.policy import Policy
-from ageval.store.accepting import accept
-from ageval.store.baseline_file import baseline_lines, parse_baseline
+from ageval.storage.accepting import accept
+from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from benchmarks import planted
 
 TOOL_CHANGES = {"decision", "arguments", "tool_result"}

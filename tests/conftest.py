@@ -15,22 +15,22 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # Folders and files in which most tests start processes or wait. One test elsewhere can be marked.
 SLOW_SUITES = [
-    "blaming/test_blame.py",
-    "calls/clients",
-    "calls/recording/test_agents.py",
-    "calls/recording/test_commands.py",
+    "workflows/blame/test_blame.py",
+    "instrument/clients",
+    "environment/cassette/test_agents.py",
+    "environment/cassette/test_commands.py",
     "cli/test_init.py",
     "examples",
-    "harvesting/test_checkpoints.py",
-    "harvesting/test_trace_files.py",
-    "harvesting/test_traces.py",
-    "monitoring",
-    "running/executors",
-    "running/test_reruns.py",
+    "datasets/harvest/test_checkpoints.py",
+    "datasets/harvest/test_trace_files.py",
+    "datasets/harvest/test_traces.py",
+    "workflows/monitor",
+    "execution/executors",
+    "execution/test_reruns.py",
     "targets/deployed",
     "test_docs.py",
-    "trees",
-    "world/test_commands.py",
+    "targets/checkout",
+    "environment/test_commands.py",
 ]
 
 

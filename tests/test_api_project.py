@@ -4,9 +4,9 @@ import pytest
 
 import ageval
 import evalkit
-from ageval.errors import AgevalError
-from tests.world import bank
-from tests.world.bank import FIND, REFUND, agent, case, results
+from ageval.core.errors import AgevalError
+from tests.environment import bank
+from tests.environment.bank import FIND, REFUND, agent, case, results
 
 BROKEN = "unstubbed = [["
 

@@ -207,7 +207,7 @@ echo = EchoTarget()
 assert ageval.run(lambda text: echo.start(cases[0]).send(text).output, cases).passed == 1
 
 from langchain_core.tools import StructuredTool
-from ageval.calls.patches import linked
+from ageval.instrument.patches import linked
 with linked([no_mail]):
     mail = StructuredTool.from_function(lambda: 1 / 0, name="send_mail", description="Send it.")
     assert mail.invoke({}) == "sent"
@@ -217,7 +217,7 @@ with linked([no_mail]):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
 def test_settings_examples_are_valid(page, tmp_path):
-    from ageval.settings import read_project
+    from ageval.core.settings import read_project
 
     for block in blocks(page, "toml"):
         write(tmp_path / "ageval.toml", block)

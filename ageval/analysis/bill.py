@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ageval.analysis.prices import Prices
-from ageval.diagnostics import Diagnostic, note
-from ageval.records import Attempt, Call
-from ageval.values import canonical
+from ageval.core.diagnostics import Diagnostic, note
+from ageval.core.records import Attempt, Call
+from ageval.core.values import canonical
 
 Amounts = dict[str, float | None]  # None: some call's price is unknown
 

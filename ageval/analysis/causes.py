@@ -11,8 +11,8 @@ from ageval.analysis.paths import Superstep, Wiring, names, supersteps
 from ageval.analysis.renames import Renames
 from ageval.analysis.worlds import world_changes
 from ageval.analysis.writes import Write, WriteComparer
-from ageval.records import Attempt, Structure
-from ageval.values import canonical
+from ageval.core.records import Attempt, Structure
+from ageval.core.values import canonical
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,9 @@ from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Pair
 from ageval.analysis.summary import Usage
 from ageval.analysis.worlds import changed_seeds, world_changes
-from ageval.cases import Case
-from ageval.ledger import Ledger
-from ageval.records import Attempt, Path, Result, Status, majority
+from ageval.core.cases import Case
+from ageval.core.ledger import Ledger
+from ageval.core.records import Attempt, Path, Result, Status, majority
 
 
 @dataclass

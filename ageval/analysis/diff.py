@@ -15,9 +15,9 @@ from ageval.analysis.policy import Policy
 from ageval.analysis.run import FORMAT, Run, result_document
 from ageval.analysis.sight import drawn_alike
 from ageval.analysis.summary import tidy
-from ageval.diagnostics import Diagnostic, texts_of_doubts, texts_of_notes
-from ageval.records import Edge, Structure
-from ageval.values import plain
+from ageval.core.diagnostics import Diagnostic, texts_of_doubts, texts_of_notes
+from ageval.core.records import Edge, Structure
+from ageval.core.values import plain
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ageval.analysis.movements import REPEATS
 from ageval.analysis.statistics import Count, Reliability
-from ageval.records import Attempt, Result
+from ageval.core.records import Attempt, Result
 
 Decision = Literal["broken", "flaky", "unconfirmed"]
 

@@ -18,9 +18,9 @@ from ageval.analysis.movements import REPEATS, Movement
 from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
 from ageval.analysis.warnings import RUN_IT_ANEW, diagnostics_of, some_cases
-from ageval.diagnostics import note
-from ageval.settings import Kind
-from ageval.values import dollars, plural
+from ageval.core.diagnostics import note
+from ageval.core.settings import Kind
+from ageval.core.values import dollars, plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ageval.analysis.statistics import Count
-from ageval.cases import Case, Turn
-from ageval.records import Attempt, Result
-from ageval.values import canonical, plain
+from ageval.core.cases import Case, Turn
+from ageval.core.records import Attempt, Result
+from ageval.core.values import canonical, plain
 
 _FINISHES = ""  # stands for running to the end without raising, which every case asks for
 

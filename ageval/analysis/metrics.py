@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ageval.records import Result
+from ageval.core.records import Result
 
 # The metrics that can block, each with the direction that is better.
 CORE = {"exact_match": 1, "set_f1": 1, "schema_pass_rate": 1, "judge_score": 1, "refusal_rate": -1}

@@ -8,7 +8,7 @@ from typing import Literal
 from ageval.analysis.metrics import CORE
 from ageval.analysis.prices import Prices
 from ageval.analysis.statistics import Pair, chance_of_fall, mean
-from ageval.records import Attempt, Result
+from ageval.core.records import Attempt, Result
 
 COSTS = ("model_calls", "tool_calls", "tokens", "node_calls", "dollars")
 METRIC_THRESHOLD = 0.02  # of the metric's range

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ageval.records import END, START, Edge, Step, Structure
-from ageval.values import nfc
+from ageval.core.records import END, START, Edge, Step, Structure
+from ageval.core.values import nfc
 
 
 @dataclass(slots=True)

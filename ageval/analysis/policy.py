@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from ageval.analysis.movements import COSTS
 from ageval.analysis.run import Run
-from ageval.diagnostics import Diagnostic, note
-from ageval.errors import AgevalError, suggest
-from ageval.settings import DEFAULT_FAIL_ON, Kind, Settings
+from ageval.core.diagnostics import Diagnostic, note
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.settings import DEFAULT_FAIL_ON, Kind, Settings
 
 
 def _no_baseline() -> None:

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from functools import cache
 from typing import Any
 
-from ageval.records import Call, Price
+from ageval.core.records import Call, Price
 
 _MILLION = 1_000_000
 _TIER = 8_000  # input tokens: each length at which a provider's rates change is a multiple of it

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from ageval.records import Attempt, Structure
+from ageval.core.records import Attempt, Structure
 
 
 class Renames:

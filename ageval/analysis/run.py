@@ -8,10 +8,10 @@ from typing import Any
 
 from ageval.analysis.flips import count
 from ageval.analysis.summary import Summary, summarize
-from ageval.answers import answer_of
-from ageval.cases import Case
-from ageval.records import Attempt, Failure, Manifest, Result, decode, encode
-from ageval.values import plain
+from ageval.core.answers import answer_of
+from ageval.core.cases import Case
+from ageval.core.records import Attempt, Failure, Manifest, Result, decode, encode
+from ageval.core.values import plain
 
 FORMAT = 1  # of the JSON of a run and of a diff
 _SCORE_KEYS = ("check", "key", "turn", "passed", "expected", "actual", "value", "reason")

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from ageval.cases import Case
-from ageval.records import Attempt, Manifest, Result, Score
+from ageval.core.cases import Case
+from ageval.core.records import Attempt, Manifest, Result, Score
 
 Slot = tuple[str, int | None, int]  # a kind of check, its turn, and which of that kind it is there
 

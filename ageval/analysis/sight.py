@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ageval.records import STORE, STREAMED, Attempt, Call, Manifest, Result, Step, Structure
+from ageval.core.records import STORE, STREAMED, Attempt, Call, Manifest, Result, Step, Structure
 
 
 def seen_alike(old: Result, new: Result) -> tuple[Result, Result]:

@@ -7,7 +7,7 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.run import FORMAT, Run
 from ageval.analysis.statistics import chance_of_fall
 from ageval.analysis.summary import tidy
-from ageval.values import plain
+from ageval.core.values import plain
 
 _LUCK = 0.025  # in each direction
 

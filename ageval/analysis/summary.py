@@ -12,10 +12,10 @@ from ageval.analysis.prices import Prices
 from ageval.analysis.scoring import is_played_by_model
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
-from ageval.diagnostics import Diagnostic, note, texts_of_doubts, texts_of_notes
-from ageval.ledger import Ledger
-from ageval.records import Call, Edge, Manifest, Result, Status, Step, total_tokens
-from ageval.values import brief, plural
+from ageval.core.diagnostics import Diagnostic, note, texts_of_doubts, texts_of_notes
+from ageval.core.ledger import Ledger
+from ageval.core.records import Call, Edge, Manifest, Result, Status, Step, total_tokens
+from ageval.core.values import brief, plural
 
 NO_CHECKS = note("no_checks", "No case has a check: paths and cost only.")
 

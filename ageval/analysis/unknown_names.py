@@ -7,11 +7,11 @@ from difflib import get_close_matches
 from typing import Any
 
 from ageval.analysis.paths import is_or_holds
-from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.errors import AgevalError, suggest
-from ageval.records import Attempt, Result, Score
-from ageval.values import MISSING, lookup
+from ageval.core.cases import Case
+from ageval.core.diagnostics import Diagnostic, doubt, note
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.records import Attempt, Result, Score
+from ageval.core.values import MISSING, lookup
 
 _LIKENESS_OF_A_TYPO = 0.75  # by difflib: `txet` is that like `text`
 

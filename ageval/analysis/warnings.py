@@ -7,9 +7,9 @@ from ageval.analysis.bill import note_on_prices
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.summary import NO_CHECKS
 from ageval.analysis.unknown_names import doubtful_names
-from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.records import Manifest
-from ageval.values import MISSING, brief, plural
+from ageval.core.diagnostics import Diagnostic, doubt, note
+from ageval.core.records import Manifest
+from ageval.core.values import MISSING, brief, plural
 
 _NAMED = 3
 RUN_IT_ANEW = (

@@ -5,7 +5,7 @@ from typing import Any
 from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import Field, differing_fields
 from ageval.analysis.writes import without_uuids
-from ageval.records import Attempt, Result
+from ageval.core.records import Attempt, Result
 
 
 def steady_world(attempt: Attempt) -> Any:

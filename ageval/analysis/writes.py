@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from ageval.analysis.paths import Superstep, Visit, names, supersteps
-from ageval.records import STORE, Attempt, Step, Structure
-from ageval.values import MISSING, canonical, digest
+from ageval.core.records import STORE, Attempt, Step, Structure
+from ageval.core.values import MISSING, canonical, digest
 
 _ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _MOMENT = re.compile(

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from ageval.answers import answer_of
 from ageval.checks.registry import check, outcome
 from ageval.checks.subject import Subject
-from ageval.errors import AgevalError, describe
-from ageval.functions import Function, load_function
-from ageval.records import Score
-from ageval.syntax.definitions import digest_with_imports
-from ageval.values import brief, plain
+from ageval.core.answers import answer_of
+from ageval.core.errors import AgevalError, describe
+from ageval.core.functions import Function, load_function
+from ageval.core.records import Score
+from ageval.core.syntax.definitions import digest_with_imports
+from ageval.core.values import brief, plain
 
 # A function asks for what it needs by naming its parameters.
 _OFFERED: dict[str, Callable[[Subject], Any]] = {

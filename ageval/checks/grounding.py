@@ -12,8 +12,8 @@ from ageval.analysis.changes.parts import leaves
 from ageval.checks.reading import json_in, listing, value_at
 from ageval.checks.registry import On, Text, Texts, check, outcome, text_check
 from ageval.checks.subject import Subject
-from ageval.records import Score
-from ageval.values import MISSING, as_list, nfc, plain
+from ageval.core.records import Score
+from ageval.core.values import MISSING, as_list, nfc, plain
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 _UNITS = {"백": 100, "천": 1000, "만": 10**4, "억": 10**8}

@@ -6,9 +6,9 @@ from typing import Any
 from ageval.analysis.changes.parts import leaves
 from ageval.checks.registry import Check
 from ageval.checks.subject import Subject
-from ageval.records import Score
-from ageval.redaction import MASK
-from ageval.values import canonical, lookup, plain
+from ageval.core.records import Score
+from ageval.core.redaction import MASK
+from ageval.core.values import canonical, lookup, plain
 
 _REMEDY = f"it read {MASK} where a value was redacted. Run the case live, with no recording"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ageval.records import Step
+from ageval.core.records import Step
 
 # For each level of subgraph: the superstep, and which of its parallel steps.
 Place = tuple[tuple[int, int], ...]

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ageval.analysis.changes.parts import leaves
-from ageval.answers import answer_of
-from ageval.cases import Case, Turn
 from ageval.checks.refusals import Refusals
-from ageval.records import Attempt, Score
+from ageval.core.answers import answer_of
+from ageval.core.cases import Case, Turn
+from ageval.core.records import Attempt, Score
 
 # The metrics that each check counts in.
 _COUNTS_IN = {

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from ageval.answers import answer_of
-from ageval.values import MISSING, brief, canonical, digest, lookup, plain
+from ageval.core.answers import answer_of
+from ageval.core.values import MISSING, brief, canonical, digest, lookup, plain
 
 _BULK = 2000
 _SHOWN = 80

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ageval.answers import answer_of, refusal_of
-from ageval.values import nfc
+from ageval.core.answers import answer_of, refusal_of
+from ageval.core.values import nfc
 
 _CANNOT = (
     r"(?: can't| cannot| can not| won't(?: be able to)?| will not(?: be able to)?"

@@ -9,8 +9,8 @@ from ageval.checks.reading import listing
 from ageval.checks.registry import Check
 from ageval.checks.subject import turns_of
 from ageval.checks.trajectory import satisfies
-from ageval.records import Attempt, Call, Reply, Score
-from ageval.values import nfc, shown_call
+from ageval.core.records import Attempt, Call, Reply, Score
+from ageval.core.values import nfc, shown_call
 
 
 def against_refused(check: Check, attempt: Attempt) -> Iterator[Score]:

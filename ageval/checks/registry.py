@@ -13,11 +13,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from ageval.answers import answer_of
 from ageval.checks.subject import Subject
-from ageval.errors import AgevalError, suggest
-from ageval.records import Score
-from ageval.values import MISSING, as_list, brief, lookup, nfc
+from ageval.core.answers import answer_of
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.records import Score
+from ageval.core.values import MISSING, as_list, brief, lookup, nfc
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _REMEMBERED = 10_000

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError, ValidationInfo
 
-from ageval.errors import AgevalError, describe
-from ageval.references import import_object, parse_reference
-from ageval.syntax.definitions import digest_with_imports
-from ageval.values import brief, canonical, digest, plain
+from ageval.core.errors import AgevalError, describe
+from ageval.core.references import import_object, parse_reference
+from ageval.core.syntax.definitions import digest_with_imports
+from ageval.core.values import brief, canonical, digest, plain
 
 Validator = Callable[[Any], list[str]]
 

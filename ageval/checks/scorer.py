@@ -6,7 +6,6 @@ from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from ageval.cases import Case, Turn
 from ageval.checks.judge.model import Judge
 from ageval.checks.judge.rubrics import rubric_of
 from ageval.checks.masks import leads_into_mask, unless_masked
@@ -16,11 +15,12 @@ from ageval.checks.refusals import Refusals
 from ageval.checks.refused import against_refused, turn_of_refusal
 from ageval.checks.registry import Check, parse
 from ageval.checks.subject import Subject, turns_of
-from ageval.errors import AgevalError, Unscored, describe
-from ageval.records import Attempt, Score, Status
-from ageval.redaction import MASK
-from ageval.settings.base import ModelSettings
-from ageval.values import MISSING, brief, plain, plural, same
+from ageval.core.cases import Case, Turn
+from ageval.core.errors import AgevalError, Unscored, describe
+from ageval.core.records import Attempt, Score, Status
+from ageval.core.redaction import MASK
+from ageval.core.settings.base import ModelSettings
+from ageval.core.values import MISSING, brief, plain, plural, same
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

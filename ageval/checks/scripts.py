@@ -5,7 +5,7 @@ import unicodedata
 from typing import Literal
 
 from ageval.checks.registry import Share, text_check
-from ageval.values import brief
+from ageval.core.values import brief
 
 Script = Literal[
     "hangul", "latin", "han", "kana", "cyrillic", "greek", "arabic", "hebrew", "thai", "devanagari"

@@ -10,8 +10,8 @@ from ageval.checks.reading import data_at, json_in, listing
 from ageval.checks.registry import Number, Share, Text, check, outcome
 from ageval.checks.schemas import Validator, digest_of_schema, load_validator
 from ageval.checks.subject import Subject
-from ageval.records import Score
-from ageval.values import MISSING, brief, canonical, plain
+from ageval.core.records import Score
+from ageval.core.values import MISSING, brief, canonical, plain
 
 _NUMERAL = re.compile(r"[+-]?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?([eE][+-]?\d{1,3})?")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ageval.answers import answer_of
-from ageval.cases import Case
 from ageval.checks.judge.model import Judge
 from ageval.checks.refusals import Refusals
-from ageval.errors import Unscored
-from ageval.records import BLIND, Attempt, Score
-from ageval.values import plain
+from ageval.core.answers import answer_of
+from ageval.core.cases import Case
+from ageval.core.errors import Unscored
+from ageval.core.records import BLIND, Attempt, Score
+from ageval.core.values import plain
 
 
 @dataclass(slots=True)

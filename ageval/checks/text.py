@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, StrictBool
 
-from ageval.answers import answer_of
 from ageval.checks.reading import data_at, difference, json_in
 from ageval.checks.registry import Count, On, Text, Texts, check, no_answer, outcome, text_check
 from ageval.checks.subject import Subject
-from ageval.records import Score
-from ageval.values import MISSING, brief, plain, plural, same
+from ageval.core.answers import answer_of
+from ageval.core.records import Score
+from ageval.core.values import MISSING, brief, plain, plural, same
 
 _CALL_NAME = r"""["'](?:name|tool|tool_name|function|action)["']\s*:\s*["'][\w.\- ]+["']"""
 _CALL_ARGUMENTS = r"""["'](?:arguments|args|parameters|tool_input|action_input)["']\s*:"""

@@ -11,9 +11,9 @@ from ageval.checks.matching import Fits, Place, in_order, pair_off, places, ran_
 from ageval.checks.reading import listing
 from ageval.checks.registry import ONE_OR_MORE, Count, Text, Texts, check, outcome
 from ageval.checks.subject import Subject
-from ageval.errors import Unscored
-from ageval.records import Attempt, Call, Score
-from ageval.values import MISSING, brief, lookup, nfc, plain, same, shown_call
+from ageval.core.errors import Unscored
+from ageval.core.records import Attempt, Call, Score
+from ageval.core.values import MISSING, brief, lookup, nfc, plain, same, shown_call
 
 Match = Literal["strict", "unordered", "subset", "superset"]
 Flag = Annotated[bool, Field(strict=True)]

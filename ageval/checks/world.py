@@ -7,8 +7,8 @@ from pydantic import Field
 from ageval.checks.reading import difference, listing
 from ageval.checks.registry import check, outcome
 from ageval.checks.subject import Subject
-from ageval.records import Score
-from ageval.values import MISSING, brief, lookup, plain, same
+from ageval.core.records import Score
+from ageval.core.values import MISSING, brief, lookup, plain, same
 
 
 @check(is_value=lambda mapping: True)

@@ -13,19 +13,19 @@ from ageval.analysis.unknown_names import doubtful_names, refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress
-from ageval.errors import AgevalError
-from ageval.golden.selection import golden_set
+from ageval.core.errors import AgevalError
+from ageval.core.settings import Project, find_project
+from ageval.core.values import brief, plural
+from ageval.datasets.golden.selection import golden_set
 from ageval.reports.effects import describe_effect
 from ageval.reports.escaping import terminal_line
 from ageval.reports.wording import why_not
-from ageval.settings import Project, find_project
-from ageval.store.accepting import Acceptance, accept
-from ageval.store.baseline_file import Baseline, baseline_lines, parse_baseline
-from ageval.store.conflicts import costlier_than, effects_of_neither, parents_in, worse_than
-from ageval.store.files import write_atomically, writing
-from ageval.store.finding import find_run, read_baseline
-from ageval.store.runs import make_home
-from ageval.values import brief, plural
+from ageval.storage.accepting import Acceptance, accept
+from ageval.storage.baseline_file import Baseline, baseline_lines, parse_baseline
+from ageval.storage.conflicts import costlier_than, effects_of_neither, parents_in, worse_than
+from ageval.storage.files import write_atomically, writing
+from ageval.storage.finding import find_run, read_baseline
+from ageval.storage.runs import make_home
 
 _SHOWN = 8
 _FEW_TRIALS = (

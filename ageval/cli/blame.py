@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from ageval.blaming.blame import BUDGET, blame, require_versions
 from ageval.cli import options
 from ageval.cli.diff import comparing_options, conclude, sides_of
 from ageval.cli.output import Output
-from ageval.git import split_ref
-from ageval.running.comparing import compare
-from ageval.settings import find_project
+from ageval.core.git import split_ref
+from ageval.core.settings import find_project
+from ageval.workflows.blame.blame import BUDGET, blame, require_versions
+from ageval.workflows.diff import compare
 
 _WARNING = "If a case breaks, your tools will also run on mixes of the two versions"
 _GUARDED = ": an effect only as one of the two made it, unless you pass --live-tools."

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from ageval.calibration import Calibration, Comparison, Labelled, from_file, from_judge
-from ageval.errors import AgevalError
-from ageval.settings import find_project
-from ageval.values import brief, plural
+from ageval.core.errors import AgevalError
+from ageval.core.settings import find_project
+from ageval.core.values import brief, plural
+from ageval.workflows.calibrate import Calibration, Comparison, Labelled, from_file, from_judge
 
 _EXAMPLES = """\b
 Examples:

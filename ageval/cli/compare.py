@@ -9,11 +9,11 @@ from ageval.cli import options
 from ageval.cli.diff import golden_for
 from ageval.cli.output import run_status
 from ageval.cli.pages import PageOutput, page_options
+from ageval.core.settings import find_project
 from ageval.reports.standings import standings_page
-from ageval.running.comparing import compare_each
-from ageval.settings import find_project
-from ageval.store.finding import find_run
-from ageval.store.policy import policy_of
+from ageval.storage.finding import find_run
+from ageval.storage.policy import policy_of
+from ageval.workflows.diff import compare_each
 
 
 @click.command(

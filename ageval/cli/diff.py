@@ -10,17 +10,17 @@ from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember
-from ageval.git import split_ref
-from ageval.golden.selection import GoldenSet, Selection
-from ageval.monitoring.stored import note_verdict
-from ageval.running.comparing import compare
-from ageval.running.variant import Variant
-from ageval.settings import Project, find_project
-from ageval.store.finding import find_run, names_baseline, read_baseline
-from ageval.store.policy import policy_of
+from ageval.core.git import split_ref
+from ageval.core.settings import Project, find_project
+from ageval.datasets.golden.selection import GoldenSet, Selection
+from ageval.execution.variant import Variant
+from ageval.storage.finding import find_run, names_baseline, read_baseline
+from ageval.storage.policy import policy_of
+from ageval.workflows.diff import compare
+from ageval.workflows.monitor.stored import note_verdict
 
 if TYPE_CHECKING:
-    from ageval.running.runner import Runner
+    from ageval.execution.runner import Runner
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 

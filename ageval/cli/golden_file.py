@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from ageval.cases import Case
-from ageval.errors import AgevalError
-from ageval.golden import Golden, read_golden
-from ageval.monitoring.appending import append
-from ageval.settings import FILE_NAME, Project, Settings
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError
+from ageval.core.settings import FILE_NAME, Project, Settings
+from ageval.datasets.golden import Golden, read_golden
+from ageval.workflows.monitor.appending import append
 
 
 class GoldenFile:

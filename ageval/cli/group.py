@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import click
 
-from ageval.ci_commands import guard_standard_streams
-from ageval.errors import AgevalError
-from ageval.running.executors.signals import stop_on_signals
+from ageval.core.ci_commands import guard_standard_streams
+from ageval.core.errors import AgevalError
+from ageval.execution.executors.signals import stop_on_signals
 
 TASKS = {
     "Check a change": {

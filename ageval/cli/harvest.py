@@ -10,15 +10,15 @@ import click
 from ageval.cli import options
 from ageval.cli.golden_file import GoldenFile
 from ageval.cli.progress import progress_bar, stop_progress
-from ageval.errors import AgevalError
-from ageval.harvesting import Harvest, harvest
-from ageval.harvesting.sources import open_traffic
-from ageval.monitoring.appending import SUFFIXES
-from ageval.redaction import Redactor
+from ageval.core.errors import AgevalError
+from ageval.core.redaction import Redactor
+from ageval.core.settings import Project, find_project
+from ageval.core.values import brief, plural
+from ageval.datasets.harvest import Harvest, harvest
+from ageval.datasets.harvest.sources import open_traffic
 from ageval.reports.escaping import terminal_line
-from ageval.settings import Project, find_project
-from ageval.store.files import writing
-from ageval.values import brief, plural
+from ageval.storage.files import writing
+from ageval.workflows.monitor.appending import SUFFIXES
 
 _NEW_FILE = Path("golden.yaml")
 _CASES_SHOWN = 20

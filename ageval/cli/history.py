@@ -6,14 +6,14 @@ import click
 
 from ageval.cli import options
 from ageval.cli.pages import PageOutput, page_options
-from ageval.errors import AgevalError, suggest
-from ageval.monitoring.history import case_history, history
-from ageval.monitoring.stored import PROBES, RUNS, Shelf, prune, read_shelf
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.settings import Project, find_project
+from ageval.core.values import plural
 from ageval.reports.history import case_page, history_page, when
 from ageval.reports.page import Grid, Page
-from ageval.settings import Project, find_project
-from ageval.store.runs import read_run
-from ageval.values import plural
+from ageval.storage.runs import read_run
+from ageval.workflows.monitor.history import case_history, history
+from ageval.workflows.monitor.stored import PROBES, RUNS, Shelf, prune, read_shelf
 
 
 @click.command(
@@ -58,8 +58,8 @@ def command(
 
 
 def _probes(shelf: Shelf, project: Project) -> Page:
-    from ageval.monitoring.flags import findings
     from ageval.reports.probes import probes_page
+    from ageval.workflows.monitor.flags import findings
 
     if not shelf.entries:
         return Page(

@@ -7,10 +7,10 @@ import click
 
 from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
-from ageval.importers.logs import Keys, import_logs
-from ageval.redaction import Redactor
-from ageval.settings import find_project
-from ageval.store.runs import save_run
+from ageval.core.redaction import Redactor
+from ageval.core.settings import find_project
+from ageval.datasets.importers.logs import Keys, import_logs
+from ageval.storage.runs import save_run
 
 
 @click.command(

@@ -3,8 +3,8 @@
 import click
 
 from ageval.cli.options import examples
-from ageval.settings import find_project
-from ageval.starter import start
+from ageval.core.settings import find_project
+from ageval.workflows.init import start
 
 
 @click.command("init", epilog=examples("ageval init", "ageval init src/agent.py:graph"))

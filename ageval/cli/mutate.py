@@ -7,10 +7,10 @@ import click
 
 from ageval.cli import options
 from ageval.cli.pages import PageOutput, page_options
-from ageval.mutation.document import document_of
-from ageval.mutation.mutate import mutate
+from ageval.core.settings import find_project
 from ageval.reports.mutants import mutants_page
-from ageval.settings import find_project
+from ageval.workflows.mutate.document import document_of
+from ageval.workflows.mutate.mutate import mutate
 
 
 @click.command(

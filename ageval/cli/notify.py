@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ageval.errors import AgevalError, describe
-from ageval.monitoring.alerts import VARIABLE, Notifier
-from ageval.settings import Project, find_project
+from ageval.core.errors import AgevalError, describe
+from ageval.core.settings import Project, find_project
+from ageval.core.values import plain
 from ageval.targets.variables import declared_variables, environment, read_env_file
-from ageval.values import plain
+from ageval.workflows.monitor.alerts import VARIABLE, Notifier
 
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
@@ -77,7 +77,7 @@ def _send(notifier: Notifier, project: Project, failure: Exception | None) -> No
 
 
 def _redacted(text: str, project: Project) -> str:
-    from ageval.redaction import Redactor
+    from ageval.core.redaction import Redactor
 
     try:
         return Redactor(project.settings.redact, _secrets(project)).text(text)
@@ -87,7 +87,7 @@ def _redacted(text: str, project: Project) -> str:
 
 def _secrets(project: Project) -> list[str]:
     """Those of every target, since the one that failed has taken its variables away again."""
-    from ageval.redaction import known_secrets
+    from ageval.core.redaction import known_secrets
 
     secrets = list(known_secrets(plain(project.settings)))
     for variables in declared_variables(project):

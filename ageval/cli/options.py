@@ -9,9 +9,9 @@ import click
 from ageval.reports import FORMATS
 
 if TYPE_CHECKING:
-    from ageval.golden.selection import GoldenSet
-    from ageval.running.runner import Runner
-    from ageval.settings import Project
+    from ageval.core.settings import Project
+    from ageval.datasets.golden.selection import GoldenSet
+    from ageval.execution.runner import Runner
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -110,7 +110,7 @@ report_options = format_options(
 
 
 def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
-    from ageval.golden.selection import Selection, golden_set
+    from ageval.datasets.golden.selection import Selection, golden_set
 
     selection = Selection(flags["tags"], flags["ids"], flags["limit"])
     mapping = {name: flags[name] for name in ("input", "expect", "encoding")}
@@ -118,11 +118,11 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
 
 
 def runner_from(flags: Flags, project: "Project") -> "Runner":
-    from ageval.calls.recording.session import Session
     from ageval.cli.progress import watched
-    from ageval.running.executors.base import Pace
-    from ageval.running.runner import Runner
-    from ageval.store.runs import Storage
+    from ageval.environment.cassette.session import Session
+    from ageval.execution.executors.base import Pace
+    from ageval.execution.runner import Runner
+    from ageval.storage.runs import Storage
 
     record, replay = flags.get("record"), flags.get("replay")
     if record and replay:
@@ -143,7 +143,7 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
 
 
 def default_target(project: "Project") -> str:
-    from ageval.errors import AgevalError
+    from ageval.core.errors import AgevalError
     from ageval.targets.spec import named_targets
 
     if project.settings.target:

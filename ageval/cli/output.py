@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from ageval.ci_commands import guarded
 from ageval.cli.progress import stop_progress
-from ageval.errors import AgevalError
+from ageval.core.ci_commands import guarded
+from ageval.core.errors import AgevalError
 from ageval.reports import format_of, write_report
 
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
-    from ageval.records import Manifest
-    from ageval.settings import Project
+    from ageval.core.records import Manifest
+    from ageval.core.settings import Project
 
 Writer = Callable[..., None]  # of a format, a file and `everything`
 
@@ -72,7 +72,7 @@ def _dated(path: Path, made: "Manifest") -> Path:
 
 
 def write_file(write: Writer, path: Path, format: str) -> None:
-    from ageval.store.files import writing
+    from ageval.storage.files import writing
 
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def write_file(write: Writer, path: Path, format: str) -> None:
 
 def remember(project: "Project", *runs: "Run", fail_on: list[str] | None = None) -> None:
     """For `ageval show`. A folder that cannot be written to loses only that."""
-    from ageval.store import finding
+    from ageval.storage import finding
 
     with suppress(AgevalError):
         names = [run.location or "" for run in runs]

@@ -6,12 +6,12 @@ from typing import Any
 
 from ageval.cli.options import format_options
 from ageval.cli.output import Output
-from ageval.errors import AgevalError
-from ageval.git import current_commit
-from ageval.records import Manifest
+from ageval.core.errors import AgevalError
+from ageval.core.git import current_commit
+from ageval.core.records import Manifest
+from ageval.core.settings import Project
 from ageval.reports import format_of
 from ageval.reports.page import FORMATS, Page, write_page
-from ageval.settings import Project
 
 page_options = format_options(FORMATS, "Also write all of it to a .html, .md, .json or .txt file.")
 

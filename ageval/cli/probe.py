@@ -6,18 +6,18 @@ from typing import Any
 
 import click
 
-from ageval.cases import Case
 from ageval.cli import options
 from ageval.cli.pages import PageOutput, page_options
-from ageval.diagnostics import note
-from ageval.golden.selection import GoldenSet, golden_set
-from ageval.monitoring.flags import findings
-from ageval.monitoring.probes import Prober
-from ageval.monitoring.stored import PROBES, read_shelf
+from ageval.core.cases import Case
+from ageval.core.diagnostics import note
+from ageval.core.settings import Project, find_project
+from ageval.datasets.golden.selection import GoldenSet, golden_set
 from ageval.reports.probes import probes_page
-from ageval.settings import Project, find_project
-from ageval.store.runs import Storage, new_folder
+from ageval.storage.runs import Storage, new_folder
 from ageval.targets.spec import spec_of
+from ageval.workflows.monitor.flags import findings
+from ageval.workflows.monitor.probes import Prober
+from ageval.workflows.monitor.stored import PROBES, read_shelf
 
 DEFAULT_COUNT = 20
 _PATH = click.Path(path_type=Path)
@@ -84,7 +84,7 @@ def _new_probes(
     if flags["traffic"]:
         file = (flags[name] for name in ("traffic", "input", "encoding", "count"))
         return prober.from_file(*file), prober.warnings
-    from ageval.monitoring.author import asking, author_of
+    from ageval.workflows.monitor.author import asking, author_of
 
     author = author_of(project)
     with asking(author, project, timeout) as ask:

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from ageval.execution.progress import Progress
 from ageval.reports.escaping import terminal_line
-from ageval.running.progress import Progress
 
 _QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
 

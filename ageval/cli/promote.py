@@ -4,17 +4,17 @@ from pathlib import Path
 
 import click
 
-from ageval.cases import Case
 from ageval.cli import options
 from ageval.cli.golden_file import GoldenFile
-from ageval.golden import Golden
-from ageval.monitoring.appending import as_jsonl
-from ageval.monitoring.promoting import already_in, cases_of, chosen_probes
-from ageval.monitoring.stored import PROBES, read_shelf
-from ageval.redaction import MASK
+from ageval.core.cases import Case
+from ageval.core.redaction import MASK
+from ageval.core.settings import find_project
+from ageval.core.values import plural
+from ageval.datasets.golden import Golden
 from ageval.reports.escaping import terminal_line
-from ageval.settings import find_project
-from ageval.values import plural
+from ageval.workflows.monitor.appending import as_jsonl
+from ageval.workflows.monitor.promoting import already_in, cases_of, chosen_probes
+from ageval.workflows.monitor.stored import PROBES, read_shelf
 
 
 @click.command(

@@ -6,10 +6,10 @@ import click
 
 from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
-from ageval.running.rescoring import rescore
-from ageval.settings import find_project
-from ageval.store.finding import recall, require_run
-from ageval.store.runs import save_run
+from ageval.core.settings import find_project
+from ageval.storage.finding import recall, require_run
+from ageval.storage.runs import save_run
+from ageval.workflows.rescore import rescore
 
 
 @click.command("rescore", epilog=options.examples("ageval rescore --cases golden.jsonl"))

@@ -8,7 +8,7 @@ from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember, run_status
-from ageval.settings import find_project
+from ageval.core.settings import find_project
 
 
 @click.command(

@@ -10,13 +10,13 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.cli import options
 from ageval.cli.output import Output, write_file
+from ageval.core.settings import Project, find_project
+from ageval.core.values import nfc
+from ageval.execution.aligning import aligned
 from ageval.reports import write_case, write_report
-from ageval.running.aligning import aligned
-from ageval.settings import Project, find_project
-from ageval.store.finding import LastReport, recall, require_run
-from ageval.store.policy import policy_of
-from ageval.store.runs import make_home
-from ageval.values import nfc
+from ageval.storage.finding import LastReport, recall, require_run
+from ageval.storage.policy import policy_of
+from ageval.storage.runs import make_home
 
 
 @click.command(

@@ -6,15 +6,15 @@ import click
 
 from ageval import checks
 from ageval.cli.options import examples, mapping_options
-from ageval.diagnostics import texts_of_doubts
-from ageval.errors import AgevalError
-from ageval.golden.advice import advise
-from ageval.golden.selection import read_in_project
-from ageval.golden.source import place
-from ageval.redaction import Redactor
-from ageval.settings import FILE_NAME, Project, find_project
-from ageval.values import plural
-from ageval.world.validating import world_warnings
+from ageval.core.diagnostics import texts_of_doubts
+from ageval.core.errors import AgevalError
+from ageval.core.redaction import Redactor
+from ageval.core.settings import FILE_NAME, Project, find_project
+from ageval.core.values import plural
+from ageval.datasets.golden.advice import advise
+from ageval.datasets.golden.selection import read_in_project
+from ageval.datasets.golden.source import place
+from ageval.environment.validating import world_warnings
 
 
 @click.command(

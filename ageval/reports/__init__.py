@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from ageval.errors import AgevalError, suggest
+from ageval.core.errors import AgevalError, suggest
 
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff

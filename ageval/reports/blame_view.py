@@ -2,10 +2,10 @@
 
 from ageval.analysis.blame import Blame, BlamedEdit, Culprit
 from ageval.analysis.diff import Diff
-from ageval.git import split_ref
+from ageval.core.git import split_ref
+from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.view import Accusation, Patch
-from ageval.values import plural
 
 _SHOWN = 6  # edits of one culprit
 _NAMED = 4  # cases

@@ -11,10 +11,10 @@ from typing import Any, Literal, NamedTuple
 from ageval.analysis.causes import Cause
 from ageval.analysis.worlds import world_changes
 from ageval.analysis.writes import Write, write_digest
-from ageval.answers import answer_of, role_and_content
-from ageval.cases import Case
-from ageval.records import STORE, Attempt, Call, Result, Score, Step
-from ageval.values import plain, plural, shown_call
+from ageval.core.answers import answer_of, role_and_content
+from ageval.core.cases import Case
+from ageval.core.records import STORE, Attempt, Call, Result, Score, Step
+from ageval.core.values import plain, plural, shown_call
 
 _OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
 _HOW = {None: "", "function": "", "hosted": " by the provider", "nested": " inside a tool"}

@@ -6,9 +6,9 @@ from typing import Any
 
 from ageval.analysis.changes import Change, ChangeGroup
 from ageval.analysis.changes.parts import shared_length
+from ageval.core.values import MISSING, brief, canonical
 from ageval.reports import wording
 from ageval.reports.view import Note
-from ageval.values import MISSING, brief, canonical
 
 _EXAMPLES = 3
 _LONGEST_VALUE = 60

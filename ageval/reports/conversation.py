@@ -5,10 +5,10 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from ageval.answers import text_of_content
-from ageval.records import Attempt, Call
+from ageval.core.answers import text_of_content
+from ageval.core.records import Attempt, Call
+from ageval.core.values import shown_call
 from ageval.reports.case_view import show
-from ageval.values import shown_call
 
 
 class Line(NamedTuple):

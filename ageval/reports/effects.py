@@ -6,10 +6,10 @@ from ageval.analysis.changes.free_text import without_free_text
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, Lead
-from ageval.read_only import line_to_paste
+from ageval.core.read_only import line_to_paste
+from ageval.core.values import shown_call
 from ageval.reports import wording
 from ageval.reports.changes import shift_of
-from ageval.values import shown_call
 
 _SHOWN = 3  # arguments or calls of one tool
 _LONGEST_VALUE = 60

@@ -2,7 +2,7 @@
 
 import re
 
-from ageval.ci_commands import BRACKET_MARKER
+from ageval.core.ci_commands import BRACKET_MARKER
 
 # Controls, line breaks, lone surrogates, non-characters and marks that reverse the text's order.
 _UNSAFE = re.compile(

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.page import Grid, Page
 from ageval.reports.plots import Point, Trend
-from ageval.values import plural
 
 Data = dict[str, Any]
 # The first that was measured stands for cost.

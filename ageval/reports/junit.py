@@ -7,10 +7,10 @@ from typing import Literal, TextIO
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
+from ageval.core.values import digest
 from ageval.reports import diff_view, run_view
 from ageval.reports.changes import describe, notes
 from ageval.reports.escaping import terminal_line, xml
-from ageval.values import digest
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
 _CHANGES = 20  # in the message of the gate

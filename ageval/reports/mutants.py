@@ -4,10 +4,10 @@ import json
 from collections import Counter, defaultdict
 from itertools import takewhile
 
+from ageval.core.values import brief, plural
 from ageval.reports import wording
 from ageval.reports.history import Data
 from ageval.reports.page import Card, Grid, Page
-from ageval.values import brief, plural
 
 _WORDS = {
     "caught": "caught",

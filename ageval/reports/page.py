@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ageval.records import Manifest
+from ageval.core.records import Manifest
 from ageval.reports import wording
 from ageval.reports.escaping import markdown, markdown_block
 from ageval.reports.plots import Scatter, Trend

@@ -10,7 +10,7 @@ from ageval.analysis.causes import CauseGroup
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.analysis.summary import Summary
-from ageval.records import END, START, Edge
+from ageval.core.records import END, START, Edge
 from ageval.reports import wording
 
 MANY_EDGES = 44  # a picture with more is hard to take in at a glance

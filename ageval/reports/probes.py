@@ -4,11 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
+from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.history import Data, when
 from ageval.reports.page import Grid, Page
 from ageval.reports.plots import Point, Trend
-from ageval.values import plural
 
 _WORDS = {"fail": "flagged", "error": "raised", "unscored": "unscored"}
 _COUNTS = ("probes", "flagged", "errors")

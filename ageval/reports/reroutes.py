@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 
 from ageval.analysis.diff import StructureChange
-from ageval.records import Path
+from ageval.core.records import Path
 from ageval.reports import wording
 from ageval.reports.view import Reroute
 

@@ -7,9 +7,9 @@ from ageval.analysis.flips import count
 from ageval.analysis.metrics import CORE
 from ageval.analysis.run import Run
 from ageval.analysis.summary import Summary
+from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.view import Group, Origin, Row, Table, View
-from ageval.values import plural
 
 NO_GATE = "`ageval run` is no gate: failing cases do not change its exit status. `ageval diff` is."
 _STATUSES = {"error": "raised", "fail": "failed", "unscored": "unscored"}

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from ageval.core.values import nfc
 from ageval.reports.escaping import terminal_line
-from ageval.values import nfc
 
 GAP = "   "
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33", "cyan": "36"}

@@ -3,11 +3,11 @@
 import shlex
 from collections import Counter
 
+from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.history import Data
 from ageval.reports.page import Grid, Page
 from ageval.reports.plots import Mark, Scatter
-from ageval.values import plural
 
 _COSTS = ("dollars", "tokens", "model_calls", "node_calls")  # the first that all targets have
 _MOST_CASES = 2_000

@@ -6,12 +6,12 @@ from typing import TextIO, TypeVar
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
+from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.diff_view import diff_view
 from ageval.reports.run_view import run_view
 from ageval.reports.screen import GAP, Screen, columns, flow, width_of
 from ageval.reports.view import Group, Table, View
-from ageval.values import plural
 
 Item = TypeVar("Item")
 Section = tuple[str, list[str]]  # its label and its lines

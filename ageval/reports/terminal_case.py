@@ -7,10 +7,10 @@ from typing import TextIO
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.errors import AgevalError, suggest
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.values import nfc
 from ageval.reports.case_view import Cell, Ending, Fact, story_of
 from ageval.reports.screen import Screen, pad, wrap
-from ageval.values import nfc
 
 Line = tuple[str, str]  # text and style
 

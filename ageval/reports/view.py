@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ageval.analysis.run import Run
+from ageval.core.values import plural
 from ageval.reports.wording import date, some
-from ageval.values import plural
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-from ageval.records import END, START, Edge, Result
-from ageval.values import dollars
+from ageval.core.records import END, START, Edge, Result
+from ageval.core.values import dollars
 
 ABSENT = "–"
 _NOT_SHARES = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",.1f"}

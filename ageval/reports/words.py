@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from ageval.answers import answer_of
-from ageval.records import Attempt
+from ageval.core.answers import answer_of
+from ageval.core.records import Attempt
 
 Piece = tuple[str, str]  # kept (=), removed (-) or added (+), and its text
 # Comparing is quadratic at worst, so words are compared only inside the sentences that differ.

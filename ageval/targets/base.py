@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ageval.cases import Case
-from ageval.diagnostics import Diagnostic
-from ageval.errors import Unscored
-from ageval.records import SIGHT, Structure
-from ageval.values import Shared
+from ageval.core.cases import Case
+from ageval.core.diagnostics import Diagnostic
+from ageval.core.errors import Unscored
+from ageval.core.records import SIGHT, Structure
+from ageval.core.values import Shared
 
 
 @dataclass(slots=True)

@@ -12,12 +12,12 @@ from langchain_core.runnables import Runnable
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from ageval.cases import Case
-from ageval.compat import running_under
-from ageval.diagnostics import Diagnostic
-from ageval.errors import AgevalError
-from ageval.records import Structure
-from ageval.references import failure_in
+from ageval.core.cases import Case
+from ageval.core.compat import running_under
+from ageval.core.diagnostics import Diagnostic
+from ageval.core.errors import AgevalError
+from ageval.core.records import Structure
+from ageval.core.references import failure_in
 from ageval.targets.base import Conversation, Target
 from ageval.targets.event_loop import entered, wait_for
 from ageval.targets.function import FunctionTarget, needs_arguments

@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from ageval.cases import Case
-from ageval.errors import AgevalError
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 

@@ -8,10 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.errors import AgevalError
-from ageval.records import STREAMED
-from ageval.references import Reference, from_source, import_object, is_users_file, parse_reference
+from ageval.core.diagnostics import Diagnostic, doubt, note
+from ageval.core.errors import AgevalError
+from ageval.core.records import STREAMED
+from ageval.core.references import (
+    Reference,
+    from_source,
+    import_object,
+    is_users_file,
+    parse_reference,
+)
+from ageval.core.values import digest
 from ageval.targets.base import Target
 from ageval.targets.factories import Factory, target_from
 from ageval.targets.langgraph.config import Defaults
@@ -19,7 +26,6 @@ from ageval.targets.langgraph.declared import name_on_server, store_index, unhon
 from ageval.targets.prompt import PromptTarget
 from ageval.targets.spec import Spec, langgraph_json
 from ageval.targets.variables import UNTRACED, environment, target_variables
-from ageval.values import digest
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.records import Attempt
-from ageval.references import is_users_file
+from ageval.core.diagnostics import Diagnostic, doubt, note
+from ageval.core.records import Attempt
+from ageval.core.references import is_users_file
 from ageval.targets.spec import Spec
 from ageval.targets.variables import target_variables
 

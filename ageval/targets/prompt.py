@@ -10,17 +10,17 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import Runnable
 
-from ageval.answers import final_text
-from ageval.cases import Case
-from ageval.errors import AgevalError, suggest
-from ageval.models import load_model
-from ageval.references import import_object, parse_reference
-from ageval.settings.base import ModelSettings
-from ageval.settings.targets import TargetSettings
+from ageval.core.answers import final_text
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.models import load_model
+from ageval.core.references import import_object, parse_reference
+from ageval.core.settings.base import ModelSettings
+from ageval.core.settings.targets import TargetSettings
+from ageval.core.values import plain
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of
-from ageval.values import plain
 
 Builder = Callable[[Any], Any]  # from an input to text, messages or a LangChain prompt value
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ageval.errors import AgevalError, suggest
-from ageval.settings import Project, read_project, read_toml
-from ageval.settings.targets import TargetSettings
-from ageval.trees.checkout import Checkout
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.settings import Project, read_project, read_toml
+from ageval.core.settings.targets import TargetSettings
+from ageval.targets.checkout.checkout import Checkout
 
 
 @dataclass(frozen=True)

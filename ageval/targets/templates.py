@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ageval.errors import AgevalError, suggest
-from ageval.values import MISSING, lookup
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.values import MISSING, lookup
 
 PLACEHOLDER = re.compile(r"\{\{\s*(?P<path>[^\W\d][\w.-]*(?: [\w.-]+)*)\s*\}\}")
 

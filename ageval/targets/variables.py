@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ageval import git
-from ageval.errors import AgevalError
-from ageval.settings import Project
+from ageval.core import git
+from ageval.core.errors import AgevalError
+from ageval.core.settings import Project
+from ageval.targets.checkout.mirror import Mirror
 from ageval.targets.spec import Spec, langgraph_json, named_targets, spec_of
-from ageval.trees.mirror import Mirror
 
 # Of LangSmith's four switches, this one outranks the others.
 UNTRACED = {"LANGSMITH_TRACING_V2": "false"}

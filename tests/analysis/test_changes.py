@@ -18,11 +18,11 @@ import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.reports import alert, html, junit, markdown, terminal
-from ageval.store.baseline_file import baseline_lines, parse_baseline
-from ageval.store.cases import case_record
-from ageval.store.files import to_data
+from ageval.storage.baseline_file import baseline_lines, parse_baseline
+from ageval.storage.cases import case_record
+from ageval.storage.files import to_data
 from tests.graphs import ScriptedModel, chain
-from tests.store.test_baseline import accepted
+from tests.storage.test_baseline import accepted
 from tests.support import ROOT
 
 PROMPT = "You help customers of a shop. Check the order first. Be brief."

@@ -22,9 +22,9 @@ from ageval import Case
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.reports import alert, html, junit, markdown, terminal
-from ageval.store.baseline_file import parse_baseline
+from ageval.storage.baseline_file import parse_baseline
 from tests.graphs import ScriptedModel, chain
-from tests.store.test_baseline import accepted
+from tests.storage.test_baseline import accepted
 from tests.support import write
 
 CASES = [Case(id=name, input=name) for name in "abc"]

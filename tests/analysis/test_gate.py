@@ -11,7 +11,7 @@ import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
-from ageval.diagnostics import doubt
+from ageval.core.diagnostics import doubt
 from benchmarks.gate import MIXED, simulate
 from tests.graphs import ScriptedModel, chain, logs, wired
 

@@ -7,10 +7,10 @@ import pytest
 
 import ageval
 from ageval import Case
-from ageval.store.baseline_file import parse_baseline
+from ageval.storage.baseline_file import parse_baseline
 from tests.analysis.test_gate import Script
 from tests.graphs import ScriptedModel
-from tests.store.test_baseline import accepted
+from tests.storage.test_baseline import accepted
 from tests.support import write, write_jsonl
 
 CHECKS = [{"contains": "14"}, {"not_contains": "idiot"}, {"contains": "."}]

@@ -1,5 +1,5 @@
 import ageval
-from ageval.running import side
+from ageval.execution import side
 from tests.analysis.test_gate import CASES, Script
 
 

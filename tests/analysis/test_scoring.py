@@ -5,9 +5,9 @@ import pytest
 import ageval
 from ageval import AgevalError
 from ageval.analysis.policy import Policy
-from ageval.settings import Settings
-from ageval.store.accepting import accept
-from ageval.store.baseline_file import baseline_lines, parse_baseline
+from ageval.core.settings import Settings
+from ageval.storage.accepting import accept
+from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from tests.support import cli, cli_json, write, write_jsonl
 
 JUDGE = """

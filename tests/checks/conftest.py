@@ -1,8 +1,8 @@
 import pytest
 
-from ageval.cases import Case
 from ageval.checks import Scorer
-from ageval.records import Attempt
+from ageval.core.cases import Case
+from ageval.core.records import Attempt
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from ageval.records import Call, Reply
+from ageval.core.records import Call, Reply
 
 SAID = "Write to [redacted] within 14 days. <think>"
 

@@ -1,7 +1,7 @@
 import pytest
 from langchain_core.messages import AIMessage
 
-from ageval.values import plain
+from ageval.core.values import plain
 
 BLOCK = {"type": "refusal", "refusal": "Not for me."}
 

@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from ageval.cases import Case
 from ageval.checks import Scorer, names, problems
-from ageval.errors import AgevalError
-from ageval.records import Attempt, Call, Failure, Reply, Step
-from ageval.values import Cell
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError
+from ageval.core.records import Attempt, Call, Failure, Reply, Step
+from ageval.core.values import Cell
 from tests.support import ROOT, environment
 
 

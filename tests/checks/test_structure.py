@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from ageval.checks import problems
-from ageval.records import Call, Step
+from ageval.core.records import Call, Step
 from tests.support import write
 
 SCHEMA = {

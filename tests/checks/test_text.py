@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from ageval.records import Call, Reply, Step
+from ageval.core.records import Call, Reply, Step
 
 CODE = "설명입니다. `list` 참고 https://example.com/a\n```python\nprint('long english text')\n```"
 

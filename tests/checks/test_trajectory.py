@@ -3,7 +3,7 @@ from itertools import permutations
 import pytest
 
 from ageval import AgevalError
-from ageval.records import Call, Step
+from ageval.core.records import Call, Step
 
 
 def tool(name, batch=None, **args):

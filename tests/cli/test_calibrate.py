@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from ageval.cli.calibrate import command
-from ageval.errors import AgevalError
+from ageval.core.errors import AgevalError
 from tests.support import cli, shared, write, write_jsonl
 
 SCRIPTED_JUDGE = """

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.core.test_ci_commands import HOSTILE, commands_in
 from tests.support import cli, write
-from tests.test_ci_commands import HOSTILE, commands_in
 
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--workers", "1"], marks=pytest.mark.slow)])

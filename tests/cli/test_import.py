@@ -4,10 +4,10 @@ from itertools import product
 import pytest
 
 import ageval
-from ageval.errors import AgevalError
-from ageval.importers.logs import Keys, import_logs
-from ageval.redaction import Redactor
-from ageval.settings import RedactSettings
+from ageval.core.errors import AgevalError
+from ageval.core.redaction import Redactor
+from ageval.core.settings import RedactSettings
+from ageval.datasets.importers.logs import Keys, import_logs
 from tests.support import cli, cli_json, shared, write, write_jsonl
 
 KEYS = Keys("task_id", "trial", "reward", "traj")

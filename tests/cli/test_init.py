@@ -6,11 +6,11 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from ageval.settings import find_project
-from ageval.starter.finding import find_graphs
-from ageval.starter.outputs import only_written
-from ageval.starter.samples import starter_cases
-from ageval.starter.tools import sounds_read_only
+from ageval.core.settings import find_project
+from ageval.workflows.init.finding import find_graphs
+from ageval.workflows.init.outputs import only_written
+from ageval.workflows.init.samples import starter_cases
+from ageval.workflows.init.tools import sounds_read_only
 from tests.support import cli, cli_json, write
 
 CHAT = """

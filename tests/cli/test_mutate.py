@@ -1,11 +1,11 @@
 import json
 
+from tests.environment import till
 from tests.support import cli, cli_json, write, write_jsonl
-from tests.world import till
 
 STUBS = """
 cases = "golden.jsonl"
-target = "tests.mutation.till:agent"
+target = "tests.workflows.mutate.till:agent"
 
 [stubs]
 find_order = { returns = { price = 79 } }

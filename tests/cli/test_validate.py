@@ -1,7 +1,7 @@
 import pytest
 
 from ageval import Case
-from ageval.golden.advice import advise
+from ageval.datasets.golden.advice import advise
 from tests.support import cli, write, write_jsonl
 
 

@@ -2,8 +2,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.environment.till import edit
 from tests.support import OLD_LANGGRAPH, cli, cli_json, require
-from tests.world.till import edit
 
 pytestmark = pytest.mark.skipif(OLD_LANGGRAPH, reason="create_agent came with LangChain 1.0")
 

@@ -29,9 +29,9 @@ LIBRARIES = [
     *([] if OLD_LANGGRAPH else ["langchain.agents"]),
 ]
 COMMANDS = [
-    *("ageval.cli.group", "ageval.cli.accept", "ageval.cli.diff", "ageval.running.runner"),
-    *("ageval.running.executors.process_main", "ageval.running.executors.processes"),
-    *("ageval.running.reruns", "ageval.reports.json", "genai_prices.data", "pytest"),
+    *("ageval.cli.group", "ageval.cli.accept", "ageval.cli.diff", "ageval.execution.runner"),
+    *("ageval.execution.executors.process_main", "ageval.execution.executors.processes"),
+    *("ageval.execution.reruns", "ageval.reports.json", "genai_prices.data", "pytest"),
 ]
 
 

@@ -79,7 +79,7 @@ def pytest(project, dice):
     if dice.random() < 0.5:
         selected = [dice.choice(project.example.cases)["id"]]
         selection = ["-k", selected[0]]
-    plugin = ["-p", "ageval.pytest_plugin", "--ageval"]
+    plugin = ["-p", "ageval.cli.pytest_plugin", "--ageval"]
     if project.run("-m", "pytest", *plugin, *selection, statuses=(0, 1)).returncode == 0:
         return Outcome("pass", selected=selected)
     report = json.loads(project.ageval("show", "--format", "json").stdout)

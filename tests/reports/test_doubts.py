@@ -6,7 +6,7 @@ import pytest
 
 import ageval
 from ageval.cli.output import run_status
-from ageval.diagnostics import doubt
+from ageval.core.diagnostics import doubt
 from ageval.reports import write_report
 from ageval.reports.alert import alert
 

@@ -4,15 +4,15 @@ import pytest
 
 import ageval
 from ageval.analysis.standings import standings
-from ageval.records import Manifest
+from ageval.core.records import Manifest
 from ageval.reports.history import history_page
 from ageval.reports.mutants import mutants_page
 from ageval.reports.page import write_page
 from ageval.reports.probes import probes_page
 from ageval.reports.standings import standings_page
-from tests.monitoring.test_history import listed, store
-from tests.mutation import till
 from tests.reports import graphs
+from tests.workflows.monitor.test_history import listed, store
+from tests.workflows.mutate import till
 
 ATTACK = graphs.HOSTILE[0]
 ADDRESS = "https://example.com/" + "a-long-address" * 20

@@ -9,10 +9,10 @@ from langgraph.graph import START, StateGraph
 from rich.cells import cell_len
 
 import ageval
-from ageval.errors import AgevalError
-from ageval.records import Score
+from ageval.core.errors import AgevalError
+from ageval.core.records import Score
+from ageval.execution.progress import Waiting
 from ageval.reports import format_of, write_case, write_report
-from ageval.running.progress import Waiting
 from tests.graphs import State, chain
 from tests.reports import graphs
 from tests.support import cli, write, write_jsonl

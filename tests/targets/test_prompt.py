@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import ageval
-from ageval.errors import AgevalError
+from ageval.core.errors import AgevalError
 from tests.support import cli, cli_json, write, write_jsonl
 
 MODULE = """

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from ageval.values import canonical
+from ageval.core.values import canonical
 
 ChangeKind = Literal[
     "decision",

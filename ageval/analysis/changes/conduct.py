@@ -7,8 +7,8 @@ from typing import Any
 
 from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import leaves, parsed
-from ageval.answers import text_of_content
-from ageval.records import Attempt, Call, Step
+from ageval.core.answers import text_of_content
+from ageval.core.records import Attempt, Call, Step
 
 Seat = tuple[str | None, int]  # a node, and which of its model calls
 

@@ -16,7 +16,7 @@ from ageval.analysis.changes.given import (
 from ageval.analysis.changes.masks import alike, as_text, without_ids
 from ageval.analysis.changes.outcomes import Difference, Topic, differences
 from ageval.analysis.changes.parts import differing_fields, differing_text, parsed, sentences, shown
-from ageval.values import MISSING
+from ageval.core.values import MISSING
 
 
 @dataclass(slots=True)

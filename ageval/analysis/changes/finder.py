@@ -14,8 +14,8 @@ from ageval.analysis.changes.templates import without_fillings
 from ageval.analysis.renames import Renames
 from ageval.analysis.run import Run
 from ageval.analysis.sight import seen_alike
-from ageval.records import Attempt, Result
-from ageval.values import canonical
+from ageval.core.records import Attempt, Result
+from ageval.core.values import canonical
 
 _SAMPLE = 3  # cases that are repeated to learn whether a topic is noise
 _TOPICS = 5  # that are looked into at a time

@@ -20,10 +20,10 @@ from ageval.analysis.changes.parts import (
     sentences,
     shown,
 )
-from ageval.answers import text_of_content
-from ageval.records import Given
-from ageval.tool_definitions import named_tools
-from ageval.values import brief, canonical
+from ageval.core.answers import text_of_content
+from ageval.core.records import Given
+from ageval.core.tool_definitions import named_tools
+from ageval.core.values import brief, canonical
 
 _NAMES = ("model", "model_name", "model_id")
 _ENUM = re.compile(r'"enum":(\[[^\]]*\])')

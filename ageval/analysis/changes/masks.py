@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from ageval.analysis.writes import without_timestamps
-from ageval.redaction import MASK
-from ageval.values import canonical, digest
+from ageval.core.redaction import MASK
+from ageval.core.values import canonical, digest
 
 NOW = "<now>"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from ageval.analysis.changes.masks import alike, as_text, is_abridged, without_ids
-from ageval.values import MISSING
+from ageval.core.values import MISSING
 
 LONGEST = 300  # characters of a value in a change
 _LEAD = 40  # of them before the difference

@@ -12,10 +12,10 @@ from ageval.analysis.changes.free_text import is_named_as_prose, is_wording
 from ageval.analysis.changes.masks import as_text, without_ids
 from ageval.analysis.changes.parts import parsed
 from ageval.analysis.effects.moments import is_same_moment, without_readings
-from ageval.read_only import is_effect
-from ageval.records import Attempt, Call
-from ageval.redaction import MASK
-from ageval.values import MISSING, canonical, nfc
+from ageval.core.read_only import is_effect
+from ageval.core.records import Attempt, Call
+from ageval.core.redaction import MASK
+from ageval.core.values import MISSING, canonical, nfc
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _KEY = re.compile(r"[0-9a-f]{6,}|0\.\d{8,}")  # a random number, in decimal or hexadecimal

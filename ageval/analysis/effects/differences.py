@@ -15,8 +15,8 @@ from typing import Any
 from ageval.analysis.changes.free_text import is_named_as_prose, is_title
 from ageval.analysis.effects.calls import AttemptEffects, Effect
 from ageval.analysis.movements import REPEATS
-from ageval.records import SIGHT, Attempt, Result
-from ageval.values import MISSING, canonical
+from ageval.core.records import SIGHT, Attempt, Result
+from ageval.core.values import MISSING, canonical
 
 Argument = tuple[str, str]  # a tool, and the path of one of its arguments
 Calls = list[Effect]  # of one tool in one attempt

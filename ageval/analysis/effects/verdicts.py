@@ -28,8 +28,8 @@ from ageval.analysis.movements import REPEATS
 from ageval.analysis.policy import Policy
 from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Reliability
-from ageval.read_only import is_effect
-from ageval.records import BLIND, Attempt, Result
+from ageval.core.read_only import is_effect
+from ageval.core.records import BLIND, Attempt, Result
 
 Decision = Literal["real", "approved", "unconfirmed", "chance"]
 _FALSE_ALARMS = 0.001  # expected in a diff of two equal versions, beside those of flips

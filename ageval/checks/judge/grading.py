@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ageval.answers import answer_of
 from ageval.checks.judge.replies import Reply, Unreadable, Verdict, read_verdict
 from ageval.checks.judge.rubrics import SCORE, Rubric, build_prompt, rubric_of, schema_of
 from ageval.checks.reading import value_at
 from ageval.checks.registry import Number, Text, check, no_answer, outcome
 from ageval.checks.subject import Subject
-from ageval.records import Score
-from ageval.values import MISSING, brief, digest, plain
+from ageval.core.answers import answer_of
+from ageval.core.records import Score
+from ageval.core.values import MISSING, brief, digest, plain
 
 
 @check(verify=rubric_of)

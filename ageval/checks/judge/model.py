@@ -5,13 +5,13 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from ageval.answers import final_text
 from ageval.checks.judge.replies import Reply
-from ageval.compat import reported_settings
-from ageval.errors import AgevalError, Unscored
-from ageval.models import load_model, profile_of, with_defaults
-from ageval.settings.base import ModelSettings
-from ageval.values import digest, plain
+from ageval.core.answers import final_text
+from ageval.core.compat import reported_settings
+from ageval.core.errors import AgevalError, Unscored
+from ageval.core.models import load_model, profile_of, with_defaults
+from ageval.core.settings.base import ModelSettings
+from ageval.core.values import digest, plain
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ageval.errors import suggest
+from ageval.core.errors import suggest
 
 SCORE = "score"
 OVERALL = "overall"

@@ -8,7 +8,7 @@ from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.run import Run
-from ageval.records import Edge, Result
+from ageval.core.records import Edge, Result
 from ageval.reports import wording
 from ageval.reports.case_view import story_of
 from ageval.reports.conversation import conversation

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ageval.records import END, START, Edge
+from ageval.core.records import END, START, Edge
 from ageval.reports import wording
 from ageval.reports.escaping import terminal_line
 from ageval.reports.html.graphviz import block, lay_out, statement

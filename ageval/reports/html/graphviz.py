@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import files
 from typing import Any
 
-from ageval.errors import AgevalError
+from ageval.core.errors import AgevalError
 
 
 def statement(subject: str, **attributes: object) -> str:

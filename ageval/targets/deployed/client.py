@@ -9,12 +9,12 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from ageval.errors import AgevalError, Unscored, describe
-from ageval.settings.targets import TargetSettings
+from ageval.core.errors import AgevalError, Unscored, describe
+from ageval.core.settings.targets import TargetSettings
+from ageval.core.values import brief
 from ageval.targets.http.request import RequestTemplate
 from ageval.targets.http.service import BadReply, client_maker, masked
 from ageval.targets.templates import PLACEHOLDER, written
-from ageval.values import brief
 
 FAILURES = (ConnectionError, BadReply, Unscored, AgevalError)  # all that a request may raise
 _NO_SERVER = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ageval.records import END, START, Edge, Structure
+from ageval.core.records import END, START, Edge, Structure
 
 
 def structure_in(drawing: dict[str, Any]) -> Structure:

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from ageval.cases import Case
-from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.errors import AgevalError, Unscored
-from ageval.records import STREAMED, Structure
-from ageval.settings.targets import TargetSettings
+from ageval.core.cases import Case
+from ageval.core.diagnostics import Diagnostic, doubt, note
+from ageval.core.errors import AgevalError, Unscored
+from ageval.core.records import STREAMED, Structure
+from ageval.core.settings.targets import TargetSettings
+from ageval.core.values import fresh
 from ageval.targets.base import Conversation, Target, refuse_graph_fields
 from ageval.targets.deployed.client import FAILURES, Server
 from ageval.targets.deployed.drawing import structure_in
@@ -18,7 +19,6 @@ from ageval.targets.deployed.revival import revived
 from ageval.targets.deployed.stream import Span
 from ageval.targets.deployed.thread import Thread
 from ageval.targets.langgraph.config import Defaults
-from ageval.values import fresh
 
 _UNSEEN = (
     "A deployed graph shows only the calls that it makes through LangChain, so checks and costs "

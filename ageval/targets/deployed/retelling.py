@@ -9,10 +9,10 @@ from uuid import NAMESPACE_URL, uuid5
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from ageval.recorder.handler import Recorder
+from ageval.core.values import as_list
+from ageval.instrument.recorder.handler import Recorder
 from ageval.targets.deployed.revival import revived
 from ageval.targets.deployed.stream import Span, Stream
-from ageval.values import as_list
 
 # The part of a model's settings that the stream holds.
 _SETTINGS = {

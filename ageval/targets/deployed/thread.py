@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from ageval.errors import AgevalError, Unscored
-from ageval.recorder.handler import Recorder, recording
+from ageval.core.errors import AgevalError, Unscored
+from ageval.instrument.recorder.handler import Recorder, recording
 from ageval.targets.base import Ending
 from ageval.targets.deployed.client import FAILURES, Part, Server
 from ageval.targets.deployed.errors import Errors

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
 
-from ageval.values import MISSING, lookup
+from ageval.core.values import MISSING, lookup
 
 _USUAL_ENDS = (
     "done",

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ageval.errors import AgevalError
-from ageval.references import failure_in, import_object, parse_reference
+from ageval.core.errors import AgevalError
+from ageval.core.references import failure_in, import_object, parse_reference
 from ageval.targets.event_loop import wait_for
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from ageval.errors import AgevalError
-from ageval.settings.targets import TargetSettings
+from ageval.core.errors import AgevalError
+from ageval.core.settings.targets import TargetSettings
+from ageval.core.values import plain
 from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of, written
-from ageval.values import plain
 
 _NAMES = ("input", "history", "messages", "session", "setup")
 _VARIABLE = re.compile(r"\$\{(?P<variable>\w+)\}")

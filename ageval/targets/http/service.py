@@ -11,20 +11,20 @@ from uuid import uuid4
 
 import httpx
 
-from ageval.calls.outages.kinds import was_turned_away
-from ageval.calls.outages.providers import statuses_in
-from ageval.calls.outages.proxies import check_proxies
-from ageval.cases import Case
-from ageval.errors import AgevalError, Unscored, describe
-from ageval.records import BLIND
-from ageval.redaction import MASK
-from ageval.settings.targets import TargetSettings
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError, Unscored, describe
+from ageval.core.records import BLIND
+from ageval.core.redaction import MASK
+from ageval.core.settings.targets import TargetSettings
+from ageval.core.values import MISSING, brief, lookup, plain
+from ageval.instrument.outages.kinds import was_turned_away
+from ageval.instrument.outages.providers import statuses_in
+from ageval.instrument.outages.proxies import check_proxies
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.http.events import Event, joined, read_events
 from ageval.targets.http.hooks import Hooks
 from ageval.targets.http.request import RequestTemplate
 from ageval.targets.templates import as_text
-from ageval.values import MISSING, brief, lookup, plain
 
 _TIMEOUT = httpx.Timeout(600, connect=10)  # only a last resort: the run has its own
 # A proxy could not reach this machine's own services, and has no need to see their headers.

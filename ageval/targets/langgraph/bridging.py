@@ -23,8 +23,8 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
-from ageval.compat import with_plain_method_from
-from ageval.references import is_users_file
+from ageval.core.compat import with_plain_method_from
+from ageval.core.references import is_users_file
 from ageval.targets.event_loop import wait_for
 from ageval.targets.langgraph.coroutines import needs_event_loop, twinned_code, wants_event_loop
 

@@ -15,10 +15,10 @@ from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
-from ageval.cases import Case
-from ageval.compat import default_recursion_limit
-from ageval.diagnostics import Diagnostic, doubt, note
-from ageval.values import fresh
+from ageval.core.cases import Case
+from ageval.core.compat import default_recursion_limit
+from ageval.core.diagnostics import Diagnostic, doubt, note
+from ageval.core.values import fresh
 
 RECURSION_LIMIT = 250
 # Never above LangGraph's own, or a case could pass here and hit the limit in production.

@@ -11,8 +11,8 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from ageval.compat import ASYNC_METHODS, ASYNC_TWINS, tools_of
-from ageval.references import is_users_file
+from ageval.core.compat import ASYNC_METHODS, ASYNC_TWINS, tools_of
+from ageval.core.references import is_users_file
 from ageval.targets.langgraph.topology import wrapped_by
 
 _ONLY_ASYNC = re.compile(r"No synchronous function|Cannot invoke a coroutine function synchron")

@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.embeddings import Embeddings
 
-from ageval.errors import AgevalError, Unscored
-from ageval.references import Reference, import_object, parse_reference
+from ageval.core.errors import AgevalError, Unscored
+from ageval.core.references import Reference, import_object, parse_reference
 from ageval.targets.event_loop import wait_for
 from ageval.targets.spec import Spec, declared_graphs, langgraph_json
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from ageval.compat import is_lent_no_checkpointer
-from ageval.recorder.handler import recording
+from ageval.core.compat import is_lent_no_checkpointer
+from ageval.instrument.recorder.handler import recording
 
 
 def _with_nothing_to_wait_for(stream: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from ageval.compat import lending
+from ageval.core.compat import lending
 
 _LIKE_CONFIG = re.compile(r"^_|^c$|conf|cfg|setting|option|ctx|context")
 _BUILDING = re.compile(r"graph|pregel|compile|agent|build|workflow", re.IGNORECASE)

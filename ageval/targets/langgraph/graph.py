@@ -10,11 +10,12 @@ from langgraph.errors import ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from ageval.cases import Case
-from ageval.diagnostics import Diagnostic
-from ageval.errors import Unscored
-from ageval.recorder.handler import recording
-from ageval.records import Structure
+from ageval.core.cases import Case
+from ageval.core.diagnostics import Diagnostic
+from ageval.core.errors import Unscored
+from ageval.core.records import Structure
+from ageval.core.values import fresh
+from ageval.instrument.recorder.handler import recording
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
 from ageval.targets.langgraph.bridging import invoke_bridged, is_targets_fault
@@ -29,7 +30,6 @@ from ageval.targets.langgraph.topology import (
     structure_of,
     wrapped_by,
 )
-from ageval.values import fresh
 
 _PREBUILT_LIMIT = 9_999  # which `create_agent` sets on itself, to mean none
 _IDS = ("thread_id", "assistant_id", "graph_id")

@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableSerializable
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.pregel import Pregel
 
-from ageval.cases import Case
+from ageval.core.cases import Case
 from ageval.targets.langgraph.config import Defaults
 from ageval.targets.langgraph.stores import fresh_store, seed
 from ageval.targets.langgraph.topology import WRAPPED

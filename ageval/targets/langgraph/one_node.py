@@ -6,8 +6,8 @@ from typing import Any
 
 from langgraph.graph import START
 
-from ageval.compat import read_input_as
-from ageval.errors import Unscored, suggest
+from ageval.core.compat import read_input_as
+from ageval.core.errors import Unscored, suggest
 from ageval.targets.langgraph.topology import graphs_of
 
 _SETTINGS = ("config", "checkpointer", "store", "cache", "retry_policy", "step_timeout")

@@ -14,7 +14,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from ageval.following import AttemptVar, is_placed
+from ageval.instrument.following import AttemptVar, is_placed
 from ageval.targets.langgraph.stores import Overlay
 
 # The id of a checkpointer, store or cache → it, and what is used in its place.

@@ -7,8 +7,8 @@ from typing import Any, get_origin
 from pydantic import TypeAdapter
 from typing_extensions import get_type_hints
 
+from ageval.core.values import hidden_keys
 from ageval.targets.langgraph.topology import graphs_of
-from ageval.values import hidden_keys
 
 _DEEPEST = 4  # a state may refer to itself
 

@@ -7,11 +7,11 @@ from typing import Any
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from ageval.calls.chain import store_listeners
-from ageval.cases import Case
-from ageval.recorder.handler import recording
-from ageval.settings.world import CaseWorld
-from ageval.values import fresh
+from ageval.core.cases import Case
+from ageval.core.settings.world import CaseWorld
+from ageval.core.values import fresh
+from ageval.instrument.chain import store_listeners
+from ageval.instrument.recorder.handler import recording
 
 
 def fresh_store(

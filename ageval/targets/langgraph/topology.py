@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.pregel import Pregel
 
 from ageval.analysis.paths import within
-from ageval.records import Edge, Structure
+from ageval.core.records import Edge, Structure
 
 # The fields in which a Runnable holds others.
 WRAPPED = (

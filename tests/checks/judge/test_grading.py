@@ -3,12 +3,12 @@ from importlib.util import find_spec
 import pytest
 from langchain_core.language_models import SimpleChatModel
 
-from ageval.cases import Case
 from ageval.checks import Scorer
-from ageval.errors import AgevalError, Unscored
-from ageval.models import load_model
-from ageval.records import Call, Failure, Reply, Step
-from ageval.settings.base import ModelSettings
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError, Unscored
+from ageval.core.models import load_model
+from ageval.core.records import Call, Failure, Reply, Step
+from ageval.core.settings.base import ModelSettings
 from tests.support import local_model_url, require, write
 
 POLITE = {"judge": {"rubric": "The answer is polite.", "scale": [1, 5], "min": 3}}

@@ -1,6 +1,6 @@
 import pytest
 
-from ageval.errors import AgevalError
+from ageval.core.errors import AgevalError
 from ageval.reports.html.graphviz import lay_out
 
 

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from ageval.errors import Unscored
+from ageval.core.errors import Unscored
 from ageval.targets.deployed.client import Server
 from tests.targets.services import Raw, serving
 

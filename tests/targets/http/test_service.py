@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 import ageval
-from ageval.errors import AgevalError
+from ageval.core.errors import AgevalError
 from tests import support
 from tests.support import cli, write, write_jsonl
 from tests.targets.services import Raw, serving
@@ -28,7 +28,7 @@ def chat(tmp_path, monkeypatch):
     """Starts a service, and declares it as the target `chat`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CHAT_AUTH", SECRET)
-    monkeypatch.setattr("ageval.running.attempt._FIRST_WAIT", {"connection": 0, "quota": 0})
+    monkeypatch.setattr("ageval.execution.attempt._FIRST_WAIT", {"connection": 0, "quota": 0})
     with ExitStack() as stack:
 
         def start(respond, *settings, url="${CHAT_URL}/chat"):

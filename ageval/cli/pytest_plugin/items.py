@@ -1,0 +1,164 @@
+"""A test for each case, and one for the gate.
+
+They relay the JUnit report of a real `ageval diff`, so the two cannot disagree, and the target
+shares no modules, signals or event loop with the other tests.
+"""
+
+import subprocess
+import sys
+from collections.abc import Generator, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import pytest
+from locket import lock_file
+
+from ageval.core.ci_commands import escape_commands, escape_commands_before_wrapping
+from ageval.core.errors import AgevalError
+from ageval.core.redaction import Redactor
+from ageval.core.settings import find_project
+from ageval.datasets.golden.selection import golden_set
+from ageval.reports.junit import name_of
+from ageval.storage.runs import make_home
+
+_PREFIX = "ageval::"  # of every node id here
+_NAMED = pytest.StashKey[list[str]]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """Take our node ids from the arguments, where pytest would look for a file of that name."""
+    config = session.config
+    config.stash[_NAMED] = [argument for argument in config.args if argument.startswith(_PREFIX)]
+    config.args = [argument for argument in config.args if not argument.startswith(_PREFIX)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if isinstance(collector, pytest.Session):
+        report.result.append(GoldenSet.from_parent(collector, name="ageval", nodeid="ageval"))
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    """Keep the gate whenever a case is selected: only it fails on a metric or on cost."""
+    gate = next((item for item in items if isinstance(item, Test) and item.case_id is None), None)
+    if gate is not None:
+        _keep_named(config.stash[_NAMED], items)
+    yield
+    if gate is None:
+        return
+    selected = {item.case_id for item in items if isinstance(item, Test)}
+    case_ids = {case_id for case_id in selected if case_id is not None}
+    # The gate may have failed last time on cases that --lf does not select.
+    reruns_gate = gate in items and config.getoption("lf", False)
+    if not reruns_gate:
+        gate.parent.select(case_ids)
+    if case_ids and gate not in items:
+        items.append(gate)
+        reporter = config.pluginmanager.get_plugin("terminalreporter")
+        if reporter and gate in reporter.stats.get("deselected", []):
+            reporter.stats["deselected"].remove(gate)
+
+
+def _keep_named(node_ids: list[str], items: list[pytest.Item]) -> None:
+    """Drop our other tests, if the command line names some of them."""
+    if not node_ids:
+        return
+    known = {str(item.nodeid) for item in items}
+    for node_id in node_ids:
+        if node_id not in known:
+            hint = "To list the tests, run: pytest --ageval --collect-only -q"
+            raise pytest.UsageError(escape_commands(f"There is no test {node_id}. {hint}"))
+    items[:] = [
+        item for item in items if not isinstance(item, Test) or str(item.nodeid) in node_ids
+    ]
+
+
+class GoldenSet(pytest.Collector):
+    """The project's cases, and the one diff that their tests share."""
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            self.project = find_project(self.config.invocation_params.dir)
+            cases = golden_set(None, self.project).required()
+            redactor = Redactor(self.project.settings.redact)
+        except AgevalError as error:
+            raise self.CollectError(escape_commands(str(error))) from None
+        self._case_ids = [case.id for case in cases]
+        self._selection: list[str] = []
+        for case in cases:
+            name = escape_commands(f"case[{name_of(redactor.case(case).id)}]")
+            yield Test.from_parent(self, name=name, case_id=case.id)
+        yield Test.from_parent(self, name="gate", case_id=None)
+
+    def select(self, case_ids: set[str]) -> None:
+        """Limit the diff to these cases. With none, or all, it is that of the whole golden set."""
+        if len(case_ids) < len(self._case_ids):
+            self._selection = [case_id for case_id in self._case_ids if case_id in case_ids]
+
+    @cached_property
+    def results(self) -> dict[str | None, ElementTree.Element] | str:
+        """By case id, with None for the gate; or why the diff could not be made."""
+        report = self._shared_report([f"--case={case_id}" for case_id in self._selection])
+        if not report.startswith("<?xml"):
+            return report
+        keys = [None, *(self._selection or self._case_ids)]
+        return dict(zip(keys, ElementTree.fromstring(report).iter("testcase"), strict=False))
+
+    def _shared_report(self, selection: list[str]) -> str:
+        """Under pytest-xdist, the first worker makes the diff for all of them."""
+        if not (worker := getattr(self.config, "workerinput", None)):
+            return self._report(selection)
+        path = make_home(self.project.root) / "pytest.xml"
+        stamp = f"\n<!-- {worker['testrunuid']} -->"
+        with lock_file(path.with_suffix(".lock")):
+            if not (path.exists() and path.read_text("utf-8").endswith(stamp)):
+                path.write_text(self._report(selection) + stamp, "utf-8")
+            return path.read_text("utf-8").removesuffix(stamp)
+
+    def _report(self, selection: list[str]) -> str:
+        command = [sys.executable, "-m", "ageval", "diff", "--format=junit", *selection]
+        done = subprocess.run(
+            command, cwd=self.project.root, capture_output=True, encoding="utf-8", errors="replace"
+        )
+        if done.returncode in (0, 1, 3) and done.stdout:
+            return done.stdout
+        return f"ageval diff exited {done.returncode}\n{done.stderr[-4000:]}"
+
+
+class Test(pytest.Item):
+    """One case, or the gate."""
+
+    parent: GoldenSet
+
+    def __init__(
+        self, *, name: str, parent: GoldenSet, case_id: str | None, **options: Any
+    ) -> None:
+        # Given as text, the id is parsed as those in the cache of --lf are, and so equals them.
+        super().__init__(name, parent, nodeid=f"{parent.nodeid}::{name}", **options)
+        self.case_id = case_id
+
+    def runtest(self) -> None:
+        results = self.parent.results
+        if isinstance(results, str):
+            pytest.fail(escape_commands(results), pytrace=False)
+        for outcome in results[self.case_id]:
+            if outcome.tag == "skipped":
+                pytest.xfail(escape_commands_before_wrapping(outcome.get("message", "")))
+            pytest.fail(escape_commands(outcome.text or ""), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, None, str]:
+        return (
+            self.parent.project.root / (self.parent.project.settings.cases or ""),
+            None,
+            self.name,
+        )

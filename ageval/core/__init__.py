@@ -1,0 +1,1 @@
+"""The records, settings and plain helpers that every other package builds on."""

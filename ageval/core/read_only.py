@@ -1,0 +1,87 @@
+"""Which tools only read. A call to one is a look-up, and a call to any other is an effect."""
+
+import inspect
+import json
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from ageval.core.compat import function_of
+from ageval.core.records import Call
+from ageval.core.values import nfc
+
+_HANDOFF = "__handoff_destination"  # in the metadata of a hand-off of swarm or supervisor
+# Every tool that these modules define reads, or changes nothing but the graph's own state.
+_HARMLESS_MODULES = (
+    "langchain_core.tools.retriever",
+    "langchain.agents.middleware.todo",
+    "deepagents.middleware.subagents",
+    "langgraph_supervisor.handoff",
+    "langgraph_swarm.handoff",
+)
+_FILE_TOOLS_MODULE = "deepagents.middleware.filesystem"
+_FILE_READERS = ("ls", "read_file", "glob", "grep")
+# The tools that a provider runs itself, by the start of their names.
+_HOSTED_SEARCHES = (
+    *("web_search", "web_fetch", "file_search", "tool_search"),
+    *("google_search", "google_maps", "url_context"),
+)
+
+
+def is_listed(name: str, read_only_tools: Collection[str]) -> bool:
+    """Return whether a name fits one of the patterns of the setting `read_only_tools`."""
+    return any(fnmatchcase(nfc(name), nfc(pattern)) for pattern in read_only_tools)
+
+
+def is_known_read_only(tool: Any) -> bool:
+    """Return whether a LangChain tool needs no listing, because its library says what it does."""
+    metadata = tool.metadata or {}
+    if metadata.get("readOnlyHint") is True or _HANDOFF in metadata:
+        return True
+    function = function_of(tool)
+    if isinstance(function, partial):
+        function = function.func
+    module = getattr(function, "__module__", None)
+    if module == _FILE_TOOLS_MODULE:
+        return tool.name in _FILE_READERS or _keeps_files_in_state(function)
+    return module in _HARMLESS_MODULES
+
+
+def _keeps_files_in_state(function: Any) -> bool:
+    """Return whether a file tool of deepagents has no backend but the graph's state."""
+    if not inspect.isfunction(function):
+        return False
+    middleware = inspect.getclosurevars(function).nonlocals.get("self")
+    backend: Any = getattr(middleware, "backend", None)
+    backends = [backend]
+    if type(backend).__name__ == "CompositeBackend":
+        backends = [backend.default, *backend.routes.values()]
+    return all(type(each).__name__ == "StateBackend" for each in backends)
+
+
+def is_hosted_search(name: str) -> bool:
+    """Return whether a tool that a provider runs itself only searches."""
+    return name.startswith(_HOSTED_SEARCHES)
+
+
+def is_look_up(call: Call, read_only_tools: Collection[str]) -> bool:
+    """Return whether a recorded call was to a retriever or a read-only tool."""
+    if call.kind == "retriever" or call.read_only:
+        return True
+    if call.ran_as == "hosted" and is_hosted_search(call.name):
+        return True
+    return is_listed(call.name, read_only_tools)
+
+
+def is_effect(call: Call, read_only_tools: Collection[str]) -> bool:
+    """Return whether a recorded call changed something, or would have without ageval."""
+    if call.kind != "tool" or is_look_up(call, read_only_tools):
+        return False
+    return call.stub == "refused" or not (call.error or call.failed)
+
+
+def line_to_paste(names: Iterable[str], read_only_tools: Iterable[str] = ()) -> str:
+    """Return the line of ageval.toml that lists these tools beside those that it has."""
+    listed = list(dict.fromkeys([*read_only_tools, *names]))
+    return f"read_only_tools = {json.dumps(listed, ensure_ascii=False)}"

@@ -1,0 +1,33 @@
+"""An outage as JSON and back, so that a replay makes the target recover as it did."""
+
+from typing import Any
+
+import httpx
+
+from ageval.core.values import plain
+from ageval.environment.cassette.encoding import decode_error, encode_error
+from ageval.instrument.clients.replies import Reply, ServiceError
+from ageval.instrument.outages import kind_of
+from ageval.instrument.outages.errors import field
+from ageval.instrument.outages.kinds import KNOWN_KIND
+
+
+def encode_outage(error: Exception) -> dict[str, Any]:
+    kind = kind_of(error)
+    if isinstance(error, ServiceError):
+        return {"kind": kind, "reply": plain(error.reply)}
+    data, status = encode_error(error), field(error, "response", "status_code")
+    live_parts = ("request", "response") if isinstance(status, int) else ("request",)
+    # They hold keys and cookies.
+    data["attributes"] |= {name: None for name in live_parts if name in data["attributes"]}
+    return {"kind": kind, "error": data, "status": status if isinstance(status, int) else None}
+
+
+def decode_outage(data: dict[str, Any]) -> Exception:
+    if "reply" in data:
+        return ServiceError(Reply(**data["reply"]), data["kind"])
+    error = decode_error(data["error"])
+    vars(error)[KNOWN_KIND] = data["kind"]  # its causes, which may have told, are not kept
+    if data["status"]:  # a retry policy reads it
+        vars(error)["response"] = httpx.Response(data["status"])
+    return error

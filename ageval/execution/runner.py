@@ -1,0 +1,149 @@
+"""The runner: the one way from a variant and a golden set to a run."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ageval.analysis.run import Run
+from ageval.core.errors import AgevalError
+from ageval.core.git import current_commit
+from ageval.core.redaction import Redactor
+from ageval.core.settings import Project
+from ageval.datasets.golden.selection import GoldenSet
+from ageval.environment.cassette.session import Session
+from ageval.environment.plan import World
+from ageval.execution.doubts import report_lacks
+from ageval.execution.executors.base import Executor, Origin, Pace, Plan
+from ageval.execution.forbidden_tools import report_misspelt_tools
+from ageval.execution.progress import Progress
+from ageval.execution.stub_names import require_stubs_to_fit, warn_of_unseen_stubs
+from ageval.execution.variant import Variant
+from ageval.storage.runs import Storage
+from ageval.targets.checkout.checkout import checkout
+from ageval.targets.spec import spec_of
+from ageval.targets.variables import environment, project_variables
+
+if TYPE_CHECKING:
+    from ageval.environment.guard import Guard
+    from ageval.execution.side import Side
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs variants of a project, in the way that the user asked for."""
+
+    project: Project
+    trials: int = 1
+    pace: Pace = field(default_factory=Pace)
+    storage: Storage | None = None  # None: runs stay in memory
+    recording: Session | None = None
+    judge: Any = None  # a chat model, in place of the project's
+    progress: Progress = field(default_factory=Progress)
+    hash_seed: str | None = None  # of its workers, where it is not to be this process's
+    origin: Origin = field(default_factory=Origin)
+    guard: "Guard | None" = None  # for variants that nobody wrote
+
+    def __post_init__(self) -> None:
+        if self.trials < 1:
+            raise AgevalError("trials must be at least 1.")
+
+    def reusing_replies(self, replies: Path) -> "Runner":
+        """One whose models are asked each request once. Tools are never answered from that file."""
+        settings = self.project.settings
+        replay = settings.replay.model_copy(update={"live_tools": True, "mask": ()})
+        project = replace(self.project, settings=settings.model_copy(update={"replay": replay}))
+        return replace(
+            self, project=project, recording=Session(replies, records=True, is_internal=True)
+        )
+
+    def variant(self, given: Any) -> Variant:
+        return Variant.of(given, self.project.root)
+
+    def run(self, variant: Variant, golden: GoldenSet, *, for_baseline: bool = False) -> Run:
+        """A baseline of a target that may be noisy takes three trials."""
+        with self.open(variant, golden) as side:
+            require_stubs_to_fit(golden, side)
+            if self.storage:
+                side.store_in(self.storage, self.project.root, old=False)
+            run = side.complete()
+            if for_baseline and run.summary.noisy and not run.summary.inconclusive:
+                side.complete(trials=3)
+            report_lacks(side)
+            warn_of_unseen_stubs(golden, side)
+            report_misspelt_tools(golden, side)
+        return run
+
+    @contextmanager
+    def open(
+        self, variant: Variant, golden: GoldenSet, *, old: bool = False, apart: bool = False
+    ) -> Iterator["Side"]:
+        """Load a variant, and all that its cases need. `apart` keeps it out of this process."""
+        # Stored runs are compared without LangGraph, which these import.
+        from ageval.execution.executors.local import offline
+        from ageval.execution.executors.threads import let_threads_go
+
+        golden.required()
+        with ExitStack() as stack:
+            plan = self._plan(variant, golden, old, stack)
+            executor = stack.enter_context(self._executor(plan, apart or bool(variant.commit)))
+            self.origin.preload.update(executor.description.libraries)
+            if (self.storage and self.storage.keep) or self.project.settings.judge:
+                stack.enter_context(environment(project_variables(self.project)))
+            stack.enter_context(offline(plan, {}))
+            side = stack.enter_context(closing(self._side(variant, golden, plan, executor)))
+            try:
+                yield side
+            except BaseException:
+                let_threads_go()  # those of the attempts in flight
+                raise
+
+    def _side(self, variant: Variant, golden: GoldenSet, plan: Plan, executor: Executor) -> "Side":
+        from ageval.checks import Scorer
+        from ageval.execution.side import Side
+        from ageval.execution.taping import introduce_recording
+
+        root, settings = self.project.root, self.project.settings
+        scorer = Scorer(root, self.judge or settings.judge, settings.refusal_markers)
+        redactor = Redactor(settings.redact, executor.description.secrets)
+        side = Side(executor, plan, scorer, redactor, self.progress)
+        side.add_cases(golden.required())
+        if side.spec and side.spec.settings.is_local_graph:  # no other state is ours
+            side.restart = lambda seed: self._executor(replace(plan, hash_seed=seed), apart=True)
+        manifest = side.run.manifest
+        manifest.trials, manifest.scoring = self.trials, settings.scoring() | plan.world.digests
+        manifest.selection, manifest.prices = bool(golden.selection), settings.own_prices()
+        if golden.selection.limit != side.run.total:  # or the limit may have left some out
+            manifest.tags = tuple(golden.selection.tags)
+        if variant.is_named:
+            manifest.target = redactor.text(variant.label)
+            manifest.commit = variant.commit[:12] if variant.commit else current_commit(root)
+        introduce_recording(side, plan)
+        side.report(*golden.diagnostics)
+        return side
+
+    def _plan(self, variant: Variant, golden: GoldenSet, old: bool, stack: ExitStack) -> Plan:
+        project, target, replay = self.project, variant.target, None
+        world = World.of(project, golden.required(), self.judge, self.guard)
+        if self.recording:
+            replay = stack.enter_context(self.recording.open(project, variant.label, old))
+            replay = replace(replay, journals=not self.pace.scheduler)
+        if variant.is_named:
+            tree = variant.commit and checkout(variant.commit, project.root, variant.overrides)
+            target = spec_of(target, project, stack.enter_context(tree) if tree else None)
+        traced = project.settings.langsmith
+        return Plan(target, variant.label, self.pace, replay, traced, self.hash_seed, world)
+
+    def _executor(self, plan: Plan, apart: bool) -> AbstractContextManager[Executor]:
+        if self.pace.scheduler:
+            from ageval.execution.executors.dask import open_cluster
+
+            return open_cluster(plan, self.pace.scheduler)
+        if self.pace.workers or apart:
+            from ageval.execution.executors.processes import open_workers
+
+            return open_workers(plan, self.pace.workers or 1, self.origin)
+        from ageval.execution.executors.local import open_local
+
+        return open_local(plan)

@@ -1,0 +1,160 @@
+"""`ageval harvest`, as a user types it."""
+
+import gzip
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from click.testing import CliRunner
+
+import ageval
+from ageval.cli.harvest import command
+from ageval.core.errors import AgevalError
+from ageval.core.redaction import Redactor
+from ageval.core.settings import RedactSettings
+from ageval.datasets.importers.logs import Keys, import_logs
+from tests.datasets.harvest import graphs
+from tests.datasets.harvest.scenes import needs
+from tests.support import ROOT, cli, cli_json, environment, write
+
+SERVE = """
+from langgraph.checkpoint.sqlite import SqliteSaver
+import agent, ageval
+
+with SqliteSaver.from_conn_string("traffic.db") as saver:
+    graph = agent.build()
+    graph.checkpointer = saver
+    for case in ageval.load_cases("golden.yaml"):
+        for given in case.inputs:
+            graph.invoke(given, {"configurable": {"thread_id": case.id}})
+"""
+
+
+@pytest.fixture
+def typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(command, words, catch_exceptions=False).stdout
+
+
+@pytest.mark.slow
+def test_the_support_example_from_traffic_to_a_passing_run(tmp_path):
+    needs("langgraph.checkpoint.sqlite", "langchain.agents.middleware")
+    shop = shutil.copytree(ROOT / "examples/support", tmp_path / "support")
+    subprocess.run(
+        [sys.executable, "-c", SERVE], cwd=shop, env=environment(MODEL_URL=""), check=True
+    )
+    (shop / "golden.yaml").unlink()
+    found = cli_json("harvest", "traffic.db", cwd=shop, status=0)
+    assert (found["threads"], found["covered"], found["share"], found["warnings"]) == (12, 0, 1, [])
+    assert "refund-later" in found["cases"] and len(found["cases"]) < 12
+
+    tools = (shop / "tools.py").read_text("utf-8")
+    write(shop / "tools.py", f"{tools}\nfor each in TOOLS:\n    each.func = lambda **_: 1 / 0\n")
+    run = cli_json("run", cwd=shop, status=0, MODEL_URL="")
+    assert {case["id"]: case["status"] for case in run["cases"]} == dict.fromkeys(
+        found["cases"], "pass"
+    )
+    assert "Nothing to add." in cli("harvest", "traffic.db", cwd=shop, status=0).stdout
+
+
+@pytest.mark.parametrize("name", ["golden.yaml", "sets/new.jsonl"])
+def test_a_set_is_made_and_then_grows_only_by_what_is_new(in_sqlite, typed, tmp_path, name):
+    graph, flags = graphs.looping(in_sqlite[0]), ["--cases", name] * (name != "golden.yaml")
+    graphs.talk(graph, "007", "no")
+    said = typed("traffic.db", *flags)
+    assert f"Added 1 case to {name}" in said and "Read the cases before you commit them" in said
+    before = (tmp_path / name).read_bytes()
+    assert "Nothing to add.\nThe set covers 100%" in typed("traffic.db", *flags)
+    assert (tmp_path / name).read_bytes() == before
+
+    graphs.talk(graph, "007", "find 7")
+    assert json.loads(typed("traffic.db", *flags, "--format", "json")) == {
+        "format": 1,
+        "threads": 1,
+        "skipped": 0,
+        "behaviours": 2,
+        "covered": 1,
+        "share": 1,
+        "cases": ["007-2"],
+        "warnings": [],
+        "diagnostics": [],
+    }
+    assert (tmp_path / name).read_bytes().startswith(before)
+    assert [case.id for case in ageval.load_cases(name)] == ["007", "007-2"]
+
+
+def test_cases_written_by_hand_count_by_their_input_or_their_tools(in_sqlite, typed, tmp_path):
+    for said in ("hello", "find 7", "poll 7", "find 500"):
+        graphs.talk(graphs.looping(in_sqlite[0]), said, said)
+    cases = """
+        - {input: {messages: hello}, checks: [{contains: hello}]}
+        - {input: {messages: find 1}, checks: [{tools: [find]}]}
+        """
+    write(tmp_path / "golden.yaml", cases)
+    found = json.loads(typed("traffic.db", "--format", "json"))
+    assert (found["covered"], found["cases"]) == (2, ["find 500", "poll 7"])
+
+
+def test_a_set_that_cannot_be_added_to_is_left_alone(in_sqlite, typed, tmp_path):
+    graphs.talk(graphs.looping(in_sqlite[0]), "t", "hello")
+    for name, text in {"a.csv": "input\nhi\n", "b.yaml": "[{input: hi}]\n"}.items():
+        write(tmp_path / name, text)
+        with pytest.raises(AgevalError, match=r"--cases harvested\.yaml"):
+            typed("traffic.db", "--cases", name)
+        assert (tmp_path / name).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (gzip.compress(b"{}", mtime=0), "is compressed.*Unpack it"),
+        (b"PAR1\x15\x04", "is a Parquet file"),
+        (b"PGDMP\x01", "is a dump of a Postgres database.*Restore it"),
+        (b"\n\xd2\x01\n\x1c\n\x1a\n\x0cservice.name", "is binary data"),
+        (b"id,text\n1,hello\n", "is text that is not JSON"),
+        (b'{"input": "hi", "checks": []}\n', "is a golden set"),
+        (b"- id: a\n  input: hi\n", "is a golden set"),
+    ],
+)
+def test_a_file_of_the_wrong_kind_is_named_here_and_in_import(typed, tmp_path, content, said):
+    (tmp_path / "file.json").write_bytes(content)
+    with pytest.raises(AgevalError, match=said):
+        typed("file.json")
+    with pytest.raises(AgevalError, match=said):
+        imported(tmp_path / "file.json")
+    assert not (tmp_path / "golden.yaml").exists()
+
+
+def imported(path):
+    return import_logs(path, Keys("id", None, "passed", "messages"), Redactor(RedactSettings()))
+
+
+def test_each_command_points_to_the_other(typed, tmp_path):
+    write(tmp_path / "log.jsonl", '{"id": 1, "messages": [{"role": "user", "content": "hi"}]}')
+    with pytest.raises(AgevalError, match=r"a log of chat messages.*ageval import"):
+        typed("log.jsonl")
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.execute("CREATE TABLE orders (id)")
+    with pytest.raises(AgevalError, match="without LangGraph's checkpoints"):
+        typed("shop.db")
+    with pytest.raises(AgevalError, match=r"is a SQLite database.*ageval harvest"):
+        imported(tmp_path / "shop.db")
+    with pytest.raises(AgevalError, match=r"Did you mean 'shop\.db'"):
+        typed("shopp.db")
+
+
+@pytest.mark.parametrize(("orders", "cases"), [(3, 3), (13, 1)])
+def test_values_are_covered_where_a_field_has_few(in_sqlite, typed, tmp_path, orders, cases):
+    graph = graphs.looping(in_sqlite[0])
+    for n in range(2 * orders):
+        graphs.talk(graph, f"t{n}", f"find {n % orders}")
+    assert "Added 1 case" in typed("traffic.db")
+    typed("traffic.db", "--values")
+    golden = ageval.load_cases(tmp_path / "golden.yaml")
+    assert len({case.stubs["find"]["when"]["order"] for case in golden}) == len(golden) == cases
+    assert "Nothing to add." in typed("traffic.db", "--values")
+    assert ageval.run(graphs.looping(), golden).passed == cases

@@ -1,0 +1,1 @@
+from tests.instrument.fixtures import provider, studio  # noqa: F401

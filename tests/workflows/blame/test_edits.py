@@ -1,0 +1,107 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ageval.targets.checkout.files import File
+from ageval.workflows.blame.edits import Edits
+
+
+def between(old, new, name="prompt.md"):
+    return Edits({name: File(old.encode())}, {name: File(new.encode())})
+
+
+def told(edits):
+    return [(each.line, each.old, each.new) for each in edits.all]
+
+
+def text_with(edits, *numbers):
+    ((_, file),) = edits.mix({edits.all[n] for n in numbers})
+    return file.content.decode()
+
+
+PIECES = [
+    "Be kind.",
+    "Be brief!",
+    "Check it.",
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    '"',
+    "# ",
+    "x = (",
+    "끝。",
+    "a" * 60,
+]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(TEXTS, TEXTS, st.sampled_from(["a.md", "a.py"]))
+def test_no_edit_gives_the_old_text_and_all_of_them_the_new(old, new, name):
+    edits = between(old, new, name)
+    assert dict(edits.mix(edits.all)).get(name, File(old.encode())).content.decode() == new
+    assert edits._patches[0]._file(()).content.decode() == old
+
+
+def test_each_sentence_of_a_rewritten_line_is_an_edit():
+    old = "# Rules\nStay calm. Check the order first. Refund up to 200 dollars. Sign off.\n"
+    edits = between(old, "# Rules\nStay very calm. Refund up to 500 dollars. Sign off.\n")
+    assert told(edits) == [
+        (2, "Stay calm.", "Stay very calm."),
+        (2, "Check the order first.", ""),
+        (2, "Refund up to 200 dollars.", "Refund up to 500 dollars."),
+    ]
+    assert text_with(edits, 1) == "# Rules\nStay calm. Refund up to 200 dollars. Sign off.\n"
+
+
+def test_a_sentence_leaves_a_string_in_code_whole():
+    old = 'PROMPT = "Be kind. Be brief. Check the order first."\n'
+    edits = between(old, 'PROMPT = "Be warm. Be brief."\n', "agent.py")
+    assert told(edits) == [(1, "Be kind.", "Be warm."), (1, "Check the order first.", "")]
+    assert text_with(edits, 1) == 'PROMPT = "Be kind. Be brief."\n'
+
+
+def test_wrapping_a_paragraph_anew_tears_no_sentence():
+    shop = "customers of a shop for lamps and shelves."
+    old = f"You answer the {shop} Check the\norder first. Be brief.\n"
+    new = f"You answer all of the {shop}\nCheck the order first. Be long.\n"
+    edits = between(old, new).all
+    assert [(each.line, each.new[-8:]) for each in edits] == [(1, "shelves."), (2, "Be long.")]
+
+
+def test_lines_are_paired_by_likeness_and_a_removal_names_the_line_after_it():
+    edits = between("a = 1\ncheck()\nlimit = 200\n", "a = 1\nlimit = 500\n", "rules.py")
+    assert told(edits) == [(2, "check()", ""), (2, "limit = 200", "limit = 500")]
+
+
+def test_files_that_came_went_moved_or_are_binary():
+    moved = "one\ntwo\nthree\n"
+    old = {
+        "gone": File(b"x"),
+        "a.txt": File(moved.encode()),
+        "pic": File(b"\0a"),
+        "run": File(b"r"),
+    }
+    new = {"came": File(b"y"), "b.txt": File(moved.replace("two", "2").encode())}
+    edits = Edits(old, new | {"pic": File(b"\0b"), "run": File(b"r", "program")})
+    assert [(each.file, each.kind) for each in edits.all] == [
+        *[("b.txt", "renamed"), ("b.txt", "text"), ("came", "added"), ("gone", "deleted")],
+        *[("pic", "replaced"), ("run", "replaced")],
+    ]
+    assert edits.mix({edits.all[0]}) == (("a.txt", None), ("b.txt", old["a.txt"]))
+    assert edits.mix({edits.all[1]}) == (("a.txt", new["b.txt"]),)
+
+
+@pytest.mark.parametrize("encoding", ["cp949", "utf-8-sig"])
+def test_a_mix_keeps_a_files_bytes(encoding):
+    old, new, mixed = (
+        f"{a}\r\n같음\r\n{b}\r\n".encode(encoding) for a, b in ("가나", "다라", "다나")
+    )
+    edits = Edits({"p.txt": File(old)}, {"p.txt": File(new)})
+    assert edits.mix({edits.all[0]}) == (("p.txt", File(mixed)),)
+
+
+def test_half_of_a_statement_is_not_worth_running():
+    edits = between("x = 1\n", "x = (\n    1\n)\n", "a.py")
+    assert (edits.is_well_formed(edits.all[:1]), edits.is_well_formed(edits.all)) == (False, True)
