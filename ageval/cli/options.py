@@ -119,7 +119,7 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
 
 def runner_from(flags: Flags, project: "Project") -> "Runner":
     from ageval.cli.progress import watched
-    from ageval.environment.cassette.session import Session
+    from ageval.environment.cassette.session import RecordingOptions
     from ageval.execution.executors.base import Pace
     from ageval.execution.runner import Runner
     from ageval.storage.runs import Storage
@@ -137,7 +137,7 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
         flags.get("trials") or 1,
         Pace.of(project.settings, **pace, ends_with_process=True),
         Storage(out=flags.get("out"), resume=bool(flags.get("resume"))),
-        Session(path, records=bool(record)) if (path := record or replay) else None,
+        RecordingOptions(path, records=bool(record)) if (path := record or replay) else None,
         progress=watched(),
     )
 

@@ -33,7 +33,7 @@ from ageval.instrument.recorder.handler import recording
 from ageval.instrument.requests import Request
 
 if TYPE_CHECKING:
-    from ageval.environment.scenery import Scenery
+    from ageval.environment.scenery import SharedEnvironment
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class Guard:
     plain_functions: frozenset[str] = frozenset()
     redact: RedactSettings = field(default_factory=RedactSettings)  # as `repeatable` was redacted
 
-    def for_attempt(self, scenery: "Scenery", case: Case) -> "AttemptGuard":
+    def for_attempt(self, scenery: "SharedEnvironment", case: Case) -> "AttemptGuard":
         return AttemptGuard(self, scenery, case)
 
 
 class AttemptGuard:
     """The guard of one try. Its link stands after the stubs' and before the recording's."""
 
-    def __init__(self, guard: Guard, scenery: "Scenery", case: Case) -> None:
+    def __init__(self, guard: Guard, scenery: "SharedEnvironment", case: Case) -> None:
         self._guard, self._scenery = guard, scenery
         self._stubs = scenery.world.stubs_for(case)
         self._repeats = Repeats(guard.repeatable.get(case.id, ()), guard.redact)

@@ -31,7 +31,7 @@ class _Stub:
         return not all(rule.runs for rule in self.rules)
 
 
-class Names:
+class StubValidator:
     """The stubs of a golden set, beside the tools of the one or two versions that it runs on."""
 
     def __init__(
@@ -101,7 +101,7 @@ class Names:
                 'unstubbed = "refuse".'
             )
 
-    def unseen(self, inventories: Sequence[Inventory]) -> Iterator[Diagnostic]:
+    def unused_stubs(self, inventories: Sequence[Inventory]) -> Iterator[Diagnostic]:
         """After a run, report the names that could not be checked before it."""
         known = {name for each in inventories for name in each.tools}
         for name in dict.fromkeys(stub.name for stub in self._stubs if stub.name not in known):
@@ -111,6 +111,8 @@ class Names:
                 yield doubt("misspelt_stub", text)
             else:
                 yield note("unused_stub", text)
+
+    unseen = unused_stubs
 
     def _misspells(self, name: str, tools: Collection[str]) -> bool:
         """Return whether a stub's name is all but that of a tool which has no stub."""
@@ -140,7 +142,7 @@ def _unknown_argument(stub: _Stub, versions: list[set[str] | None]) -> str | Non
     return None
 
 
-def seen_in(run: Run) -> Inventory:
+def tools_seen_in(run: Run) -> Inventory:
     """The tools that a run's models were offered, and those that ran."""
     calls = (call for result in run.results() for each in result.attempts for call in each.calls)
     names: set[str] = set()

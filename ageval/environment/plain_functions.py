@@ -12,14 +12,14 @@ from ageval.core.read_only import line_to_paste
 from ageval.core.records import Attempt, Call
 from ageval.core.settings.world import Stubs
 from ageval.environment.cassette.file import Handling, handling_line
-from ageval.environment.cassette.tape import Tape
+from ageval.environment.cassette.tape import Cassette
 from ageval.environment.guard import is_allowed
 from ageval.environment.model_tools import calls_asked_in, is_served_by_langchain
 from ageval.environment.plan import Inventory
 from ageval.instrument.requests import Request
 
 
-def stop_plain_functions(tape: Tape, reply: Any, stubs: Stubs) -> None:
+def stop_plain_functions(tape: Cassette, reply: Any, stubs: Stubs) -> None:
     """Raise a miss if a replayed reply asks for an effect that a plain function would carry out."""
     read_only_tools = tape.replay.read_only_tools
     for call in calls_asked_in(reply):
@@ -31,7 +31,7 @@ def stop_plain_functions(tape: Tape, reply: Any, stubs: Stubs) -> None:
             raise tape.missed(f"{reason}, or if it only reads, list it in ageval.toml: {line}")
 
 
-def _why_stopped(tape: Tape, name: str) -> str | None:
+def _why_stopped(tape: Cassette, name: str) -> str | None:
     recording = tape.replay.recording
     if known := recording.handling.get(name):
         handlings = [known[tape.owner]] if tape.owner in known else list(known.values())
@@ -50,7 +50,7 @@ def _why_stopped(tape: Tape, name: str) -> str | None:
     return None
 
 
-def handling_lines(tape: Tape, attempt: Attempt) -> Iterator[str]:
+def handling_lines(tape: Cassette, attempt: Attempt) -> Iterator[str]:
     """Yield the lines of a recording that say what became of an attempt's tool calls."""
     recording = tape.replay.recording
     for name, handling in _handling_in(attempt, tape.tools.functions_run).items():

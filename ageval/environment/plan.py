@@ -39,7 +39,7 @@ class World:
     guard: "Guard | None" = None
 
     @classmethod
-    def of(
+    def from_project(
         cls,
         project: Project,
         cases: Sequence[Case],
@@ -70,6 +70,8 @@ class World:
             settings.read_only_tools,
             guard,
         )
+
+    of = from_project
 
     def stubs_for(self, case: Case) -> Stubs:
         """The case's own rules come first."""

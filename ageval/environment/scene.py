@@ -14,7 +14,7 @@ from ageval.core.records import Call, Reply
 from ageval.core.settings.world import CaseWorld, User
 from ageval.core.values import plain
 from ageval.environment.fixtures import Caller, Fixture
-from ageval.environment.scenery import Scenery
+from ageval.environment.scenery import SharedEnvironment
 from ageval.environment.stubs import Stubbing
 from ageval.environment.taping import TapeInWorld
 from ageval.environment.threads import guard_shared_threads, guarding
@@ -23,7 +23,7 @@ from ageval.environment.users import unseen
 from ageval.instrument.chain import Link
 
 if TYPE_CHECKING:
-    from ageval.environment.cassette.tape import Tape
+    from ageval.environment.cassette.tape import Cassette
 
 _HOW = {"function": "a node answered the model itself", "hosted": "the provider ran it"}
 _RAN_IN_REPLAY = (
@@ -32,11 +32,15 @@ _RAN_IN_REPLAY = (
 )
 
 
-class Scene:
+class AttemptEnvironment:
     """The world of one try. Its rules count from zero, and its fixture starts anew."""
 
     def __init__(
-        self, scenery: Scenery, case: Case, tape: "Tape | None", warn: Callable[[Diagnostic], None]
+        self,
+        scenery: SharedEnvironment,
+        case: Case,
+        tape: "Cassette | None",
+        warn: Callable[[Diagnostic], None],
     ) -> None:
         self._scenery, self._case, self._tape, self._warn = scenery, case, tape, warn
         self._stubs, refuses = scenery.world.stubs_for(case), scenery.world.refuses(case)
@@ -50,7 +54,7 @@ class Scene:
         self.users_seconds = 0.0
         self.takes_time = bool(scenery.fixture or case.user)
 
-    def links(self) -> list[Link]:
+    def interceptors(self) -> list[Link]:
         """Stubs stand before the tape, so that what they answer is never recorded."""
         links: list[Link] = []
         if self._stubs or self._stubbing.refuses:
@@ -71,7 +75,7 @@ class Scene:
         if self._tape:
             self._tape.identities.redacted(writes)
 
-    def standing(
+    def with_fixture(
         self, caller: Callable[[], Caller], stop: Callable[[], None]
     ) -> AbstractContextManager[Case | None]:
         """Gives the case as the target is to get it, or None if the fixture failed.
@@ -97,14 +101,14 @@ class Scene:
             yield case
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
+    def guard_indirect_calls(self) -> Iterator[None]:
         """In this block, the rules also hold for `tool.func`, and in the threads of no attempt."""
         scenery = self._scenery
         has_rules = scenery.world.intercepts or scenery.stops_effects
-        every_tool = bool(self._guard or (self._tape and self._tape.replay.holds_tools))
+        every_tool = bool(self._guard or (self._tape and self._tape.replay.covers_tools))
         with ExitStack() as stack:
             if has_rules:
-                scenery.stragglers.expect(self._stubbing)
+                scenery.leftover_threads.expect(self._stubbing)
                 stack.enter_context(guarding(self._stubbing, scenery.is_serial))
             if has_rules or every_tool:
                 stack.enter_context(guarding_tool_functions(self._stubbing, every_tool))
@@ -141,11 +145,11 @@ class Scene:
         return next((error for each in refusers for error in each.refused), None)
 
     @property
-    def fault(self) -> BaseException | None:
+    def fixture_error(self) -> BaseException | None:
         """Why its fixture failed."""
         return self._fixture.fault if self._fixture else None
 
-    def recorded(self) -> dict[str, Any]:
+    def attempt_fields(self) -> dict[str, Any]:
         """Its fields of the attempt."""
         if not (self._fixture or self._case.user):
             return {}
@@ -187,3 +191,5 @@ class Scene:
                 self._warn(note("look_up_not_refused", text))
             else:
                 self._warn(doubt("not_refused", text))
+
+    links, fault, recorded = interceptors, fixture_error, attempt_fields

@@ -26,7 +26,7 @@ from ageval.targets.base import Target
 _Ending = tuple[Callable[[], None], ...]
 
 
-class Scenery:
+class SharedEnvironment:
     """What all the attempts at one loaded target share of their worlds."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Scenery:
         self._users = {text: load_user(text, root) for text in world.users}
         self._model = _users_model(world.model, root)
         self.stops_effects = (is_replay and not world.fixture) or world.guard is not None
-        self.stragglers = Stragglers(self.stops_effects)
+        self.leftover_threads = Stragglers(self.stops_effects)
         self._inside: dict[str, Inventory] = {}
         self._endings: list[_Ending] | None = []  # of the fixtures that stand. None once closed
         self._lock = threading.Lock()

@@ -9,13 +9,13 @@ from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.settings.world import Stubs
 from ageval.core.values import digest, plain
 from ageval.environment.plan import digest_of
-from ageval.environment.scenery import Scenery
+from ageval.environment.scenery import SharedEnvironment
 from ageval.instrument.chain import Passing
 from ageval.instrument.clients.inside import in_model
 from ageval.instrument.requests import Request
 
 if TYPE_CHECKING:
-    from ageval.environment.cassette.tape import Tape
+    from ageval.environment.cassette.tape import Cassette
 
 _REALLY_RAN = (
     "{} may use the fixture's world, so it is neither recorded nor replayed: it really ran. Stub "
@@ -27,8 +27,8 @@ _REALLY_RAN = (
 class TapeInWorld:
     """The tape of one try, as far as its answers hold in that try's world."""
 
-    tape: "Tape"
-    scenery: Scenery
+    tape: "Cassette"
+    scenery: SharedEnvironment
     case: Case
     stubs: Stubs
     seeds: Callable[[], dict[str, str]]  # of the fixture, which are known once it stands

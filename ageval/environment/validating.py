@@ -6,7 +6,7 @@ from pathlib import Path
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, place_of
-from ageval.environment.names import Names
+from ageval.environment.names import StubValidator
 from ageval.environment.plan import Inventory, World
 from ageval.environment.problems import unmet
 from ageval.targets.spec import named_targets, spec_of
@@ -54,7 +54,7 @@ def _check_names(
     problems = list(_unknown_nodes(cases, places, nodes))
     own = {name: place_of(project.root, name) for name in world.stubs}
     try:
-        Names(world, cases, places, own).require(text, inventory)
+        StubValidator(world, cases, places, own).require(text, inventory)
     except AgevalError as error:
         problems.append(str(error))
     if problems:

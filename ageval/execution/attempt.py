@@ -17,7 +17,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import A_MODEL, BLIND, Attempt, Call, Failure, Reply, Step
 from ageval.core.references import is_users_file
 from ageval.core.values import fresh, plain
-from ageval.environment.scene import Scene
+from ageval.environment.scene import AttemptEnvironment
 from ageval.execution.executors.forks import ending_forks
 from ageval.execution.executors.timeouts import on_one_thread, within
 from ageval.execution.reach import holds_open_channel
@@ -55,7 +55,7 @@ class Try:
         self,
         target: Target,
         case: Case,
-        scene: Scene,
+        scene: AttemptEnvironment,
         links: Sequence[Link],
         timeout: float | None,
         root: Path,
@@ -81,7 +81,7 @@ class Try:
         self._seconds_waited = 0.0  # by ageval, so they are no part of the target's time
         self._ms, self._lasted = 0.0, 0
         self._started, clock = time.time(), time.perf_counter()
-        with scene.standing(lambda: on_one_thread(timeout), self._abandon) as given:
+        with scene.with_fixture(lambda: on_one_thread(timeout), self._abandon) as given:
             self.given = given or case  # with what its fixture added
             if given:
                 self._go(target, given, links, timeout)
@@ -97,7 +97,12 @@ class Try:
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         retrying = retry_policy.set(self._seconds_to_retry_call)
         try:
-            with linked(links), self._scene.guarding(), noting(self._footprints), self._lender:
+            with (
+                linked(links),
+                self._scene.guard_indirect_calls(),
+                noting(self._footprints),
+                self._lender,
+            ):
                 within(timeout, lambda: self._converse(target, case), self._abandon)
         except (KeyboardInterrupt, AgevalError):
             raise

@@ -12,7 +12,7 @@ from ageval.core.cases import Case
 from ageval.core.diagnostics import doubt
 from ageval.core.values import nfc
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.environment.names import seen_in
+from ageval.environment.names import tools_seen_in
 
 if TYPE_CHECKING:
     from ageval.execution.side import Side
@@ -31,7 +31,7 @@ def report_misspelt_tools(golden: GoldenSet, *sides: "Side | Run") -> None:
     if not live or not (unknown := _forbidden_in(golden.required()) - known):
         return
     for side in sides:  # this reads every attempt, so it is left until there is a need
-        known.update(map(nfc, seen_in(side if isinstance(side, Run) else side.run).tools))
+        known.update(map(nfc, tools_seen_in(side if isinstance(side, Run) else side.run).tools))
     for name in sorted(unknown - known):
         if meant := _meant_by(name, known):
             text = (

@@ -12,7 +12,7 @@ from ageval.core.git import current_commit
 from ageval.core.redaction import Redactor
 from ageval.core.settings import Project
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.environment.cassette.session import Session
+from ageval.environment.cassette.session import RecordingOptions
 from ageval.environment.plan import World
 from ageval.execution.doubts import report_lacks
 from ageval.execution.executors.base import Executor, Origin, Pace, Plan
@@ -38,7 +38,7 @@ class Runner:
     trials: int = 1
     pace: Pace = field(default_factory=Pace)
     storage: Storage | None = None  # None: runs stay in memory
-    recording: Session | None = None
+    recording: RecordingOptions | None = None
     judge: Any = None  # a chat model, in place of the project's
     progress: Progress = field(default_factory=Progress)
     hash_seed: str | None = None  # of its workers, where it is not to be this process's
@@ -55,7 +55,9 @@ class Runner:
         replay = settings.replay.model_copy(update={"live_tools": True, "mask": ()})
         project = replace(self.project, settings=settings.model_copy(update={"replay": replay}))
         return replace(
-            self, project=project, recording=Session(replies, records=True, is_internal=True)
+            self,
+            project=project,
+            recording=RecordingOptions(replies, records=True, is_internal=True),
         )
 
     def variant(self, given: Any) -> Variant:

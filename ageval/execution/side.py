@@ -14,7 +14,7 @@ from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt, Failure, Score, decode, encode
 from ageval.core.redaction import MASK, Redactor
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors.base import Executor, Plan, Played, require_same_code
 from ageval.execution.executors.threads import in_background
 from ageval.execution.executors.timeouts import within
@@ -43,7 +43,7 @@ class Planned:
     case: str
     trial: int
     rerun: bool = False
-    fault: Fault | None = None
+    fault: InjectedFault | None = None
 
 
 class Side:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.run import Run
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.environment.names import Names, seen_in
+from ageval.environment.names import StubValidator, tools_seen_in
 
 if TYPE_CHECKING:
     from ageval.execution.side import Side
@@ -13,16 +13,21 @@ if TYPE_CHECKING:
 def require_stubs_to_fit(golden: GoldenSet, *sides: Any) -> None:
     """Of the one or two sides, any may be a stored run."""
     for side in reversed(_intercepted(sides)):
-        others = (seen_in(s) if isinstance(s, Run) else s.inventory for s in sides if s is not side)
-        names = Names(side.world, golden.required(), is_object=side.spec is None)
+        others = (
+            tools_seen_in(s) if isinstance(s, Run) else s.inventory for s in sides if s is not side
+        )
+        names = StubValidator(side.world, golden.required(), is_object=side.spec is None)
         names.require(side.run.manifest.target, side.inventory, next(others, None))
 
 
 def warn_of_unseen_stubs(golden: GoldenSet, *sides: Any) -> None:
     if live := _intercepted(sides):
-        names, known = Names(live[-1].world, golden.required()), [side.inventory for side in live]
+        names, known = (
+            StubValidator(live[-1].world, golden.required()),
+            [side.inventory for side in live],
+        )
         if any(names.unseen(known)):  # reading the runs takes time
-            known += [seen_in(side if isinstance(side, Run) else side.run) for side in sides]
+            known += [tools_seen_in(side if isinstance(side, Run) else side.run) for side in sides]
             live[-1].report(*names.unseen(known))
 
 

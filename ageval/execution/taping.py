@@ -13,7 +13,7 @@ from ageval.core.records import Attempt
 from ageval.core.redaction import Redactor
 from ageval.core.references import parse_reference
 from ageval.core.values import plain
-from ageval.environment.cassette.session import notes_on
+from ageval.environment.cassette.session import recording_notes
 from ageval.execution.executors.base import Description, Plan
 from ageval.instrument.clients.hooks import watch_clients
 from ageval.instrument.following import Lender
@@ -26,7 +26,7 @@ from ageval.targets.variables import committed_variables
 # A run with no recording needs none of these, and starts sooner without them.
 if TYPE_CHECKING:
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
-    from ageval.environment.cassette.tape import Tape
+    from ageval.environment.cassette.tape import Cassette
     from ageval.execution.side import Side
 
 
@@ -53,10 +53,10 @@ class Taping:
         from ageval.environment.cassette.loading import loading_on
 
         self._tools = Dependencies(replay.recording, self._files, _version_of(self._plan))
-        self._tools.start(observes=replay.records and replay.holds_tools)
+        self._tools.start(observes=replay.records and replay.covers_tools)
         with loading_on(replay, self._tools, self._lines):
             yield
-        if replay.holds_tools:
+        if replay.covers_tools:
             self._tools.loaded()
 
     def loaded(self, description: Description) -> None:
@@ -64,15 +64,17 @@ class Taping:
         if replay := self._plan.replay:
             self._redactor = Redactor(replay.redact, description.secrets)
 
-    def tape_for(self, case: Case, trial: int) -> "Tape | None":
+    def tape_for(self, case: Case, trial: int) -> "Cassette | None":
         if not (self._plan.replay and self._tools):
             return None
-        from ageval.environment.cassette.tape import Tape
+        from ageval.environment.cassette.tape import Cassette
         from ageval.instrument.recorder.excerpts import Excerpts
 
-        return Tape(self._plan.replay, self._redactor, case, trial, self._tools, Excerpts())
+        return Cassette(self._plan.replay, self._redactor, case, trial, self._tools, Excerpts())
 
-    def finish(self, tape: "Tape", attempt: Attempt) -> tuple[tuple[str, ...], list[Diagnostic]]:
+    def finish(
+        self, tape: "Cassette", attempt: Attempt
+    ) -> tuple[tuple[str, ...], list[Diagnostic]]:
         """Return the lines that an attempt adds to the recording, and what it has to report."""
         from ageval.environment.plain_functions import handling_lines
 
@@ -95,7 +97,7 @@ def _version_of(plan: Plan) -> "TargetVersion":
     return TargetVersion(reference, config, committed_variables(spec))
 
 
-def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Tape | None":
+def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Cassette | None":
     """Return the tape for the checks of an attempt.
 
     Their code is not observed, so a tool that they call depends on the whole of its modules.
@@ -103,18 +105,22 @@ def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Tape | 
     if plan.replay is None:
         return None
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
-    from ageval.environment.cassette.tape import Tape
+    from ageval.environment.cassette.tape import Cassette
 
     tools = Dependencies(plan.replay.recording, OpenedFiles(plan.world.root), TargetVersion())
-    return Tape(plan.replay, redactor, case, trial, tools)
+    return Cassette(plan.replay, redactor, case, trial, tools)
 
 
 @contextmanager
-def checking_on(tape: "Tape | None") -> Iterator[None]:
+def checking_on(tape: "Cassette | None") -> Iterator[None]:
     """The calls that checks make in this block are recorded or replayed, as a target's are."""
     if tape:
         watch_clients(count)
-    with linked([tape.link] if tape else []), tape.sealing() if tape else nullcontext(), Lender():
+    with (
+        linked([tape.link] if tape else []),
+        tape.block_network() if tape else nullcontext(),
+        Lender(),
+    ):
         yield
 
 
@@ -122,7 +128,7 @@ def introduce_recording(side: "Side", plan: Plan) -> None:
     """Say what there is to know about a side's recording, before its first attempt."""
     if not (replay := plan.replay) or replay.is_internal:
         return
-    side.report(*notes_on(replay, side.run.manifest.remote))
+    side.report(*recording_notes(replay, side.run.manifest.remote))
     if not (replay.records or plan.world.fixture):
         _refuse_unstoppable_effects(side, plan, replay.settings.live_tools)
     if replay.records and (names := _effects_without_stubs(side, plan)):

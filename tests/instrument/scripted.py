@@ -13,7 +13,7 @@ from ageval import Case, Run
 from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.environment.cassette.session import Session
+from ageval.environment.cassette.session import RecordingOptions
 from ageval.execution.executors.base import Pace
 from ageval.execution.runner import Runner
 from ageval.storage.runs import Storage
@@ -78,7 +78,7 @@ class Studio:
         return Scripted(world=self.world, script=script, **fields)
 
     def runner(self, record=None, replay=None, trials=1, judge=None, out=None, **pace):
-        session = Session(record or replay, bool(record)) if record or replay else None
+        session = RecordingOptions(record or replay, bool(record)) if record or replay else None
         project = Project(self.folder, Settings(**self.settings))
         storage = Storage(keep=False, out=out) if out else None
         return Runner(project, trials, Pace(**pace), storage, session, judge)

@@ -32,7 +32,7 @@ from ageval.instrument.outages import is_outage, kind_of
 from ageval.instrument.requests import Request
 
 if TYPE_CHECKING:
-    from ageval.environment.cassette.tape import Tape
+    from ageval.environment.cassette.tape import Cassette
 
 # The call that is being made, inside which others may be.
 running: AttemptVar["Exchange | None"] = AttemptVar("ageval_exchange", None)
@@ -43,7 +43,7 @@ _TASK_ID = re.compile(r":[^|]*")
 class Exchange:
     """One call on a tape: ask for its `answer`, and if there is none, make it inside `live`."""
 
-    def __init__(self, tape: "Tape", request: Request) -> None:
+    def __init__(self, tape: "Cassette", request: Request) -> None:
         self._tape, self.request = tape, request
         self._is_effect, self._outer = tape.is_effect(request), running.get()
         self._codec = Codec(request.call_id, request.kind == "model", message_ids(request))

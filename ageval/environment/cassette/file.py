@@ -207,7 +207,7 @@ class Replay:
         return not self.records and self.recording.is_complete
 
     @property
-    def holds_tools(self) -> bool:
+    def covers_tools(self) -> bool:
         """Return whether any tool is recorded or replayed."""
         return self.settings.live_tools is not True
 
@@ -311,9 +311,11 @@ class RecordingFile:
             write_atomically(self.path, recording.lines())
         return recording
 
-    def keep(self, lines: Iterable[str]) -> None:
+    def append(self, lines: Iterable[str]) -> None:
         with self._locked():
             append(self.path, lines)
+
+    keep = append
 
     def _locked(self) -> Any:
         from locket import lock_file  # evalkit must load with nothing but LangGraph

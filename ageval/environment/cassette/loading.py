@@ -10,7 +10,7 @@ from ageval.environment.cassette.dependencies import Dependencies
 from ageval.environment.cassette.file import Replay, set_lines
 from ageval.environment.cassette.moments import note_fresh_uuids
 from ageval.environment.cassette.session import keys_in_use
-from ageval.environment.cassette.tape import Tape
+from ageval.environment.cassette.tape import Cassette
 from ageval.instrument.chain import Passing
 from ageval.instrument.patches import linked
 from ageval.instrument.requests import Request
@@ -25,7 +25,7 @@ def loading_on(replay: Replay, tools: Dependencies, lines: list[str]) -> Iterato
     What it adds to the recording is appended to `lines`.
     """
     note_fresh_uuids()
-    tape = Tape(replay, Redactor(replay.redact, known_secrets()), _LOADING, 0, tools)
+    tape = Cassette(replay, Redactor(replay.redact, known_secrets()), _LOADING, 0, tools)
 
     def link(request: Request) -> Passing:
         is_model = request.kind == "model"
@@ -33,7 +33,7 @@ def loading_on(replay: Replay, tools: Dependencies, lines: list[str]) -> Iterato
         return (yield from tape.link(request)) if is_taped else (yield None)
 
     try:
-        with linked([link]), tape.sealing():
+        with linked([link]), tape.block_network():
             yield
     except Exception:
         if tape.miss is None:  # or else a client has wrapped it in an error of its own

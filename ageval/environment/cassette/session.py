@@ -23,7 +23,7 @@ REMOTE = "server remote"  # among the dependencies of an MCP tool
 
 
 @dataclass(frozen=True)
-class Session:
+class RecordingOptions:
     """What `--record` or `--replay` asks for."""
 
     path: Path
@@ -57,7 +57,7 @@ def _check_masks(patterns: Iterable[str]) -> None:
             ) from None
 
 
-def stand_in_keys(replay: Replay | None, real: Collection[str]) -> dict[str, str]:
+def placeholder_keys(replay: Replay | None, real: Collection[str]) -> dict[str, str]:
     """Variables for a replay, in place of the keys that are not among the `real` ones."""
     if replay is None or replay.records:
         return {}
@@ -71,7 +71,7 @@ def keys_in_use() -> list[str]:
     return [name for name in _KEYS if os.environ.get(name)]
 
 
-def notes_on(replay: Replay, is_remote: bool) -> Iterator[Diagnostic]:
+def recording_notes(replay: Replay, is_remote: bool) -> Iterator[Diagnostic]:
     """Yield what there is to know about a recording before any call is answered from it."""
     recording = replay.recording
     if is_remote:

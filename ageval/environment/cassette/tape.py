@@ -62,7 +62,7 @@ class _Replies:
         return repeat, entry
 
 
-class Tape:
+class Cassette:
     """One attempt's part of a recording. Its `link` answers from that, or adds to it."""
 
     def __init__(
@@ -109,7 +109,7 @@ class Tape:
                     "recorded, which the target no longer recovers from. Run with --record."
                 )
 
-    def link(self, request: Request) -> Passing:
+    def intercept(self, request: Request) -> Passing:
         if request.direct and self._is_part_of_outer_call():
             return (yield None)
         if writes_reply(request):  # a retriever that embeds its query is still replayed whole
@@ -122,6 +122,8 @@ class Tape:
         with exchange.live():
             result = yield None
         return exchange.returned(result)
+
+    link = intercept
 
     def _is_part_of_outer_call(self) -> bool:
         """Whether a library's model is sending it, whose own reply is being recorded."""
@@ -164,7 +166,9 @@ class Tape:
         if entry.outcome == "outage" or entry.store:  # the service or the store may have changed
             return True
         # A tool that really runs must not be given a mask in place of a secret.
-        return request.kind == "model" and self.replay.holds_tools and _masks_arguments(entry.value)
+        return (
+            request.kind == "model" and self.replay.covers_tools and _masks_arguments(entry.value)
+        )
 
     def _holds(self, exchange: Exchange, entry: Entry) -> bool:
         """Return whether a recorded result is still valid. If not, the exchange is told why."""
@@ -268,7 +272,7 @@ class Tape:
         self.miss = self.miss or miss
         return miss
 
-    def sealing(self) -> AbstractContextManager[None]:
+    def block_network(self) -> AbstractContextManager[None]:
         """In a replay, no request to a model leaves the process during this block."""
         return sealed(self.missed) if self.replay.is_sealed else nullcontext()
 

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 
 from ageval.core.compat import current_config
 from ageval.core.tool_definitions import DECLARATIONS, tool_names
-from ageval.environment.injection.fault import EMPTIED, Fault
+from ageval.environment.injection.fault import EMPTIED, InjectedFault
 from ageval.environment.injection.graphs import node_of
 from ageval.environment.injection.sentences import without
 from ageval.instrument.chain import Passing
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"(?<![\w.\\])\d+")
 _ONLY_WITH_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
-def spoil(fault: Fault, request: Request) -> Passing:
+def inject_into_call(fault: InjectedFault, request: Request) -> Passing:
     if fault.kind == "tool_result" and request.kind != "model" and request.name == fault.tool:
         return _spoilt((yield None), fault.text == EMPTIED)
     if request.arguments is None or node_of(current_config()) != fault.node:

@@ -8,7 +8,7 @@ EMPTIED, RENUMBERED = "emptied", "numbers changed"
 
 
 @dataclass(frozen=True)
-class Fault:
+class InjectedFault:
     """One thing that is to go wrong."""
 
     kind: FaultKind

@@ -17,7 +17,7 @@ from ageval.analysis.paths import within
 from ageval.core.compat import intercept_results, intercept_routes
 from ageval.core.ledger import updates_in
 from ageval.core.values import as_list
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.instrument.following import AttemptVar
 from ageval.instrument.recorder.handler import recording
 
@@ -26,7 +26,7 @@ from ageval.instrument.recorder.handler import recording
 class _Planted:
     """A fault in one try."""
 
-    fault: Fault
+    fault: InjectedFault
     has_struck: bool = False
 
 
@@ -35,7 +35,7 @@ _patching = threading.Lock()
 
 
 @contextmanager
-def in_graphs(fault: Fault | None) -> Iterator[None]:
+def inject_into_graphs(fault: InjectedFault | None) -> Iterator[None]:
     """The graphs that run in this block have the fault, if it is one of theirs."""
     if not fault or fault.kind not in ("route", "node"):
         yield

@@ -13,7 +13,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt, Manifest
 from ageval.core.settings import Settings
 from ageval.environment.cassette.file import Replay
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.environment.plan import Inventory, World
 from ageval.execution.executors.forkserver import ForkServer
 from ageval.targets.spec import Spec
@@ -114,4 +114,4 @@ class Executor(Protocol):
     width: int  # how many threads should call `play` at once
     description: Description
 
-    def play(self, case: Case, trial: int, fault: Fault | None) -> Played: ...
+    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played: ...

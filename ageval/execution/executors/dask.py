@@ -24,7 +24,7 @@ from ageval.core.errors import AgevalError, describe, import_extra
 from ageval.core.records import Failure
 from ageval.core.redaction import known_secrets
 from ageval.core.values import plain
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors import dask_task
 from ageval.execution.executors.base import Description, Plan, Played
 from ageval.execution.executors.processes import Died, lost, pickled
@@ -64,7 +64,7 @@ class Cluster:
             self._wait_for(lambda: self._hosts and all(h.token for h in self._hosts.values()))
             self.width = len(self._hosts) * self._plan.pace.concurrency
 
-    def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
+    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
         with self._changed:
             chosen: _Host = self._wait_for(self._least_busy)
             chosen.attempts += 1

@@ -18,7 +18,7 @@ from uuid import uuid4
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.records import Manifest, encode
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors.base import Origin, Plan, Played
 from ageval.execution.executors.processes import Workers, open_workers
 from ageval.execution.executors.threads import in_background
@@ -98,7 +98,7 @@ def _close_when_released(key: Any, tasks: dict[Any, Any], closing: ExitStack) ->
 
 
 def play(
-    token: str, case: Case, trial: int, fault: Fault | None
+    token: str, case: Case, trial: int, fault: InjectedFault | None
 ) -> tuple[Played, list[str]] | None:
     """With those of this machine's secrets that the attempt gives away, to be redacted.
 

@@ -18,15 +18,15 @@ from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.records import STREAMED, Manifest
 from ageval.core.redaction import known_secrets
 from ageval.core.values import digest, plain
-from ageval.environment.cassette.session import stand_in_keys
+from ageval.environment.cassette.session import placeholder_keys
 from ageval.environment.code import bring_up_to_date, displaced
-from ageval.environment.injection.calls import spoil
-from ageval.environment.injection.fault import Fault
-from ageval.environment.injection.graphs import in_graphs
+from ageval.environment.injection.calls import inject_into_call
+from ageval.environment.injection.fault import InjectedFault
+from ageval.environment.injection.graphs import inject_into_graphs
 from ageval.environment.inventory import inventory_of
 from ageval.environment.plan import World
-from ageval.environment.scene import Scene
-from ageval.environment.scenery import Scenery
+from ageval.environment.scene import AttemptEnvironment
+from ageval.environment.scenery import SharedEnvironment
 from ageval.execution.attempt import RETRIES, Try
 from ageval.execution.executors.base import Description, Plan, Played
 from ageval.execution.executors.forks import ending_forks
@@ -54,7 +54,7 @@ from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import environment, target_variables
 
 if TYPE_CHECKING:
-    from ageval.environment.cassette.tape import Tape
+    from ageval.environment.cassette.tape import Cassette
 
 _RECOVERED = (
     "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
@@ -98,7 +98,7 @@ def offline(plan: Plan, variables: dict[str, str]) -> Iterator[None]:
     real = [name for name, value in {**os.environ, **variables}.items() if value]
     with (
         nullcontext() if plan.traced else tracing_context(enabled=False),
-        environment(stand_in_keys(plan.replay, real)),
+        environment(placeholder_keys(plan.replay, real)),
     ):
         yield
 
@@ -121,7 +121,7 @@ class Local:
             self.description = replace(self.description, displaced=changed)
         home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
         is_replay = bool(plan.replay and not plan.replay.records)
-        self._scenery = Scenery(
+        self._scenery = SharedEnvironment(
             plan.world, target, home, files, self.width == 1, has_peers, is_replay
         )
         inventory = self._scenery.inventory
@@ -137,15 +137,15 @@ class Local:
     def close(self) -> None:
         self._scenery.close()
         if not self._plan.pace.ends_with_process:
-            self._scenery.stragglers.release()
+            self._scenery.leftover_threads.release()
 
-    def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
+    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
         if not trial:
             return self._play(case, trial, fault)
         with repeating():
             return self._play(case, trial, fault)
 
-    def _play(self, case: Case, trial: int, fault: Fault | None) -> Played:
+    def _play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
         tape = self._taping.tape_for(case, trial)
         found: list[Diagnostic] = []
         began = time.process_time()
@@ -180,23 +180,29 @@ class Local:
         files, cpu = self._files.take_news(), time.process_time() - began
         return Played(attempt, recorded, files, lacked, found, cpu, unseen)
 
-    def _outgoing(self, tape: "Tape | None") -> AbstractContextManager[None]:
+    def _outgoing(self, tape: "Cassette | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""
         if self._target.remote:
             return seal.exempted()
-        return tape.sealing() if tape else nullcontext()
+        return tape.block_network() if tape else nullcontext()
 
     def _try(
-        self, case: Case, fault: Fault | None, tape: "Tape | None", found: list[Diagnostic]
+        self,
+        case: Case,
+        fault: InjectedFault | None,
+        tape: "Cassette | None",
+        found: list[Diagnostic],
     ) -> Try:
-        scene = Scene(self._scenery, case, tape, found.append)
+        scene = AttemptEnvironment(self._scenery, case, tape, found.append)
         links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
-        with in_graphs(fault):
+        with inject_into_graphs(fault):
             return Try(self._target, case, scene, links, timeout, self._root)
 
-    def _links(self, fault: Fault | None, scene: Scene, tape: "Tape | None") -> list[Link]:
+    def _links(
+        self, fault: InjectedFault | None, scene: AttemptEnvironment, tape: "Cassette | None"
+    ) -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""
-        links: list[Link] = [partial(spoil, fault)] if fault else []
+        links: list[Link] = [partial(inject_into_call, fault)] if fault else []
         if tape:
             tape.rewind()
         return links + scene.links()

@@ -17,7 +17,7 @@ from typing import Any
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, describe
 from ageval.core.records import Attempt, Failure
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors.base import Description, Origin, Plan, Played, require_same_code
 from ageval.execution.executors.forkserver import CAN_FORK, Forked, ForkServer
 from ageval.execution.executors.threads import in_background
@@ -172,7 +172,7 @@ class Workers:
             raise AgevalError(f"Loading {self._plan.label} failed: {error}.") from None
         self.description = descriptions[0]
 
-    def play(self, case: Case, trial: int, fault: Fault | None) -> Played:
+    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
         try:
             with self._free_worker() as worker:
                 return self._play_on(worker, case, trial, fault)
@@ -197,7 +197,9 @@ class Workers:
                 worker.stop()
             self._seats.put(seat)
 
-    def _play_on(self, worker: _Worker, case: Case, trial: int, fault: Fault | None) -> Played:
+    def _play_on(
+        self, worker: _Worker, case: Case, trial: int, fault: InjectedFault | None
+    ) -> Played:
         require_same_code(self.description, worker.loaded.result())
         with self._lock:  # each worker's set-up may have made a token of its own
             if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:

@@ -17,7 +17,7 @@ from ageval.core.records import Attempt
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.cassette.file import read_recording
 from ageval.environment.guard import Guard, ran_past_guard, refused_by_guard, why_unguardable
-from ageval.environment.names import Names
+from ageval.environment.names import StubValidator
 from ageval.environment.plan import Inventory
 from ageval.environment.repeats import repeatable_calls
 from ageval.execution.doubts import displacement_in
@@ -133,7 +133,7 @@ class Mixes:
             if side.world.stubs or any(
                 case.stubs or side.world.refuses(case) for case in golden.required()
             ):
-                names = Names(side.world, golden.required())
+                names = StubValidator(side.world, golden.required())
                 names.require("That mix of edits", side.inventory, self._tools_of_new)
             stored = dict(zip(cases, side.run.cases, strict=True))
             # Under reuse, a trial's number tells which earlier reply it may be given.

@@ -10,7 +10,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt
 from ageval.core.settings import Project
 from ageval.environment.guard import advice_on_read_only, ran_past_guard, refused_by_guard
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.side import Planned, Side
 from ageval.workflows.mutate.suggestions import Check
 
@@ -37,7 +37,9 @@ class SideBench:
         self.attempts = 0
         self.refused_tools: set[str] = set()
 
-    def attempt(self, fault: Fault | None, cases: Sequence[str], reuse: bool) -> list[Attempt]:
+    def attempt(
+        self, fault: InjectedFault | None, cases: Sequence[str], reuse: bool
+    ) -> list[Attempt]:
         run, trial = self._side.run, 0 if reuse else next(self._fresh_trials)
         self._side.attempt([Planned(case, trial, True, fault) for case in cases], len(cases), "")
         if self._side.stopped:

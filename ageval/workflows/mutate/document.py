@@ -7,7 +7,7 @@ from ageval.analysis.changes.masks import NOW
 from ageval.core.records import END
 from ageval.core.redaction import MASK
 from ageval.core.values import MISSING
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.workflows.mutate.behaviour import split_turn
 from ageval.workflows.mutate.mutate import Mutation
 from ageval.workflows.mutate.verdicts import Mutant
@@ -44,7 +44,7 @@ def _mutant(mutant: Mutant) -> dict[str, Any]:
     }
 
 
-def _text(fault: Fault) -> str | None:
+def _text(fault: InjectedFault) -> str | None:
     if fault.turn:
         return " → ".join(each.rpartition("/")[2].replace(END, "end") for each in fault.turn)
     return re.sub(f"{NOW}|{re.escape(MASK)}", "…", fault.text) or None

@@ -16,10 +16,10 @@ from ageval.core.records import Attempt, Call, Structure
 from ageval.core.redaction import MASK
 from ageval.core.tool_definitions import tool_names
 from ageval.core.values import canonical, plain
-from ageval.environment.injection.fault import EMPTIED, RENUMBERED, Fault, FaultKind
+from ageval.environment.injection.fault import EMPTIED, RENUMBERED, FaultKind, InjectedFault
 from ageval.environment.injection.sentences import sentences
 
-Reach = dict[Fault, list[str]]  # the cases that get to each fault
+Reach = dict[InjectedFault, list[str]]  # the cases that get to each fault
 Seen = Sequence[tuple[Case, Sequence[Attempt]]]
 
 
@@ -28,7 +28,7 @@ def survey(seen: Seen, structure: Structure, texts: Mapping[str, Any]) -> Reach:
     firsts = [attempts[0] for _, attempts in seen]
     attempts = [each for _, attempts in seen for each in attempts]
     routed = [each for case, attempts in seen if not case.node for each in attempts]
-    found: dict[Fault, dict[str, None]] = defaultdict(dict)
+    found: dict[InjectedFault, dict[str, None]] = defaultdict(dict)
     for fault, case in (
         *_sentences(seen, texts),
         *_tools(firsts, attempts, texts),
@@ -55,7 +55,7 @@ def _model_calls(attempt: Attempt) -> Iterator[tuple[str | None, Call]]:
         yield from ((node, call) for call in calls if call.given and not call.direct)
 
 
-def _sentences(seen: Seen, texts: Mapping[str, Any]) -> Iterator[tuple[Fault, str]]:
+def _sentences(seen: Seen, texts: Mapping[str, Any]) -> Iterator[tuple[InjectedFault, str]]:
     """A sentence that one case alone is given, with words of its own in it, is a template."""
     cases: dict[tuple[str | None, str], list[Case]] = defaultdict(list)
     for case, attempts in seen:
@@ -66,7 +66,7 @@ def _sentences(seen: Seen, texts: Mapping[str, Any]) -> Iterator[tuple[Fault, st
         if len(given) == 1:
             sentence = _without_fillings(sentence, given[0])
         if re.search(r"\w", sentence.replace(MASK, "")):
-            yield from ((Fault("prompt", node, text=sentence), case.id) for case in given)
+            yield from ((InjectedFault("prompt", node, text=sentence), case.id) for case in given)
 
 
 def _instructions(
@@ -99,21 +99,21 @@ def _without_fillings(sentence: str, case: Case) -> str:
 
 def _tools(
     firsts: list[Attempt], attempts: list[Attempt], texts: Mapping[str, Any]
-) -> Iterator[tuple[Fault, str | None]]:
+) -> Iterator[tuple[InjectedFault, str | None]]:
     calls = [(each.case, call) for each in attempts for call in each.calls if call.kind != "model"]
     # A link never sees the first kind, and a hand-off has no result to spoil.
     beyond = {call.name for _, call in calls if call.ran_as or _is_hand_off(call.result)}
     for attempt in firsts:
         for node, call in _model_calls(attempt):
             for name in sorted(_offered(call, texts)):
-                yield Fault("tool_definition", node, name), attempt.case
+                yield InjectedFault("tool_definition", node, name), attempt.case
                 if name not in beyond:
-                    yield Fault("tool_result", tool=name, text=EMPTIED), None
+                    yield InjectedFault("tool_result", tool=name, text=EMPTIED), None
     for case, call in calls:
         if call.name not in beyond and not call.error:
-            yield Fault("tool_result", tool=call.name, text=EMPTIED), case
+            yield InjectedFault("tool_result", tool=call.name, text=EMPTIED), case
             if re.search(r"(?<![\w.\\])\d", as_text(call.result)):
-                yield Fault("tool_result", tool=call.name, text=RENUMBERED), case
+                yield InjectedFault("tool_result", tool=call.name, text=RENUMBERED), case
 
 
 def _is_hand_off(result: Any) -> bool:
@@ -132,7 +132,9 @@ def _offered(call: Call, texts: Mapping[str, Any]) -> Iterator[str]:
         yield from (name for name in names if canonical(name) not in forced)
 
 
-def _routes(attempts: list[Attempt], structure: Structure) -> Iterator[tuple[Fault, str | None]]:
+def _routes(
+    attempts: list[Attempt], structure: Structure
+) -> Iterator[tuple[InjectedFault, str | None]]:
     wiring, takers = Wiring(structure), defaultdict(list)
     for attempt in attempts:
         for edge in wiring.edges_taken(supersteps(attempt.steps)):
@@ -143,7 +145,7 @@ def _routes(attempts: list[Attempt], structure: Structure) -> Iterator[tuple[Fau
     for source, edges in targets.items():
         choices = [to for to in edges if takers[source, to] or not _is_spare(to, edges)]
         for turn in zip(choices, choices[1:] + choices[:1], strict=True) if choices[1:] else ():
-            fault = Fault("route", source, turn=turn)
+            fault = InjectedFault("route", source, turn=turn)
             yield from ((fault, case) for case in [None, *takers[source, turn[0]]])
 
 
@@ -153,7 +155,9 @@ def _is_spare(target: str, edges: list[str]) -> bool:
     return bool(is_model) and any(each.rpartition("/")[2] == "tools" for each in edges)
 
 
-def _nodes(attempts: list[Attempt], structure: Structure) -> Iterator[tuple[Fault, str | None]]:
+def _nodes(
+    attempts: list[Attempt], structure: Structure
+) -> Iterator[tuple[InjectedFault, str | None]]:
     """One that runs and never writes has no update to drop. A subgraph's is its nodes'."""
     steps = [(step, each.case) for each in attempts for step in each.steps]
     names = dict.fromkeys([*structure.nodes, *(step.node for step, _ in steps)])
@@ -162,6 +166,8 @@ def _nodes(attempts: list[Attempt], structure: Structure) -> Iterator[tuple[Faul
         {name.rpartition("/")[0] for name in structure.nodes},
     )
     yield from (
-        (Fault("node", s.node), case) for s, case in steps if s.written and s.node not in parents
+        (InjectedFault("node", s.node), case)
+        for s, case in steps
+        if s.written and s.node not in parents
     )
-    yield from ((Fault("node", name), None) for name in names if name not in ran | parents)
+    yield from ((InjectedFault("node", name), None) for name in names if name not in ran | parents)

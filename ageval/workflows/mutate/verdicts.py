@@ -12,7 +12,7 @@ from ageval.analysis.flips import Flip, count
 from ageval.analysis.statistics import Reliability
 from ageval.core.records import Attempt
 from ageval.core.redaction import MASK
-from ageval.environment.injection.fault import Fault
+from ageval.environment.injection.fault import InjectedFault
 from ageval.workflows.mutate.behaviour import Trait, Usual
 from ageval.workflows.mutate.suggestions import Check, candidates
 
@@ -29,7 +29,9 @@ class Bench(Protocol):
 
     width: int  # attempts that it can make at once
 
-    def attempt(self, fault: Fault | None, cases: Sequence[str], reuse: bool) -> list[Attempt]:
+    def attempt(
+        self, fault: InjectedFault | None, cases: Sequence[str], reuse: bool
+    ) -> list[Attempt]:
         """A new attempt at each case. Unless `reuse`, every reply is fresh."""
 
     def passes(self, check: Check, attempt: Attempt, turn: int | None) -> bool | None: ...
@@ -39,7 +41,7 @@ class Bench(Protocol):
 class Mutant:
     """A fault, and its fate."""
 
-    fault: Fault
+    fault: InjectedFault
     status: Fate
     cases: list[str] = field(default_factory=list)
     change: tuple[Trait, Any, Any] | None = None  # the most telling one, in the first case
@@ -57,7 +59,7 @@ class Examiner:
         for case in unchanged:
             self._usual.learn(case, self._passing(case))
 
-    def examine(self, fault: Fault, cases: Sequence[str]) -> Mutant:
+    def examine(self, fault: InjectedFault, cases: Sequence[str]) -> Mutant:
         made: dict[str, list[Attempt]] = {}
         undecided = False
         # A case that has caught other faults is the likeliest to catch this one.
@@ -74,7 +76,7 @@ class Examiner:
             return Mutant(fault, "unknown", list(cases))
         return self._survivor(fault, {case: made[case] for case in cases})
 
-    def _breaks(self, fault: Fault, case: str, attempts: list[Attempt]) -> bool | None:
+    def _breaks(self, fault: InjectedFault, case: str, attempts: list[Attempt]) -> bool | None:
         """By the gate's own statistics. None if they cannot tell."""
         unchanged = self._unchanged[case]
         while not _holds(attempts[-1]) or attempts[1:]:
@@ -89,7 +91,7 @@ class Examiner:
             attempts += self._bench.attempt(fault, [case], False)
         return False
 
-    def _survivor(self, fault: Fault, made: dict[str, list[Attempt]]) -> Mutant:
+    def _survivor(self, fault: InjectedFault, made: dict[str, list[Attempt]]) -> Mutant:
         found: list[Mutant] = []
         for case, attempts in made.items():
             if len(found) < _EXAMINED and (changed := self._changed(fault, case, attempts)):
@@ -105,7 +107,7 @@ class Examiner:
         return best
 
     def _changed(
-        self, fault: Fault, case: str, attempts: list[Attempt]
+        self, fault: InjectedFault, case: str, attempts: list[Attempt]
     ) -> dict[Trait, tuple[Any, Any]]:
         while changed := self._usual.changed(case, held := [*filter(_holds, attempts)]):
             if len(self._unchanged[case]) < _USUAL:

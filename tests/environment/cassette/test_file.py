@@ -8,7 +8,7 @@ from langchain_core.tools import tool
 
 from ageval import Case
 from ageval.core.errors import AgevalError
-from ageval.environment.cassette.session import Session
+from ageval.environment.cassette.session import RecordingOptions
 from tests.instrument.scripted import HELLO, Scripted, first, line_of
 from tests.support import ROOT, write
 
@@ -207,7 +207,7 @@ def test_a_missing_file_and_a_bad_mask_are_named(studio):
 def test_a_replay_knows_how_many_attempts_it_holds(studio):
     studio.record(shop(studio), trials=3)
     project = studio.runner().project
-    with Session(studio.file, records=False).open(project, "shop", old=False) as replay:
+    with RecordingOptions(studio.file, records=False).open(project, "shop", old=False) as replay:
         assert (replay.most_trials("hello"), replay.most_trials("other")) == (3, None)
-    with Session(studio.file, records=True).open(project, "shop", old=False) as replay:
+    with RecordingOptions(studio.file, records=True).open(project, "shop", old=False) as replay:
         assert replay.most_trials("hello") is None

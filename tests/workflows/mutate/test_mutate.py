@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 import ageval
 from ageval.core.settings import read_project
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.environment.injection.fault import EMPTIED, Fault
+from ageval.environment.injection.fault import EMPTIED, InjectedFault
 from ageval.execution.runner import Runner
 from ageval.reports.mutants import mutants_page
 from ageval.workflows.mutate.mutate import mutate
@@ -102,7 +102,7 @@ def test_a_change_in_an_earlier_turn_is_seen_and_its_check_belongs_there(tmp_pat
 
 
 def test_identical_requests_are_answered_once(tmp_path, monkeypatch):
-    fault = Fault("tool_result", tool="refund", text=EMPTIED)
+    fault = InjectedFault("tool_result", tool="refund", text=EMPTIED)
     monkeypatch.setattr("ageval.workflows.mutate.mutate.survey", lambda *_: {fault: ["a"]})
     assert mutated(tmp_path, agent(), [case()])["attempts"] == 3 + 1
     assert len(till.ASKED) == 3 * 3 + 1  # only the mutant's last request is new
