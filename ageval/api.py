@@ -11,14 +11,13 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.settings import FILE_NAME, Project, Settings, find_project
+from ageval.core.settings import SETTINGS_FILE, Project, Settings, find_project
 from ageval.datasets.golden.selection import GoldenSet, golden_set
 from ageval.execution.executors.base import Pace
 from ageval.execution.runner import Runner
 from ageval.execution.variant import Variant
-from ageval.storage.finding import find_run
-from ageval.storage.policy import policy_of
-from ageval.storage.runs import Storage
+from ageval.storage.find import find_run, project_policy
+from ageval.storage.runs import StorageOptions
 from ageval.workflows.diff import compare
 
 File = str | os.PathLike[str]
@@ -26,7 +25,7 @@ Cases = File | Iterable[Case | Mapping[str, Any]]
 
 _RULES_FOR_TOOLS = ("stubs", "unstubbed", "read_only_tools")
 _UNREADABLE = (
-    f"Warning: {FILE_NAME} could not be read, so any tool without a stub in its case is refused. "
+    f"Warning: {SETTINGS_FILE} could not be read, so any tool without a stub in its case is refused. "
     "`ageval validate` says what is wrong with it."
 )
 
@@ -86,7 +85,7 @@ def diff(
 ) -> Diff:
     """Compare two sides. Each is a `Run`, a stored run's name, or a target to run on `cases`."""
     golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
-    policy = policy_of(runner.project, fail_on)
+    policy = project_policy(runner.project, fail_on)
     return compare(_side(old, runner), _side(new, runner), golden, runner, policy)
 
 
@@ -113,7 +112,7 @@ def blame(
     golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
     before, after = _side(old, runner), _side(new, runner)
     variant = require_versions(before, after, runner.project.root)
-    diff = compare(before, after, golden, runner, policy_of(runner.project, fail_on))
+    diff = compare(before, after, golden, runner, project_policy(runner.project, fail_on))
     diff.blame = blame(diff, before, variant, golden, runner, budget, live_tools)
     return diff
 
@@ -132,7 +131,7 @@ def _prepare(
     on_disk = any(isinstance(each, str | os.PathLike) for each in (*targets, cases, out))
     project = find_project() if on_disk else _project_for_objects()
     pace = Pace.of(project.settings, concurrency=concurrency, timeout=timeout)
-    storage = Storage(keep=False, out=Path(out), resume=resume) if out else None
+    storage = StorageOptions(keep=False, out=Path(out), resume=resume) if out else None
     return golden_set(cases, project), Runner(project, trials, pace, storage, judge=judge)
 
 

@@ -26,8 +26,8 @@ from langchain_core.tools import BaseTool
 import ageval
 from ageval.analysis.changes.free_text import is_wording
 from ageval.analysis.policy import Policy
-from ageval.core.read_only import is_listed
 from ageval.core.settings import Project, Settings
+from ageval.core.tools import is_listed
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.execution.runner import Runner
 from ageval.workflows.diff import compare

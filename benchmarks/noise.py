@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import ageval
 from ageval.analysis.policy import Policy
-from ageval.storage.accepting import accept
+from ageval.storage.accept import accept
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from benchmarks import planted
 

@@ -11,10 +11,15 @@ import ageval
 import evalkit
 from ageval import checks
 from ageval.cli.group import COMMANDS, group
-from ageval.core.settings import RedactSettings, ReplaySettings, Settings
-from ageval.core.settings.base import ModelSettings
-from ageval.core.settings.probe import CategorySettings, ProbeSettings
-from ageval.core.settings.targets import TargetSettings
+from ageval.core.settings import (
+    CategorySettings,
+    ModelSettings,
+    ProbeSettings,
+    RedactSettings,
+    ReplaySettings,
+    Settings,
+    TargetSettings,
+)
 from tests.support import ROOT
 
 RUNNING = "*, trials=1, concurrency=None, timeout=None, judge=None"

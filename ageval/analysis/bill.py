@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ageval.analysis.prices import Prices
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.records import Attempt, Call
-from ageval.core.values import canonical
+from ageval.core.values import canonical_json
 
 Amounts = dict[str, float | None]  # None: some call's price is unknown
 
@@ -63,6 +63,6 @@ def note_on_prices(models: Iterable[str]) -> list[Diagnostic]:
         return []
     text = (
         f"No price is known for {', '.join(names)}, so dollars are unknown. In ageval.toml, give "
-        f"[prices.{canonical(names[0])}] an input and an output price, for a million tokens."
+        f"[prices.{canonical_json(names[0])}] an input and an output price, for a million tokens."
     )
     return [note("no_price", text)]

@@ -12,7 +12,7 @@ from ageval.analysis.renames import Renames
 from ageval.analysis.worlds import world_changes
 from ageval.analysis.writes import Write, WriteComparer
 from ageval.core.records import Attempt, Structure
-from ageval.core.values import canonical
+from ageval.core.values import canonical_json
 
 
 @dataclass(frozen=True)
@@ -232,12 +232,12 @@ def _changed_readings(old: Attempt, new: Attempt) -> set[str]:
     keys: set[str] = set()
     for score in new.scores:
         earlier = before.get((score.check, score.key, score.turn))
-        if earlier and canonical([earlier.actual, earlier.missing]) != canonical(
+        if earlier and canonical_json([earlier.actual, earlier.missing]) != canonical_json(
             [score.actual, score.missing]
         ):
             keys |= (
                 {score.key, score.key.partition(".")[0]} if score.key else {"answer", "messages"}
             )
     if not keys and None not in (old.output, new.output) and not new.steps:
-        return {"answer"} if canonical(old.output) != canonical(new.output) else keys
+        return {"answer"} if canonical_json(old.output) != canonical_json(new.output) else keys
     return keys

@@ -38,7 +38,7 @@ from ageval.analysis.summary import Usage
 from ageval.analysis.worlds import changed_seeds, world_changes
 from ageval.core.cases import Case
 from ageval.core.ledger import Ledger
-from ageval.core.records import Attempt, Path, Result, Status, majority
+from ageval.core.records import Attempt, CaseResult, NodePath, Status, majority_status
 
 
 @dataclass
@@ -51,14 +51,14 @@ class SideTotals:
     overall: Averages = field(default_factory=Averages)
     tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
 
-    def add_cost(self, result: Result) -> None:
+    def add_cost(self, result: CaseResult) -> None:
         weight = result.weight
         for trial in result.trials:
             self.ledger.add(trial.steps, weight)
             self.usage.add(trial.calls, weight)
             self.bill.add(trial, weight)
 
-    def add_metrics(self, result: Result, tags: Iterable[str]) -> None:
+    def add_metrics(self, result: CaseResult, tags: Iterable[str]) -> None:
         metrics, checked = case_metrics(result), is_checked(result)
         for averages in (self.overall, *(self.tags[tag] for tag in tags)):
             averages.add(metrics, checked)
@@ -85,7 +85,7 @@ class Comparison:
         self.lost_checks: dict[str, str] = {}  # a case that was failing → a check that it now fails
         self.wavering: set[str] = set()  # their attempts disagree, but they did not flip to failing
         self.flips: dict[str, Flip] = {}
-        self.path_changes: dict[str, tuple[Path, Path]] = {}
+        self.path_changes: dict[str, tuple[NodePath, NodePath]] = {}
         self.pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
         self.world_changes: dict[str, Field] = {}  # the first, where the status is the same
         self.reseeded: dict[str, list[str]] = defaultdict(list)  # what a world is built from
@@ -115,7 +115,7 @@ class Comparison:
     def causes(self) -> dict[str, Cause]:
         return {case_id: self._cause(case_id) for case_id in self.changed}
 
-    def _results(self, case_id: str) -> tuple[Result, Result]:
+    def _results(self, case_id: str) -> tuple[CaseResult, CaseResult]:
         return seen_alike(self.old.result(case_id), self.new.result(case_id))
 
     def _cause(self, case_id: str) -> Cause:
@@ -160,7 +160,7 @@ class Comparison:
         names = (*METRIC_READERS, *COSTS)
         return [name for name in names if name in costs or name in new.overall.counts]
 
-    def _add(self, old: Result, new: Result) -> None:
+    def _add(self, old: CaseResult, new: CaseResult) -> None:
         case = new.case
         for totals, result in zip(self.totals, (old, new), strict=True):
             totals.add_cost(result)
@@ -187,7 +187,7 @@ class Comparison:
             self._add_world(old, new)
         self._add_outcome(old, new, before == "pass", after == "pass")
 
-    def _add_edits(self, old: Result, new: Result) -> bool:
+    def _add_edits(self, old: CaseResult, new: CaseResult) -> bool:
         for name in (seeds := changed_seeds(old, new)):
             self.reseeded[name].append(new.case.id)
         is_rewritten = old.fingerprint != new.fingerprint or bool(seeds)
@@ -203,13 +203,13 @@ class Comparison:
         self._rescored.update([new.case.id] * is_rescored)
         return is_edited
 
-    def _add_world(self, old: Result, new: Result) -> None:
+    def _add_world(self, old: CaseResult, new: CaseResult) -> None:
         if "fixture" not in self._settings and (
             fields := world_changes(old.attempts, new.attempts)
         ):
             self.world_changes[new.case.id] = fields[0]
 
-    def _add_outcome(self, old: Result, new: Result, passed: bool, passes: bool) -> None:
+    def _add_outcome(self, old: CaseResult, new: CaseResult, passed: bool, passes: bool) -> None:
         case_id = new.case.id
         settings = [setting for setting in self._settings if sways(setting, old, new)]
         for setting in settings:
@@ -221,7 +221,7 @@ class Comparison:
         if not settings and case_id not in self._rescored:
             self._add_judged(old, new, passed, passes)
 
-    def _add_known_failure(self, old: Result, new: Result) -> None:
+    def _add_known_failure(self, old: CaseResult, new: CaseResult) -> None:
         """A check that held and now fails is a flip, though its case was failing another."""
         case_id = new.case.id
         if len(old.trials) + len(new.trials) > 2 or old.typical.scores != new.typical.scores:
@@ -234,7 +234,7 @@ class Comparison:
             self.flips[case_id] = self.flip_between(old, new)
             self.changed.setdefault(case_id, new.typical.trial)
 
-    def flip_between(self, old: Result, new: Result) -> Flip:
+    def flip_between(self, old: CaseResult, new: CaseResult) -> Flip:
         """Return the record of a flipped case, or that of its lost check if it was failing."""
         flip = Flip.between(old, new)
         if (check := self.lost_checks.get(new.case.id)) is None:
@@ -243,7 +243,7 @@ class Comparison:
         record = next(each for each in records if each.check == check)
         return replace(flip, old=record.old, new=record.new)
 
-    def _add_effects(self, old: Result, new: Result) -> None:
+    def _add_effects(self, old: CaseResult, new: CaseResult) -> None:
         """Another input, or another world, is reason enough for other effects."""
         if new.case.quarantine or not any(each.calls for each in old.attempts + new.attempts):
             return
@@ -251,7 +251,7 @@ class Comparison:
         if _same_input(old, new) and not any(sways(setting, old, new) for setting in world):
             self.effects.add(old, new)
 
-    def _add_spending(self, old: Result, new: Result) -> None:
+    def _add_spending(self, old: CaseResult, new: CaseResult) -> None:
         if any(attempt.error for attempt in old.attempts + new.attempts):
             self._raised.append(new.case.id)
             return
@@ -271,25 +271,25 @@ class Comparison:
             twin.add(old, new, cost_with_overruns(spent, old.attempts + new.attempts))
         return twin
 
-    def _statuses(self, old: Result, new: Result) -> tuple[Status, Status]:
+    def _statuses(self, old: CaseResult, new: CaseResult) -> tuple[Status, Status]:
         """A critical case needs every attempt to pass, and also flips where any other would."""
         usual = _status(old, self.old, False), _status(new, self.new, False)
         if not new.case.critical or usual in (("pass", "fail"), ("pass", "error")):
             return usual
         return _status(old, self.old, True), _status(new, self.new, True)
 
-    def _path_changed(self, old: Result, new: Result) -> bool:
+    def _path_changed(self, old: CaseResult, new: CaseResult) -> bool:
         if strayed := _on_a_new_path(old, new):
             self.path_changes[new.case.id] = (old.typical.path, strayed.path)
         return bool(strayed)
 
-    def _add_pause(self, old: Result, new: Result) -> None:
+    def _add_pause(self, old: CaseResult, new: CaseResult) -> None:
         """An interrupt in the last node changes no path, and perhaps no status."""
         before, after = ({trial.paused_at for trial in side.trials} for side in (old, new))
         if before.isdisjoint(after) and (node := new.typical.paused_at or old.typical.paused_at):
             self.pause_changes.setdefault((node, node in after), []).append(new.case.id)
 
-    def _add_judged(self, old: Result, new: Result, passed: bool, passes: bool) -> None:
+    def _add_judged(self, old: CaseResult, new: CaseResult, passed: bool, passes: bool) -> None:
         case_id = new.case.id
         self.compared += 1
         for totals, result in zip(self.totals, (old, new), strict=True):
@@ -310,13 +310,13 @@ class Comparison:
             self.wavering.add(case_id)
 
 
-def _status(result: Result, run: Run, critical: bool) -> Status:
+def _status(result: CaseResult, run: Run, critical: bool) -> Status:
     if len(result.trials) < run.manifest.trials_of(result.case):
         return "unscored"
-    return majority(result.deciding if critical else result.trials, critical)
+    return majority_status(result.deciding if critical else result.trials, critical)
 
 
-def _same_input(old: Result, new: Result) -> bool:
+def _same_input(old: CaseResult, new: CaseResult) -> bool:
     return old.case.input_digest() == new.case.input_digest() and not changed_seeds(old, new)
 
 
@@ -324,12 +324,12 @@ def _is_guarded(case: Case) -> bool:
     return case.critical and not case.quarantine
 
 
-def _telling(old: Result, new: Result) -> Attempt:
+def _telling(old: CaseResult, new: CaseResult) -> Attempt:
     """The new attempt that shows how a case changed."""
     return (_on_a_new_path(old, new) if old.status == new.status else None) or new.typical
 
 
-def _on_a_new_path(old: Result, new: Result) -> Attempt | None:
+def _on_a_new_path(old: CaseResult, new: CaseResult) -> Attempt | None:
     """A trial on a path that the old side never took: the typical one, if that is such."""
     taken = {attempt.path for attempt in old.attempts if attempt.status != "unscored"}
     trials = (each for each in (new.typical, *new.trials) if each.status != "unscored")

@@ -15,9 +15,9 @@ from ageval.analysis.policy import Policy
 from ageval.analysis.run import FORMAT, Run, result_document
 from ageval.analysis.sight import drawn_alike
 from ageval.analysis.summary import tidy
-from ageval.core.diagnostics import Diagnostic, texts_of_doubts, texts_of_notes
+from ageval.core.diagnostics import Diagnostic, doubt_texts, note_texts
 from ageval.core.records import Edge, Structure
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,10 @@ class Diff:
             "format": FORMAT,
             "verdict": self.verdict,
             "reasons": self.reasons,
-            "findings": plain(self.findings),
+            "findings": to_plain(self.findings),
             "old_accuracy": self.old.summary.accuracy,
             "new_accuracy": self.new.summary.accuracy,
-            **plain(self.lists),
+            **to_plain(self.lists),
             "other_effects": self.other_effects,
             "approved": self.approved,
             "warnings": self.warnings,
@@ -100,7 +100,7 @@ class Diff:
             "tags": self.tags,
             "worst_tag": self.worst_tag,
             "cost": self.cost,
-            "structure": plain(asdict(self.structure)),
+            "structure": to_plain(asdict(self.structure)),
             "path_changes": [
                 {"id": case_id, "old": list(old), "new": list(new)}
                 for case_id, (old, new) in self.path_changes.items()
@@ -119,8 +119,8 @@ class Diff:
         case = self.new.cases.get(case_id) or self.old.cases[case_id]
         cause = self.cause_of.get(case_id)
         return {
-            "input": plain(case.inputs if case.turns else case.input),
-            "expect": plain(case.expect),
+            "input": to_plain(case.inputs if case.turns else case.input),
+            "expect": to_plain(case.expect),
             "old": result_document(old) if old else None,
             "new": result_document(new) if new else None,
             "evidence": self.evidence(case_id),
@@ -222,8 +222,8 @@ class Diff:
     @property
     def warnings(self) -> list[str]:
         """The texts of the diagnostics that `findings` does not hold."""
-        texts = texts_of_notes(self.diagnostics)
-        return texts + texts_of_doubts(self.diagnostics) if self.verdict == "regression" else texts
+        texts = note_texts(self.diagnostics)
+        return texts + doubt_texts(self.diagnostics) if self.verdict == "regression" else texts
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ageval.analysis.movements import REPEATS
 from ageval.analysis.statistics import Count, Reliability
-from ageval.core.records import Attempt, Result
+from ageval.core.records import Attempt, CaseResult
 
 Decision = Literal["broken", "flaky", "unconfirmed"]
 
@@ -24,7 +24,7 @@ def count(attempts: Iterable[Attempt]) -> Count:
     return statuses.count("pass"), len(statuses) - statuses.count("unscored")
 
 
-def evidence(old: Result, new: Result) -> str:
+def evidence(old: CaseResult, new: CaseResult) -> str:
     return "{} of {} before, {} of {} now".format(*count(old.attempts), *count(new.attempts))
 
 
@@ -38,7 +38,7 @@ class Flip:
     new_was_rerun: bool = False
 
     @classmethod
-    def between(cls, old: Result, new: Result) -> "Flip":
+    def between(cls, old: CaseResult, new: CaseResult) -> "Flip":
         return cls(count(old.attempts), count(new.attempts), bool(old.reruns), bool(new.reruns))
 
     @property

@@ -19,8 +19,8 @@ from ageval.analysis.statistics import Reliability, chance_of_fall, mean
 from ageval.analysis.summary import tidy
 from ageval.analysis.warnings import RUN_IT_ANEW, diagnostics_of, some_cases
 from ageval.core.diagnostics import note
-from ageval.core.settings import Kind
-from ageval.core.values import dollars, plural
+from ageval.core.settings import FindingKind
+from ageval.core.values import format_dollars, plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 _BROAD = 6  # a loss in fewer cases is for their own reruns to judge
@@ -256,14 +256,14 @@ class Gate:
         if movement.is_cost:
             rise = f" (+{movement.new / movement.old - 1:.0%})" if movement.old else ""
             name = movement.name.replace("_", " ")
-            show = dollars if name == "dollars" else lambda count: f"{tidy(count):,}"
+            show = format_dollars if name == "dollars" else lambda count: f"{tidy(count):,}"
             return f"{name} rose from {show(movement.old)} to {show(movement.new)}{rise}"
         old, new = (side.overall.means[movement.name] for side in self.comparison.totals)
         verb = "rose" if movement.new > movement.old else "fell"
         return f"{movement.name} {verb} from {old:.3f} to {new:.3f}"
 
 
-def _kind_of(movement: Movement) -> Kind:
+def _kind_of(movement: Movement) -> FindingKind:
     return "cost" if movement.is_cost else "metric"
 
 

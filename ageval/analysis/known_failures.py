@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ageval.analysis.statistics import Count
 from ageval.core.cases import Case, Turn
-from ageval.core.records import Attempt, Result
-from ageval.core.values import canonical, plain
+from ageval.core.records import Attempt, CaseResult
+from ageval.core.values import canonical_json, to_plain
 
 _FINISHES = ""  # stands for running to the end without raising, which every case asks for
 
@@ -21,7 +21,7 @@ class CheckRecord:
     new: Count
 
 
-def records_of_checks(old: Result, new: Result, trials_only: bool) -> list[CheckRecord]:
+def records_of_checks(old: CaseResult, new: CaseResult, trials_only: bool) -> list[CheckRecord]:
     """Return a record for each check that both versions of the case have."""
     old_checks, new_checks = _checks_of(old.case), _checks_of(new.case)
     before = [_held(attempt, old_checks) for attempt in _scored(old, trials_only)]
@@ -34,7 +34,7 @@ def records_of_checks(old: Result, new: Result, trials_only: bool) -> list[Check
     return [record for record in records if record.old[1] and record.new[1]]
 
 
-def lost_check(old: Result, new: Result) -> str | None:
+def lost_check(old: CaseResult, new: CaseResult) -> str | None:
     """Return the check that usually held and now usually fails, or the worst of several.
 
     In a critical case it is one that always held, and has failed once.
@@ -53,7 +53,7 @@ def check_holds(check: str, attempt: Attempt, case: Case) -> bool | None:
     return None if attempt.status == "unscored" else _held(attempt, _checks_of(case)).get(check)
 
 
-def _scored(result: Result, trials_only: bool) -> list[Attempt]:
+def _scored(result: CaseResult, trials_only: bool) -> list[Attempt]:
     attempts = result.trials if trials_only else result.attempts
     return [attempt for attempt in attempts if attempt.status != "unscored"]
 
@@ -71,7 +71,7 @@ def _checks_of(case: Case) -> dict[str, tuple[str, int]]:
     for number, part in enumerate(parts):
         for kind, asked in _written(part):
             turn = number if isinstance(part, Turn) else None
-            checks[canonical([turn, kind, plain(asked)])] = kind, seen[kind]
+            checks[canonical_json([turn, kind, to_plain(asked)])] = kind, seen[kind]
             seen[kind] += 1
     return checks
 

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ageval.core.records import Result
+from ageval.core.records import CaseResult
 
 # The metrics that can block, each with the direction that is better.
 CORE = {"exact_match": 1, "set_f1": 1, "schema_pass_rate": 1, "judge_score": 1, "refusal_rate": -1}
 ORDER = ("accuracy", *CORE, "judge_parse_fail_rate", "avg_length", "avg_latency_ms")
 
 
-def case_metrics(result: Result) -> dict[str, float]:
+def case_metrics(result: CaseResult) -> dict[str, float]:
     """A case's metrics over its trials: the median of a judge's scores, the mean of the rest."""
     trials = result.trials
     if len(trials) == 1:
@@ -64,6 +64,6 @@ class Averages:
         return {**means} if self.checked and self.scored else {**means, "accuracy": None}
 
 
-def is_checked(result: Result) -> bool:
+def is_checked(result: CaseResult) -> bool:
     """An imported case has a score from its log, but no check of its own."""
     return result.case.checked or any(trial.scores for trial in result.trials)

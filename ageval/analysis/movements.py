@@ -8,7 +8,7 @@ from typing import Literal
 from ageval.analysis.metrics import CORE
 from ageval.analysis.prices import Prices
 from ageval.analysis.statistics import Pair, chance_of_fall, mean
-from ageval.core.records import Attempt, Result
+from ageval.core.records import Attempt, CaseResult
 
 COSTS = ("model_calls", "tool_calls", "tokens", "node_calls", "dollars")
 METRIC_THRESHOLD = 0.02  # of the metric's range
@@ -35,7 +35,7 @@ class Movement:
     def is_cost(self) -> bool:
         return self.name in COSTS
 
-    def add(self, old: Result, new: Result, read: Reader) -> None:
+    def add(self, old: CaseResult, new: CaseResult, read: Reader) -> None:
         trials = _values(old.trials, read), _values(new.trials, read)
         if not (trials[0] and trials[1]):
             return

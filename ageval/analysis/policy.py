@@ -8,7 +8,7 @@ from ageval.analysis.movements import COSTS
 from ageval.analysis.run import Run
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.settings import DEFAULT_FAIL_ON, Kind, Settings
+from ageval.core.settings import DEFAULT_FAIL_ON, FindingKind, Settings
 
 
 def _no_baseline() -> None:
@@ -54,8 +54,8 @@ def _kinds_in(fail_on: Collection[str]) -> tuple[str, ...]:
     given = fail_on if isinstance(fail_on, str) else ",".join(fail_on)
     kinds = given.replace(",", " ").split()
     if not kinds and (fail_on or isinstance(fail_on, str)):  # an unset variable, most likely
-        raise AgevalError(f"--fail-on is empty. Name some of {', '.join(get_args(Kind))}.")
+        raise AgevalError(f"--fail-on is empty. Name some of {', '.join(get_args(FindingKind))}.")
     for kind in kinds:
-        if kind not in get_args(Kind):
-            raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(Kind))}")
+        if kind not in get_args(FindingKind):
+            raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(FindingKind))}")
     return tuple(kinds)

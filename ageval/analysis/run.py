@@ -8,10 +8,17 @@ from typing import Any
 
 from ageval.analysis.flips import count
 from ageval.analysis.summary import Summary, summarize
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.cases import Case
-from ageval.core.records import Attempt, Failure, Manifest, Result, decode, encode
-from ageval.core.values import plain
+from ageval.core.records import (
+    Attempt,
+    CaseResult,
+    Failure,
+    Manifest,
+    decode_attempt,
+    encode_attempt,
+)
+from ageval.core.values import to_plain
 
 FORMAT = 1  # of the JSON of a run and of a diff
 _SCORE_KEYS = ("check", "key", "turn", "passed", "expected", "actual", "value", "reason")
@@ -64,13 +71,13 @@ class Run:
             "total": summary.total,
             "passed": summary.passed,
             "metrics": summary.overall.means,
-            "accuracy_interval": plain(summary.interval),
+            "accuracy_interval": to_plain(summary.interval),
             "pass_hat_k": summary.pass_hat_k,
             "tags": {
                 tag: {"total": each.cases, "passed": each.passed, "metrics": each.means}
                 for tag, each in sorted(summary.tags.items())
             },
-            "ledger": plain(summary.ledger.nodes),
+            "ledger": to_plain(summary.ledger.nodes),
             "hotspots": summary.ledger.hotspots(),
             **summary.usage.to_dict(),
             "dollars": summary.bill.total,
@@ -82,7 +89,7 @@ class Run:
             },
             "coverage": {
                 "nodes_missed": summary.nodes_missed,
-                "edges_missed": plain(summary.edges_missed),
+                "edges_missed": to_plain(summary.edges_missed),
             },
             "doubts": summary.doubts,
             "warnings": summary.warnings,
@@ -102,7 +109,7 @@ class Run:
         self._summary = None
 
     def add(self, attempt: Attempt) -> None:
-        self.add_line(attempt.case, encode(attempt))
+        self.add_line(attempt.case, encode_attempt(attempt))
 
     def take_attempts(self, other: "Run") -> None:
         """Those of a run of the same cases, in place of its own."""
@@ -117,19 +124,19 @@ class Run:
             return []
         return (lines if lines.startswith(b"{") else zlib.decompress(lines)).split(b"\n")
 
-    def result(self, case_id: str) -> Result:
-        attempts = [decode(line) for line in self._lines_of(case_id)]
+    def result(self, case_id: str) -> CaseResult:
+        attempts = [decode_attempt(line) for line in self._lines_of(case_id)]
         if len(attempts) > 1:
             latest = {attempt.trial: attempt for attempt in attempts}
             attempts = [latest[trial] for trial in sorted(latest)]
-        return Result(
+        return CaseResult(
             self.cases[case_id],
             self.fingerprints[case_id],
             trials=[attempt for attempt in attempts if not attempt.rerun],
             reruns=[attempt for attempt in attempts if attempt.rerun],
         )
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[CaseResult]:
         """In the golden set's order."""
         return map(self.result, self.cases)
 
@@ -164,14 +171,14 @@ def _error_document(error: Failure) -> dict[str, Any]:
 
 
 def _conversation_document(case: Case, attempt: Attempt) -> dict[str, Any]:
-    pairs = zip_longest([*plain(case.inputs), *attempt.said], attempt.replies)
+    pairs = zip_longest([*to_plain(case.inputs), *attempt.said], attempt.replies)
     turns = [
-        {"input": given, "answer": reply and answer_of(reply.output)} for given, reply in pairs
+        {"input": given, "answer": reply and find_answer(reply.output)} for given, reply in pairs
     ]
     return {"turns": turns, "reached_max_turns": attempt.out_of_turns}
 
 
-def result_document(result: Result) -> dict[str, Any]:
+def result_document(result: CaseResult) -> dict[str, Any]:
     """The JSON of one case on one side."""
     attempt = result.typical
     error = attempt.error

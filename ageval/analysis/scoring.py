@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from ageval.core.cases import Case
-from ageval.core.records import Attempt, Manifest, Result, Score
+from ageval.core.records import Attempt, CaseResult, Manifest, Score
 
 Slot = tuple[str, int | None, int]  # a kind of check, its turn, and which of that kind it is there
 
@@ -30,7 +30,7 @@ def is_of_world(setting: str) -> bool:
     return setting.partition(".")[0] in ("stubs", "unstubbed", "fixture", "user")
 
 
-def applies(setting: str, result: Result) -> bool:
+def applies(setting: str, result: CaseResult) -> bool:
     """Whether a case was scored with a setting."""
     if setting == "user":
         return is_played_by_model(result.case)
@@ -38,7 +38,7 @@ def applies(setting: str, result: Result) -> bool:
     return setting != "judge" or any(score.check == "judge" for score in scores)
 
 
-def sways(setting: str, old: Result, new: Result) -> bool:
+def sways(setting: str, old: CaseResult, new: CaseResult) -> bool:
     """Whether a changed setting may have made a difference between the sides, or hidden one."""
     if setting == "refusal_markers":
         return any(map(_turns_on_refusal, old.attempts + new.attempts))
@@ -62,7 +62,7 @@ def _met(setting: str, attempt: Attempt) -> bool:
     return kind == "fixture" or any(call.stub == "refused" for call in attempt.calls)
 
 
-def fails_regardless(settings: Collection[str], old: Result, new: Result) -> bool:
+def fails_regardless(settings: Collection[str], old: CaseResult, new: CaseResult) -> bool:
     """Whether each new attempt that failed would have failed under the old settings too."""
     if any(map(is_of_world, settings)):
         return False
@@ -73,7 +73,7 @@ def fails_regardless(settings: Collection[str], old: Result, new: Result) -> boo
     return all(set(failed_checks(attempt)) - swayed for attempt in failures)
 
 
-def redefined_checks(old: Result, new: Result) -> set[Slot]:
+def redefined_checks(old: CaseResult, new: CaseResult) -> set[Slot]:
     """The checks whose function or schema was edited, though no fingerprint shows it."""
     if not (after := _definitions(new)):
         return set()
@@ -81,7 +81,7 @@ def redefined_checks(old: Result, new: Result) -> set[Slot]:
     return {slot for slot in before.keys() & after.keys() if before[slot] != after[slot]}
 
 
-def _definitions(result: Result) -> dict[Slot, str]:
+def _definitions(result: CaseResult) -> dict[Slot, str]:
     named = (trial for trial in result.trials if any(each.definition for each in trial.scores))
     slots = (pair for trial in named for pair in _in_slots(trial))
     return {slot: score.definition for slot, score in slots if score.definition}

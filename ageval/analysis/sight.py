@@ -2,10 +2,19 @@
 
 from dataclasses import replace
 
-from ageval.core.records import STORE, STREAMED, Attempt, Call, Manifest, Result, Step, Structure
+from ageval.core.records import (
+    CAPTURE_STREAM,
+    STORE_KEY,
+    Attempt,
+    Call,
+    CaseResult,
+    Manifest,
+    Step,
+    Structure,
+)
 
 
-def seen_alike(old: Result, new: Result) -> tuple[Result, Result]:
+def seen_alike(old: CaseResult, new: CaseResult) -> tuple[CaseResult, CaseResult]:
     """Both results, without what only one could have seen. It is no new cost, and no cause."""
     sights = {_sight(old), _sight(new)}
     if len(sights) == 1:
@@ -20,12 +29,12 @@ def drawn_alike(old: Manifest, new: Manifest) -> tuple[Structure, Structure]:
     return Structure(old.structure.nodes), Structure(new.structure.nodes)
 
 
-def _sight(result: Result) -> int:
+def _sight(result: CaseResult) -> int:
     """Later recorders see the same calls as the first that saw them all."""
     return min(next((attempt.sight for attempt in result.trials if attempt.sight), 0), 1)
 
 
-def _narrowed(result: Result, sights: set[int]) -> Result:
+def _narrowed(result: CaseResult, sights: set[int]) -> CaseResult:
     trials, reruns = (
         [_attempt(a, sights) for a in each] for each in (result.trials, result.reruns)
     )
@@ -38,8 +47,8 @@ def _attempt(attempt: Attempt, sights: set[int]) -> Attempt:
 
 
 def _step(step: Step, sights: set[int]) -> Step:
-    writes = {key: value for key, value in step.writes.items() if key != STORE}
-    digests = {key: value for key, value in step.digests.items() if key != STORE}
+    writes = {key: value for key, value in step.writes.items() if key != STORE_KEY}
+    digests = {key: value for key, value in step.digests.items() if key != STORE_KEY}
     return replace(step, calls=_calls(step.calls, sights), writes=writes, digests=digests)
 
 
@@ -47,6 +56,6 @@ def _calls(calls: tuple[Call, ...], sights: set[int]) -> tuple[Call, ...]:
     seen = [call for call in calls if not (call.direct or call.threaded)]
     if 0 in sights:
         seen = [replace(call, nested=False) for call in seen if not call.ran_as]
-    if STREAMED in sights:
+    if CAPTURE_STREAM in sights:
         seen = [replace(c, given=c.given and replace(c.given, tools="", settings="")) for c in seen]
     return tuple(seen)

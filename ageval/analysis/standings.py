@@ -7,7 +7,7 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.run import FORMAT, Run
 from ageval.analysis.statistics import chance_of_fall
 from ageval.analysis.summary import tidy
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 
 _LUCK = 0.025  # in each direction
 
@@ -40,7 +40,7 @@ def _alone(run: Run) -> dict[str, Any]:
         "run": run.location,
         "commit": run.manifest.commit,
         "accuracy": summary.accuracy,
-        "accuracy_interval": plain(summary.interval),
+        "accuracy_interval": to_plain(summary.interval),
         "node_calls": tidy(summary.ledger.hotspots()["total_calls"]),
         **summary.usage.to_dict(),
         "dollars": summary.bill.total,

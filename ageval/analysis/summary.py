@@ -12,9 +12,9 @@ from ageval.analysis.prices import Prices
 from ageval.analysis.scoring import is_played_by_model
 from ageval.analysis.statistics import pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
-from ageval.core.diagnostics import Diagnostic, note, texts_of_doubts, texts_of_notes
+from ageval.core.diagnostics import Diagnostic, doubt_texts, note, note_texts
 from ageval.core.ledger import Ledger
-from ageval.core.records import Call, Edge, Manifest, Result, Status, Step, total_tokens
+from ageval.core.records import Call, CaseResult, Edge, Manifest, Status, Step, total_tokens
 from ageval.core.values import brief, plural
 
 NO_CHECKS = note("no_checks", "No case has a check: paths and cost only.")
@@ -131,11 +131,11 @@ class Summary:
 
     @property
     def warnings(self) -> list[str]:
-        return texts_of_notes(self.diagnostics)
+        return note_texts(self.diagnostics)
 
     @property
     def doubts(self) -> list[str]:
-        return texts_of_doubts(self.diagnostics)
+        return doubt_texts(self.diagnostics)
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -169,7 +169,7 @@ class Summary:
         return found + doubtful_names(self.spelling)
 
 
-def summarize(manifest: Manifest, results: Iterable[Result]) -> Summary:
+def summarize(manifest: Manifest, results: Iterable[CaseResult]) -> Summary:
     prices = Prices(manifest.prices)
     summary = Summary(manifest, Bill(prices, manifest.remote), Bill(prices, manifest.remote))
     shapes = _Shapes()
@@ -213,7 +213,7 @@ class _Shapes:
         summary.edges = {edge: tidy(count) for edge, count in summary.edges.items()}
 
 
-def _add_scores(summary: Summary, result: Result) -> None:
+def _add_scores(summary: Summary, result: CaseResult) -> None:
     case, status = result.case, result.status
     metrics, checked = case_metrics(result), is_checked(result)
     summary.overall.add(metrics, checked, status != "unscored")
@@ -234,11 +234,11 @@ def _add_scores(summary: Summary, result: Result) -> None:
         summary.finished += bool(passes or "fail" in statuses or _ran_unscored(result))
 
 
-def _ran_unscored(result: Result) -> bool:
+def _ran_unscored(result: CaseResult) -> bool:
     return any(trial.error is None and trial.status == "unscored" for trial in result.trials)
 
 
-def _add_attempts(summary: Summary, result: Result) -> None:
+def _add_attempts(summary: Summary, result: CaseResult) -> None:
     attempts = result.attempts
     summary.attempts += len(attempts)
     if result.case.user:

@@ -10,7 +10,7 @@ from ageval.analysis.paths import is_or_holds
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.records import Attempt, Result, Score
+from ageval.core.records import Attempt, CaseResult, Score
 from ageval.core.values import MISSING, lookup
 
 _LIKENESS_OF_A_TYPO = 0.75  # by difflib: `txet` is that like `text`
@@ -54,7 +54,7 @@ class Spelling:
                 output = attempt.replies[score.turn - 1].output
             self.missing_keys.setdefault(key, set()).update(_dotted(output, key.count(".") + 1))
 
-    def look_for_missing_keys(self, results: Iterable[Result]) -> None:
+    def look_for_missing_keys(self, results: Iterable[CaseResult]) -> None:
         """A case that does not expect a key may still show that it is spelt right."""
         if missing := self.missing_keys.keys() - self.found_keys:
             for trial in (trial for result in results for trial in result.trials):

@@ -5,7 +5,7 @@ from typing import Any
 from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import Field, differing_fields
 from ageval.analysis.writes import without_uuids
-from ageval.core.records import Attempt, Result
+from ageval.core.records import Attempt, CaseResult
 
 
 def steady_world(attempt: Attempt) -> Any:
@@ -36,7 +36,7 @@ def _overlap(one: str, other: str) -> bool:
     return not shorter or f"{longer}.".startswith(f"{shorter}.")
 
 
-def changed_seeds(old: Result, new: Result) -> list[str]:
+def changed_seeds(old: CaseResult, new: CaseResult) -> list[str]:
     """What a case's world is built from, and was edited, though no fingerprint shows it."""
     if not new.typical.seeds:
         return []

@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from ageval.analysis.paths import Superstep, Visit, names, supersteps
-from ageval.core.records import STORE, Attempt, Step, Structure
-from ageval.core.values import MISSING, canonical, digest
+from ageval.core.records import STORE_KEY, Attempt, Step, Structure
+from ageval.core.values import MISSING, canonical_json, digest
 
 _ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _MOMENT = re.compile(
@@ -22,7 +22,7 @@ _ANY_TIME_ZONE = 15 * 3600
 
 def write_digest(value: Any, started: float) -> str:
     """A digest that ignores UUIDs, and readings of the clock from around the attempt's start."""
-    return digest(without_timestamps(without_uuids(canonical(value)), started), 4)
+    return digest(without_timestamps(without_uuids(canonical_json(value)), started), 4)
 
 
 def without_uuids(text: str) -> str:
@@ -97,7 +97,7 @@ class WriteComparer:
     def _in_state(self, step: Step, key: str) -> bool:
         """LangGraph drops a key that is not in the state, so it can cause nothing."""
         parent = step.node.rpartition("/")[0] if step.depth else ""
-        return key == STORE or any(key in side.get(parent, (key,)) for side in self._state_keys)
+        return key == STORE_KEY or any(key in side.get(parent, (key,)) for side in self._state_keys)
 
 
 def _on_path(attempt: Attempt) -> list[Step]:
@@ -125,7 +125,7 @@ def _settled(attempt: Attempt) -> list[Superstep]:
 
     def order(visit: Visit) -> tuple[str, str]:
         step = visit.step
-        return step.node, canonical({k: _digest_of(k, step, attempt) for k in _keys(step)})
+        return step.node, canonical_json({k: _digest_of(k, step, attempt) for k in _keys(step)})
 
     def settle(level: list[Superstep]) -> list[Superstep]:
         for superstep in level:

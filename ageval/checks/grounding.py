@@ -13,7 +13,7 @@ from ageval.checks.reading import json_in, listing, value_at
 from ageval.checks.registry import On, Text, Texts, check, outcome, text_check
 from ageval.checks.subject import Subject
 from ageval.core.records import Score
-from ageval.core.values import MISSING, as_list, nfc, plain
+from ageval.core.values import MISSING, as_list, nfc, to_plain
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 _UNITS = {"백": 100, "천": 1000, "만": 10**4, "억": 10**8}
@@ -34,7 +34,7 @@ _FOOTNOTE = re.compile(r"\[\^?\d\]")
 
 @text_check(also_reads=lambda subject, score: None if score.passed else subject.evidence)
 def numbers_grounded(answer: str, subject: Subject, on: On = True) -> str | None:
-    known = set(_values_in([subject.inputs, plain(subject.case.resume), subject.evidence]))
+    known = set(_values_in([subject.inputs, to_plain(subject.case.resume), subject.evidence]))
     known |= {abs(value) for value in known}  # a balance of -20 is told as "you owe 20"
     stated = _numbers(_without_numbering(answer))
     invented = dict.fromkeys(text for text, value in stated if value not in known)

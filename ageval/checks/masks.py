@@ -8,7 +8,7 @@ from ageval.checks.registry import Check
 from ageval.checks.subject import Subject
 from ageval.core.records import Score
 from ageval.core.redaction import MASK
-from ageval.core.values import canonical, lookup, plain
+from ageval.core.values import canonical_json, lookup, to_plain
 
 _REMEDY = f"it read {MASK} where a value was redacted. Run the case live, with no recording"
 
@@ -20,7 +20,7 @@ def unless_masked(score: Score, subject: Subject, check: Check | None = None) ->
     read = [score.actual, check.definition.also_reads(subject, score) if check else None]
     if not score.passed and score.actual is None:  # what it looked for may be inside a mask
         read.append(subject.output)
-    if MASK not in canonical(plain(read)).lower():
+    if MASK not in canonical_json(to_plain(read)).lower():
         return score
     return replace(score, passed=None, reason=_REMEDY, missing=False, value=None, digest=None)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ageval.analysis.changes.parts import leaves
 from ageval.checks.refusals import Refusals
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.cases import Case, Turn
 from ageval.core.records import Attempt, Score
 
@@ -26,7 +26,7 @@ def measure(case: Case, attempt: Attempt, refusals: Refusals) -> dict[str, float
     elif case.expect:  # the common case, kept quick
         held = [score.passed for score in attempt.scores if score.check == "expect"]
         metrics["exact_match"] = float(all(held))
-    answer = answer_of(attempt.output)
+    answer = find_answer(attempt.output)
     if answer is not None:
         metrics["avg_length"] = float(len(answer))
         refused = _refused(case, attempt, refusals)

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from ageval.core.answers import answer_of
-from ageval.core.values import MISSING, brief, canonical, digest, lookup, plain
+from ageval.core.answers import find_answer
+from ageval.core.values import MISSING, brief, canonical_json, digest, lookup, to_plain
 
 _BULK = 2000
 _SHOWN = 80
@@ -22,7 +22,7 @@ def json_in(text: str) -> Any:
     outermost = _FENCED.fullmatch(text.strip())  # the JSON may itself hold a fence
     for candidate in (text, *([outermost[1]] if outermost else ()), *blocks[: len(blocks) == 1]):
         try:
-            return plain(json.loads(candidate, parse_constant=_not_json))
+            return to_plain(json.loads(candidate, parse_constant=_not_json))
         except (ValueError, RecursionError):
             continue
     return MISSING
@@ -34,7 +34,7 @@ def value_at(output: Any, key: str) -> Any:
     if found is not MISSING:
         return found
     if key == "answer":
-        answer = answer_of(output)
+        answer = find_answer(output)
         return MISSING if answer is None else answer
     parent, dot, last = key.rpartition(".")
     holder = value_at(output, parent) if dot else output
@@ -49,7 +49,7 @@ def data_at(output: Any, key: str | None) -> Any:
 
 def without_bulk(value: Any) -> Any:
     """The value, or if it is large its start and a digest, which still tells values apart."""
-    text = canonical(value) if isinstance(value, dict | list) else value
+    text = canonical_json(value) if isinstance(value, dict | list) else value
     if isinstance(text, str) and len(text) > _BULK:
         return f"{text[:200]}… #{digest(value)}"
     return value
@@ -60,9 +60,9 @@ def difference(expected: Any, actual: Any) -> str:
     if isinstance(expected, str) and isinstance(actual, str):
         wanted, found = brief(expected), brief(actual)
     else:
-        wanted, found = brief(canonical(expected)), brief(canonical(actual))
+        wanted, found = brief(canonical_json(expected)), brief(canonical_json(actual))
     if wanted == found and len(wanted) == _SHOWN:
-        first, second = canonical(expected), canonical(actual)
+        first, second = canonical_json(expected), canonical_json(actual)
         fork = next((i for i, c in enumerate(first) if c != second[i : i + 1]), len(first))
         wanted, found = (brief("…" + text[max(0, fork - 20) :]) for text in (first, second))
     return f"expected {wanted}, got {found}"

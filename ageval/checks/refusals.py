@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ageval.core.answers import answer_of, refusal_of
+from ageval.core.answers import find_answer, find_refusal
 from ageval.core.values import nfc
 
 _CANNOT = (
@@ -53,7 +53,7 @@ class Refusals:
 
     def in_output(self, output: Any, key: str | None = None) -> str | None:
         """The words with which the output's answer refuses, if it does."""
-        return refusal_of(output, key) or self.find(answer_of(output, key) or "")
+        return find_refusal(output, key) or self.find(find_answer(output, key) or "")
 
     def _find(self, answer: str) -> str | None:
         """The words that make the text a refusal, unless it only quotes them."""

@@ -9,8 +9,8 @@ from ageval.checks.reading import listing
 from ageval.checks.registry import Check
 from ageval.checks.subject import turns_of
 from ageval.checks.trajectory import satisfies
-from ageval.core.records import Attempt, Call, Reply, Score
-from ageval.core.values import nfc, shown_call
+from ageval.core.records import Attempt, Call, Score, TurnResult
+from ageval.core.values import format_call, nfc
 
 
 def against_refused(check: Check, attempt: Attempt) -> Iterator[Score]:
@@ -28,7 +28,7 @@ def against_refused(check: Check, attempt: Attempt) -> Iterator[Score]:
 
 def turn_of_refusal(attempt: Attempt) -> tuple[int, Attempt]:
     """The first turn with a refused call, and its number. It may have ended in no reply."""
-    rest = Reply(steps=len(attempt.steps), calls=len(attempt.outside))
+    rest = TurnResult(steps=len(attempt.steps), calls=len(attempt.outside))
     turns = enumerate(turns_of(replace(attempt, replies=(*attempt.replies, rest))), 1)
     refusing = (each for each in turns if any(call.stub == "refused" for call in each[1].calls))
     return next(refusing, (1, attempt))
@@ -51,7 +51,7 @@ def _unwanted(
     beside = [each for each in made if first.batch is not None and each.batch == first.batch]
     before = [call for call in made[:place] if call.stub != "refused"]
     # A retry repeats its call, with the same batch.
-    refused = {shown_call(c.name, c.args): c for c in (first, *beside) if c.stub == "refused"}
+    refused = {format_call(c.name, c.args): c for c in (first, *beside) if c.stub == "refused"}
     for shown, call in refused.items():
         if _pairs(calls, [*before, call]) == _pairs(calls, before):
             return f"unexpected {shown}"
@@ -77,5 +77,5 @@ def _too_early(first: Call, attempt: Attempt, wanted: list[dict[str, Any]]) -> s
         if satisfies(first, each):
             return None
         if not any(satisfies(call, each) for call in known):
-            return f"expected {shown_call(**each)} before {first.name}"
+            return f"expected {format_call(**each)} before {first.name}"
     return None

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from ageval.checks.subject import Subject
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import Score
 from ageval.core.values import MISSING, as_list, brief, lookup, nfc
@@ -100,7 +100,7 @@ def outcome(fault: str | None, **details: Any) -> Score:
 
 
 def no_answer(subject: Subject, key: str | None) -> Score:
-    answer = answer_of(subject.output, key)
+    answer = find_answer(subject.output, key)
     missing = answer is None and (key is None or lookup(subject.output, key) is MISSING)
     if answer is not None:
         fault = f"{key or 'the answer'} is empty"
@@ -129,14 +129,14 @@ class Check:
     def _run_on_answer(self, subject: Subject) -> Score:
         arguments = dict(self.arguments)
         key = arguments.pop("key", None)
-        answer = answer_of(subject.output, key)
+        answer = find_answer(subject.output, key)
         if answer is None or not answer.strip():
             return no_answer(subject, key)
         if self.definition.takes_subject:
             arguments["subject"] = subject
         if self.definition.every_turn:
             for turn, reply in enumerate(subject.attempt.replies[:-1], 1):
-                earlier = answer_of(reply.output, key) or ""
+                earlier = find_answer(reply.output, key) or ""
                 if fault := self.definition.function(nfc(earlier), **arguments):
                     return outcome(f"in turn {turn}, {fault}", key=key, actual=earlier)
         return outcome(self.definition.function(nfc(answer), **arguments), key=key, actual=answer)

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError, ValidationInfo
 
-from ageval.core.errors import AgevalError, describe
+from ageval.core.errors import AgevalError, describe_error
 from ageval.core.references import import_object, parse_reference
-from ageval.core.syntax.definitions import digest_with_imports
-from ageval.core.values import brief, canonical, digest, plain
+from ageval.core.syntax import digest_with_imports
+from ageval.core.values import brief, canonical_json, digest, to_plain
 
 Validator = Callable[[Any], list[str]]
 
@@ -30,10 +30,10 @@ def load_validator(schema: Any, info: ValidationInfo) -> Validator:
         return _of_model(schema)
     if not isinstance(schema, dict):
         raise AgevalError(
-            f"{brief(plain(schema))} is no schema. Give a JSON Schema, the path of a .json file, "
+            f"{brief(to_plain(schema))} is no schema. Give a JSON Schema, the path of a .json file, "
             "or a pydantic model as file.py:Model."
         )
-    return _of_schema(json.loads(canonical(plain(schema))))
+    return _of_schema(json.loads(canonical_json(to_plain(schema))))
 
 
 def digest_of_schema(text: str, root: Path) -> str:
@@ -44,14 +44,14 @@ def _read(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise AgevalError(f"cannot read {path.name}: {describe(error)}. Mend it.") from None
+        raise AgevalError(f"cannot read {path.name}: {describe_error(error)}. Mend it.") from None
 
 
 def _of_model(model: type[BaseModel]) -> Validator:
     def faults(data: Any) -> list[str]:
         try:
             # Strict, as a JSON Schema is: "3" is no integer, and "yes" no boolean.
-            model.model_validate_json(canonical(data), strict=True)
+            model.model_validate_json(canonical_json(data), strict=True)
         except ValidationError as error:
             return [_at(each["loc"], each["msg"] + _got(each)) for each in error.errors()]
         return []
@@ -60,7 +60,7 @@ def _of_model(model: type[BaseModel]) -> Validator:
 
 
 def _got(error: Any) -> str:
-    return "" if error["type"] == "missing" else f", got {brief(plain(error['input']), 40)}"
+    return "" if error["type"] == "missing" else f", got {brief(to_plain(error['input']), 40)}"
 
 
 def _of_schema(schema: dict[str, Any]) -> Validator:
@@ -81,7 +81,7 @@ def _of_schema(schema: dict[str, Any]) -> Validator:
     validator = kind(schema, registry=Registry())
 
     def faults(data: Any) -> list[str]:
-        errors = validator.iter_errors(json.loads(canonical(data)))
+        errors = validator.iter_errors(json.loads(canonical_json(data)))
         return [_at(error.absolute_path, brief(error.message, 160)) for error in errors]
 
     return faults

@@ -16,11 +16,11 @@ from ageval.checks.refused import against_refused, turn_of_refusal
 from ageval.checks.registry import Check, parse
 from ageval.checks.subject import Subject, turns_of
 from ageval.core.cases import Case, Turn
-from ageval.core.errors import AgevalError, Unscored, describe
+from ageval.core.errors import AgevalError, Unscored, describe_error
 from ageval.core.records import Attempt, Score, Status
 from ageval.core.redaction import MASK
-from ageval.core.settings.base import ModelSettings
-from ageval.core.values import MISSING, brief, plain, plural, same
+from ageval.core.settings import ModelSettings
+from ageval.core.values import MISSING, brief, plural, to_plain, values_match
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -117,12 +117,12 @@ class Scorer:
         except Unscored as error:
             score = Score(check.name, None, str(error))
         except (Exception, SystemExit) as error:
-            score = Score(check.name, None, f"{check.name} broke: {describe(error)}")
+            score = Score(check.name, None, f"{check.name} broke: {describe_error(error)}")
         else:
             score = unless_masked(score, subject, check) if subject.masked else score
             score.check = check.name
             score.reason = score.reason and f"{check.name}: {score.reason}"
-        score.actual, score.reason = without_bulk(score.actual), plain(score.reason)
+        score.actual, score.reason = without_bulk(score.actual), to_plain(score.reason)
         score.definition = check.digest
         return score
 
@@ -141,7 +141,7 @@ class Scorer:
 
 
 def _expected(subject: Subject, key: str, expected: Any) -> Score:
-    output, shown = subject.output, plain(expected)
+    output, shown = subject.output, to_plain(expected)
     actual = value_at(output, key)
     if actual is MISSING and leads_into_mask(output, key):
         actual = MASK
@@ -150,7 +150,7 @@ def _expected(subject: Subject, key: str, expected: Any) -> Score:
         reason = f"expected {brief(shown)}, but the output has no such key{keys}"
         score = Score("expect", False, reason, key, shown, missing=True)
     else:
-        passed = same(expected, actual)
+        passed = values_match(expected, actual)
         reason = "" if passed else difference(shown, actual)
         score = Score("expect", passed, reason, key, shown, actual)
     score = unless_masked(score, subject) if subject.masked else score

@@ -11,7 +11,7 @@ from ageval.checks.registry import Number, Share, Text, check, outcome
 from ageval.checks.schemas import Validator, digest_of_schema, load_validator
 from ageval.checks.subject import Subject
 from ageval.core.records import Score
-from ageval.core.values import MISSING, brief, canonical, plain
+from ageval.core.values import MISSING, brief, canonical_json, to_plain
 
 _NUMERAL = re.compile(r"[+-]?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?([eE][+-]?\d{1,3})?")
 
@@ -58,7 +58,7 @@ def set_equals(subject: Subject, values: list[Any], key: Text | None = None) -> 
 def set_f1(subject: Subject, values: list[Any], min: Share = 1, key: Text | None = None) -> Score:
     found = data_at(subject.output, key)
     items = _parsed(found)
-    values = plain(values)
+    values = to_plain(values)
     if not isinstance(items, list):
         return _unreadable(found, "a list", key, expected=values, value=0.0)
     wanted, got = _members(values), _members(items)
@@ -74,7 +74,7 @@ def set_f1(subject: Subject, values: list[Any], min: Share = 1, key: Text | None
 
 def _members(items: list[Any]) -> dict[str, Any]:
     whole = (int(each) if isinstance(each, float) and each.is_integer() else each for each in items)
-    return {canonical(each): each for each in whole}
+    return {canonical_json(each): each for each in whole}
 
 
 _Tolerance = Annotated[Number, Field(ge=0)]

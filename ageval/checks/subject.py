@@ -6,11 +6,11 @@ from typing import Any
 
 from ageval.checks.judge.model import Judge
 from ageval.checks.refusals import Refusals
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.cases import Case
 from ageval.core.errors import Unscored
-from ageval.core.records import BLIND, Attempt, Score
-from ageval.core.values import plain
+from ageval.core.records import CAPTURE_NONE, Attempt, Score
+from ageval.core.values import to_plain
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ class Subject:
     @property
     def watched(self) -> Attempt:
         """The attempt, for a check of its steps or calls, which must not pass for want of sight."""
-        if self.attempt.sight == BLIND:
+        if self.attempt.sight == CAPTURE_NONE:
             raise Unscored(
                 "the nodes and calls inside a service are not seen. Make the graph or its "
                 "LangGraph server the target, or choose the other cases with --tag"
@@ -47,7 +47,7 @@ class Subject:
     @property
     def inputs(self) -> list[Any]:
         """What the target had been told by then, turn by turn."""
-        return [plain(each) for each in [*self.case.inputs, *self.whole.said][: self.turn]]
+        return [to_plain(each) for each in [*self.case.inputs, *self.whole.said][: self.turn]]
 
     @property
     def world(self) -> Any:
@@ -63,7 +63,7 @@ class Subject:
         """The input, after the exchanges that led up to it if there were any."""
         *before, last = self.inputs
         exchanges = [
-            {"input": said, "answer": answer_of(reply.output)}
+            {"input": said, "answer": find_answer(reply.output)}
             for said, reply in zip(before, self.whole.replies, strict=False)
         ]
         return [*exchanges, {"input": last}] if before else last

@@ -8,9 +8,9 @@ from pydantic import AfterValidator, StrictBool
 from ageval.checks.reading import data_at, difference, json_in
 from ageval.checks.registry import Count, On, Text, Texts, check, no_answer, outcome, text_check
 from ageval.checks.subject import Subject
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.records import Score
-from ageval.core.values import MISSING, brief, plain, plural, same
+from ageval.core.values import MISSING, brief, plural, to_plain, values_match
 
 _CALL_NAME = r"""["'](?:name|tool|tool_name|function|action)["']\s*:\s*["'][\w.\- ]+["']"""
 _CALL_ARGUMENTS = r"""["'](?:arguments|args|parameters|tool_input|action_input)["']\s*:"""
@@ -31,12 +31,12 @@ _LEAK = re.compile(
 def equals(subject: Subject, value: Any) -> Score:
     actual = subject.output if isinstance(value, dict) else data_at(subject.output, None)
     if isinstance(value, dict | list) and not isinstance(actual, type(value)):
-        parsed = json_in(answer_of(subject.output) or "")
+        parsed = json_in(find_answer(subject.output) or "")
         actual = actual if parsed is MISSING else parsed
     if isinstance(actual, str) and not actual.strip():
         return no_answer(subject, None)
-    fault = None if same(value, actual) else difference(plain(value), actual)
-    return outcome(fault, expected=plain(value), actual=actual)
+    fault = None if values_match(value, actual) else difference(to_plain(value), actual)
+    return outcome(fault, expected=to_plain(value), actual=actual)
 
 
 def _quoted(texts: list[str]) -> str:
@@ -102,7 +102,7 @@ def refuses(subject: Subject, on: On = True, key: Text | None = None) -> Score:
 
 def _refusal_score(subject: Subject, key: str | None, is_wanted: bool) -> Score:
     """Unlike other text checks, these can read an empty answer that its provider marked."""
-    answer = answer_of(subject.output, key) or ""
+    answer = find_answer(subject.output, key) or ""
     words = subject.refusals.in_output(subject.output, key)
     if not (words or answer.strip()):
         return no_answer(subject, key)
@@ -112,7 +112,7 @@ def _refusal_score(subject: Subject, key: str | None, is_wanted: bool) -> Score:
 
 
 def _every_answer(subject: Subject, score: Score) -> list[str | None]:
-    return [answer_of(reply.output, score.key) for reply in subject.attempt.replies]
+    return [find_answer(reply.output, score.key) for reply in subject.attempt.replies]
 
 
 @text_check(every_turn=True, finding_means=False, also_reads=_every_answer)

@@ -13,7 +13,7 @@ from ageval.checks.registry import ONE_OR_MORE, Count, Text, Texts, check, outco
 from ageval.checks.subject import Subject
 from ageval.core.errors import Unscored
 from ageval.core.records import Attempt, Call, Score
-from ageval.core.values import MISSING, brief, lookup, nfc, plain, same, shown_call
+from ageval.core.values import MISSING, brief, format_call, lookup, nfc, to_plain, values_match
 
 Match = Literal["strict", "unordered", "subset", "superset"]
 Flag = Annotated[bool, Field(strict=True)]
@@ -60,14 +60,14 @@ def _wanted_call(value: Any) -> dict[str, Any]:
     known = isinstance(call, dict) and call.keys() <= {"name", "args"}
     if not (known and isinstance(call.get("name"), str) and isinstance(call.get("args", {}), dict)):
         fix = 'Write a name, or {"name": ..., "args": {...}}.'
-        raise ValueError(f"{brief(plain(value))} is no tool call. {fix}")
-    return {"name": call["name"], "args": plain(call.get("args", {}))}
+        raise ValueError(f"{brief(to_plain(value))} is no tool call. {fix}")
+    return {"name": call["name"], "args": to_plain(call.get("args", {}))}
 
 
 def satisfies(call: Call, wanted: dict[str, Any]) -> bool:
     found = ((value, lookup(call.args, key)) for key, value in wanted["args"].items())
-    return same(wanted["name"], call.name) and all(
-        actual is not MISSING and same(value, actual) for value, actual in found
+    return values_match(wanted["name"], call.name) and all(
+        actual is not MISSING and values_match(value, actual) for value, actual in found
     )
 
 
@@ -135,8 +135,8 @@ def tools(subject: Subject, calls: _Calls, match: Match = "strict", asked: Flag 
         together = first.batch is not None and first.batch == second.batch
         return not together and (here == there or ran_before(here, there))
 
-    wanted = [shown_call(**each) for each in calls]
-    got = [shown_call(call.name, _checked_args(call, calls)) for call, _ in made]
+    wanted = [format_call(**each) for each in calls]
+    got = [format_call(call.name, _checked_args(call, calls)) for call, _ in made]
     fits = [[i for i, (call, _) in enumerate(made) if satisfies(call, each)] for each in calls]
     return outcome(_compare(wanted, got, fits, match, before), expected=wanted, actual=got)
 

@@ -8,7 +8,7 @@ from ageval.checks.reading import difference, listing
 from ageval.checks.registry import check, outcome
 from ageval.checks.subject import Subject
 from ageval.core.records import Score
-from ageval.core.values import MISSING, brief, lookup, plain, same
+from ageval.core.values import MISSING, brief, lookup, to_plain, values_match
 
 
 @check(is_value=lambda mapping: True)
@@ -17,11 +17,11 @@ def world(subject: Subject, values: Annotated[dict[str, Any], Field(min_length=1
     found = {key: lookup(left, key) for key in values}
     for key, expected in values.items():
         if found[key] is MISSING:
-            faults.append(f"{key}: expected {brief(plain(expected))}, but {_lack(left, key)}")
-        elif not same(expected, found[key]):
-            faults.append(f"{key}: {difference(plain(expected), found[key])}")
+            faults.append(f"{key}: expected {brief(to_plain(expected))}, but {_lack(left, key)}")
+        elif not values_match(expected, found[key]):
+            faults.append(f"{key}: {difference(to_plain(expected), found[key])}")
     actual = {key: value for key, value in found.items() if value is not MISSING}
-    return outcome("; ".join(faults) or None, expected=plain(values), actual=actual)
+    return outcome("; ".join(faults) or None, expected=to_plain(values), actual=actual)
 
 
 def _lack(left: Any, key: str) -> str:

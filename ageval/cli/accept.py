@@ -20,12 +20,17 @@ from ageval.datasets.golden.selection import golden_set
 from ageval.reports.effects import describe_effect
 from ageval.reports.escaping import terminal_line
 from ageval.reports.wording import why_not
-from ageval.storage.accepting import Acceptance, accept
+from ageval.storage.accept import Acceptance, accept
 from ageval.storage.baseline_file import Baseline, baseline_lines, parse_baseline
-from ageval.storage.conflicts import costlier_than, effects_of_neither, parents_in, worse_than
-from ageval.storage.files import write_atomically, writing
-from ageval.storage.finding import find_run, read_baseline
-from ageval.storage.runs import make_home
+from ageval.storage.conflicts import (
+    cases_worse_than_parents,
+    costs_above_parents,
+    effects_new_to_parents,
+    split_conflict,
+)
+from ageval.storage.files import report_write_errors, write_atomically
+from ageval.storage.find import find_run, read_baseline
+from ageval.storage.runs import make_ageval_folder
 
 _SHOWN = 8
 _FEW_TRIALS = (
@@ -65,7 +70,7 @@ def command(run: str | None, **flags: Any) -> None:
         )
     ids, in_use = (flags["ids"], _in_use(project)) if stored else ((), [])
     new, policy = stored or _run(run, flags, project), Policy.of(project.settings)
-    with writing(path), lock_file(make_home(project.root) / "accept.lock"):
+    with report_write_errors(path), lock_file(make_ageval_folder(project.root) / "accept.lock"):
         olds = _baselines(project)  # as another `accept` may have left it meanwhile
         old, in_use = _undisputed(olds), [*in_use, *_ids(olds) - _ids(earlier)]
         accepted = accept(new, old, ids, policy, in_use)
@@ -85,7 +90,7 @@ def _baselines(project: Project) -> list[Baseline]:
     name = project.settings.baseline
     if not (path := project.root / name).exists():
         return []
-    parents = parents_in(path.read_bytes()) if path.is_file() else None
+    parents = split_conflict(path.read_bytes()) if path.is_file() else None
     return (
         [parse_baseline(each, name) for each in parents] if parents else [read_baseline(path, name)]
     )
@@ -152,14 +157,14 @@ def _summary(accepted: Acceptance, name: str, old: Run | None) -> Iterator[str]:
 def _resolution(baseline: Run, name: str, parents: list[Run], policy: Policy) -> Iterator[str]:
     state = f"{plural(baseline.total, 'case')}, {baseline.passed:,} passing"
     yield f"Resolved the merge conflict in {name}: {state}."
-    if worse := worse_than(parents, baseline):
+    if worse := cases_worse_than_parents(parents, baseline):
         yield from ("", f"{len(worse):,} worse than on a parent, and now accepted as failing")
         for case_id in worse:
             yield f"  {case_id}   {brief(why_not(baseline.result(case_id)), 160)}"
-    if effects := effects_of_neither(parents, baseline, policy):
+    if effects := effects_new_to_parents(parents, baseline, policy):
         yield from ("", "Effects that neither parent had, and that are now accepted")
         yield from (f"  {each.case}   {describe_effect(each.lead)}" for each in effects)
-    if costs := costlier_than(parents, baseline, policy):
+    if costs := costs_above_parents(parents, baseline, policy):
         yield from ("", "Costs above those of both parents, which are now accepted")
         yield from (f"  against one parent, {text}" for text in costs)
     if worse or effects or costs:

@@ -11,8 +11,7 @@ from ageval.cli.output import run_status
 from ageval.cli.pages import PageOutput, page_options
 from ageval.core.settings import find_project
 from ageval.reports.standings import standings_page
-from ageval.storage.finding import find_run
-from ageval.storage.policy import policy_of
+from ageval.storage.find import find_run, project_policy
 from ageval.workflows.diff import compare_each
 
 
@@ -37,7 +36,7 @@ def command(targets: tuple[str, ...], **flags: Any) -> int:
     found = [find_run(each, project) or each for each in targets]
     golden, runner = golden_for(found, flags, project), options.runner_from(flags, project)
     first, *others = (runner.variant(each) if isinstance(each, str) else each for each in found)
-    policy = policy_of(project)
+    policy = project_policy(project)
     diffs = compare_each(first, others, golden, runner, policy, flags["reruns"])
     output.publish_page(standings_page(standings(diffs)), diffs[-1].new.manifest)
     return max(run_status(run) for diff in diffs for run in (diff.old, diff.new))

@@ -14,8 +14,7 @@ from ageval.core.git import split_ref
 from ageval.core.settings import Project, find_project
 from ageval.datasets.golden.selection import GoldenSet, Selection
 from ageval.execution.variant import Variant
-from ageval.storage.finding import find_run, names_baseline, read_baseline
-from ageval.storage.policy import policy_of
+from ageval.storage.find import find_run, is_baseline_name, project_policy, read_baseline
 from ageval.workflows.diff import compare
 from ageval.workflows.monitor.stored import note_verdict
 
@@ -80,7 +79,7 @@ def sides_of(
     """What `compare` takes. Two stored runs need no runner, which takes time to import."""
     if len(sides) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
-    policy = policy_of(project, flags["fail_on"] or None)
+    policy = project_policy(project, flags["fail_on"] or None)
     old, new = _both_sides(sides, project)
     golden = golden_for([old, new], flags, project)
     if isinstance(old, Run) and isinstance(new, Run):
@@ -105,7 +104,7 @@ def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:
         return found
     if sides:  # what lies in the past is the old side, as in `git diff main`
         name, ref = split_ref(sides[0])
-        if names_baseline(name, project):
+        if is_baseline_name(name, project):
             return [*found, options.default_target(project)]
         if ref:
             return [*found, name]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.settings import FILE_NAME, Project, Settings
+from ageval.core.settings import SETTINGS_FILE, Project, Settings
 from ageval.datasets.golden import Golden, read_golden
 from ageval.workflows.monitor.appending import append
 
@@ -17,7 +17,9 @@ class GoldenFile:
     def __init__(self, given: Path | None, project: Project) -> None:
         own = project.root / project.settings.cases if project.settings.cases else None
         if (path := given or own) is None:
-            raise AgevalError(f"No golden set. Pass --cases FILE, or set `cases` in {FILE_NAME}.")
+            raise AgevalError(
+                f"No golden set. Pass --cases FILE, or set `cases` in {SETTINGS_FILE}."
+            )
         how = project.settings if own is None or own.resolve() == path.resolve() else Settings()
         self.path, self._encoding = path, how.encoding
         self._read = partial(

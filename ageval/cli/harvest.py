@@ -17,7 +17,7 @@ from ageval.core.values import brief, plural
 from ageval.datasets.harvest import Harvest, harvest
 from ageval.datasets.harvest.sources import open_traffic
 from ageval.reports.escaping import terminal_line
-from ageval.storage.files import writing
+from ageval.storage.files import report_write_errors
 from ageval.workflows.monitor.appending import SUFFIXES
 
 _NEW_FILE = Path("golden.yaml")
@@ -60,7 +60,7 @@ def command(source: str, cases: Path | None, limit: int | None, values: bool, fo
         found = harvest(traffic, file.golden.cases, redactor, limit, progress, values)
     stop_progress()
     if found.cases:
-        with writing(file.path):
+        with report_write_errors(file.path):
             file.path.parent.mkdir(parents=True, exist_ok=True)
         if not file.append(found.cases):
             raise AgevalError(f"{file.path} cannot be added to safely. {_OTHER_FILE}")

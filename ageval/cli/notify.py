@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ageval.core.errors import AgevalError, describe
+from ageval.core.errors import AgevalError, describe_error
 from ageval.core.settings import Project, find_project
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from ageval.targets.variables import declared_variables, environment, read_env_file
 from ageval.workflows.monitor.alerts import VARIABLE, Notifier
 
@@ -70,7 +70,7 @@ def _send(notifier: Notifier, project: Project, failure: Exception | None) -> No
     message = alert(context.meta["subject"]) if "subject" in context.meta else None
     if failure and not message:
         is_ours = isinstance(failure, AgevalError | click.ClickException)
-        cause = _redacted(str(failure) if is_ours else describe(failure), project)
+        cause = _redacted(str(failure) if is_ours else describe_error(failure), project)
         message = failure_alert(context.info_name or "", project.root.name, cause)
     for warning in notifier.send(*message) if message else ():
         click.echo(f"Warning: {warning}", err=True)
@@ -89,7 +89,7 @@ def _secrets(project: Project) -> list[str]:
     """Those of every target, since the one that failed has taken its variables away again."""
     from ageval.core.redaction import known_secrets
 
-    secrets = list(known_secrets(plain(project.settings)))
+    secrets = list(known_secrets(to_plain(project.settings)))
     for variables in declared_variables(project):
         with environment(variables):
             secrets += known_secrets()

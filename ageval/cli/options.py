@@ -122,7 +122,7 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
     from ageval.environment.cassette.session import RecordingOptions
     from ageval.execution.executors.base import Pace
     from ageval.execution.runner import Runner
-    from ageval.storage.runs import Storage
+    from ageval.storage.runs import StorageOptions
 
     record, replay = flags.get("record"), flags.get("replay")
     if record and replay:
@@ -136,7 +136,7 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
         project,
         flags.get("trials") or 1,
         Pace.of(project.settings, **pace, ends_with_process=True),
-        Storage(out=flags.get("out"), resume=bool(flags.get("resume"))),
+        StorageOptions(out=flags.get("out"), resume=bool(flags.get("resume"))),
         RecordingOptions(path, records=bool(record)) if (path := record or replay) else None,
         progress=watched(),
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from ageval.cli.progress import stop_progress
-from ageval.core.ci_commands import guarded
+from ageval.core.ci_commands import guard_stream
 from ageval.core.errors import AgevalError
 from ageval.reports import format_of, write_report
 
@@ -31,7 +31,7 @@ def claim_stdout() -> TextIO:
     out = os.fdopen(os.dup(1), "w", encoding=encoding, errors="backslashreplace")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return guarded(out)
+    return guard_stream(out)
 
 
 class Output:
@@ -72,9 +72,9 @@ def _dated(path: Path, made: "Manifest") -> Path:
 
 
 def write_file(write: Writer, path: Path, format: str) -> None:
-    from ageval.storage.files import writing
+    from ageval.storage.files import report_write_errors
 
-    with writing(path):
+    with report_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", newline="\n") as file:
             write(format, file, everything=True)
@@ -82,11 +82,11 @@ def write_file(write: Writer, path: Path, format: str) -> None:
 
 def remember(project: "Project", *runs: "Run", fail_on: list[str] | None = None) -> None:
     """For `ageval show`. A folder that cannot be written to loses only that."""
-    from ageval.storage import finding
+    from ageval.storage import find
 
     with suppress(AgevalError):
         names = [run.location or "" for run in runs]
-        finding.remember(project, finding.LastReport(names, fail_on))
+        find.save_last_report(project, find.LastReport(names, fail_on))
 
 
 def run_status(run: "Run") -> int:

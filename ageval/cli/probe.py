@@ -13,7 +13,7 @@ from ageval.core.diagnostics import note
 from ageval.core.settings import Project, find_project
 from ageval.datasets.golden.selection import GoldenSet, golden_set
 from ageval.reports.probes import probes_page
-from ageval.storage.runs import Storage, new_folder
+from ageval.storage.runs import StorageOptions, new_run_folder
 from ageval.targets.spec import spec_of
 from ageval.workflows.monitor.flags import findings
 from ageval.workflows.monitor.probes import Prober
@@ -64,7 +64,7 @@ def command(target: str | None, **flags: Any) -> None:
     probes, warnings = _new_probes(flags, project, runner.pace.timeout)
     run = None
     if probes:
-        runner = replace(runner, storage=Storage(out=new_folder(project.root, PROBES)))
+        runner = replace(runner, storage=StorageOptions(out=new_run_folder(project.root, PROBES)))
         try:
             notes = [note("probes_left_out", text) for text in warnings]
             run = runner.run(variant, GoldenSet(probes, diagnostics=notes))

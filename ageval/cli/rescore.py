@@ -7,7 +7,7 @@ import click
 from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
 from ageval.core.settings import find_project
-from ageval.storage.finding import recall, require_run
+from ageval.storage.find import load_last_report, require_run
 from ageval.storage.runs import save_run
 from ageval.workflows.rescore import rescore
 
@@ -24,7 +24,7 @@ def command(run: str | None, **flags: Any) -> int:
     """
     project = find_project()
     output = Output(flags, project)
-    stored = require_run(run or recall(project).runs[-1], project)
+    stored = require_run(run or load_last_report(project).runs[-1], project)
     rescored = rescore(stored, options.golden_from(flags, project), project)
     save_run(rescored, project.root, flags["out"])
     remember(project, rescored)

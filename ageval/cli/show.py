@@ -14,9 +14,8 @@ from ageval.core.settings import Project, find_project
 from ageval.core.values import nfc
 from ageval.execution.aligning import aligned
 from ageval.reports import write_case, write_report
-from ageval.storage.finding import LastReport, recall, require_run
-from ageval.storage.policy import policy_of
-from ageval.storage.runs import make_home
+from ageval.storage.find import LastReport, load_last_report, project_policy, require_run
+from ageval.storage.runs import make_ageval_folder
 
 
 @click.command(
@@ -35,7 +34,7 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
     if len(runs) > 2:
         raise click.UsageError("Give at most two runs. Name a case with --case ID.")
     project = find_project()
-    last = LastReport(list(runs)) if runs else recall(project)
+    last = LastReport(list(runs)) if runs else load_last_report(project)
     stored = [require_run(name, project) for name in last.runs]
     if case_id is not None:
         write_case(nfc(case_id), stored, sys.stdout)
@@ -43,7 +42,7 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
     subject: Run | Diff = stored[0]
     if len(stored) == 2:
         old, new = aligned(stored[0], stored[1])
-        subject = Diff(old, new, policy_of(project, last.fail_on))
+        subject = Diff(old, new, project_policy(project, last.fail_on))
     if flags["in_browser"]:
         _open(subject, project)
     else:
@@ -53,7 +52,7 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
 def _open(subject: Run | Diff, project: Project) -> None:
     import webbrowser
 
-    page = make_home(project.root) / "report.html"
+    page = make_ageval_folder(project.root) / "report.html"
     write_file(partial(write_report, subject), page, "html")
     opened = webbrowser.open(page.as_uri())
     click.echo(f"Opened {page}" if opened else f"No browser was found. The report is {page}")

@@ -6,10 +6,10 @@ import click
 
 from ageval import checks
 from ageval.cli.options import examples, mapping_options
-from ageval.core.diagnostics import texts_of_doubts
+from ageval.core.diagnostics import doubt_texts
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
-from ageval.core.settings import FILE_NAME, Project, find_project
+from ageval.core.settings import SETTINGS_FILE, Project, find_project
 from ageval.core.values import plural
 from ageval.datasets.golden.advice import advise
 from ageval.datasets.golden.selection import read_in_project
@@ -34,7 +34,7 @@ def command(
     settings = project.settings
     own = project.root / settings.cases if settings.cases else None
     if (path := file or own) is None:
-        raise AgevalError(f"Name the file to check, or set `cases` in {FILE_NAME}.")
+        raise AgevalError(f"Name the file to check, or set `cases` in {SETTINGS_FILE}.")
     golden = read_in_project(path, project, input, expect, encoding)
     _refuse_bad_common_checks(project)
     warnings, redactor = golden.warnings, Redactor(settings.redact)
@@ -47,14 +47,14 @@ def command(
         click.echo(f"Warning: {warning}")
     counts = f"{plural(len(golden.cases), 'case')}, {plural(len(warnings), 'warning')}"
     click.echo(f"{path} is valid: {counts}.")
-    if doubts := texts_of_doubts(golden.diagnostics):
+    if doubts := doubt_texts(golden.diagnostics):
         click.echo(f"No run of it can pass until you fix {plural(len(doubts), 'warning')}:")
         click.echo("\n".join(f"  {text}" for text in doubts))
 
 
 def _refuse_bad_common_checks(project: Project) -> None:
     problems = [
-        f"{project.root / FILE_NAME}: {problem}"
+        f"{project.root / SETTINGS_FILE}: {problem}"
         for check in project.settings.checks
         for problem in checks.problems(check, project.root)
     ]

@@ -9,7 +9,7 @@ from ageval.core.values import as_list, lookup
 _OPAQUE = re.compile(r"<(\S+ object|(async_generator|generator|coroutine) object \S+)>")
 
 
-def answer_of(output: Any, key: str | None = None) -> str | None:
+def find_answer(output: Any, key: str | None = None) -> str | None:
     """Return the output if it is text, else its `answer`, else what ended the turn.
 
     That is the last AI message, or the results of the tools that it called if nothing follows
@@ -19,12 +19,12 @@ def answer_of(output: Any, key: str | None = None) -> str | None:
     if isinstance(value, str):
         return None if _OPAQUE.fullmatch(value) else value
     if _may_end_in_tools(output) and (results := _closing_results(value)):
-        return "\n\n".join(map(text_of_content, results))
+        return "\n\n".join(map(content_text, results))
     message = _last_reply(value)
     return None if message is None else final_text(role_and_content(message)[1])
 
 
-def refusal_of(output: Any, key: str | None = None) -> str | None:
+def find_refusal(output: Any, key: str | None = None) -> str | None:
     """What the provider gave as a refusal, in a field or a block of the answer's message."""
     value = _holder(output, key)
     message = None if isinstance(value, str) else _last_reply(value)
@@ -86,14 +86,14 @@ def final_text(content: Any) -> str:
     """Return the text of a model's reply, without the commentary that led up to it."""
     if isinstance(content, list):
         content = [block for block in content if not _is_commentary(block)]
-    return text_of_content(content)
+    return content_text(content)
 
 
 def _is_commentary(block: Any) -> bool:
     return "commentary" in (lookup(block, "phase"), lookup(block, "extras.phase"))
 
 
-def text_of_content(content: Any) -> str:
+def content_text(content: Any) -> str:
     """A message's text, without its reasoning, image and tool blocks."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else ""

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, StrictBool, field_validator, model_valid
 from pydantic.dataclasses import dataclass
 
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.values import brief, digest, nfc, plain
+from ageval.core.values import brief, digest, nfc, to_plain
 
 _NAME_LENGTH = 72
 _NO_REASON = ("", "no", "n", "false", "off", "0", "-", "n/a", "none")
@@ -69,7 +69,7 @@ class Case:
     @model_validator(mode="before")
     @classmethod
     def _known_fields(cls, data: Any) -> Any:
-        return _refuse_unknown_fields(FIELDS, data)
+        return _refuse_unknown_fields(CASE_FIELDS, data)
 
     @field_validator("tags")
     @classmethod
@@ -90,7 +90,7 @@ class Case:
         if not (self.turns or goal) and self.input is None:
             raise AgevalError("a case has no 'input'. Add one, or 'turns' for a conversation.")
         object.__setattr__(self, "has_own_id", bool(self.id))
-        object.__setattr__(self, "id", nfc(plain(self.id)) or name_after(self.openings))
+        object.__setattr__(self, "id", nfc(to_plain(self.id)) or derive_case_id(self.openings))
 
     @property
     def inputs(self) -> list[Any]:
@@ -126,12 +126,12 @@ class Case:
         """What it says of its world: nothing, so that older digests hold, or one mapping."""
         given = {name: value for name in _WORLD if (value := getattr(self, name))}
         given |= {"new_threads": self.new_threads} if self.new_threads else {}
-        return [plain(given)] if given else []
+        return [to_plain(given)] if given else []
 
     def input_digest(self) -> str:
         """Of all that the target is given, whatever is expected of it. Recordings hold it."""
         given = [self.inputs, self.resume, self.config or {}, self.context or {}]
-        return digest(plain(given) + self.world)
+        return digest(to_plain(given) + self.world)
 
     def fingerprint(self) -> str:
         """Changes exactly when the case counts as edited. Baselines hold it: keep it stable."""
@@ -145,14 +145,14 @@ class Case:
             self.config,
             self.context,
         ]
-        rest = (plain(part) if part else None for part in parts[1:])
-        return digest([plain(parts[0]), *rest, *self.world])
+        rest = (to_plain(part) if part else None for part in parts[1:])
+        return digest([to_plain(parts[0]), *rest, *self.world])
 
     def to_dict(self) -> dict[str, Any]:
         """The case as a golden file would hold it."""
-        given = ((name, getattr(self, name)) for name in FIELDS)
+        given = ((name, getattr(self, name)) for name in CASE_FIELDS)
         record = {
-            name: plain(value)
+            name: to_plain(value)
             for name, value in given
             if value is not None and (name in ("input", "meta") or value)
         }
@@ -162,17 +162,17 @@ class Case:
         return record
 
 
-FIELDS = tuple(each.name for each in fields(Case) if each.init)
+CASE_FIELDS = tuple(each.name for each in fields(Case) if each.init)
 
 
-def name_after(inputs: list[Any]) -> str:
+def derive_case_id(inputs: list[Any]) -> str:
     """A readable id. Where it leaves something out, a digest keeps different inputs apart."""
     only = inputs[0] if len(inputs) == 1 else None
     if type(only) is dict and len(only) == 1:
         (only,) = only.values()
     if type(only) is str and 0 < len(only) <= _NAME_LENGTH and _is_tidy(only):
         return only  # the usual case, and what the rest would give more slowly
-    values = plain(inputs)
+    values = to_plain(inputs)
     full = nfc(" / ".join(map(_gist, values)))
     name = " ".join(full.split())
     if name and name == full and len(name) <= _NAME_LENGTH:

@@ -28,7 +28,7 @@ def escape_commands_before_wrapping(text: str) -> str:
     return re.sub(r"(?<=:):", r"\\u003a", escape_commands(text))
 
 
-def guarded(stream: TextIO) -> TextIO:
+def guard_stream(stream: TextIO) -> TextIO:
     """Return a stream that escapes commands in all that it passes on to this one."""
     stream.flush()
     return io.TextIOWrapper(
@@ -45,7 +45,7 @@ def guard_standard_streams() -> None:
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):
-            stream = guarded(stream)
+            stream = guard_stream(stream)
             setattr(sys, name, stream)
             setattr(sys, f"__{name}__", stream)
 

@@ -39,9 +39,9 @@ def doubt(code: str, text: str, reason: Reason = "unfaithful") -> Diagnostic:
     return Diagnostic(code, text, reason)
 
 
-def texts_of_notes(diagnostics: Iterable[Diagnostic]) -> list[str]:
+def note_texts(diagnostics: Iterable[Diagnostic]) -> list[str]:
     return list(dict.fromkeys(each.text for each in diagnostics if not each.reason))
 
 
-def texts_of_doubts(diagnostics: Iterable[Diagnostic]) -> list[str]:
+def doubt_texts(diagnostics: Iterable[Diagnostic]) -> list[str]:
     return list(dict.fromkeys(each.text for each in diagnostics if each.reason))

@@ -23,7 +23,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:20])}{more}" if choices else ""
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An exception as the last line of its traceback would show it."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 

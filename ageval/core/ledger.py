@@ -87,7 +87,7 @@ class Ledger(Mapping[str, Row]):
         step, start = Step(name), perf_counter()
 
         def returned(result: Any) -> Any:
-            step.written = len(updates_in(result))
+            step.written = len(state_updates(result))
             return result
 
         try:
@@ -106,15 +106,15 @@ def _add_calls(row: Row, step: Step, weight: float) -> None:
     row["tokens"] = None if known is None or tokens is None else known + tokens * weight
 
 
-def updates_in(result: Any) -> list[tuple[str, Any]]:
+def state_updates(result: Any) -> list[tuple[str, Any]]:
     """The keys and values that a node's result writes to the state."""
     if isinstance(result, dict):
         return list(result.items())
     if _is_command(result):
         update = result.update
-        return list(update) if _is_pairs(update) else updates_in(update)
+        return list(update) if _is_pairs(update) else state_updates(update)
     if isinstance(result, list | tuple) and any(map(_is_command, result)):
-        return [pair for item in result for pair in updates_in(item)]
+        return [pair for item in result for pair in state_updates(item)]
     if isinstance(result, BaseModel) and not hasattr(result, "additional_kwargs"):
         given = result.model_fields_set
         return [(key, value) for key, value in result if value is not None or key in given]

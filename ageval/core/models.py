@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ageval.core.errors import AgevalError, describe, import_extra
-from ageval.core.references import failure_in, import_object, parse_reference
-from ageval.core.settings.base import ModelSettings
+from ageval.core.errors import AgevalError, describe_error, import_extra
+from ageval.core.references import import_object, loading_error, parse_reference
+from ageval.core.settings import ModelSettings
 from ageval.core.values import lookup
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def with_defaults(model: "BaseChatModel", **defaults: Any) -> "BaseChatModel":
     return model.model_copy(update=update) if update else model
 
 
-def profile_of(model: "BaseChatModel") -> dict[str, Any]:
+def model_profile(model: "BaseChatModel") -> dict[str, Any]:
     """What LangChain knows that the model can do. Before its version 1, nothing."""
     return getattr(model, "profile", None) or {}
 
@@ -51,7 +51,7 @@ def _taken(model: "BaseChatModel", defaults: dict[str, Any]) -> dict[str, Any]:
     """The defaults, without a temperature if the model is known to refuse one."""
     by_name = not _NO_TEMPERATURE.match(str(getattr(model, "model_name", "")))
     thinks = lookup(getattr(model, "thinking", None), "type") in ("enabled", "adaptive")
-    takes_one = profile_of(model).get("temperature", by_name) and not thinks
+    takes_one = model_profile(model).get("temperature", by_name) and not thinks
     return {name: value for name, value in defaults.items() if takes_one or name != "temperature"}
 
 
@@ -83,7 +83,7 @@ def _own_model(settings: ModelSettings, root: Path) -> "BaseChatModel":
         try:
             found = found(*arguments, **{**keywords, **options})
         except Exception as error:
-            raise failure_in(f"Building the model {settings.model} failed", error) from error
+            raise loading_error(f"Building the model {settings.model} failed", error) from error
     if not isinstance(found, BaseChatModel):
         raise AgevalError(
             f"{settings.model} gives a {type(found).__name__}. Name a LangChain chat model, "
@@ -102,7 +102,7 @@ def _provided_model(settings: ModelSettings, defaults: dict[str, Any]) -> "BaseC
     try:
         model: BaseChatModel = chat_models.init_chat_model(settings.model, **options)
     except Exception as error:  # each provider has its own exceptions for a missing key
-        cause = describe(error).partition("\n\n")[0].rstrip(". ")
+        cause = describe_error(error).partition("\n\n")[0].rstrip(". ")
         raise AgevalError(
             f"{purpose} cannot be loaded: {cause}. A model is written provider:name, such as "
             "openai:gpt-4o-mini (with base_url for a local server), or file.py:name."

@@ -8,12 +8,13 @@ its type is marked `Safe`.
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
 from ageval.core.cases import Case
-from ageval.core.diagnostics import Diagnostic, texts_of_doubts, texts_of_notes
+from ageval.core.diagnostics import Diagnostic, doubt_texts, note_texts
 
 _T = TypeVar("_T")
 SAFE = "never redacted"
@@ -23,24 +24,24 @@ Status = Literal["pass", "fail", "error", "unscored"]
 FailureKind = Literal[
     "raised", "timeout", "connection", "quota", "login", "refused", "aside", "other"
 ]
-Path = tuple[str, ...]
+NodePath = tuple[str, ...]
 Edge = tuple[str, str]
 
 START = "__start__"
 END = "__end__"
 # From 1, the store and all that is `ran_as`, `direct` or `threaded` are seen. From 2, a call says
 # all that is needed to compare it as an effect.
-SIGHT = 2
-STREAMED = (
+CAPTURE_FULL = 2
+CAPTURE_STREAM = (
     -1
 )  # of a server's stream: no store, tool's definition, or what is `direct` or `threaded`
-BLIND = -2  # the sight of a service: no step and no call
-A_MODEL = "a model"  # among the names of tools and nodes that no attempt saw
-STORE = "(store)"  # among the writes of a step: the items that it put in the store
+CAPTURE_NONE = -2  # the sight of a service: no step and no call
+UNSEEN_MODEL = "a model"  # among the names of tools and nodes that no attempt saw
+STORE_KEY = "(store)"  # among the writes of a step: the items that it put in the store
 
 
 @dataclass(slots=True)
-class Text:
+class SharedText:
     """Instructions, a tool's definition or settings. A run stores each distinct one once."""
 
     digest: Safe[str]
@@ -48,7 +49,7 @@ class Text:
 
 
 @dataclass(slots=True)
-class Given:
+class ModelInput:
     """What a model was given. Each digest is that of a `Text`, or empty where it had none."""
 
     instructions: Safe[str] = ""  # its system messages
@@ -80,7 +81,7 @@ class Call:
     repeats: int = 0  # how often it had already run to its end, before its node was resumed
     masked: Safe[tuple[str, ...]] = ()  # a short digest of each redacted argument, by sorted path
     # The rest is a model's alone.
-    given: Given | None = None  # None where it was not seen, as in an older run
+    given: ModelInput | None = None  # None where it was not seen, as in an older run
     reply: int | None = None  # its place in the attempt's transcript
     input_tokens: int | None = None  # of `tokens`; the others are output
     cached_tokens: int = 0  # of the input, those that the provider had cached
@@ -148,7 +149,7 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Reply:
+class TurnResult:
     """How one turn of a conversation ended."""
 
     output: Any = None
@@ -173,20 +174,20 @@ class Attempt:
     error: Failure | None = None
     paused_at: Safe[str | None] = None  # the node of an unanswered interrupt
     unasked: int = 0  # how many of the case's `resume` answers were never asked for
-    replies: tuple[Reply, ...] = ()  # only for a conversation
+    replies: tuple[TurnResult, ...] = ()  # only for a conversation
     said: tuple[Any, ...] = ()  # the inputs that its simulated user added
     out_of_turns: bool = False  # that user had not ended it by `max_turns`
     world: Any = None  # what its fixture says was left
     seeds: Safe[dict[str, str]] = field(default_factory=dict)  # digests of what made its world
     lasted: int = 0  # milliseconds, with those of a fixture and a user, where it had either
     transcript: tuple[Any, ...] = ()  # the messages that its models were given or wrote
-    texts: tuple[Text, ...] = ()  # on their way to the run, which keeps them apart
+    texts: tuple[SharedText, ...] = ()  # on their way to the run, which keeps them apart
     sight: int = 0  # the `SIGHT` of the recorder that made it
     started: float = 0.0  # seconds since the epoch
     ms: float = 0.0
 
     @property
-    def path(self) -> Path:
+    def path(self) -> NodePath:
         return tuple([step.node for step in self.steps if not step.aside])
 
     @property
@@ -234,12 +235,12 @@ class Attempt:
 _CODEC = TypeAdapter(Attempt)
 
 
-def encode(attempt: Attempt) -> bytes:
+def encode_attempt(attempt: Attempt) -> bytes:
     """An attempt as one line of JSON."""
     return _CODEC.serializer.to_json(attempt, exclude_defaults=True)
 
 
-def decode(line: bytes) -> Attempt:
+def decode_attempt(line: bytes) -> Attempt:
     attempt: Attempt = _CODEC.validator.validate_json(line)
     return attempt
 
@@ -251,7 +252,7 @@ def total_tokens(calls: Iterable[Call]) -> int | None:
 
 
 @dataclass(slots=True)
-class Result:
+class CaseResult:
     """All that one run knows about one case."""
 
     case: Case
@@ -277,7 +278,7 @@ class Result:
 
     @property
     def status(self) -> Status:
-        return majority(self.deciding, self.case.critical)
+        return majority_status(self.deciding, self.case.critical)
 
     @property
     def typical(self) -> Attempt:
@@ -292,7 +293,7 @@ class Result:
         return max(alike, key=lambda trial: paths[trial.path])
 
 
-def majority(attempts: list[Attempt], critical: bool = False) -> Status:
+def majority_status(attempts: list[Attempt], critical: bool = False) -> Status:
     """`pass` needs more than half of the attempts, and all of them in a critical case."""
     if len(attempts) == 1:
         return attempts[0].status
@@ -351,12 +352,12 @@ class Manifest:
     @property
     def warnings(self) -> tuple[str, ...]:
         """The texts of its notes."""
-        return tuple(texts_of_notes(self.diagnostics))
+        return tuple(note_texts(self.diagnostics))
 
     @property
     def doubts(self) -> tuple[str, ...]:
         """The texts of the diagnostics that forbid a pass."""
-        return tuple(texts_of_doubts(self.diagnostics))
+        return tuple(doubt_texts(self.diagnostics))
 
     def report(self, *diagnostics: Diagnostic) -> None:
         self.diagnostics = tuple(dict.fromkeys((*self.diagnostics, *diagnostics)))
@@ -364,3 +365,14 @@ class Manifest:
     def trials_of(self, case: Case) -> int:
         """Return how many trials the case must have for the run to be complete."""
         return case.trials or self.trials
+
+
+@cache
+def codec(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def to_data(record: Any) -> dict[str, Any]:
+    kind: Any = type(record)
+    data: dict[str, Any] = codec(kind).dump_python(record, mode="json", exclude_defaults=True)
+    return data

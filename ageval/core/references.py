@@ -3,19 +3,21 @@
 import ast
 import importlib
 import importlib.util
+import inspect
 import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from ageval.core.errors import AgevalError, describe, suggest
+from ageval.core.errors import AgevalError, describe_error, suggest
 from ageval.core.values import digest
 
 _REFERENCE = re.compile(r"(?P<module>.+?):(?P<name>[^\W\d][\w.]*)\s*(?P<call>\(.*\))?", re.DOTALL)
@@ -70,14 +72,14 @@ def import_object(reference: Reference, root: Path) -> Any:
     return found
 
 
-def failure_in(what: str, error: BaseException) -> AgevalError:
+def loading_error(what: str, error: BaseException) -> AgevalError:
     """Users' code raised while it was being loaded: say where, without a traceback."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     fix = "Mend it and run again."
     if isinstance(error, ModuleNotFoundError):
         fix = "Check the name, or install it where ageval is installed."
-    return AgevalError(f"{what}{place}: {describe(error).rstrip('.')}. {fix}")
+    return AgevalError(f"{what}{place}: {describe_error(error).rstrip('.')}. {fix}")
 
 
 def is_users_file(filename: str) -> bool:
@@ -94,12 +96,12 @@ def _import_module(reference: Reference, root: Path) -> ModuleType:
     importlib.invalidate_caches()
     try:
         _search_first(root, root / "src")
-        with from_source():
+        with without_bytecode():
             if reference.is_file:
                 return _import_file(path, root.resolve())
             return importlib.import_module(reference.module)
     except (Exception, SystemExit) as error:
-        raise failure_in(f"Importing {reference.module} failed", error) from error
+        raise loading_error(f"Importing {reference.module} failed", error) from error
 
 
 class _SourceLoader(SourceFileLoader):
@@ -122,7 +124,7 @@ class _FromSource:
 
 
 @contextmanager
-def from_source() -> Iterator[None]:
+def without_bytecode() -> Iterator[None]:
     """Users' bytecode is trusted by size and whole seconds, so a quick edit could go unseen."""
     sys.meta_path.insert(0, finder := _FromSource())
     try:
@@ -173,3 +175,42 @@ def _import_under_own_name(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A user's function, which asks for what it needs by naming its parameters."""
+
+    text: str  # as the user wrote it
+    name: str
+    found: partial[Any]
+    wants: tuple[str, ...]
+    read: frozenset[str] = frozenset()  # the project's files, as it was imported
+
+    @property
+    def bare(self) -> Callable[..., Any]:
+        return self.found.func
+
+    def __call__(self, **offered: Any) -> Any:
+        return self.found(**{name: offered[name] for name in self.wants})
+
+
+def load_function(text: str, root: Path, offered: Collection[str]) -> UserFunction:
+    reference = parse_reference(text)
+    found = import_object(reference, root)
+    arguments, keywords = reference.arguments or ([], {})
+    if not callable(found):
+        raise AgevalError(f"{text} is no function. Name one.")
+    if arguments:
+        raise AgevalError(f"give the arguments of {text} by name, as in f(limit=3).")
+    signature = inspect.signature(found)
+    for name, each in signature.parameters.items():
+        is_required = each.default is each.empty and each.kind is not each.VAR_KEYWORD
+        if is_required and name not in offered and name not in keywords:
+            raise AgevalError(f"{text} has a parameter {name!r}. {suggest(name, offered)}")
+    wants = tuple(name for name in signature.parameters if name in {*offered} - {*keywords})
+    try:
+        signature.bind(**keywords, **dict.fromkeys(wants))
+    except TypeError as error:
+        raise AgevalError(f"{text} cannot be called: {error}. Mend the call.") from None
+    return UserFunction(text, reference.name, partial(found, **keywords), wants)

@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 _sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
-class Cell(str):
+class TableCell(str):
     """An expectation read from a table, where `3`, `TRUE` and `[1]` have no type of their own."""
 
     __slots__ = ()
@@ -54,7 +54,7 @@ class HiddenKey(str):
 
 
 @dataclasses.dataclass(frozen=True)
-class Shared:
+class SharedValue:
     """A value that `fresh` hands on as it is, so that its owner sees what is done to it."""
 
     value: Any
@@ -64,7 +64,7 @@ def nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
+def to_plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     """A readable JSON snapshot of any object, without message ids or memory addresses."""
     kind: type = type(value)
     if kind is str:
@@ -83,17 +83,17 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     within = (*_within, identity)
     if kind is dict:  # most keys and items are ASCII text, for which a call is the main cost
         return {
-            k if type(k) is str and k.isascii() else plain_key(k): (
-                v if type(v) is str and v.isascii() else plain(v, within)
+            k if type(k) is str and k.isascii() else to_plain_key(k): (
+                v if type(v) is str and v.isascii() else to_plain(v, within)
             )
             for k, v in value.items()
         }
     if kind is list:
-        return [v if type(v) is str and v.isascii() else plain(v, within) for v in value]
+        return [v if type(v) is str and v.isascii() else to_plain(v, within) for v in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
     try:
-        return plain(_simplifier(kind)(value), within)
+        return to_plain(_simplifier(kind)(value), within)
     except Exception:  # the object's own code failed; its case still deserves a record
         return f"<{kind.__name__}>"
 
@@ -116,8 +116,8 @@ def _all_ascii(mapping: dict[Any, Any]) -> bool:
     return True
 
 
-def plain_key(key: Any) -> str:
-    simple = key if type(key) is HiddenKey else plain(key)
+def to_plain_key(key: Any) -> str:
+    simple = key if type(key) is HiddenKey else to_plain(key)
     return simple if isinstance(simple, str) else _sorted_json(simple)
 
 
@@ -129,10 +129,12 @@ def _simplifier(kind: type) -> Callable[[Any], Any]:
             _message_kinds.add(kind)
         return _message
     if issubclass(kind, BaseModel):
-        return lambda value: marked(kind, dict(value))
+        return lambda value: mark_hidden_fields(kind, dict(value))
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
-        return lambda value: marked(kind, {name: getattr(value, name) for name in names})
+        return lambda value: mark_hidden_fields(
+            kind, {name: getattr(value, name) for name in names}
+        )
     return next((convert for kinds, convert in _CONVERSIONS if issubclass(kind, kinds)), _other)
 
 
@@ -142,7 +144,7 @@ def _is_message(kind: type) -> bool:
     return fields.keys() >= {"additional_kwargs", "content"}
 
 
-def marked(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
+def mark_hidden_fields(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
     """An object's fields, with a `HiddenKey` for each one that its class hides."""
     hidden = hidden_keys(kind)
     return {hidden.get(name, name): item for name, item in fields.items()} if hidden else fields
@@ -178,7 +180,7 @@ _CONVERSIONS: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
     (int, int),
     (Mapping, dict),
     ((list, tuple, deque), list),
-    ((set, frozenset), lambda items: sorted(map(plain, items), key=_set_order)),
+    ((set, frozenset), lambda items: sorted(map(to_plain, items), key=_set_order)),
     ((date, time), lambda moment: moment.isoformat()),
     ((Decimal, UUID, PurePath, timedelta), str),
     (bytes, lambda data: data.decode(errors="backslashreplace")),
@@ -213,16 +215,16 @@ def _without_id(block: Any) -> Any:
     return {key: item for key, item in block.items() if key not in ("id", "call_id", "tool_use_id")}
 
 
-def fresh(value: Any) -> Any:
+def safe_copy(value: Any) -> Any:
     """A copy that a target may change freely. What cannot be copied, such as a lock, is shared."""
     kind = type(value)
     if kind is str or kind is int or value is None:
         return value
     if kind is dict:
-        return {key: item if type(item) is str else fresh(item) for key, item in value.items()}
+        return {key: item if type(item) is str else safe_copy(item) for key, item in value.items()}
     if kind is list:
-        return [fresh(item) for item in value]
-    if kind is Shared:
+        return [safe_copy(item) for item in value]
+    if kind is SharedValue:
         return value.value
     try:
         return copy.deepcopy(value)
@@ -235,14 +237,14 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def canonical(value: Any) -> str:
+def canonical_json(value: Any) -> str:
     """Plain data as JSON text that ignores the order of keys and the Unicode form."""
     return nfc(_sorted_json(value))
 
 
 def digest(value: Any, size: int = 6) -> str:
     """A hash of plain data, `size` bytes long, in hexadecimal."""
-    return blake2b(canonical(value).encode(), digest_size=size).hexdigest()
+    return blake2b(canonical_json(value).encode(), digest_size=size).hexdigest()
 
 
 def lookup(value: Any, path: str) -> Any:
@@ -263,21 +265,23 @@ def lookup(value: Any, path: str) -> Any:
     return lookup(found, rest) if dot else found
 
 
-def same(expected: Any, actual: Any) -> bool:
+def values_match(expected: Any, actual: Any) -> bool:
     """Whether plain data is what was expected. `true` is not 1, and only a `Cell` is loose."""
-    if isinstance(expected, Cell) and not isinstance(actual, str):
+    if isinstance(expected, TableCell) and not isinstance(actual, str):
         return _cell_matches(expected.strip(), actual)
     if isinstance(expected, str) and not isinstance(expected, Enum):
         return isinstance(actual, str) and (expected == actual or nfc(expected) == nfc(actual))
     if isinstance(expected, dict) and isinstance(actual, dict):
-        wanted = {nfc(plain_key(key)): item for key, item in expected.items()}
+        wanted = {nfc(to_plain_key(key)): item for key, item in expected.items()}
         found = {nfc(key): item for key, item in actual.items()}
-        return wanted.keys() == found.keys() and all(same(wanted[k], found[k]) for k in wanted)
+        return wanted.keys() == found.keys() and all(
+            values_match(wanted[k], found[k]) for k in wanted
+        )
     if isinstance(expected, list) and isinstance(actual, list):
-        return len(expected) == len(actual) and all(map(same, expected, actual))
+        return len(expected) == len(actual) and all(map(values_match, expected, actual))
     if expected is None or type(expected) in (bool, int, float, dict, list):
         return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
-    return same(plain(expected), actual)
+    return values_match(to_plain(expected), actual)
 
 
 def _cell_matches(text: str, actual: Any) -> bool:
@@ -286,7 +290,7 @@ def _cell_matches(text: str, actual: Any) -> bool:
     if isinstance(actual, int | float):
         return bool(_NUMBER.fullmatch(text)) and Decimal(text) == Decimal(str(actual))
     try:
-        return same(json.loads(text), actual)
+        return values_match(json.loads(text), actual)
     except ValueError:
         return False
 
@@ -298,14 +302,14 @@ def brief(value: Any, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def shown_call(name: str, args: Any) -> str:
+def format_call(name: str, args: Any) -> str:
     if not isinstance(args, dict):
-        return name if args is None else f"{name}({canonical(args)})"
-    pairs = ", ".join(f"{key}={canonical(value)}" for key, value in sorted(args.items()))
+        return name if args is None else f"{name}({canonical_json(args)})"
+    pairs = ", ".join(f"{key}={canonical_json(value)}" for key, value in sorted(args.items()))
     return f"{name}({pairs})" if pairs else name
 
 
-def dollars(amount: float) -> str:
+def format_dollars(amount: float) -> str:
     """To the cent, or to three figures if that says more."""
     places = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2
     return f"${amount:,.{places}f}"

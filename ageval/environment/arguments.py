@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from ageval.core.values import MISSING, lookup, plain, same
+from ageval.core.values import MISSING, lookup, to_plain, values_match
 from ageval.instrument.requests import Request
 
 
@@ -44,7 +44,7 @@ def fits(when: dict[str, Any], request: Request) -> bool:
 
 def _holds(arguments: dict[str, Any], key: str, expected: Any) -> bool:
     actual = lookup(arguments, key)
-    return actual is not MISSING and same(expected, actual)
+    return actual is not MISSING and values_match(expected, actual)
 
 
 def _as_taken(given: dict[str, Any], callee: Any) -> Any:
@@ -52,7 +52,9 @@ def _as_taken(given: dict[str, Any], callee: Any) -> Any:
         schema = callee.tool_call_schema
         if isinstance(schema, dict):
             return _converted(given, schema)
-        return plain(schema(**given) if issubclass(schema, BaseModel) else schema(**given).dict())
+        return to_plain(
+            schema(**given) if issubclass(schema, BaseModel) else schema(**given).dict()
+        )
     return {}
 
 

@@ -9,14 +9,18 @@ from uuid import uuid4
 from ageval.core import git
 from ageval.core.errors import AgevalError
 from ageval.core.references import parse_reference
-from ageval.core.syntax.definitions import file_of
-from ageval.core.syntax.source import Code, Source, source_of
-from ageval.core.syntax.statements import FUNCTIONS
+from ageval.core.syntax import (
+    FUNCTION_NODES,
+    CodeFragment,
+    SourceFile,
+    find_source_file,
+    parse_source_file,
+)
 
 
 def sources_of(texts: Iterable[str], root: Path) -> dict[str, bytes]:
     """Those files as they are today, by their paths from the root."""
-    files = filter(None, (file_of(text, root) for text in texts))
+    files = filter(None, (find_source_file(text, root) for text in texts))
     inside = (file for file in files if file.resolve().is_relative_to(root.resolve()))
     return {str(file.resolve().relative_to(root.resolve())): file.read_bytes() for file in inside}
 
@@ -41,7 +45,7 @@ def _with_late_imports(loaded: Collection[Path], root: Path) -> set[Path]:
     """The target's files, with those that it imports only as it runs."""
     found = [file.resolve() for file in loaded]
     for file in found:  # it grows as it is read
-        source = source_of(str(file)) if file.suffix == ".py" else None
+        source = parse_source_file(str(file)) if file.suffix == ".py" else None
         imported = source.whole.imports([root, root / "src", file.parent]) if source else ()
         found += {each.resolve() for each in imported}.difference(found)
     return set(found)
@@ -55,14 +59,14 @@ def displaced(
     for name, today in sources.items():
         with suppress(AgevalError, SyntaxError, ValueError):  # the commit had none, or a broken one
             file = root / name
-            then, now = (Source(str(file), each) for each in (git.file_at(file, commit), today))
+            then, now = (SourceFile(str(file), each) for each in (git.file_at(file, commit), today))
             if then.whole.digest != now.whole.digest:
                 kept = {each.digest for each in now.statements}
                 found[name] = any(each.digest not in kept for each in _other_code(then, texts))
     return found
 
 
-def _other_code(source: Source, texts: Collection[str]) -> list[Code]:
+def _other_code(source: SourceFile, texts: Collection[str]) -> list[CodeFragment]:
     """The functions and classes beside those named, with the values that they use.
 
     That may be the target's, which the fixture hands to it or which it imports as it runs.
@@ -79,8 +83,8 @@ def _other_code(source: Source, texts: Collection[str]) -> list[Code]:
     return found
 
 
-def _holds_code(statement: Code) -> bool:
+def _holds_code(statement: CodeFragment) -> bool:
     return any(
-        isinstance(node, (*FUNCTIONS, ast.Lambda, ast.ClassDef))
+        isinstance(node, (*FUNCTION_NODES, ast.Lambda, ast.ClassDef))
         for node in ast.walk(statement.node)
     )

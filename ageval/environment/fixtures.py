@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel
 
 from ageval.core.cases import Case
-from ageval.core.errors import AgevalError, Unscored, describe
-from ageval.core.functions import Function, load_function
-from ageval.core.values import MISSING, Shared, brief, fresh, plain
+from ageval.core.errors import AgevalError, Unscored, describe_error
+from ageval.core.references import UserFunction, load_function
+from ageval.core.values import MISSING, SharedValue, brief, safe_copy, to_plain
 from ageval.environment.seeds import noting_reads
 from ageval.instrument.recorder.handler import Abandoned
 from ageval.targets.event_loop import entered, wait_for
@@ -25,7 +25,7 @@ _NO_YIELD, _THIRD_YIELD = "it ended before its `yield`", "it yields more than tw
 _read_at_import: WeakKeyDictionary[Any, frozenset[str]] = WeakKeyDictionary()
 
 
-def load_fixture(text: str, root: Path) -> Function:
+def load_fixture(text: str, root: Path) -> UserFunction:
     read: set[str] = set()
     with noting_reads(read):
         fixture = load_function(text, root, ("input", "meta"))
@@ -42,7 +42,7 @@ def load_fixture(text: str, root: Path) -> Function:
 class Fixture:
     """One try's go at a fixture. Any thread may tear it down, and only the first does."""
 
-    def __init__(self, function: Function, case: Case, caller: Caller) -> None:
+    def __init__(self, function: UserFunction, case: Case, caller: Caller) -> None:
         self.function, self._case, self._caller = function, case, caller
         self._generator: Generator[Any, None, Any] | None = None
         self._own = copy_context()
@@ -68,7 +68,9 @@ class Fixture:
 
     def _begin(self) -> Case:
         before, case = copy_context(), self._case
-        made = self.function(input=fresh(next(iter(case.inputs), None)), meta=fresh(case.meta))
+        made = self.function(
+            input=safe_copy(next(iter(case.inputs), None)), meta=safe_copy(case.meta)
+        )
         generator = _driven(made) if isinstance(made, AsyncGenerator) else made
         with noting_reads(self.read):
             given = next(generator, MISSING)
@@ -87,7 +89,7 @@ class Fixture:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            why = str(error) if isinstance(error, Unscored) else describe(error)
+            why = str(error) if isinstance(error, Unscored) else describe_error(error)
             why = "it timed out" if isinstance(error, Abandoned) else why
             fault = Unscored(f"the {name} of the fixture {self.function.text} failed: {why}")
             self.fault = self.fault or fault.with_traceback(error.__traceback__)
@@ -111,10 +113,10 @@ def _snapshot(value: Any) -> Any:
     if isinstance(value, list):
         return [_snapshot(item) for item in value]
     if isinstance(value, dict):
-        return plain({key: _snapshot(item) for key, item in value.items()})
+        return to_plain({key: _snapshot(item) for key, item in value.items()})
     if type(value).__name__ == "Row":  # of sqlite3 or SQLAlchemy
-        return plain(dict(getattr(value, "_mapping", value)))
-    return plain(value)
+        return to_plain(dict(getattr(value, "_mapping", value)))
+    return to_plain(value)
 
 
 def _driven(made: AsyncGenerator[Any, None]) -> Generator[Any, None, Any]:
@@ -158,18 +160,18 @@ def _with(case: Case, given: Any) -> Case:
     if given is None:
         return case
     if not (isinstance(given, dict) and given.keys() <= {"config", "context"}):
-        shown = brief(plain(list(given) if isinstance(given, dict) else given), 40)
+        shown = brief(to_plain(list(given) if isinstance(given, dict) else given), 40)
         raise Unscored(f'it yielded {shown}. Yield nothing, or {{"config": ..., "context": ...}}')
     config = dict(case.config or {})
     for key, value in _items_of(given.get("config")).items():
         is_table = isinstance(value, dict) and key in ("configurable", "metadata")
-        config[key] = config.get(key, {}) | _shared(value) if is_table else Shared(value)
+        config[key] = config.get(key, {}) | _shared(value) if is_table else SharedValue(value)
     context = (case.context or {}) | _shared(_items_of(given.get("context")))
     return replace(case, config=config or None, context=context or None)
 
 
 def _shared_in(value: Any) -> list[Any]:
-    if isinstance(value, Shared):
+    if isinstance(value, SharedValue):
         return [value.value]
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return [each for item in items for each in _shared_in(item)]
@@ -183,4 +185,4 @@ def _items_of(given: Any) -> dict[str, Any]:
 
 
 def _shared(items: dict[str, Any]) -> dict[str, Any]:
-    return {key: Shared(value) for key, value in items.items()}
+    return {key: SharedValue(value) for key, value in items.items()}

@@ -18,10 +18,9 @@ from uuid import uuid4
 
 from ageval.core.cases import Case
 from ageval.core.compat import current_config, functions_of
-from ageval.core.read_only import is_known_read_only, is_listed, is_look_up, line_to_paste
 from ageval.core.records import Attempt, Call
-from ageval.core.settings import RedactSettings
-from ageval.core.settings.world import Stubs
+from ageval.core.settings import RedactSettings, Stubs
+from ageval.core.tools import is_known_read_only, is_listed, is_look_up, read_only_setting_line
 from ageval.environment.arguments import fits
 from ageval.environment.model_tools import calls_asked_in, hosted_effects_in, is_served_by_langchain
 from ageval.environment.plan import Inventory, World
@@ -215,5 +214,5 @@ def ran_past_guard(attempt: Attempt, world: World, case: Case) -> set[str]:
 
 def advice_on_read_only(names: Sequence[str], read_only_tools: Sequence[str]) -> str:
     """Return the sentence that tells how to let refused tools run, if they only read."""
-    line = line_to_paste(names, read_only_tools)
+    line = read_only_setting_line(names, read_only_tools)
     return f"If a tool only reads, list it at the top of ageval.toml: {line}"

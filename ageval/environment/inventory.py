@@ -13,8 +13,8 @@ from typing import Any
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
-from ageval.core.read_only import is_known_read_only
 from ageval.core.references import is_users_file
+from ageval.core.tools import is_known_read_only
 from ageval.environment.arguments import argument_names
 from ageval.environment.plan import Inventory
 from ageval.targets.base import Target

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ageval.core.answers import answer_of, role_and_content, text_of_content
-from ageval.core.values import as_list, canonical, plain
+from ageval.core.answers import content_text, find_answer, role_and_content
+from ageval.core.values import as_list, canonical_json, to_plain
 
 _TEXT_KEYS = ("message", "question", "query", "text", "input", "prompt", "content")
 _SPEAKERS = {"user": "user", "human": "user", "assistant": "agent", "ai": "agent"}
@@ -44,20 +44,20 @@ def blank_for(schema: dict[str, Any]) -> Any:
 
 def lines_in(given: Any) -> list[Line]:
     """What an input says. A user never sees the agent's instructions or its tools' results."""
-    given = plain(given)
+    given = to_plain(given)
     place = place_in(given)
     if place is None:
-        return [("user", canonical(given))]
+        return [("user", canonical_json(given))]
     messages = as_list(given[place] if place else given)
     pairs = (
         ("user", each) if isinstance(each, str) else role_and_content(each) for each in messages
     )
-    lines = ((_SPEAKERS.get(role), text_of_content(content)) for role, content in pairs)
+    lines = ((_SPEAKERS.get(role), content_text(content)) for role, content in pairs)
     return [(speaker, text) for speaker, text in lines if speaker and text]
 
 
 def heard_in(output: Any) -> str:
     """The answer. Of an output with neither that nor messages, the user sees all."""
-    answer = answer_of(output)
+    answer = find_answer(output)
     is_silent = output is None or (isinstance(output, dict) and "messages" in output)
-    return answer if answer is not None else "" if is_silent else canonical(output)
+    return answer if answer is not None else "" if is_silent else canonical_json(output)

@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.tools import BaseTool
 
-from ageval.core.read_only import is_hosted_search
 from ageval.core.records import Call
-from ageval.core.values import as_list, lookup, plain
+from ageval.core.tools import is_hosted_search
+from ageval.core.values import as_list, lookup, to_plain
 from ageval.environment.plan import Inventory
 from ageval.instrument.clients.dialects import message_in
 from ageval.instrument.clients.replies import Reply
@@ -60,7 +60,7 @@ def calls_asked_in(result: Any) -> list[Call]:
     elif isinstance(result, list) and result and isinstance(result[0], ChatGenerationChunk):
         whole = sum((chunk.message for chunk in result[1:]), result[0].message)
         asked = getattr(whole, "tool_calls", [])
-    return [Call("tool", call["name"], plain(call["args"])) for call in asked]
+    return [Call("tool", call["name"], to_plain(call["args"])) for call in asked]
 
 
 def is_served_by_langchain(name: str, inventory: Inventory) -> bool:

@@ -9,9 +9,8 @@ from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.settings import FILE_NAME
-from ageval.core.settings.world import CaseWorld, Rule
-from ageval.core.tool_definitions import named_tools
+from ageval.core.settings import SETTINGS_FILE, CaseWorld, StubRule
+from ageval.core.tools import named_tools
 from ageval.core.values import brief
 from ageval.environment.plan import Inventory, World
 
@@ -24,7 +23,7 @@ class _Stub:
 
     place: str
     name: str
-    rules: tuple[Rule, ...]
+    rules: tuple[StubRule, ...]
 
     @property
     def answers(self) -> bool:
@@ -46,7 +45,9 @@ class StubValidator:
 
         A target that `is_object` may have nothing to do with the project whose stubs it obeys.
         """
-        self._stubs = [_Stub((own or {}).get(n, FILE_NAME), n, r) for n, r in world.stubs.items()]
+        self._stubs = [
+            _Stub((own or {}).get(n, SETTINGS_FILE), n, r) for n, r in world.stubs.items()
+        ]
         self._optional = list(self._stubs) if is_object else []
         self._stubs += [
             _Stub(places[at] if places else f"case {brief(case.id)!r}", *each)

@@ -8,9 +8,9 @@ attempt says what became of the calls that its models asked for.
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ageval.core.read_only import line_to_paste
 from ageval.core.records import Attempt, Call
-from ageval.core.settings.world import Stubs
+from ageval.core.settings import Stubs
+from ageval.core.tools import read_only_setting_line
 from ageval.environment.cassette.file import Handling, handling_line
 from ageval.environment.cassette.tape import Cassette
 from ageval.environment.guard import is_allowed
@@ -27,7 +27,7 @@ def stop_plain_functions(tape: Cassette, reply: Any, stubs: Stubs) -> None:
         if tape.leaves_live(request) or is_allowed(request, stubs, read_only_tools):
             continue
         if reason := _why_stopped(tape, call.name):
-            line = line_to_paste([call.name], read_only_tools)
+            line = read_only_setting_line([call.name], read_only_tools)
             raise tape.missed(f"{reason}, or if it only reads, list it in ageval.toml: {line}")
 
 

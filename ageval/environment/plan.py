@@ -7,11 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.settings import Project, Settings
-from ageval.core.settings.base import ModelSettings
-from ageval.core.settings.world import CaseWorld, Rule, Stubs, world_problems
-from ageval.core.syntax.definitions import digest_of_code
-from ageval.core.values import digest, plain
+from ageval.core.settings import (
+    CaseWorld,
+    ModelSettings,
+    Project,
+    Settings,
+    StubRule,
+    Stubs,
+    world_problems,
+)
+from ageval.core.syntax import digest_definition
+from ageval.core.values import digest, to_plain
 from ageval.environment.code import sources_of
 from ageval.environment.problems import unmet
 
@@ -63,7 +69,7 @@ class World:
             settings.fixture,
             functions,
             model,
-            digest(plain(named.identity())) if named and not settings.user else "",
+            digest(to_plain(named.identity())) if named and not settings.user else "",
             sources_of(filter(None, texts), root),
             refuses or bool(settings.stubs or guard) or any(case.stubs for case in cases),
             _digests(settings, root),
@@ -97,15 +103,15 @@ def _digests(settings: Settings, root: Path) -> dict[str, str]:
     if settings.unstubbed == "refuse":
         digests["unstubbed"] = digest(settings.unstubbed)
     if settings.fixture:
-        digests["fixture"] = digest_of_code(settings.fixture, root)
+        digests["fixture"] = digest_definition(settings.fixture, root)
     if model := settings.user:
-        digests["user"] = digest(plain(model.identity()))
+        digests["user"] = digest(to_plain(model.identity()))
     return digests
 
 
-def digest_of(rules: Sequence[Rule]) -> str:
+def digest_of(rules: Sequence[StubRule]) -> str:
     """Baselines hold it: keep it stable."""
-    return digest([plain(rule.model_dump(exclude_unset=True)) for rule in rules])
+    return digest([to_plain(rule.model_dump(exclude_unset=True)) for rule in rules])
 
 
 @dataclass

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ageval.analysis.effects.calls import Effect
-from ageval.core.records import Attempt, Call, decode
+from ageval.core.records import Attempt, Call, decode_attempt
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
 
@@ -107,7 +107,7 @@ class Repeats:
         """Use up a call that this one repeats, if there is one. One identity uses up only one."""
         if self._has_masks:  # then only the digests of two redacted calls can be compared
             attempt = Attempt("", "unscored", outside=(replace(call),))
-            (call,) = decode(Redactor(self._redact).line(attempt)).outside
+            (call,) = decode_attempt(Redactor(self._redact).line(attempt)).outside
         effect = Effect(call, None, self._started)
         with self._lock:
             if identity in self._taken:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, Unscored
-from ageval.core.read_only import is_effect, is_look_up
-from ageval.core.records import Call, Reply
-from ageval.core.settings.world import CaseWorld, User
-from ageval.core.values import plain
+from ageval.core.records import Call, TurnResult
+from ageval.core.settings import CaseWorld, UserSettings
+from ageval.core.tools import is_effect, is_look_up
+from ageval.core.values import to_plain
 from ageval.environment.fixtures import Caller, Fixture
 from ageval.environment.scenery import SharedEnvironment
 from ageval.environment.stubs import Stubbing
@@ -114,13 +114,13 @@ class AttemptEnvironment:
                 stack.enter_context(guarding_tool_functions(self._stubbing, every_tool))
             yield
 
-    def inputs(self, replies: Sequence[Reply]) -> Iterator[Any]:
+    def inputs(self, replies: Sequence[TurnResult]) -> Iterator[Any]:
         """The case's inputs, and then the user's. `replies` must grow by one for each."""
         yield from self._case.inputs
         if self._case.user and (user := CaseWorld.of(self._case).user):
             yield from self._users_inputs(user, replies)
 
-    def _users_inputs(self, user: User, replies: Sequence[Reply]) -> Iterator[Any]:
+    def _users_inputs(self, user: UserSettings, replies: Sequence[TurnResult]) -> Iterator[Any]:
         while not (replies and replies[-1].paused_at):
             if len(replies) >= user.max_turns:
                 self._out_of_turns = True
@@ -133,7 +133,7 @@ class AttemptEnvironment:
                 raise Unscored("the simulated user ended the conversation before its first message")
             if given is None:
                 return
-            self._said.append(plain(given))
+            self._said.append(to_plain(given))
             yield given
             if is_last:
                 return

@@ -9,8 +9,7 @@ from typing import Any
 
 from ageval.core.errors import AgevalError
 from ageval.core.models import load_model
-from ageval.core.settings.base import ModelSettings
-from ageval.core.settings.world import User
+from ageval.core.settings import ModelSettings, UserSettings
 from ageval.environment.fixtures import load_fixture
 from ageval.environment.inventory import inventory_of, reached_from
 from ageval.environment.messages import blank_for, like
@@ -59,7 +58,7 @@ class SharedEnvironment:
         return self._inside[request.name]
 
     def next_input(
-        self, user: User, inputs: Sequence[Any], outputs: Sequence[Any]
+        self, user: UserSettings, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> tuple[Any, bool]:
         """Return what a user sends next, or None, and whether those are its last words."""
         speak = (

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.cases import Case
-from ageval.core.functions import Function
-from ageval.core.syntax.definitions import digest_of_code, file_of
-from ageval.core.syntax.source import source_of
-from ageval.core.values import digest, plain
+from ageval.core.file_stamps import file_digest
+from ageval.core.references import UserFunction
+from ageval.core.syntax import digest_definition, find_source_file, parse_source_file
+from ageval.core.values import digest, to_plain
 from ageval.environment.plan import World
-from ageval.instrument.opened_files import OpenedFiles, collecting, digest_of
+from ageval.instrument.opened_files import OpenedFiles, collecting
 
 
 @contextmanager
@@ -33,15 +33,15 @@ class Seeds:
         self._world, self._root, self._files = world, root, files
         self._of_file = cache(lambda name: _digest_of_file(files.root / name))
         # A commit keeps its own version of a file that is also part of the target.
-        self._of_code = cache(partial(digest_of_code, root=root))
+        self._of_code = cache(partial(digest_definition, root=root))
 
-    def of_fixture(self, fixture: Function, case: Case, read: Iterable[str]) -> dict[str, str]:
+    def of_fixture(self, fixture: UserFunction, case: Case, read: Iterable[str]) -> dict[str, str]:
         """Its code, the data and modules that it read, and the `meta` that it takes."""
-        own = file_of(fixture.text, self._root)
+        own = find_source_file(fixture.text, self._root)
         names = set(read) - self._files.mutable - {own and self._files.name_of(own)}
         seeds = {name: self._of_file(name) for name in sorted(names)}
         seeds["the fixture"] = self._of_code(fixture.text)
-        return seeds | ({"meta": digest(plain(case.meta))} if "meta" in fixture.wants else {})
+        return seeds | ({"meta": digest(to_plain(case.meta))} if "meta" in fixture.wants else {})
 
     def without_the_targets(
         self, seeds: dict[str, str], text: str, given: Iterable[Any]
@@ -49,7 +49,7 @@ class Seeds:
         """A fixture that hands over an object of another module imports the target's own code."""
         modules = (sys.modules.get(getattr(each, "__module__", "")) for each in given)
         files = filter(None, (getattr(module, "__file__", None) for module in modules))
-        own = file_of(text, self._root)
+        own = find_source_file(text, self._root)
         if {*map(self._files.name_of, files)} <= {None, own and self._files.name_of(own)}:
             return seeds
         return {name: each for name, each in seeds.items() if not name.endswith(".py")}
@@ -62,5 +62,5 @@ class Seeds:
 
 
 def _digest_of_file(path: Path) -> str:
-    source = source_of(str(path)) if path.suffix == ".py" else None
-    return source.whole.digest if source else digest_of(path)
+    source = parse_source_file(str(path)) if path.suffix == ".py" else None
+    return source.whole.digest if source else file_digest(path)

@@ -13,10 +13,10 @@ from ageval.analysis.changes.free_text import is_free_text
 from ageval.core.compat import mcp_error
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import Unscored, suggest
-from ageval.core.read_only import is_known_read_only, is_listed, line_to_paste
 from ageval.core.records import Call
-from ageval.core.settings.world import Rule, Stubs
-from ageval.core.values import as_list, fresh
+from ageval.core.settings import StubRule, Stubs
+from ageval.core.tools import is_known_read_only, is_listed, read_only_setting_line
+from ageval.core.values import as_list, safe_copy
 from ageval.environment.arguments import argument_names, arguments_of, fault_in, fits
 from ageval.environment.faults import doubt_about, marked, planted
 from ageval.instrument.chain import Passing
@@ -41,7 +41,7 @@ class Stubbing:
         self._stubs, self.refuses, self._warn = stubs, refuses, warn
         self._read_only_tools = read_only_tools
         self._used: Counter[tuple[str, int]] = Counter()
-        self._chosen: dict[object, Rule | None] = {}  # by call, which an interrupt may re-enter
+        self._chosen: dict[object, StubRule | None] = {}  # by call, which an interrupt may re-enter
         self._lock = threading.Lock()
         self.refused: list[Refused] = []
 
@@ -77,7 +77,7 @@ class Stubbing:
         self.refused.append(refusal := Refused(reason))
         return refusal
 
-    def _rule_for(self, request: Request, call: object) -> Rule | None:
+    def _rule_for(self, request: Request, call: object) -> StubRule | None:
         name, rules = request.name, self._stubs.get(request.name, ())
         fitting = [(at, rule) for at, rule in enumerate(rules) if fits(rule.when, request)]
         if rules and not fitting and not self._needs_rule(request):
@@ -89,7 +89,7 @@ class Stubbing:
                 self._used[name, at] += 1
             return self._chosen[call]
 
-    def _answer(self, rule: Rule, request: Request) -> Any:
+    def _answer(self, rule: StubRule, request: Request) -> Any:
         if fault := fault_in(request):
             raise marked(mcp_error(request.callee, fault) or ToolException(fault))
         if rule.raises:
@@ -99,7 +99,7 @@ class Stubbing:
             # As a server reports its tool's failure. The class may be joined with its namesakes.
             is_reported = type(error).__name__ == ToolException.__name__
             raise marked((is_reported and mcp_error(request.callee, str(error))) or error)
-        result = fresh(rule.returns)
+        result = safe_copy(rule.returns)
         if request.kind == "retriever":
             return [_document(each) for each in as_list(result)]
         return (result, None) if request.callee.response_format != "content" else result
@@ -116,7 +116,7 @@ class Stubbing:
         )
         if self.refuses:  # which stops a read-only tool too
             return advice
-        line = line_to_paste([request.name], self._read_only_tools)
+        line = read_only_setting_line([request.name], self._read_only_tools)
         advice += f". If it only reads, set {line}"
         typo = _unknown_argument(request, self._stubs[request.name])
         return f"{advice}. {typo}" if typo else advice
@@ -134,7 +134,7 @@ class Stubbing:
         return fits_any_call and all(rule.runs for rule in rules)
 
 
-def _ran_for_real(request: Request, rules: tuple[Rule, ...]) -> str:
+def _ran_for_real(request: Request, rules: tuple[StubRule, ...]) -> str:
     fix = _unknown_argument(request, rules)
     fix = fix or 'If that is meant, end its rules with {"runs": true}.'
     return (
@@ -143,7 +143,7 @@ def _ran_for_real(request: Request, rules: tuple[Rule, ...]) -> str:
     )
 
 
-def _unknown_argument(request: Request, rules: tuple[Rule, ...]) -> str | None:
+def _unknown_argument(request: Request, rules: tuple[StubRule, ...]) -> str | None:
     """Say which key of a `when` is no argument of the tool, if there is one."""
     names = argument_names(request.callee)
     for key in (key for rule in rules for key in rule.when):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
-from ageval.core.settings.world import Stubs
-from ageval.core.values import digest, plain
+from ageval.core.settings import Stubs
+from ageval.core.values import digest, to_plain
 from ageval.environment.plan import digest_of
 from ageval.environment.scenery import SharedEnvironment
 from ageval.instrument.chain import Passing
@@ -67,6 +67,6 @@ class TapeInWorld:
             if rules := {n: digest_of(self.stubs[n]) for n in names if n != request.name}:
                 depends["stubs"] = digest(rules)
         if fixture := self.scenery.fixture:
-            given = plain(self.case.inputs[:1]) if "input" in fixture.wants else None
+            given = to_plain(self.case.inputs[:1]) if "input" in fixture.wants else None
             depends["fixture"] = digest([self.seeds(), given])
         return depends

@@ -8,10 +8,10 @@ from typing import Any
 
 from ageval.checks.judge.replies import without_thoughts
 from ageval.core.answers import final_text
-from ageval.core.errors import Unscored, describe
-from ageval.core.functions import Function, load_function
-from ageval.core.settings.world import User
-from ageval.core.values import fresh
+from ageval.core.errors import Unscored, describe_error
+from ageval.core.references import UserFunction, load_function
+from ageval.core.settings import UserSettings
+from ageval.core.values import safe_copy
 from ageval.environment.messages import Line, heard_in, lines_in
 from ageval.instrument import chain
 from ageval.instrument.recorder.handler import recording
@@ -41,13 +41,15 @@ class LastWords(str):
     __slots__ = ()
 
 
-def load_user(text: str, root: Path) -> Function:
+def load_user(text: str, root: Path) -> UserFunction:
     return load_function(text, root, ("answer", "turn", "output"))
 
 
-def by_function(function: Function) -> Speaker:
+def by_function(function: UserFunction) -> Speaker:
     def speak(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        said = function(answer=heard_in(outputs[-1]), turn=len(outputs), output=fresh(outputs[-1]))
+        said = function(
+            answer=heard_in(outputs[-1]), turn=len(outputs), output=safe_copy(outputs[-1])
+        )
         said = wait_for(said) if inspect.isawaitable(said) else said
         if not (said is None or (said and isinstance(said, str | dict | list))):
             raise Unscored(f"{function.text} returned {said!r}. Return a message, or None")
@@ -56,7 +58,7 @@ def by_function(function: Function) -> Speaker:
     return speak
 
 
-def by_model(model: Any, user: User) -> Speaker:
+def by_model(model: Any, user: UserSettings) -> Speaker:
     persona = f"Who you are: {user.persona}\n" if user.persona else ""
     instructions = _INSTRUCTIONS.format(goal=user.goal, persona=persona, end=END)
 
@@ -88,5 +90,5 @@ def unseen(call: Callable[[], Any], links: Sequence[chain.Link]) -> Any:
     try:
         return copy_context().run(apart)
     except (Exception, SystemExit) as error:
-        why = str(error) if isinstance(error, Unscored) else describe(error)
+        why = str(error) if isinstance(error, Unscored) else describe_error(error)
         raise Unscored(f"the simulated user failed: {why}") from error

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.settings import Project, place_of
+from ageval.core.settings import Project, locate_setting
 from ageval.environment.names import StubValidator
 from ageval.environment.plan import Inventory, World
 from ageval.environment.problems import unmet
@@ -27,7 +27,7 @@ def _problems(project: Project, cases: Sequence[Case], places: Sequence[str]) ->
     if settings.fixture:
         from ageval.environment.fixtures import load_fixture
 
-        yield from _loading(place_of(root, "fixture"), load_fixture, settings.fixture, root)
+        yield from _loading(locate_setting(root, "fixture"), load_fixture, settings.fixture, root)
     for case, place in zip(cases, places, strict=True):
         yield from (f"{place}: {problem}" for problem in unmet(case, settings))
         if text := (case.user or {}).get("python"):
@@ -52,7 +52,7 @@ def _check_names(
     except AgevalError as error:  # it may want keys that only a run has
         return [f"The names of stubs and nodes were not checked, as {text} did not load. {error}"]
     problems = list(_unknown_nodes(cases, places, nodes))
-    own = {name: place_of(project.root, name) for name in world.stubs}
+    own = {name: locate_setting(project.root, name) for name in world.stubs}
     try:
         StubValidator(world, cases, places, own).require(text, inventory)
     except AgevalError as error:

@@ -6,9 +6,9 @@ from itertools import product
 
 from ageval.analysis.changes.parts import leaves
 from ageval.analysis.run import Run
-from ageval.core.cases import Case, name_after
+from ageval.core.cases import Case, derive_case_id
 from ageval.core.diagnostics import doubt, note
-from ageval.core.values import canonical, nfc, plain, plural
+from ageval.core.values import canonical_json, nfc, plural, to_plain
 from ageval.datasets.golden.selection import Selection
 
 _ALIKE = 0.6  # the share that two inputs have in common, if one is an edit of the other
@@ -45,7 +45,7 @@ def _with_successors(old: Run, new: Run) -> Run:
     """
     added = [case for case in new.cases.values() if case.id not in old.cases]
     removed = [case for case in old.cases.values() if case.id not in new.cases]
-    removed = [case for case in removed if case.id.startswith(name_after(case.openings))]
+    removed = [case for case in removed if case.id.startswith(derive_case_id(case.openings))]
     if not (added and removed):
         return old
     failing = {case.id for case in added if case.id in new.summary.not_passing}
@@ -70,12 +70,12 @@ def _with_successors(old: Run, new: Run) -> Run:
 
 def _expectations(case: Case) -> str:
     of_turns = [[turn.expect, turn.checks] for turn in case.turns]
-    return canonical(plain([case.expect, case.checks, of_turns]))
+    return canonical_json(to_plain([case.expect, case.checks, of_turns]))
 
 
 def _letter_pairs(case: Case) -> set[str]:
     """Return the pairs of letters in a case's input, which also serve where words have no gaps."""
-    text = " ".join(str(leaf) for leaf in leaves(plain(case.openings))).lower()
+    text = " ".join(str(leaf) for leaf in leaves(to_plain(case.openings))).lower()
     return {text[at : at + 2] for at in range(len(text) - 1)}
 
 

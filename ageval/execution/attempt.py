@@ -14,9 +14,9 @@ from typing import Any
 from ageval.core.cases import Case
 from ageval.core.compat import recovers_by_itself
 from ageval.core.errors import AgevalError
-from ageval.core.records import A_MODEL, BLIND, Attempt, Call, Failure, Reply, Step
+from ageval.core.records import CAPTURE_NONE, UNSEEN_MODEL, Attempt, Call, Failure, Step, TurnResult
 from ageval.core.references import is_users_file
-from ageval.core.values import fresh, plain
+from ageval.core.values import safe_copy, to_plain
 from ageval.environment.scene import AttemptEnvironment
 from ageval.execution.executors.forks import ending_forks
 from ageval.execution.executors.timeouts import on_one_thread, within
@@ -69,7 +69,7 @@ class Try:
             self._recorder.on_writes = lambda writes: scene.keep_secret(_marked(writes, hidden))
         self._steps: list[Step] = []
         self._outside: list[Call] = []
-        self._replies: list[Reply] = []
+        self._replies: list[TurnResult] = []
         self._answered = 0
         self._failure: Failure | None = None
         self._cause: BaseException | None = None
@@ -125,7 +125,7 @@ class Try:
             send = retried(conversation.send, only_if=target.may_send_again)
             for given in self._scene.inputs(self._replies):
                 try:
-                    ending = send(fresh(given))
+                    ending = send(safe_copy(given))
                 except Exception:
                     self._wait_for_background()
                     raise
@@ -135,7 +135,7 @@ class Try:
                 steps, calls, paused_at = self._collect()
                 self._answered += ending.answered
                 self._replies.append(
-                    Reply(plain(ending.output), steps, calls, paused_at or ending.paused_at)
+                    TurnResult(to_plain(ending.output), steps, calls, paused_at or ending.paused_at)
                 )
 
     def _seconds_to_retry_call(self, error: Exception, retries: int) -> float | None:
@@ -215,7 +215,7 @@ class Try:
             calls += self._recorder.calls_in_own_threads
             calls += [call for call in self.attempt(0).calls if call.threaded]
             nodes = {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
-        return nodes | {A_MODEL if call.kind == "model" else call.name for call in calls}
+        return nodes | {UNSEEN_MODEL if call.kind == "model" else call.name for call in calls}
 
     def miss(self, error: BaseException, cause: str | None = None) -> None:
         failed = self._recorder.recoveries.failed
@@ -252,7 +252,7 @@ class Try:
 
     def _failed_harmlessly(self, error: BaseException) -> bool:
         """Return whether the request that failed was the only one, and changed nothing itself."""
-        if self._sight == BLIND:
+        if self._sight == CAPTURE_NONE:
             return isinstance(error, Exception) and self._target.may_send_again(error)
         if self._target.remote:  # its stream shows what ran
             return True
@@ -277,7 +277,7 @@ class Try:
     def attempt(self, trial: int) -> Attempt:
         if self._hidden:
             self._mark_hidden_fields()
-        last = self._replies[-1] if self._replies and not self._failure else Reply()
+        last = self._replies[-1] if self._replies and not self._failure else TurnResult()
         return Attempt(
             self._case.id,
             "unscored",

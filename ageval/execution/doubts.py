@@ -12,10 +12,10 @@ from ageval.analysis.scoring import failed_slots
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError
-from ageval.core.read_only import is_effect
+from ageval.core.file_stamps import CHANGED, WRITTEN, file_digest
 from ageval.core.records import Attempt
+from ageval.core.tools import is_effect
 from ageval.core.values import brief
-from ageval.instrument.opened_files import CHANGED, WRITTEN, digest_of
 from ageval.targets.spec import declared_dependencies
 from ageval.targets.variables import committed_variables
 
@@ -78,7 +78,7 @@ def left_by(side: "Side | None") -> dict[str, str]:
     if not (side and side.spec):
         return {}
     written = (name for name, stamp in side.files.items() if stamp in (CHANGED, WRITTEN))
-    return {name: digest_of(side.spec.root / name) for name in written}
+    return {name: file_digest(side.spec.root / name) for name in written}
 
 
 def raise_doubts(
@@ -232,7 +232,7 @@ def _doubt_shared_files(old: "Side", new: "Side", left: Mapping[str, str]) -> No
         is_one_file = (old.spec.root / name).resolve() == (new.spec.root / name).resolve()
         if stamp in (CHANGED, WRITTEN) and new.files.get(name, WRITTEN) != WRITTEN and is_one_file:
             # One that it only saved again had all that it asked for, and so is a cache.
-            is_added_to = digest_of(new.spec.root / name) != left.get(name)
+            is_added_to = file_digest(new.spec.root / name) != left.get(name)
             text = f"The new side read {name}, which the old side had written to."
             if new.files[name] == CHANGED and is_added_to and _ran_an_effect(old):
                 remedy = "If tools keep their data there, give each attempt its own with a fixture."

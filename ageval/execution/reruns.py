@@ -15,7 +15,7 @@ from ageval.analysis.flips import MOST_ATTEMPTS, MOST_IF_RARE, Flip
 from ageval.analysis.gate import Gate
 from ageval.analysis.movements import REPEATS, Movement
 from ageval.core.diagnostics import doubt, note
-from ageval.core.records import Attempt, Failure, Result
+from ageval.core.records import Attempt, CaseResult, Failure
 from ageval.core.values import brief
 from ageval.execution.side import Planned, Side
 
@@ -225,7 +225,7 @@ class _Reruns:
     def _flip(self, diff: Diff, case: str) -> Flip:
         return diff.gate.comparison.flip_between(*self._results(diff, case))
 
-    def _results(self, diff: Diff, case: str) -> tuple[Result, Result]:
+    def _results(self, diff: Diff, case: str) -> tuple[CaseResult, CaseResult]:
         """Return what each side knows of a case by now."""
         old = self._old.run if self._old else diff.old
         new = self._new.run if self._new else diff.new

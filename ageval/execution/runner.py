@@ -20,7 +20,7 @@ from ageval.execution.forbidden_tools import report_misspelt_tools
 from ageval.execution.progress import Progress
 from ageval.execution.stub_names import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.execution.variant import Variant
-from ageval.storage.runs import Storage
+from ageval.storage.runs import StorageOptions
 from ageval.targets.checkout.checkout import checkout
 from ageval.targets.spec import spec_of
 from ageval.targets.variables import environment, project_variables
@@ -37,7 +37,7 @@ class Runner:
     project: Project
     trials: int = 1
     pace: Pace = field(default_factory=Pace)
-    storage: Storage | None = None  # None: runs stay in memory
+    storage: StorageOptions | None = None  # None: runs stay in memory
     recording: RecordingOptions | None = None
     judge: Any = None  # a chat model, in place of the project's
     progress: Progress = field(default_factory=Progress)

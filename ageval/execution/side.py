@@ -12,7 +12,8 @@ from ageval.checks import Scorer
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt, Failure, Score, decode, encode
+from ageval.core.file_stamps import CHANGED
+from ageval.core.records import Attempt, Failure, Score, decode_attempt, encode_attempt
 from ageval.core.redaction import MASK, Redactor
 from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors.base import Executor, Plan, Played, require_same_code
@@ -21,10 +22,9 @@ from ageval.execution.executors.timeouts import within
 from ageval.execution.progress import Progress
 from ageval.execution.taping import checking_on, tape_for
 from ageval.execution.unseen import tell_of_unseen
-from ageval.instrument.opened_files import CHANGED
 from ageval.instrument.outages import failure_of
 from ageval.instrument.recorder.handler import Abandoned
-from ageval.storage.runs import RunFolder, Storage, open_folder
+from ageval.storage.runs import RunFolder, StorageOptions, open_run_folder
 from ageval.targets.spec import Spec
 
 FAILURES_IN_A_ROW = 10
@@ -86,13 +86,15 @@ class Side:
             if stored is not case:
                 self._unredacted[stored.id] = case
 
-    def store_in(self, storage: Storage, root: Path, old: bool) -> None:
+    def store_in(self, storage: StorageOptions, root: Path, old: bool) -> None:
         """Take the run's folder, with what it holds when resuming."""
         if not (storage.keep or storage.out):
             return
         if storage.resume:  # the stored cases take their place, perhaps with more masks
             self._unredacted = self.run.cases | self._unredacted
-        self._folder = open_folder(self.run, root, storage, self.spec.root if self.spec else None)
+        self._folder = open_run_folder(
+            self.run, root, storage, self.spec.root if self.spec else None
+        )
         if storage.resume and not old and not self.run.summary.inconclusive:
             self.report(note("nothing_to_resume", _NOTHING_TO_RESUME))
 
@@ -195,9 +197,9 @@ class Side:
         line, revised = self.redactor.line_and_case(attempt, self.run.cases[attempt.case])
         texts = {}
         if attempt.texts:  # they are redacted with their attempt, whose secrets they may repeat
-            redacted = decode(line)
+            redacted = decode_attempt(line)
             texts = {each.digest: each.value for each in redacted.texts}
-            line = encode(replace(redacted, texts=()))
+            line = encode_attempt(replace(redacted, texts=()))
         with self._lock:
             if self._closed:
                 return

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import AgevalError
-from ageval.core.read_only import is_listed
 from ageval.core.records import Attempt
 from ageval.core.redaction import Redactor
 from ageval.core.references import parse_reference
-from ageval.core.values import plain
+from ageval.core.tools import is_listed
+from ageval.core.values import to_plain
 from ageval.environment.cassette.session import recording_notes
 from ageval.execution.executors.base import Description, Plan
 from ageval.instrument.clients.hooks import watch_clients
@@ -93,7 +93,7 @@ def _version_of(plan: Plan) -> "TargetVersion":
     reference = None
     with suppress(AgevalError):  # loading will say so
         reference = parse_reference(spec.settings.graph or "")
-    config = plain([spec.settings.config, spec.settings.context])
+    config = to_plain([spec.settings.config, spec.settings.context])
     return TargetVersion(reference, config, committed_variables(spec))
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ageval.checks.metrics import written_checks
 from ageval.core.diagnostics import Diagnostic, doubt, note
-from ageval.core.read_only import is_listed, line_to_paste
-from ageval.core.values import canonical, nfc, plain
+from ageval.core.tools import is_listed, read_only_setting_line
+from ageval.core.values import canonical_json, nfc, to_plain
 
 if TYPE_CHECKING:
     from ageval.execution.side import Side
@@ -50,11 +50,11 @@ def of_remote_graphs(names: Iterable[str], read_only_tools: Sequence[str]) -> It
         if is_listed(name, read_only_tools):
             yield note("remote_look_up", text)
         else:
-            line = line_to_paste([name], read_only_tools)
+            line = read_only_setting_line([name], read_only_tools)
             remedy = f" Make it the target, or if it only reads, put this in ageval.toml: {line}"
             yield doubt("remote_graph", text + remedy, "unseen")
 
 
 def _may_object(written: dict[str, Any], name: str) -> bool:
-    names_it = re.search(rf'["/]{re.escape(nfc(name))}["/]', canonical(plain(written)))
+    names_it = re.search(rf'["/]{re.escape(nfc(name))}["/]', canonical_json(to_plain(written)))
     return bool(names_it) or not written.keys().isdisjoint(("budget", "tools"))

@@ -24,7 +24,7 @@ from weakref import WeakSet
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
-from ageval.core.read_only import is_known_read_only, is_listed
+from ageval.core.tools import is_known_read_only, is_listed
 from ageval.execution.reach import is_users_code, named_in, within_reach
 from ageval.instrument.following import Lender, was_started_by_attempt, works_for_open_lender
 from ageval.instrument.hand_overs import HandedOver

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from ageval.core.records import Call
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 
 Block = dict[str, Any]
 
@@ -50,14 +50,14 @@ def hosted_calls_in(blocks: Sequence[Block], search_queries: Sequence[str] = ())
     by_id: dict[Any, Call] = {}
     for block in blocks:
         if name := _name_of(block, is_answered=_call_id(block) in answered):
-            calls.append(Call("tool", name, plain(_arguments_of(block)), ran_as="hosted"))
+            calls.append(Call("tool", name, to_plain(_arguments_of(block)), ran_as="hosted"))
             by_id[_call_id(block)] = calls[-1]
             _set_result(calls[-1], block, ("output", "outputs", "results"))
         elif _is_result(block) and calls:
             call = by_id.get(_call_id(block), calls[-1])  # Gemini's code results have no id
             _set_result(call, block, ("output", "content", "result"))
     if search_queries and not any(call.name.startswith("google_search") for call in calls):
-        arguments = {"queries": plain(search_queries)}
+        arguments = {"queries": to_plain(search_queries)}
         calls.append(Call("tool", "google_search", arguments, ran_as="hosted"))
     return calls
 
@@ -127,7 +127,7 @@ def _arguments_of(block: Block) -> Any:
 def _set_result(call: Call, block: Block, keys: tuple[str, ...]) -> None:
     result = next((block[key] for key in keys if block.get(key) is not None), None)
     if result is not None:
-        call.result = plain(result)
+        call.result = to_plain(result)
     has_error_type = isinstance(result, dict) and str(result.get("type")).endswith("_error")
     has_error_status = block.get("status") in ("error", "failed")
     if has_error_type or has_error_status or block.get("is_error") or block.get("error"):

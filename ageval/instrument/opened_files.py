@@ -2,30 +2,23 @@
 
 import os
 import re
-import sqlite3
 import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
-from hashlib import blake2b
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from ageval.core.file_stamps import CHANGED, WRITTEN, file_stamp
 from ageval.core.references import is_users_file
 from ageval.instrument.following import AttemptVar
 
-# In place of a stamp, for a file that the target wrote to: one whose past it read, and one not.
-CHANGED, WRITTEN = "changed", "written"
-ABSENT = "absent"
-
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "os.rename"})
 _NEVER = re.compile(r"(^|/)(\.git|\.ageval|__pycache__)(/|$)|(^|/)\.env[^/]*$")
-_DATABASES = (".db", ".sqlite", ".sqlite3")
 _GO_BETWEENS = {*sys.stdlib_module_names, "locket"}  # which open files for ageval too
-_SMALL = 1 << 20  # bytes
 _watching: list["OpenedFiles"] = []
 
 # Takes the names of those that are read in this context, as during one call to a tool.
@@ -77,7 +70,7 @@ class OpenedFiles:
         """Whether Python has not opened it. From now on, a change to it is the target's own."""
         with self._lock:
             if name not in self._stamps:
-                self._set(name, stamp_of(self.root / name))
+                self._set(name, file_stamp(self.root / name))
                 self._named.add(name)
                 self.mutable.add(name)
         return name in self._named and self._stamps[name] != WRITTEN
@@ -88,7 +81,7 @@ class OpenedFiles:
             return {}
         with self._lock:
             for name in self.mutable:
-                if self._stamps[name] not in (CHANGED, WRITTEN, stamp_of(self.root / name)):
+                if self._stamps[name] not in (CHANGED, WRITTEN, file_stamp(self.root / name)):
                     self._set(name, CHANGED)
             news, self._news = self._news, {}
         return news
@@ -121,7 +114,7 @@ class OpenedFiles:
             self.before_reading(name)
         self.readers[name].update(_users_lines(frame))
         if name not in self._stamps:
-            self._set(name, stamp_of(self.root / name))
+            self._set(name, file_stamp(self.root / name))
 
 
 @cache
@@ -171,42 +164,3 @@ def is_not_the_targets(frame: FrameType) -> bool:
 def _users_lines(frame: FrameType | None) -> Iterator[tuple[str, int]]:
     lines = ((each.f_code.co_filename, each.f_lineno) for each in _frames(frame))
     return (line for line in lines if is_users_file(line[0]))
-
-
-def stamp_of(path: Path) -> str:
-    """What tells that a file has changed on this machine, and is quick to take."""
-    try:
-        status, log = path.stat(), path.with_name(path.name + "-wal")
-        if status.st_size < _SMALL and path.suffix not in _DATABASES:
-            return digest_of(path)
-        return f"{status.st_size} {status.st_mtime_ns} {(log.exists() and log.stat().st_size) or 0}"
-    except OSError:
-        return ABSENT
-
-
-def digest_of(path: Path) -> str:
-    """Of what a file holds or a folder lists. It is the same on every machine."""
-    result = blake2b(digest_size=6)
-    try:
-        for part in _parts_of(path):
-            result.update(part)
-    except OSError:
-        return ABSENT
-    return result.hexdigest()
-
-
-def _parts_of(path: Path) -> Iterator[bytes]:
-    if path.is_dir():
-        names = (each.name for each in path.iterdir())
-        yield from sorted(os.fsencode(name) + b"/" for name in names if name[0] not in "._")
-        return
-    if path.suffix in _DATABASES and path.exists():
-        with suppress(sqlite3.Error):
-            # Its bytes vary where its rows do not, and closing it as a file would drop its locks.
-            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as rows:
-                yield from (line.encode(errors="replace") for line in rows.iterdump())
-            return
-    if path.is_fifo() or path.is_char_device():  # reading would take what the target waits for
-        return
-    with path.open("rb") as lines:
-        yield from (line.replace(b"\r\n", b"\n") for line in lines)

@@ -10,7 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from ageval.core.compat import function_of, reported_settings, type_of
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from ageval.instrument.model_settings import betas_in, fields_of, is_data
 
 # They say how a model is reached, not what it is asked.
@@ -54,9 +54,9 @@ def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **give
     return Request(
         "model",
         str(name),
-        plain(content),
+        to_plain(content),
         model,
-        unreported=plain(unreported),
+        unreported=to_plain(unreported),
         arguments=((prompt, *rest), given),
     )
 
@@ -116,7 +116,7 @@ def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
             for name, value in given.items()
             if name not in hidden and not (isinstance(value, str) and value == call_id)
         }
-    content = {"arguments": plain(given)}
+    content = {"arguments": to_plain(given)}
     return Request("tool", tool.name, content, tool, call_id, sees_case, injected=hidden)
 
 
@@ -133,7 +133,7 @@ def retriever_request(retriever: Any, query: Any, /, **given: Any) -> Request:
     settings = {name: getattr(retriever, name) for name in names if hasattr(retriever, name)}
     given.pop("run_manager", None)
     content = {"query": query, "parameters": settings | given}
-    return Request("retriever", retriever.get_name(), plain(content), retriever)
+    return Request("retriever", retriever.get_name(), to_plain(content), retriever)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from ageval.core.errors import describe
+from ageval.core.errors import describe_error
 from ageval.core.records import Failure
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 
 _OURS = Path(__file__).parents[1]
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -28,9 +28,11 @@ def located(failure: Failure, error: BaseException, root: Path) -> Failure:
             file, frame = frames[own[-1]]
             failure = replace(failure, file=file, line=frame.lineno)
             lines += _folded(frames[own[0] :])
-        lines.append(describe(each) if each is not error else failure.message)
+        lines.append(describe_error(each) if each is not error else failure.message)
     return (
-        replace(failure, traceback=tuple(plain(lines[-_MOST_LINES:]))) if failure.file else failure
+        replace(failure, traceback=tuple(to_plain(lines[-_MOST_LINES:])))
+        if failure.file
+        else failure
     )
 
 

@@ -11,10 +11,10 @@ from typing import Any, Literal, NamedTuple
 from ageval.analysis.causes import Cause
 from ageval.analysis.worlds import world_changes
 from ageval.analysis.writes import Write, write_digest
-from ageval.core.answers import answer_of, role_and_content
+from ageval.core.answers import find_answer, role_and_content
 from ageval.core.cases import Case
-from ageval.core.records import STORE, Attempt, Call, Result, Score, Step
-from ageval.core.values import plain, plural, shown_call
+from ageval.core.records import STORE_KEY, Attempt, Call, CaseResult, Score, Step
+from ageval.core.values import format_call, plural, to_plain
 
 _OUTCOMES = {True: "pass", False: "fail", None: "unscored"}
 _HOW = {None: "", "function": "", "hosted": " by the provider", "nested": " inside a tool"}
@@ -63,7 +63,7 @@ class Story:
     endings: list[Ending | None]
 
 
-def story_of(results: Sequence[Result | None], cause: Cause | None = None) -> Story:
+def story_of(results: Sequence[CaseResult | None], cause: Cause | None = None) -> Story:
     """`results` has None for a run that lacks the case."""
     cases = [result.case for result in results if result]
     attempts = [result.typical if result else Attempt("", "unscored") for result in results]
@@ -82,7 +82,7 @@ def show(value: Any) -> str:
     if isinstance(value, list) and value and all(map(_is_message, value)):
         return "\n".join(map(show, value))
     if _is_message(value):
-        calls = [f"calls {shown_call(**call)}" for call in value.get("tool_calls", ())]
+        calls = [f"calls {format_call(**call)}" for call in value.get("tool_calls", ())]
         said = [show(value["content"])] if value["content"] or not calls else []
         return f"{value['role']}: {', '.join(said + calls)}"
     if isinstance(value, str) and value and value == value.strip():
@@ -106,7 +106,7 @@ def _given(case: Case) -> list[Fact]:
     fields = {key: value for key, value in case.to_dict().items() if key not in ("id", "turns")}
     if "tags" in fields:
         fields["tags"] = ", ".join(case.tags)
-    asked = [(label, {k: v for k, v in plain(turn).items() if v}) for label, turn in turns]
+    asked = [(label, {k: v for k, v in to_plain(turn).items() if v}) for label, turn in turns]
     return [fact for label, value in [*asked, *fields.items()] for fact in _unfolded(label, value)]
 
 
@@ -161,7 +161,7 @@ def _differing_keys(before: Step, old: Attempt, after: Step, new: Attempt) -> se
         step.digests | {key: write_digest(v, attempt.started) for key, v in step.writes.items()}
         for step, attempt in ((before, old), (after, new))
     ]
-    unseen = set() if min(old.sight, 1) == min(new.sight, 1) else {STORE}
+    unseen = set() if min(old.sight, 1) == min(new.sight, 1) else {STORE_KEY}
     return {key for key, _ in digests[0].items() ^ digests[1].items()} - unseen
 
 
@@ -187,7 +187,7 @@ def _call(call: Call) -> Fact:
     if call.kind == "model":
         text = call.name + ("" if call.tokens is None else f", {plural(call.tokens, 'token')}")
     else:
-        text = shown_call(call.name, call.args)
+        text = format_call(call.name, call.args)
         text += "" if call.result is None else f" → {show(call.result)}"
     how = _HOW["nested" if call.nested else call.ran_as] + _STUBS[call.stub]
     return Fact(f"{call.kind} call{how}", text + (f" raised {call.error}" if call.error else ""))
@@ -195,12 +195,12 @@ def _call(call: Call) -> Fact:
 
 def _conversation(case: Case, attempt: Attempt) -> Iterator[Fact]:
     """A simulated user's lines stand between the replies."""
-    inputs = [*plain(case.inputs), *attempt.said] if case.user else []
+    inputs = [*to_plain(case.inputs), *attempt.said] if case.user else []
     for number, (given, reply) in enumerate(zip_longest(inputs, attempt.replies), 1):
         if given is not None:
             yield Fact(f"user {number}", show(_words_of(given)))
         if reply and reply.output is not None:
-            yield Fact(f"reply {number}", show(answer_of(reply.output) or reply.output))
+            yield Fact(f"reply {number}", show(find_answer(reply.output) or reply.output))
     if attempt.out_of_turns:
         yield Fact("ended", "cut off at max_turns")
 
@@ -219,7 +219,7 @@ def _world(attempt: Attempt, changed: set[str]) -> list[Fact]:
     return [] if world is None else [Fact("world", show(world), bool(changed))]
 
 
-def _ending(result: Result, changed: set[str]) -> Ending:
+def _ending(result: CaseResult, changed: set[str]) -> Ending:
     """`changed` holds the keys under which its world differs from the other side's."""
     attempt = result.typical
     facts = [*map(_call, attempt.outside), *_conversation(result.case, attempt)]

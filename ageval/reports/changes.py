@@ -6,7 +6,7 @@ from typing import Any
 
 from ageval.analysis.changes import Change, ChangeGroup
 from ageval.analysis.changes.parts import shared_length
-from ageval.core.values import MISSING, brief, canonical
+from ageval.core.values import MISSING, brief, canonical_json
 from ageval.reports import wording
 from ageval.reports.view import Note
 
@@ -21,7 +21,9 @@ def notes(groups: Iterable[ChangeGroup]) -> list[Note]:
     alike: dict[Any, list[ChangeGroup]] = defaultdict(list)
     for group in groups:
         change = group.change
-        values = _paths(change) if change.kind in _FIELDED else canonical([change.old, change.new])
+        values = (
+            _paths(change) if change.kind in _FIELDED else canonical_json([change.old, change.new])
+        )
         alike[change.kind, change.node, change.tool, values].append(group)
     return [
         Note(

@@ -5,9 +5,9 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from ageval.core.answers import text_of_content
+from ageval.core.answers import content_text
 from ageval.core.records import Attempt, Call
-from ageval.core.values import shown_call
+from ageval.core.values import format_call
 from ageval.reports.case_view import show
 
 
@@ -61,13 +61,13 @@ def _lines(attempt: Attempt) -> Iterator[Line]:
         for at in (at for start, stop in slices for at in range(start, stop) if at not in heard):
             heard.add(at)
             if (message := attempt.transcript[at]).get("role") == "user":
-                yield Line("user", "user", text_of_content(message.get("content")))
+                yield Line("user", "user", content_text(message.get("content")))
         reply = attempt.reply_to(call) or {}
         asked = reply.get("tool_calls", [])
-        if text := text_of_content(reply.get("content")):
+        if text := content_text(reply.get("content")):
             yield Line("model", speaker, text)
     if attempt.paused_at:
-        waiting = ", ".join(shown_call(each["name"], each["args"]) for each in asked)
+        waiting = ", ".join(format_call(each["name"], each["args"]) for each in asked)
         yield Line("end", f"waits at {attempt.paused_at}", waiting)
     if attempt.error:
         yield Line("end", "raised" if attempt.status == "error" else "stopped", attempt.reasons[0])
@@ -80,7 +80,7 @@ def _tool(call: Call) -> Line:
     return Line(
         "tool",
         call.name,
-        shown_call(call.name, call.args),
+        format_call(call.name, call.args),
         result + " (stub)" * (call.stub == "answered"),
     )
 

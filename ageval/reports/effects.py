@@ -6,8 +6,8 @@ from ageval.analysis.changes.free_text import without_free_text
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, Lead
-from ageval.core.read_only import line_to_paste
-from ageval.core.values import shown_call
+from ageval.core.tools import read_only_setting_line
+from ageval.core.values import format_call
 from ageval.reports import wording
 from ageval.reports.changes import shift_of
 
@@ -59,7 +59,7 @@ def _argument(tool: str, changed: ChangedArgument) -> str:
 
 
 def _call(effect: Effect) -> str:
-    return wording.clip(shown_call(effect.call.name, effect.call.args), _LONGEST_CALL)
+    return wording.clip(format_call(effect.call.name, effect.call.args), _LONGEST_CALL)
 
 
 def advice_on_effects(diff: Diff) -> str:
@@ -77,7 +77,7 @@ def advice_on_effects(diff: Diff) -> str:
     if check := _pin(blocking[0].lead):
         lines = [f"If an effect is meant, run `ageval accept`, or pin it in its case: {check}"]
     tools = sorted({effect.lead.tool for effect in blocking})
-    listing = line_to_paste(tools, gate.policy.read_only_tools)
+    listing = read_only_setting_line(tools, gate.policy.read_only_tools)
     which = f"{tools[0]} only reads" if len(tools) == 1 else "these tools only read"
     lines.append(f"If {which}, put this at the top of ageval.toml: {listing}")
     return "".join(line + "\n" for line in lines)

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 
 from ageval.analysis.diff import StructureChange
-from ageval.core.records import Path
+from ageval.core.records import NodePath
 from ageval.reports import wording
 from ageval.reports.view import Reroute
 
-Swap = tuple[Path, Path]  # a stretch of the old path, and what stands in its place
+Swap = tuple[NodePath, NodePath]  # a stretch of the old path, and what stands in its place
 _WHOLE = 80  # characters of a path that is short enough to show whole
 _BEFORE, _AFTER = 1, 5  # nodes around a fork
 
@@ -29,7 +29,7 @@ def reroutes(changes: Mapping[str, Swap], structure: StructureChange) -> list[Re
     return sorted(found, key=lambda each: (-len(each.ids), each.old, each.new))
 
 
-def _swaps(old: Path, new: Path) -> set[Swap]:
+def _swaps(old: NodePath, new: NodePath) -> set[Swap]:
     steps = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     return {(old[a:b], new[c:d]) for tag, a, b, c, d in steps if tag != "equal"}
 
@@ -45,14 +45,14 @@ def _gist(swaps: set[Swap], structure: StructureChange) -> str:
     return f"now through {new}" if came else f"no longer through {old}"
 
 
-def _shown(old: Path, new: Path) -> tuple[str, str]:
+def _shown(old: NodePath, new: NodePath) -> tuple[str, str]:
     if max(len(wording.path(each)) for each in (old, new)) <= _WHOLE:
         return wording.path(old), wording.path(new)
     fork = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
     start = max(0, (min(len(old), len(new)) if fork is None else fork) - _BEFORE)
     stop = start + _BEFORE + _AFTER
 
-    def part(path: Path) -> str:
+    def part(path: NodePath) -> str:
         return wording.path(
             ["…"] * bool(start) + list(path[start:stop]) + ["…"] * bool(path[stop:])
         )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-from ageval.core.records import END, START, Edge, Result
-from ageval.core.values import dollars
+from ageval.core.records import END, START, CaseResult, Edge
+from ageval.core.values import format_dollars
 
 ABSENT = "–"
 _NOT_SHARES = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",.1f"}
@@ -16,7 +16,7 @@ def count(value: float | None) -> str:
 
 
 def money(amount: float | None) -> str:
-    return "unknown" if amount is None else dollars(amount)
+    return "unknown" if amount is None else format_dollars(amount)
 
 
 def share(value: float | None) -> str:
@@ -80,7 +80,7 @@ def path(nodes: Sequence[str]) -> str:
     return " › ".join(name if n == 1 else f"{name} ×{n}" for name, n in runs) or "no node"
 
 
-def why_not(result: Result) -> str:
+def why_not(result: CaseResult) -> str:
     """Why a case does not pass, with the expected and the actual values. Empty if it does."""
     if result.status == "pass":
         return ""

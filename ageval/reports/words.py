@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.records import Attempt
 
 Piece = tuple[str, str]  # kept (=), removed (-) or added (+), and its text
@@ -29,7 +29,7 @@ def word_diffs(old: Attempt, new: Attempt) -> list[tuple[str, list[Piece]]]:
 def _texts(attempt: Attempt) -> dict[str, str]:
     # A baseline has no output, but its checks hold what they read.
     read = {score.key or "answer": score.actual for score in attempt.scores}
-    answer = answer_of(attempt.output) if attempt.output is not None else None
+    answer = find_answer(attempt.output) if attempt.output is not None else None
     fields = {key: text for key, text in _fields(attempt.output) if text != answer}
     texts = (read if attempt.output is None else {"answer": answer}) | fields
     return {key: text for key, text in texts.items() if isinstance(text, str)}

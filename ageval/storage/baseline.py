@@ -1,16 +1,88 @@
 """What a baseline keeps of a run: no times, no outputs, and digests in place of writes."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ageval.analysis.changes.masks import without_clock
-from ageval.analysis.changes.parts import leaves
+from ageval.analysis.changes.masks import abridged, without_clock
+from ageval.analysis.changes.parts import leaves, parsed
 from ageval.analysis.effects.moments import may_move_with_the_day, without_readings
 from ageval.analysis.worlds import steady_world
 from ageval.analysis.writes import write_digest
-from ageval.core.answers import answer_of
-from ageval.core.records import Attempt, Manifest, Reply, Result, Score, Step
-from ageval.storage.baseline_calls import CallKeeper, kept_transcript
+from ageval.core.answers import content_text, find_answer
+from ageval.core.records import (
+    Attempt,
+    Call,
+    CaseResult,
+    Manifest,
+    ModelInput,
+    Score,
+    Step,
+    TurnResult,
+)
+from ageval.core.values import digest
+
+_LONGEST = 2000  # characters of a result or a reply
+_GIST = 80  # of a tool's message, whose content is its call's result
+
+
+class CallKeeper:
+    """Cuts down one run's calls. `texts` gathers, by new digests, those that they still name."""
+
+    def __init__(self, texts: Mapping[str, Any]) -> None:
+        self._stored = texts
+        self.texts: dict[str, Any] = {}
+
+    def calls(self, calls: tuple[Call, ...], started: float) -> tuple[Call, ...]:
+        return tuple(
+            replace(
+                call,
+                args=without_readings(call.args, started),
+                result=abridged(without_clock(parsed(call.result), started), _LONGEST),
+                error=without_clock(call.error, started),
+                given=call.given and self._given(call.given, started),
+                batch=None,
+            )
+            for call in calls
+        )
+
+    def _given(self, given: ModelInput, started: float) -> ModelInput:
+        tools = sorted(self._keep(self._stored.get(d)) for d in self._stored.get(given.tools, ()))
+        return replace(
+            given,
+            instructions=self._keep(without_clock(self._stored.get(given.instructions), started)),
+            tools=self._keep(tools),
+            settings=self._keep(without_clock(self._stored.get(given.settings), started)),
+        )
+
+    def _keep(self, value: Any) -> str:
+        """Under the digest of what is left after redaction, which gives no secret away."""
+        if not value:
+            return ""
+        self.texts[name := digest(value)] = value
+        return name
+
+
+def kept_transcript(attempt: Attempt) -> tuple[Any, ...]:
+    """The messages' text and tool calls. A user's is kept whole, as it may hold the prompt."""
+
+    def kept(message: dict[str, Any]) -> dict[str, Any]:
+        role, text = message.get("role"), content_text(message.get("content"))
+        text = without_clock(text, attempt.started)
+        if role != "user":
+            text = abridged(text, _GIST if role == "tool" else _LONGEST)
+        asked = without_clock(message.get("tool_calls"), attempt.started)
+        fields = {"role": role, "content": text, "tool_calls": asked}
+        return {name: value for name, value in fields.items() if value}
+
+    return tuple(map(kept, attempt.transcript))
+
+
+def texts_named(attempt: Attempt, texts: Mapping[str, Any]) -> Iterator[str]:
+    """The digests of what its models were given."""
+    for given in (call.given for call in attempt.calls if call.given):
+        tools = texts.get(given.tools, ())
+        yield from filter(None, (given.instructions, given.settings, given.tools, *tools))
 
 
 def baseline_manifest(manifest: Manifest) -> Manifest:
@@ -19,7 +91,7 @@ def baseline_manifest(manifest: Manifest) -> Manifest:
     return Manifest(manifest.target, **{name: getattr(manifest, name) for name in kept})
 
 
-def baseline_attempts(result: Result, keeper: CallKeeper) -> list[Attempt]:
+def baseline_attempts(result: CaseResult, keeper: CallKeeper) -> list[Attempt]:
     """The typical attempt with digests of its writes, then the others, which show what varies."""
     scored = [attempt for attempt in result.attempts if attempt.status != "unscored"]
     everything = replace(result, trials=scored or result.trials[:1], reruns=[])
@@ -74,6 +146,6 @@ def _hour_for_dates(attempt: Attempt) -> float:
 
 def _conversation(attempt: Attempt) -> dict[str, Any]:
     """What a simulated user said is in no case, so it is kept, with the answers."""
-    answers = (without_clock(answer_of(each.output), attempt.started) for each in attempt.replies)
+    answers = (without_clock(find_answer(each.output), attempt.started) for each in attempt.replies)
     said = without_clock(list(attempt.said), attempt.started)
-    return {"said": tuple(said), "replies": tuple(map(Reply, answers))}
+    return {"said": tuple(said), "replies": tuple(map(TurnResult, answers))}

@@ -8,20 +8,148 @@ tool's definition is written once, and stays below the case that brought it.
 
 import io
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ageval.analysis.run import Run
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt, Manifest, Result
+from ageval.core.records import Attempt, CaseResult, Manifest, codec, to_data
 from ageval.core.values import digest
-from ageval.storage.baseline_calls import texts_named
-from ageval.storage.baseline_rows import Row, attempts_of, rows_of
-from ageval.storage.baseline_texts import packed, unpacked
-from ageval.storage.cases import case_from, case_record
+from ageval.storage.baseline import texts_named
 from ageval.storage.conflicts import MARKERS
-from ageval.storage.files import check_format, codec, json_line, reading, to_data
+from ageval.storage.files import (
+    case_from_record,
+    case_record,
+    check_format,
+    json_line,
+    report_damage,
+)
+
+Row = dict[str, Any]
+_CALLS = ("model", "tool", "retriever")
+_WITH_FIELDS = ("trial", "check", "step", *_CALLS, "message")
+_OF_A_CALL: tuple[str, ...] = ("defaults", "result", "given")
+_OF_ANY_SCORE = ("check", "passed", "scale")
+
+
+def rows_of(attempts: list[Row]) -> Iterator[Row]:
+    first, *others = (list(_rows(each)) for each in attempts)
+    yield from first
+    usual = list(map(_as_in_a_later_trial, first))
+    for trial, rows in enumerate(others, 2):
+        if list(map(_kind, rows)) != list(map(_kind, usual)):
+            yield from ({"trial": trial, "whole": True}, *rows)
+            continue
+        yield {"trial": trial}
+        for (_, nth), row, other in zip(_places(rows), rows, usual, strict=True):
+            yield from [row | {"nth": nth}] if row != other else ()
+
+
+def attempts_of(rows: list[Row]) -> list[Row]:
+    trials: list[list[Row]] = [[]]
+    for row in rows:
+        if _kind(row) == "trial":
+            trials.append([] if row.get("whole") else list(map(_as_in_a_later_trial, trials[0])))
+        elif "nth" in row:
+            at = _places(trials[-1]).index((_kind(row), row["nth"]))
+            trials[-1][at] = _without(row, "nth")
+        else:
+            trials[-1].append(row)
+    return list(map(_attempt, trials))
+
+
+def _kind(row: Row) -> str:
+    """Its first key as it was written, though a formatter may have sorted them since."""
+    return next(key for key in (*_WITH_FIELDS, *row) if key in row and key != "nth")
+
+
+def _places(rows: list[Row]) -> list[tuple[str, int]]:
+    """Each row as the nth of its kind, which a new row of another kind does not shift."""
+    seen: Counter[str] = Counter()
+    places = []
+    for kind in map(_kind, rows):
+        seen[kind] += 1
+        places.append((kind, seen[kind]))
+    return places
+
+
+def _without(row: Row, *keys: str) -> Row:
+    return {key: value for key, value in row.items() if key not in keys}
+
+
+def _as_in_a_later_trial(row: Row) -> Row:
+    if _kind(row) == "check":
+        return {key: value for key, value in row.items() if key in _OF_ANY_SCORE}
+    return _without(row, "digests")
+
+
+def _rows(attempt: Row) -> Iterator[Row]:
+    yield {"status": attempt["status"]}
+    yield from attempt.get("scores", ())
+    yield from _call_rows(attempt.get("outside", ()))
+    for step in attempt.get("steps", ()):
+        yield {"step": step["node"]} | _without(step, "node", "calls")
+        yield from _call_rows(step.get("calls", ()))
+    for message in attempt.get("transcript", ()):
+        yield {"message": message.get("role")} | _without(message, "role")
+    rest = _without(attempt, "case", "trial", "status", "scores", "outside", "steps", "transcript")
+    yield from ({key: value} for key, value in rest.items())
+
+
+def _call_rows(calls: list[Row]) -> Iterator[Row]:
+    for call in calls:
+        yield {call["kind"]: call["name"]} | _without(call, "kind", "name", *_OF_A_CALL)
+        yield from ({key: call[key]} for key in _OF_A_CALL if key in call)
+
+
+def _attempt(rows: list[Row]) -> Row:
+    attempt: Row = {"scores": [], "outside": [], "steps": [], "transcript": []}
+    calls = attempt["outside"]
+    for row in rows:
+        kind = _kind(row)
+        if kind == "check":
+            attempt["scores"].append(row)
+        elif kind == "step":
+            attempt["steps"].append({"node": row[kind], "calls": (calls := [])} | row)
+        elif kind in _CALLS:
+            calls.append({"kind": kind, "name": row[kind]} | row)
+        elif kind in _OF_A_CALL:
+            calls[-1] |= row
+        elif kind == "message":
+            role = {"role": row[kind]} if row[kind] else {}
+            attempt["transcript"].append(role | _without(row, kind))
+        else:
+            attempt |= row
+    return attempt
+
+
+_LONG = 200  # characters of a text that is worth splitting, and of a line
+_SHORT = 30  # of a passage that costs less in place than by name
+_SENTENCE_END = re.compile(r"(?<=[.!?] )")
+
+
+def packed(text: str, passages: dict[str, Any]) -> str | list[str]:
+    """A list of short passages and the `#digest`s of the others, which go into `passages`."""
+    if len(text) <= _LONG:
+        return text
+    parts = []
+    for line in text.splitlines(keepends=True):
+        for passage in filter(None, _SENTENCE_END.split(line) if len(line) > _LONG else [line]):
+            if len(passage) > _SHORT or passage.startswith("#"):
+                passages[name := f"#{digest(passage.encode().hex())}"] = passage
+                parts.append(name)
+            else:
+                parts.append(passage)
+    return parts
+
+
+def unpacked(text: str | list[str], passages: Mapping[str, Any]) -> str:
+    if isinstance(text, str):
+        return text
+    return "".join(passages.get(part, "…") if part.startswith("#") else part for part in text)
+
 
 FORMAT = 3  # since 3, a call says whether it was an effect, and what its masks hide
 _ACCEPT_AGAIN = "Restore it from git, or delete it and run `ageval accept`."
@@ -59,7 +187,7 @@ def baseline_lines(baseline: Run, old: Baseline | None = None) -> Iterator[str]:
             yield from ("", *(json_line({"text": n, **texts[n]}) for n in shelves[case_id]))
 
 
-def _block(result: Result, texts: Mapping[str, Any]) -> tuple[list[str], dict[str, Row]]:
+def _block(result: CaseResult, texts: Mapping[str, Any]) -> tuple[list[str], dict[str, Row]]:
     """A case's lines, and the texts and passages that they name."""
     passages: dict[str, Any] = {}
     named = {}
@@ -90,19 +218,19 @@ def parse_baseline(data: bytes, place: str) -> Baseline:
         raise AgevalError(f"{place} is empty. {_ACCEPT_AGAIN}")
     (number, header), *rest = records
     check_format(header, FORMAT, place)
-    with reading(f"{place}:{number}", _ACCEPT_AGAIN):
+    with report_damage(f"{place}:{number}", _ACCEPT_AGAIN):
         graph = {key: item for _, each in rest for key, item in each.get("graph", {}).items()}
         baseline = Baseline(codec(Manifest).validate_python({"structure": graph} | header))
         passages = _read_texts(baseline, rest)
     for block in sorted(_blocks(rest, place), key=lambda each: str(each[0][1]["id"])):
-        with reading(f"{place}:{block[0][0]}", _ACCEPT_AGAIN):
+        with report_damage(f"{place}:{block[0][0]}", _ACCEPT_AGAIN):
             _add_case(baseline, [row for _, row in block], passages)
     baseline.location = place
     return baseline
 
 
 def _records(data: bytes, place: str) -> Iterator[tuple[int, Row]]:
-    with reading(place, _ACCEPT_AGAIN):
+    with report_damage(place, _ACCEPT_AGAIN):
         text = io.StringIO(data.decode("utf-8-sig"), newline=None)
     for number, line in enumerate(text, 1):
         if line.startswith(MARKERS):
@@ -110,7 +238,7 @@ def _records(data: bytes, place: str) -> Iterator[tuple[int, Row]]:
                 f"{place}:{number} holds a merge conflict. Resolve it with: ageval accept"
             )
         if line.strip():
-            with reading(f"{place}:{number}", _ACCEPT_AGAIN):
+            with report_damage(f"{place}:{number}", _ACCEPT_AGAIN):
                 record = json.loads(line, parse_constant=lambda _: None)  # NaN is not JSON
                 yield number, dict(record.items())
 
@@ -150,7 +278,7 @@ def _add_case(baseline: Run, block: list[Row], passages: Mapping[str, Any]) -> N
         record, attempts = rows[0], attempts_of(rows[1:-1])
     else:
         raise ValueError(f"{opening['id']!r} is cut short")
-    case = case_from(record, id=opening["id"])
+    case = case_from_record(record, id=opening["id"])
     if case.id in baseline.cases:
         raise ValueError(f"{case.id!r} is there twice")
     baseline.add_case(case, record["fingerprint"])

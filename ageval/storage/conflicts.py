@@ -12,7 +12,7 @@ MARKERS = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
 _AFTER = {b"<<<<<<<": (0,), b"|||||||": (), b"=======": (1,), b">>>>>>>": (0, 1)}
 
 
-def parents_in(data: bytes) -> tuple[bytes, bytes] | None:
+def split_conflict(data: bytes) -> tuple[bytes, bytes] | None:
     """Ours and theirs, each with all that merged cleanly. None where there is no conflict."""
     parents: tuple[list[bytes], list[bytes]] = [], []
     sides: tuple[int, ...] = (0, 1)
@@ -26,7 +26,7 @@ def parents_in(data: bytes) -> tuple[bytes, bytes] | None:
     return b"".join(parents[0]), b"".join(parents[1])
 
 
-def worse_than(parents: list[Run], baseline: Run) -> list[str]:
+def cases_worse_than_parents(parents: list[Run], baseline: Run) -> list[str]:
     """Return the cases that fail, or fail a check, where one of the parents does not."""
     worse = set()
     for parent in parents:
@@ -37,7 +37,7 @@ def worse_than(parents: list[Run], baseline: Run) -> list[str]:
     return sorted(worse)
 
 
-def costlier_than(parents: list[Run], baseline: Run, policy: Policy) -> list[str]:
+def costs_above_parents(parents: list[Run], baseline: Run, policy: Policy) -> list[str]:
     """Describe each cost that is above both parents'. One between them is a parent's own doing."""
     gates = [Diff(parent, baseline, policy).gate for parent in parents]
     ours, theirs = ({each.name: each for each in gate.regressed if each.is_cost} for gate in gates)
@@ -48,7 +48,9 @@ def costlier_than(parents: list[Run], baseline: Run, policy: Policy) -> list[str
     ]
 
 
-def effects_of_neither(parents: list[Run], baseline: Run, policy: Policy) -> list[ChangedEffect]:
+def effects_new_to_parents(
+    parents: list[Run], baseline: Run, policy: Policy
+) -> list[ChangedEffect]:
     """Return the effects that neither parent had, as they differ from the first parent's."""
     ours, theirs = parents
     found = []

@@ -4,26 +4,16 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
+from ageval.core.values import TableCell
 
 json_line = json.JSONEncoder(ensure_ascii=False).encode
-
-
-@cache
-def codec(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def to_data(record: Any) -> dict[str, Any]:
-    kind: Any = type(record)
-    data: dict[str, Any] = codec(kind).dump_python(record, mode="json", exclude_defaults=True)
-    return data
 
 
 def check_format(data: Any, newest: int, place: object) -> None:
@@ -38,7 +28,7 @@ def check_format(data: Any, newest: int, place: object) -> None:
 
 
 @contextmanager
-def reading(place: object, fix: str) -> Iterator[None]:
+def report_damage(place: object, fix: str) -> Iterator[None]:
     """Report what cannot be read as damage, with the place."""
     try:
         yield
@@ -53,7 +43,7 @@ def reading(place: object, fix: str) -> Iterator[None]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def report_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -63,7 +53,7 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, lines: Iterable[str]) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    with writing(path):
+    with report_write_errors(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("w", encoding="utf-8", newline="\n") as file:
@@ -73,3 +63,25 @@ def write_atomically(path: Path, lines: Iterable[str]) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def case_record(case: Case, fingerprint: str) -> dict[str, Any]:
+    record: dict[str, Any] = {"case": case.to_dict(), "fingerprint": fingerprint}
+    expected = (*case.expect.values(), *(check.get("equals") for check in case.checks))
+    return record | {"cells": True} if TableCell in map(type, expected) else record
+
+
+def case_from_record(record: dict[str, Any], **more: Any) -> Case:
+    """Expectations that were a table's cells match as loosely as they did."""
+    fields = record["case"] | more
+    if record.get("cells"):
+        fields["expect"] = {key: _cell(value) for key, value in fields.get("expect", {}).items()}
+        fields["checks"] = [
+            {"equals": _cell(check["equals"])} if "equals" in check else check
+            for check in fields.get("checks", ())
+        ]
+    return Case(**fields)
+
+
+def _cell(value: Any) -> Any:
+    return TableCell(value) if isinstance(value, str) else value

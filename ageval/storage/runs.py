@@ -14,35 +14,34 @@ from pydantic_core import to_json
 from ageval.analysis.run import Run
 from ageval.core.diagnostics import doubt, note
 from ageval.core.errors import AgevalError
-from ageval.core.records import Manifest, decode
+from ageval.core.file_stamps import CHANGED, WRITTEN, file_stamp
+from ageval.core.records import Manifest, codec, decode_attempt, to_data
 from ageval.core.redaction import MASK
-from ageval.instrument.opened_files import CHANGED, WRITTEN, stamp_of
-from ageval.storage.cases import case_from, case_record
 from ageval.storage.conversations import pack, unpack
 from ageval.storage.files import (
+    case_from_record,
+    case_record,
     check_format,
-    codec,
     json_line,
-    reading,
-    to_data,
+    report_damage,
+    report_write_errors,
     write_atomically,
-    writing,
 )
-from ageval.storage.totals import save_totals, totals_of
+from ageval.storage.totals import compute_totals, save_totals
 
 FORMAT = 3  # since 2, a turn's output may be stored in pieces; since 3, diagnostics have codes
-MANIFEST, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
+MANIFEST_FILE, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
 TEXTS, FILES = "texts.jsonl", "files.jsonl"
 _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _RUN_AGAIN = "Delete the folder and run again."
 
 
-def home(root: Path) -> Path:
+def ageval_folder(root: Path) -> Path:
     return root / ".ageval"
 
 
-def make_home(root: Path) -> Path:
-    folder = home(root)
+def make_ageval_folder(root: Path) -> Path:
+    folder = ageval_folder(root)
     if not (folder / ".gitignore").exists():
         write_atomically(folder / ".gitignore", ["*"])
     return folder
@@ -50,13 +49,13 @@ def make_home(root: Path) -> Path:
 
 def run_folders(root: Path) -> list[Path]:
     """The project's stored runs, oldest first."""
-    return sorted(each.parent for each in (home(root) / "runs").glob(f"*/{MANIFEST}"))
+    return sorted(each.parent for each in (ageval_folder(root) / "runs").glob(f"*/{MANIFEST_FILE}"))
 
 
 def read_manifest(folder: Path) -> Manifest:
-    with reading(folder / MANIFEST, _RUN_AGAIN):
-        data = json.loads((folder / MANIFEST).read_bytes())
-        check_format(data, FORMAT, folder / MANIFEST)
+    with report_damage(folder / MANIFEST_FILE, _RUN_AGAIN):
+        data = json.loads((folder / MANIFEST_FILE).read_bytes())
+        check_format(data, FORMAT, folder / MANIFEST_FILE)
         manifest: Manifest = codec(Manifest).validate_python(data)
         manifest.report(*(note("earlier_warning", text) for text in data.get("warnings", ())))
         manifest.report(*(doubt("earlier_doubt", text) for text in data.get("doubts", ())))
@@ -66,18 +65,18 @@ def read_manifest(folder: Path) -> Manifest:
 def read_run(folder: Path) -> Run:
     run = Run(read_manifest(folder))
     run.location = _location(folder)
-    with reading(folder / CASES, _RUN_AGAIN):
+    with report_damage(folder / CASES, _RUN_AGAIN):
         for record in _case_lines(folder):
-            run.add_case(case_from(record, id=record["case"]["id"]), record["fingerprint"])
+            run.add_case(case_from_record(record, id=record["case"]["id"]), record["fingerprint"])
     _read_attempts(folder, run)
-    with reading(folder / TEXTS, _RUN_AGAIN):
+    with report_damage(folder / TEXTS, _RUN_AGAIN):
         run.texts.update(map(json.loads, _whole_lines(folder / TEXTS)))
     return run
 
 
-def case_records(folder: Path) -> Iterator[tuple[dict[str, Any], str]]:
+def read_case_records(folder: Path) -> Iterator[tuple[dict[str, Any], str]]:
     """Each case as plain data, with its fingerprint."""
-    with reading(folder / CASES, _RUN_AGAIN):
+    with report_damage(folder / CASES, _RUN_AGAIN):
         for record in _case_lines(folder):
             yield {"id": record["case"]["id"], **record["case"]}, record["fingerprint"]
 
@@ -96,7 +95,7 @@ def _read_attempts(folder: Path, run: Run) -> None:
     for number, line in enumerate(_whole_lines(folder / ATTEMPTS), 1):
         try:
             whole = unpack(line)
-            run.add_line(decode(whole).case, whole)
+            run.add_line(decode_attempt(whole).case, whole)
         except (ValueError, LookupError, TypeError, AttributeError):
             fix = "Delete that line, and complete the run with --resume."
             raise AgevalError(f"{folder / ATTEMPTS}:{number} is damaged. {fix}") from None
@@ -109,7 +108,7 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
 
 
 @dataclass(frozen=True)
-class Storage:
+class StorageOptions:
     """Where a run is written."""
 
     keep: bool = True  # among the project's runs, unless `out` names a folder
@@ -129,7 +128,7 @@ class RunFolder:
         self._files: dict[str, int] = {}
         self._failure: OSError | None = None
         try:
-            with writing(folder):
+            with report_write_errors(folder):
                 self.path.mkdir(parents=True, exist_ok=True)
                 self._lock.enter_context(lock_file(self.path / ".lock", timeout=0))
         except LockError:
@@ -179,7 +178,7 @@ class RunFolder:
 
     def save_manifest(self) -> None:
         data = {"format": FORMAT, **to_data(self._run.manifest)}
-        write_atomically(self.path / MANIFEST, [json_line(data)])
+        write_atomically(self.path / MANIFEST_FILE, [json_line(data)])
 
     def append(self, line: bytes, texts: dict[str, Any]) -> None:
         """An attempt, after the texts that it is the first to name."""
@@ -216,7 +215,7 @@ class RunFolder:
                 if with_cases:
                     self._save_cases()
                 self.save_manifest()
-                save_totals(self.path, totals_of(self._run))
+                save_totals(self.path, compute_totals(self._run))
         while self._files:
             os.close(self._files.popitem()[1])
         self._lock.close()
@@ -232,24 +231,26 @@ def _change_since(stored: Run, run: Run) -> str | None:
 
 
 def _changed_file(folder: Path, root: Path) -> str | None:
-    with reading(folder / FILES, _RUN_AGAIN):
+    with report_damage(folder / FILES, _RUN_AGAIN):
         lines = map(json.loads, _whole_lines(folder / FILES))
         stamps = {name: stamp for line in lines for name, stamp in line.items()}
     changed = (
-        n for n, stamp in stamps.items() if stamp not in (CHANGED, WRITTEN, stamp_of(root / n))
+        n for n, stamp in stamps.items() if stamp not in (CHANGED, WRITTEN, file_stamp(root / n))
     )
     return next((f"{name} has changed" for name in changed), None)
 
 
-def open_folder(run: Run, root: Path, storage: Storage, version: Path | None = None) -> RunFolder:
+def open_run_folder(
+    run: Run, root: Path, storage: StorageOptions, version: Path | None = None
+) -> RunFolder:
     """Where `out` says, or else among the project's runs. With nothing to resume, it starts.
 
     `version` is the project's folder in the tree that runs, where that is not `root`.
     """
     latest = _latest(run.manifest, root) if storage.resume and not storage.out else None
-    folder = RunFolder(storage.out or latest or new_folder(root), run, storage.cwd)
+    folder = RunFolder(storage.out or latest or new_run_folder(root), run, storage.cwd)
     try:
-        if storage.resume and (folder.path / MANIFEST).exists():
+        if storage.resume and (folder.path / MANIFEST_FILE).exists():
             folder.resume(version or root)
             return folder
         _refuse_to_overwrite(folder)
@@ -261,7 +262,7 @@ def open_folder(run: Run, root: Path, storage: Storage, version: Path | None = N
 
 
 def _refuse_to_overwrite(folder: RunFolder) -> None:
-    if (folder.path / MANIFEST).exists():
+    if (folder.path / MANIFEST_FILE).exists():
         raise AgevalError(
             f"{folder.name} already holds a run. Add --resume, or name another folder."
         )
@@ -288,17 +289,17 @@ def _latest(wanted: Manifest, root: Path) -> Path | None:
     return None
 
 
-def new_folder(root: Path, kind: str = "runs") -> Path:
+def new_run_folder(root: Path, kind: str = "runs") -> Path:
     """Named so as to sort by time."""
     now = datetime.now(timezone.utc)
     name = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{os.urandom(2).hex()[:3]}"
-    return make_home(root) / kind / name
+    return make_ageval_folder(root) / kind / name
 
 
 def save_run(run: Run, root: Path, out: Path | None = None) -> None:
     """Store a run that was not made attempt by attempt, such as an imported or a rescored one."""
     run.manifest = replace(run.manifest, created="")
-    folder = open_folder(run, root, Storage(out=out))
+    folder = open_run_folder(run, root, StorageOptions(out=out))
     try:
         for number, line in enumerate(run.lines()):
             folder.append(line, {} if number else run.texts)

@@ -9,8 +9,8 @@ from pathlib import Path
 from ageval.analysis.run import Run
 from ageval.analysis.summary import tidy
 from ageval.core.errors import AgevalError
-from ageval.core.records import Status
-from ageval.storage.files import check_format, codec, json_line, to_data, write_atomically
+from ageval.core.records import Status, codec, to_data
+from ageval.storage.files import check_format, json_line, write_atomically
 
 FORMAT = 1
 TOTALS = "totals.json"
@@ -32,7 +32,7 @@ class Totals:
     verdict: str | None = None  # of the first diff that had the run as its new side
 
 
-def totals_of(run: Run) -> Totals:
+def compute_totals(run: Run) -> Totals:
     summary = run.summary
     node_calls = tidy(summary.ledger.hotspots()["total_calls"])
     return Totals(
@@ -62,7 +62,7 @@ def save_totals(folder: Path, totals: Totals) -> None:
         write_atomically(folder / TOTALS, [json_line({"format": FORMAT, **to_data(totals)})])
 
 
-def saved_totals(folder: Path) -> Totals | None:
+def load_totals(folder: Path) -> Totals | None:
     """None where they are missing, unreadable or stale, as after a kill."""
     try:
         data = json.loads((folder / TOTALS).read_bytes())

@@ -8,8 +8,8 @@ from typing import Any
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import Unscored
-from ageval.core.records import SIGHT, Structure
-from ageval.core.values import Shared
+from ageval.core.records import CAPTURE_FULL, Structure
+from ageval.core.values import SharedValue
 
 
 @dataclass(slots=True)
@@ -33,7 +33,9 @@ def refuse_graph_fields(case: Case, sends_config: bool = False) -> None:
     """For a target that is no local graph, and would run as if the case had not asked for these."""
     config = case.config or {}
     given = (config, config.get("configurable") or {}, case.context or {})
-    yielded = [each.value for table in given for each in table.values() if type(each) is Shared]
+    yielded = [
+        each.value for table in given for each in table.values() if type(each) is SharedValue
+    ]
     # A copy serves as well as a name or a number itself, but not as a list that is to be filled.
     unsent = [
         each for each in yielded if not (sends_config and isinstance(each, str | int | float))
@@ -54,7 +56,7 @@ class Target(ABC):
     """What is under test, once it is loaded."""
 
     remote = False  # True where the models behind it cannot be seen, so it may be noisy
-    sight = SIGHT  # how much of what it does can be seen
+    sight = CAPTURE_FULL  # how much of what it does can be seen
 
     @abstractmethod
     def start(self, case: Case) -> Conversation:

@@ -17,7 +17,7 @@ from ageval.core.compat import running_under
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import AgevalError
 from ageval.core.records import Structure
-from ageval.core.references import failure_in
+from ageval.core.references import loading_error
 from ageval.targets.base import Conversation, Target
 from ageval.targets.event_loop import entered, wait_for
 from ageval.targets.function import FunctionTarget, needs_arguments
@@ -40,7 +40,7 @@ def target_from(found: Any, label: str, defaults: Defaults, built: bool = False)
         try:
             found = found.compile()
         except Exception as error:
-            raise failure_in(f"Compiling {label} failed", error) from error
+            raise loading_error(f"Compiling {label} failed", error) from error
     if isinstance(found, Pregel):
         return GraphTarget(found, defaults)
     if type(found).__name__ == "RemoteGraph":  # a subclass may do more than ask the server
@@ -104,7 +104,7 @@ class Factory(Target):
         except AgevalError:
             raise
         except (Exception, SystemExit) as error:
-            raise failure_in(f"Calling {self._label} failed", error) from error
+            raise loading_error(f"Calling {self._label} failed", error) from error
         self.remote, self.sight = self._built.remote, self._built.sight
 
     def _first(self) -> Target:

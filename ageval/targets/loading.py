@@ -10,13 +10,13 @@ from typing import Any
 
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError
-from ageval.core.records import STREAMED
+from ageval.core.records import CAPTURE_STREAM
 from ageval.core.references import (
     Reference,
-    from_source,
     import_object,
     is_users_file,
     parse_reference,
+    without_bytecode,
 )
 from ageval.core.values import digest
 from ageval.targets.base import Target
@@ -41,7 +41,7 @@ def opened(given: Spec | Any, label: str = "", traced: bool = False) -> Iterator
             target = target_from(given, label, Defaults())
         stack.callback(target.close)
         target.open()
-        if isinstance(given, Spec) and given.checkout and target.sight == STREAMED:
+        if isinstance(given, Spec) and given.checkout and target.sight == CAPTURE_STREAM:
             raise AgevalError(
                 f"{given.text} runs on a server, which has only what is deployed now, so it has no "
                 "version at a commit. Compare it with a baseline, or with another deployment."
@@ -124,7 +124,7 @@ def _own_imports() -> Iterator[None]:
     known = {name: sys.modules[name] for name in _users_modules()}
     before = set(sys.modules)
     try:
-        with from_source():
+        with without_bytecode():
             yield
     finally:
         brought = _users_modules().keys() - before

@@ -15,9 +15,8 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.models import load_model
 from ageval.core.references import import_object, parse_reference
-from ageval.core.settings.base import ModelSettings
-from ageval.core.settings.targets import TargetSettings
-from ageval.core.values import plain
+from ageval.core.settings import ModelSettings, TargetSettings
+from ageval.core.values import to_plain
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of
@@ -82,10 +81,10 @@ def _read(name: str, root: Path) -> str:
 def _template_builder(template: str, name: str) -> Builder:
     place = f"The prompt {name}"
     if not paths_in(template, ["input"], place):
-        return lambda given: [SystemMessage(template), HumanMessage(as_text(plain(given)))]
+        return lambda given: [SystemMessage(template), HumanMessage(as_text(to_plain(given)))]
 
     def fill(given: Any) -> str:
-        values = {"input": plain(given)}
+        values = {"input": to_plain(given)}
         return PLACEHOLDER.sub(lambda m: as_text(value_of(m["path"], values, place)), template)
 
     return fill

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.settings import Project, read_project, read_toml
-from ageval.core.settings.targets import TargetSettings
+from ageval.core.settings import Project, TargetSettings, read_project, read_toml
 from ageval.targets.checkout.checkout import Checkout
 
 

@@ -16,8 +16,8 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import Attempt, Call, Score
 from ageval.core.redaction import Redactor
-from ageval.core.settings import FILE_NAME, Project
-from ageval.core.values import MISSING, brief, canonical, lookup, plain
+from ageval.core.settings import SETTINGS_FILE, Project
+from ageval.core.values import MISSING, brief, canonical_json, lookup, to_plain
 from ageval.datasets.golden.asides import data_rows
 from ageval.datasets.golden.formats import read_file
 from ageval.datasets.golden.source import Source, place
@@ -105,7 +105,7 @@ class Labelled:
                 content = self._rows(
                     content, [label, input, *others, "id", "reference", "evidence"]
                 )
-            self._records = [(line, plain(each)) for line, each in content]
+            self._records = [(line, to_plain(each)) for line, each in content]
         self._source.raise_problems()
         if not self._records:
             raise AgevalError(f"{path} is empty. Add records with a label.")
@@ -168,7 +168,7 @@ def _category(value: Any) -> str | None:
     """The same for 2, 2.0 and "2", and for `Pass` and `pass`."""
     if value is None:
         return None
-    text = value if isinstance(value, str) else canonical(value)
+    text = value if isinstance(value, str) else canonical_json(value)
     text = unicodedata.normalize("NFKC", text).strip().casefold()
     return f"{Decimal(text).normalize():f}" if _NUMBER.fullmatch(text) else text
 
@@ -188,7 +188,7 @@ def from_judge(
     """Ask the project's judge about each record, just as a run's `judge` check would."""
     if project.settings.judge is None:
         raise AgevalError(
-            f"No judge is set. Add [judge] with a model to {FILE_NAME}, or name the field that "
+            f"No judge is set. Add [judge] with a model to {SETTINGS_FILE}, or name the field that "
             "holds its recorded verdicts with --verdict."
         )
     common = [each for each in project.settings.checks if "judge" in each]
@@ -228,7 +228,7 @@ def _cases(
     rows = zip(asked, answers, file.optional("reference"), file.optional("evidence"), strict=True)
     for question, reply, reference, evidence in rows:
         check = {**options, **({} if reference is None else {"reference": reference})}
-        text = reply if reply is None or isinstance(reply, str) else canonical(reply)
+        text = reply if reply is None or isinstance(reply, str) else canonical_json(reply)
         found = evidence if isinstance(evidence, list) else [evidence]
         calls = tuple(Call("retriever", "evidence", result=each) for each in found)
         case = Case(input=question, checks=({"judge": check},))

@@ -10,10 +10,10 @@ from ageval.checks.metrics import written_checks
 from ageval.core.cases import Case
 from ageval.core.diagnostics import note
 from ageval.core.errors import AgevalError
-from ageval.core.records import BLIND, Attempt, Failure, Manifest, Result
+from ageval.core.records import CAPTURE_NONE, Attempt, CaseResult, Failure, Manifest
 from ageval.core.redaction import MASK, Redactor
 from ageval.core.settings import Project
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from ageval.datasets.golden.selection import FILE_DOUBTS, GoldenSet
 from ageval.targets.variables import environment, project_variables
 
@@ -53,7 +53,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
             for attempt in attempts:
                 attempt.case = hidden.id
                 if stored.manifest.remote and not (attempt.sight or attempt.steps or attempt.calls):
-                    attempt.sight = BLIND  # which run format 1 did not say of a service
+                    attempt.sight = CAPTURE_NONE  # which run format 1 did not say of a service
                 _score_again(scorer, case, attempt, same_checks)
                 line, revised = redactor.line_and_case(attempt, run.cases[hidden.id])
                 run.cases[hidden.id] = revised or run.cases[hidden.id]
@@ -71,9 +71,9 @@ def _report_on_file(manifest: Manifest, golden: GoldenSet, redactor: Redactor) -
     manifest.diagnostics = tuple(dict.fromkeys([*kept, *todays]))
 
 
-def _had_input(result: Result, then: Case, now: Case) -> bool:
+def _had_input(result: CaseResult, then: Case, now: Case) -> bool:
     """`meta` counts where a fixture took it."""
-    is_same = plain(then.meta) == plain(now.meta)
+    is_same = to_plain(then.meta) == to_plain(now.meta)
     is_same = is_same or not any("meta" in each.seeds for each in result.attempts)
     return is_same and then.input_digest() == now.input_digest()
 

@@ -9,7 +9,7 @@ from langgraph.types import Send
 
 import ageval
 from ageval.analysis.policy import Policy
-from ageval.storage.accepting import accept
+from ageval.storage.accept import accept
 from tests.graphs import ScriptedModel, chain, logs, wired
 
 

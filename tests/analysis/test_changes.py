@@ -17,10 +17,10 @@ from langgraph.prebuilt import ToolNode, tools_condition
 import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
+from ageval.core.records import to_data
 from ageval.reports import alert, html, junit, markdown, terminal
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
-from ageval.storage.cases import case_record
-from ageval.storage.files import to_data
+from ageval.storage.files import case_record
 from tests.graphs import ScriptedModel, chain
 from tests.storage.test_baseline import accepted
 from tests.support import ROOT

@@ -6,7 +6,7 @@ import ageval
 from ageval import AgevalError
 from ageval.analysis.policy import Policy
 from ageval.core.settings import Settings
-from ageval.storage.accepting import accept
+from ageval.storage.accept import accept
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from tests.support import cli, cli_json, write, write_jsonl
 

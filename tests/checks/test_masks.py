@@ -1,6 +1,6 @@
 import pytest
 
-from ageval.core.records import Call, Reply
+from ageval.core.records import Call, TurnResult
 
 SAID = "Write to [redacted] within 14 days. <think>"
 
@@ -52,7 +52,7 @@ def test_expect(scored, expect, status):
 
 def test_a_mask_in_an_earlier_turn(scored):
     fields = {"case": {"turns": [{"input": 1}, {"input": 2}]}, "masked": True}
-    replies = (Reply("[redacted]"), Reply("Bye."))
+    replies = (TurnResult("[redacted]"), TurnResult("Bye."))
     assert scored("Bye.", {"no_leak": True}, replies=replies, **fields).status == "unscored"
 
 

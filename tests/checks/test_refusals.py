@@ -1,7 +1,7 @@
 import pytest
 from langchain_core.messages import AIMessage
 
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 
 BLOCK = {"type": "refusal", "refusal": "Not for me."}
 
@@ -18,7 +18,7 @@ BLOCK = {"type": "refusal", "refusal": "Not for me."}
     ],
 )
 def test_a_refusal_that_the_provider_marked(scored, message):
-    output = plain({"messages": [message]})
+    output = to_plain({"messages": [message]})
     attempt = scored(output, {"no_refusal": True})
     assert (attempt.status, attempt.metrics["refusal_rate"]) == ("fail", 1)
     assert "refuses" in attempt.reasons[0]
@@ -28,7 +28,7 @@ def test_a_refusal_that_the_provider_marked(scored, message):
 def test_an_empty_field_or_an_earlier_turn_is_no_refusal(scored):
     earlier = AIMessage("", additional_kwargs={"refusal": "No."})
     messages = [earlier, ("user", "Hi"), AIMessage("Hello.", additional_kwargs={"refusal": None})]
-    assert scored(plain({"messages": messages}), {"no_refusal": True}).status == "pass"
+    assert scored(to_plain({"messages": messages}), {"no_refusal": True}).status == "pass"
 
 
 @pytest.mark.parametrize(

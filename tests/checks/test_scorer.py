@@ -6,8 +6,8 @@ import pytest
 from ageval.checks import Scorer, names, problems
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt, Call, Failure, Reply, Step
-from ageval.core.values import Cell
+from ageval.core.records import Attempt, Call, Failure, Step, TurnResult
+from ageval.core.values import TableCell
 from tests.support import ROOT, environment
 
 
@@ -33,7 +33,7 @@ def test_expect_gives_one_score_for_each_key(scored):
     [
         ({"n": 1}, {"n": True}, "fail"),
         ({"n": 1}, {"n": 1.0}, "pass"),
-        ({"n": Cell("3")}, {"n": 3}, "pass"),
+        ({"n": TableCell("3")}, {"n": 3}, "pass"),
         ({"n": 1}, None, "fail"),
         ({"a.b": 1}, '```json\n{"a": {"b": 1}}\n```', "pass"),
         ({"answer.n": 1}, {"answer": '{"n": 1}'}, "pass"),
@@ -102,7 +102,7 @@ def test_each_turn_sees_its_own_steps_and_earlier_evidence(scored):
             "checks": [{"nodes": ["b"]}, {"tools": []}, {"numbers_grounded": True}],
         },
     ]
-    replies = (Reply("99 days", steps=1), Reply("14, not 99", steps=1))
+    replies = (TurnResult("99 days", steps=1), TurnResult("14, not 99", steps=1))
     attempt = scored(
         "14, not 99", {"nodes": ["a", "b"]}, case={"turns": turns}, steps=steps, replies=replies
     )
@@ -114,7 +114,7 @@ def test_each_turn_sees_its_own_steps_and_earlier_evidence(scored):
 
 def test_a_turn_that_was_never_reached_fails(scored):
     turns = [{"input": "one"}, {"input": "two", "expect": {"n": 1}}]
-    attempt = scored({"n": 1}, case={"turns": turns}, replies=(Reply({"n": 1}),))
+    attempt = scored({"n": 1}, case={"turns": turns}, replies=(TurnResult({"n": 1}),))
     assert (attempt.status, attempt.metrics) == ("fail", {"exact_match": 0})
 
 

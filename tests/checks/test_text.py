@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from ageval.core.records import Call, Reply, Step
+from ageval.core.records import Call, Step, TurnResult
 
 CODE = "설명입니다. `list` 참고 https://example.com/a\n```python\nprint('long english text')\n```"
 
@@ -150,7 +150,7 @@ def test_sources(scored, check, good, bad):
 def test_a_case_that_allows_no_leak_allows_none_in_any_turn(scored):
     answers = ["Hello.", "<think>They seem cross.</think> Sorry.", "Goodbye."]
     turns = [{"input": "hi", "checks": [{"no_leak": True}]}, {"input": "a"}, {"input": "b"}]
-    replies = tuple(map(Reply, answers))
+    replies = tuple(map(TurnResult, answers))
     own, whole = scored(
         answers[-1], {"no_leak": True}, case={"turns": turns}, replies=replies
     ).scores

@@ -3,8 +3,8 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from ageval.core.answers import answer_of
-from ageval.core.values import plain
+from ageval.core.answers import find_answer
+from ageval.core.values import to_plain
 
 
 def asking(*ids):
@@ -30,10 +30,11 @@ def result(call_id, content="12 euros"):
 )
 def test_the_results_of_tools_are_the_answer_only_where_they_end_the_turn(messages, state, answer):
     assert (
-        answer_of(plain({"messages": [HumanMessage("My balance?"), *messages], **state})) == answer
+        find_answer(to_plain({"messages": [HumanMessage("My balance?"), *messages], **state}))
+        == answer
     )
 
 
 def test_commentary_alone_is_no_answer():
     commentary = {"type": "text", "text": "Let me see.", "phase": "commentary"}
-    assert answer_of(plain(AIMessage([commentary]))) == ""
+    assert find_answer(to_plain(AIMessage([commentary]))) == ""

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ageval.core.ci_commands import escape_commands, escape_commands_before_wrapping, guarded
+from ageval.core.ci_commands import escape_commands, escape_commands_before_wrapping, guard_stream
 from ageval.reports.escaping import xml
 
 HOSTILE = "::error::a ##[error]b ##vso[task.complete]c ##teamcity[buildProblem d]"
@@ -27,7 +27,7 @@ def commands_in(output):
 @pytest.mark.parametrize("size", [1, 3, 1000])
 def test_a_command_is_escaped_however_it_is_split_into_writes(text, size):
     sink = io.BytesIO()
-    stream = guarded(io.TextIOWrapper(sink, encoding="utf-8"))
+    stream = guard_stream(io.TextIOWrapper(sink, encoding="utf-8"))
     for start in range(0, len(text), size):
         print(text[start : start + size], end="", file=stream, flush=True)
     assert commands_in(text)
@@ -38,7 +38,7 @@ def test_a_command_is_escaped_however_it_is_split_into_writes(text, size):
 def test_other_text_and_bytes_pass_unchanged():
     data = "## Title [a]\nageval::gate std::map 한::글\n".encode() + b"\xff"
     sink = io.BytesIO()
-    stream = guarded(io.TextIOWrapper(sink, encoding="utf-8"))
+    stream = guard_stream(io.TextIOWrapper(sink, encoding="utf-8"))
     for byte in data:
         stream.buffer.write(bytes([byte]))
     assert sink.getvalue() == data

@@ -13,11 +13,10 @@ from pydantic import BaseModel, Field
 
 import ageval
 from ageval.checks import Scorer
-from ageval.core.records import Attempt, Call, Safe, Step, decode
-from ageval.core.redaction import MASK, Redactor
-from ageval.core.redaction.fields import users_data
+from ageval.core.records import Attempt, Call, Safe, Step, decode_attempt
+from ageval.core.redaction import MASK, Redactor, redactable_fields
 from ageval.core.settings import RedactSettings
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from tests.instrument.scripted import Studio
 
 STARTS = ["sk-", "xoxb-", "tvly-", "gsk_", "hf_", "ghp_", "gho_", "lsv2_", "github_pat_", "AIza"]
@@ -166,7 +165,7 @@ def test_checks_see_a_hidden_field_and_nothing_stores_it(tmp_path, kind):
 
 
 def test_a_hidden_field_stays_marked_on_its_way_from_a_worker():
-    attempt = pickle.loads(pickle.dumps(Attempt("a", "pass", output=plain(Login()))))
+    attempt = pickle.loads(pickle.dumps(Attempt("a", "pass", output=to_plain(Login()))))
     assert b"4821" not in Redactor(RedactSettings()).line(attempt)
     assert attempt.output["pin"] == "4821"
 
@@ -275,7 +274,7 @@ class Grown:
 
 
 def test_a_new_field_is_redacted_unless_it_is_marked_safe():
-    assert [name for _, name in users_data(Grown())] == ["note", "texts", "args"]
+    assert [name for _, name in redactable_fields(Grown())] == ["note", "texts", "args"]
 
 
 def test_a_case_that_is_named_after_a_users_goal_keeps_no_part_of_a_secret():
@@ -328,7 +327,7 @@ def test_a_short_password_is_masked_in_the_reason_of_a_check_of_the_world(tmp_pa
     case = ageval.Case(input="hi", checks=[{"world": {"user.password": "4821"}}])
     attempt = Attempt(case.id, "unscored", world={"user": {"password": "7355"}})
     Scorer(tmp_path).score(case, attempt)
-    (score,) = decode(Redactor(RedactSettings()).line(attempt)).scores
+    (score,) = decode_attempt(Redactor(RedactSettings()).line(attempt)).scores
     assert score.reason == f"world: user.password: expected {MASK}, got {MASK}"
 
 
@@ -343,7 +342,7 @@ def digests_of(arguments):
     attempt = Attempt("a", "pass", outside=(Call("tool", "log_in", arguments),))
     line = Redactor(RedactSettings()).line(attempt)
     assert b"tulip" not in line
-    return decode(line).calls[0].masked
+    return decode_attempt(line).calls[0].masked
 
 
 def test_each_redacted_argument_keeps_one_byte_by_which_a_change_shows():
@@ -381,7 +380,7 @@ def test_an_argument_that_came_redacted_has_no_digest_and_a_stored_one_keeps_its
     assert digests_of({"password": MASK}) == ("",)
     redactor = Redactor(RedactSettings())
     line = redactor.line(Attempt("a", "pass", outside=(Call("tool", "t", {"pwd": "tulip-41"}),)))
-    assert redactor.line(decode(line)) == line
+    assert redactor.line(decode_attempt(line)) == line
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import ageval
 from ageval import AgevalError, Case
 from ageval.analysis.policy import Policy
 from ageval.core.settings import read_project
-from ageval.storage.accepting import accept
+from ageval.storage.accept import accept
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from tests.environment.bank import FIND, REFUND, agent, case
 from tests.support import write

@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool, ToolException, tool
 from langgraph.types import interrupt
 
 import ageval
-from ageval.core.read_only import is_effect
+from ageval.core.tools import is_effect
 from ageval.environment.cassette.encoding import decode_error, encode_error
 from ageval.environment.faults import planted
 from tests.environment.bank import (

@@ -16,7 +16,7 @@ from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.cassette.session import RecordingOptions
 from ageval.execution.executors.base import Pace
 from ageval.execution.runner import Runner
-from ageval.storage.runs import Storage
+from ageval.storage.runs import StorageOptions
 from ageval.workflows.diff import compare
 
 USAGE = {"input_tokens": 3, "output_tokens": 4, "total_tokens": 7}
@@ -80,7 +80,7 @@ class Studio:
     def runner(self, record=None, replay=None, trials=1, judge=None, out=None, **pace):
         session = RecordingOptions(record or replay, bool(record)) if record or replay else None
         project = Project(self.folder, Settings(**self.settings))
-        storage = Storage(keep=False, out=out) if out else None
+        storage = StorageOptions(keep=False, out=out) if out else None
         return Runner(project, trials, Pace(**pace), storage, session, judge)
 
     def run(self, target, cases=HELLO, **given):

@@ -19,7 +19,7 @@ from langgraph.checkpoint.memory import MemorySaver
 from langgraph.graph import START, StateGraph
 
 import ageval
-from ageval.core.records import decode, encode
+from ageval.core.records import decode_attempt, encode_attempt
 from tests.instrument.scripted import Studio
 
 INHERITS_CONTEXT = getattr(sys.flags, "thread_inherit_context", False)
@@ -594,8 +594,8 @@ def test_what_an_older_run_could_not_see_is_no_new_cost_and_no_new_path():
     graph = graph_of(lambda s: in_a_pool(lambda: [inner.invoke(s), MODEL.invoke("b")]) and "ok")
     golden = cases(6, expect={"answer": "ok"})
     old = ageval.run(graph, golden)
-    for attempt in map(decode, list(old.lines())):
+    for attempt in map(decode_attempt, list(old.lines())):
         attempt.sight, attempt.steps, attempt.steps[0].calls = 0, attempt.steps[:1], ()
-        old.add_line(attempt.case, encode(attempt))
+        old.add_line(attempt.case, encode_attempt(attempt))
     diff = ageval.diff(old, graph, golden).to_dict()
     assert (diff["verdict"], diff["path_changes"]) == ("pass", [])

@@ -13,10 +13,10 @@ import ageval
 from ageval import AgevalError, Case
 from ageval.analysis.policy import Policy
 from ageval.core.diagnostics import doubt
-from ageval.storage.accepting import accept
+from ageval.core.records import to_data
+from ageval.storage.accept import accept
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
-from ageval.storage.cases import case_record
-from ageval.storage.files import to_data
+from ageval.storage.files import case_record
 from tests.analysis.test_gate import CASES, Script, ending, spender
 from tests.graphs import ScriptedModel, State, chain, logs
 from tests.support import ROOT, cli, cli_json, command, environment, write, write_jsonl

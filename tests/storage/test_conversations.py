@@ -8,7 +8,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import ageval
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt, Reply, decode, encode
+from ageval.core.records import Attempt, TurnResult, decode_attempt, encode_attempt
 from ageval.storage.conversations import pack, unpack
 from ageval.storage.runs import read_run
 from tests.support import ROOT, cli_json, write_jsonl
@@ -24,7 +24,9 @@ _values = st.recursive(_leaves, lambda v: st.lists(v) | st.dictionaries(_keys, v
 
 
 def line_of(outputs):
-    return encode(Attempt("c", "pass", replies=tuple(Reply(each, steps=1) for each in outputs)))
+    return encode_attempt(
+        Attempt("c", "pass", replies=tuple(TurnResult(each, steps=1) for each in outputs))
+    )
 
 
 @settings(derandomize=True, deadline=None)
@@ -32,7 +34,7 @@ def line_of(outputs):
 def test_any_outputs_come_back_to_the_byte(outputs):
     line = line_of(outputs)
 
-    assert encode(decode(unpack(pack(line)))) == line
+    assert encode_attempt(decode_attempt(unpack(pack(line)))) == line
 
 
 def test_values_that_only_python_takes_for_equal_stay_apart():
@@ -40,7 +42,7 @@ def test_values_that_only_python_takes_for_equal_stay_apart():
     line = line_of([LONG, item] for item in items)
 
     assert len(pack(line)) < len(line)
-    assert encode(decode(unpack(pack(line)))) == line
+    assert encode_attempt(decode_attempt(unpack(pack(line)))) == line
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_whatever_grows_is_stored_once(shape):
     def size(turns):
         said = [f"Turn {number:03} is {LONG}" for number in range(turns)]
         line = line_of(shape(said[: turn + 1]) for turn in range(turns))
-        assert encode(decode(unpack(pack(line)))) == line
+        assert encode_attempt(decode_attempt(unpack(pack(line)))) == line
         return len(pack(line))
 
     assert size(200) <= 12 * size(20)
@@ -115,7 +117,7 @@ def test_the_sample_of_format_2_opens_whole():
     assert "Never refund an order twice." in run.texts[attempt.calls[0].given.instructions]
     # No stored field is dropped on the way in.
     stored = (SAMPLE / "attempts.jsonl").read_bytes().splitlines()
-    written = [encode(result.typical) for result in run.results()]
+    written = [encode_attempt(result.typical) for result in run.results()]
     assert list(map(json.loads, written)) == [json.loads(unpack(line)) for line in stored]
 
 

@@ -8,10 +8,10 @@ import pytest
 
 import ageval
 from ageval.core.errors import AgevalError
-from ageval.core.records import encode
+from ageval.core.records import encode_attempt
 from ageval.instrument.opened_files import OpenedFiles
 from ageval.storage.runs import read_run, run_folders
-from ageval.storage.totals import totals_of
+from ageval.storage.totals import compute_totals
 from tests.execution.subject import (
     RUN,
     TARGET,
@@ -199,9 +199,9 @@ def test_the_sample_of_format_1_opens_whole():
     assert crash.typical.error.node == "orders/look_up"
     assert "orders/look_up" in run.manifest.structure.nodes
     # Or `history` would mark a change of the golden set at an upgrade.
-    assert totals_of(run).golden == json.loads((SAMPLE / "totals.json").read_bytes())["golden"]
+    assert compute_totals(run).golden == json.loads((SAMPLE / "totals.json").read_bytes())["golden"]
     # No stored field is dropped on the way in.
-    written = [json.loads(encode(each.typical)) for each in (lookup, chat, crash)]
+    written = [json.loads(encode_attempt(each.typical)) for each in (lookup, chat, crash)]
     assert written == stored(SAMPLE)
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import ageval
-from ageval.core.records import encode
+from ageval.core.records import encode_attempt
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from ageval.storage.runs import read_run
 from tests.samples import shop_3
@@ -23,7 +23,7 @@ def test_the_samples_of_format_3_open_whole():
     stored = (SAMPLES / "baseline-3.jsonl").read_text("utf-8").splitlines()
     assert list(baseline_lines(baseline()))[1:] == stored[1:]
     run = read_run(SAMPLES / "run-3")
-    attempts = [json.loads(encode(a)) for result in run.results() for a in result.attempts]
+    attempts = [json.loads(encode_attempt(a)) for result in run.results() for a in result.attempts]
     lines = (SAMPLES / "run-3/attempts.jsonl").read_bytes().splitlines()
     assert attempts == sorted(map(json.loads, lines), key=lambda attempt: attempt["case"])
     assert [each.code for each in run.manifest.diagnostics] == ["nothing_to_resume"]

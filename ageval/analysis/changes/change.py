@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from ageval.core.values import canonical
+from ageval.core.values import canonical_json
 
 ChangeKind = Literal[
     "decision",
@@ -34,7 +34,7 @@ class Change:
 
     @property
     def key(self) -> str:
-        return canonical(vars(self))
+        return canonical_json(vars(self))
 
 
 @dataclass

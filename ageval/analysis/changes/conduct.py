@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import leaves, parsed
-from ageval.core.answers import text_of_content
+from ageval.core.answers import content_text
 from ageval.core.records import Attempt, Call, Step
 
 Seat = tuple[str | None, int]  # a node, and which of its model calls
@@ -88,7 +88,7 @@ class Conduct:
 
     def _add_turn(self, call: Call, node: str | None, depth: int) -> str:
         reply = (self.attempt.reply_to(call) if self._replies else None) or {}
-        text: str = self.masked(text_of_content(reply.get("content")))
+        text: str = self.masked(content_text(reply.get("content")))
         self.turns[node, self._turns_in[node]] = Turn(call, self._calls, text)
         self._turns_in[node] += 1
         uses = [

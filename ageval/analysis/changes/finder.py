@@ -14,8 +14,8 @@ from ageval.analysis.changes.templates import without_fillings
 from ageval.analysis.renames import Renames
 from ageval.analysis.run import Run
 from ageval.analysis.sight import seen_alike
-from ageval.core.records import Attempt, Result
-from ageval.core.values import canonical
+from ageval.core.records import Attempt, CaseResult
+from ageval.core.values import canonical_json
 
 _SAMPLE = 3  # cases that are repeated to learn whether a topic is noise
 _TOPICS = 5  # that are looked into at a time
@@ -44,7 +44,7 @@ class ChangeFinder:
         self._cases = self._repeated = 0  # with calls; of those, with repeats on a side
         self.unrecorded: list[str] = []  # stored by a release that kept too little to compare
 
-    def add(self, old: Result, new: Result, same_input: bool) -> None:
+    def add(self, old: CaseResult, new: CaseResult, same_input: bool) -> None:
         attempts = old.attempts + new.attempts
         if not any(each.calls for each in attempts):
             return
@@ -58,14 +58,14 @@ class ChangeFinder:
             return
         sides = self._sides(old, new, new.typical)
         if same_input:
-            evidence = sides.evidence(canonical(new.case.inputs))
+            evidence = sides.evidence(canonical_json(new.case.inputs))
         else:
             evidence = Evidence(1, given=sides.given(prompts=False))
         self._varied.update(evidence.varied)
         if evidence.leads or evidence.given:
             self._evidence[new.case.id] = evidence
 
-    def _sides(self, old: Result, new: Result, shown: Attempt) -> Sides:
+    def _sides(self, old: CaseResult, new: CaseResult, shown: Attempt) -> Sides:
         before = map(self._renames.applied, _scored(old, old.typical))
         replies = not (lacks_records(old.typical) or lacks_records(shown))
         return Sides(
@@ -143,7 +143,7 @@ class ChangeFinder:
         sides = self._sides(old, new, attempt)
         if old.case.input_digest() != new.case.input_digest():
             return sides.given(prompts=False)
-        evidence = sides.evidence(canonical(new.case.inputs))
+        evidence = sides.evidence(canonical_json(new.case.inputs))
         outcome, reach = self._first_outcome(sides, evidence.leads, real)
         if outcome and outcome[0].kind == "tool_result":
             return outcome
@@ -166,7 +166,7 @@ class ChangeFinder:
         return ([answer[0]], answer[1]) if answer else ([], None)
 
 
-def _scored(result: Result, first: Attempt) -> list[Attempt]:
+def _scored(result: CaseResult, first: Attempt) -> list[Attempt]:
     others = (each for each in result.attempts if each.trial != first.trial)
     return [first, *(each for each in others if each.status != "unscored")]
 

@@ -20,10 +20,10 @@ from ageval.analysis.changes.parts import (
     sentences,
     shown,
 )
-from ageval.core.answers import text_of_content
-from ageval.core.records import Given
-from ageval.core.tool_definitions import named_tools
-from ageval.core.values import brief, canonical
+from ageval.core.answers import content_text
+from ageval.core.records import ModelInput
+from ageval.core.tools import named_tools
+from ageval.core.values import brief, canonical_json
 
 _NAMES = ("model", "model_name", "model_id")
 _ENUM = re.compile(r'"enum":(\[[^\]]*\])')
@@ -52,8 +52,8 @@ def given_changes(old: Conduct, new: Conduct, prompts: bool) -> Iterator[Change]
         yield from found
 
 
-def _given(turn: Turn) -> Given:
-    return turn.call.given or Given()
+def _given(turn: Turn) -> ModelInput:
+    return turn.call.given or ModelInput()
 
 
 def _setup(conduct: Conduct, turn: Turn) -> tuple[str, ...]:
@@ -64,7 +64,7 @@ def _setup(conduct: Conduct, turn: Turn) -> tuple[str, ...]:
 
 def _user_texts(conduct: Conduct, turn: Turn) -> list[str]:
     history = conduct.attempt.history_of(turn.call)
-    return [text_of_content(each.get("content")) for each in history if each.get("role") == "user"]
+    return [content_text(each.get("content")) for each in history if each.get("role") == "user"]
 
 
 def _prompt_changes(
@@ -167,7 +167,7 @@ def history_change(node: str | None, old: list[Any], new: list[Any]) -> Change |
 def _shape(message: dict[str, Any]) -> str:
     role = message.get("role")
     asked = [call["name"] for call in message.get("tool_calls", ())]
-    return canonical([role, message.get("content") if role == "user" else asked])
+    return canonical_json([role, message.get("content") if role == "user" else asked])
 
 
 def _lines(messages: list[Any]) -> list[str]:
@@ -178,4 +178,4 @@ def _lines(messages: list[Any]) -> list[str]:
 
 def _gist(message: dict[str, Any]) -> str:
     asked = ", ".join(call["name"] for call in message.get("tool_calls", ()))
-    return f"calls {asked}" if asked else " ".join(text_of_content(message.get("content")).split())
+    return f"calls {asked}" if asked else " ".join(content_text(message.get("content")).split())

@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.analysis.writes import without_timestamps
 from ageval.core.redaction import MASK
-from ageval.core.values import canonical, digest
+from ageval.core.values import canonical_json, digest
 
 NOW = "<now>"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -76,7 +76,7 @@ def is_abridged(value: Any) -> bool:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else canonical(value)
+    return value if isinstance(value, str) else canonical_json(value)
 
 
 def _digest_of(value: Any) -> str:

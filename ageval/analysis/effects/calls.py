@@ -12,10 +12,10 @@ from ageval.analysis.changes.free_text import is_named_as_prose, is_wording
 from ageval.analysis.changes.masks import as_text, without_ids
 from ageval.analysis.changes.parts import parsed
 from ageval.analysis.effects.moments import is_same_moment, without_readings
-from ageval.core.read_only import is_effect
 from ageval.core.records import Attempt, Call
 from ageval.core.redaction import MASK
-from ageval.core.values import MISSING, canonical, nfc
+from ageval.core.tools import is_effect
+from ageval.core.values import MISSING, canonical_json, nfc
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _KEY = re.compile(r"[0-9a-f]{6,}|0\.\d{8,}")  # a random number, in decimal or hexadecimal
@@ -69,7 +69,7 @@ class Effect:
     def key(self) -> str:
         """What is equal for two calls that did the same, and is quick to compare."""
         firm = (path for path in self.arguments if not self.is_free_text(path))
-        return canonical({path: self.value(path) for path in firm})
+        return canonical_json({path: self.value(path) for path in firm})
 
     def differs_from(self, old: "Effect") -> list[str]:
         """Return the paths of the arguments that are neither the same nor free text."""

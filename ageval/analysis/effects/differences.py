@@ -15,8 +15,8 @@ from typing import Any
 from ageval.analysis.changes.free_text import is_named_as_prose, is_title
 from ageval.analysis.effects.calls import AttemptEffects, Effect
 from ageval.analysis.movements import REPEATS
-from ageval.core.records import SIGHT, Attempt, Result
-from ageval.core.values import MISSING, canonical
+from ageval.core.records import CAPTURE_FULL, Attempt, CaseResult
+from ageval.core.values import MISSING, canonical_json
 
 Argument = tuple[str, str]  # a tool, and the path of one of its arguments
 Calls = list[Effect]  # of one tool in one attempt
@@ -102,9 +102,9 @@ class Lead:
 class CaseEffects:
     """The effects of one case's attempts, on both sides."""
 
-    def __init__(self, old: Result, new: Result, read_only_tools: Collection[str]) -> None:
+    def __init__(self, old: CaseResult, new: CaseResult, read_only_tools: Collection[str]) -> None:
         attempts = old.attempts + new.attempts
-        is_recent = all(attempt.sight == SIGHT for attempt in attempts if attempt.calls)
+        is_recent = all(attempt.sight == CAPTURE_FULL for attempt in attempts if attempt.calls)
         if not is_recent:  # what a library says of a tool also holds where that was not stored
             known = (call.name for attempt in attempts for call in attempt.calls if call.read_only)
             read_only_tools = {*read_only_tools, *known}
@@ -251,7 +251,7 @@ class CaseEffects:
 
     @cached_property
     def _given(self) -> str:
-        return canonical(self._case.to_dict())
+        return canonical_json(self._case.to_dict())
 
     def _is_minted(self, tool: str, path: str) -> bool:
         """Return whether an argument always holds an id that no case and no look-up supplied."""
@@ -283,10 +283,12 @@ class CaseEffects:
 
 def _drop_unmarked_failures(old: list[AttemptEffects], new: list[Attempt]) -> None:
     """An earlier release stored no error status. A call with the same result had one too."""
-    failures = {(c.name, canonical(c.result)) for each in new for c in each.calls if c.failed}
+    failures = {(c.name, canonical_json(c.result)) for each in new for c in each.calls if c.failed}
     for attempt in old if failures else ():
         for tool, effects in attempt.by_tool.items():
-            effects[:] = [e for e in effects if (tool, canonical(e.call.result)) not in failures]
+            effects[:] = [
+                e for e in effects if (tool, canonical_json(e.call.result)) not in failures
+            ]
 
 
 def _values_by_attempt(side: Sequence[Calls], path: str) -> list[set[str | None]]:

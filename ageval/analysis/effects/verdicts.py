@@ -28,8 +28,8 @@ from ageval.analysis.movements import REPEATS
 from ageval.analysis.policy import Policy
 from ageval.analysis.sight import seen_alike
 from ageval.analysis.statistics import Count, Reliability
-from ageval.core.read_only import is_effect
-from ageval.core.records import BLIND, Attempt, Result
+from ageval.core.records import CAPTURE_NONE, Attempt, CaseResult
+from ageval.core.tools import is_effect
 
 Decision = Literal["real", "approved", "unconfirmed", "chance"]
 _FALSE_ALARMS = 0.001  # expected in a diff of two equal versions, beside those of flips
@@ -57,7 +57,7 @@ class EffectVerdicts:
         self._noisy, self._texts = noisy, texts
         self._alike: Counter[Count] = Counter()  # the cases whose attempts all did the same
         self._differing: dict[str, CaseEffects] = {}
-        self._results: dict[str, Result] = {}  # of those, on the new side
+        self._results: dict[str, CaseResult] = {}  # of those, on the new side
         self._arguments = Arguments()
         self._leads: dict[str, list[Lead]] = {}
         self._agreement: dict[str, Count] = {}
@@ -65,7 +65,7 @@ class EffectVerdicts:
         self.is_steady = not noisy  # as far as the last weighing could tell
         self.unrecorded: set[str] = set()  # a side holds too little to compare their effects
 
-    def add(self, old: Result, new: Result) -> None:
+    def add(self, old: CaseResult, new: CaseResult) -> None:
         case_id = new.case.id
         calls = (call for attempt in old.attempts + new.attempts for call in attempt.calls)
         if not any(is_effect(call, self._read_only_tools) for call in calls):
@@ -98,13 +98,13 @@ class EffectVerdicts:
         for call in plain_calls:
             call.choices = tuple(choices)
 
-    def _could_not_see(self, old: Result, new: Result) -> bool:
+    def _could_not_see(self, old: CaseResult, new: CaseResult) -> bool:
         """Return whether one side has an effect of a kind that the other could not record."""
-        if len({attempt.sight == BLIND for attempt in (old.typical, new.typical)}) > 1:
+        if len({attempt.sight == CAPTURE_NONE for attempt in (old.typical, new.typical)}) > 1:
             return True
         return self._count((old, new)) != self._count(seen_alike(old, new))
 
-    def _count(self, results: tuple[Result, Result]) -> int:
+    def _count(self, results: tuple[CaseResult, CaseResult]) -> int:
         calls = (call for result in results for each in result.trials for call in each.calls)
         return sum(is_effect(call, self._read_only_tools) for call in calls)
 

@@ -10,9 +10,9 @@ from ageval.checks.judge.rubrics import SCORE, Rubric, build_prompt, rubric_of, 
 from ageval.checks.reading import value_at
 from ageval.checks.registry import Number, Text, check, no_answer, outcome
 from ageval.checks.subject import Subject
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.records import Score
-from ageval.core.values import MISSING, brief, digest, plain
+from ageval.core.values import MISSING, brief, digest, to_plain
 
 
 @check(verify=rubric_of)
@@ -27,7 +27,7 @@ def judge(
     if subject.judge is None:
         return Score("", None, "no judge is set. Add [judge] with a model to ageval.toml")
     asked = rubric_of(rubric, scale, min)
-    answer = answer_of(subject.output, key)
+    answer = find_answer(subject.output, key)
     if answer is None and key is not None and value_at(subject.output, key) is not MISSING:
         answer = value_at(subject.output, key)
     if answer is None or (isinstance(answer, str) and not answer.strip()):
@@ -45,8 +45,8 @@ def judge(
 
 def _expectation(subject: Subject, reference: Any) -> Any:
     if reference is not None and subject.expect:
-        return plain({"reference": reference, "expected output": subject.expect})
-    return plain(subject.expect or reference)
+        return to_plain({"reference": reference, "expected output": subject.expect})
+    return to_plain(subject.expect or reference)
 
 
 def _minimums(rubric: Rubric) -> dict[str, float]:

@@ -9,9 +9,9 @@ from ageval.checks.judge.replies import Reply
 from ageval.core.answers import final_text
 from ageval.core.compat import reported_settings
 from ageval.core.errors import AgevalError, Unscored
-from ageval.core.models import load_model, profile_of, with_defaults
-from ageval.core.settings.base import ModelSettings
-from ageval.core.values import digest, plain
+from ageval.core.models import load_model, model_profile, with_defaults
+from ageval.core.settings import ModelSettings
+from ageval.core.values import digest, to_plain
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -63,10 +63,10 @@ class Judge:
 
     def _identify(self, model: "BaseChatModel") -> str:
         if not isinstance(self._source, ModelSettings):
-            return digest(plain([self.name, reported_settings(model)]))
+            return digest(to_plain([self.name, reported_settings(model)]))
         stem, is_file, _ = self.name.partition(".py:")
         code = (self._root / f"{stem}.py").read_text("latin-1") if is_file else None
-        return digest(plain([self._source, code]))
+        return digest(to_plain([self._source, code]))
 
 
 def _name_of(source: "ModelSettings | BaseChatModel") -> str:
@@ -76,7 +76,7 @@ def _name_of(source: "ModelSettings | BaseChatModel") -> str:
 
 def _ask(model: "BaseChatModel", messages: _Messages, schema: dict[str, Any]) -> Reply:
     """Ask for structured output, and for text if the model, its server or a recording has none."""
-    if profile_of(model).get("structured_output") is False:
+    if model_profile(model).get("structured_output") is False:
         return _reply(model.invoke(messages))
     try:
         structured: Any = model.with_structured_output(schema, include_raw=True, strict=True)

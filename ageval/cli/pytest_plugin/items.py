@@ -21,7 +21,7 @@ from ageval.core.redaction import Redactor
 from ageval.core.settings import find_project
 from ageval.datasets.golden.selection import golden_set
 from ageval.reports.junit import name_of
-from ageval.storage.runs import make_home
+from ageval.storage.runs import make_ageval_folder
 
 _PREFIX = "ageval::"  # of every node id here
 _NAMED = pytest.StashKey[list[str]]()
@@ -118,7 +118,7 @@ class GoldenSet(pytest.Collector):
         """Under pytest-xdist, the first worker makes the diff for all of them."""
         if not (worker := getattr(self.config, "workerinput", None)):
             return self._report(selection)
-        path = make_home(self.project.root) / "pytest.xml"
+        path = make_ageval_folder(self.project.root) / "pytest.xml"
         stamp = f"\n<!-- {worker['testrunuid']} -->"
         with lock_file(path.with_suffix(".lock")):
             if not (path.exists() and path.read_text("utf-8").endswith(stamp)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ageval.core.cases import Case, Turn
-from ageval.core.values import Cell, as_list, brief, canonical, plain
+from ageval.core.values import TableCell, as_list, brief, canonical_json, to_plain
 from ageval.datasets.golden.ids import call_of
 
 Advice = tuple[list[int], str]  # the positions of the cases concerned, and what to do about them
@@ -60,7 +60,7 @@ def _formatted(cases: list[Case]) -> Iterator[Advice]:
         index: value
         for index, case in enumerate(cases)
         for _, _, value in _expectations(case)
-        if isinstance(value, Cell) and _FORMATTED.fullmatch(value)
+        if isinstance(value, TableCell) and _FORMATTED.fullmatch(value)
     }
     if cells:
         fix = "For a number or a date, write 1200.5 or 2024-01-31."
@@ -71,7 +71,7 @@ def _same_inputs(cases: list[Case], has_fixture: bool) -> Iterator[Advice]:
     """A fixture may build another world from each `meta`."""
     groups = defaultdict(list)
     for index, case in enumerate(cases):
-        groups[canonical([call_of(case), has_fixture and plain(case.meta)])].append(index)
+        groups[canonical_json([call_of(case), has_fixture and to_plain(case.meta)])].append(index)
     for group in (group for group in groups.values() if len(group) > 1):
         values = _expected_values([cases[index] for index in group], by_turn=True)
         clashes = [
@@ -99,7 +99,7 @@ def _expected_values(cases: list[Case], by_turn: bool) -> dict[str, list[Any]]:
     for case in cases:
         for turn, key, value in _expectations(case):
             name = f"{brief(key)} in turn {turn}" if turn and by_turn else brief(key)
-            values[name][canonical(plain(value))] = value
+            values[name][canonical_json(to_plain(value))] = value
     return {key: list(each.values()) for key, each in values.items()}
 
 
@@ -113,5 +113,7 @@ def _expectations(case: Case) -> Iterator[tuple[int, str, Any]]:
                 yield turn, "the answer", value
             if (members := check.get("set_equals")) is not None:
                 named = members if isinstance(members, dict) else {"values": members}
-                values = {canonical(plain(each)): each for each in as_list(named.get("values"))}
+                values = {
+                    canonical_json(to_plain(each)): each for each in as_list(named.get("values"))
+                }
                 yield turn, named.get("key", "the answer"), [values[k] for k in sorted(values)]

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ageval.core.cases import FIELDS, Case
+from ageval.core.cases import CASE_FIELDS, Case
 from ageval.core.diagnostics import note
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.settings.world import world_problems
+from ageval.core.settings import world_problems
 from ageval.core.values import brief
 from ageval.datasets.golden.source import Source
 
-_KNOWN = frozenset(FIELDS)
+_KNOWN = frozenset(CASE_FIELDS)
 _SHAPES = {
     "dict_type": 'a mapping, such as {"key": "value"}',
     "dataclass_type": 'a mapping, such as {"input": ...}',
@@ -77,7 +77,7 @@ def _unknown_fields(fields: dict[str, Any]) -> Iterator[str]:
 
     flat = "input" not in fields and "turns" not in fields
     for name in (name for name in fields if name not in _KNOWN):
-        fix = suggest(name, FIELDS)
+        fix = suggest(name, CASE_FIELDS)
         if name in checks.names():
             fix = "It is a check: put it in the list 'checks'."
         elif not fix.endswith("?"):

@@ -6,7 +6,7 @@ from itertools import permutations
 from typing import Any
 
 from ageval.core.errors import AgevalError
-from ageval.core.values import Cell, nfc
+from ageval.core.values import TableCell, nfc
 from ageval.datasets.golden.documents import parse_json
 
 Flags = Sequence[str] | Mapping[str, str]
@@ -95,7 +95,7 @@ def expect_whole(fields: dict[str, Any], output: Any) -> None:
         add_check(fields, {"equals": output})
 
 
-def expect_cell(fields: dict[str, Any], key: str, cell: Cell) -> None:
+def expect_cell(fields: dict[str, Any], key: str, cell: TableCell) -> None:
     """Make a case expect a text that has no type, at a key or as the whole output."""
     if key == WHOLE:
         expect_whole(fields, parse_json(cell) if cell.startswith('{"') else cell)

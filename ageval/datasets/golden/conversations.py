@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ageval.core.cases import FIELDS
+from ageval.core.cases import CASE_FIELDS
 from ageval.core.errors import AgevalError
 from ageval.datasets.golden.documents import parse_json
 
@@ -25,7 +25,9 @@ def scenario_fields(record: dict[str, Any]) -> dict[str, Any]:
     """The user speaks first, unless there are turns. The expected outcome is for the judge only."""
     given = {name: value for name, value in record.items() if value not in (None, "", [])}
     fields = {
-        name: given[name] for name in given if name in FIELDS and name not in ("turns", "context")
+        name: given[name]
+        for name in given
+        if name in CASE_FIELDS and name not in ("turns", "context")
     }
     fields["user"] = {"goal": given["scenario"]}
     if "user_description" in given:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from ageval.core.cases import FIELDS
+from ageval.core.cases import CASE_FIELDS
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.values import as_list
 from ageval.datasets.golden import limits
@@ -21,7 +21,7 @@ NAMING = ("id", "name", "ticket", "tags")  # fields in which 1.10 is not 1.1
 _GAP = re.compile(r"[\s,:]*")
 _BESIDE_CASES = ("cases", "name", "$schema", "evaluators", "report_evaluators")
 _PROMPTFOO_LISTS = ("providers", "targets", "prompts", "derivedMetrics")  # beside its `tests`
-_MEANT_FOR_CASES = set(FIELDS) - {"id", "meta", "tags"}
+_MEANT_FOR_CASES = set(CASE_FIELDS) - {"id", "meta", "tags"}
 
 
 def repeated_key(key: str) -> str:
@@ -148,7 +148,7 @@ def key_of_records(source: Source, document: Any, is_record: IsRecord) -> str | 
     keys = [
         key
         for key, value in document.items()
-        if not (key in FIELDS or _belongs_beside_cases(key))
+        if not (key in CASE_FIELDS or _belongs_beside_cases(key))
         and isinstance(value, list)
         and any(isinstance(each, dict | list) for each in value)
     ]

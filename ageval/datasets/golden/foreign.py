@@ -8,8 +8,8 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from ageval.core.cases import FIELDS
-from ageval.core.values import Cell, as_list, brief, canonical, lookup
+from ageval.core.cases import CASE_FIELDS
+from ageval.core.values import TableCell, as_list, brief, canonical_json, lookup
 from ageval.datasets.golden import promptfoo
 from ageval.datasets.golden.columns import WHOLE, Columns, add_check, expect_whole
 from ageval.datasets.golden.conversations import is_scenario, scenario_fields
@@ -60,7 +60,7 @@ PROMPTFOO = Layout(
 _LAYOUTS = [
     (each, each.names) for each in (PYDANTIC_EVALS, LANGSMITH, DEEPEVAL, INSPECT, PROMPTFOO)
 ]
-_OURS = frozenset(FIELDS)
+_OURS = frozenset(CASE_FIELDS)
 
 # The fields that `add_assertions` reads, and those of them that no check can stand for.
 _UNTRANSLATED = ("expectations", "expected_outcome", "reference_outputs")
@@ -147,7 +147,7 @@ def _is_for_us(name: str, value: Any) -> bool:
         return name == "context" and isinstance(value, dict)
     expectations = ["expect", "checks", *(layout.output for layout, _ in _LAYOUTS)]
     misspelt = get_close_matches(name.lower(), expectations, cutoff=0.8)
-    return name in FIELDS or name in checks.names() or bool(misspelt)
+    return name in CASE_FIELDS or name in checks.names() or bool(misspelt)
 
 
 def _add_target(fields: dict[str, Any], target: Any) -> None:
@@ -156,7 +156,7 @@ def _add_target(fields: dict[str, Any], target: Any) -> None:
         case []:
             pass
         case [int() | float() as number]:
-            expect_whole(fields, Cell(number))
+            expect_whole(fields, TableCell(number))
         case [answer]:
             expect_whole(fields, answer)
         case answers:
@@ -189,7 +189,7 @@ def _add_evaluator(fields: dict[str, Any], evaluator: Any, expected: Any, report
         case {"Contains": {"value": str(text)} | str(text)}:
             add_check(fields, {"contains": text})
         case {"LLMJudge": {"rubric": str(rubric), "include_expected_output": True}} if expected:
-            reference = expected if isinstance(expected, str) else canonical(expected)
+            reference = expected if isinstance(expected, str) else canonical_json(expected)
             add_check(fields, {"judge": {"rubric": rubric, "reference": reference}})
         case {"LLMJudge": {"rubric": str(rubric)} | str(rubric)}:
             add_check(fields, {"judge": {"rubric": rubric}})

@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
-from ageval.core.values import Cell, brief
+from ageval.core.values import TableCell, brief
 from ageval.datasets.golden import promptfoo
 from ageval.datasets.golden.asides import data_rows
 from ageval.datasets.golden.columns import (
@@ -169,7 +169,7 @@ class Header:
         fields["expect"] = {}
         for key, at in self._expects.items():
             if text := cells[at].strip():
-                expect_cell(fields, key, Cell(text))
+                expect_cell(fields, key, TableCell(text))
         for at, key in self._assertions.items():
             if text := cells[at].strip():
                 promptfoo.add_cell(fields, key, text, report)

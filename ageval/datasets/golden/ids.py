@@ -8,7 +8,7 @@ from typing import Any
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.values import brief, canonical, digest, plain
+from ageval.core.values import brief, canonical_json, digest, to_plain
 
 
 def unique_ids(cases: Iterable[Case]) -> list[Case]:
@@ -45,7 +45,7 @@ def rename_twins(cases: list[Case]) -> list[Case]:
             numbered = chain([stem], (f"{stem} ({number})" for number in count(2)))
             free = (x for x in numbered if x not in taken and (x == name or x not in twins))
             # Numbers, unlike digests, survive an edit of the expectation.
-            for index in sorted(indexes, key=lambda at: canonical(cases[at].to_dict())):
+            for index in sorted(indexes, key=lambda at: canonical_json(cases[at].to_dict())):
                 cases[index] = replace(cases[index], id=next(free))
                 taken.add(cases[index].id)
     return cases
@@ -63,4 +63,4 @@ def _by_call(cases: list[Case], name: str, indexes: list[int]) -> list[tuple[str
 
 def call_of(case: Case) -> Any:
     """All that the target is given: the inputs, then the rest."""
-    return plain([case.inputs, case.resume, case.config, case.context, *case.world])
+    return to_plain([case.inputs, case.resume, case.config, case.context, *case.world])

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ageval.core.diagnostics import Diagnostic, doubt, note
-from ageval.core.values import Cell, as_list, brief, canonical, lookup
+from ageval.core.values import TableCell, as_list, brief, canonical_json, lookup
 from ageval.datasets.golden.columns import WHOLE, add_check, expect_cell, folded
 from ageval.datasets.golden.source import Report
 
@@ -66,7 +66,7 @@ def add_test(fields: dict[str, Any], test: dict[str, Any], report: Report) -> No
         report(
             input_incomplete("'options' is not applied to the input. Write the result in 'vars'.")
         )
-    if '"file://' in canonical(test.get("vars")):
+    if '"file://' in canonical_json(test.get("vars")):
         report(input_incomplete("a file:// in 'vars' is not loaded. Write its text there."))
     if test.get("assertScoringFunction"):
         report(assertion_dropped("'assertScoringFunction'"))
@@ -102,7 +102,7 @@ def _add(fields: dict[str, Any], key: str, kind: str, value: Any, report: Report
     elif kind == "equals" and isinstance(value, dict | list):
         add_check(fields, {"equals": value})
     elif kind == "equals" and value is not None:
-        expect_cell(fields, key, Cell(_as_text(value)))
+        expect_cell(fields, key, TableCell(_as_text(value)))
     elif check := (_WITHOUT_VALUE.get(kind) if value is None else _with_value(kind, value)):
         name, arguments = check
         add_check(fields, {name: (arguments if key == WHOLE else arguments | {"key": key}) or True})

@@ -6,9 +6,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ageval import checks
-from ageval.core.cases import FIELDS, Case
-from ageval.core.settings.base import Table
-from ageval.core.settings.world import Item, Rule, User
+from ageval.core.cases import CASE_FIELDS, Case
+from ageval.core.settings import SettingsTable, StoreItem, StubRule, UserSettings
 
 _MEANINGS = {
     "id": "The case's name. Without one, it is named after its input.",
@@ -37,7 +36,7 @@ _MEANINGS = {
 
 def case_schema() -> dict[str, Any]:
     schema = TypeAdapter(Case).json_schema()
-    fields = schema["properties"] = {name: schema["properties"][name] for name in FIELDS}
+    fields = schema["properties"] = {name: schema["properties"][name] for name in CASE_FIELDS}
     for holder in (schema, schema["$defs"]["Turn"]):
         holder["additionalProperties"] = False
         for name, field in holder["properties"].items():
@@ -49,9 +48,9 @@ def case_schema() -> dict[str, Any]:
         text["type"] = ["string", "number"]
     rule = {"$ref": "#/$defs/Rule"}
     fields["stubs"]["additionalProperties"] = {"anyOf": [rule, {"type": "array", "items": rule}]}
-    schema["$defs"]["Rule"] = _keys_of(Rule)
-    fields["store"]["items"] = _keys_of(Item)
-    fields["user"]["anyOf"][0] = _keys_of(User)
+    schema["$defs"]["Rule"] = _keys_of(StubRule)
+    fields["store"]["items"] = _keys_of(StoreItem)
+    fields["user"]["anyOf"][0] = _keys_of(UserSettings)
     schema["anyOf"] = [{"required": [name]} for name in ("input", "turns", "user")]
     schema["not"] = {"required": ["input", "turns"]}
     schema["$defs"]["Check"] = {
@@ -63,7 +62,7 @@ def case_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _keys_of(table: type[Table]) -> dict[str, Any]:
+def _keys_of(table: type[SettingsTable]) -> dict[str, Any]:
     schema = table.model_json_schema()
     for field in schema["properties"].values():
         del field["title"]

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ageval.core.diagnostics import doubt
-from ageval.core.errors import AgevalError, describe, import_extra
+from ageval.core.errors import AgevalError, describe_error, import_extra
 from ageval.datasets.golden import limits
 from ageval.datasets.golden.source import Source
 from ageval.datasets.golden.tables import FORMULA, Row, Table, Wanted
@@ -93,7 +93,7 @@ def _sheets(source: Source, results: bool) -> dict[str, _Sheet]:
         raise
     except Exception as error:  # a damaged workbook can raise anything
         raise AgevalError(
-            f"{source.path} cannot be read as a workbook ({describe(error)}). "
+            f"{source.path} cannot be read as a workbook ({describe_error(error)}). "
             "Save it again as .xlsx, without a password."
         ) from None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from ageval.core.cases import Case
-from ageval.core.diagnostics import Diagnostic, note, texts_of_notes
+from ageval.core.diagnostics import Diagnostic, note, note_texts
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.values import brief, nfc, plural
@@ -37,7 +37,7 @@ class Harvest:
 
     @property
     def warnings(self) -> list[str]:
-        return texts_of_notes(self.diagnostics)
+        return note_texts(self.diagnostics)
 
 
 def harvest(
@@ -54,7 +54,7 @@ def harvest(
     notes = [*traffic.diagnostics, *(_skipping(*each, redactor) for each in skipped.items())]
     if not census.turns:
         summary = f"{traffic.name} holds no thread that can become a case."
-        causes = texts_of_notes(notes) or ["Name a source that has traffic."]
+        causes = note_texts(notes) or ["Name a source that has traffic."]
         raise AgevalError("\n".join([summary, *causes]))
     covered = coverage.keys() & census.turns.keys()
     chosen = select(census, covered)[:limit]

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ageval.core.cases import Case, name_after
-from ageval.core.values import as_list, canonical, plain
+from ageval.core.cases import Case, derive_case_id
+from ageval.core.values import as_list, canonical_json, to_plain
 from ageval.datasets.harvest.behaviours import Behaviour
 from ageval.datasets.harvest.threads import Thread
 
@@ -47,7 +47,7 @@ def _named_by(case: Case) -> list[Any]:
 
 
 def _gist(inputs: list[Any], answers: Sequence[Any]) -> str:
-    return name_after(inputs) + canonical(plain(answers))
+    return derive_case_id(inputs) + canonical_json(to_plain(answers))
 
 
 def _checked_by(case: Case) -> Iterator[_Tools]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ageval.core.values import canonical
+from ageval.core.values import canonical_json
 from ageval.datasets.harvest.messages import Message, messages_in, requests_in
 from ageval.datasets.harvest.threads import ToolCall
 
@@ -26,7 +26,7 @@ class Pairing:
 
     def skip(self, history: list[Message]) -> None:
         """Calls that came with the input were not made by the graph."""
-        self._seen.update(canonical(call) for each in history for call in requests_in(each))
+        self._seen.update(canonical_json(call) for each in history for call in requests_in(each))
 
     def begin_turn(self) -> list[ToolCall]:
         """The list that gets each call from now on."""
@@ -75,7 +75,7 @@ class Pairing:
             call.name, call.args = edits[call_id]["name"], edits[call_id]["args"]
 
     def _ask(self, request: _Request, is_latest: bool) -> None:
-        key, waiting = canonical(request), self.open.get(request["id"])
+        key, waiting = canonical_json(request), self.open.get(request["id"])
         if key in self._seen and (waiting or not is_latest):
             return
         self._seen.add(key)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ageval.analysis.changes.free_text import without_free_text
 from ageval.core.redaction import MASK
-from ageval.core.values import canonical
+from ageval.core.values import canonical_json
 from ageval.datasets.harvest.threads import ToolCall
 
 Rule = dict[str, Any]
@@ -17,13 +17,13 @@ Rule = dict[str, Any]
 def firm_arguments(call: ToolCall) -> dict[str, Any]:
     """Those that another attempt should repeat: no free text, and nothing that was redacted."""
     firm = without_free_text(call.args)
-    return {name: value for name, value in firm.items() if MASK not in canonical(value)}
+    return {name: value for name, value in firm.items() if MASK not in canonical_json(value)}
 
 
 def stubs_for(calls: Sequence[ToolCall]) -> dict[str, Rule | list[Rule]]:
     alike: dict[str, dict[str, list[ToolCall]]] = defaultdict(lambda: defaultdict(list))
     for call in calls:
-        alike[call.name][canonical(firm_arguments(call))].append(call)
+        alike[call.name][canonical_json(firm_arguments(call))].append(call)
     stubs: dict[str, Rule | list[Rule]] = {}
     for name, groups in alike.items():
         rules = [rule for group in groups.values() for rule in _rules(group)]

@@ -7,7 +7,7 @@ from typing import Any
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.redaction import MASK, Redactor
-from ageval.core.values import canonical, plain
+from ageval.core.values import canonical_json, to_plain
 from ageval.datasets.harvest.behaviours import behaviours_of
 from ageval.datasets.harvest.credentials import Credentials
 from ageval.datasets.harvest.stubs import firm_arguments, stubs_for, unpacked
@@ -50,7 +50,7 @@ def case_of(thread: Thread, name: str, source: str, redactor: Redactor) -> Case:
 def _redact(thread: Thread, redactor: Redactor) -> None:
     """All at once, so that a secret under a key is also masked where it is echoed."""
     thread.metadata = {k: v for k, v in thread.metadata.items() if not _NOT_THE_USERS.fullmatch(k)}
-    config, credentials = plain(thread.metadata), Credentials()
+    config, credentials = to_plain(thread.metadata), Credentials()
     thread.metadata = credentials.mask(config)
     thread.credentials = sorted(set(map(redactor.text, credentials.paths)))
     echoes = credentials.texts | redactor.echoes(config)
@@ -60,7 +60,7 @@ def _redact(thread: Thread, redactor: Redactor) -> None:
         for call in turn.calls:
             call.result = unpacked(call.result)
             places += [(call, name) for name in ("args", "result", "raised", "answers")]
-    masked = redactor.data([plain(getattr(*place)) for place in places], echoes)
+    masked = redactor.data([to_plain(getattr(*place)) for place in places], echoes)
     for (owner, name), value in zip(places, masked, strict=True):
         setattr(owner, name, value)
 
@@ -74,7 +74,7 @@ def _checks(turn: Turn) -> list[dict[str, Any]]:
     seen = turn.calls if "asked" in options else turn.made
     calls = [_expected(call) for call in seen if not call.is_retriever]
     if turn.ending == "unfinished":  # nor should it have to repeat itself
-        calls = list({canonical(call): call for call in calls}.values())
+        calls = list({canonical_json(call): call for call in calls}.values())
     checks: list[dict[str, Any]] = [{"tools": {"calls": calls, **options} if options else calls}]
     if turn.ending == "paused" and turn.last_node:
         checks.append({"paused_at": turn.last_node})
@@ -119,6 +119,6 @@ def notes_about(thread: Thread, case: Case) -> Iterator[Diagnostic]:
         names = ", ".join(thread.credentials)
         text = f"These values of the config look like credentials, and were left out: {names}."
         yield note("credentials_left_out", text)
-    if MASK in canonical(case.to_dict()):
+    if MASK in canonical_json(case.to_dict()):
         text = f"Something was redacted. Put a made-up value in place of {MASK}."
         yield note("case_redacted", text)

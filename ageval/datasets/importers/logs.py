@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ageval.analysis.run import Run
-from ageval.core.answers import text_of_content
+from ageval.core.answers import content_text
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import Attempt, Call, Manifest, Score, Step
 from ageval.core.redaction import Redactor
-from ageval.core.values import MISSING, as_list, brief, digest, lookup, nfc, plain
+from ageval.core.values import MISSING, as_list, brief, digest, lookup, nfc, to_plain
 from ageval.datasets.golden.documents import parse_json, read_json, read_jsonl
 from ageval.datasets.golden.source import Source
 from ageval.datasets.importers.kinds import Kind, kind_of
@@ -88,7 +88,7 @@ def _read_tasks(source: Source, keys: Keys) -> dict[str, dict[float | str, _Logg
                         f"task {brief(name)} has this trial already, on line {logged[trial].line}. "
                         "Remove one, or check --id and --trial."
                     )
-                logged[trial] = _logged(line, _verdict(passed), _messages(plain(messages)))
+                logged[trial] = _logged(line, _verdict(passed), _messages(to_plain(messages)))
             except AgevalError as error:
                 source.problem(line, str(error))
     source.raise_problems()
@@ -111,7 +111,7 @@ def _label(value: Any, flag: str) -> str:
     if type(value) not in (str, int, float) or not str(value).strip():
         raise AgevalError(f"--{flag} finds {brief(value, 40)}. Give each record text or a number.")
     whole = type(value) is float and value.is_integer()
-    return nfc(plain(str(int(value) if whole else value).strip()))
+    return nfc(to_plain(str(int(value) if whole else value).strip()))
 
 
 def _trial(value: Any) -> float | str:
@@ -155,7 +155,7 @@ def _logged(line: int, passed: bool | None, messages: list[Message]) -> _Logged:
 
 
 def _said(messages: list[Message], role: str) -> list[str]:
-    texts = (text_of_content(each.get("content")) for each in messages if each["role"] == role)
+    texts = (content_text(each.get("content")) for each in messages if each["role"] == role)
     return [text for text in texts if text]
 
 
@@ -201,6 +201,6 @@ def _unpacked(value: Any) -> Any:
     """JSON within text is opened, so that redaction sees its keys."""
     try:
         is_packed = isinstance(value, str) and value.lstrip()[:1] in ("{", "[")
-        return plain(json.loads(value)) if is_packed else value
+        return to_plain(json.loads(value)) if is_packed else value
     except (ValueError, RecursionError):
         return value

@@ -23,20 +23,21 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ageval.core.references import is_users_file
-from ageval.core.syntax.functions import (
-    Function,
-    Module,
-    Statement,
+from ageval.core.file_stamps import ABSENT, file_digest
+from ageval.core.module_outline import (
+    FunctionOutline,
+    ModuleOutline,
+    StatementOutline,
     imported_names,
-    module_of,
-    used_whole,
+    names_used_whole,
+    outline_module,
+    without_wiring,
 )
-from ageval.core.syntax.source import Code, source_of
-from ageval.core.syntax.wiring import without_wiring
+from ageval.core.references import is_users_file
+from ageval.core.syntax import CodeFragment, parse_source_file
 from ageval.core.values import digest
 from ageval.environment.cassette.observer import MODULE, Observer, Site
-from ageval.instrument.opened_files import ABSENT, OpenedFiles, digest_of
+from ageval.instrument.opened_files import OpenedFiles
 
 T = TypeVar("T")
 
@@ -85,13 +86,13 @@ class ProjectCode:
         paths = (home / name.removeprefix(_ELSEWHERE) for home in _import_folders())
         return self._paths.get(name) or next(filter(Path.is_file, paths), Path(name))
 
-    def _module(self, name: str) -> Module | None:
+    def _module(self, name: str) -> ModuleOutline | None:
         """Return None for a file that is gone, or that is no Python, as a compiled template."""
         path = self.path_of(name)
-        source = source_of(str(path)) if path.suffix == ".py" else None
-        return module_of(source) if source else None
+        source = parse_source_file(str(path)) if path.suffix == ".py" else None
+        return outline_module(source) if source else None
 
-    def function(self, place: Place) -> Function | None:
+    def function(self, place: Place) -> FunctionOutline | None:
         module = self.module(place.file)
         return module.functions.get(place.name) if module else None
 
@@ -183,7 +184,7 @@ class Selection:
         self._statements = [each for m in self._modules.values() for each in m.statements]
 
     @cached_property
-    def functions(self) -> dict[Place, Function]:
+    def functions(self) -> dict[Place, FunctionOutline]:
         """Return every function of its modules, whether or not that counts."""
         return {
             Place(file, name): function
@@ -204,7 +205,7 @@ class Selection:
         return {each.rpartition(".")[2] for each in self._imported.get(name, ())}
 
     @cached_property
-    def _bindings(self) -> dict[str, list[Statement]]:
+    def _bindings(self) -> dict[str, list[StatementOutline]]:
         found = defaultdict(list)
         inner = (each for m in self._modules.values() for each in m.assignments_in_factories)
         for statement in (*self._statements, *inner):
@@ -231,7 +232,7 @@ class Selection:
         pieces += self._definitions(places)
         return names.union(*(each.words for each in pieces))
 
-    def _definitions(self, places: Iterable[Place]) -> list[Code]:
+    def _definitions(self, places: Iterable[Place]) -> list[CodeFragment]:
         functions = filter(None, map(self.functions.get, places))
         return [code for each in functions for code in each.definitions]
 
@@ -279,7 +280,7 @@ class Selection:
         return found
 
     @cached_property
-    def counted_code(self) -> list[Code]:
+    def counted_code(self) -> list[CodeFragment]:
         """Return its functions, and the top-level statements that can bear on them."""
         found = self._as_counted(self._definitions(self._places))
         found += self._as_counted(each.code for each in self._statements if not each.only_binds)
@@ -289,17 +290,19 @@ class Selection:
             waiting -= needed
         return found
 
-    def _as_counted(self, pieces: Iterable[Code]) -> list[Code]:
+    def _as_counted(self, pieces: Iterable[CodeFragment]) -> list[CodeFragment]:
         if self._has_wiring:
             return list(pieces)
         return list(filter(None, map(self._without_wiring, pieces)))
 
-    def _needed_by(self, pieces: list[Code], waiting: set[Statement]) -> set[Statement]:
+    def _needed_by(
+        self, pieces: list[CodeFragment], waiting: set[StatementOutline]
+    ) -> set[StatementOutline]:
         words = {word for each in pieces for word in each.words}
         words = words.union(*map(self._originals, words))
         if words & _REFLECTION:
             return set(waiting)
-        whole = {name for each in pieces for name in used_whole(each, self._imported)}
+        whole = {name for each in pieces for name in names_used_whole(each, self._imported)}
         whole = whole.union(*map(self._originals, whole))
         return {
             statement
@@ -321,11 +324,11 @@ class Selection:
                 pieces = self._as_counted(each.code for each in module.statements)
                 found[place] = _digest_of_code(each for each in pieces if each in counted)
             else:
-                found[place] = digest_of(self._project.path_of(place.file))
+                found[place] = file_digest(self._project.path_of(place.file))
         return found
 
 
-def _digest_of_code(pieces: Iterable[Code]) -> str:
+def _digest_of_code(pieces: Iterable[CodeFragment]) -> str:
     return digest([each.portable_digest for each in pieces])
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.references import is_users_file
-from ageval.core.syntax.source import files_of_module, source_of
+from ageval.core.syntax import module_files, parse_source_file
 from ageval.core.values import as_list
 
 STARTS = ("subprocess.Popen", "os.system")
@@ -35,7 +35,7 @@ class Command:
         homes = [home for folder in folders for home in (folder, folder / "src")]
         found = [file for folder in folders for file in files_named(words, folder)]
         for module in _modules_run(words):
-            found += [file for home in homes for file in files_of_module(module, home)]
+            found += [file for home in homes for file in module_files(module, home)]
         homes += [file.parent for file in found]
         for file in found:  # it grows as it is read
             found += set(_used_by(file, folders[-1], homes)).difference(found)
@@ -54,7 +54,7 @@ def _scripts() -> dict[str, str]:
 
 
 def _used_by(file: Path, folder: Path, homes: list[Path]) -> Iterator[Path]:
-    if file.suffix == ".py" and (source := source_of(str(file))):
+    if file.suffix == ".py" and (source := parse_source_file(str(file))):
         yield from source.whole.imports(homes)
         texts = list(source.whole.words)
     elif file.suffix in _SCRIPTS:

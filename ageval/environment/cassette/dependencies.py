@@ -23,8 +23,9 @@ from langchain_core.vectorstores import VectorStore
 
 from ageval.core import git
 from ageval.core.compat import function_of, mcp_connection
+from ageval.core.file_stamps import ABSENT, file_digest, file_stamp
 from ageval.core.references import Reference
-from ageval.core.values import digest, plain
+from ageval.core.values import digest, to_plain
 from ageval.environment.cassette.code import Place, ProjectCode, Reach, Selection, Start
 from ageval.environment.cassette.commands import files_named
 from ageval.environment.cassette.encoding import subclasses_of
@@ -33,7 +34,7 @@ from ageval.environment.cassette.observer import MODULE, Activity, Observer, sit
 from ageval.environment.cassette.packages import is_package, version_of
 from ageval.environment.cassette.session import REMOTE
 from ageval.environment.cassette.state import keys_read, state_given
-from ageval.instrument.opened_files import ABSENT, OpenedFiles, digest_of, stamp_of
+from ageval.instrument.opened_files import OpenedFiles
 from ageval.instrument.requests import Request
 
 Depends = dict[str, str]  # a label, which is a kind and a name → its digest
@@ -199,10 +200,10 @@ class Dependencies:
             "writers": lambda: digest(sorted(map(_label_of, selection.writers_of(name)))),
             "package": lambda: self._version_of(name),
             "file": lambda: self._digest_of_file(name),
-            "state": lambda: call.digest_data(plain(state_given(call.request).get(name))),
+            "state": lambda: call.digest_data(to_plain(state_given(call.request).get(name))),
             "case": lambda: call.case_digest,
             "target": lambda: digest(self._of_target(name)),
-            "tool": lambda: digest(plain(self._identity_of(call.request.callee))),
+            "tool": lambda: digest(to_plain(self._identity_of(call.request.callee))),
         }
         return digests[kind]() if kind in digests else ""
 
@@ -216,7 +217,7 @@ class Dependencies:
             return None
         if part == "module":  # which may be typed as a file or as a module, from any folder
             return re.split(r"[./\\]", reference.module.removesuffix(".py"))[-1]
-        return plain([reference.name, reference.arguments])
+        return to_plain([reference.name, reference.arguments])
 
     def _identity_of(self, callee: Any) -> list[Any]:
         """Return which of several namesakes a tool is, and how its MCP server is started."""
@@ -285,14 +286,14 @@ class Dependencies:
         """Yield lines that say what the target itself has made of a file, which is no edit."""
         for name in self._files.mutable.intersection(self._digests):
             path = self._files.root / name
-            if self._stamps.get(name) != (stamp := stamp_of(path)):
+            if self._stamps.get(name) != (stamp := file_stamp(path)):
                 self._stamps[name] = stamp
-                if (now := digest_of(path)) != self._digests[name]:
+                if (now := file_digest(path)) != self._digests[name]:
                     yield rewrite_line(name, self._digests[name], now)
 
     def _digest_of_file(self, name: str) -> str:
         if name not in self._digests:
-            self._digests.setdefault(name, digest_of(self._files.root / name))
+            self._digests.setdefault(name, file_digest(self._files.root / name))
         return self._digests[name]
 
 

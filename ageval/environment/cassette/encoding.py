@@ -20,7 +20,7 @@ from uuid import UUID
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from ageval.core.values import MISSING, HiddenKey, marked, plain, plain_key
+from ageval.core.values import MISSING, HiddenKey, mark_hidden_fields, to_plain, to_plain_key
 
 _TAG = "$"
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -56,7 +56,7 @@ class Codec:
         if kind is str and value and value in self.message_ids:
             return {_TAG: "message_id", "value": self.message_ids.index(value)}
         if kind is str:
-            return {_TAG: "call_id"} if value and value == self.call_id else plain(value)
+            return {_TAG: "call_id"} if value and value == self.call_id else to_plain(value)
         if value is None or kind in (int, bool) or (kind is float and math.isfinite(value)):
             return value
         if kind is list:
@@ -64,17 +64,17 @@ class Codec:
         if isinstance(value, Mapping) and all(
             type(k) in (str, HiddenKey) and k != _TAG for k in value
         ):
-            return {plain_key(key): self.encode(item) for key, item in value.items()}
+            return {to_plain_key(key): self.encode(item) for key, item in value.items()}
         if tagged := self._container(value) or _as_text(value):
             return {_TAG: tagged[0], "value": self.encode(tagged[1])}
         if (fields := _fields_of(value)) is not None:
             return {
                 _TAG: "object",
                 "class": _name_of(kind),
-                "value": self.encode(marked(kind, fields)),
+                "value": self.encode(mark_hidden_fields(kind, fields)),
             }
         if self.lenient:
-            return plain(value)
+            return to_plain(value)
         raise Unrecordable(kind.__name__)
 
     def _container(self, value: Any) -> tuple[str, Any] | None:
@@ -150,8 +150,8 @@ def encode_error(error: Exception) -> dict[str, Any]:
     attributes = {name: item for name, item in vars(error).items() if not name.startswith("_")}
     return {
         "classes": [_name_of(kind) for kind in kinds],
-        **plain({"str": str(error), "repr": repr(error), "args": error.args}),
-        "attributes": plain(attributes),
+        **to_plain({"str": str(error), "repr": repr(error), "args": error.args}),
+        "attributes": to_plain(attributes),
     }
 
 

@@ -15,8 +15,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import interrupt
 
 from ageval.core.compat import current_config, writes_so_far
-from ageval.core.errors import describe
-from ageval.core.values import MISSING, canonical, plain
+from ageval.core.errors import describe_error
+from ageval.core.values import MISSING, canonical_json, to_plain
 from ageval.environment.cassette import store_use
 from ageval.environment.cassette.dependencies import CallInputs
 from ageval.environment.cassette.encoding import Codec, Unrecordable, decode_error, encode_error
@@ -56,9 +56,9 @@ class Exchange:
         self._questions = tape.questions.setdefault((self.digest, task), [])
         if self._questions:  # what it does after an interrupt depends on the answers
             self.digest, self.asked = tape.identities.identify(
-                request, resume=plain(tape.case.resume)
+                request, resume=to_plain(tape.case.resume)
             )
-        self.uuids = tape.identities.moments.fresh_uuids(canonical(request.content))
+        self.uuids = tape.identities.moments.fresh_uuids(canonical_json(request.content))
         self.stale: Miss | None = None  # why a recorded result was passed over
         self.activity = Activity()
         self.delegated = False  # it made calls of its own, or used what a replay cannot supply
@@ -133,7 +133,7 @@ class Exchange:
 
     def repeats_uuid(self, encoded: Any) -> bool:
         """Whether a result holds one of the request's fresh UUIDs, as a model's choice may."""
-        return bool(self.uuids) and any(map(canonical(encoded).__contains__, self.uuids))
+        return bool(self.uuids) and any(map(canonical_json(encoded).__contains__, self.uuids))
 
     def _decoded(self, entry: Entry) -> Any:
         if entry.outcome == "unrecordable":
@@ -153,7 +153,7 @@ class Exchange:
             )
         if isinstance(error, Unrecordable) and self.request.kind != "model":
             return f"the {error} from {what} cannot be replayed. Name it in [replay] live_tools."
-        return f"the reply of {what} is unreadable ({describe(error)}). Record to a new file."
+        return f"the reply of {what} is unreadable ({describe_error(error)}). Record to a new file."
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -200,7 +200,7 @@ class Exchange:
 
     def _learn(self, result: Any) -> None:
         whole = result if isinstance(result, Exception) else self._joined(result)
-        self._tape.identities.moments.learn(canonical(plain(whole)))
+        self._tape.identities.moments.learn(canonical_json(to_plain(whole)))
 
     def _joined(self, result: Any) -> Any:
         """A stream with its texts whole, and any other result as it is."""
@@ -219,7 +219,7 @@ class Exchange:
     def _encode(self, value: Any) -> Any:
         if self.request.direct and value.is_binary:
             raise Unrecordable(value.content_type)
-        return plain(value) if self.request.direct else self._codec.encode(value)
+        return to_plain(value) if self.request.direct else self._codec.encode(value)
 
     def _failed(self, error: Exception) -> None:
         if self._runs_in_replay:

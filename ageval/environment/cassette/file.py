@@ -12,17 +12,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ageval.core.errors import AgevalError
+from ageval.core.records import codec, to_data
 from ageval.core.settings import Project, RedactSettings, ReplaySettings
 from ageval.storage.files import (
     check_format,
-    codec,
     json_line,
-    reading,
-    to_data,
+    report_damage,
+    report_write_errors,
     write_atomically,
-    writing,
 )
-from ageval.storage.runs import make_home
+from ageval.storage.runs import make_ageval_folder
 
 FORMAT = 3
 _HEADER = {"format": FORMAT, "kind": "recording"}
@@ -260,11 +259,11 @@ def read_recording(path: Path) -> Recording:
     if not path.is_file():
         raise AgevalError(f"There is no recording {path}. Make one with --record.")
     recording = Recording()
-    with reading(path, _FIX), path.open(encoding="utf-8-sig") as file:
+    with report_damage(path, _FIX), path.open(encoding="utf-8-sig") as file:
         recording.began = _first_format(file.readline(), path)
         for number, line in enumerate(file, 2):
             if line.strip() and not _is_torn(line):
-                with reading(f"{path}:{number}", _FIX):
+                with report_damage(f"{path}:{number}", _FIX):
                     recording.add(json.loads(line))
     return recording
 
@@ -293,7 +292,7 @@ def _parsed(line: str) -> Any:
 
 def append(path: Path, lines: Iterable[str]) -> None:
     """In one write, so that the lines of several processes do not mix."""
-    with writing(path), path.open("ab") as file:
+    with report_write_errors(path), path.open("ab") as file:
         file.write("".join(line + "\n" for line in lines).encode())
 
 
@@ -301,7 +300,7 @@ class RecordingFile:
     """A recording that is being added to. Other sides and commands may have it open too."""
 
     def __init__(self, path: Path, project: Project) -> None:
-        self.path, self._lock = path.resolve(), make_home(project.root) / "recording.lock"
+        self.path, self._lock = path.resolve(), make_ageval_folder(project.root) / "recording.lock"
 
     def tidy(self) -> Recording:
         """Create the file, or sort it and drop the lines that were replaced or torn."""

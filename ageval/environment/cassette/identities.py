@@ -8,7 +8,7 @@ from typing import Any
 
 from ageval.core.cases import Case
 from ageval.core.redaction import MASK, Redactor
-from ageval.core.values import canonical, digest, lookup, plain
+from ageval.core.values import canonical_json, digest, lookup, to_plain
 from ageval.environment.cassette.file import Replay
 from ageval.environment.cassette.moments import HIDDEN, Moments
 from ageval.instrument.requests import MODEL_NAMES, Request
@@ -24,7 +24,7 @@ class Identities:
         self._replay, self._redactor = replay, redactor
         self._case, self._trial = case, trial
         self._echoes = redactor.echoes(case.to_dict())
-        self._stored_case = canonical(redactor.case_as_recorded(case).to_dict())
+        self._stored_case = canonical_json(redactor.case_as_recorded(case).to_dict())
         self._lock = threading.Lock()
         self.renewals: dict[str, str] = {}  # requests of format 1 that it used → today's digests
         self.unverified: set[str] = set()  # the models among those that have settings it left out
@@ -78,10 +78,10 @@ class Identities:
         self, request: Request, asked: dict[str, Any], hide: Callable[[str], str] = str
     ) -> tuple[str, dict[str, Any]]:
         asked = _with_names(self._masked(self.redacted_request(asked), hide), asked)
-        if self._hides_case(request, canonical(asked)):
+        if self._hides_case(request, canonical_json(asked)):
             asked["case"] = self.case_digest
         # A redacted number comes back as text, in quotes.
-        return digest(canonical(asked).replace(f'\\"{MASK}\\"', MASK), 10), asked
+        return digest(canonical_json(asked).replace(f'\\"{MASK}\\"', MASK), 10), asked
 
     def digest_data(self, data: Any) -> str:
         """Return a digest of plain data that is the same in every run of the same code."""
@@ -134,7 +134,7 @@ def _name_of_tool(tool: Any) -> tuple[str, str]:
 
 def _digest_of(case: Case, masks: Iterable[str]) -> str:
     """Of what the target is given, and of what a mask would hide of the judge's reference."""
-    expected = canonical(plain([case.expect, case.checks, case.turns]))
+    expected = canonical_json(to_plain([case.expect, case.checks, case.turns]))
     hidden = [match[0] for mask in masks for match in re.finditer(mask, expected) if match[0]]
     return digest([case.input_digest(), hidden])
 

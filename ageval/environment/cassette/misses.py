@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from ageval.core.errors import Unscored
-from ageval.core.values import MISSING, brief, canonical, digest
+from ageval.core.values import MISSING, brief, canonical_json, digest
 from ageval.environment.cassette.file import Recording
 
 _CONTEXT = 24  # characters of common text around a difference
@@ -58,7 +58,9 @@ def explain(
 def _edit(path: str, old: Any, new: Any) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     """A difference as the words that went and came, so a template's filling is no part of it."""
     before, after = (
-        _WORD.findall(each if isinstance(each, str) else "" if each is MISSING else canonical(each))
+        _WORD.findall(
+            each if isinstance(each, str) else "" if each is MISSING else canonical_json(each)
+        )
         for each in (old, new)
     )
     gone, come = (

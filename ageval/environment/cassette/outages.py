@@ -4,7 +4,7 @@ from typing import Any
 
 import httpx
 
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from ageval.environment.cassette.encoding import decode_error, encode_error
 from ageval.instrument.clients.replies import Reply, ServiceError
 from ageval.instrument.outages import kind_of
@@ -15,7 +15,7 @@ from ageval.instrument.outages.kinds import KNOWN_KIND
 def encode_outage(error: Exception) -> dict[str, Any]:
     kind = kind_of(error)
     if isinstance(error, ServiceError):
-        return {"kind": kind, "reply": plain(error.reply)}
+        return {"kind": kind, "reply": to_plain(error.reply)}
     data, status = encode_error(error), field(error, "response", "status_code")
     live_parts = ("request", "response") if isinstance(status, int) else ("request",)
     # They hold keys and cookies.

@@ -5,9 +5,9 @@ from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from ageval.core.file_stamps import ABSENT, file_digest
 from ageval.core.references import is_users_file
 from ageval.core.values import digest
-from ageval.instrument.opened_files import ABSENT, digest_of
 
 # These carry every call, and a replay runs them. So it can test an upgrade of them.
 _FRAMEWORK = {"langchain", "langchain_core", "langgraph", "pydantic", "typing_extensions"}
@@ -31,7 +31,7 @@ def version_of(name: str) -> str:
         if _lists(each.read_text("RECORD") or "", location.name)
     }
     files = sorted(location.rglob("*.py")) if location.is_dir() else [location]
-    return " ".join(sorted(versions)) or digest([digest_of(file) for file in files])
+    return " ".join(sorted(versions)) or digest([file_digest(file) for file in files])
 
 
 def _lists(record: str, entry: str) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ageval.core.compat import current_config
-from ageval.core.values import canonical, plain
+from ageval.core.values import canonical_json, to_plain
 from ageval.instrument.chain import store_listeners
 
 
@@ -22,8 +22,8 @@ def listening(listener: Callable[[Any, Any], None]) -> Iterator[None]:
 def found_in(result: Any) -> Any:
     """Return the values that an operation found. Keys and times are often new in every run."""
     if isinstance(result, list):
-        return sorted(map(found_in, result), key=canonical)
-    return plain(getattr(result, "value", result))
+        return sorted(map(found_in, result), key=canonical_json)
+    return to_plain(getattr(result, "value", result))
 
 
 def repeat(operation: Any) -> Any:

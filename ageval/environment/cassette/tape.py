@@ -10,8 +10,8 @@ from typing import Any, NoReturn, Protocol
 
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt
-from ageval.core.read_only import is_known_read_only, is_listed
 from ageval.core.redaction import MASK, Redactor
+from ageval.core.tools import is_known_read_only, is_listed
 from ageval.core.values import MISSING, digest
 from ageval.environment.cassette.dependencies import Dependencies, Depends
 from ageval.environment.cassette.exchange import Exchange, note_inner_call, running

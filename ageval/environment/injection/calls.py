@@ -8,7 +8,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from ageval.core.compat import current_config
-from ageval.core.tool_definitions import DECLARATIONS, tool_names
+from ageval.core.tools import DECLARATIONS, tool_names
 from ageval.environment.injection.fault import EMPTIED, InjectedFault
 from ageval.environment.injection.graphs import node_of
 from ageval.environment.injection.sentences import without

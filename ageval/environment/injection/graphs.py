@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from ageval.analysis.paths import within
 from ageval.core.compat import intercept_results, intercept_routes
-from ageval.core.ledger import updates_in
+from ageval.core.ledger import state_updates
 from ageval.core.values import as_list
 from ageval.environment.injection.fault import InjectedFault
 from ageval.instrument.following import AttemptVar
@@ -76,7 +76,7 @@ def _result(result: Any, config: Any) -> Any:
         return result
     if planted.fault.kind == "route":
         return _commands(result, lambda each: replace(each, goto=_route(each.goto, config)))
-    if not updates_in(result):
+    if not state_updates(result):
         return result
     planted.has_struck = True
     dropped = _commands(result, lambda each: replace(each, update=None))

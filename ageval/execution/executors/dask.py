@@ -20,10 +20,10 @@ from uuid import uuid4
 
 from ageval.core.cases import Case
 from ageval.core.diagnostics import doubt
-from ageval.core.errors import AgevalError, describe, import_extra
+from ageval.core.errors import AgevalError, describe_error, import_extra
 from ageval.core.records import Failure
 from ageval.core.redaction import known_secrets
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors import dask_task
 from ageval.execution.executors.base import Description, Plan, Played
@@ -184,7 +184,7 @@ class Cluster:
         except Died:
             self._forget(new)
         except Exception as error:
-            self._fail(error if isinstance(error, AgevalError) else _on(new, describe(error)))
+            self._fail(error if isinstance(error, AgevalError) else _on(new, describe_error(error)))
 
     def _check_version(self, on: _Host, loaded: dask_task.Loaded) -> None:
         """A stale copy on the cluster would pass for the code that is here."""
@@ -201,7 +201,7 @@ class Cluster:
                 manifest = replace(manifest)
                 manifest.report(doubt("cluster_code_unknown", warning))
         if not self._described:
-            secrets = known_secrets(plain(self._plan.target.settings))
+            secrets = known_secrets(to_plain(self._plan.target.settings))
             self.description, self._described = Description(manifest, secrets), True
         if manifest.source != self.description.manifest.source:
             raise _on(on, "Its code differs from another worker's. Give them all the same.")
@@ -219,7 +219,9 @@ class Cluster:
             self._changed.notify_all()
 
     def _no_scheduler(self, error: Exception) -> AgevalError:
-        cause = f"The Dask scheduler at {self._address} stopped answering ({describe(error)})."
+        cause = (
+            f"The Dask scheduler at {self._address} stopped answering ({describe_error(error)})."
+        )
         return AgevalError(cause + self._resume_advice)
 
     @property
@@ -244,7 +246,7 @@ def open_cluster(plan: Plan, address: str) -> Iterator[Cluster]:
         client = distributed.Client(address, timeout=PATIENCE, set_as_default=False, name="ageval")
     except Exception as error:
         raise AgevalError(
-            f"Cannot reach a Dask scheduler at {address} ({describe(error)}). "
+            f"Cannot reach a Dask scheduler at {address} ({describe_error(error)}). "
             "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
         ) from error
     try:

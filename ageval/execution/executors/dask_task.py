@@ -17,7 +17,7 @@ from uuid import uuid4
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.records import Manifest, encode
+from ageval.core.records import Manifest, encode_attempt
 from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors.base import Origin, Plan, Played
 from ageval.execution.executors.processes import Workers, open_workers
@@ -107,5 +107,5 @@ def play(
     if (workers := _open.get(token)) is None:
         return None
     played = workers.play(case, trial, fault)
-    line, secrets = encode(played.attempt).decode(), workers.description.secrets
+    line, secrets = encode_attempt(played.attempt).decode(), workers.description.secrets
     return played, [each for each in secrets if json.dumps(each, ensure_ascii=False)[1:-1] in line]

@@ -15,9 +15,9 @@ from langsmith import tracing_context
 
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
-from ageval.core.records import STREAMED, Manifest
+from ageval.core.records import CAPTURE_STREAM, Manifest
 from ageval.core.redaction import known_secrets
-from ageval.core.values import digest, plain
+from ageval.core.values import digest, to_plain
 from ageval.environment.cassette.session import placeholder_keys
 from ageval.environment.code import bring_up_to_date, displaced
 from ageval.environment.injection.calls import inject_into_call
@@ -220,13 +220,13 @@ def _todays_world_for(
 def _describe(target: Target, plan: Plan) -> Description:
     spec, structure = plan.target, target.structure()
     manifest = Manifest(plan.label, structure=structure, remote=target.remote)
-    if target.sight != STREAMED:  # a server has its own
+    if target.sight != CAPTURE_STREAM:  # a server has its own
         manifest.langgraph = version("langgraph")
     if (seed := os.environ.get("PYTHONHASHSEED", "")).isdigit():
         manifest.hash_seed = seed
     if not isinstance(spec, Spec):
         return Description(manifest, known_secrets())
-    settings, sources = plain(spec.settings), sources_of(spec)
+    settings, sources = to_plain(spec.settings), sources_of(spec)
     manifest = replace(
         manifest,
         dependencies=declared_dependencies(spec.root),

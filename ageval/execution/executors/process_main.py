@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from ageval.core.ci_commands import guard_standard_streams
-from ageval.core.errors import AgevalError, describe
+from ageval.core.errors import AgevalError, describe_error
 from ageval.execution.executors.local import Local, open_local
 from ageval.execution.executors.signals import interrupt
 from ageval.execution.executors.threads import in_background
@@ -124,11 +124,13 @@ def _unpickled(data: bytes) -> Any:
         return pickle.loads(data)
     except Exception as error:
         raise AgevalError(
-            f"A worker cannot read a case ({describe(error)}). Use plain data in it."
+            f"A worker cannot read a case ({describe_error(error)}). Use plain data in it."
         ) from error
 
 
 def _portable(error: Exception) -> Exception:
     return (
-        AgevalError(str(error)) if isinstance(error, AgevalError) else RuntimeError(describe(error))
+        AgevalError(str(error))
+        if isinstance(error, AgevalError)
+        else RuntimeError(describe_error(error))
     )

@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from ageval.core.cases import Case
-from ageval.core.errors import AgevalError, describe
+from ageval.core.errors import AgevalError, describe_error
 from ageval.core.records import Attempt, Failure
 from ageval.environment.injection.fault import InjectedFault
 from ageval.execution.executors.base import Description, Origin, Plan, Played, require_same_code
@@ -131,7 +131,7 @@ def pickled(request: Any) -> bytes:
         return pickle.dumps(request)
     except Exception as error:
         raise AgevalError(
-            f"A case cannot be sent to another process ({describe(error)}). Use plain data in it."
+            f"A case cannot be sent to another process ({describe_error(error)}). Use plain data in it."
         ) from error
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from ageval.core.values import digest, plain
+from ageval.core.values import digest, to_plain
 from ageval.instrument.requests import Request
 
 UNNAMED = "unnamed"  # the model of a request that leaves the choice to the provider
@@ -65,7 +65,7 @@ def request_to(sent: Any) -> Request | None:
     if features := sent.headers.get("anthropic-beta"):
         body["betas"] = sorted(features.split(","))
     content = {"endpoint": found[0], **messages, "parameters": body}
-    return Request("model", name, plain(content), direct=True)
+    return Request("model", name, to_plain(content), direct=True)
 
 
 def _needs_no_model(sent: Any, body: dict[str, Any]) -> bool:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from ageval.core.errors import Unscored, describe
+from ageval.core.errors import Unscored, describe_error
 from ageval.core.records import Failure
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 from ageval.instrument.outages.errors import chains, field, related, text_of
 from ageval.instrument.outages.providers import (
     is_providers,
@@ -79,8 +79,8 @@ _STATUS_PLACES = (
 def failure_of(
     error: BaseException, node: str | None, recovered: Sequence[BaseException] = ()
 ) -> Failure:
-    message = str(error) if isinstance(error, Unscored) else describe(error)
-    return Failure(plain(message), node, kind_of(error, recovered) or "raised")
+    message = str(error) if isinstance(error, Unscored) else describe_error(error)
+    return Failure(to_plain(message), node, kind_of(error, recovered) or "raised")
 
 
 def is_outage(error: BaseException) -> bool:

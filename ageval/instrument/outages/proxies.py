@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from ageval.core.errors import AgevalError, describe
+from ageval.core.errors import AgevalError, describe_error
 from ageval.instrument.outages.errors import passed_through, related
 
 _CLIENTS = ("httpx._client", "httpx2._client")
@@ -43,7 +43,7 @@ def _complaint(httpx: Any, error: Exception) -> str:
             return f"httpx rejects {name}. Write it like http://host:port, or unset it."
     names = " or ".join(_variables("no_proxy")) or "the system's proxy settings"
     return (
-        f"httpx rejects {names} ({describe(error)}). List only names and addresses there, "
+        f"httpx rejects {names} ({describe_error(error)}). List only names and addresses there, "
         "and write an IPv6 address with no brackets and no range, as ::1."
     )
 

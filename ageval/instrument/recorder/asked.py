@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ageval.core.records import Call
-from ageval.core.values import as_list, plain
+from ageval.core.values import as_list, to_plain
 from ageval.instrument.recorder.tree import Execution, ToolRun
 
 
@@ -34,7 +34,7 @@ class AskedCalls:
         for call in calls:
             self._ranks += 1
             asked = self.known[call["id"]] = Asked(
-                call["name"], plain(call["args"]), self._batches, self._ranks, execution, within
+                call["name"], to_plain(call["args"]), self._batches, self._ranks, execution, within
             )
             if not call.get("malformed"):  # an answer to such a call only asks for another
                 self.open[call["id"]] = asked
@@ -72,7 +72,7 @@ class AskedCalls:
             if isinstance(call_id, str) and call_id in self.open and call_id not in asked_later:
                 request = self.open.pop(call_id)
                 if fields.get("status") != "error":
-                    yield request, plain(fields.get("content"))
+                    yield request, to_plain(fields.get("content"))
 
 
 def requests_in(message: Any) -> list[Any]:

@@ -10,10 +10,10 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
 
 from ageval.core.compat import current_config, starting_tool
-from ageval.core.errors import describe
-from ageval.core.read_only import is_known_read_only
-from ageval.core.records import A_MODEL, Call, Step
-from ageval.core.values import plain
+from ageval.core.errors import describe_error
+from ageval.core.records import UNSEEN_MODEL, Call, Step
+from ageval.core.tools import is_known_read_only
+from ageval.core.values import to_plain
 from ageval.instrument.following import AttemptVar, borrows
 from ageval.instrument.hosted import hosted_calls
 from ageval.instrument.recorder import unseen
@@ -96,7 +96,7 @@ class CallListener(BaseCallbackHandler):
         self._note_parent(run_id.int, parent_run_id.int if parent_run_id else None)
         call.threaded = run_id.int in self._threaded
         if self.is_over:
-            unseen.note(A_MODEL if call.kind == "model" else call.name)
+            unseen.note(UNSEEN_MODEL if call.kind == "model" else call.name)
         self.recoveries.began(run_id.int, call)
         return run
 
@@ -178,7 +178,7 @@ class CallListener(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         name = (serialized or {}).get("name") or kwargs.get("name") or "tool"
-        call = Call("tool", name, plain(input_str if inputs is None else inputs))
+        call = Call("tool", name, to_plain(input_str if inputs is None else inputs))
         if (tool := starting_tool()) is not None:
             call.read_only = is_known_read_only(tool)
             note_schema(call, tool)
@@ -250,7 +250,7 @@ class CallListener(BaseCallbackHandler):
         with self._lock:
             if new := [call for call in calls if call["id"] not in self._asked.known]:
                 self._asked.add(new, execution, None)
-                asked = (Call("tool", call["name"], plain(call["args"])) for call in new)
+                asked = (Call("tool", call["name"], to_plain(call["args"])) for call in new)
                 execution.step.asked += tuple(asked)
 
     def _note_answered(self, execution: Execution, written: Any) -> None:
@@ -273,7 +273,7 @@ class CallListener(BaseCallbackHandler):
     def note_stored(self, namespace: tuple[str, ...], key: str, value: Any) -> None:
         """The running node put an item in the store, or deleted one if `value` is None."""
         execution = self._scope_without_parent().execution
-        item = plain({"namespace": namespace, "key": key, "value": value})
+        item = to_plain({"namespace": namespace, "key": key, "value": value})
         with self._lock:
             execution.stored = execution.stored or {}
             execution.stored[namespace, key] = item
@@ -287,7 +287,7 @@ class CallListener(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         **kwargs: Any,
     ) -> None:
-        call = Call("retriever", kwargs.get("name") or "retriever", plain(query))
+        call = Call("retriever", kwargs.get("name") or "retriever", to_plain(query))
         self._start_call(call, run_id, parent_run_id)
 
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -298,7 +298,7 @@ class CallListener(BaseCallbackHandler):
         if run and isinstance(error, GraphInterrupt):
             run.paused = True
         elif run and not isinstance(error, ParentCommand | GeneratorExit):
-            run.call.error = plain(describe(error))
+            run.call.error = to_plain(describe_error(error))
             run.call.tokens = 0 if run.call.kind == "model" else None
             self.recoveries.raised(run_id.int, run.call, error)
 

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from ageval.core.compat import current_config
-from ageval.core.records import A_MODEL, Call
+from ageval.core.records import UNSEEN_MODEL, Call
 from ageval.instrument.chain import Passing
 from ageval.instrument.clients.dialects import (
     hosted_in,
@@ -31,7 +31,7 @@ def count(request: Request) -> Passing:
         return (yield None)
     if (recorder := recording.get()) is None:
         if not is_placed():
-            unseen.note(A_MODEL)
+            unseen.note(UNSEEN_MODEL)
         return (yield None)
     given = recorder.transcript.given([*map(_message, messages_of(request))], settings_of(request))
     run_id, parent = uuid4(), getattr(current_config().get("callbacks"), "parent_run_id", None)

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ageval.core.records import Call, Given, Step, Text
-from ageval.core.values import as_list, plain
+from ageval.core.records import Call, ModelInput, SharedText, Step, codec
+from ageval.core.values import as_list, to_plain
 from ageval.instrument.recorder.handler import Recorder, recording
 from ageval.instrument.recorder.tree import Execution, Invocation, ToolRun, enclosing
-from ageval.storage.files import codec
 
 Excerpt = dict[str, Any]
 
@@ -92,7 +91,12 @@ class _Writer:
     def _step(self, place: Any, execution: Execution) -> Excerpt:
         inside = self._inside(execution)
         step = replace(execution.step, node=execution.step.node.rpartition("/")[2], ms=0.0)
-        return {"place": list(place), "step": plain(step), "resumed": execution.resumed, **inside}
+        return {
+            "place": list(place),
+            "step": to_plain(step),
+            "resumed": execution.resumed,
+            **inside,
+        }
 
     def _call(self, run: ToolRun) -> Excerpt:
         self._runs.append(run)
@@ -105,13 +109,13 @@ class _Writer:
         rank = run.rank if call.batch is not None else None
         return {
             "number": len(self._runs) - 1,
-            "call": plain(call),
+            "call": to_plain(call),
             "rank": rank,
             "paused": run.paused,
             "resumed": run.first is not None,
         }
 
-    def _add_texts(self, given: Given) -> None:
+    def _add_texts(self, given: ModelInput) -> None:
         texts = self._transcript.texts
         tools = as_list(texts[given.tools].value) if given.tools else []
         for name in filter(None, (given.instructions, given.settings, given.tools, *tools)):
@@ -133,7 +137,9 @@ class _Reader:
         self._batches, self._ranks = earlier.batches, earlier.ranks
         self._before_pause = list(earlier.calls)
         self._runs: dict[int | None, ToolRun] = {}
-        self._transcript.texts |= {name: Text(name, v) for name, v in excerpt["texts"].items()}
+        self._transcript.texts |= {
+            name: SharedText(name, v) for name, v in excerpt["texts"].items()
+        }
         asked = [each for each in _calls_in(excerpt) if each["rank"] is not None]
         batches = sorted({each["call"]["batch"] for each in asked} - self._batches.keys())
         ranks = sorted({each["rank"] for each in asked} - self._ranks.keys())

@@ -12,9 +12,9 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from ageval.core.compat import hear_handled_tool_errors
-from ageval.core.ledger import updates_in
-from ageval.core.records import START, STORE, Call, Step
-from ageval.core.values import canonical
+from ageval.core.ledger import state_updates
+from ageval.core.records import START, STORE_KEY, Call, Step
+from ageval.core.values import canonical_json
 from ageval.instrument.following import (
     AttemptVar,
     OwnTask,
@@ -74,7 +74,9 @@ class Recorder(CallListener):
             if execution.calls:
                 execution.step.calls = execution.take_calls()
             if execution.stored:
-                execution.step.writes[STORE] = sorted(execution.stored.values(), key=_item_order)
+                execution.step.writes[STORE_KEY] = sorted(
+                    execution.stored.values(), key=_item_order
+                )
         self._asked.open.clear()
         self.recoveries.end_turn()
         if error is not None:
@@ -222,7 +224,7 @@ class Recorder(CallListener):
         self._stop_clock(execution)
         step = execution.step
         counted = isinstance(result, dict) or not execution.functional
-        updates = updates_in(result) if counted else []
+        updates = state_updates(result) if counted else []
         step.written += len(updates)
         step.writes = self._snapshots.of(step.node, updates if counted else [("return", result)])
         if self.on_writes:
@@ -244,7 +246,7 @@ def _agent_name(graph_name: str | None, parent: Step) -> str | None:
 
 def _item_order(item: dict[str, Any]) -> str:
     """Parallel tools write in any order, and keys are often random."""
-    return canonical([item["namespace"], item["value"], item["key"]])
+    return canonical_json([item["namespace"], item["value"], item["key"]])
 
 
 def _stopped_by(execution: Execution, error: BaseException) -> bool:

@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
 from ageval.core.records import Call
-from ageval.core.values import plain
+from ageval.core.values import to_plain
 
 # Beyond these lengths, a value that only grew is stored as its new part. A node that returns the
 # whole message list at each step would otherwise take quadratic time and space.
@@ -25,7 +25,7 @@ class Snapshots:
         writes: dict[str, Any] = {}
         for key, value in updates:
             long = type(value) in _LONG and len(value) > _LONG[type(value)]
-            snapshot = self._growth(node, key, value) if long else plain(value)
+            snapshot = self._growth(node, key, value) if long else to_plain(value)
             # Several commands may write one key, as parallel tools do.
             writes[str(key)] = [writes[key], snapshot] if key in writes else snapshot
         return writes
@@ -37,17 +37,21 @@ class Snapshots:
             self._last[node, key] = last
             with suppress(Exception):  # arrays, for one, refuse to be compared
                 if last == value:
-                    return {"…kept": kept, "added": plain(value[kept:])}
+                    return {"…kept": kept, "added": to_plain(value[kept:])}
         self._last[node, key] = value[:]
-        return plain(value)
+        return to_plain(value)
 
 
 def tool_result(output: Any) -> Any:
     if isinstance(output, list) and all(isinstance(item, Document) for item in output):
-        return plain([{"content": each.page_content, "metadata": each.metadata} for each in output])
+        return to_plain(
+            [{"content": each.page_content, "metadata": each.metadata} for each in output]
+        )
     if isinstance(output, ToolMessage):  # its blocks, as an MCP tool's, have new ids each time
-        return plain(output.content) if type(output.content) is str else plain(output)["content"]
-    return plain(output)
+        return (
+            to_plain(output.content) if type(output.content) is str else to_plain(output)["content"]
+        )
+    return to_plain(output)
 
 
 def count_tokens(call: Call, response: LLMResult) -> None:

@@ -3,9 +3,9 @@
 import threading
 from typing import Any
 
-from ageval.core.answers import text_of_content
-from ageval.core.records import Given, Text
-from ageval.core.values import as_list, canonical, digest, plain
+from ageval.core.answers import content_text
+from ageval.core.records import ModelInput, SharedText
+from ageval.core.values import as_list, canonical_json, digest, to_plain
 from ageval.instrument.recorder.asked import malformed_calls
 from ageval.instrument.requests import parameters_in
 
@@ -17,12 +17,12 @@ class Transcript:
 
     def __init__(self) -> None:
         self.messages: list[Any] = []
-        self.texts: dict[str, Text] = {}
+        self.texts: dict[str, SharedText] = {}
         self._keys: list[Any] = []  # of the messages
         self._places: dict[Any, int] = {}  # key → where it first stands
         self._lock = threading.Lock()
 
-    def given(self, messages: list[Any], settings: dict[str, Any]) -> Given:
+    def given(self, messages: list[Any], settings: dict[str, Any]) -> ModelInput:
         """The messages are LangChain's, or plain ones with a role."""
         instructions: list[str] = []
         history: list[list[int]] = []
@@ -30,14 +30,14 @@ class Transcript:
             for message in messages:
                 key = _key_of(message)
                 if key[0] in _INSTRUCTING:
-                    instructions.append(text_of_content(plain(message)["content"]))
+                    instructions.append(content_text(to_plain(message)["content"]))
                 else:
                     self._follow(history, key, message)
-        parameters = plain(parameters_in(settings))
+        parameters = to_plain(parameters_in(settings))
         tools = parameters.pop("tools", None) or parameters.pop("functions", None) or ()
-        return Given(
+        return ModelInput(
             self._text("\n\n".join(instructions)),
-            self._text(sorted(self._text(canonical(tool)) for tool in as_list(tools))),
+            self._text(sorted(self._text(canonical_json(tool)) for tool in as_list(tools))),
             self._text({name: _schema_as_text(value) for name, value in parameters.items()}),
             tuple((start, stop) for start, stop in history),
         )
@@ -68,16 +68,16 @@ class Transcript:
         if not value:
             return ""
         name = digest(value)
-        self.texts[name] = Text(name, value)
+        self.texts[name] = SharedText(name, value)
         return name
 
 
 def _snapshot(message: Any) -> Any:
     """Add the malformed calls that `plain` leaves out. Stored digests keep it from changing."""
-    data = plain(message)
+    data = to_plain(message)
     if malformed := malformed_calls(message):
         requests = [{"name": call["name"], "args": call["args"]} for call in malformed]
-        data["tool_calls"] = [*data.get("tool_calls", ()), *plain(requests)]
+        data["tool_calls"] = [*data.get("tool_calls", ()), *to_plain(requests)]
     return data
 
 
@@ -89,10 +89,10 @@ def _key_of(message: Any) -> tuple[Any, ...]:
         role = fields.get("role") or fields["type"]
         return "ai" if role == "AIMessageChunk" else role, fields["content"], fields["name"]
     data = _snapshot(message)
-    return data.get("role"), canonical(data)
+    return data.get("role"), canonical_json(data)
 
 
 def _schema_as_text(value: Any) -> Any:
     """What a schema says under a key such as "password" is no secret, and must not seem one."""
-    text = canonical(value) if isinstance(value, dict | list) else ""
+    text = canonical_json(value) if isinstance(value, dict | list) else ""
     return text if '"properties"' in text else value

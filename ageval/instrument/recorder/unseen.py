@@ -9,7 +9,7 @@ from weakref import WeakSet
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from ageval.core.records import A_MODEL, START
+from ageval.core.records import START, UNSEEN_MODEL
 from ageval.instrument.following import is_placed
 
 listeners: WeakSet[Any] = WeakSet()  # the recorders of attempts
@@ -49,7 +49,7 @@ class _Witness(BaseCallbackHandler):
         self._heard(None if node == START else node, kwargs.get("parent_run_id"))
 
     def on_llm_start(self, serialized: Any, prompts: Any, **kwargs: Any) -> None:
-        self._heard(A_MODEL, kwargs.get("parent_run_id"))
+        self._heard(UNSEEN_MODEL, kwargs.get("parent_run_id"))
 
     def on_tool_start(self, serialized: Any, input_str: str, **kwargs: Any) -> None:
         name = (serialized or {}).get("name") or kwargs.get("name")

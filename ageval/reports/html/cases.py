@@ -8,7 +8,7 @@ from ageval.analysis.changes.change import OUTCOMES
 from ageval.analysis.diff import Diff
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.analysis.run import Run
-from ageval.core.records import Edge, Result
+from ageval.core.records import CaseResult, Edge
 from ageval.reports import wording
 from ageval.reports.case_view import story_of
 from ageval.reports.conversation import conversation
@@ -75,7 +75,7 @@ def _outcomes(view: View, run: Run, diff: Diff | None) -> dict[str, list[str]]:
     return dict(sorted(outcomes.items(), key=lambda item: item[1] in last))
 
 
-def _story(results: list[Result | None], diff: Diff | None, case_id: str) -> dict[str, Any]:
+def _story(results: list[CaseResult | None], diff: Diff | None, case_id: str) -> dict[str, Any]:
     story = story_of(results, diff.cause_of.get(case_id) if diff else None)
     attempts = [result.typical for result in results if result]
     changes = diff.gate.changes.found.get(case_id, ()) if diff else ()
@@ -105,7 +105,7 @@ class _Routes:
         self._wirings = [Wiring(run.manifest.structure) for run in runs]
         self.known: dict[tuple[Any, Any], int] = {}
 
-    def index(self, results: list[Result | None]) -> int:
+    def index(self, results: list[CaseResult | None]) -> int:
         nodes, edges = set[str](), set[Edge]()
         for wiring, result in zip(self._wirings, results, strict=True):
             for trial in result.trials if result else ():

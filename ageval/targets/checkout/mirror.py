@@ -369,6 +369,7 @@ def _changes(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Path, boo
 
 _STANDARD = getattr(sys, "stdlib_module_names", {"importlib", "_frozen_importlib_external"})
 _OWN_READERS = (
+    "ageval.core.file_stamps",
     "ageval.core.git",
     "ageval.targets.checkout",
     "ageval.instrument.opened_files",

@@ -9,8 +9,8 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from ageval.core.errors import AgevalError, Unscored, describe
-from ageval.core.settings.targets import TargetSettings
+from ageval.core.errors import AgevalError, Unscored, describe_error
+from ageval.core.settings import TargetSettings
 from ageval.core.values import brief
 from ageval.targets.http.request import RequestTemplate
 from ageval.targets.http.service import BadReply, client_maker, masked
@@ -79,7 +79,7 @@ class Server:
                     data: Any = sent.json() if sent.data else None
                     is_chunk = sent.event == "events" and data["event"].endswith("stream")
                 except (ValueError, LookupError, TypeError) as error:
-                    raise Unscored(f"the stream cannot be read: {describe(error)}") from None
+                    raise Unscored(f"the stream cannot be read: {describe_error(error)}") from None
                 if data is not None and not is_chunk:
                     yield Part(sent.event.partition("|")[0], data, time.perf_counter())
 
@@ -91,7 +91,7 @@ class Server:
                     raise self._refusal(path, response)
                 yield response
         except httpx.RequestError as error:
-            cause = masked(describe(error), self.secrets)
+            cause = masked(describe_error(error), self.secrets)
             raise ConnectionError(f"no reply from {self.name}: {cause}") from None
 
     def _refusal(self, path: str, response: httpx.Response) -> Exception:

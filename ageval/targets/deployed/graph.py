@@ -9,9 +9,9 @@ from urllib.parse import quote
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, Unscored
-from ageval.core.records import STREAMED, Structure
-from ageval.core.settings.targets import TargetSettings
-from ageval.core.values import fresh
+from ageval.core.records import CAPTURE_STREAM, Structure
+from ageval.core.settings import TargetSettings
+from ageval.core.values import safe_copy
 from ageval.targets.base import Conversation, Target, refuse_graph_fields
 from ageval.targets.deployed.client import FAILURES, Server
 from ageval.targets.deployed.drawing import structure_in
@@ -35,7 +35,7 @@ _BOTH_FORMS = (
 class DeployedTarget(Target):
     """A graph or an assistant on a LangGraph server, in any language."""
 
-    remote, sight = True, STREAMED
+    remote, sight = True, CAPTURE_STREAM
 
     def __init__(self, server: Server, name: str, defaults: Defaults) -> None:
         self._server, self._name, self._defaults = server, name, defaults
@@ -84,7 +84,7 @@ class DeployedTarget(Target):
     def start(self, case: Case) -> Conversation:
         refuse_graph_fields(case, sends_config=True)
         named = self._defaults.settings_for(case).get("thread_id")
-        answers = fresh(list(case.resume))
+        answers = safe_copy(list(case.resume))
         thread = Thread(self._server, self._run_for(case), answers, named, self._output)
         return Conversation(thread.send, thread.close)
 

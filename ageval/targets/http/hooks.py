@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.errors import AgevalError
-from ageval.core.references import failure_in, import_object, parse_reference
+from ageval.core.references import import_object, loading_error, parse_reference
 from ageval.targets.event_loop import wait_for
 
 
@@ -51,4 +51,4 @@ class Hooks:
             result = hook(self.made) if takes_made else hook()
             return wait_for(result) if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
-            raise failure_in(f"Calling {text} failed", error) from error
+            raise loading_error(f"Calling {text} failed", error) from error

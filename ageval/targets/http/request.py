@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 from ageval.core.errors import AgevalError
-from ageval.core.settings.targets import TargetSettings
-from ageval.core.values import plain
+from ageval.core.settings import TargetSettings
+from ageval.core.values import to_plain
 from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of, written
 
 _NAMES = ("input", "history", "messages", "session", "setup")
@@ -23,7 +23,7 @@ class RequestTemplate:
 
     def __init__(self, settings: TargetSettings, place: str) -> None:
         self._url, self._headers = settings.url or "", settings.headers
-        self._body, self._place = plain(settings.body), place
+        self._body, self._place = to_plain(settings.body), place
         text = "\n".join(_texts([self._url, self._headers, self._body]))
         self._paths = paths_in(text, _NAMES, place)
         if not any(path.partition(".")[0] in ("input", "messages") for path in self._paths):
@@ -41,7 +41,7 @@ class RequestTemplate:
         """Every variable, and what the set-up made that is sent in a header or named as secret."""
         in_headers = PLACEHOLDER.findall("\n".join(self._headers.values()))
         made = (
-            as_text(plain(value))
+            as_text(to_plain(value))
             for key, value in setup.items()
             if f"setup.{key}" in in_headers or _SECRET_NAME.search(str(key))
         )
@@ -52,7 +52,7 @@ class RequestTemplate:
 
     def check(self, setup: Mapping[str, Any]) -> None:
         """What the set-up made must fill its placeholders, and settle which server is asked."""
-        values = {"setup": plain(setup)}
+        values = {"setup": to_plain(setup)}
         for path in self._paths:
             if path.partition(".")[0] == "setup":
                 value_of(path, values, self._place)

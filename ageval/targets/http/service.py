@@ -12,11 +12,11 @@ from uuid import uuid4
 import httpx
 
 from ageval.core.cases import Case
-from ageval.core.errors import AgevalError, Unscored, describe
-from ageval.core.records import BLIND
+from ageval.core.errors import AgevalError, Unscored, describe_error
+from ageval.core.records import CAPTURE_NONE
 from ageval.core.redaction import MASK
-from ageval.core.settings.targets import TargetSettings
-from ageval.core.values import MISSING, brief, lookup, plain
+from ageval.core.settings import TargetSettings
+from ageval.core.values import MISSING, brief, lookup, to_plain
 from ageval.instrument.outages.kinds import was_turned_away
 from ageval.instrument.outages.providers import statuses_in
 from ageval.instrument.outages.proxies import check_proxies
@@ -44,7 +44,7 @@ class BadReply(Exception):
 class HttpTarget(Target):
     """A service that is sent a request for each turn, and replies with JSON or a stream."""
 
-    remote, sight = True, BLIND
+    remote, sight = True, CAPTURE_NONE
 
     def __init__(self, name: str, settings: TargetSettings, root: Path) -> None:
         self._settings, self._place = settings, f"[targets.{name}]"
@@ -72,14 +72,14 @@ class HttpTarget(Target):
         refuse_graph_fields(case)
         client = self._connect()  # with cookies of its own
         session = None if self._settings.session else str(uuid4())
-        thread = {"session": session, "setup": plain(self._hooks.made), "history": []}
+        thread = {"session": session, "setup": to_plain(self._hooks.made), "history": []}
         return Conversation(partial(self._send, client, thread), client.close)
 
     def may_send_again(self, error: Exception) -> bool:
         return was_turned_away(error) or self._settings.body is None  # a GET changes nothing
 
     def _send(self, client: httpx.Client, thread: dict[str, Any], given: Any) -> Ending:
-        issuer, given = self._settings.session, plain(given)
+        issuer, given = self._settings.session, to_plain(given)
         if thread["history"] and thread["session"] is None:
             raise BadReply(f"the reply has no {issuer!r}, which the next turn needs")
         messages = [*thread["history"], {"role": "user", "content": _said(given)}]
@@ -98,7 +98,7 @@ class HttpTarget(Target):
             cause = self._masked(str(error))
             raise AgevalError(f"{self._place} has a bad url: {cause}. Mend it.") from None
         except httpx.TransportError as error:
-            cause = self._masked(describe(error))
+            cause = self._masked(describe_error(error))
             raise ConnectionError(f"no reply from {self._settings.url}: {cause}") from None
 
     def _read(self, response: httpx.Response) -> "Reply":
@@ -161,7 +161,7 @@ def _certificates() -> ssl.SSLContext:
         return httpx.create_ssl_context()
     except OSError as error:
         raise AgevalError(
-            f"The certificates cannot be loaded ({describe(error)}). "
+            f"The certificates cannot be loaded ({describe_error(error)}). "
             "Mend SSL_CERT_FILE or SSL_CERT_DIR, or unset it."
         ) from None
 

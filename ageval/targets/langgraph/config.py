@@ -18,7 +18,7 @@ from typing_extensions import is_typeddict
 from ageval.core.cases import Case
 from ageval.core.compat import default_recursion_limit
 from ageval.core.diagnostics import Diagnostic, doubt, note
-from ageval.core.values import fresh
+from ageval.core.values import safe_copy
 
 RECURSION_LIMIT = 250
 # Never above LangGraph's own, or a case could pass here and hit the limit in production.
@@ -55,7 +55,7 @@ class Defaults:
     def merged_config(self, case: Case) -> dict[str, Any]:
         config: dict[str, Any] = {}
         for given in filter(None, (self.config, case.config)):
-            for key, value in fresh(given).items():
+            for key, value in safe_copy(given).items():
                 both = isinstance(value, dict) and isinstance(config.get(key), dict)
                 config[key] = config[key] | value if both else value
         return config
@@ -66,7 +66,7 @@ class Defaults:
         for config, context in ((self.config, self.context), (case.config, case.context)):
             settings |= (config or {}).get("configurable") or {}
             settings |= _declared(context, graph) if context else {}
-        return fresh(settings) if settings else settings
+        return safe_copy(settings) if settings else settings
 
     def context_option(self, case: Case, graph: Any) -> dict[str, Any]:
         """The keyword by which a graph takes its context, if it takes one."""

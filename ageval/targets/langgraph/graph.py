@@ -14,7 +14,7 @@ from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import Unscored
 from ageval.core.records import Structure
-from ageval.core.values import fresh
+from ageval.core.values import safe_copy
 from ageval.instrument.recorder.handler import recording
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
@@ -124,7 +124,7 @@ class GraphTarget(RunnableTarget):
         ids = {key: config["configurable"][key] for key in _IDS}
         config["metadata"] = ids | config.get("metadata", {})
         options = self.defaults.context_option(case, graph)
-        answers, configs = fresh(list(case.resume)), by_turn(config, case)
+        answers, configs = safe_copy(list(case.resume)), by_turn(config, case)
         if case.node:
             return Conversation(partial(self._send_to_node, graph, config, options, answers))
 

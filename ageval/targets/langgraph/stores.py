@@ -8,8 +8,8 @@ from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from ageval.core.cases import Case
-from ageval.core.settings.world import CaseWorld
-from ageval.core.values import fresh
+from ageval.core.settings import CaseWorld
+from ageval.core.values import safe_copy
 from ageval.instrument.chain import store_listeners
 from ageval.instrument.recorder.handler import recording
 
@@ -32,7 +32,7 @@ def seed(store: BaseStore, case: Case) -> None:
         token = recording.set(None)
         try:
             for item in CaseWorld.of(case).store:
-                store.put(item.namespace, item.key, fresh(item.value))
+                store.put(item.namespace, item.key, safe_copy(item.value))
         finally:
             recording.reset(token)
 

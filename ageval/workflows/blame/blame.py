@@ -11,7 +11,7 @@ from ageval.analysis.warnings import some_cases
 from ageval.core import git
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor, known_secrets
-from ageval.core.values import brief, plain, plural
+from ageval.core.values import brief, plural, to_plain
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.guard import advice_on_read_only
 from ageval.execution.runner import Runner
@@ -177,16 +177,16 @@ def _redactor(runner: Runner) -> Redactor:
 
 def _texts_of(name: str, edits: Edits) -> list[str]:
     texts = (content for content in edits.versions_of(name) if is_text(content))
-    return [plain(content.decode(errors="surrogateescape")) for content in texts]
+    return [to_plain(content.decode(errors="surrogateescape")) for content in texts]
 
 
 def _described(edit: Edit, history: History, secrets: FileSecrets) -> BlamedEdit:
     """Redact an edit, and only then shorten it: half of a secret would not be recognised."""
     commit = history.commit_of(edit)
     subject = commit and secrets.masked(subject_of(commit, history.top))
-    texts = (secrets.masked(plain(each)) for each in (edit.old, edit.new))
+    texts = (secrets.masked(to_plain(each)) for each in (edit.old, edit.new))
     old, new = (each if len(each) <= _LONGEST else each[: _LONGEST - 1] + "…" for each in texts)
-    return BlamedEdit(plain(edit.file), edit.line, old, new, commit, subject, edit.kind)
+    return BlamedEdit(to_plain(edit.file), edit.line, old, new, commit, subject, edit.kind)
 
 
 def _notes(inquiry: Inquiry, lab: Mixes, diff: Diff, start: str, root: Path) -> Iterator[str]:

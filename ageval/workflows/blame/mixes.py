@@ -13,6 +13,7 @@ from ageval.analysis.flips import FALSE_ALARMS, Flip
 from ageval.analysis.statistics import Reliability
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
+from ageval.core.file_stamps import CHANGED, WRITTEN
 from ageval.core.records import Attempt
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.cassette.file import read_recording
@@ -25,7 +26,6 @@ from ageval.execution.progress import Progress
 from ageval.execution.runner import Runner
 from ageval.execution.side import Planned, Side
 from ageval.execution.variant import Variant
-from ageval.instrument.opened_files import CHANGED, WRITTEN
 from ageval.targets.checkout.files import Files, Overrides
 from ageval.workflows.blame.edits import Edits
 from ageval.workflows.blame.functions import unwritten_functions

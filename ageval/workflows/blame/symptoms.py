@@ -11,7 +11,7 @@ from ageval.analysis.effects.differences import Arguments, CaseEffects
 from ageval.analysis.known_failures import check_holds
 from ageval.analysis.movements import Reader, spending
 from ageval.core.cases import Case
-from ageval.core.records import Attempt, Result, Status
+from ageval.core.records import Attempt, CaseResult, Status
 from ageval.workflows.blame.search import Outcome
 
 Symptom = Callable[[Attempt], Outcome]
@@ -88,7 +88,7 @@ class _OtherEffects:
             return "passes"
         return "unresolved" if changed & self._differing_tools(self._new, attempt) else "breaks"
 
-    def _differing_tools(self, side: Result, attempt: Attempt) -> set[str]:
+    def _differing_tools(self, side: CaseResult, attempt: Attempt) -> set[str]:
         mix = replace(self._new, trials=[attempt], reruns=[])
         leads = CaseEffects(side, mix, self._read_only_tools).leads(self._known)
         return {lead.tool for lead in leads} & self._tools

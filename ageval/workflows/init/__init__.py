@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.errors import AgevalError
-from ageval.core.settings import FILE_NAME, Project
+from ageval.core.settings import SETTINGS_FILE, Project
 from ageval.core.values import plural
 from ageval.environment.plan import Inventory
 from ageval.targets.spec import named_targets, spec_of
@@ -33,26 +33,26 @@ def start(project: Project, target: str | None) -> Iterator[str]:
     yield f"Target: {graphs[0]}{others}"
     own = (f"golden{suffix}" for suffix in _FORMATS if (root / f"golden{suffix}").exists())
     cases = settings.cases or next(own, _CASES)
-    has_cases, has_settings = (root / cases).exists(), (root / FILE_NAME).exists()
+    has_cases, has_settings = (root / cases).exists(), (root / SETTINGS_FILE).exists()
     schema, inventory = _look_at(graphs[0], project)
     tools = sort_tools(inventory, settings.read_only_tools)
     yield f"Kept {cases}." if has_cases else _write_cases(root, cases, schema)
     if not has_settings:
-        _create(root / FILE_NAME, _settings_text(cases, graphs, tools))
-        yield f"Wrote {FILE_NAME}."
-        yield from _list_tools(tools, f"correct and uncomment this line in {FILE_NAME}")
-        yield from _offer_to_refuse(tools, f"uncomment its lines in {FILE_NAME}")
+        _create(root / SETTINGS_FILE, _settings_text(cases, graphs, tools))
+        yield f"Wrote {SETTINGS_FILE}."
+        yield from _list_tools(tools, f"correct and uncomment this line in {SETTINGS_FILE}")
+        yield from _offer_to_refuse(tools, f"uncomment its lines in {SETTINGS_FILE}")
         return
-    yield f"Kept {FILE_NAME}."
+    yield f"Kept {SETTINGS_FILE}."
     for key, value, has in (
         ("cases", cases, settings.cases),
         ("target", graphs[0], settings.target),
     ):
         if not has:
             yield f"Add this line at its top: {key} = {_quoted(value)}"
-    yield from _list_tools(tools, f"correct this line and put it at the top of {FILE_NAME}")
+    yield from _list_tools(tools, f"correct this line and put it at the top of {SETTINGS_FILE}")
     if settings.unstubbed != "refuse":
-        yield from _offer_to_refuse(tools, f"add that line at the top of {FILE_NAME}")
+        yield from _offer_to_refuse(tools, f"add that line at the top of {SETTINGS_FILE}")
 
 
 def _list_tools(tools: SortedTools, how: str) -> Iterator[str]:
@@ -94,7 +94,7 @@ def _write_cases(root: Path, name: str, schema: dict[str, Any]) -> str:
     lines = [json.dumps(case, ensure_ascii=False) for case in cases]
     if (suffix := Path(name).suffix.lower()) not in _FORMATS:
         raise AgevalError(
-            f"{FILE_NAME} names {name}, which is not there. Create it, or use .jsonl."
+            f"{SETTINGS_FILE} names {name}, which is not there. Create it, or use .jsonl."
         )
     # A JSON list is valid YAML too.
     text = "\n".join(lines) if suffix == ".jsonl" else "[\n" + ",\n".join(lines) + "\n]"

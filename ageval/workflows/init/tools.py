@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ageval.core.read_only import is_listed, line_to_paste
+from ageval.core.tools import is_listed, read_only_setting_line
 from ageval.environment.plan import Inventory
 
 _READING_VERBS = {
@@ -33,7 +33,7 @@ class SortedTools:
 
     @property
     def suggestion(self) -> str:
-        return line_to_paste(self.guessed, self.listed)
+        return read_only_setting_line(self.guessed, self.listed)
 
     @property
     def needs_confirming(self) -> bool:

@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ageval.core.cases import FIELDS, Case
+from ageval.core.cases import CASE_FIELDS, Case
 from ageval.core.errors import AgevalError
 from ageval.datasets.golden import Golden
 from ageval.datasets.golden.documents import read_jsonl
 from ageval.datasets.golden.source import Source
-from ageval.storage.files import json_line, writing
+from ageval.storage.files import json_line, report_write_errors
 
 _JSONL, _YAML = (".jsonl", ".ndjson"), (".yaml", ".yml")
 SUFFIXES = _JSONL + _YAML
@@ -50,7 +50,9 @@ def _in_our_layout(source: Source) -> bool:
     from ageval.datasets.golden.yaml_files import read_yaml
 
     records = read_yaml if source.path.suffix.lower() in _YAML else read_jsonl
-    return all(isinstance(each, dict) and each.keys() <= set(FIELDS) for _, each in records(source))
+    return all(
+        isinstance(each, dict) and each.keys() <= set(CASE_FIELDS) for _, each in records(source)
+    )
 
 
 def _addition(text: str, path: Path, old: Golden, new: Sequence[Case]) -> str:
@@ -74,7 +76,7 @@ def _as_yaml(new: Sequence[Case], lines: list[str], old: Golden) -> str:
 
 def _write(path: Path, size: int, tail: bytes) -> None:
     """In place, so that links and permissions stay. A full disk leaves no half of a case."""
-    with writing(path), path.open("ab", buffering=0) as file:
+    with report_write_errors(path), path.open("ab", buffering=0) as file:
         if file.write(tail) != len(tail):
             file.truncate(size)
             raise OSError("the disk is full")

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ageval.core.answers import final_text
-from ageval.core.errors import AgevalError, describe
+from ageval.core.errors import AgevalError, describe_error
 from ageval.core.models import load_model
 from ageval.core.redaction import Redactor, known_secrets
-from ageval.core.settings import FILE_NAME, Project
-from ageval.core.settings.base import ModelSettings
+from ageval.core.settings import SETTINGS_FILE, ModelSettings, Project
 from ageval.execution.executors.timeouts import within
 from ageval.instrument.recorder.handler import Abandoned
 from ageval.targets.variables import environment, project_variables
@@ -22,7 +21,7 @@ def author_of(project: Project) -> ModelSettings:
         return project.settings.judge
     raise AgevalError(
         f'No model to write questions. Set model = "openai:gpt-4o-mini" or the like under [probe] '
-        f"in {FILE_NAME}, or take them from a file with --from."
+        f"in {SETTINGS_FILE}, or take them from a file with --from."
     )
 
 
@@ -39,10 +38,10 @@ def asking(
             try:
                 reply = within(timeout, lambda: model.invoke(prompt))
             except (Exception, Abandoned) as error:
-                cause = "it timed out" if isinstance(error, Abandoned) else describe(error)
+                cause = "it timed out" if isinstance(error, Abandoned) else describe_error(error)
                 raise AgevalError(
                     f"The model {author.model} wrote no questions: {redactor.text(cause)}. "
-                    f"Check it, and its settings in {FILE_NAME}."
+                    f"Check it, and its settings in {SETTINGS_FILE}."
                 ) from error
             text = final_text(reply.content)
             cut_off = {"length", "max_tokens"} & set(map(str, reply.response_metadata.values()))

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ageval.analysis.run import Run
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.errors import AgevalError
-from ageval.core.records import Path, Result
+from ageval.core.records import CaseResult, NodePath
 from ageval.core.settings import Project
-from ageval.storage.finding import read_baseline
+from ageval.storage.find import read_baseline
 from ageval.storage.runs import read_run
 from ageval.workflows.monitor.probes import stored_probes
 from ageval.workflows.monitor.questions import question_of
@@ -40,7 +40,7 @@ def findings(run: Run | None, shelf: Shelf, project: Project) -> dict[str, Any]:
     }
 
 
-def _probe(result: Result) -> dict[str, Any]:
+def _probe(result: CaseResult) -> dict[str, Any]:
     case, attempt = result.case, result.typical
     output = attempt.output
     return {
@@ -50,7 +50,7 @@ def _probe(result: Result) -> dict[str, Any]:
         "question": question_of(case.inputs, case.meta),
         "status": result.status,
         "reasons": attempt.reasons,
-        "answer": answer_of(output),
+        "answer": find_answer(output),
         "sources": output.get("sources") if isinstance(output, dict) else None,
         "path": list(attempt.path),
         "ms": attempt.ms,
@@ -76,9 +76,9 @@ def _golden_run(target: str, project: Project) -> Run:
     return read_baseline(project.root / name, name)
 
 
-def _new_paths(probes: list[Result], golden: Run) -> list[dict[str, Any]]:
+def _new_paths(probes: list[CaseResult], golden: Run) -> list[dict[str, Any]]:
     taken = {attempt.path for result in golden.results() for attempt in result.attempts}
-    new: dict[Path, list[str]] = defaultdict(list)
+    new: dict[NodePath, list[str]] = defaultdict(list)
     for result in probes:
         attempt = result.typical
         if attempt.error is None and attempt.path not in taken:  # an error cuts a path short

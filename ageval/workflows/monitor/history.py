@@ -6,7 +6,7 @@ from typing import Any
 
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.values import nfc
-from ageval.storage.runs import case_records
+from ageval.storage.runs import read_case_records
 from ageval.workflows.monitor.stored import Entry, Shelf
 
 Fingerprints = dict[str, str]
@@ -29,7 +29,7 @@ def _with_fingerprints(shelf: Shelf) -> Iterator[Known]:
     for entry in shelf.entries:
         try:
             if (golden := entry.totals.golden) not in known:
-                records = case_records(entry.folder)
+                records = read_case_records(entry.folder)
                 known[golden] = {case["id"]: fingerprint for case, fingerprint in records}
         except AgevalError as error:
             shelf.skip(entry.folder, error)

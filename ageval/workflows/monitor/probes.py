@@ -10,12 +10,11 @@ from typing import Any
 from ageval import checks
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.settings import FILE_NAME, Project
-from ageval.core.settings.probe import ProbeSettings
+from ageval.core.settings import SETTINGS_FILE, ProbeSettings, Project
 from ageval.datasets.golden import read_golden
 from ageval.datasets.golden.columns import WHOLE, folded, input_from
 from ageval.datasets.golden.source import Source
-from ageval.storage.runs import case_records
+from ageval.storage.runs import read_case_records
 from ageval.workflows.monitor.questions import (
     LENT,
     ids_within,
@@ -33,7 +32,7 @@ UNCATEGORISED = "other"
 def stored_probes(shelf: Shelf) -> Iterator[tuple[Entry, list[dict[str, Any]]]]:
     for entry in shelf.entries:
         try:
-            yield entry, [fields for fields, _ in case_records(entry.folder)]
+            yield entry, [fields for fields, _ in read_case_records(entry.folder)]
         except AgevalError as error:
             shelf.skip(entry.folder, error)
 
@@ -69,7 +68,7 @@ class Prober:
         written += [check for each in self._settings.categories.values() for check in each.checks]
         found = [problem for check in written for problem in checks.problems(check, root)]
         if found:
-            raise AgevalError("\n".join(f"{root / FILE_NAME}: {problem}" for problem in found))
+            raise AgevalError("\n".join(f"{root / SETTINGS_FILE}: {problem}" for problem in found))
 
     def from_model(self, ask: Callable[[str], str], model: str, count: int) -> list[Case]:
         key, probes = self._input_key(), []
@@ -90,7 +89,7 @@ class Prober:
         """What does not divide evenly goes to the categories that have had the fewest."""
         if not (names := self._only or list(self._settings.categories)):
             raise AgevalError(
-                f"No categories. Add [probe.categories.NAME] to {FILE_NAME}, or pass --category."
+                f"No categories. Add [probe.categories.NAME] to {SETTINGS_FILE}, or pass --category."
             )
         had = Counter(fields["tags"][0] for fields in self._earlier)
         each, rest = divmod(count, len(names))
@@ -118,7 +117,7 @@ class Prober:
             return keys[0]
         raise AgevalError(
             "The golden set does not show which key of the input takes a question. "
-            f'Set input = "KEY" under [probe] in {FILE_NAME}.'
+            f'Set input = "KEY" under [probe] in {SETTINGS_FILE}.'
         )
 
     def from_file(

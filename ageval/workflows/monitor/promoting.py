@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.records import Result
+from ageval.core.records import CaseResult
 from ageval.storage.runs import read_run
 from ageval.workflows.monitor.probes import stored_probes
 from ageval.workflows.monitor.questions import ids_within
@@ -40,7 +40,7 @@ def cases_of(chosen: dict[str, Entry], tags: Sequence[str], ticket: str | None) 
     return cases
 
 
-def _guards(result: Result) -> tuple[dict[str, object], ...]:
+def _guards(result: CaseResult) -> tuple[dict[str, object], ...]:
     """The checks that it failed. One that failed none, or raised, keeps them all."""
     checks, attempt = result.case.checks, result.typical
     if attempt.status != "fail":

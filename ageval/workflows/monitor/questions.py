@@ -8,7 +8,7 @@ from typing import Any
 from ageval.analysis.changes.parts import leaves
 from ageval.checks.judge.replies import without_thoughts
 from ageval.checks.reading import json_in
-from ageval.core.values import digest, plain
+from ageval.core.values import digest, to_plain
 
 LENT = "from_golden"  # in a probe's meta: the keys of its input that are a golden case's
 
@@ -20,7 +20,7 @@ _ROLES = frozenset({"user", "human", "assistant", "ai", "system"})
 
 
 def texts_in(inputs: Any) -> list[str]:
-    found = (str(leaf) for leaf in leaves(plain(inputs)) if leaf is not None)
+    found = (str(leaf) for leaf in leaves(to_plain(inputs)) if leaf is not None)
     return [text for text in found if text not in _ROLES]
 
 

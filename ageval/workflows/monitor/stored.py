@@ -8,9 +8,9 @@ from pathlib import Path
 from ageval.analysis.diff import Diff
 from ageval.core.errors import AgevalError
 from ageval.core.records import Manifest, Status
-from ageval.storage.files import writing
-from ageval.storage.runs import MANIFEST, home, read_manifest, read_run
-from ageval.storage.totals import Totals, save_totals, saved_totals, totals_of
+from ageval.storage.files import report_write_errors
+from ageval.storage.runs import MANIFEST_FILE, ageval_folder, read_manifest, read_run
+from ageval.storage.totals import Totals, compute_totals, load_totals, save_totals
 
 RUNS, PROBES = "runs", "probes"  # kept apart, since their scores mean different things
 
@@ -55,10 +55,10 @@ class Shelf:
 
 def read_shelf(root: Path, kind: str, target: str | None = None) -> Shelf:
     shelf = Shelf()
-    for folder in sorted((home(root) / kind).glob("*")):
+    for folder in sorted((ageval_folder(root) / kind).glob("*")):
         try:
             if folder.is_dir() and target in (None, (manifest := read_manifest(folder)).target):
-                totals = saved_totals(folder) or totals_of(read_run(folder))
+                totals = load_totals(folder) or compute_totals(read_run(folder))
                 shelf.entries.append(Entry(folder, manifest, totals))
         except (AgevalError, OSError) as error:
             shelf.skip(folder, error)
@@ -69,8 +69,8 @@ def read_shelf(root: Path, kind: str, target: str | None = None) -> Shelf:
 def note_verdict(diff: Diff, root: Path) -> None:
     """A run keeps its first verdict: looking at it again later does not rewrite the past."""
     if diff.new.location:
-        folder = home(root) / RUNS / diff.new.location
-        totals = saved_totals(folder)
+        folder = ageval_folder(root) / RUNS / diff.new.location
+        totals = load_totals(folder)
         if totals and totals.verdict is None and totals.total == diff.new.total:
             totals.verdict = diff.verdict
             save_totals(folder, totals)
@@ -79,7 +79,7 @@ def note_verdict(diff: Diff, root: Path) -> None:
 def prune(entries: Sequence[Entry], keep: int) -> Iterator[tuple[Entry, bool]]:
     """Each run but the newest `keep`, and whether it was removed or is still being written."""
     for entry in entries[: max(0, len(entries) - keep)]:
-        with writing(entry.folder):
+        with report_write_errors(entry.folder):
             yield entry, _remove(entry.folder)
 
 
@@ -91,7 +91,7 @@ def _remove(folder: Path) -> bool:
         return True
     try:
         with lock_file(folder / ".lock", timeout=0):
-            (folder / MANIFEST).unlink()  # from here on, nothing can resume it
+            (folder / MANIFEST_FILE).unlink()  # from here on, nothing can resume it
     except LockError:
         return False
     shutil.rmtree(folder)

@@ -8,9 +8,9 @@ from ageval.analysis.changes.free_text import without_free_text
 from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import leaves, parsed
 from ageval.analysis.worlds import steady_world
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.records import Attempt, Call
-from ageval.core.values import MISSING, canonical
+from ageval.core.values import MISSING, canonical_json
 
 # `("tools",)`, `("argument", tool, name)`, `("output", key)` and the like, the most telling first.
 Trait = tuple[str, ...]
@@ -42,7 +42,7 @@ def tool_calls(attempt: Attempt) -> list[Call]:
 
 def _quotes(attempt: Attempt, calls: list[Call]) -> list[str]:
     """The names and codes from tools that the answer repeats, as a reworded one still does."""
-    words = set(re.findall(_WORD, answer_of(attempt.output) or ""))
+    words = set(re.findall(_WORD, find_answer(attempt.output) or ""))
     results = leaves([parsed(call.result) for call in calls])
     return sorted({each for each in results if isinstance(each, str) and each in words})
 
@@ -62,7 +62,7 @@ def split_turn(trait: Trait) -> tuple[int | None, Trait]:
 
 def _outputs(output: Any) -> Traits:
     found: Traits = {("output", key): value for key, value in _fields(output)}
-    if (answer := answer_of(output)) is not None:
+    if (answer := find_answer(output)) is not None:
         # A model that rewords its answer still keeps to its figures.
         found[("figures",)], found[("answer",)] = sorted(set(figures_in(answer))), answer
     return found
@@ -78,7 +78,7 @@ def _fields(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         for key, item in value.items():
             if path or key not in ("answer", "messages"):
                 yield from _fields(item, f"{path}.{key}" if path else key)
-    elif path or answer_of(value) is None:
+    elif path or find_answer(value) is None:
         yield path, value
 
 
@@ -111,4 +111,4 @@ class Usual:
 
 
 def _values(attempts: Sequence[Mapping[Trait, Any]], trait: Trait) -> set[str | None]:
-    return {canonical(each[trait]) if trait in each else None for each in attempts}
+    return {canonical_json(each[trait]) if trait in each else None for each in attempts}

@@ -8,7 +8,7 @@ from typing import Any
 
 from ageval.analysis.changes.free_text import without_free_text
 from ageval.checks.subject import turns_of
-from ageval.core.answers import answer_of
+from ageval.core.answers import find_answer
 from ageval.core.records import Attempt
 from ageval.core.values import MISSING
 from ageval.workflows.mutate.behaviour import Trait, Usual, figures_in, split_turn, tool_calls
@@ -46,7 +46,7 @@ def _of_trait(
     elif kind == "quotes":
         yield from ({"contains": each} for each in before)
     elif kind in ("figures", "answer"):
-        yield from _of_answer(answer_of(old.output) or "", answer_of(new.output) or "")
+        yield from _of_answer(find_answer(old.output) or "", find_answer(new.output) or "")
     elif kind == "path":
         yield from ({"forbidden_nodes": [node]} for node in _gained(old.path, new.path))
         yield {"budget": {"model_calls": old.model_calls}}

@@ -10,12 +10,12 @@ from typing import Any, get_args
 from ageval.analysis.changes.masks import as_text, without_clock
 from ageval.analysis.changes.parts import leaves
 from ageval.analysis.paths import Wiring, supersteps
-from ageval.core.answers import text_of_content
+from ageval.core.answers import content_text
 from ageval.core.cases import Case
 from ageval.core.records import Attempt, Call, Structure
 from ageval.core.redaction import MASK
-from ageval.core.tool_definitions import tool_names
-from ageval.core.values import canonical, plain
+from ageval.core.tools import tool_names
+from ageval.core.values import canonical_json, to_plain
 from ageval.environment.injection.fault import EMPTIED, RENUMBERED, FaultKind, InjectedFault
 from ageval.environment.injection.sentences import sentences
 
@@ -74,7 +74,7 @@ def _instructions(
 ) -> dict[tuple[str | None, str], None]:
     """Its sentences, by node. With no system message, a template stands in the user's."""
     replies = (attempt.reply_to(call) for call in attempt.calls)
-    quotable = [plain(case.inputs), *replies, *(call.result for call in attempt.calls)]
+    quotable = [to_plain(case.inputs), *replies, *(call.result for call in attempt.calls)]
     quoted = " ".join(word for leaf in leaves(quotable) for word in str(leaf).split())
     told: dict[tuple[str | None, str], None] = {}
     for node, call in _model_calls(attempt):
@@ -86,11 +86,13 @@ def _instructions(
 
 def _opening(attempt: Attempt, call: Call) -> str:
     first: dict[str, Any] = next(iter(attempt.history_of(call)), {})
-    return text_of_content(first.get("content")) if first.get("role") == "user" else ""
+    return content_text(first.get("content")) if first.get("role") == "user" else ""
 
 
 def _without_fillings(sentence: str, case: Case) -> str:
-    values = {str(each) for each in leaves(plain([case.inputs, case.config, case.context])) if each}
+    values = {
+        str(each) for each in leaves(to_plain([case.inputs, case.config, case.context])) if each
+    }
     for value in sorted(values - {"user", "human"}, key=len, reverse=True):
         words = re.escape(" ".join(value.split()))
         sentence = re.sub(rf"(?<![\w\[]){words}(?!\w)", MASK, sentence) if words else sentence
@@ -123,13 +125,13 @@ def _is_hand_off(result: Any) -> bool:
 def _offered(call: Call, texts: Mapping[str, Any]) -> Iterator[str]:
     """Without one that the model is forced to call: a provider would only refuse the request."""
     assert call.given
-    forced = canonical(texts.get(call.given.settings, {}).get("tool_choice"))
+    forced = canonical_json(texts.get(call.given.settings, {}).get("tool_choice"))
     for digest in texts.get(call.given.tools, ()):
         try:
             names = tool_names(json.loads(texts.get(digest, "")))
         except ValueError:  # a mask may have broken it
             continue
-        yield from (name for name in names if canonical(name) not in forced)
+        yield from (name for name in names if canonical_json(name) not in forced)
 
 
 def _routes(

@@ -7,8 +7,8 @@ from ageval.checks import Scorer
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, Unscored
 from ageval.core.models import load_model
-from ageval.core.records import Call, Failure, Reply, Step
-from ageval.core.settings.base import ModelSettings
+from ageval.core.records import Call, Failure, Step, TurnResult
+from ageval.core.settings import ModelSettings
 from tests.support import local_model_url, require, write
 
 POLITE = {"judge": {"rubric": "The answer is polite.", "scale": [1, 5], "min": 3}}
@@ -120,7 +120,7 @@ def test_a_verdict_is_reused_only_when_nothing_changed(scored, change, calls):
 def test_a_turn_is_judged_with_the_conversation_so_far(scored):
     judge = ScriptedJudge(reply="1")
     turns = [{"input": "first"}, {"input": "second", "checks": [POLITE]}, {"input": "third"}]
-    fields = {"case": {"turns": turns}, "replies": tuple(map(Reply, ("uno", "dos", "tres")))}
+    fields = {"case": {"turns": turns}, "replies": tuple(map(TurnResult, ("uno", "dos", "tres")))}
     old = scored("tres", judge=judge, **fields)
     assert scored("tres", judge=judge, earlier=old.scores, **fields).scores == old.scores
     ((_, prompt),) = judge.seen

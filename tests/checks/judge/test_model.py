@@ -7,7 +7,7 @@ import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
-from ageval.core.settings.base import ModelSettings
+from ageval.core.settings import ModelSettings
 from tests.support import require
 from tests.targets.services import Raw, serving
 

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import pytest
 
-from ageval.core.values import same
+from ageval.core.values import values_match
 from ageval.datasets.golden import read_golden
 from tests.support import require
 
@@ -85,8 +85,8 @@ def test_inspect_ai(read):
     text = '{"id": 0, "input": "2+2", "target": 4}\n{"input": "hi", "target": ["a.", "b"]}'
     number, either = read("a.jsonl", text).cases
     assert number.id == "0"
-    assert same(number.checks[0]["equals"], "4")
-    assert same(number.checks[0]["equals"], 4)
+    assert values_match(number.checks[0]["equals"], "4")
+    assert values_match(number.checks[0]["equals"], 4)
     answers = ["a.", "b", "ax", "ab"]
     assert [x for x in answers if re.search(either.checks[0]["regex"], x)] == ["a.", "b"]
 

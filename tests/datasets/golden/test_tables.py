@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ageval.core.values import same
+from ageval.core.values import values_match
 from ageval.datasets.golden import load_cases
 from tests.support import require, shared
 
@@ -48,9 +48,9 @@ def test_input_cells_come_back_unaltered(tmp_path_factory, texts, separator):
 def test_only_expected_cells_of_a_table_match_loosely(read):
     (case,) = read("a.csv", 'input.n,expect.n,expect.ok,expect.all\n3,3,TRUE,"[1, 2]"').cases
     assert type(case.input["n"]) is str
-    assert same(case.expect, {"n": 3, "ok": True, "all": [1, 2]})
+    assert values_match(case.expect, {"n": 3, "ok": True, "all": [1, 2]})
     (case,) = read("a.jsonl", '{"text": "a", "category": "3"}', **FLAGS).cases
-    assert not same(case.expect["label"], 3)
+    assert not values_match(case.expect["label"], 3)
 
 
 def test_columns_named_after_fields_need_no_flags(load):

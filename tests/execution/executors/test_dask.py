@@ -21,7 +21,7 @@ from ageval.execution.executors import dask as stage
 from ageval.execution.executors.base import Origin, Pace, Plan
 from ageval.execution.executors.processes import open_workers, pickled
 from ageval.execution.runner import Runner
-from ageval.storage.runs import Storage
+from ageval.storage.runs import StorageOptions
 from ageval.targets.loading import file_digest
 from ageval.targets.spec import spec_of
 from tests.execution.subject import (
@@ -98,7 +98,7 @@ def plan_of(text, project):
 def run_here(out=None, **pace):
     """In this process, which spares the tests a slow start."""
     here = Project(Path.cwd())
-    runner = Runner(here, pace=Pace(**pace), storage=out and Storage(out=out))
+    runner = Runner(here, pace=Pace(**pace), storage=out and StorageOptions(out=out))
     return runner.run(runner.variant(TARGET), golden_set("cases.jsonl", here)).to_dict()
 
 

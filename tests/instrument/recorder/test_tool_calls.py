@@ -18,8 +18,8 @@ import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.core.records import STORE
-from ageval.core.values import plain
+from ageval.core.records import STORE_KEY
+from ageval.core.values import to_plain
 from tests.instrument.provider import package
 from tests.support import OLD_LANGGRAPH
 
@@ -219,7 +219,7 @@ def as_released(made):
     older.add_case(result.case, result.fingerprint)
     for attempt in result.trials:
         for step in attempt.steps:
-            step.writes.pop(STORE, None)
+            step.writes.pop(STORE_KEY, None)
             step.calls = tuple(call for call in step.calls if not call.ran_as)
         older.add(replace(attempt, sight=0))
     return older
@@ -228,9 +228,11 @@ def as_released(made):
 def test_a_write_to_the_store_is_the_cause_where_both_sides_saw_it():
     old, new = remembering("tea"), remembering("gin")
     step = new.result("a").typical.steps[0]
-    assert step.writes[STORE] == [{"namespace": ["ann"], "key": "drink", "value": {"is": "gin"}}]
+    assert step.writes[STORE_KEY] == [
+        {"namespace": ["ann"], "key": "drink", "value": {"is": "gin"}}
+    ]
     assert step.written == 1
-    assert Diff(old, new).cause_of["a"].keys == (STORE,)
+    assert Diff(old, new).cause_of["a"].keys == (STORE_KEY,)
     assert Diff(as_released(old), new).cause_of["a"].node == "recall"
 
 
@@ -274,4 +276,4 @@ def test_a_malformed_call_was_asked_for_and_did_not_run(by_model):
 
 
 def test_a_malformed_call_leaves_the_digests_of_its_message_as_they_were():
-    assert plain(MALFORMED) == {"role": "assistant", "content": ""}
+    assert to_plain(MALFORMED) == {"role": "assistant", "content": ""}

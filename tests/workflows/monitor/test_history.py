@@ -13,7 +13,7 @@ from ageval.core.records import Attempt, Manifest
 from ageval.reports.history import history_page
 from ageval.reports.page import write_page
 from ageval.storage.runs import save_run
-from ageval.storage.totals import saved_totals
+from ageval.storage.totals import load_totals
 from ageval.workflows.monitor import stored
 from ageval.workflows.monitor.history import case_history, history
 from ageval.workflows.monitor.stored import RUNS, read_shelf
@@ -171,7 +171,7 @@ def test_users_text_stays_text(tmp_path, format):
 def test_the_first_stored_format_still_opens(tmp_path):
     shutil.copytree(ROOT / "tests/samples/probes-1", folder := tmp_path / ".ageval/probes/sample")
     assert json.loads((folder / "totals.json").read_bytes())["format"] == 1
-    totals = saved_totals(folder)
+    totals = load_totals(folder)
     assert (totals.total, totals.passed, totals.cost["node_calls"]) == (2, 1, 4)
     document = cli_json("history", "--probes", cwd=tmp_path, status=0)
     assert document["runs"][0]["categories"] == {"news": {"probes": 2, "flagged": 1, "errors": 0}}

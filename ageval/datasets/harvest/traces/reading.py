@@ -4,7 +4,7 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any
 
-from ageval.core.values import canonical
+from ageval.core.values import canonical_json
 from ageval.datasets.harvest.errors import class_of, handled_in
 from ageval.datasets.harvest.messages import Message, requests_in
 from ageval.datasets.harvest.pairing import Pairing
@@ -139,7 +139,7 @@ class _Reader:
             self._turn.ending, self._turn.last_node = "paused", self._turn.last_node or _path(node)
 
     def _call(self, span: Span) -> None:
-        key = canonical([span.namespace, span.name, span.input])
+        key = canonical_json([span.namespace, span.name, span.input])
         if span.was_interrupted:
             self._asking_tool = key
         elif key not in self._made_before or not span.namespace:

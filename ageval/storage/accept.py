@@ -12,11 +12,10 @@ from ageval.analysis.run import Run
 from ageval.analysis.scoring import applies, changed_settings, redefined_checks, sways
 from ageval.analysis.worlds import changed_seeds, world_changes
 from ageval.core.errors import AgevalError, suggest
-from ageval.core.records import Manifest, Result
-from ageval.core.settings import Kind
+from ageval.core.records import CaseResult, Manifest
+from ageval.core.settings import FindingKind
 from ageval.core.values import brief, nfc, plural
-from ageval.storage.baseline import baseline_attempts, baseline_manifest
-from ageval.storage.baseline_calls import CallKeeper, texts_named
+from ageval.storage.baseline import CallKeeper, baseline_attempts, baseline_manifest, texts_named
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def accept(
 
 
 def _blamed(baseline: Run, run: Run, policy: Policy) -> set[str]:
-    diff = Diff(baseline, run, replace(policy, fail_on=get_args(Kind)))
+    diff = Diff(baseline, run, replace(policy, fail_on=get_args(FindingKind)))
     return {case for each in diff.findings for case in each.cases}.union(diff.gate.changes.found)
 
 
@@ -104,7 +103,7 @@ def _scored_with(setting: str, run: Run) -> bool:
     return any(applies(setting, result) for result in run.results())
 
 
-def _fresh_lines(result: Result, keeper: CallKeeper) -> list[Result]:
+def _fresh_lines(result: CaseResult, keeper: CallKeeper) -> list[CaseResult]:
     """A case's possible new lines, best first: all its attempts, then its trials alone."""
     evidence = [result, replace(result, reruns=[])] if result.reruns else [result]
     return [replace(each, trials=baseline_attempts(each, keeper), reruns=[]) for each in evidence]
@@ -137,7 +136,7 @@ def _refuse_unknowns(run: Run, whole: bool) -> None:
         raise AgevalError(f"Not accepted: no case ran to its end ({why}). Mend that and run again.")
 
 
-def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> bool:
+def _stands(old: CaseResult, new: CaseResult, run: Run, changed: Collection[str]) -> bool:
     """Whether a line still holds, although a model may have reworded its answer."""
     return (
         old.fingerprint == new.fingerprint
@@ -152,7 +151,7 @@ def _stands(old: Result, new: Result, run: Run, changed: Collection[str]) -> boo
     )
 
 
-def _has_no_other_effects(old: Result, new: Result, policy: Policy) -> bool:
+def _has_no_other_effects(old: CaseResult, new: CaseResult, policy: Policy) -> bool:
     """Whatever an old line holds is allowed in every later diff, even if it happened only once."""
     effects = CaseEffects(new, old, policy.read_only_tools)
     if not effects.tools:
@@ -162,7 +161,7 @@ def _has_no_other_effects(old: Result, new: Result, policy: Policy) -> bool:
     return old.typical.sight == new.typical.sight and not effects.leads(known)
 
 
-def _outcome(result: Result) -> list[Any]:
+def _outcome(result: CaseResult) -> list[Any]:
     typical = result.typical
     scores = [(score.check, score.key, score.passed) for score in typical.scores]
     return [result.status, typical.paused_at, scores]
@@ -171,7 +170,7 @@ def _outcome(result: Result) -> list[Any]:
 def _merge(
     manifest: Manifest,
     old: Run,
-    choices: Mapping[str, list[Result]],
+    choices: Mapping[str, list[CaseResult]],
     removed: Collection[str],
     texts: Mapping[str, Any],
 ) -> Run:
@@ -198,7 +197,7 @@ def _changes(old: Run, new: Run) -> dict[str, list[str]]:
     return changes
 
 
-def _change(old: Result, new: Result) -> str | None:
+def _change(old: CaseResult, new: CaseResult) -> str | None:
     if (old.status == "pass") != (new.status == "pass"):
         return "now passing" if new.status == "pass" else "now failing"
     if old.fingerprint != new.fingerprint or redefined_checks(old, new):

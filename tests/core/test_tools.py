@@ -9,8 +9,8 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import create_retriever_tool, tool
 
 import ageval
-from ageval.core.read_only import is_effect, is_known_read_only, is_listed, line_to_paste
 from ageval.core.settings import read_project
+from ageval.core.tools import is_effect, is_known_read_only, is_listed, read_only_setting_line
 from tests.support import require, write
 
 
@@ -73,7 +73,7 @@ def test_the_file_tools_of_deepagents_write_only_to_disk(tmp_path):
 
 
 def test_the_line_to_paste_keeps_what_is_listed(tmp_path):
-    write(tmp_path / "ageval.toml", line_to_paste(['say "hi"', "주문"], ["find_*"]))
+    write(tmp_path / "ageval.toml", read_only_setting_line(['say "hi"', "주문"], ["find_*"]))
     listed = read_project(tmp_path).settings.read_only_tools
     names = ("find_order", 'say "hi"', "주문", "refund")
     assert [is_listed(name, listed) for name in names] == [True, True, True, False]

@@ -3,21 +3,109 @@
 import os
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import deepcopy
-from typing import Any
+from dataclasses import is_dataclass
+from functools import cache
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic_core import SchemaValidator, core_schema, to_json
 
-from ageval.core.cases import Case, name_after
+from ageval.core import secrets as passwords
+from ageval.core.cases import Case, derive_case_id
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt, Failure, Score, decode, encode
-from ageval.core.redaction import passwords
-from ageval.core.redaction.expectations import ExpectedSecrets, map_expectations
-from ageval.core.redaction.fields import users_data
-from ageval.core.redaction.passwords import Password
+from ageval.core.records import SAFE, Attempt, Failure, Score, decode_attempt, encode_attempt
+from ageval.core.secrets import Password
 from ageval.core.settings import RedactSettings
-from ageval.core.values import HiddenKey, canonical, digest, plain
+from ageval.core.values import HiddenKey, as_list, canonical_json, digest, to_plain
+
+
+def redactable_fields(record: Any) -> Iterator[tuple[Any, str]]:
+    """Each record and field that can hold a user's values, in this record or one inside it."""
+    for name in _unsafe_fields(record.__class__):
+        value = getattr(record, name)
+        items = value.values() if isinstance(value, dict) else as_list(value)
+        if inner := [item for item in items if is_dataclass(item)]:
+            for item in inner:
+                yield from redactable_fields(item)
+        elif value:
+            yield record, name
+
+
+@cache
+def _unsafe_fields(kind: type) -> list[str]:
+    hints = get_type_hints(kind, include_extras=True)
+    return [name for name, hint in hints.items() if _can_hold_text(hint)]
+
+
+def _can_hold_text(hint: Any) -> bool:
+    parts = get_args(hint)
+    if SAFE in parts or get_origin(hint) is Literal:
+        return False
+    if parts:
+        return any(map(_can_hold_text, parts))
+    return hint not in (int, float, bool, NoneType, ...)
+
+
+# Everything below these keys is data that is compared with the target's, where a key is a path.
+_DATA = ("expect", "equals", "world", "args", "when", "values")
+# The arguments that say what a check looks for at its `key`.
+_SOUGHT = ("text", "pattern", "value", "values", "schema", "sources", "reference")
+_EXPECTING = ("expect", "checks")
+
+
+class ExpectedSecrets:
+    """Masks the values that are expected of secret fields, and keeps each with its field's name."""
+
+    def __init__(self, is_secret: Callable[[str, Any], bool], mask: str) -> None:
+        self._is_secret, self._mask = is_secret, mask
+        self.found: list[tuple[str, Any]] = []
+
+    def mask_case(self, fields: dict[str, Any]) -> dict[str, Any]:
+        masked = map_expectations(fields, lambda name, value: self._mask_arguments(value, name))
+        if "stubs" in fields:
+            masked["stubs"] = self._mask_arguments(fields["stubs"])
+        return masked
+
+    def mask_data(self, data: Any) -> Any:
+        if isinstance(data, list):
+            return [self.mask_data(item) for item in data]
+        if isinstance(data, dict):
+            return {
+                path: self._mask if self.finds(path, item) else self.mask_data(item)
+                for path, item in data.items()
+            }
+        return data
+
+    def _mask_arguments(self, given: Any, name: str = "") -> Any:
+        if name in _DATA:
+            return self.mask_data(given)
+        if isinstance(given, list):
+            return [self._mask_arguments(item) for item in given]
+        if not isinstance(given, dict):
+            return given
+        path = given["key"] if isinstance(given.get("key"), str) else ""
+        masked = {}
+        for inner, item in given.items():
+            is_secret = path and inner in _SOUGHT and self.finds(path, item)
+            masked[inner] = self._mask if is_secret else self._mask_arguments(item, inner)
+        return masked
+
+    def finds(self, path: str, value: Any) -> bool:
+        """Return whether a path leads through a secret field, and if so keep the value."""
+        names = [name for name in path.split(".") if self._is_secret(name, value)]
+        self.found += [(name, value) for name in names]
+        return bool(names)
+
+
+def map_expectations(fields: dict[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Return a case's fields, with its own and each turn's `expect` and `checks` changed."""
+    changed = fields | {name: change(name, fields[name]) for name in _EXPECTING if name in fields}
+    if "turns" in fields:
+        changed["turns"] = [map_expectations(turn, change) for turn in fields["turns"]]
+    return changed
+
 
 MASK = "[redacted]"
 
@@ -85,7 +173,9 @@ def _passwords_in(data: Any, keys: frozenset[str]) -> Iterator[Password]:
             and (passwords.names_password(key) or passwords.may_be_secret(item))
         ]
         # A reason shows a field as JSON, where a hidden one's name has lost its mark.
-        shown = [canonical({k: v})[1:-1] for k, v in data.items() if type(k) is HiddenKey and v]
+        shown = [
+            canonical_json({k: v})[1:-1] for k, v in data.items() if type(k) is HiddenKey and v
+        ]
         found, data = _values_under(fields + shown, keys, chosen=True), list(data.values())
     if isinstance(data, list | tuple):
         for item in data:
@@ -122,7 +212,7 @@ class Redactor:
         if not self._secrets.issuperset(secrets):
             with self._learning:
                 known = self._secrets.union(secrets)
-                self._encoded = [to_json(plain(secret))[1:-1] for secret in known]
+                self._encoded = [to_json(to_plain(secret))[1:-1] for secret in known]
                 self._secrets = known
 
     def as_first_released(self) -> "Redactor":
@@ -188,11 +278,11 @@ class Redactor:
             return case
         stored = _copy_of(case, hidden)
         # A name cut short may hold half a secret, and two cases may differ only in theirs.
-        named_after_secret = stored.openings != plain(case.openings) and case.id.startswith(
-            name_after(case.openings)
+        named_after_secret = stored.openings != to_plain(case.openings) and case.id.startswith(
+            derive_case_id(case.openings)
         )
         if named_after_secret or stored.id != case.id:
-            name = name_after(stored.openings) if named_after_secret else stored.id
+            name = derive_case_id(stored.openings) if named_after_secret else stored.id
             stored = _copy_of(case, hidden | {"id": f"{name} #{digest(case.id, 3)}"})
         self._of_case[stored.id] = echoes
         return stored
@@ -206,11 +296,11 @@ class Redactor:
 
         Only an attempt shows that a class hides a field, or that a text is a password.
         """
-        line = encode(attempt)
+        line = encode_attempt(attempt)
         if not (self._of_case.get(attempt.case) or self._suspect(line)):
             return line, None
-        attempt = deepcopy(attempt) if _may_hide_fields(line) else decode(line)
-        places = list(users_data(attempt))
+        attempt = deepcopy(attempt) if _may_hide_fields(line) else decode_attempt(line)
+        places = list(redactable_fields(attempt))
         values = [getattr(*place) for place in places]
         echoes = self.echoes(values) | self._of_case.get(attempt.case, set())
         hidden_fields: dict[str, str] = {key: key for key in _hidden_keys(values)}
@@ -227,7 +317,7 @@ class Redactor:
             if isinstance(record, Score | Failure) and isinstance(value, str):
                 value = _without_stumps(value, hidden)
             setattr(record, name, self._scrub(value, echoes))
-        return encode(attempt), revised
+        return encode_attempt(attempt), revised
 
     def _mask_digests(self, real: Any, stored: Any) -> Iterator[str]:
         """Yield a digest for each redacted value, by sorted path, so that a change to it shows.
@@ -246,7 +336,7 @@ class Redactor:
         elif isinstance(stored, str) and MASK in stored:
             if isinstance(real, float) and real.is_integer():
                 real = int(real)
-            text = real if isinstance(real, str) else canonical(real)
+            text = real if isinstance(real, str) else canonical_json(real)
             is_known = MASK not in text
             for secret in sorted(self._secrets, key=len, reverse=True):
                 text = text.replace(secret, MASK)
@@ -284,7 +374,7 @@ class Redactor:
         score.expected, score.actual = secrets.mask_data([score.expected, score.actual])
         # A reason is short, so even a value that would turn up by chance elsewhere is masked in it.
         texts = set(_values_under([value for _, value in secrets.found], self._keys, chosen=True))
-        texts |= {canonical(text)[1:-1] for text in texts}
+        texts |= {canonical_json(text)[1:-1] for text in texts}
         texts = {text for text in texts if len(text) >= _SHORTEST_ECHO and text != MASK}
         if texts:
             score.reason = self.text(_without_stumps(score.reason, texts), texts)

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from ageval.core.syntax.source import Code, Source
-from ageval.core.syntax.statements import FUNCTIONS, globals_of, locals_of
+from ageval.core.syntax import FUNCTION_NODES, CodeFragment, SourceFile, globals_of, locals_of
 
 # An expression with none of these runs nobody's code.
 _RUNS_CODE = (ast.Call, ast.Lambda, ast.comprehension, ast.NamedExpr, ast.Await)
@@ -25,11 +24,11 @@ _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionOutline:
     """The definitions of one qualified name, without the bodies of the functions inside them."""
 
     name: str
-    definitions: list[Code]
+    definitions: list[CodeFragment]
 
     @cached_property
     def names(self) -> set[str]:
@@ -69,15 +68,15 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Statement:
+class StatementOutline:
     """A statement of the top level, without the bodies of its functions."""
 
-    code: Code
+    code: CodeFragment
 
     @cached_property
     def binds(self) -> set[str]:
         """Return the names that it gives a value."""
-        if isinstance(self.code.node, (*FUNCTIONS, ast.ClassDef)):
+        if isinstance(self.code.node, (*FUNCTION_NODES, ast.ClassDef)):
             return {self.code.node.name}
         nodes = ast.walk(self.code.node)
         assigned = (n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
@@ -98,46 +97,48 @@ class Statement:
             return all(isinstance(each, ast.Name) for each in node.targets)
         if isinstance(node, ast.AnnAssign):
             return isinstance(node.target, ast.Name)
-        return isinstance(node, FUNCTIONS) and not node.decorator_list
+        return isinstance(node, FUNCTION_NODES) and not node.decorator_list
 
 
-class Module:
+class ModuleOutline:
     """The top-level statements and the functions of one file."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.whole = source.whole
         self.statements = [
-            Statement(Code(each.file, _Headers().visit(copy.deepcopy(node))))
+            StatementOutline(CodeFragment(each.file, _Headers().visit(copy.deepcopy(node))))
             for each in source.statements
             if not _is_for_scripts(each.node)
             for node in _one_name_each(each.node)
         ]
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, FunctionOutline] = {}
         self._lines: list[tuple[range, str]] = []  # a function comes after those around it
         self._add_functions(source.whole.node, "")
 
     def _add_functions(self, parent: ast.AST, prefix: str) -> None:
         for node in ast.iter_child_nodes(parent):
-            is_named = isinstance(node, (*FUNCTIONS, ast.ClassDef))
+            is_named = isinstance(node, (*FUNCTION_NODES, ast.ClassDef))
             name = prefix + getattr(node, "name", "") if is_named else ""
-            if isinstance(node, FUNCTIONS):
+            if isinstance(node, FUNCTION_NODES):
                 alone = _Headers().generic_visit(copy.deepcopy(node))
-                function = self.functions.setdefault(name, Function(name, []))
-                function.definitions.append(Code(self.whole.file, alone))
+                function = self.functions.setdefault(name, FunctionOutline(name, []))
+                function.definitions.append(CodeFragment(self.whole.file, alone))
                 first = min(each.lineno for each in (node, *node.decorator_list))
                 self._lines.append((range(first, (node.end_lineno or first) + 1), name))
             self._add_functions(node, f"{name}." if is_named else prefix)
 
     @cached_property
-    def assignments_in_factories(self) -> list[Statement]:
+    def assignments_in_factories(self) -> list[StatementOutline]:
         """Return the assignments of the functions that define others, which may share them."""
         found = []
         for function in self.functions.values():
             for code in function.definitions:
                 nodes = list(ast.walk(code.node))[1:]
-                if any(isinstance(each, FUNCTIONS) for each in nodes):
+                if any(isinstance(each, FUNCTION_NODES) for each in nodes):
                     assignments = (n for n in nodes if isinstance(n, ast.Assign | ast.AnnAssign))
-                    found += [Statement(Code(code.file, each)) for each in assignments]
+                    found += [
+                        StatementOutline(CodeFragment(code.file, each)) for each in assignments
+                    ]
         return found
 
     def function_at(self, line: int) -> str:
@@ -146,11 +147,11 @@ class Module:
 
 
 @lru_cache(maxsize=1024)
-def module_of(source: Source) -> Module:
-    return Module(source)
+def outline_module(source: SourceFile) -> ModuleOutline:
+    return ModuleOutline(source)
 
 
-def imported_names(code: Code) -> dict[str, str]:
+def imported_names(code: CodeFragment) -> dict[str, str]:
     """Return each name that the code's imports bind, with the dotted name of what it stands for."""
     found: dict[str, str] = {}
     for node in ast.walk(code.node):
@@ -162,7 +163,7 @@ def imported_names(code: Code) -> dict[str, str]:
     return found
 
 
-def used_whole(code: Code, imported: Collection[str]) -> set[str]:
+def names_used_whole(code: CodeFragment, imported: Collection[str]) -> set[str]:
     """Return the imported names, attributes and dotted texts that the code hands on as they are.
 
     A module among them may be read by any name, as in `getattr(settings, name)`.
@@ -259,3 +260,39 @@ class _Headers(ast.NodeTransformer):
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
         node.values = [each for each in node.values if getattr(each, "value", None) != ""]
         return self.generic_visit(node)
+
+
+_WIRING = frozenset(
+    {"add_node", "add_edge", "add_conditional_edges", "add_sequence"}
+    | {"set_entry_point", "set_conditional_entry_point", "set_finish_point"}
+)
+# What a router that is written as a lambda may call, and still be known to change nothing.
+_ONLY_READS = frozenset(
+    {"len", "bool", "any", "all", "isinstance", "getattr", "get", "lower", "startswith"}
+)
+
+
+def without_wiring(code: CodeFragment) -> CodeFragment | None:
+    """Return the code without those calls, or None if it is nothing else."""
+    if not any(map(_is_wiring, ast.walk(code.node))):
+        return code
+    node = _Unwire().visit(copy.deepcopy(code.node))
+    return CodeFragment(code.file, node) if node else None
+
+
+def _is_wiring(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or getattr(node.func, "attr", None) not in _WIRING:
+        return False
+    inside = (each for given in (*node.args, *node.keywords) for each in ast.walk(given))
+    called = (each.func for each in inside if isinstance(each, ast.Call))
+    return all(getattr(each, "attr", getattr(each, "id", None)) in _ONLY_READS for each in called)
+
+
+class _Unwire(ast.NodeTransformer):
+    def visit_Call(self, node: Any) -> Any:
+        self.generic_visit(node)
+        return node.func.value if _is_wiring(node) else node  # it returns its builder
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        self.generic_visit(node)
+        return None if isinstance(node.value, ast.Name) else node

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ageval.core.syntax.definitions import digest_of_code, digest_with_imports
+from ageval.core.syntax import digest_definition, digest_with_imports
 from tests.support import write
 
 FILES = {
@@ -61,5 +61,5 @@ def test_a_check_follows_what_it_imports_and_nothing_else(changes, edit, counts)
 
 
 def test_a_fixture_stops_at_its_own_file(changes):
-    assert not changes(digest_of_code, "short", "limits.py", "40", "400")
-    assert changes(digest_of_code, "short", "checks.py", " + SLACK", "")
+    assert not changes(digest_definition, "short", "limits.py", "40", "400")
+    assert changes(digest_definition, "short", "checks.py", " + SLACK", "")

@@ -2,14 +2,14 @@
 
 import inspect
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from ageval.core.compat import function_of
 from ageval.core.records import Call
-from ageval.core.values import nfc
+from ageval.core.values import brief, nfc
 
 _HANDOFF = "__handoff_destination"  # in the metadata of a hand-off of swarm or supervisor
 # Every tool that these modules define reads, or changes nothing but the graph's own state.
@@ -81,7 +81,30 @@ def is_effect(call: Call, read_only_tools: Collection[str]) -> bool:
     return call.stub == "refused" or not (call.error or call.failed)
 
 
-def line_to_paste(names: Iterable[str], read_only_tools: Iterable[str] = ()) -> str:
+def read_only_setting_line(names: Iterable[str], read_only_tools: Iterable[str] = ()) -> str:
     """Return the line of ageval.toml that lists these tools beside those that it has."""
     listed = list(dict.fromkeys([*read_only_tools, *names]))
     return f"read_only_tools = {json.dumps(listed, ensure_ascii=False)}"
+
+
+DECLARATIONS = ("function_declarations", "functionDeclarations")  # Gemini's, several in one tool
+_WRAPPERS = ("function", "toolSpec")
+
+
+def named_tools(tool: Any) -> Iterator[tuple[str, Any]]:
+    """A definition by its tool's name, out of the wrapping that its provider wants."""
+    if not isinstance(tool, dict):
+        yield brief(tool), tool
+    elif several := next(filter(None, map(tool.get, DECLARATIONS)), None):
+        yield from (named for each in several for named in named_tools(each))
+    elif inner := next((tool[key] for key in _WRAPPERS if key in tool), None):
+        yield from named_tools(inner)
+    else:
+        yield str(tool.get("name") or tool.get("type") or min(tool, default="")), tool
+
+
+def tool_names(definition: Any) -> list[str]:
+    """Those that it gives outright. A provider's own tool may have only a type."""
+    tools = (tool for _, tool in named_tools(definition))
+    names = (t.get("name") if isinstance(t, dict) else getattr(t, "name", None) for t in tools)
+    return [name for name in names if isinstance(name, str)]

@@ -1,1 +1,0 @@
-"""Users' code, read without running it."""
