@@ -13,6 +13,8 @@ class AgevalError(ValueError):
 class Unscored(Exception):
     """Raised inside an attempt when nothing can be known about it, such as on a replay miss."""
 
+    cause: str | None = None
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The fix for a misspelt name: the nearest known one, or else the choices."""

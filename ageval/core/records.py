@@ -132,6 +132,7 @@ class Score:
     scale: tuple[float, float] | None = None  # of a judge's score
     digest: Safe[str | None] = None  # of all that a judge saw, so that its verdict can be reused
     definition: Safe[str | None] = None  # a digest of the function or schema that the check names
+    cause: Safe[str | None] = None  # as `Failure.cause`, for a check that met a replay miss
 
 
 @dataclass(slots=True)
