@@ -13,8 +13,8 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.settings import SETTINGS_FILE, Project, Settings, find_project
 from ageval.datasets.golden.selection import GoldenSet, golden_set
-from ageval.execution.executors.base import Pace
-from ageval.execution.runner import Runner
+from ageval.execution.jobs import RunOptions
+from ageval.execution.session import Session
 from ageval.execution.variant import Variant
 from ageval.storage.find import find_run, project_policy
 from ageval.storage.runs import StorageOptions
@@ -126,13 +126,13 @@ def _prepare(
     judge: Any,
     out: File | None = None,
     resume: bool = False,
-) -> tuple[GoldenSet, Runner]:
+) -> tuple[GoldenSet, Session]:
     """A call that names nothing on disk takes only the rules for tools from `ageval.toml`."""
     on_disk = any(isinstance(each, str | os.PathLike) for each in (*targets, cases, out))
     project = find_project() if on_disk else _project_for_objects()
-    pace = Pace.of(project.settings, concurrency=concurrency, timeout=timeout)
+    pace = RunOptions.from_settings(project.settings, concurrency=concurrency, timeout=timeout)
     storage = StorageOptions(keep=False, out=Path(out), resume=resume) if out else None
-    return golden_set(cases, project), Runner(project, trials, pace, storage, judge=judge)
+    return golden_set(cases, project), Session(project, trials, pace, storage, judge=judge)
 
 
 def _project_for_objects() -> Project:
@@ -149,7 +149,7 @@ def _project_for_objects() -> Project:
     return Project(Path.cwd(), Settings(**rules))
 
 
-def _side(given: Any, runner: Runner) -> Run | Variant:
+def _side(given: Any, runner: Session) -> Run | Variant:
     if isinstance(given, str | os.PathLike):
         return find_run(os.fspath(given), runner.project) or runner.variant(given)
     return given if isinstance(given, Run) else runner.variant(given)

@@ -29,7 +29,7 @@ from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
 from ageval.core.tools import is_listed
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.execution.runner import Runner
+from ageval.execution.session import Session
 from ageval.workflows.diff import compare
 
 READ_ONLY = ("get_*", "search_*", "list_*", "calculate", "think")
@@ -170,7 +170,7 @@ def simulate(
     dice = random.Random(f"{fault and fault.__name__} {baseline}")
     golden = GoldenSet([ageval.Case(id=name, input=name) for name in tasks])
     settings = Settings(read_only_tools=READ_ONLY)
-    runner = Runner(Project(Path.cwd(), settings))
+    runner = Session(Project(Path.cwd(), settings))
     acting = [
         name for name, trials in tasks.items() if all(any(c.is_action for c in t) for t in trials)
     ]

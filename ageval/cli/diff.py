@@ -19,7 +19,7 @@ from ageval.workflows.diff import compare
 from ageval.workflows.monitor.stored import note_verdict
 
 if TYPE_CHECKING:
-    from ageval.execution.runner import Runner
+    from ageval.execution.session import Session
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 
@@ -75,7 +75,7 @@ def conclude(diff: Diff, flags: dict[str, Any], project: Project, output: Output
 
 def sides_of(
     sides: tuple[str, ...], flags: dict[str, Any], project: Project
-) -> tuple[Run | Variant, Run | Variant, GoldenSet, "Runner | None", Policy]:
+) -> tuple[Run | Variant, Run | Variant, GoldenSet, "Session | None", Policy]:
     """What `compare` takes. Two stored runs need no runner, which takes time to import."""
     if len(sides) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")

@@ -11,7 +11,7 @@ import click
 
 from ageval.core.ci_commands import guard_standard_streams
 from ageval.core.errors import AgevalError
-from ageval.execution.executors.signals import stop_on_signals
+from ageval.execution.signals import stop_on_signals
 
 TASKS = {
     "Check a change": {

@@ -11,7 +11,7 @@ from ageval.reports import FORMATS
 if TYPE_CHECKING:
     from ageval.core.settings import Project
     from ageval.datasets.golden.selection import GoldenSet
-    from ageval.execution.runner import Runner
+    from ageval.execution.session import Session
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -117,11 +117,11 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
     return golden_set(flags["cases"], project, selection, **mapping)
 
 
-def runner_from(flags: Flags, project: "Project") -> "Runner":
+def runner_from(flags: Flags, project: "Project") -> "Session":
     from ageval.cli.progress import watched
     from ageval.environment.cassette.session import RecordingOptions
-    from ageval.execution.executors.base import Pace
-    from ageval.execution.runner import Runner
+    from ageval.execution.jobs import RunOptions
+    from ageval.execution.session import Session
     from ageval.storage.runs import StorageOptions
 
     record, replay = flags.get("record"), flags.get("replay")
@@ -132,10 +132,10 @@ def runner_from(flags: Flags, project: "Project") -> "Runner":
     pace = {name: flags.get(name) for name in ("concurrency", "timeout", "workers", "scheduler")}
     if pace["timeout"] is None and project.settings.timeout is None:
         pace["timeout"] = DEFAULT_TIMEOUT
-    return Runner(
+    return Session(
         project,
         flags.get("trials") or 1,
-        Pace.of(project.settings, **pace, ends_with_process=True),
+        RunOptions.from_settings(project.settings, **pace),
         StorageOptions(out=flags.get("out"), resume=bool(flags.get("resume"))),
         RecordingOptions(path, records=bool(record)) if (path := record or replay) else None,
         progress=watched(),

@@ -61,7 +61,7 @@ def command(target: str | None, **flags: Any) -> None:
     variant = runner.variant(target)
     if not variant.commit:
         spec_of(target, project)  # a misspelt name is found before a model is paid
-    probes, warnings = _new_probes(flags, project, runner.pace.timeout)
+    probes, warnings = _new_probes(flags, project, runner.options.timeout)
     run = None
     if probes:
         runner = replace(runner, storage=StorageOptions(out=new_run_folder(project.root, PROBES)))

@@ -12,7 +12,7 @@ from ageval.cli import options
 from ageval.cli.output import Output, write_file
 from ageval.core.settings import Project, find_project
 from ageval.core.values import nfc
-from ageval.execution.aligning import aligned
+from ageval.execution.aligning import align_runs
 from ageval.reports import write_case, write_report
 from ageval.storage.find import LastReport, load_last_report, project_policy, require_run
 from ageval.storage.runs import make_ageval_folder
@@ -41,7 +41,7 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
         return
     subject: Run | Diff = stored[0]
     if len(stored) == 2:
-        old, new = aligned(stored[0], stored[1])
+        old, new = align_runs(stored[0], stored[1])
         subject = Diff(old, new, project_policy(project, last.fail_on))
     if flags["in_browser"]:
         _open(subject, project)

@@ -15,7 +15,7 @@ _ALIKE = 0.6  # the share that two inputs have in common, if one is an edit of t
 _MOST_PAIRS = 250_000  # of removed and added cases that are compared
 
 
-def aligned(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
+def align_runs(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
     return _same_selection(_with_successors(_same_names(old, new), new), new, selection)
 
 

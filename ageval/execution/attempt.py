@@ -18,9 +18,9 @@ from ageval.core.records import CAPTURE_NONE, UNSEEN_MODEL, Attempt, Call, Failu
 from ageval.core.references import is_users_file
 from ageval.core.values import safe_copy, to_plain
 from ageval.environment.scene import AttemptEnvironment
-from ageval.execution.executors.forks import ending_forks
-from ageval.execution.executors.timeouts import on_one_thread, within
+from ageval.execution.forks import ending_forks
 from ageval.execution.reach import holds_open_channel
+from ageval.execution.timeouts import call_with_timeout, on_one_thread
 from ageval.instrument.background import Work, wait_for_background, work_in_other_processes
 from ageval.instrument.chain import Link
 from ageval.instrument.following import Lender
@@ -103,7 +103,7 @@ class Try:
                 noting(self._footprints),
                 self._lender,
             ):
-                within(timeout, lambda: self._converse(target, case), self._abandon)
+                call_with_timeout(timeout, lambda: self._converse(target, case), self._abandon)
         except (KeyboardInterrupt, AgevalError):
             raise
         except BaseException as error:  # a target's `sys.exit` ends its case, not the run

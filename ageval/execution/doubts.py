@@ -56,11 +56,11 @@ def _looked_for(side: "Side") -> set[str]:
     return {name for name in side.lacked if not checkout.is_ignored(checkout.original / name)}
 
 
-def report_lacks(side: "Side") -> None:
+def report_missing_files(side: "Side") -> None:
     side.report(*(note("ran_without", text) for text in lacks_of(side)))
 
 
-def displacement_in(side: "Side") -> list[str]:
+def displaced_code_warnings(side: "Side") -> list[str]:
     """Why a case that fails at a commit may fail by today's code."""
     names = [name for name, lost_code in side.displaced.items() if lost_code]
     if not (names and side.spec and side.spec.checkout):
@@ -89,11 +89,11 @@ def raise_doubts(
     `left` is what the old side had left when the new one began.
     """
     if new:
-        report_lacks(new)
+        report_missing_files(new)
     if old and old.spec and old.spec.checkout:
         _doubt_failures(old, new, failing := list(_failing_in_both(before, after)))
         if failing:
-            displaced = [doubt("displaced_code", text) for text in displacement_in(old)]
+            displaced = [doubt("displaced_code", text) for text in displaced_code_warnings(old)]
             old.report(*(displaced or _misfits(old, failing)))
     for side, run in ((old, before), (new, after)):
         if side and side.spec and side.spec.checkout and (case := _first_failed(run)):

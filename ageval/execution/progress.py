@@ -10,7 +10,7 @@ _MOST = 0.85  # a busy machine alone can account for less
 
 
 @dataclass
-class Waiting:
+class WaitingTime:
     """How the time of attempts that were made one at a time was spent. It decides nothing."""
 
     attempts: int = 0
@@ -40,4 +40,4 @@ class Progress:
 
     report: Callable[[str, int, int], None] | None = None  # what, done, total
     cancelled: threading.Event = field(default_factory=threading.Event)
-    waiting: Waiting = field(default_factory=Waiting)
+    waiting: WaitingTime = field(default_factory=WaitingTime)

@@ -17,7 +17,8 @@ from ageval.analysis.movements import REPEATS, Movement
 from ageval.core.diagnostics import doubt, note
 from ageval.core.records import Attempt, CaseResult, Failure
 from ageval.core.values import brief
-from ageval.execution.side import Planned, Side
+from ageval.execution.jobs import Job
+from ageval.execution.side import Side
 
 BUDGET = 300  # or the number of cases, if that is more
 _SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
@@ -152,15 +153,15 @@ class _Reruns:
                 side.set_aside(attempt, Failure(why, kind="aside"))
             else:  # made again, in its place
                 with side.afresh(self._seed(attempt.trial)):
-                    side.attempt([Planned(case, attempt.trial)], 1, "confirming")
+                    side.run_jobs([side.job(case, attempt.trial)], "confirming")
 
     def _lead_up_to(self, side: Side, case: str) -> None:
         """Repeat the case that ran before it, whose leavings may be what fails it."""
         before = next((one for one, other in pairwise(side.run.cases) if other == case), None)
         if before and self.budget > 1 and not side.run.cases[before].critical:
             self.budget -= 1
-            planned = Planned(before, len(side.run.result(before).attempts), rerun=True)
-            side.attempt([planned], 1, "confirming")
+            planned = side.job(before, len(side.run.result(before).attempts), rerun=True)
+            side.run_jobs([planned], "confirming")
 
     def settle_effects(self, diff: Diff) -> None:
         """Rerun the cases with a changed effect, until each is known to be real or chance."""
@@ -246,14 +247,14 @@ class _Reruns:
     def _rerun(self, side: Side, cases: Sequence[str], seed: str | None = None) -> None:
         results = [side.run.result(case) for case in cases[: self.budget]]
         self.budget -= len(results)
-        rounds: dict[int | None, list[Planned]] = defaultdict(list)
+        rounds: dict[int | None, list[Job]] = defaultdict(list)
         for result in results:
             is_warm = side is self._new and result.case.id in self._warm
-            planned = Planned(result.case.id, len(result.attempts), rerun=True)
+            planned = side.job(result.case.id, len(result.attempts), rerun=True)
             rounds[None if is_warm else len(result.reruns)].append(planned)
         for number, batch in rounds.items():
             with nullcontext() if number is None else side.afresh(seed or self._seed(number)):
-                side.attempt(batch, len(batch), "confirming")
+                side.run_jobs(batch, "confirming")
         for result in results:
             for rerun in side.run.result(result.case.id).reruns[len(result.reruns) :]:
                 is_scored = rerun.status != "unscored"

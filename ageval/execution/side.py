@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ageval.analysis.run import Run
@@ -15,12 +15,11 @@ from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED
 from ageval.core.records import Attempt, Failure, Score, decode_attempt, encode_attempt
 from ageval.core.redaction import MASK, Redactor
-from ageval.environment.injection.fault import InjectedFault
-from ageval.execution.executors.base import Executor, Plan, Played, require_same_code
-from ageval.execution.executors.threads import in_background
-from ageval.execution.executors.timeouts import within
+from ageval.execution.jobs import AttemptResult, Executor, Job, Plan, require_same_code
 from ageval.execution.progress import Progress
-from ageval.execution.taping import checking_on, tape_for
+from ageval.execution.recording import checking_on, tape_for
+from ageval.execution.threads import in_background
+from ageval.execution.timeouts import call_with_timeout
 from ageval.execution.unseen import tell_of_unseen
 from ageval.instrument.outages import failure_of
 from ageval.instrument.recorder.handler import Abandoned
@@ -34,16 +33,6 @@ _NOTHING_TO_RESUME = "The run was complete, so these are its earlier results."
 
 # Opens the variant in new processes, with a hash seed.
 Restart = Callable[[str], AbstractContextManager[Executor]]
-
-
-@dataclass(frozen=True, slots=True)
-class Planned:
-    """An attempt that is still to be made."""
-
-    case: str
-    trial: int
-    rerun: bool = False
-    fault: InjectedFault | None = None
 
 
 class Side:
@@ -119,13 +108,13 @@ class Side:
     def _make_trials(self, trials_of: Callable[[Case], int], first: int = 0) -> None:
         done, cases = self.run.scored_trials(), self.run.cases.values()
 
-        def lacking() -> Iterator[Planned]:
+        def lacking() -> Iterator[Job]:
             for trial in range(first, max(map(trials_of, cases), default=0)):
                 for case in cases:
                     if trial < trials_of(case) and (case.id, trial) not in done:
-                        yield Planned(case.id, trial)
+                        yield self.job(case.id, trial)
 
-        self.attempt(lacking(), sum(1 for _ in lacking()), self.run.manifest.target)
+        self.run_jobs(lacking(), self.run.manifest.target, sum(1 for _ in lacking()))
 
     @contextmanager
     def afresh(self, hash_seed: str) -> Iterator[None]:
@@ -147,7 +136,14 @@ class Side:
         """It stays in the run, and is no evidence."""
         self._keep(replace(attempt, status="unscored", error=why))
 
-    def attempt(self, planned: Iterable[Planned], total: int, label: str) -> None:
+    def job(
+        self, case_id: str, trial: int, *, rerun: bool = False, interceptors: tuple = ()
+    ) -> Job:
+        case = self._unredacted.get(case_id) or self.run.cases[case_id]
+        return Job(case_id, case, trial, rerun, interceptors)
+
+    def run_jobs(self, planned: Iterable[Job], label: str = "", total: int | None = None) -> None:
+        total = len(planned) if total is None else total
         queue, finished = iter(planned), 0
 
         def work() -> None:
@@ -169,14 +165,14 @@ class Side:
             lane.result()
         return None
 
-    def _make(self, planned: Planned) -> None:
-        case = self._unredacted.get(planned.case) or self.run.cases[planned.case]
-        played = self._executor.play(case, planned.trial, planned.fault)
+    def _make(self, planned: Job) -> None:
+        case = planned.case
+        played = self._executor.play(planned)
         self._take_note(played)
         attempt = played.attempt
         if self.width == 1 and not attempt.error:
             self._progress.waiting.add(attempt.ms / 1000, played.cpu)
-        attempt.case, attempt.rerun = planned.case, planned.rerun
+        attempt.case, attempt.rerun = planned.case_id, planned.rerun
         if case.checks or case.turns:
             tape = tape_for(self._plan, self.redactor, case, planned.trial)  # for the judge
             with checking_on(tape):
@@ -213,7 +209,7 @@ class Side:
             self.run.add_line(attempt.case, line, compressed=self.run.total > MANY_CASES)
             self._watch(attempt.error)
 
-    def _take_note(self, played: Played) -> None:
+    def _take_note(self, played: AttemptResult) -> None:
         self._record(played.recorded)
         unseen = set(played.unseen) - self._unseen
         if not (played.files or played.lacked or played.diagnostics or unseen):
@@ -238,8 +234,8 @@ class Side:
         scored = replace(attempt)  # an abandoned check may go on writing to it
         earlier = self._earlier_scores(attempt)
         try:
-            within(
-                self._plan.pace.timeout,
+            call_with_timeout(
+                self._plan.options.timeout,
                 lambda: self._scorer.score(case, scored, earlier, self._masked),
             )
         except Abandoned:

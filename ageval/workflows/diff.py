@@ -13,14 +13,17 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.values import brief
 from ageval.datasets.golden.selection import GoldenSet
-from ageval.execution.aligning import aligned
+from ageval.execution.aligning import align_runs
 from ageval.execution.doubts import left_by, raise_doubts
-from ageval.execution.forbidden_tools import report_misspelt_tools
-from ageval.execution.stub_names import require_stubs_to_fit, warn_of_unseen_stubs
+from ageval.execution.tool_names import (
+    report_misspelt_tools,
+    require_stubs_to_fit,
+    warn_of_unseen_stubs,
+)
 from ageval.execution.variant import Variant
 
 if TYPE_CHECKING:
-    from ageval.execution.runner import Runner
+    from ageval.execution.session import Session
     from ageval.execution.side import Side
 
 
@@ -28,7 +31,7 @@ def compare(
     old: Run | Variant,
     new: Run | Variant,
     golden: GoldenSet,
-    runner: "Runner | None",
+    runner: "Session | None",
     policy: Policy,
     reruns: int | None = None,
 ) -> Diff:
@@ -40,7 +43,7 @@ def compare_each(
     old: Run | Variant,
     news: Sequence[Run | Variant],
     golden: GoldenSet,
-    runner: "Runner | None",
+    runner: "Session | None",
     policy: Policy,
     reruns: int | None = None,
 ) -> list[Diff]:
@@ -73,7 +76,7 @@ def _diff(
     raise_doubts(*sides, before, after, left)
     warn_of_unseen_stubs(golden, old, new)
     report_misspelt_tools(golden, old, new)
-    runs = aligned(before, after, golden.selection)
+    runs = align_runs(before, after, golden.selection)
     refuse_unknown_keys(*(run.summary.spelling for run in runs))
     diff = Diff(*runs, policy)
     if not any(sides):
@@ -81,7 +84,7 @@ def _diff(
     from ageval.execution.reruns import confirm
 
     return confirm(
-        diff, sides, reruns, lambda: Diff(*aligned(before, after, golden.selection), policy)
+        diff, sides, reruns, lambda: Diff(*align_runs(before, after, golden.selection), policy)
     )
 
 
@@ -94,7 +97,7 @@ def _open_sides(
     old: Run | Variant,
     news: Sequence[Run | Variant],
     golden: GoldenSet,
-    runner: "Runner",
+    runner: "Session",
     stack: ExitStack,
 ) -> list["Side | Run"]:
     """All are loaded before any is paid for."""

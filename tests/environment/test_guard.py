@@ -19,7 +19,7 @@ from ageval.core.settings import read_project
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.guard import Guard
 from ageval.environment.repeats import repeatable_calls
-from ageval.execution.runner import Runner
+from ageval.execution.session import Session
 from tests.support import write
 
 RAN = []
@@ -80,7 +80,7 @@ def run(tmp_path):
 
     def attempts_of(target, guard, case, trials=1):
         RAN.clear()
-        runner = Runner(read_project(tmp_path), trials, guard=guard)
+        runner = Session(read_project(tmp_path), trials, guard=guard)
         return runner.run(runner.variant(target), GoldenSet([case])).result("a").trials
 
     def guarded(target, after=None, settings="", case=CASE, **rules):

@@ -8,7 +8,7 @@ import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
 from ageval.datasets.golden.selection import Selection
-from ageval.execution.aligning import aligned
+from ageval.execution.aligning import align_runs
 from tests.graphs import ScriptedModel, chain, logs
 
 CASES = [Case(input=name, tags=[name[0]], expect={"ok": True}) for name in ("a1", "a2", "b1")]
@@ -31,12 +31,12 @@ def passes(name):
 def test_a_tag_hides_no_removed_case(selection, removed):
     old, rest = ageval.run(passes, CASES), [CASES[0], CASES[2]]
     for new in (selected(passes, rest, selection), ageval.run(passes, rest)):
-        assert Diff(*aligned(old, new, selection)).removed == removed
+        assert Diff(*align_runs(old, new, selection)).removed == removed
 
 
 def test_a_case_beyond_the_limit_is_not_removed():
     selection = Selection(["a"], limit=1)
-    runs = aligned(ageval.run(passes, CASES), selected(passes, CASES, selection), selection)
+    runs = align_runs(ageval.run(passes, CASES), selected(passes, CASES, selection), selection)
     assert Diff(*runs).removed == []
 
 
@@ -53,6 +53,6 @@ def test_selecting_cases_that_call_no_model_does_not_make_node_calls_a_cost():
 
     cases, selection = [Case(input={"n": n}) for n in (0, 1)], Selection(ids=["n=0"])
     new = selected(chain(ask=ask, more=logs("")), cases, selection)
-    assert Diff(*aligned(ageval.run(chain(ask=ask), cases), new, selection)).verdict == "pass"
+    assert Diff(*align_runs(ageval.run(chain(ask=ask), cases), new, selection)).verdict == "pass"
     no_model = ageval.run(chain(ask=logs("")), cases)
-    assert Diff(*aligned(no_model, new, selection)).reasons == ["cost"]
+    assert Diff(*align_runs(no_model, new, selection)).reasons == ["cost"]

@@ -14,8 +14,8 @@ from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.cassette.session import RecordingOptions
-from ageval.execution.executors.base import Pace
-from ageval.execution.runner import Runner
+from ageval.execution.jobs import RunOptions
+from ageval.execution.session import Session
 from ageval.storage.runs import StorageOptions
 from ageval.workflows.diff import compare
 
@@ -81,7 +81,7 @@ class Studio:
         session = RecordingOptions(record or replay, bool(record)) if record or replay else None
         project = Project(self.folder, Settings(**self.settings))
         storage = StorageOptions(keep=False, out=out) if out else None
-        return Runner(project, trials, Pace(**pace), storage, session, judge)
+        return Session(project, trials, RunOptions(**pace), storage, session, judge)
 
     def run(self, target, cases=HELLO, **given):
         runner = self.runner(**given)

@@ -26,7 +26,7 @@ from langchain_core.tools import tool
 
 import ageval
 from ageval.core.errors import AgevalError, Unscored
-from ageval.execution.executors import local
+from ageval.execution import worker
 from ageval.instrument.outages import failure_of, retries, retry_after
 from tests.graphs import ScriptedModel, chain
 from tests.support import OLD_LANGGRAPH
@@ -75,7 +75,7 @@ def waits(monkeypatch):
     """The seconds of each back-off, which is noted and not waited."""
     seconds = []
     clock = SimpleNamespace(**vars(time) | {"sleep": seconds.append})
-    for module in (local, retries):
+    for module in (worker, retries):
         monkeypatch.setattr(module, "time", clock)
     return seconds
 

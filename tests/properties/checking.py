@@ -29,8 +29,8 @@ LIBRARIES = [
     *([] if OLD_LANGGRAPH else ["langchain.agents"]),
 ]
 COMMANDS = [
-    *("ageval.cli.group", "ageval.cli.accept", "ageval.cli.diff", "ageval.execution.runner"),
-    *("ageval.execution.executors.process_main", "ageval.execution.executors.processes"),
+    *("ageval.cli.group", "ageval.cli.accept", "ageval.cli.diff", "ageval.execution.session"),
+    *("ageval.execution.child", "ageval.execution.pool"),
     *("ageval.execution.reruns", "ageval.reports.json", "genai_prices.data", "pytest"),
 ]
 

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 import ageval
 from ageval.core.errors import AgevalError
 from ageval.core.records import Score
-from ageval.execution.progress import Waiting
+from ageval.execution.progress import WaitingTime
 from ageval.reports import format_of, write_case, write_report
 from tests.graphs import State, chain
 from tests.reports import graphs
@@ -208,7 +208,7 @@ def test_a_pass_with_nothing_to_approve_offers_no_accept(report):
 def test_concurrency_is_suggested_where_most_of_a_run_was_waiting(
     attempts, seconds, cpu, is_advised
 ):
-    waiting = Waiting()
+    waiting = WaitingTime()
     for _ in range(attempts):
         waiting.add(seconds, cpu)
     assert ("--concurrency" in str(waiting.advice)) == is_advised

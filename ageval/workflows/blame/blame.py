@@ -14,7 +14,7 @@ from ageval.core.redaction import Redactor, known_secrets
 from ageval.core.values import brief, plural, to_plain
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.guard import advice_on_read_only
-from ageval.execution.runner import Runner
+from ageval.execution.session import Session
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.scratch import scratch_folder
 from ageval.targets.variables import declared_variables, environment
@@ -50,7 +50,7 @@ def blame(
     old: Run | Variant,
     new: Variant,
     golden: GoldenSet,
-    runner: Runner,
+    runner: Session,
     budget: int | None = None,
     live_tools: bool = False,
 ) -> Blame:
@@ -131,7 +131,7 @@ def _starts(old: Run | Variant, new: Variant, root: Path) -> list[str]:
     return commits_of(path.resolve(), root, ref or new.commit)
 
 
-def _not_the_targets(runner: Runner, golden: GoldenSet) -> Iterator[Path]:
+def _not_the_targets(runner: Session, golden: GoldenSet) -> Iterator[Path]:
     """Both versions are run on today's cases, so these files hold no edits."""
     project = runner.project
     yield project.root / project.settings.baseline
@@ -167,7 +167,7 @@ def _first_passing(
     return max(passing, key=passing.__getitem__, default=starts[0])
 
 
-def _redactor(runner: Runner) -> Redactor:
+def _redactor(runner: Session) -> Redactor:
     redactor = Redactor(runner.project.settings.redact)
     for variables in declared_variables(runner.project):
         with environment(variables):

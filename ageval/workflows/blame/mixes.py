@@ -21,10 +21,10 @@ from ageval.environment.guard import Guard, ran_past_guard, refused_by_guard, wh
 from ageval.environment.names import StubValidator
 from ageval.environment.plan import Inventory
 from ageval.environment.repeats import repeatable_calls
-from ageval.execution.doubts import displacement_in
+from ageval.execution.doubts import displaced_code_warnings
 from ageval.execution.progress import Progress
-from ageval.execution.runner import Runner
-from ageval.execution.side import Planned, Side
+from ageval.execution.session import Session
+from ageval.execution.side import Side
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.files import Files, Overrides
 from ageval.workflows.blame.edits import Edits
@@ -48,7 +48,7 @@ class Mixes:
         diff: Diff,
         new: Variant,
         cases: Mapping[str, tuple[Case, Symptom]],
-        runner: Runner,
+        runner: Session,
         budget: int,
         scratch: Path,
         live_tools: bool,
@@ -119,7 +119,7 @@ class Mixes:
             return "unresolved"
         return self._cases[case][1](attempt)
 
-    def _run(self, mix: Mix, cases: Sequence[str], runner: Runner) -> dict[str, Attempt]:
+    def _run(self, mix: Mix, cases: Sequence[str], runner: Session) -> dict[str, Attempt]:
         files = self._edits.mix(mix)
         variant = replace(self._variant, overrides=Overrides(files, self.caches))
         runner = replace(runner, guard=self._guard_of(files))
@@ -137,8 +137,8 @@ class Mixes:
                 names.require("That mix of edits", side.inventory, self._tools_of_new)
             stored = dict(zip(cases, side.run.cases, strict=True))
             # Under reuse, a trial's number tells which earlier reply it may be given.
-            planned = [Planned(stored[case], self._trials.get((mix, case), 0)) for case in cases]
-            side.attempt(planned, len(planned), "")
+            planned = [side.job(stored[case], self._trials.get((mix, case), 0)) for case in cases]
+            side.run_jobs(planned)
         if runner.recording:
             self._trials |= {
                 (mix, c): each.trial + 1 for c, each in zip(cases, planned, strict=True)
@@ -151,7 +151,7 @@ class Mixes:
             if diagnostic.reason == "unfaithful":  # so it may not have been this mix
                 raise AgevalError(diagnostic.text)
         self._note_files(side)
-        self.displacement = displacement_in(side)
+        self.displacement = displaced_code_warnings(side)
         return attempts
 
     def _guard_of(self, files: Files) -> Guard | None:
@@ -220,15 +220,15 @@ class Mixes:
     def _tools_of_new(self) -> Inventory:
         """The stubs are known to fit these. A mix may have one of them under its old name."""
         golden = GoldenSet([case for case, _ in self._cases.values()])
-        with self._fresh.open(self._new, golden, apart=True) as side:
+        with self._fresh.open(self._new, golden) as side:
             return side.inventory
 
     def _allow_for_loading(self, seconds: float) -> None:
-        if self._fresh.pace.load_timeout is None:
-            pace = replace(self._fresh.pace, load_timeout=_PATIENCE * seconds + _GRACE)
-            self._fresh = replace(self._fresh, pace=pace)
+        if self._fresh.options.load_timeout is None:
+            pace = replace(self._fresh.options, load_timeout=_PATIENCE * seconds + _GRACE)
+            self._fresh = replace(self._fresh, options=pace)
 
-    def _reusing(self) -> Runner:
+    def _reusing(self) -> Session:
         if self._fresh.recording or not self._diff.new.summary.models:
             return self._fresh
         return self._fresh.reusing_replies(self._replies)
@@ -242,7 +242,7 @@ class Mixes:
         return not self.noisy or self._reliability.lucky_drops(flip.old, flip.new) <= FALSE_ALARMS
 
 
-def _guard_for(diff: Diff, cases: Mapping[str, tuple[Case, Symptom]], runner: Runner) -> Guard:
+def _guard_for(diff: Diff, cases: Mapping[str, tuple[Case, Symptom]], runner: Session) -> Guard:
     """Return the guard that lets a mix repeat what the two versions did in each case."""
     repeatable, plain = {}, set[str]()
     for name, (case, _) in cases.items():
@@ -252,7 +252,7 @@ def _guard_for(diff: Diff, cases: Mapping[str, tuple[Case, Symptom]], runner: Ru
     return Guard(repeatable, {}, frozenset(plain), runner.project.settings.redact)
 
 
-def _for_mixes(runner: Runner, diff: Diff, cases: list[str]) -> Runner:
+def _for_mixes(runner: Session, diff: Diff, cases: list[str]) -> Session:
     """One that stores nothing, forks its workers, and gives up on a mix sooner."""
     attempts = (a for run in (diff.old, diff.new) for c in cases for a in run.result(c).attempts)
     grace = _GRACE_FOR_MODELS if diff.new.summary.noisy or diff.new.manifest.judge else _GRACE
@@ -260,7 +260,9 @@ def _for_mixes(runner: Runner, diff: Diff, cases: list[str]) -> Runner:
     return replace(
         runner,
         trials=1,
-        pace=replace(runner.pace, timeout=min(timeout, runner.pace.timeout or timeout), workers=0),
+        options=replace(
+            runner.options, timeout=min(timeout, runner.options.timeout or timeout), workers=0
+        ),
         storage=runner.storage and replace(runner.storage, out=None, resume=False),
         recording=None if runner.recording and runner.recording.records else runner.recording,
         progress=Progress(cancelled=runner.progress.cancelled),

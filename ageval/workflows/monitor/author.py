@@ -8,7 +8,7 @@ from ageval.core.errors import AgevalError, describe_error
 from ageval.core.models import load_model
 from ageval.core.redaction import Redactor, known_secrets
 from ageval.core.settings import SETTINGS_FILE, ModelSettings, Project
-from ageval.execution.executors.timeouts import within
+from ageval.execution.timeouts import call_with_timeout
 from ageval.instrument.recorder.handler import Abandoned
 from ageval.targets.variables import environment, project_variables
 
@@ -36,7 +36,7 @@ def asking(
 
         def ask(prompt: str) -> str:
             try:
-                reply = within(timeout, lambda: model.invoke(prompt))
+                reply = call_with_timeout(timeout, lambda: model.invoke(prompt))
             except (Exception, Abandoned) as error:
                 cause = "it timed out" if isinstance(error, Abandoned) else describe_error(error)
                 raise AgevalError(

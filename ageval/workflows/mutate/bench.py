@@ -1,8 +1,11 @@
 """Making attempts with and without a fault, on one loaded target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import count
+from typing import Any
 
 from ageval.analysis.run import Run
 from ageval.checks import Scorer
@@ -11,8 +14,19 @@ from ageval.core.records import Attempt
 from ageval.core.settings import Project
 from ageval.environment.guard import advice_on_read_only, ran_past_guard, refused_by_guard
 from ageval.environment.injection.fault import InjectedFault
-from ageval.execution.side import Planned, Side
+from ageval.execution.side import Side
 from ageval.workflows.mutate.suggestions import Check
+
+
+@contextmanager
+def inject_fault(fault: InjectedFault) -> Iterator[Any]:
+    """Inject a fault into the graphs that run in this block, and yield its interceptor for calls."""
+    # Only the process that holds the target needs these, which import LangGraph.
+    from ageval.environment.injection.calls import inject_into_call
+    from ageval.environment.injection.graphs import inject_into_graphs
+
+    with inject_into_graphs(fault):
+        yield partial(inject_into_call, fault)
 
 
 def require_nothing_past_guard(side: Side, attempts: Sequence[Attempt]) -> None:
@@ -41,7 +55,10 @@ class SideBench:
         self, fault: InjectedFault | None, cases: Sequence[str], reuse: bool
     ) -> list[Attempt]:
         run, trial = self._side.run, 0 if reuse else next(self._fresh_trials)
-        self._side.attempt([Planned(case, trial, True, fault) for case in cases], len(cases), "")
+        interceptors = (partial(inject_fault, fault),) if fault else ()
+        self._side.run_jobs(
+            [self._side.job(case, trial, rerun=True, interceptors=interceptors) for case in cases]
+        )
         if self._side.stopped:
             raise AgevalError(run.manifest.warnings[-1])
         attempts = [run.result(case).attempts[0] for case in cases]

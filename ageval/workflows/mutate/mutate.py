@@ -10,11 +10,11 @@ from ageval.core.records import Attempt
 from ageval.core.values import brief, plural
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.guard import Guard, advice_on_read_only, why_unguardable
-from ageval.execution.doubts import report_lacks
+from ageval.execution.doubts import report_missing_files
 from ageval.execution.progress import Progress
-from ageval.execution.runner import Runner
+from ageval.execution.session import Session
 from ageval.execution.side import Side
-from ageval.execution.stub_names import require_stubs_to_fit, warn_of_unseen_stubs
+from ageval.execution.tool_names import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.scratch import scratch_folder
 from ageval.workflows.mutate.bench import SideBench, require_nothing_past_guard
@@ -51,7 +51,7 @@ class Mutation:
 def mutate(
     variant: Variant,
     golden: GoldenSet,
-    runner: Runner,
+    runner: Session,
     limit: int | None,
     live_tools: bool,
     announce: Callable[[str], None],
@@ -81,13 +81,13 @@ def mutate(
     return result
 
 
-def _require_local(variant: Variant, runner: Runner) -> None:
+def _require_local(variant: Variant, runner: Session) -> None:
     settings = runner.project.settings.targets.get(variant.target) if variant.is_named else None
     if settings and (settings.url or settings.server):
         raise AgevalError(_ELSEWHERE.format(variant.label))
 
 
-def _run_unchanged(variant: Variant, golden: GoldenSet, runner: Runner) -> Run:
+def _run_unchanged(variant: Variant, golden: GoldenSet, runner: Session) -> Run:
     """Run the target without a fault, and stop as soon as it needs an effect that may not run."""
     with runner.open(variant, golden) as side:
         if side.run.manifest.remote:  # a `RemoteGraph`, which only loading shows
@@ -100,7 +100,7 @@ def _run_unchanged(variant: Variant, golden: GoldenSet, runner: Runner) -> Run:
             attempts = [attempt for result in side.run.results() for attempt in result.trials]
             _require_no_refusal(side, attempts)
             require_nothing_past_guard(side, attempts)
-        report_lacks(side)
+        report_missing_files(side)
         warn_of_unseen_stubs(golden, side)
     return side.run
 
@@ -155,7 +155,7 @@ def _plant(
     unchanged: dict[str, list[Attempt]],
     variant: Variant,
     golden: GoldenSet,
-    runner: Runner,
+    runner: Session,
     result: Mutation,
 ) -> None:
     report = runner.progress.report

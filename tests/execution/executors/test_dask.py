@@ -17,10 +17,10 @@ from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, read_project
 from ageval.datasets.golden.selection import golden_set
 from ageval.environment.plan import World
-from ageval.execution.executors import dask as stage
-from ageval.execution.executors.base import Origin, Pace, Plan
-from ageval.execution.executors.processes import open_workers, pickled
-from ageval.execution.runner import Runner
+from ageval.execution import dask as stage
+from ageval.execution.jobs import Origin, Plan, RunOptions
+from ageval.execution.pool import open_workers, pickled
+from ageval.execution.session import Session
 from ageval.storage.runs import StorageOptions
 from ageval.targets.loading import file_digest
 from ageval.targets.spec import spec_of
@@ -98,7 +98,7 @@ def plan_of(text, project):
 def run_here(out=None, **pace):
     """In this process, which spares the tests a slow start."""
     here = Project(Path.cwd())
-    runner = Runner(here, pace=Pace(**pace), storage=out and StorageOptions(out=out))
+    runner = Session(here, options=RunOptions(**pace), storage=out and StorageOptions(out=out))
     return runner.run(runner.variant(TARGET), golden_set("cases.jsonl", here)).to_dict()
 
 

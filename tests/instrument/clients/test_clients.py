@@ -391,7 +391,7 @@ def test_a_recording_that_began_in_the_first_format_leaves_other_clients_live(st
 
 def test_no_client_is_imported_for_a_target_that_uses_none():
     script = """
-import sys, ageval, ageval.execution.executors.local
+import sys, ageval, ageval.execution.worker
 before = set(sys.modules)
 ageval.run(lambda text: text, [ageval.Case(id="a", input="a")])
 print(sorted({"httpx2", "aiohttp", "openai", "anthropic", "litellm"} & set(sys.modules) - before))

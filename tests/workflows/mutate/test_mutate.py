@@ -13,7 +13,7 @@ import ageval
 from ageval.core.settings import read_project
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.injection.fault import EMPTIED, InjectedFault
-from ageval.execution.runner import Runner
+from ageval.execution.session import Session
 from ageval.reports.mutants import mutants_page
 from ageval.workflows.mutate.mutate import mutate
 from tests.graphs import chain
@@ -140,7 +140,7 @@ def test_a_tool_without_a_rule_needs_consent(tmp_path):
 
 def test_a_look_up_needs_no_consent(tmp_path):
     write(tmp_path / "ageval.toml", 'read_only_tools = ["find_*"]')
-    runner = Runner(read_project(tmp_path))
+    runner = Session(read_project(tmp_path))
     cases = GoldenSet([case(stubs={"refund": {"returns": "ok"}})])
     till.RAN.clear()
     mutate(runner.variant(agent()), cases, runner, 4, False, print)

@@ -14,11 +14,14 @@ from ageval.core.settings import Project
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.cassette.session import RecordingOptions
 from ageval.environment.plan import World
-from ageval.execution.doubts import report_lacks
-from ageval.execution.executors.base import Executor, Origin, Pace, Plan
-from ageval.execution.forbidden_tools import report_misspelt_tools
+from ageval.execution.doubts import report_missing_files
+from ageval.execution.jobs import Executor, Origin, Plan, RunOptions
 from ageval.execution.progress import Progress
-from ageval.execution.stub_names import require_stubs_to_fit, warn_of_unseen_stubs
+from ageval.execution.tool_names import (
+    report_misspelt_tools,
+    require_stubs_to_fit,
+    warn_of_unseen_stubs,
+)
 from ageval.execution.variant import Variant
 from ageval.storage.runs import StorageOptions
 from ageval.targets.checkout.checkout import checkout
@@ -31,12 +34,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Runner:
+class Session:
     """Runs variants of a project, in the way that the user asked for."""
 
     project: Project
     trials: int = 1
-    pace: Pace = field(default_factory=Pace)
+    options: RunOptions = field(default_factory=RunOptions)
     storage: StorageOptions | None = None  # None: runs stay in memory
     recording: RecordingOptions | None = None
     judge: Any = None  # a chat model, in place of the project's
@@ -49,7 +52,7 @@ class Runner:
         if self.trials < 1:
             raise AgevalError("trials must be at least 1.")
 
-    def reusing_replies(self, replies: Path) -> "Runner":
+    def reusing_replies(self, replies: Path) -> "Session":
         """One whose models are asked each request once. Tools are never answered from that file."""
         settings = self.project.settings
         replay = settings.replay.model_copy(update={"live_tools": True, "mask": ()})
@@ -72,7 +75,7 @@ class Runner:
             run = side.complete()
             if for_baseline and run.summary.noisy and not run.summary.inconclusive:
                 side.complete(trials=3)
-            report_lacks(side)
+            report_missing_files(side)
             warn_of_unseen_stubs(golden, side)
             report_misspelt_tools(golden, side)
         return run
@@ -83,13 +86,15 @@ class Runner:
     ) -> Iterator["Side"]:
         """Load a variant, and all that its cases need. `apart` keeps it out of this process."""
         # Stored runs are compared without LangGraph, which these import.
-        from ageval.execution.executors.local import offline
-        from ageval.execution.executors.threads import let_threads_go
+        from ageval.execution.threads import let_threads_go
+        from ageval.execution.worker import offline
 
         golden.required()
         with ExitStack() as stack:
             plan = self._plan(variant, golden, old, stack)
-            executor = stack.enter_context(self._executor(plan, apart or bool(variant.commit)))
+            executor = stack.enter_context(
+                self._executor(plan, apart or bool(variant.commit or self.hash_seed))
+            )
             self.origin.preload.update(executor.description.libraries)
             if (self.storage and self.storage.keep) or self.project.settings.judge:
                 stack.enter_context(environment(project_variables(self.project)))
@@ -103,8 +108,8 @@ class Runner:
 
     def _side(self, variant: Variant, golden: GoldenSet, plan: Plan, executor: Executor) -> "Side":
         from ageval.checks import Scorer
+        from ageval.execution.recording import introduce_recording
         from ageval.execution.side import Side
-        from ageval.execution.taping import introduce_recording
 
         root, settings = self.project.root, self.project.settings
         scorer = Scorer(root, self.judge or settings.judge, settings.refusal_markers)
@@ -130,22 +135,22 @@ class Runner:
         world = World.of(project, golden.required(), self.judge, self.guard)
         if self.recording:
             replay = stack.enter_context(self.recording.open(project, variant.label, old))
-            replay = replace(replay, journals=not self.pace.scheduler)
+            replay = replace(replay, journals=not self.options.scheduler)
         if variant.is_named:
             tree = variant.commit and checkout(variant.commit, project.root, variant.overrides)
             target = spec_of(target, project, stack.enter_context(tree) if tree else None)
         traced = project.settings.langsmith
-        return Plan(target, variant.label, self.pace, replay, traced, self.hash_seed, world)
+        return Plan(target, variant.label, self.options, replay, traced, self.hash_seed, world)
 
     def _executor(self, plan: Plan, apart: bool) -> AbstractContextManager[Executor]:
-        if self.pace.scheduler:
-            from ageval.execution.executors.dask import open_cluster
+        if self.options.scheduler:
+            from ageval.execution.dask import open_cluster
 
-            return open_cluster(plan, self.pace.scheduler)
-        if self.pace.workers or apart:
-            from ageval.execution.executors.processes import open_workers
+            return open_cluster(plan, self.options.scheduler)
+        if self.options.workers or apart:
+            from ageval.execution.pool import open_workers
 
-            return open_workers(plan, self.pace.workers or 1, self.origin)
-        from ageval.execution.executors.local import open_local
+            return open_workers(plan, self.options.workers or 1, self.origin)
+        from ageval.execution.worker import open_worker
 
-        return open_local(plan)
+        return open_worker(plan)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,14 +14,13 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt, Manifest
 from ageval.core.settings import Settings
 from ageval.environment.cassette.file import Replay
-from ageval.environment.injection.fault import InjectedFault
 from ageval.environment.plan import Inventory, World
-from ageval.execution.executors.forkserver import ForkServer
+from ageval.execution.launcher import ForkServer
 from ageval.targets.spec import Spec
 
 
 @dataclass(frozen=True)
-class Pace:
+class RunOptions:
     """Where attempts are made, how many at once, and for how long."""
 
     concurrency: int = 1  # in each process
@@ -31,7 +31,7 @@ class Pace:
     ends_with_process: bool = False  # as a command does: no code of the user's runs after it
 
     @classmethod
-    def of(cls, settings: Settings, **given: Any) -> "Pace":
+    def from_settings(cls, settings: Settings, **given: Any) -> "RunOptions":
         """What is not given comes from the project's settings."""
         usual: dict[str, Any] = {"concurrency": settings.concurrency, "timeout": settings.timeout}
         return cls(**usual | {name: value for name, value in given.items() if value is not None})
@@ -54,7 +54,7 @@ class Plan:
 
     target: Spec | Any
     label: str
-    pace: Pace = Pace()
+    options: RunOptions = RunOptions()
     replay: Replay | None = None
     traced: bool = False  # by LangSmith
     hash_seed: str | None = None  # of a worker process, where it is not to be the origin's
@@ -73,7 +73,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Description:
+class TargetInfo:
     """What is known about a target once it is loaded."""
 
     manifest: Manifest
@@ -85,7 +85,7 @@ class Description:
     displaced: dict[str, bool] = field(default_factory=dict)
 
 
-def require_same_code(first: Description, later: Description) -> None:
+def require_same_code(first: TargetInfo, later: TargetInfo) -> None:
     """The first process may hold more modules, such as those of the checks."""
     if any(first.sources.get(file, code) != code for file, code in later.sources.items()):
         raise AgevalError(
@@ -94,8 +94,19 @@ def require_same_code(first: Description, later: Description) -> None:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Job:
+    """An attempt that is still to be made."""
+
+    case_id: str
+    case: Case
+    trial: int
+    rerun: bool = False
+    interceptors: tuple[Callable[[], AbstractContextManager[Any]], ...] = ()
+
+
 @dataclass(slots=True)
-class Played:
+class AttemptResult:
     """An attempt that is not yet scored, with what it brings that no run stores."""
 
     attempt: Attempt
@@ -112,6 +123,6 @@ class Executor(Protocol):
     """Where attempts are made: this process, worker processes or a cluster."""
 
     width: int  # how many threads should call `play` at once
-    description: Description
+    description: TargetInfo
 
-    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played: ...
+    def play(self, job: Job) -> AttemptResult: ...

@@ -15,13 +15,11 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.records import Manifest, encode_attempt
-from ageval.environment.injection.fault import InjectedFault
-from ageval.execution.executors.base import Origin, Plan, Played
-from ageval.execution.executors.processes import Workers, open_workers
-from ageval.execution.executors.threads import in_background
+from ageval.execution.jobs import AttemptResult, Job, Origin, Plan
+from ageval.execution.pool import Workers, open_workers
+from ageval.execution.threads import in_background
 from ageval.targets.checkout.checkout import checkout
 from ageval.targets.loading import file_digest
 
@@ -97,15 +95,13 @@ def _close_when_released(key: Any, tasks: dict[Any, Any], closing: ExitStack) ->
             time.sleep(0.2)
 
 
-def play(
-    token: str, case: Case, trial: int, fault: InjectedFault | None
-) -> tuple[Played, list[str]] | None:
+def play(token: str, job: Job) -> tuple[AttemptResult, list[str]] | None:
     """With those of this machine's secrets that the attempt gives away, to be redacted.
 
     None when Dask has run a lost task again, in a restarted worker.
     """
     if (workers := _open.get(token)) is None:
         return None
-    played = workers.play(case, trial, fault)
+    played = workers.play(job)
     line, secrets = encode_attempt(played.attempt).decode(), workers.description.secrets
     return played, [each for each in secrets if json.dumps(each, ensure_ascii=False)[1:-1] in line]

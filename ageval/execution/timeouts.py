@@ -10,8 +10,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
-from ageval.execution.executors.signals import interrupt
-from ageval.execution.executors.threads import Helper, let_threads_go
+from ageval.execution.signals import interrupt
+from ageval.execution.threads import Helper, let_threads_go
 from ageval.instrument.recorder.handler import Abandoned
 from ageval.targets.event_loop import give_up
 
@@ -23,7 +23,7 @@ _DEFAULT_HANDLER = import_module("_signal").SIG_DFL
 _alarm_due: float | None = None
 
 
-def within(
+def call_with_timeout(
     seconds: float | None, call: Callable[[], T], abandon: Callable[[], None] = lambda: None
 ) -> T:
     """The call's result, or `Abandoned`. `abandon` is called as soon as the time is up."""
@@ -37,9 +37,9 @@ def within(
 
 
 def on_one_thread(seconds: float | None) -> Callable[[Callable[[], T]], T]:
-    """`within`, for calls that must share a thread, as those that use a SQLite connection must."""
+    """`call_with_timeout`, for calls that must share a thread, as those that use a SQLite connection must."""
     if threading.current_thread() is threading.main_thread():
-        return partial(within, seconds)
+        return partial(call_with_timeout, seconds)
     return partial(_on_helper, Helper(), min(seconds or 1e8, 1e8), lambda: None)
 
 

@@ -21,7 +21,7 @@ CAN_FORK = hasattr(os, "fork") and hasattr(socket, "send_fds")
 _SAFE_TO_PRELOAD = ("langchain", "langgraph", "deepagents", "openai", "anthropic", "mcp")
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from ageval.execution.executors.forkserver import serve; serve()"
+    "from ageval.execution.launcher import serve; serve()"
 )
 
 
@@ -77,7 +77,7 @@ class Forked:
 
 
 def serve() -> None:
-    import_module("ageval.execution.executors.process_main")
+    import_module("ageval.execution.child")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     parent = socket.socket(fileno=os.dup(0))
     while pipes := socket.recv_fds(parent, 1, 3)[1]:
@@ -106,7 +106,7 @@ def _watch_a_worker(cwd: str, requests: int, replies: int, status: int) -> NoRet
         os.chdir(cwd)
         if dice := sys.modules.get("numpy.random"):  # Python reseeds only its own
             dice.seed()
-        sys.modules["ageval.execution.executors.process_main"].serve()
+        sys.modules["ageval.execution.child"].serve()
     os.close(requests)
     os.close(replies)
     with suppress(OSError):

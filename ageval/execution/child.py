@@ -14,10 +14,10 @@ from typing import Any
 
 from ageval.core.ci_commands import guard_standard_streams
 from ageval.core.errors import AgevalError, describe_error
-from ageval.execution.executors.local import Local, open_local
-from ageval.execution.executors.signals import interrupt
-from ageval.execution.executors.threads import in_background
-from ageval.execution.executors.timeouts import alarm_is_ignored
+from ageval.execution.signals import interrupt
+from ageval.execution.threads import in_background
+from ageval.execution.timeouts import alarm_is_ignored
+from ageval.execution.worker import Worker, open_worker
 from ageval.targets.checkout.fidelity import enter, require_version
 
 
@@ -97,7 +97,7 @@ def _load_and_play(channel: _Channel) -> None:
         spec = plan.target
         if spec.checkout:
             enter(spec.checkout)
-        with open_local(plan) as local:
+        with open_worker(plan) as local:
             sources = local.description.sources
             # A name's settings come from the copy, and may be all that there is to compare.
             if spec.checkout and spec.settings.graph and (sources or not spec.declared):
@@ -110,7 +110,7 @@ def _load_and_play(channel: _Channel) -> None:
         channel.send(number, _portable(error))
 
 
-def _answer(channel: _Channel, local: Local, number: int, data: bytes) -> None:
+def _answer(channel: _Channel, local: Worker, number: int, data: bytes) -> None:
     try:
         channel.send(number, local.play(*_unpickled(data)))
     except Exception as error:

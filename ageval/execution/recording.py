@@ -14,7 +14,7 @@ from ageval.core.references import parse_reference
 from ageval.core.tools import is_listed
 from ageval.core.values import to_plain
 from ageval.environment.cassette.session import recording_notes
-from ageval.execution.executors.base import Description, Plan
+from ageval.execution.jobs import Plan, TargetInfo
 from ageval.instrument.clients.hooks import watch_clients
 from ageval.instrument.following import Lender
 from ageval.instrument.opened_files import OpenedFiles
@@ -59,7 +59,7 @@ class Taping:
         if replay.covers_tools:
             self._tools.loaded()
 
-    def loaded(self, description: Description) -> None:
+    def loaded(self, description: TargetInfo) -> None:
         """Get ready for attempts, once the target and its world are loaded."""
         if replay := self._plan.replay:
             self._redactor = Redactor(replay.redact, description.secrets)

@@ -17,15 +17,14 @@ from typing import Any
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, describe_error
 from ageval.core.records import Attempt, Failure
-from ageval.environment.injection.fault import InjectedFault
-from ageval.execution.executors.base import Description, Origin, Plan, Played, require_same_code
-from ageval.execution.executors.forkserver import CAN_FORK, Forked, ForkServer
-from ageval.execution.executors.threads import in_background
+from ageval.execution.jobs import AttemptResult, Job, Origin, Plan, TargetInfo, require_same_code
+from ageval.execution.launcher import CAN_FORK, Forked, ForkServer
+from ageval.execution.threads import in_background
 
 # The worker sees the modules that this process sees, before it imports anything of ours.
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from ageval.execution.executors.process_main import serve; serve()"
+    "from ageval.execution.child import serve; serve()"
 )
 _SILENCE = 3  # seconds without a heartbeat, after a time-out, that mean a worker is stuck
 _TEARDOWN = 5  # seconds
@@ -135,14 +134,14 @@ def pickled(request: Any) -> bytes:
         ) from error
 
 
-def lost(case: Case, trial: int, failure: Failure) -> Played:
-    return Played(Attempt(case.id, "unscored", trial, error=failure))
+def lost(case: Case, trial: int, failure: Failure) -> AttemptResult:
+    return AttemptResult(Attempt(case.id, "unscored", trial, error=failure))
 
 
 class Workers:
     """The executor of several processes. One that dies or hangs is replaced."""
 
-    description: Description
+    description: TargetInfo
 
     def __init__(self, plan: Plan, count: int, origin: Origin) -> None:
         self._plan, self._origin = plan, origin
@@ -150,7 +149,7 @@ class Workers:
         self._workers = [self._start() for _ in range(count)]
         self._lock = threading.Lock()
         self._closed = False
-        self.width = count * plan.pace.concurrency
+        self.width = count * plan.options.concurrency
         self._seats: SimpleQueue[int] = SimpleQueue()
         for seat in range(self.width):
             self._seats.put(seat % count)
@@ -161,7 +160,7 @@ class Workers:
         return worker
 
     def wait_until_loaded(self) -> None:
-        seconds = self._plan.pace.load_timeout
+        seconds = self._plan.options.load_timeout
         if wait([worker.loaded for worker in self._workers], seconds).not_done:
             for worker in self._workers:
                 worker.kill()
@@ -172,12 +171,12 @@ class Workers:
             raise AgevalError(f"Loading {self._plan.label} failed: {error}.") from None
         self.description = descriptions[0]
 
-    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
+    def play(self, job: Job) -> AttemptResult:
         try:
             with self._free_worker() as worker:
-                return self._play_on(worker, case, trial, fault)
+                return self._play_on(worker, job)
         except Died as error:
-            return lost(case, trial, Failure(str(error), kind="other"))
+            return lost(job.case, job.trial, Failure(str(error), kind="other"))
 
     @contextmanager
     def _free_worker(self) -> Iterator[_Worker]:
@@ -197,18 +196,18 @@ class Workers:
                 worker.stop()
             self._seats.put(seat)
 
-    def _play_on(
-        self, worker: _Worker, case: Case, trial: int, fault: InjectedFault | None
-    ) -> Played:
+    def _play_on(self, worker: _Worker, job: Job) -> AttemptResult:
         require_same_code(self.description, worker.loaded.result())
         with self._lock:  # each worker's set-up may have made a token of its own
             if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:
                 self.description = replace(self.description, secrets=(*known, *new))
-        future, timeout = worker.ask((case, trial, fault)), self._plan.pace.timeout
+        future, timeout = worker.ask((job,)), self._plan.options.timeout
         if timeout and _is_stuck(worker, future, timeout):
             worker.kill()
-            return lost(case, trial, Failure(f"timed out after {timeout:g} s", kind="timeout"))
-        played: Played = future.result()
+            return lost(
+                job.case, job.trial, Failure(f"timed out after {timeout:g} s", kind="timeout")
+            )
+        played: AttemptResult = future.result()
         if played.attempt.error and played.attempt.error.kind == "timeout":
             worker.fit = False  # whatever hung may still hold a lock or a core
         return played

@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from langsmith import tracing_context
 
@@ -20,18 +19,15 @@ from ageval.core.redaction import known_secrets
 from ageval.core.values import digest, to_plain
 from ageval.environment.cassette.session import placeholder_keys
 from ageval.environment.code import bring_up_to_date, displaced
-from ageval.environment.injection.calls import inject_into_call
-from ageval.environment.injection.fault import InjectedFault
-from ageval.environment.injection.graphs import inject_into_graphs
 from ageval.environment.inventory import inventory_of
 from ageval.environment.plan import World
 from ageval.environment.scene import AttemptEnvironment
 from ageval.environment.scenery import SharedEnvironment
 from ageval.execution.attempt import RETRIES, Try
-from ageval.execution.executors.base import Description, Plan, Played
-from ageval.execution.executors.forks import ending_forks
-from ageval.execution.executors.forkserver import preloadable
-from ageval.execution.taping import Taping
+from ageval.execution.forks import ending_forks
+from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
+from ageval.execution.launcher import preloadable
+from ageval.execution.recording import Taping
 from ageval.execution.unseen import in_other_process, of_remote_graphs, still_running
 from ageval.instrument.background import effects_within_reach, may_work_for_target
 from ageval.instrument.caches import cache_kept_from_repeats, repeating
@@ -63,7 +59,7 @@ _RECOVERED = (
 
 
 @contextmanager
-def open_local(plan: Plan) -> Iterator["Local"]:
+def open_worker(plan: Plan) -> Iterator["Worker"]:
     spec = plan.target if isinstance(plan.target, Spec) else None
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
     overrides = Overrides(spec)
@@ -82,11 +78,11 @@ def open_local(plan: Plan) -> Iterator["Local"]:
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
         follow_threads()
-        local = stack.enter_context(closing(Local(target, plan, files, taping, overrides)))
+        local = stack.enter_context(closing(Worker(target, plan, files, taping, overrides)))
         if not target.remote:  # whose service may run in this process
             stack.enter_context(gathering(local.unseen))
             # From Python, the process may have threads of its own, whose checkpoints must be kept.
-            owns_process = plan.pace.ends_with_process
+            owns_process = plan.options.ends_with_process
             is_targets = (lambda: True) if owns_process else may_work_for_target
             stack.enter_context(isolating_strays(is_targets, for_good=owns_process))
         yield local
@@ -103,7 +99,7 @@ def offline(plan: Plan, variables: dict[str, str]) -> Iterator[None]:
         yield
 
 
-class Local:
+class Worker:
     """The executor of this process."""
 
     def __init__(
@@ -112,14 +108,14 @@ class Local:
         self._taping, self._overrides = taping, overrides
         self.unseen: set[str] = set()  # the names of what ran here in no attempt
         self._target, self._plan, self._files = target, plan, files
-        self.width = plan.pace.concurrency
+        self.width = plan.options.concurrency
         self.description = _describe(target, plan)
         spec = plan.target if isinstance(plan.target, Spec) else None
         self._root = spec.root if spec else Path.cwd()
         if spec and spec.checkout:
             changed = _todays_world_for(spec, spec.checkout.commit, plan.world, self.description)
             self.description = replace(self.description, displaced=changed)
-        home, has_peers = spec.root if spec else plan.world.root, plan.pace.has_peers
+        home, has_peers = spec.root if spec else plan.world.root, plan.options.has_peers
         is_replay = bool(plan.replay and not plan.replay.records)
         self._scenery = SharedEnvironment(
             plan.world, target, home, files, self.width == 1, has_peers, is_replay
@@ -136,16 +132,17 @@ class Local:
 
     def close(self) -> None:
         self._scenery.close()
-        if not self._plan.pace.ends_with_process:
+        if not self._plan.options.ends_with_process:
             self._scenery.leftover_threads.release()
 
-    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
+    def play(self, job: Job) -> AttemptResult:
+        case, trial, fault = job.case, job.trial, job.interceptors
         if not trial:
             return self._play(case, trial, fault)
         with repeating():
             return self._play(case, trial, fault)
 
-    def _play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
+    def _play(self, case: Case, trial: int, fault: Any) -> AttemptResult:
         tape = self._taping.tape_for(case, trial)
         found: list[Diagnostic] = []
         began = time.process_time()
@@ -178,7 +175,7 @@ class Local:
         recorded, of_recording = self._taping.finish(tape, attempt) if tape else ((), [])
         found += of_recording
         files, cpu = self._files.take_news(), time.process_time() - began
-        return Played(attempt, recorded, files, lacked, found, cpu, unseen)
+        return AttemptResult(attempt, recorded, files, lacked, found, cpu, unseen)
 
     def _outgoing(self, tape: "Cassette | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""
@@ -189,35 +186,32 @@ class Local:
     def _try(
         self,
         case: Case,
-        fault: InjectedFault | None,
+        fault: Any,
         tape: "Cassette | None",
         found: list[Diagnostic],
     ) -> Try:
         scene = AttemptEnvironment(self._scenery, case, tape, found.append)
-        links, timeout = self._links(fault, scene, tape), self._plan.pace.timeout
-        with inject_into_graphs(fault):
+        timeout = self._plan.options.timeout
+        with ExitStack() as stack:
+            links = self._links([stack.enter_context(start()) for start in fault], scene, tape)
             return Try(self._target, case, scene, links, timeout, self._root)
 
-    def _links(
-        self, fault: InjectedFault | None, scene: AttemptEnvironment, tape: "Cassette | None"
-    ) -> list[Link]:
+    def _links(self, fault: Any, scene: AttemptEnvironment, tape: "Cassette | None") -> list[Link]:
         """The chain of one try, from the first link to the one before the real call."""
-        links: list[Link] = [partial(inject_into_call, fault)] if fault else []
+        links: list[Link] = fault
         if tape:
             tape.rewind()
         return links + scene.links()
 
 
-def _todays_world_for(
-    spec: Spec, commit: str, world: World, loaded: Description
-) -> dict[str, bool]:
+def _todays_world_for(spec: Spec, commit: str, world: World, loaded: TargetInfo) -> dict[str, bool]:
     """Give a commit's copy the files of today's world. Returns those that it had otherwise."""
     names = bring_up_to_date(world.sources, spec.root, loaded.sources)
     texts = [text for text in (world.fixture, *world.users) if text]
     return displaced({n: world.sources[n] for n in names}, spec.working_root, commit, texts)
 
 
-def _describe(target: Target, plan: Plan) -> Description:
+def _describe(target: Target, plan: Plan) -> TargetInfo:
     spec, structure = plan.target, target.structure()
     manifest = Manifest(plan.label, structure=structure, remote=target.remote)
     if target.sight != CAPTURE_STREAM:  # a server has its own
@@ -225,7 +219,7 @@ def _describe(target: Target, plan: Plan) -> Description:
     if (seed := os.environ.get("PYTHONHASHSEED", "")).isdigit():
         manifest.hash_seed = seed
     if not isinstance(spec, Spec):
-        return Description(manifest, known_secrets())
+        return TargetInfo(manifest, known_secrets())
     settings, sources = to_plain(spec.settings), sources_of(spec)
     manifest = replace(
         manifest,
@@ -234,4 +228,4 @@ def _describe(target: Target, plan: Plan) -> Description:
         diagnostics=tuple(diagnostics_of(spec)),
     )
     secrets = known_secrets(settings) + target.secrets()
-    return Description(manifest, secrets, sources, preloadable(list(sys.modules)))
+    return TargetInfo(manifest, secrets, sources, preloadable(list(sys.modules)))

@@ -18,17 +18,15 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from ageval.core.cases import Case
 from ageval.core.diagnostics import doubt
 from ageval.core.errors import AgevalError, describe_error, import_extra
 from ageval.core.records import Failure
 from ageval.core.redaction import known_secrets
 from ageval.core.values import to_plain
-from ageval.environment.injection.fault import InjectedFault
-from ageval.execution.executors import dask_task
-from ageval.execution.executors.base import Description, Plan, Played
-from ageval.execution.executors.processes import Died, lost, pickled
-from ageval.execution.executors.threads import in_background
+from ageval.execution import dask_task
+from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
+from ageval.execution.pool import Died, lost, pickled
+from ageval.execution.threads import in_background
 from ageval.targets.loading import file_digest
 
 PATIENCE = 10  # seconds to wait for the scheduler, and for a worker when it has none
@@ -49,7 +47,7 @@ class _Host:
 class Cluster:
     """The executor of a cluster. A Dask worker that joins, or is restarted, is put to work."""
 
-    description: Description
+    description: TargetInfo
 
     def __init__(self, client: Any, plan: Plan, address: str) -> None:
         self._client, self._plan, self._address = client, plan, address
@@ -62,22 +60,22 @@ class Cluster:
     def wait_until_loaded(self) -> None:
         with self._changed:
             self._wait_for(lambda: self._hosts and all(h.token for h in self._hosts.values()))
-            self.width = len(self._hosts) * self._plan.pace.concurrency
+            self.width = len(self._hosts) * self._plan.options.concurrency
 
-    def play(self, case: Case, trial: int, fault: InjectedFault | None) -> Played:
+    def play(self, job: Job) -> AttemptResult:
         with self._changed:
             chosen: _Host = self._wait_for(self._least_busy)
             chosen.attempts += 1
         try:
-            task = self._submit(chosen.address, dask_task.play, chosen.token, case, trial, fault)
-            played: tuple[Played, list[str]] | None = self._result(task, chosen)
+            task = self._submit(chosen.address, dask_task.play, chosen.token, job)
+            played: tuple[AttemptResult, list[str]] | None = self._result(task, chosen)
             if played is None:
                 raise Died
         except Died:
             self._forget(chosen)
             self._require_scheduler()
             cause = f"its Dask worker, {chosen.address}, was lost"
-            return lost(case, trial, Failure(cause, kind="other"))
+            return lost(job.case, job.trial, Failure(cause, kind="other"))
         finally:
             with self._changed:
                 chosen.attempts -= 1
@@ -98,7 +96,7 @@ class Cluster:
                 self.description = replace(self.description, secrets=(*known, *new))
 
     def _least_busy(self) -> _Host | None:
-        most = self._plan.pace.concurrency
+        most = self._plan.options.concurrency
         free = (each for each in self._hosts.values() if each.token and each.attempts < most)
         return min(free, key=lambda each: each.attempts, default=None)
 
@@ -110,7 +108,7 @@ class Cluster:
 
     def _submit(self, address: str, *request: Any) -> Any:
         def answer(data: bytes) -> bytes:  # sent by value, so that the scheduler needs no ageval
-            from ageval.execution.executors import dask_task
+            from ageval.execution import dask_task
 
             return dask_task.answer(data)
 
@@ -202,7 +200,7 @@ class Cluster:
                 manifest.report(doubt("cluster_code_unknown", warning))
         if not self._described:
             secrets = known_secrets(to_plain(self._plan.target.settings))
-            self.description, self._described = Description(manifest, secrets), True
+            self.description, self._described = TargetInfo(manifest, secrets), True
         if manifest.source != self.description.manifest.source:
             raise _on(on, "Its code differs from another worker's. Give them all the same.")
 
