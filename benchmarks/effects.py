@@ -24,9 +24,9 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.tools import BaseTool
 
 import ageval
-from ageval.analysis.changes.free_text import is_wording
 from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
+from ageval.core.text import is_wording
 from ageval.core.tools import is_listed
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.execution.session import Session

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from ageval.analysis.changes.masks import without_clock
 from ageval.analysis.changes.parts import Field, differing_fields
-from ageval.analysis.writes import without_uuids
 from ageval.core.records import Attempt, CaseResult
+from ageval.core.volatile import mask_clock, mask_uuids
 
 
 def steady_world(attempt: Attempt) -> Any:
     """Its world, without what is new in every attempt."""
-    return _without_uuids(without_clock(attempt.world, attempt.started))
+    return _without_uuids(mask_clock(attempt.world, attempt.started))
 
 
 def _without_uuids(value: Any) -> Any:
@@ -18,7 +17,7 @@ def _without_uuids(value: Any) -> Any:
         return {key: _without_uuids(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_uuids(item) for item in value]
-    return without_uuids(value) if isinstance(value, str) else value
+    return mask_uuids(value) if isinstance(value, str) else value
 
 
 def world_changes(old: list[Attempt], new: list[Attempt]) -> list[Field]:

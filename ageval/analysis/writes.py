@@ -1,45 +1,19 @@
 """Comparison of what nodes wrote, which blames no ids and no clocks."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from ageval.analysis.paths import Superstep, Visit, names, supersteps
 from ageval.core.records import STORE_KEY, Attempt, Step, Structure
 from ageval.core.values import MISSING, canonical_json, digest
-
-_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
-_MOMENT = re.compile(
-    r"(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?"
-    r"|(?<![\d.])(?P<epoch>\d{10})(\d{3}){0,3}(\.\d+)?(?!\d)"
-)
-_ANY_TIME_ZONE = 15 * 3600
+from ageval.core.volatile import mask_timestamps, mask_uuids
 
 
 def write_digest(value: Any, started: float) -> str:
     """A digest that ignores UUIDs, and readings of the clock from around the attempt's start."""
-    return digest(without_timestamps(without_uuids(canonical_json(value)), started), 4)
-
-
-def without_uuids(text: str) -> str:
-    return _ID.sub("<id>", text)
-
-
-def without_timestamps(text: str, started: float) -> str:
-    return _MOMENT.sub(partial(_mask_if_now, started), text)
-
-
-def _mask_if_now(started: float, match: re.Match[str]) -> str:
-    try:
-        moment = datetime.fromisoformat(match["iso"]) if match["iso"] else None
-    except ValueError:
-        return match[0]
-    seconds = moment.replace(tzinfo=timezone.utc).timestamp() if moment else int(match["epoch"])
-    return "<now>" if abs(seconds - started) < _ANY_TIME_ZONE else match[0]
+    return digest(mask_timestamps(mask_uuids(canonical_json(value)), started), 4)
 
 
 @dataclass(frozen=True)

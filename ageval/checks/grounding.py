@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import WrapValidator
 
-from ageval.analysis.changes.parts import leaves
 from ageval.checks.reading import json_in, listing, value_at
 from ageval.checks.registry import On, Text, Texts, check, outcome, text_check
 from ageval.checks.subject import Subject
+from ageval.core.nested import leaves
 from ageval.core.records import Score
 from ageval.core.values import MISSING, as_list, nfc, to_plain
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from ageval.analysis.changes.parts import leaves
 from ageval.checks.registry import Check
 from ageval.checks.subject import Subject
+from ageval.core.nested import leaves
 from ageval.core.records import Score
 from ageval.core.redaction import MASK
 from ageval.core.values import canonical_json, lookup, to_plain

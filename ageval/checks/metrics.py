@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ageval.analysis.changes.parts import leaves
 from ageval.checks.refusals import Refusals
 from ageval.core.answers import find_answer
 from ageval.core.cases import Case, Turn
+from ageval.core.nested import leaves
 from ageval.core.records import Attempt, Score
 
 # The metrics that each check counts in.

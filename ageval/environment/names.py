@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from ageval.analysis.changes.parts import parsed
 from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, suggest
+from ageval.core.nested import parse_if_json
 from ageval.core.settings import SETTINGS_FILE, CaseWorld, StubRule
 from ageval.core.tools import named_tools
 from ageval.core.values import brief
@@ -152,6 +152,8 @@ def tools_seen_in(run: Run) -> Inventory:
         names.update([call.name] if call.kind != "model" else ())
         offers.update([call.given.tools] if call.given else ())
     for text in {each for offer in offers for each in run.texts.get(offer, ())}:
-        if isinstance(definition := parsed(run.texts.get(text)), dict):  # a mask may break it
+        if isinstance(
+            definition := parse_if_json(run.texts.get(text)), dict
+        ):  # a mask may break it
             names.update(name for name, _ in named_tools(definition))
     return Inventory({name: set() for name in names})

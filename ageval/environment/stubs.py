@@ -9,12 +9,12 @@ from typing import Any
 from langchain_core.documents import Document
 from langchain_core.tools import ToolException
 
-from ageval.analysis.changes.free_text import is_free_text
 from ageval.core.compat import mcp_error
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import Unscored, suggest
 from ageval.core.records import Call
 from ageval.core.settings import StubRule, Stubs
+from ageval.core.text import is_free_text
 from ageval.core.tools import is_known_read_only, is_listed, read_only_setting_line
 from ageval.core.values import as_list, safe_copy
 from ageval.environment.arguments import argument_names, arguments_of, fault_in, fits

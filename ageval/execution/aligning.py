@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import product
 
-from ageval.analysis.changes.parts import leaves
 from ageval.analysis.run import Run
 from ageval.core.cases import Case, derive_case_id
 from ageval.core.diagnostics import doubt, note
+from ageval.core.nested import leaves
 from ageval.core.values import canonical_json, nfc, plural, to_plain
 from ageval.datasets.golden.selection import Selection
 

@@ -2,10 +2,10 @@
 
 import json
 
-from ageval.analysis.changes.free_text import without_free_text
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, Lead
+from ageval.core.text import without_free_text
 from ageval.core.tools import read_only_setting_line
 from ageval.core.values import format_call
 from ageval.reports import wording

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ageval.analysis.changes.masks import abridged, without_clock
-from ageval.analysis.changes.parts import leaves, parsed
+from ageval.analysis.changes.masks import abridged
 from ageval.analysis.effects.moments import may_move_with_the_day, without_readings
 from ageval.analysis.worlds import steady_world
 from ageval.analysis.writes import write_digest
 from ageval.core.answers import content_text, find_answer
+from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import (
     Attempt,
     Call,
@@ -21,6 +21,7 @@ from ageval.core.records import (
     TurnResult,
 )
 from ageval.core.values import digest
+from ageval.core.volatile import mask_clock
 
 _LONGEST = 2000  # characters of a result or a reply
 _GIST = 80  # of a tool's message, whose content is its call's result
@@ -38,8 +39,8 @@ class CallKeeper:
             replace(
                 call,
                 args=without_readings(call.args, started),
-                result=abridged(without_clock(parsed(call.result), started), _LONGEST),
-                error=without_clock(call.error, started),
+                result=abridged(mask_clock(parse_if_json(call.result), started), _LONGEST),
+                error=mask_clock(call.error, started),
                 given=call.given and self._given(call.given, started),
                 batch=None,
             )
@@ -50,9 +51,9 @@ class CallKeeper:
         tools = sorted(self._keep(self._stored.get(d)) for d in self._stored.get(given.tools, ()))
         return replace(
             given,
-            instructions=self._keep(without_clock(self._stored.get(given.instructions), started)),
+            instructions=self._keep(mask_clock(self._stored.get(given.instructions), started)),
             tools=self._keep(tools),
-            settings=self._keep(without_clock(self._stored.get(given.settings), started)),
+            settings=self._keep(mask_clock(self._stored.get(given.settings), started)),
         )
 
     def _keep(self, value: Any) -> str:
@@ -68,10 +69,10 @@ def kept_transcript(attempt: Attempt) -> tuple[Any, ...]:
 
     def kept(message: dict[str, Any]) -> dict[str, Any]:
         role, text = message.get("role"), content_text(message.get("content"))
-        text = without_clock(text, attempt.started)
+        text = mask_clock(text, attempt.started)
         if role != "user":
             text = abridged(text, _GIST if role == "tool" else _LONGEST)
-        asked = without_clock(message.get("tool_calls"), attempt.started)
+        asked = mask_clock(message.get("tool_calls"), attempt.started)
         fields = {"role": role, "content": text, "tool_calls": asked}
         return {name: value for name, value in fields.items() if value}
 
@@ -146,6 +147,6 @@ def _hour_for_dates(attempt: Attempt) -> float:
 
 def _conversation(attempt: Attempt) -> dict[str, Any]:
     """What a simulated user said is in no case, so it is kept, with the answers."""
-    answers = (without_clock(find_answer(each.output), attempt.started) for each in attempt.replies)
-    said = without_clock(list(attempt.said), attempt.started)
+    answers = (mask_clock(find_answer(each.output), attempt.started) for each in attempt.replies)
+    said = mask_clock(list(attempt.said), attempt.started)
     return {"said": tuple(said), "replies": tuple(map(TurnResult, answers))}

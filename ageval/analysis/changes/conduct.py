@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ageval.analysis.changes.masks import without_clock
-from ageval.analysis.changes.parts import leaves, parsed
 from ageval.core.answers import content_text
+from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import Attempt, Call, Step
+from ageval.core.volatile import mask_clock
 
 Seat = tuple[str | None, int]  # a node, and which of its model calls
 
@@ -82,7 +82,7 @@ class Conduct:
                     if unasked is None:
                         self.rounds.append(unasked := Round(node, self._calls, step.depth))
                     unasked.uses.append(use := Use(call.name, self.masked(call.args), node))
-                result = {"error": call.error} if call.error else parsed(call.result)
+                result = {"error": call.error} if call.error else parse_if_json(call.result)
                 use.result, use.ran, use.node, use.at = self.masked(result), True, node, self._calls
                 open_uses.append((step.depth, use))
 
@@ -112,7 +112,7 @@ class Conduct:
         return use
 
     def masked(self, value: Any) -> Any:
-        return without_clock(value, self.attempt.started)
+        return mask_clock(value, self.attempt.started)
 
     def text(self, digest: str) -> Any:
         return self._texts.get(digest)
@@ -123,7 +123,7 @@ class Conduct:
 
     def said_before(self, at: int) -> list[Any]:
         """All that models and tools had put out before a call, which its prompt may quote."""
-        said = [parsed(turn.text) for turn in self.turns.values() if turn.at < at]
+        said = [parse_if_json(turn.text) for turn in self.turns.values() if turn.at < at]
         said += [use.args for each in self.rounds if each.at < at for use in each.uses]
         return said + [use.result for use in self.uses if use.at < at]
 
@@ -138,7 +138,7 @@ def lacks_records(attempt: Attempt) -> bool:
 
 def _quotes(result: Any, text: str) -> bool:
     """Whether a result is a model's text, or holds it with little else."""
-    return result == parsed(text) or any(
+    return result == parse_if_json(text) or any(
         isinstance(leaf, str) and text in leaf and len(leaf) < 2 * len(text) + 40
         for leaf in leaves(result)
     )

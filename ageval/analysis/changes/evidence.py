@@ -6,17 +6,19 @@ from typing import Any
 
 from ageval.analysis.changes.change import Change
 from ageval.analysis.changes.conduct import Conduct
-from ageval.analysis.changes.free_text import is_free_text
 from ageval.analysis.changes.given import (
     given_changes,
     history_change,
     offered_choices,
     paired_turns,
 )
-from ageval.analysis.changes.masks import alike, as_text, without_ids
+from ageval.analysis.changes.masks import alike, as_text
 from ageval.analysis.changes.outcomes import Difference, Topic, differences
-from ageval.analysis.changes.parts import differing_fields, differing_text, parsed, sentences, shown
+from ageval.analysis.changes.parts import differing_fields, differing_text, shown
+from ageval.core.nested import parse_if_json
+from ageval.core.text import is_free_text, normalized_sentences
 from ageval.core.values import MISSING
+from ageval.core.volatile import mask_random_ids
 
 
 @dataclass(slots=True)
@@ -69,7 +71,7 @@ class Sides:
         if difference.kind == "decision" or difference.reworded:
             return difference.reworded
         present = [each for each in (old, new) if each is not MISSING]
-        if len(present) == 2 and without_ids(as_text(old)) == without_ids(as_text(new)):
+        if len(present) == 2 and mask_random_ids(as_text(old)) == mask_random_ids(as_text(new)):
             return difference.kind == "tool_result" or as_text(old) not in given_input
         if difference.kind == "tool_result" or not self.new.turns:
             return False
@@ -103,7 +105,7 @@ class Sides:
         """The first text of a model that differs, unless it always did. With its two places."""
         for seat, one, other in paired_turns(self.old, self.new):
             earlier = (each.turns[seat].text for each in self.olds if seat in each.turns)
-            fields = list(differing_fields(parsed(one.text), parsed(other.text)))
+            fields = list(differing_fields(parse_if_json(one.text), parse_if_json(other.text)))
             if fields and all(alike(one.text, text) for text in earlier):
                 cut = [(path, *differing_text(old, new)) for path, old, new in fields]
                 return Change("answer", seat[0], None, *shown(cut)), (one.at, other.at)
@@ -143,7 +145,11 @@ def _forks(old: Conduct, new: Conduct) -> bool:
 def _aspects(change: Change, value: Any) -> set[tuple[Any, ...]]:
     """The sentences or the fields that a change touches on one of its sides."""
     parts = (
-        sentences(value) if change.kind == "prompt" else value if isinstance(value, dict) else ()
+        normalized_sentences(value)
+        if change.kind == "prompt"
+        else value
+        if isinstance(value, dict)
+        else ()
     )
     # What one side lacks is known by what the other has in its place.
     whole = as_text(value or change.old or change.new)

@@ -15,13 +15,12 @@ from ageval.analysis.changes.parts import (
     differing_text,
     edits,
     excerpts,
-    leaves,
-    parsed,
-    sentences,
     shown,
 )
 from ageval.core.answers import content_text
+from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import ModelInput
+from ageval.core.text import normalized_sentences
 from ageval.core.tools import named_tools
 from ageval.core.values import brief, canonical_json
 
@@ -89,7 +88,7 @@ def _prompt_changes(
 def _quoted(said: tuple[list[Any], list[Any]]) -> list[str]:
     """What earlier calls put out on one side only. A prompt that quotes it was not edited."""
     before, after = (
-        {piece.rstrip(".!?") for leaf in leaves(side) for piece in sentences(str(leaf))}
+        {piece.rstrip(".!?") for leaf in leaves(side) for piece in normalized_sentences(str(leaf))}
         for side in said
     )
     return sorted(filter(None, before ^ after), key=lambda piece: (-len(piece), piece))
@@ -115,14 +114,15 @@ def offered_choices(conduct: Conduct) -> set[Any]:
 @lru_cache(maxsize=64)
 def choices_in(tools: tuple[str, ...]) -> list[str]:
     """Return the texts that these definitions of tools enumerate."""
-    lists = (parsed(each) for tool in tools for each in _ENUM.findall(tool))
+    lists = (parse_if_json(each) for tool in tools for each in _ENUM.findall(tool))
     return [c for each in lists if isinstance(each, list) for c in each if isinstance(c, str)]
 
 
 @lru_cache(maxsize=64)
 def _tool_changes(node: str | None, old: tuple[str, ...], new: tuple[str, ...]) -> list[Change]:
     before, after = (
-        dict(named for tool in side for named in named_tools(parsed(tool))) for side in (old, new)
+        dict(named for tool in side for named in named_tools(parse_if_json(tool)))
+        for side in (old, new)
     )
     changes = []
     for name in sorted(before | after):
@@ -139,7 +139,7 @@ def _tool_changes(node: str | None, old: tuple[str, ...], new: tuple[str, ...]) 
 
 def _settings(conduct: Conduct, turn: Turn) -> dict[str, Any]:
     settings = conduct.text(_given(turn).settings) or {}
-    others = {name: parsed(value) for name, value in settings.items() if name not in _NAMES}
+    others = {name: parse_if_json(value) for name, value in settings.items() if name not in _NAMES}
     return {"model": turn.call.name, **conduct.masked(others)}
 
 

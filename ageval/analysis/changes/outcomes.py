@@ -8,8 +8,8 @@ from typing import Any
 
 from ageval.analysis.changes.change import ChangeKind
 from ageval.analysis.changes.conduct import Conduct, Round, Use
-from ageval.analysis.changes.free_text import is_free_text
 from ageval.analysis.changes.parts import Field, differing_fields
+from ageval.core.text import is_free_text
 
 Topic = tuple[Any, ...]  # what a difference is about, in whichever case it shows
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")

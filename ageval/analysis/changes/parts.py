@@ -1,6 +1,5 @@
 """The parts in which two values differ: fields of data, sentences of text."""
 
-import json
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -8,27 +7,16 @@ from functools import lru_cache
 from itertools import product
 from typing import Any
 
-from ageval.analysis.changes.masks import alike, as_text, is_abridged, without_ids
+from ageval.analysis.changes.masks import alike, as_text, is_abridged
+from ageval.core.text import normalized_sentences
 from ageval.core.values import MISSING
+from ageval.core.volatile import mask_random_ids
 
 LONGEST = 300  # characters of a value in a change
 _LEAD = 40  # of them before the difference
 _MOST_PAIRS = 900  # of sentences that are compared in one edited passage
-_SENTENCE_END = re.compile(
-    r"(?<=[^\d\s][.!?])\s+|(?<=\w\d[.!?])\s+|(?<= \d[.!?])\s+|(?<=[。！？])|\n"
-)
 
 Field = tuple[str, Any, Any]  # its dotted path, and its value on each side or `MISSING`
-
-
-def parsed(value: Any) -> Any:
-    """Tools and models often put data in text."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            return json.loads(value, parse_constant=str)
-        except (ValueError, RecursionError):
-            return value
-    return value
 
 
 def differing_fields(old: Any, new: Any, path: str = "") -> Iterator[Field]:
@@ -43,15 +31,6 @@ def differing_fields(old: Any, new: Any, path: str = "") -> Iterator[Field]:
         return
     for key, pair in zip(keys, pairs, strict=True):
         yield from differing_fields(*pair, f"{path}.{key}" if path else str(key))
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    """Every text, number, flag and null inside plain data."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
 
 
 def shown(fields: list[Field]) -> tuple[Any, Any]:
@@ -91,18 +70,14 @@ def _window(text: str, start: int) -> str:
     return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
 
 
-def sentences(text: str) -> list[str]:
-    return [" ".join(words) for each in _SENTENCE_END.split(text) if (words := each.split())]
-
-
 @lru_cache(maxsize=256)
 def edits(old: str, new: str) -> list[tuple[str, str]]:
     """The sentences that were replaced, lost or gained, in runs. A random id is no edit."""
-    before, after = sentences(old), sentences(new)
-    matcher = SequenceMatcher(None, [*map(without_ids, before)], [*map(without_ids, after)])
+    before, after = normalized_sentences(old), normalized_sentences(new)
+    matcher = SequenceMatcher(None, [*map(mask_random_ids, before)], [*map(mask_random_ids, after)])
     runs = (run for tag, *run in matcher.get_opcodes() if tag != "equal")
     found = (pair for i, j, k, m in runs for pair in _paired(before[i:j], after[k:m]))
-    return [pair for pair in found if not alike(*map(without_ids, pair))]
+    return [pair for pair in found if not alike(*map(mask_random_ids, pair))]
 
 
 def _paired(old: list[str], new: list[str]) -> list[tuple[str, str]]:

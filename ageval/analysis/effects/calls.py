@@ -8,14 +8,15 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_named_as_prose, is_wording
-from ageval.analysis.changes.masks import as_text, without_ids
-from ageval.analysis.changes.parts import parsed
+from ageval.analysis.changes.masks import as_text
 from ageval.analysis.effects.moments import is_same_moment, without_readings
+from ageval.core.nested import parse_if_json
 from ageval.core.records import Attempt, Call
 from ageval.core.redaction import MASK
+from ageval.core.text import is_named_as_prose, is_wording
 from ageval.core.tools import is_effect
 from ageval.core.values import MISSING, canonical_json, nfc
+from ageval.core.volatile import mask_random_ids
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _KEY = re.compile(r"[0-9a-f]{6,}|0\.\d{8,}")  # a random number, in decimal or hexadecimal
@@ -112,7 +113,7 @@ class Effect:
 
     def has_id_at(self, path: str) -> bool:
         value = self.arguments.get(path)
-        if isinstance(value, str) and without_ids(value) != value:
+        if isinstance(value, str) and mask_random_ids(value) != value:
             return True
         return bool(_KEY.fullmatch(str(value))) and not _QUANTITY.search(path)
 
@@ -126,7 +127,7 @@ def _are_one_number(one: Any, other: Any) -> bool:
 def _flattened(value: Any, path: str = "", parse: bool = True) -> Iterator[tuple[str, Any]]:
     """Yield the values inside plain data, by sorted path. `parse` also opens JSON in a text."""
     if parse and isinstance(value, str) and MASK not in value:
-        value = parsed(value)
+        value = parse_if_json(value)
     if path and value in ([], {}):  # which may clear something
         yield path, value
         return

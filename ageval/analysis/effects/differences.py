@@ -12,10 +12,10 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Any
 
-from ageval.analysis.changes.free_text import is_named_as_prose, is_title
 from ageval.analysis.effects.calls import AttemptEffects, Effect
 from ageval.analysis.movements import REPEATS
 from ageval.core.records import CAPTURE_FULL, Attempt, CaseResult
+from ageval.core.text import is_named_as_prose, is_title
 from ageval.core.values import MISSING, canonical_json
 
 Argument = tuple[str, str]  # a tool, and the path of one of its arguments

@@ -4,7 +4,7 @@ import re
 from datetime import date, datetime, timedelta, timezone
 from typing import Any
 
-from ageval.analysis.changes.masks import NOW, without_clock
+from ageval.core.volatile import NOW, mask_clock
 
 _DAY = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
@@ -24,7 +24,7 @@ def without_readings(value: Any, started: float) -> Any:
         return [without_readings(item, started) for item in value]
     if isinstance(value, str) and not _has_reading(value, started):
         return value
-    return without_clock(value, started)
+    return mask_clock(value, started)
 
 
 def _has_reading(text: str, started: float) -> bool:
@@ -51,9 +51,9 @@ def is_same_moment(old: Any, old_started: float, new: Any, new_started: float) -
 
     A due date that is always 14 days away is no change. `old_started` is 0 where it is unknown.
     """
-    if NOW in str(old) and old == without_clock(new, new_started):
+    if NOW in str(old) and old == mask_clock(new, new_started):
         return True
-    if NOW in str(new) and new == without_clock(old, old_started):
+    if NOW in str(new) and new == mask_clock(old, old_started):
         return True
     if not (old_started and new_started):
         return False

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from ageval.analysis.changes.free_text import without_free_text
 from ageval.core.redaction import MASK
+from ageval.core.text import without_free_text
 from ageval.core.values import canonical_json
 from ageval.datasets.harvest.threads import ToolCall
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ageval.analysis.changes.parts import leaves
+from ageval.core.nested import leaves
 from ageval.core.records import Call
 
 

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ageval.analysis.changes.parts import leaves
 from ageval.checks.judge.replies import without_thoughts
 from ageval.checks.reading import json_in
+from ageval.core.nested import leaves
 from ageval.core.values import digest, to_plain
 
 LENT = "from_golden"  # in a probe's meta: the keys of its input that are a golden case's

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ageval.analysis.changes.free_text import without_free_text
-from ageval.analysis.changes.masks import without_clock
-from ageval.analysis.changes.parts import leaves, parsed
 from ageval.analysis.worlds import steady_world
 from ageval.core.answers import find_answer
+from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import Attempt, Call
+from ageval.core.text import without_free_text
 from ageval.core.values import MISSING, canonical_json
+from ageval.core.volatile import mask_clock
 
 # `("tools",)`, `("argument", tool, name)`, `("output", key)` and the like, the most telling first.
 Trait = tuple[str, ...]
@@ -33,7 +33,7 @@ def traits_of(attempt: Attempt) -> Traits:
         found[("quotes",)] = _quotes(attempt, calls)
         found |= _earlier_outputs(attempt)
         found[("path",)] = list(attempt.path)
-    return {trait: without_clock(value, attempt.started) for trait, value in found.items()}
+    return {trait: mask_clock(value, attempt.started) for trait, value in found.items()}
 
 
 def tool_calls(attempt: Attempt) -> list[Call]:
@@ -43,7 +43,7 @@ def tool_calls(attempt: Attempt) -> list[Call]:
 def _quotes(attempt: Attempt, calls: list[Call]) -> list[str]:
     """The names and codes from tools that the answer repeats, as a reworded one still does."""
     words = set(re.findall(_WORD, find_answer(attempt.output) or ""))
-    results = leaves([parsed(call.result) for call in calls])
+    results = leaves([parse_if_json(call.result) for call in calls])
     return sorted({each for each in results if isinstance(each, str) and each in words})
 
 

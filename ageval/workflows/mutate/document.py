@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from ageval.analysis.changes.masks import NOW
 from ageval.core.records import END
 from ageval.core.redaction import MASK
 from ageval.core.values import MISSING
+from ageval.core.volatile import NOW
 from ageval.environment.injection.fault import InjectedFault
 from ageval.workflows.mutate.behaviour import split_turn
 from ageval.workflows.mutate.mutate import Mutation

@@ -6,10 +6,10 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import Any
 
-from ageval.analysis.changes.free_text import without_free_text
 from ageval.checks.subject import turns_of
 from ageval.core.answers import find_answer
 from ageval.core.records import Attempt
+from ageval.core.text import without_free_text
 from ageval.core.values import MISSING
 from ageval.workflows.mutate.behaviour import Trait, Usual, figures_in, split_turn, tool_calls
 

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, get_args
 
-from ageval.analysis.changes.masks import as_text, without_clock
-from ageval.analysis.changes.parts import leaves
+from ageval.analysis.changes.masks import as_text
 from ageval.analysis.paths import Wiring, supersteps
 from ageval.core.answers import content_text
 from ageval.core.cases import Case
+from ageval.core.nested import leaves
 from ageval.core.records import Attempt, Call, Structure
 from ageval.core.redaction import MASK
 from ageval.core.tools import tool_names
 from ageval.core.values import canonical_json, to_plain
+from ageval.core.volatile import mask_clock
 from ageval.environment.injection.fault import EMPTIED, RENUMBERED, FaultKind, InjectedFault
 from ageval.environment.injection.sentences import sentences
 
@@ -79,7 +80,7 @@ def _instructions(
     told: dict[tuple[str | None, str], None] = {}
     for node, call in _model_calls(attempt):
         text = texts.get(call.given.instructions if call.given else "") or _opening(attempt, call)
-        for sentence in sentences(without_clock(text, attempt.started)):
+        for sentence in sentences(mask_clock(text, attempt.started)):
             told |= {} if sentence in quoted else {(node, sentence): None}
     return told
 
