@@ -311,9 +311,9 @@ class Comparison:
 
 
 def _status(result: CaseResult, run: Run, critical: bool) -> Status:
-    if len(result.trials) < run.manifest.trials_of(result.case):
+    if len(result.trials) < run.manifest.required_trials(result.case):
         return "unscored"
-    return majority_status(result.deciding if critical else result.trials, critical)
+    return majority_status(result.deciding_attempts if critical else result.trials, critical)
 
 
 def _same_input(old: CaseResult, new: CaseResult) -> bool:

@@ -221,7 +221,7 @@ def _add_scores(summary: Summary, result: CaseResult) -> None:
         summary.tags[tag].add(metrics, checked, status != "unscored")
     statuses = [trial.status for trial in result.trials]
     passes = statuses.count("pass")
-    trials = summary.manifest.trials_of(case)
+    trials = summary.manifest.required_trials(case)
     summary.pass_counts[passes, max(len(statuses), trials)] += 1
     summary.incomplete += len(statuses) < trials
     if status != "pass":

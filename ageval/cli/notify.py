@@ -87,7 +87,7 @@ def _redacted(text: str, project: Project) -> str:
 
 def _secrets(project: Project) -> list[str]:
     """Those of every target, since the one that failed has taken its variables away again."""
-    from ageval.core.redaction import known_secrets
+    from ageval.core.secrets import known_secrets
 
     secrets = list(known_secrets(to_plain(project.settings)))
     for variables in declared_variables(project):

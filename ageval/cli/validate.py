@@ -41,7 +41,7 @@ def command(
     for positions, advice in advise(golden.cases, bool(settings.checks), bool(settings.fixture)):
         quoted = [golden.cases[at] for at in positions] or golden.cases
         where = place(path, [golden.lines[at] for at in positions] or [0])
-        warnings.append(f"{where}: {redactor.text_about(advice, quoted)}")
+        warnings.append(f"{where}: {redactor.text_quoting_cases(advice, quoted)}")
     warnings += world_warnings(project, golden.cases, [place(path, [n]) for n in golden.lines])
     for warning in warnings:
         click.echo(f"Warning: {warning}")

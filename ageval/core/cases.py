@@ -84,13 +84,13 @@ class Case:
     def __post_init__(self) -> None:
         if self.turns and self.input is not None:
             raise AgevalError("a case has both 'input' and 'turns'. Make the input its first turn.")
-        if self.node and self.converses:
+        if self.node and self.is_conversation:
             raise AgevalError("a node that runs alone holds no conversation. Give it an 'input'.")
         goal = (self.user or {}).get("goal")
         if not (self.turns or goal) and self.input is None:
             raise AgevalError("a case has no 'input'. Add one, or 'turns' for a conversation.")
         object.__setattr__(self, "has_own_id", bool(self.id))
-        object.__setattr__(self, "id", nfc(to_plain(self.id)) or derive_case_id(self.openings))
+        object.__setattr__(self, "id", nfc(to_plain(self.id)) or derive_case_id(self.naming_inputs))
 
     @property
     def inputs(self) -> list[Any]:
@@ -98,12 +98,12 @@ class Case:
         return [turn.input for turn in self.turns] if self.input is None else [self.input]
 
     @property
-    def openings(self) -> list[Any]:
+    def naming_inputs(self) -> list[Any]:
         """What it is named after: its inputs, or else its simulated user's goal."""
         return self.inputs or [(self.user or {}).get("goal")]
 
     @property
-    def converses(self) -> bool:
+    def is_conversation(self) -> bool:
         return bool(self.turns or self.user)
 
     @property

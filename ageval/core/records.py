@@ -1,8 +1,25 @@
-"""What running a case leaves behind. Everything later is a pure function of these records.
+"""The records: what running a case leaves behind.
 
-They hold plain JSON data only. Their field names are the stored format: add fields, with
-defaults, and never rename one. Any field of an attempt that can hold text is redacted, unless
-its type is marked `Safe`.
+ageval measures once and judges later. Running a target produces these records, and every
+comparison, verdict and report is a pure function of them. They nest like this:
+
+    Run (in `ageval.analysis.run`)     one target on one golden set
+      Manifest                         what the run was made from
+      CaseResult                       one case, with all its attempts
+        Attempt                        one execution of the case
+          Step                         one execution of a node
+            Call                       one call to a model, a tool or a retriever
+              ModelInput               what a model was given
+          Score                        the result of one check
+          Failure                      why it crashed, or could not be scored
+          TurnResult                   how one turn of a conversation ended
+
+Three rules apply to every record that is stored:
+
+- It holds plain JSON data only, so that it can be read without the target or LangGraph.
+- Its field names are the stored format. Add a field with a default, and never rename a stored key.
+  A field that has its default is not written.
+- Any field of an attempt that can hold text is redacted, unless its type is marked `Safe`.
 """
 
 from collections import Counter
@@ -18,44 +35,70 @@ from ageval.core.diagnostics import Diagnostic, doubt_texts, note_texts
 
 _T = TypeVar("_T")
 SAFE = "never redacted"
-Safe = Annotated[_T, SAFE]  # a name or a digest, which holds none of a user's values
+# Marks a field that holds a name, a number or a digest, and so none of a user's values.
+Safe = Annotated[_T, SAFE]
 
+# How an attempt or a case ended:
+#   pass      every check passed
+#   fail      a check failed
+#   error     the target raised
+#   unscored  nothing is known, as after a time-out, an outage or a replay miss
 Status = Literal["pass", "fail", "error", "unscored"]
+
+# Why an attempt did not finish. Only `raised` says something about the target's behaviour.
+#   raised      the target raised an exception
+#   timeout     the attempt, or a service that it called, took too long
+#   connection  a service could not be reached, or failed
+#   quota       a service's rate limit or quota was reached
+#   login       a service rejected the credentials
+#   refused     ageval refused a tool call that no stub answers
+#   aside       it was set aside, since its result depended on state that other attempts left
+#   other       anything else, such as a replay miss
 FailureKind = Literal[
     "raised", "timeout", "connection", "quota", "login", "refused", "aside", "other"
 ]
-NodePath = tuple[str, ...]
-Edge = tuple[str, str]
 
+NodePath = tuple[str, ...]  # the nodes that an attempt ran, in order
+Edge = tuple[str, str]  # from one node to another
+
+# LangGraph's names for where a graph begins and ends.
 START = "__start__"
 END = "__end__"
-# From 1, the store and all that is `ran_as`, `direct` or `threaded` are seen. From 2, a call says
-# all that is needed to compare it as an effect.
-CAPTURE_FULL = 2
-CAPTURE_STREAM = (
-    -1
-)  # of a server's stream: no store, tool's definition, or what is `direct` or `threaded`
-CAPTURE_NONE = -2  # the sight of a service: no step and no call
-UNSEEN_MODEL = "a model"  # among the names of tools and nodes that no attempt saw
-STORE_KEY = "(store)"  # among the writes of a step: the items that it put in the store
+
+# An attempt's *capture level* says how much of the target the recorder could see. When two sides
+# differ in it, the analysis compares only what both could see. Besides these three, level 1 has
+# every call, but too little about each to compare it as an effect. Level 0, the default, also
+# lacks the store and the calls that are `ran_as`, `direct` or `threaded`.
+CAPTURE_FULL = 2  # a target that runs in Python, where ageval sees everything
+CAPTURE_STREAM = -1  # a server's stream: no store, tool definitions, `direct` or `threaded` calls
+CAPTURE_NONE = -2  # a service: its output, but no steps and no calls
+
+# Stands for a model in a list of the names of tools and nodes that no attempt saw.
+UNSEEN_MODEL = "a model"
+# The key, among a step's writes, of the items that it put in the graph's store.
+STORE_KEY = "(store)"
 
 
 @dataclass(slots=True)
 class SharedText:
-    """Instructions, a tool's definition or settings. A run stores each distinct one once."""
+    """A prompt, a tool's definition or a model's settings. A run stores each distinct one once."""
 
-    digest: Safe[str]
+    digest: Safe[str]  # the name by which a `ModelInput` refers to it
     value: Any
 
 
 @dataclass(slots=True)
 class ModelInput:
-    """What a model was given. Each digest is that of a `Text`, or empty where it had none."""
+    """What a model was given in one call.
+
+    Most of it repeats from call to call, so it is held by reference. Each of the first three
+    fields is the digest of a `SharedText`, or is empty if the model was given no such thing.
+    """
 
     instructions: Safe[str] = ""  # its system messages
-    tools: Safe[str] = ""  # a list of the digests of their definitions
-    settings: Safe[str] = ""
-    history: tuple[tuple[int, int], ...] = ()  # its other messages: slices of the transcript
+    tools: Safe[str] = ""  # a list of digests, one for each tool's definition
+    settings: Safe[str] = ""  # its temperature and the like
+    history: tuple[tuple[int, int], ...] = ()  # its other messages, as slices of the transcript
 
 
 @dataclass(slots=True)
@@ -64,72 +107,79 @@ class Call:
 
     kind: Literal["model", "tool", "retriever"]
     name: Safe[str]
-    args: Any = None  # a tool's arguments or a retriever's query
-    result: Any = None  # what a tool or a retriever returned; never a model's reply
-    tokens: int | None = None  # None: the model did not report them
-    batch: int | None = None  # shared by the tool calls that one reply asked for together
-    error: str | None = None
-    # A tool that is no LangChain tool: a node answered the model itself, or the provider ran it.
+    args: Any = None  # a tool's arguments, or a retriever's query
+    result: Any = None  # what a tool or a retriever returned; for a model, see `reply`
+    tokens: int | None = None  # a model's input and output tokens; None if it reported none
+    batch: int | None = None  # a number shared by the tool calls that one reply asked for together
+    error: str | None = None  # what it raised
+    # Set for a tool that is not a LangChain tool: a plain `function` in a node answered the model,
+    # or the tool is `hosted` by the model's provider.
     ran_as: Literal["function", "hosted"] | None = None
     nested: bool = False  # it ran inside another tool, and no model asked for it
-    stub: Literal["answered", "refused"] | None = None  # so the real one did not run
-    threaded: bool = False  # made in a thread that LangChain's context did not reach
-    read_only: bool = False  # its library says so; the setting `read_only_tools` may say so too
-    failed: bool = False  # the tool gave an error status, in place of raising
-    choices: tuple[str, ...] = ()  # the values among its arguments that its schema enumerates
-    defaults: dict[str, Any] | None = None  # of the arguments that it left out
-    repeats: int = 0  # how often it had already run to its end, before its node was resumed
+    # Set if the real tool did not run, because a stub answered or ageval refused the call.
+    stub: Literal["answered", "refused"] | None = None
+    threaded: bool = False  # it was made in a thread that LangChain's context did not reach
+    read_only: bool = False  # its library says that it only reads; so may `read_only_tools`
+    failed: bool = False  # the tool returned an error status instead of raising
+    choices: tuple[str, ...] = ()  # those of its argument values that its schema enumerates
+    defaults: dict[str, Any] | None = None  # the default values of the arguments that it left out
+    repeats: int = 0  # how often it had already run to its end before its node was resumed
     masked: Safe[tuple[str, ...]] = ()  # a short digest of each redacted argument, by sorted path
-    # The rest is a model's alone.
-    given: ModelInput | None = None  # None where it was not seen, as in an older run
-    reply: int | None = None  # its place in the attempt's transcript
-    input_tokens: int | None = None  # of `tokens`; the others are output
-    cached_tokens: int = 0  # of the input, those that the provider had cached
+
+    # The remaining fields are only for a model.
+    given: ModelInput | None = None  # None if its input was not recorded
+    reply: int | None = None  # the index of its reply in the attempt's transcript
+    input_tokens: int | None = None  # how many of `tokens` were input; the others were output
+    cached_tokens: int = 0  # how many of the input tokens the provider had cached
     from_cache: bool = False  # the project's own cache answered, so nothing was spent
-    direct: bool = False  # made by another client than LangChain's
+    direct: bool = False  # it was made through a client other than LangChain's
 
     @property
     def counts_as_tool(self) -> bool:
+        """Whether it counts among the tool calls. A call inside another tool does not."""
         return self.kind == "tool" and not self.nested
 
 
 @dataclass(slots=True)
 class Step:
-    """One execution of a node, with its retries."""
+    """One execution of a node, including its retries."""
 
-    node: Safe[str]  # `parent/child` inside a subgraph
-    writes: dict[str, Any] = field(default_factory=dict)
-    written: int = 0
-    entries: int = 1
-    ms: float = 0.0
-    calls: tuple[Call, ...] = ()
-    depth: int = 0
-    # Its place among the steps of its graph: it opens an invocation, opens the next superstep,
-    # shares the superstep of the step before it, or continues after an interrupt.
+    node: Safe[str]  # its name, which is `parent/child` inside a subgraph
+    writes: dict[str, Any] = field(default_factory=dict)  # what it wrote to the state, by key
+    written: int = 0  # how many state keys it wrote
+    entries: int = 1  # how often the node was entered: once, and again for each retry
+    ms: float = 0.0  # how long it took
+    calls: tuple[Call, ...] = ()  # the calls that were made inside it
+    depth: int = 0  # how many graphs deep it is nested; 0 in the top graph
+    # Its place among the steps of its graph. It is the `first` of an invocation, starts the `next`
+    # superstep, runs `beside` the step before it, or is `resumed` after an interrupt.
     order: Literal["first", "next", "beside", "resumed"] = "next"
-    ended: Literal["returned", "raised", "paused"] = "returned"
-    # A sibling of the node that failed may or may not have run: counted, but not on the path.
+    ended: Literal["returned", "raised", "paused"] = "returned"  # `paused` is by an interrupt
+    # It ran in parallel with a node that failed. Whether such a node runs at all is a matter of
+    # timing, so it is counted as a cost, but left out of the path.
     aside: bool = False
-    digests: Safe[dict[str, str]] = field(default_factory=dict)  # a baseline's `writes`
-    agent: Safe[str | None] = None  # the name of the sub-agent whose node it is
-    threaded: bool = False  # as a call is
-    asked: tuple[Call, ...] = ()  # tool calls that it wrote in a message, and no model was seen to
+    # A digest of each write, by key. A baseline keeps these instead of `writes`.
+    digests: Safe[dict[str, str]] = field(default_factory=dict)
+    agent: Safe[str | None] = None  # the name of the sub-agent that the node belongs to
+    threaded: bool = False  # it ran in a thread that LangChain's context did not reach
+    # Tool calls in the messages that it wrote, where no model was seen to ask for them.
+    asked: tuple[Call, ...] = ()
 
 
 @dataclass(slots=True)
 class Score:
-    """The result of one check."""
+    """The result of one check on one attempt."""
 
-    check: Safe[str]  # `expect`, or the check's name
-    passed: bool | None  # None: the check itself broke
-    reason: str = ""  # stands alone, as in "label: expected refund, got other"
-    key: Safe[str | None] = None  # the part of the output that was read
-    expected: Any = None
-    actual: Any = None
+    check: Safe[str]  # the check's name, or `expect`
+    passed: bool | None  # None if the check itself broke
+    reason: str = ""  # why it did not pass, as in "label: expected refund, got other"
+    key: Safe[str | None] = None  # the dotted path of the part of the output that it read
+    expected: Any = None  # what it wanted to find there
+    actual: Any = None  # what it found
     missing: bool = False  # the output has no such key
-    turn: int | None = None  # counted from 1
-    value: float | None = None  # an F1 or a judge's score
-    scale: tuple[float, float] | None = None  # of a judge's score
+    turn: int | None = None  # the turn of a conversation that it checked, counted from 1
+    value: float | None = None  # a grade, such as an F1 or a judge's score
+    scale: tuple[float, float] | None = None  # the lowest and highest score that a judge can give
     digest: Safe[str | None] = None  # of all that a judge saw, so that its verdict can be reused
     definition: Safe[str | None] = None  # a digest of the function or schema that the check names
     cause: Safe[str | None] = None  # as `Failure.cause`, for a check that met a replay miss
@@ -137,75 +187,89 @@ class Score:
 
 @dataclass(slots=True)
 class Failure:
-    """Why an attempt is `error` or `unscored`."""
+    """Why an attempt's status is `error` or `unscored`."""
 
     message: str
-    node: Safe[str | None] = None
-    # Every kind but `raised` means that nothing is known about the case.
+    node: Safe[str | None] = None  # the node in which it happened
     kind: FailureKind = "raised"
-    file: Safe[str | None] = None  # the project's innermost one in the traceback, from its root
+    # The innermost place in the traceback that is in the project, with a path from its root.
+    file: Safe[str | None] = None
     line: int | None = None
-    traceback: tuple[str, ...] = ()  # outermost first, with the frames of libraries folded
-    cause: Safe[str | None] = None  # a digest that replay misses with one cause share
+    traceback: tuple[str, ...] = ()  # outermost frame first, with the frames of libraries folded
+    cause: Safe[str | None] = None  # set for a replay miss: a digest that misses of one cause share
 
 
 @dataclass(slots=True)
 class TurnResult:
     """How one turn of a conversation ended."""
 
-    output: Any = None
-    steps: int = 0  # how many of the attempt's steps are this turn's
-    calls: int = 0  # and how many of its calls outside any node
-    paused_at: Safe[str | None] = None
+    output: Any = None  # what the target returned for this turn
+    steps: int = 0  # how many of the attempt's `steps` belong to this turn
+    calls: int = 0  # how many of the attempt's `outside` calls do
+    paused_at: Safe[str | None] = None  # the node of an interrupt that the turn ended at
 
 
 @dataclass(slots=True)
 class Attempt:
-    """One execution of a case."""
+    """One execution of a case: what the target did, and how the checks scored it."""
 
-    case: Safe[str]
+    case: Safe[str]  # the case's id
     status: Status
-    trial: int = 0  # counted from 0; reruns go on from the last trial
-    rerun: bool = False  # made to confirm a change: evidence, but no part of the pass over the set
-    output: Any = None
+    trial: int = 0  # counted from 0; the numbers of reruns continue after the last trial
+    # It was made to confirm a change. It is evidence for the verdict, but is left out of the run's
+    # accuracy and costs.
+    rerun: bool = False
+    output: Any = None  # what the target returned
     steps: tuple[Step, ...] = ()
-    outside: tuple[Call, ...] = ()  # calls made outside any node
+    outside: tuple[Call, ...] = ()  # the calls that were made outside any node
     scores: tuple[Score, ...] = ()
-    metrics: Safe[dict[str, float]] = field(default_factory=dict)
+    metrics: Safe[dict[str, float]] = field(default_factory=dict)  # such as `exact_match`
     error: Failure | None = None
-    paused_at: Safe[str | None] = None  # the node of an unanswered interrupt
-    unasked: int = 0  # how many of the case's `resume` answers were never asked for
-    replies: tuple[TurnResult, ...] = ()  # only for a conversation
-    said: tuple[Any, ...] = ()  # the inputs that its simulated user added
-    out_of_turns: bool = False  # that user had not ended it by `max_turns`
-    world: Any = None  # what its fixture says was left
-    seeds: Safe[dict[str, str]] = field(default_factory=dict)  # digests of what made its world
-    lasted: int = 0  # milliseconds, with those of a fixture and a user, where it had either
+    paused_at: Safe[str | None] = None  # the node of an interrupt that was left unanswered
+    unasked: int = 0  # how many of the case's `resume` answers no interrupt asked for
+    replies: tuple[TurnResult, ...] = ()  # one for each turn, if the case is a conversation
+    said: tuple[Any, ...] = ()  # the inputs that its simulated user added to the conversation
+    out_of_turns: bool = False  # the simulated user had not finished by `max_turns`
+    world: Any = None  # the state that its fixture reported at the end
+    # A digest of each thing that set up its world, such as the fixture's code, by name.
+    seeds: Safe[dict[str, str]] = field(default_factory=dict)
+    lasted: int = 0  # milliseconds, including its fixture and simulated user; 0 if it had neither
     transcript: tuple[Any, ...] = ()  # the messages that its models were given or wrote
-    texts: tuple[SharedText, ...] = ()  # on their way to the run, which keeps them apart
-    sight: int = 0  # the `SIGHT` of the recorder that made it
-    started: float = 0.0  # seconds since the epoch
-    ms: float = 0.0
+    # The texts that its calls refer to. They only travel here: the run stores them apart.
+    texts: tuple[SharedText, ...] = ()
+    sight: int = 0  # its capture level: see `CAPTURE_FULL`
+    started: float = 0.0  # in seconds since the epoch
+    ms: float = 0.0  # how long the target took
 
     @property
     def path(self) -> NodePath:
+        """The nodes that ran, in order."""
         return tuple([step.node for step in self.steps if not step.aside])
 
     @property
     def calls(self) -> list[Call]:
-        """Every call to a model, tool or retriever, each once."""
-        return [call for step in self.steps for call in step.calls] + list(self.outside)
+        """Every call to a model, a tool or a retriever: the steps' in order, then the others."""
+        calls: list[Call] = []
+        for step in self.steps:
+            calls += step.calls
+        calls += self.outside
+        return calls
 
-    def history_of(self, call: Call) -> list[Any]:
-        """The messages that a model was given, apart from its instructions."""
-        slices = call.given.history if call.given else ()
-        return [message for start, stop in slices for message in self.transcript[start:stop]]
+    def messages_given_to(self, call: Call) -> list[Any]:
+        """Return the messages that a model was given in a call, apart from its instructions."""
+        messages: list[Any] = []
+        if call.given:
+            for start, stop in call.given.history:
+                messages += self.transcript[start:stop]
+        return messages
 
     def reply_to(self, call: Call) -> Any:
+        """Return the message with which a model answered a call, or None if it did not."""
         return None if call.reply is None else self.transcript[call.reply]
 
     @property
     def node_calls(self) -> int:
+        """How often a node was entered, including retries."""
         return sum([step.entries for step in self.steps])
 
     @property
@@ -218,48 +282,43 @@ class Attempt:
 
     @property
     def tokens(self) -> int | None:
+        """The tokens of all its model calls, or None if one of them reported none."""
         return total_tokens(self.calls)
 
     @property
     def reasons(self) -> list[str]:
-        """Why it did not pass, the failed checks first."""
-        failed = [score.reason for score in self.scores if score.passed is False]
-        broke = [score.reason for score in self.scores if score.passed is None]
+        """Why it did not pass, with the most telling reason first."""
+        failed_checks = [score.reason for score in self.scores if score.passed is False]
+        broken_checks = [score.reason for score in self.scores if score.passed is None]
         if self.error is None:
-            return failed + broke
-        place = f"{self.error.node}: " if self.error.node else ""
+            return failed_checks + broken_checks
+        message = self.error.message
+        if self.error.node:
+            message = f"{self.error.node}: {message}"
         if self.error.kind == "refused":
-            return [*failed, place + self.error.message]
-        return [place + self.error.message, *failed, *broke]
-
-
-_CODEC = TypeAdapter(Attempt)
-
-
-def encode_attempt(attempt: Attempt) -> bytes:
-    """An attempt as one line of JSON."""
-    return _CODEC.serializer.to_json(attempt, exclude_defaults=True)
-
-
-def decode_attempt(line: bytes) -> Attempt:
-    attempt: Attempt = _CODEC.validator.validate_json(line)
-    return attempt
+            return [*failed_checks, message]
+        return [message, *failed_checks, *broken_checks]
 
 
 def total_tokens(calls: Iterable[Call]) -> int | None:
-    """The tokens of the model calls, or None if one of them did not report its own."""
-    counts = [call.tokens for call in calls if call.kind == "model"]
-    return None if None in counts else sum(count or 0 for count in counts)
+    """Return the tokens of the model calls among these, or None if one of them reported none."""
+    total = 0
+    for call in calls:
+        if call.kind == "model":
+            if call.tokens is None:
+                return None
+            total += call.tokens
+    return total
 
 
 @dataclass(slots=True)
 class CaseResult:
-    """All that one run knows about one case."""
+    """All that one run knows about one case. It is assembled on demand, and is not stored."""
 
-    case: Case
-    fingerprint: str  # taken before redaction
-    trials: list[Attempt]
-    reruns: list[Attempt]
+    case: Case  # its redacted copy
+    fingerprint: str  # `Case.fingerprint()`, taken before redaction
+    trials: list[Attempt]  # the attempts that every case gets, as many as `--trials` asks for
+    reruns: list[Attempt]  # the extra attempts that a diff made to confirm a change
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -267,86 +326,100 @@ class CaseResult:
 
     @property
     def weight(self) -> float:
-        """Each trial's share of one pass. A lone trial's is whole, so that counts stay integers."""
+        """The weight of each trial, so that the case counts once in the run's totals."""
+        # A single trial weighs 1 and not 1.0, so that counts stay integers.
         return 1 / len(self.trials) if len(self.trials) > 1 else 1
 
     @property
-    def deciding(self) -> list[Attempt]:
-        """The trials. A critical case must not fail a rerun either, whatever it was made for."""
+    def deciding_attempts(self) -> list[Attempt]:
+        """The attempts that decide its status: the trials, and a critical case's failed reruns."""
         if not self.case.critical:
             return self.trials
-        return self.trials + [each for each in self.reruns if each.status in ("fail", "error")]
+        return self.trials + [rerun for rerun in self.reruns if rerun.status in ("fail", "error")]
 
     @property
     def status(self) -> Status:
-        return majority_status(self.deciding, self.case.critical)
+        return majority_status(self.deciding_attempts, self.case.critical)
 
     @property
     def typical(self) -> Attempt:
-        """The trial that stands for the case: it has its status and, of those, the usual path."""
-        if len(deciding := self.deciding) == 1:
-            return deciding[0]
+        """The attempt that stands for the case.
+
+        Among the attempts that have the case's status, it is the first with the most common path.
+        """
+        attempts = self.deciding_attempts
+        if len(attempts) == 1:
+            return attempts[0]
         status = self.status
-        alike = [trial for trial in deciding if trial.status == status]
-        if not alike:
+        candidates = [attempt for attempt in attempts if attempt.status == status]
+        if not candidates:
             return Attempt(self.case.id, "unscored", error=Failure("not run", kind="other"))
-        paths = Counter(trial.path for trial in alike)
-        return max(alike, key=lambda trial: paths[trial.path])
+        path_counts = Counter(attempt.path for attempt in candidates)
+        return max(candidates, key=lambda attempt: path_counts[attempt.path])
 
 
 def majority_status(attempts: list[Attempt], critical: bool = False) -> Status:
-    """`pass` needs more than half of the attempts, and all of them in a critical case."""
+    """Return the status of a case with these attempts.
+
+    It passes if more than half of them pass, or all of them if it is critical. It is unscored if
+    its unscored attempts could still have made it pass.
+    """
+    if not attempts:
+        return "unscored"
     if len(attempts) == 1:
         return attempts[0].status
     counts = Counter(attempt.status for attempt in attempts)
     needed = len(attempts) if critical else len(attempts) // 2 + 1
-    if attempts and counts["pass"] >= needed:
+    if counts["pass"] >= needed:
         return "pass"
-    if not attempts or counts["pass"] + counts["unscored"] >= needed:
+    if counts["pass"] + counts["unscored"] >= needed:
         return "unscored"
     return "error" if counts["error"] > counts["fail"] else "fail"
 
 
 @dataclass(slots=True)
 class Structure:
-    """A graph's nodes and edges as declared. A subgraph's entry is `parent/__start__`."""
+    """A graph's nodes and edges as they are declared, whether or not any case reaches them."""
 
-    nodes: tuple[str, ...] = ()
-    edges: tuple[Edge, ...] = ()
+    nodes: tuple[str, ...] = ()  # a node of a subgraph is `parent/child`
+    edges: tuple[Edge, ...] = ()  # a subgraph's entry is `parent/__start__`
     conditional: tuple[Edge, ...] = ()  # those of the edges that a router or a `Command` chooses
-    open_routers: tuple[str, ...] = ()  # nodes whose router declares no targets
-    state_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)  # "" is the top graph
+    open_routers: tuple[str, ...] = ()  # the nodes whose router declares no targets
+    # The keys of each graph's state, by the name of the graph. "" is the top graph.
+    state_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """Dollars for a million tokens."""
+    """A model's price, in dollars for a million tokens."""
 
     input: float
     output: float
-    cached_input: float | None = None  # None: as any input
+    cached_input: float | None = None  # None if cached input costs the same as any input
 
 
 @dataclass(slots=True)
 class Manifest:
-    """What a run was made from."""
+    """What a run was made from, and the diagnostics about the run as a whole."""
 
     target: str  # as the user would type it
-    id: str = ""
-    created: str = ""  # ISO 8601, in UTC
-    commit: str | None = None
-    trials: int = 1
+    id: str = ""  # the name of its folder, once it is stored
+    created: str = ""  # in ISO 8601 and UTC
+    commit: str | None = None  # the project's git commit
+    trials: int = 1  # how many trials a case gets, unless it sets its own number
     structure: Structure = field(default_factory=Structure)
-    remote: bool = False  # the target is a service or a log, so its models cannot be seen
-    judge: str | None = None
-    langgraph: str | None = None  # the installed version
-    dependencies: tuple[str, ...] | None = None  # as the target's project declares them
+    remote: bool = False  # the target is a server, a service or a log, and does not run here
+    judge: str | None = None  # the name of the judge's model
+    langgraph: str | None = None  # the version that was installed
+    dependencies: tuple[str, ...] | None = None  # the requirements that the project declares
     source: str | None = None  # a digest of the target's code and settings, for `--resume`
-    hash_seed: str | None = None  # which decides the order of sets; None: a random one
-    twin: bool = False  # the old side of a diff of one target with itself
+    hash_seed: str | None = None  # PYTHONHASHSEED, which orders sets; None if it was random
+    twin: bool = False  # it is the old side of a diff of one target with itself
     selection: bool = False  # only some of the golden set was run
-    tags: tuple[str, ...] = ()  # all the cases with these were, so one that is missing was removed
-    scoring: dict[str, str] | None = None  # a digest of each setting that scores depend on
+    # Every case with one of these tags was run, so one that is missing has been removed.
+    tags: tuple[str, ...] = ()
+    # A digest of each setting that scores depend on, by name. None if they were not recorded.
+    scoring: dict[str, str] | None = None
     diagnostics: tuple[Diagnostic, ...] = ()
     prices: dict[str, Price] = field(default_factory=dict)  # the project's own, by model
 
@@ -357,23 +430,41 @@ class Manifest:
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        """The texts of the diagnostics that forbid a pass."""
+        """The texts of its diagnostics that forbid a pass."""
         return tuple(doubt_texts(self.diagnostics))
 
     def report(self, *diagnostics: Diagnostic) -> None:
+        """Add those of the diagnostics that it does not have yet."""
         self.diagnostics = tuple(dict.fromkeys((*self.diagnostics, *diagnostics)))
 
-    def trials_of(self, case: Case) -> int:
+    def required_trials(self, case: Case) -> int:
         """Return how many trials the case must have for the run to be complete."""
         return case.trials or self.trials
 
 
 @cache
-def codec(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def codec(record_type: Any) -> TypeAdapter[Any]:
+    """Return the adapter that converts a type of record to JSON data, and validates it back."""
+    return TypeAdapter(record_type)
 
 
 def to_data(record: Any) -> dict[str, Any]:
-    kind: Any = type(record)
-    data: dict[str, Any] = codec(kind).dump_python(record, mode="json", exclude_defaults=True)
+    """Return a record as the plain data that is stored for it."""
+    record_type: Any = type(record)
+    adapter = codec(record_type)
+    data: dict[str, Any] = adapter.dump_python(record, mode="json", exclude_defaults=True)
     return data
+
+
+_ATTEMPT_CODEC = codec(Attempt)
+
+
+def encode_attempt(attempt: Attempt) -> bytes:
+    """Return an attempt as one line of JSON. To store one, use `Redactor.line`."""
+    return _ATTEMPT_CODEC.serializer.to_json(attempt, exclude_defaults=True)
+
+
+def decode_attempt(line: bytes) -> Attempt:
+    """Return the attempt that a line of JSON holds."""
+    attempt: Attempt = _ATTEMPT_CODEC.validator.validate_json(line)
+    return attempt

@@ -356,7 +356,7 @@ class Settings(SettingsTable):
         }
         return {name: digest(to_plain(value)) for name, value in settings.items() if value}
 
-    def own_prices(self) -> dict[str, Price]:
+    def custom_prices(self) -> dict[str, Price]:
         return {model: Price(**dict(price)) for model, price in self.prices.items()}
 
     @field_validator("prices", mode="before")

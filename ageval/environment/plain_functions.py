@@ -88,7 +88,7 @@ def _answered_in_loop(attempt: Attempt, calls: Iterable[Call]) -> Iterator[str]:
     asked: set[str] = set()
     for call in calls:
         if asked:
-            yield from asked.intersection(_asked_in(attempt.history_of(call)))
+            yield from asked.intersection(_asked_in(attempt.messages_given_to(call)))
         asked.update(_asked_in([attempt.reply_to(call)]))
 
 

@@ -45,7 +45,7 @@ def _with_successors(old: Run, new: Run) -> Run:
     """
     added = [case for case in new.cases.values() if case.id not in old.cases]
     removed = [case for case in old.cases.values() if case.id not in new.cases]
-    removed = [case for case in removed if case.id.startswith(derive_case_id(case.openings))]
+    removed = [case for case in removed if case.id.startswith(derive_case_id(case.naming_inputs))]
     if not (added and removed):
         return old
     failing = {case.id for case in added if case.id in new.summary.not_passing}
@@ -75,7 +75,7 @@ def _expectations(case: Case) -> str:
 
 def _letter_pairs(case: Case) -> set[str]:
     """Return the pairs of letters in a case's input, which also serve where words have no gaps."""
-    text = " ".join(str(leaf) for leaf in leaves(to_plain(case.openings))).lower()
+    text = " ".join(str(leaf) for leaf in leaves(to_plain(case.naming_inputs))).lower()
     return {text[at : at + 2] for at in range(len(text) - 1)}
 
 

@@ -288,7 +288,7 @@ class Try:
             error=self._failure,
             paused_at=last.paused_at,
             unasked=0 if self._failure else len(self._case.resume) - self._answered,
-            replies=tuple(self._replies) if self._case.converses else (),
+            replies=tuple(self._replies) if self._case.is_conversation else (),
             transcript=tuple(self._recorder.transcript.messages),
             texts=tuple(self._recorder.transcript.texts.values()),
             sight=self._sight,

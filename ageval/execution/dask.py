@@ -21,7 +21,7 @@ from uuid import uuid4
 from ageval.core.diagnostics import doubt
 from ageval.core.errors import AgevalError, describe_error, import_extra
 from ageval.core.records import Failure
-from ageval.core.redaction import known_secrets
+from ageval.core.secrets import known_secrets
 from ageval.core.values import to_plain
 from ageval.execution import dask_task
 from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo

@@ -120,7 +120,7 @@ class Session:
             side.restart = lambda seed: self._executor(replace(plan, hash_seed=seed), apart=True)
         manifest = side.run.manifest
         manifest.trials, manifest.scoring = self.trials, settings.scoring() | plan.world.digests
-        manifest.selection, manifest.prices = bool(golden.selection), settings.own_prices()
+        manifest.selection, manifest.prices = bool(golden.selection), settings.custom_prices()
         if golden.selection.limit != side.run.total:  # or the limit may have left some out
             manifest.tags = tuple(golden.selection.tags)
         if variant.is_named:

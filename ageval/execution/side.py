@@ -92,7 +92,7 @@ class Side:
         self.run.manifest.trials = trials or self.run.manifest.trials
         if trials and self._folder:
             self._folder.save_manifest()
-        self._make_trials(self.run.manifest.trials_of)
+        self._make_trials(self.run.manifest.required_trials)
         if any(map(_needs_more_trials, self.run.cases.values())) and self.run.summary.noisy:
             first = self.run.manifest.trials
             self._make_trials(self._critical_trials, first)
@@ -224,7 +224,7 @@ class Side:
             self.lacked.update(played.lacked)
             self.report(*played.diagnostics)
             if self._folder and files and not self._closed:
-                self._folder.note_files(files)
+                self._folder.append_file_stamps(files)
 
     def _record(self, lines: tuple[str, ...]) -> None:
         if lines and self._plan.replay and self._plan.replay.file:

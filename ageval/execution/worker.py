@@ -15,7 +15,7 @@ from langsmith import tracing_context
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.records import CAPTURE_STREAM, Manifest
-from ageval.core.redaction import known_secrets
+from ageval.core.secrets import known_secrets
 from ageval.core.values import digest, to_plain
 from ageval.environment.cassette.session import placeholder_keys
 from ageval.environment.code import bring_up_to_date, displaced

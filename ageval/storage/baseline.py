@@ -1,6 +1,12 @@
-"""What a baseline keeps of a run: no times, no outputs, and digests in place of writes."""
+"""What a baseline keeps of a run.
 
-from collections.abc import Iterator, Mapping
+A baseline is committed, so it must not change unless the target's behaviour does. It keeps enough
+to say later what changed: paths, scores, calls, and what each model was given. It drops times,
+outputs and line numbers, masks readings of the clock, shortens bulky texts, and keeps digests in
+place of what the nodes wrote.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,130 +29,151 @@ from ageval.core.records import (
 from ageval.core.values import digest
 from ageval.core.volatile import mask_clock
 
-_LONGEST = 2000  # characters of a result or a reply
-_GIST = 80  # of a tool's message, whose content is its call's result
-
-
-class CallKeeper:
-    """Cuts down one run's calls. `texts` gathers, by new digests, those that they still name."""
-
-    def __init__(self, texts: Mapping[str, Any]) -> None:
-        self._stored = texts
-        self.texts: dict[str, Any] = {}
-
-    def calls(self, calls: tuple[Call, ...], started: float) -> tuple[Call, ...]:
-        return tuple(
-            replace(
-                call,
-                args=without_readings(call.args, started),
-                result=abridged(mask_clock(parse_if_json(call.result), started), _LONGEST),
-                error=mask_clock(call.error, started),
-                given=call.given and self._given(call.given, started),
-                batch=None,
-            )
-            for call in calls
-        )
-
-    def _given(self, given: ModelInput, started: float) -> ModelInput:
-        tools = sorted(self._keep(self._stored.get(d)) for d in self._stored.get(given.tools, ()))
-        return replace(
-            given,
-            instructions=self._keep(mask_clock(self._stored.get(given.instructions), started)),
-            tools=self._keep(tools),
-            settings=self._keep(mask_clock(self._stored.get(given.settings), started)),
-        )
-
-    def _keep(self, value: Any) -> str:
-        """Under the digest of what is left after redaction, which gives no secret away."""
-        if not value:
-            return ""
-        self.texts[name := digest(value)] = value
-        return name
-
-
-def kept_transcript(attempt: Attempt) -> tuple[Any, ...]:
-    """The messages' text and tool calls. A user's is kept whole, as it may hold the prompt."""
-
-    def kept(message: dict[str, Any]) -> dict[str, Any]:
-        role, text = message.get("role"), content_text(message.get("content"))
-        text = mask_clock(text, attempt.started)
-        if role != "user":
-            text = abridged(text, _GIST if role == "tool" else _LONGEST)
-        asked = mask_clock(message.get("tool_calls"), attempt.started)
-        fields = {"role": role, "content": text, "tool_calls": asked}
-        return {name: value for name, value in fields.items() if value}
-
-    return tuple(map(kept, attempt.transcript))
-
-
-def texts_named(attempt: Attempt, texts: Mapping[str, Any]) -> Iterator[str]:
-    """The digests of what its models were given."""
-    for given in (call.given for call in attempt.calls if call.given):
-        tools = texts.get(given.tools, ())
-        yield from filter(None, (given.instructions, given.settings, given.tools, *tools))
+_MAX_TEXT_LENGTH = 2000  # of a tool's result or a model's reply
+_MAX_TOOL_MESSAGE_LENGTH = 80  # its content is kept already, as the result of its call
+_SECONDS_IN_HOUR = 3600
 
 
 def baseline_manifest(manifest: Manifest) -> Manifest:
-    """Without times, ids, or anything else of the moment."""
-    kept = ("structure", "remote", "judge", "langgraph", "scoring", "hash_seed")
-    return Manifest(manifest.target, **{name: getattr(manifest, name) for name in kept})
-
-
-def baseline_attempts(result: CaseResult, keeper: CallKeeper) -> list[Attempt]:
-    """The typical attempt with digests of its writes, then the others, which show what varies."""
-    scored = [attempt for attempt in result.attempts if attempt.status != "unscored"]
-    everything = replace(result, trials=scored or result.trials[:1], reruns=[])
-    typical = everything.typical
-    others = [attempt for attempt in everything.trials if attempt is not typical]
-    attempts = [_cut_down(each, each is typical, keeper) for each in (typical, *others)]
-    for other in attempts[1:]:
-        other.world = None if other.world == attempts[0].world else other.world
-    return [replace(attempt, trial=trial) for trial, attempt in enumerate(attempts)]
-
-
-def _cut_down(attempt: Attempt, is_typical: bool, keeper: CallKeeper) -> Attempt:
-    def step(each: Step) -> Step:
-        digests = {key: write_digest(each.writes[key], attempt.started) for key in each.writes}
-        digests = dict(sorted((each.digests | digests).items())) if is_typical else {}
-        calls = keeper.calls(each.calls, attempt.started)
-        return replace(each, writes={}, ms=0.0, calls=calls, digests=digests)
-
-    def score(each: Score) -> Score:
-        return each if is_typical else Score(each.check, each.passed, scale=each.scale)
-
-    return Attempt(
-        attempt.case,
-        attempt.status,
-        steps=tuple(step(each) for each in attempt.steps if not each.aside),
-        outside=keeper.calls(attempt.outside, attempt.started),
-        scores=tuple(map(score, attempt.scores)),
-        metrics=attempt.metrics,
-        # Line numbers move with any edit, and the baseline should not.
-        error=attempt.error and replace(attempt.error, file=None, line=None, traceback=()),
-        sight=attempt.sight,
-        started=_hour_for_dates(attempt),
-        paused_at=attempt.paused_at,
-        transcript=kept_transcript(attempt),
-        world=steady_world(attempt),
-        seeds=attempt.seeds,
-        out_of_turns=attempt.out_of_turns,
-        **(_conversation(attempt) if is_typical and attempt.said else {}),
+    """Return a manifest without its id, its time, or anything else that differs between runs."""
+    return Manifest(
+        manifest.target,
+        structure=manifest.structure,
+        remote=manifest.remote,
+        judge=manifest.judge,
+        langgraph=manifest.langgraph,
+        scoring=manifest.scoring,
+        hash_seed=manifest.hash_seed,
     )
 
 
-def _hour_for_dates(attempt: Attempt) -> float:
-    """Return the hour in which an attempt started, if a date that it gave a tool needs it.
+class AttemptTrimmer:
+    """Trims the attempts of one run down to what a baseline keeps.
+
+    Masking the clock in a prompt changes its digest. So the trimmer also gathers, in `texts`, the
+    trimmed texts that the trimmed attempts refer to, under their new digests.
+    """
+
+    def __init__(self, run_texts: Mapping[str, Any]) -> None:
+        self._run_texts = run_texts
+        self.texts: dict[str, Any] = {}
+
+    def trim_result(self, result: CaseResult) -> list[Attempt]:
+        """Return a case's scored attempts, trimmed, as trials.
+
+        The typical attempt comes first and keeps the most. The others only show what varies.
+        """
+        scored = [attempt for attempt in result.attempts if attempt.status != "unscored"]
+        attempts = scored or result.trials[:1]
+        typical = replace(result, trials=attempts, reruns=[]).typical
+        first = self._trim_attempt(typical, is_typical=True)
+        trimmed = [first]
+        for attempt in attempts:
+            if attempt is typical:
+                continue
+            other = self._trim_attempt(attempt, is_typical=False)
+            other.trial = len(trimmed)
+            if other.world == first.world:
+                other.world = None
+            trimmed.append(other)
+        return trimmed
+
+    def _trim_attempt(self, attempt: Attempt, is_typical: bool) -> Attempt:
+        started = attempt.started
+        steps = [step for step in attempt.steps if not step.aside]
+        trimmed = Attempt(
+            attempt.case,
+            attempt.status,
+            steps=tuple(self._trim_step(step, started, is_typical) for step in steps),
+            outside=tuple(self._trim_call(call, started) for call in attempt.outside),
+            scores=tuple(_trim_score(score, is_typical) for score in attempt.scores),
+            metrics=attempt.metrics,
+            sight=attempt.sight,
+            started=_start_hour_if_needed(attempt),
+            paused_at=attempt.paused_at,
+            transcript=tuple(_trim_message(message, started) for message in attempt.transcript),
+            world=steady_world(attempt),
+            seeds=attempt.seeds,
+            out_of_turns=attempt.out_of_turns,
+        )
+        if attempt.error:
+            # Line numbers move with any edit, and the baseline should not.
+            trimmed.error = replace(attempt.error, file=None, line=None, traceback=())
+        if is_typical and attempt.said:
+            # What a simulated user said is in no case, so it is kept here, with the answers.
+            trimmed.said = tuple(mask_clock(list(attempt.said), started))
+            answers = [find_answer(reply.output) for reply in attempt.replies]
+            trimmed.replies = tuple(TurnResult(mask_clock(text, started)) for text in answers)
+        return trimmed
+
+    def _trim_step(self, step: Step, started: float, is_typical: bool) -> Step:
+        digests = {}
+        if is_typical:
+            written = {key: write_digest(value, started) for key, value in step.writes.items()}
+            digests = dict(sorted((step.digests | written).items()))
+        calls = tuple(self._trim_call(call, started) for call in step.calls)
+        return replace(step, writes={}, ms=0.0, calls=calls, digests=digests)
+
+    def _trim_call(self, call: Call, started: float) -> Call:
+        result = mask_clock(parse_if_json(call.result), started)
+        return replace(
+            call,
+            args=without_readings(call.args, started),
+            result=abridged(result, _MAX_TEXT_LENGTH),
+            error=mask_clock(call.error, started),
+            given=self._trim_model_input(call.given, started) if call.given else None,
+            batch=None,
+        )
+
+    def _trim_model_input(self, given: ModelInput, started: float) -> ModelInput:
+        texts = self._run_texts
+        definitions = [texts.get(tool_digest) for tool_digest in texts.get(given.tools, ())]
+        tool_digests = sorted(self._keep_text(definition) for definition in definitions)
+        return replace(
+            given,
+            instructions=self._keep_text(mask_clock(texts.get(given.instructions), started)),
+            tools=self._keep_text(tool_digests),
+            settings=self._keep_text(mask_clock(texts.get(given.settings), started)),
+        )
+
+    def _keep_text(self, value: Any) -> str:
+        """Add a text to `texts` and return its digest, or "" if it is empty.
+
+        The digest is of the redacted text, so it gives no secret away.
+        """
+        if not value:
+            return ""
+        text_digest = digest(value)
+        self.texts[text_digest] = value
+        return text_digest
+
+
+def _trim_score(score: Score, is_typical: bool) -> Score:
+    if is_typical:
+        return replace(score, cause=None)
+    return Score(score.check, score.passed, scale=score.scale)
+
+
+def _trim_message(message: dict[str, Any], started: float) -> dict[str, Any]:
+    """Return a message's role, text and tool calls."""
+    role = message.get("role")
+    text = mask_clock(content_text(message.get("content")), started)
+    if role == "tool":
+        text = abridged(text, _MAX_TOOL_MESSAGE_LENGTH)
+    elif role != "user":  # a user's message is kept whole, as it may hold the prompt
+        text = abridged(text, _MAX_TEXT_LENGTH)
+    tool_calls = mask_clock(message.get("tool_calls"), started)
+    fields = {"role": role, "content": text, "tool_calls": tool_calls}
+    return {name: value for name, value in fields.items() if value}
+
+
+def _start_hour_if_needed(attempt: Attempt) -> float:
+    """Return the hour in which an attempt started, if it gave a tool a date that depends on it.
 
     "In 14 days" is another date tomorrow. Any other attempt keeps no time, and so never changes.
     """
     arguments = [call.args for call in attempt.calls if call.kind == "tool"]
-    if any(map(may_move_with_the_day, leaves(without_readings(arguments, attempt.started)))):
-        return attempt.started // 3600 * 3600
+    values = leaves(without_readings(arguments, attempt.started))
+    if any(may_move_with_the_day(value) for value in values):
+        return attempt.started // _SECONDS_IN_HOUR * _SECONDS_IN_HOUR
     return 0.0
-
-
-def _conversation(attempt: Attempt) -> dict[str, Any]:
-    """What a simulated user said is in no case, so it is kept, with the answers."""
-    answers = (mask_clock(find_answer(each.output), attempt.started) for each in attempt.replies)
-    said = mask_clock(list(attempt.said), attempt.started)
-    return {"said": tuple(said), "replies": tuple(map(TurnResult, answers))}

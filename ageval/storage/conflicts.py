@@ -1,4 +1,9 @@
-"""A baseline with git's conflict markers in it: its two parents, and what does worse than they."""
+"""Checking the resolution of a merge conflict in the baseline.
+
+`ageval accept` resolves a conflict by running the merged code. The two sides of the conflict are
+the *parents*, ours first. Whatever either parent had already accepted needs no second look. These
+functions find what the merge alone brought: new failures, higher costs and new effects.
+"""
 
 from dataclasses import replace
 
@@ -8,22 +13,34 @@ from ageval.analysis.known_failures import lost_check
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 
-MARKERS = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
-_AFTER = {b"<<<<<<<": (0,), b"|||||||": (), b"=======": (1,), b">>>>>>>": (0, 1)}
+_OURS, _THEIRS = 0, 1
+# Each of git's conflict markers, and the parents to which the lines after it belong.
+_PARENTS_AFTER_MARKER: dict[bytes, tuple[int, ...]] = {
+    b"<<<<<<<": (_OURS,),
+    b"|||||||": (),  # their common ancestor
+    b"=======": (_THEIRS,),
+    b">>>>>>>": (_OURS, _THEIRS),
+}
+_MARKER_LENGTH = 7
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 def split_conflict(data: bytes) -> tuple[bytes, bytes] | None:
-    """Ours and theirs, each with all that merged cleanly. None where there is no conflict."""
+    """Return our file and theirs, each with all that merged cleanly, or None if none conflicts."""
     parents: tuple[list[bytes], list[bytes]] = [], []
-    sides: tuple[int, ...] = (0, 1)
-    lines = data.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
-    if not any(line[:7] in _AFTER for line in lines):
+    owners: tuple[int, ...] = (_OURS, _THEIRS)
+    has_conflict = False
+    for line in data.removeprefix(_BYTE_ORDER_MARK).splitlines(keepends=True):
+        start = line[:_MARKER_LENGTH]
+        if start in _PARENTS_AFTER_MARKER:
+            has_conflict = True
+            owners = _PARENTS_AFTER_MARKER[start]
+        else:
+            for owner in owners:
+                parents[owner].append(line)
+    if not has_conflict:
         return None
-    for line in lines:
-        sides = _AFTER.get(line[:7], sides)
-        for side in sides if line[:7] not in _AFTER else ():
-            parents[side].append(line)
-    return b"".join(parents[0]), b"".join(parents[1])
+    return b"".join(parents[_OURS]), b"".join(parents[_THEIRS])
 
 
 def cases_worse_than_parents(parents: list[Run], baseline: Run) -> list[str]:
@@ -38,32 +55,34 @@ def cases_worse_than_parents(parents: list[Run], baseline: Run) -> list[str]:
 
 
 def costs_above_parents(parents: list[Run], baseline: Run, policy: Policy) -> list[str]:
-    """Describe each cost that is above both parents'. One between them is a parent's own doing."""
-    gates = [Diff(parent, baseline, policy).gate for parent in parents]
-    ours, theirs = ({each.name: each for each in gate.regressed if each.is_cost} for gate in gates)
-    return [
-        f"{gates[0].describe(ours[name])}; against the other, {gates[1].describe(theirs[name])}"
-        for name in ours
-        if name in theirs
-    ]
+    """Describe each cost that is above both parents'. A cost between them is one parent's doing."""
+    our_gate, their_gate = (Diff(parent, baseline, policy).gate for parent in parents)
+    above_ours = {delta.name: delta for delta in our_gate.regressed if delta.is_cost}
+    above_theirs = {delta.name: delta for delta in their_gate.regressed if delta.is_cost}
+    descriptions = []
+    for name, delta in above_ours.items():
+        if name in above_theirs:
+            against_theirs = their_gate.describe(above_theirs[name])
+            descriptions.append(f"{our_gate.describe(delta)}; against the other, {against_theirs}")
+    return descriptions
 
 
 def effects_new_to_parents(
     parents: list[Run], baseline: Run, policy: Policy
 ) -> list[ChangedEffect]:
-    """Return the effects that neither parent had, as they differ from the first parent's."""
+    """Return the effects that neither parent had.
+
+    Each is given as it differs from our parent, or from theirs if only they have the case.
+    """
     ours, theirs = parents
-    found = []
-    for parent, other in ((ours, theirs), (theirs, ours)):
-        gate = _against(parent, other, baseline, policy).gate
-        found += [
-            each
-            for each in gate.effects
-            if each.decision != "approved" and (parent is ours or each.case not in ours.cases)
-        ]
-    return found
+    against_ours = _unapproved_effects(ours, theirs, baseline, policy)
+    against_theirs = _unapproved_effects(theirs, ours, baseline, policy)
+    return against_ours + [effect for effect in against_theirs if effect.case not in ours.cases]
 
 
-def _against(parent: Run, other: Run, baseline: Run, policy: Policy) -> Diff:
+def _unapproved_effects(
+    parent: Run, other: Run, baseline: Run, policy: Policy
+) -> list[ChangedEffect]:
     """Compare with one parent, while the other approves effects just as a baseline does."""
-    return Diff(parent, baseline, replace(policy, baseline=lambda: other))
+    diff = Diff(parent, baseline, replace(policy, baseline=lambda: other))
+    return [effect for effect in diff.gate.effects if effect.decision != "approved"]

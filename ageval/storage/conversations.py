@@ -1,101 +1,119 @@
-"""Conversations on disk, in a size that grows with their length and not with its square.
+"""Storing a conversation in a size that grows with its length, and not with its square.
 
-A turn's output mostly repeats the one before, so it is stored as `output_pieces`, each of which is
-`[start, stop]` for those parts of the earlier value, `{"new": part}`, or `{"key", "pieces"}` for a
-key whose own value is built so. Lines are packed after redaction and unpacked as they are read,
-so nothing else meets a piece.
+A turn's output mostly repeats the output before it, so it is stored as a delta under the key
+`output_pieces`. A value is cut into *parts*: a mapping into its items, a list into its elements,
+and a text into short stretches. A delta is a list of *pieces*, each of which is one of:
+
+- `[start, stop]`: these parts of the previous value;
+- `{"new": part}`: a part that the previous value did not have;
+- `{"key": key, "pieces": [...]}`: an item of a mapping, whose value is itself a delta.
+
+Lines are packed after redaction and unpacked as they are read, so no other code meets a piece.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-_PIECES = "output_pieces"
-_TEXT_PART = 80  # characters
+_PIECES_KEY = "output_pieces"
+_TEXT_PART_LENGTH = 80
 
 
 def pack(line: bytes) -> bytes:
-    """An encoded attempt, without what each turn repeats."""
+    """Return an encoded attempt, with each turn's output as a delta where that is shorter."""
     if b'"replies":' not in line:
         return line
-    attempt, earlier = from_json(line), None
+    attempt = from_json(line)
+    previous = None
     for reply in attempt.get("replies", ()):
         output = reply.get("output")
-        if pieces := _shorter_pieces(earlier, output):
+        if pieces := _delta_if_shorter(previous, output):
             del reply["output"]
-            reply[_PIECES] = pieces
-        earlier = output
+            reply[_PIECES_KEY] = pieces
+        previous = output
     return to_json(attempt)
 
 
 def unpack(line: bytes) -> bytes:
-    if _PIECES.encode() not in line:
+    """Return the encoded attempt that `pack` was given."""
+    if _PIECES_KEY.encode() not in line:
         return line
-    attempt, earlier = from_json(line), None
+    attempt = from_json(line)
+    previous = None
     for reply in attempt.get("replies", ()):
-        if _PIECES in reply:
-            reply["output"] = _build(earlier, reply.pop(_PIECES))
-        earlier = reply.get("output")
+        if _PIECES_KEY in reply:
+            reply["output"] = _apply_delta(previous, reply.pop(_PIECES_KEY))
+        previous = reply.get("output")
     return to_json(attempt)
 
 
-def _shorter_pieces(old: Any, new: Any) -> list[Any]:
-    """No pieces, where the value itself is as short."""
+def _delta_if_shorter(old: Any, new: Any) -> list[Any]:
+    """Return the pieces that build `new` from `old`, or none if `new` itself is as short."""
     if type(old) is not type(new) or not isinstance(new, dict | list | str):
         return []
-    pieces = _pieces(old, new)
+    pieces = _delta(old, new)
     return pieces if len(to_json(pieces)) < len(to_json(new)) else []
 
 
-def _pieces(old: Any, new: Any) -> list[Any]:
-    # Compared as JSON: to Python, 1 equals True, and the order of keys is nothing.
-    known = [to_json(part) for part in _parts(old)]
-    places = {text: place for place, text in reversed(list(enumerate(known)))}
+def _delta(old: Any, new: Any) -> list[Any]:
+    # Parts are compared as JSON, because in Python 1 equals True and the order of keys is ignored.
+    old_parts = [to_json(part) for part in _split(old)]
+    first_index: dict[bytes, int] = {}
+    for index, encoded in enumerate(old_parts):
+        first_index.setdefault(encoded, index)
+
     pieces: list[Any] = []
-    following = len(known)  # the place after the last piece, if that is a slice
-    for part in _parts(new):
-        text = to_json(part)
-        if known[following : following + 1] == [text]:
-            following = pieces[-1][1] = following + 1
-        elif text in places:
-            following = places[text] + 1
-            pieces.append([places[text], following])
+    # The index of the old part that would extend the last piece. It is past the end of the old
+    # parts when the last piece is not a slice.
+    next_index = len(old_parts)
+    for part in _split(new):
+        encoded = to_json(part)
+        if next_index < len(old_parts) and old_parts[next_index] == encoded:
+            next_index += 1
+            pieces[-1][1] = next_index
+        elif encoded in first_index:
+            next_index = first_index[encoded] + 1
+            pieces.append([first_index[encoded], next_index])
         else:
-            following = len(known)
-            pieces.append(_unknown_piece(old, part))
+            next_index = len(old_parts)
+            pieces.append(_piece_for_new_part(old, part))
     return pieces
 
 
-def _unknown_piece(old: Any, part: Any) -> dict[str, Any]:
+def _piece_for_new_part(old: Any, part: Any) -> dict[str, Any]:
     if isinstance(part, dict):
         [(key, value)] = part.items()
-        if pieces := _shorter_pieces(old.get(key), value):
+        if pieces := _delta_if_shorter(old.get(key), value):
             return {"key": key, "pieces": pieces}
     return {"new": part}
 
 
-def _build(old: Any, pieces: list[Any]) -> Any:
-    parts = _parts_from(old, pieces)
-    if isinstance(old, dict):
-        return {key: value for part in parts for key, value in part.items()}
-    return "".join(parts) if isinstance(old, str) else [item for [item] in parts]
-
-
-def _parts_from(old: Any, pieces: list[Any]) -> Iterator[Any]:
-    known = _parts(old)
+def _apply_delta(old: Any, pieces: list[Any]) -> Any:
+    old_parts = _split(old)
+    parts: list[Any] = []
     for piece in pieces:
         if isinstance(piece, list):
-            yield from (known[place] for place in range(*piece))
+            # By index, so that a slice past the end raises and is reported as damage.
+            parts += [old_parts[index] for index in range(*piece)]
         elif "key" in piece:
-            yield {piece["key"]: _build(old[piece["key"]], piece["pieces"])}
+            key = piece["key"]
+            parts.append({key: _apply_delta(old[key], piece["pieces"])})
         else:
-            yield piece["new"]
+            parts.append(piece["new"])
+
+    if isinstance(old, str):
+        return "".join(parts)
+    if isinstance(old, dict):
+        mapping = {}
+        for part in parts:
+            mapping.update(part.items())
+        return mapping
+    return [element for [element] in parts]
 
 
-def _parts(value: Any) -> list[Any]:
-    """Small values of the same type, which add up to this one."""
+def _split(value: Any) -> list[Any]:
+    """Return a value's parts: small values of the same type, which add up to it."""
     if isinstance(value, dict):
         return [{key: item} for key, item in value.items()]
-    size = _TEXT_PART if isinstance(value, str) else 1
+    size = _TEXT_PART_LENGTH if isinstance(value, str) else 1
     return [value[start : start + size] for start in range(0, len(value), size)]

@@ -1,4 +1,4 @@
-"""What the stored formats share: a version number, and writes that never leave half a file."""
+"""What all stored files share: a format version, clear errors, atomic writes and case records."""
 
 import json
 import os
@@ -13,11 +13,13 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.values import TableCell
 
+# Returns plain data as one line of JSON, with text in any script left readable.
 json_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def check_format(data: Any, newest: int, place: object) -> None:
-    version = data.get("format") if isinstance(data, dict) else None
+def check_format(header: Any, newest: int, place: object) -> None:
+    """Raise unless the header of a file gives a format version that is `newest` or earlier."""
+    version = header.get("format") if isinstance(header, dict) else None
     if not isinstance(version, int):
         raise AgevalError(f'{place} was not written by ageval: it starts with no "format".')
     if version > newest:
@@ -29,14 +31,15 @@ def check_format(data: Any, newest: int, place: object) -> None:
 
 @contextmanager
 def report_damage(place: object, fix: str) -> Iterator[None]:
-    """Report what cannot be read as damage, with the place."""
+    """Turn a failure to read a file into an error that names the place and the fix."""
     try:
         yield
     except AgevalError:
         raise
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))
+        cause = f"{field} {problem['msg']}".strip()
         raise AgevalError(f"{place} is damaged ({cause}). {fix}") from error
     except (ValueError, KeyError, TypeError, AttributeError, OSError, RecursionError) as error:
         raise AgevalError(f"{place} is damaged ({error}). {fix}") from error
@@ -44,14 +47,16 @@ def report_damage(place: object, fix: str) -> Iterator[None]:
 
 @contextmanager
 def report_write_errors(path: Path) -> Iterator[None]:
+    """Turn a failure to write into an error that names the path."""
     try:
         yield
     except OSError as error:
         cause = error.strerror or error
-        raise AgevalError(f"Cannot write {path}: {cause}. Mend that and run again.") from error
+        raise AgevalError(f"Cannot write {path}: {cause}. Fix that and run again.") from error
 
 
 def write_atomically(path: Path, lines: Iterable[str]) -> None:
+    """Replace a file with these lines, so that a crash leaves either the old file or the new."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with report_write_errors(path):
         try:
@@ -66,22 +71,29 @@ def write_atomically(path: Path, lines: Iterable[str]) -> None:
 
 
 def case_record(case: Case, fingerprint: str) -> dict[str, Any]:
+    """Return a case as a run or a baseline stores it.
+
+    JSON cannot tell a `TableCell` from other text, so the record says whether the case had any.
+    """
     record: dict[str, Any] = {"case": case.to_dict(), "fingerprint": fingerprint}
-    expected = (*case.expect.values(), *(check.get("equals") for check in case.checks))
-    return record | {"cells": True} if TableCell in map(type, expected) else record
+    expected = [*case.expect.values(), *(check.get("equals") for check in case.checks)]
+    if any(type(value) is TableCell for value in expected):
+        record["cells"] = True
+    return record
 
 
-def case_from_record(record: dict[str, Any], **more: Any) -> Case:
-    """Expectations that were a table's cells match as loosely as they did."""
-    fields = record["case"] | more
+def case_from_record(record: dict[str, Any], **overrides: Any) -> Case:
+    """Rebuild a stored case. Expectations that came from a table match as loosely as they did."""
+    fields = record["case"] | overrides
     if record.get("cells"):
-        fields["expect"] = {key: _cell(value) for key, value in fields.get("expect", {}).items()}
+        expect = fields.get("expect", {})
+        fields["expect"] = {key: _as_table_cell(value) for key, value in expect.items()}
         fields["checks"] = [
-            {"equals": _cell(check["equals"])} if "equals" in check else check
+            {"equals": _as_table_cell(check["equals"])} if "equals" in check else check
             for check in fields.get("checks", ())
         ]
     return Case(**fields)
 
 
-def _cell(value: Any) -> Any:
+def _as_table_cell(value: Any) -> Any:
     return TableCell(value) if isinstance(value, str) else value

@@ -1,4 +1,7 @@
-"""`totals.json`: the little that `ageval history` needs of a run, so that it reads no attempts."""
+"""`totals.json`: the figures of a run that `ageval history` needs, so that it reads no attempts.
+
+The file is a cache. A run is complete without it, and it is ignored once it is stale.
+"""
 
 import json
 from contextlib import suppress
@@ -10,15 +13,17 @@ from ageval.analysis.run import Run
 from ageval.analysis.summary import tidy
 from ageval.core.errors import AgevalError
 from ageval.core.records import Status, codec, to_data
+from ageval.storage.earlier_formats import upgrade_cost
 from ageval.storage.files import check_format, json_line, write_atomically
 
 FORMAT = 1
-TOTALS = "totals.json"
+TOTALS_FILE = "totals.json"
+_SOURCE_FILES = ("cases.jsonl", "attempts.jsonl")  # what the totals are computed from
 
 
 @dataclass
 class Totals:
-    """A stored run's scores and cost."""
+    """A stored run's scores and cost. The field names are the stored keys."""
 
     golden: str  # a digest of the cases' ids and fingerprints
     total: int
@@ -26,17 +31,18 @@ class Totals:
     accuracy: float | None
     judge_score: float | None
     cost: dict[str, int | float | None]
-    not_passing: dict[str, Status]
+    not_passing: dict[str, Status]  # by case id
     incomplete: bool
-    size: int = 0  # of the files that these were taken from: they are stale once it differs
+    size: int = 0  # the bytes of the files that these figures came from; stale once that differs
     verdict: str | None = None  # of the first diff that had the run as its new side
 
 
 def compute_totals(run: Run) -> Totals:
+    """Work out a run's totals from its attempts."""
     summary = run.summary
     node_calls = tidy(summary.ledger.hotspots()["total_calls"])
     return Totals(
-        golden=_golden_digest(run.fingerprints),
+        golden=_golden_set_digest(run.fingerprints),
         total=summary.total,
         passed=summary.passed,
         accuracy=summary.accuracy,
@@ -47,31 +53,35 @@ def compute_totals(run: Run) -> Totals:
     )
 
 
-def _golden_digest(fingerprints: dict[str, str]) -> str:
-    """A case at a time: one text of them all would be a large run's peak of memory."""
-    whole = blake2b(digest_size=6)
-    for case_id in sorted(fingerprints):
-        whole.update(f"{case_id}\0{fingerprints[case_id]}\0".encode())
-    return whole.hexdigest()
-
-
 def save_totals(folder: Path, totals: Totals) -> None:
-    """The run is whole without them, so a failure to write them is no error."""
+    """Write the totals into a run's folder. Failing to is no error, since they are a cache."""
     with suppress(OSError, AgevalError):
-        totals.size = _size(folder)
-        write_atomically(folder / TOTALS, [json_line({"format": FORMAT, **to_data(totals)})])
+        totals.size = _size_of_run(folder)
+        write_atomically(folder / TOTALS_FILE, [json_line({"format": FORMAT, **to_data(totals)})])
 
 
 def load_totals(folder: Path) -> Totals | None:
-    """None where they are missing, unreadable or stale, as after a kill."""
+    """Return a run's saved totals, or None if they are missing, unreadable or stale."""
+    path = folder / TOTALS_FILE
     try:
-        data = json.loads((folder / TOTALS).read_bytes())
-        check_format(data, FORMAT, folder / TOTALS)
+        data = json.loads(path.read_bytes())
+        check_format(data, FORMAT, path)
         totals: Totals = codec(Totals).validate_python(data)
-        return totals if totals.size == _size(folder) else None
+        if totals.size != _size_of_run(folder):  # as after a run was resumed and then killed
+            return None
     except (OSError, ValueError):
         return None
+    totals.cost = upgrade_cost(totals.cost)
+    return totals
 
 
-def _size(folder: Path) -> int:
-    return sum((folder / name).stat().st_size for name in ("cases.jsonl", "attempts.jsonl"))
+def _golden_set_digest(fingerprints: dict[str, str]) -> str:
+    # One case at a time, because a single text of them all would be a large run's peak of memory.
+    hasher = blake2b(digest_size=6)
+    for case_id in sorted(fingerprints):
+        hasher.update(f"{case_id}\0{fingerprints[case_id]}\0".encode())
+    return hasher.hexdigest()
+
+
+def _size_of_run(folder: Path) -> int:
+    return sum((folder / name).stat().st_size for name in _SOURCE_FILES)

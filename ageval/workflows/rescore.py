@@ -43,13 +43,18 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
             if twin is None and stored.manifest.selection:
                 continue
             if twin and case.fingerprint() == stored.fingerprints[twin.id]:
-                hidden = redactor.masked_like(hidden, twin)  # masked attempts cannot show a secret
+                hidden = redactor.with_masks_from(
+                    hidden, twin
+                )  # masked attempts cannot show a secret
             run.add_case(hidden, case.fingerprint())
             if twin and _had_input(stored.result(twin.id), redactor.case(twin), hidden):
                 attempts = stored.result(twin.id).attempts
                 same_checks = same_settings and _is_unedited(case, stored.fingerprints[twin.id])
             else:
-                attempts, same_checks = _not_run(hidden, stored.manifest.trials_of(case)), False
+                attempts, same_checks = (
+                    _not_run(hidden, stored.manifest.required_trials(case)),
+                    False,
+                )
             for attempt in attempts:
                 attempt.case = hidden.id
                 if stored.manifest.remote and not (attempt.sight or attempt.steps or attempt.calls):

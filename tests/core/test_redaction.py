@@ -334,7 +334,7 @@ def test_a_short_password_is_masked_in_the_reason_of_a_check_of_the_world(tmp_pa
 def test_masking_expected_values_leaves_the_digests_of_a_recording_as_they_were():
     case = ageval.Case(id="a", input="I am tulip-41", **NAMED_AS_SECRETS[1])
     redactor = Redactor(RedactSettings())
-    assert redactor.case_as_recorded(case) is case
+    assert redactor.case_for_recording(case) is case
     assert redactor.case(case).input == f"I am {MASK}"
 
 
@@ -401,6 +401,6 @@ def test_an_expected_value_that_only_an_attempt_shows_to_be_secret_is_masked(tmp
 def test_a_case_that_is_scored_again_keeps_the_masks_of_its_earlier_copy(tmp_path):
     case = ageval.Case(id="a", input="hi", checks=[{"contains": "lily-52"}])
     earlier, redactor = ageval.run(account, [case]).result("a"), Redactor(RedactSettings())
-    assert redactor.masked_like(case, earlier.case).checks == ({"contains": MASK},)
+    assert redactor.with_masks_from(case, earlier.case).checks == ({"contains": MASK},)
     Scorer(tmp_path).score(case, earlier.typical)
     assert b"lily-52" not in redactor.line(earlier.typical)

@@ -124,7 +124,7 @@ def calls(attempt):
     return [
         replace(
             call,
-            given=call.given and replace(call.given, history=attempt.history_of(call)),
+            given=call.given and replace(call.given, history=attempt.messages_given_to(call)),
             reply=attempt.reply_to(call),
         )
         for call in attempt.calls

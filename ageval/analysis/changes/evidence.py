@@ -117,9 +117,9 @@ class Sides:
         for seat, one, other in reversed(turns):
             if reach and one.at > reach[0] and other.at > reach[1]:
                 continue
-            now = self.new.attempt.history_of(other.call)
+            now = self.new.attempt.messages_given_to(other.call)
             changes = [
-                history_change(seat[0], each.attempt.history_of(each.turns[seat].call), now)
+                history_change(seat[0], each.attempt.messages_given_to(each.turns[seat].call), now)
                 for each in (self.old, *self.olds)
                 if seat in each.turns
             ]

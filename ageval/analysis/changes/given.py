@@ -62,7 +62,7 @@ def _setup(conduct: Conduct, turn: Turn) -> tuple[str, ...]:
 
 
 def _user_texts(conduct: Conduct, turn: Turn) -> list[str]:
-    history = conduct.attempt.history_of(turn.call)
+    history = conduct.attempt.messages_given_to(turn.call)
     return [content_text(each.get("content")) for each in history if each.get("role") == "user"]
 
 

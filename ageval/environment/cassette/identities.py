@@ -12,6 +12,7 @@ from ageval.core.values import canonical_json, digest, lookup, to_plain
 from ageval.environment.cassette.file import Replay
 from ageval.environment.cassette.moments import HIDDEN, Moments
 from ageval.instrument.requests import MODEL_NAMES, Request
+from ageval.storage.earlier_formats import FirstFormatRedactor
 
 _MASKED = "[masked]"
 _SCHEMAS = ("parameters", "settings")  # the parts of a request that may hold one
@@ -24,7 +25,7 @@ class Identities:
         self._replay, self._redactor = replay, redactor
         self._case, self._trial = case, trial
         self._echoes = redactor.echoes(case.to_dict())
-        self._stored_case = canonical_json(redactor.case_as_recorded(case).to_dict())
+        self._stored_case = canonical_json(redactor.case_for_recording(case).to_dict())
         self._lock = threading.Lock()
         self.renewals: dict[str, str] = {}  # requests of format 1 that it used → today's digests
         self.unverified: set[str] = set()  # the models among those that have settings it left out
@@ -37,7 +38,7 @@ class Identities:
 
     @cached_property
     def _as_first_released(self) -> "Identities":
-        redactor = self._redactor.as_first_released()
+        redactor = FirstFormatRedactor(self._redactor)
         return Identities(self._replay, redactor, self._case, self._trial)
 
     def identify(self, request: Request, **more: Any) -> tuple[str, dict[str, Any]]:

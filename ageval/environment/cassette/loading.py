@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
-from ageval.core.redaction import Redactor, known_secrets
+from ageval.core.redaction import Redactor
+from ageval.core.secrets import known_secrets
 from ageval.environment.cassette.dependencies import Dependencies
 from ageval.environment.cassette.file import Replay, set_lines
 from ageval.environment.cassette.moments import note_fresh_uuids

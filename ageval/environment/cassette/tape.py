@@ -77,7 +77,7 @@ class Cassette:
         self.replay, self.case, self.tools, self.inner_calls = replay, case, tools, inner_calls
         self._depends: dict[str, Depends] = {}  # those that it adds
         self._trial = trial
-        self.owner = (redactor.case_as_recorded(case).id, replay.target, replay.old)
+        self.owner = (redactor.case_for_recording(case).id, replay.target, replay.old)
         self.identities = Identities(replay, redactor, case, trial)
         self._replies: dict[str, _Replies] = defaultdict(_Replies)
         self._added: dict[str, dict[str, Any]] = {}  # request → what it asked

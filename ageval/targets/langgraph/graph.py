@@ -73,7 +73,7 @@ class RunnableTarget(Target):
 
     def _wrapped_graph(self, case: Case, graph: Any) -> Any:
         """Its context is bound to it, since few wrappers would pass one on."""
-        own = own_graph(graph, case, case.converses, self.defaults)
+        own = own_graph(graph, case, case.is_conversation, self.defaults)
         options = self.defaults.context_option(case, graph)
         return own.bind(**options) if options else own
 
@@ -116,7 +116,7 @@ class GraphTarget(RunnableTarget):
             return state_schema(self.runnable)
 
     def start(self, case: Case) -> Conversation:
-        remembers = bool(case.converses or case.resume or self._pauses_statically)
+        remembers = bool(case.is_conversation or case.resume or self._pauses_statically)
         graph = with_only(self.runnable, case.node) if case.node else self.runnable
         graph = own_graph(graph, case, remembers, self.defaults)
         config = self.defaults.config_for(case, self._limit, graph)

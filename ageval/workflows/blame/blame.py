@@ -10,7 +10,8 @@ from ageval.analysis.run import Run
 from ageval.analysis.warnings import some_cases
 from ageval.core import git
 from ageval.core.errors import AgevalError
-from ageval.core.redaction import Redactor, known_secrets
+from ageval.core.redaction import Redactor
+from ageval.core.secrets import known_secrets
 from ageval.core.values import brief, plural, to_plain
 from ageval.datasets.golden.selection import GoldenSet
 from ageval.environment.guard import advice_on_read_only

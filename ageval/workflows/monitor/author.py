@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from ageval.core.answers import final_text
 from ageval.core.errors import AgevalError, describe_error
 from ageval.core.models import load_model
-from ageval.core.redaction import Redactor, known_secrets
+from ageval.core.redaction import Redactor
+from ageval.core.secrets import known_secrets
 from ageval.core.settings import SETTINGS_FILE, ModelSettings, Project
 from ageval.execution.timeouts import call_with_timeout
 from ageval.instrument.recorder.handler import Abandoned

@@ -86,7 +86,7 @@ def _instructions(
 
 
 def _opening(attempt: Attempt, call: Call) -> str:
-    first: dict[str, Any] = next(iter(attempt.history_of(call)), {})
+    first: dict[str, Any] = next(iter(attempt.messages_given_to(call)), {})
     return content_text(first.get("content")) if first.get("role") == "user" else ""
 
 

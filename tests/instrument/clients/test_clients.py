@@ -121,7 +121,7 @@ def test_a_call_is_counted_recorded_replayed_and_explained(
         "content": "said 0.134364",
         "tool_calls": [{"name": "find", "args": ARGUMENTS}],
     }
-    assert attempt.history_of(call) == [USER]
+    assert attempt.messages_given_to(call) == [USER]
     assert live.texts[call.given.instructions] == "Be kind."
     [definition] = live.texts[call.given.tools]
     assert json.loads(live.texts[definition])["function"]["description"] == FIND["description"]

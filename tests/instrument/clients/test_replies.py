@@ -204,7 +204,7 @@ def test_a_request_that_names_a_stored_prompt_is_a_call_to_the_model_that_answer
     attempt = studio.both(using("1"))
     [call] = attempt.calls
     assert (call.name, call.tokens) == ("gpt-4o-mini", 7)
-    assert attempt.history_of(call) == [{"role": "user", "content": "q"}]
+    assert attempt.messages_given_to(call) == [{"role": "user", "content": "q"}]
     assert first(studio.replay(using("2"))).status == "unscored"
 
 

@@ -27,7 +27,11 @@ def test_a_call_keeps_what_it_was_given_and_a_run_each_text_once(tmp_path):
     run = read_run(tmp_path / "run")
     attempt = run.result("b").typical
     last = attempt.calls[-1]
-    assert [each["content"] for each in attempt.history_of(last)] == ["b 1", "a string", "b 2"]
+    assert [each["content"] for each in attempt.messages_given_to(last)] == [
+        "b 1",
+        "a string",
+        "b 2",
+    ]
     assert attempt.transcript[last.reply] == {"role": "assistant", "content": "a string"}
     assert (last.tokens, last.input_tokens, last.cached_tokens) == (11, 9, 4)
     assert run.texts[last.given.instructions] == "Be brief."
