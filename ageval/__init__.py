@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ageval.core.cases import Case
     from ageval.core.errors import AgevalError
     from ageval.core.ledger import Ledger
-    from ageval.datasets.golden import load_cases
+    from ageval.datasets.golden.loading import load_cases
     from ageval.instrument.recorder.profile import profile
 
 __all__ = [
@@ -37,7 +37,7 @@ _HOMES = {
     "arun": "api",
     "blame": "api",
     "diff": "api",
-    "load_cases": "datasets.golden",
+    "load_cases": "datasets.golden.loading",
     "profile": "instrument.recorder.profile",
     "run": "api",
 }

@@ -12,7 +12,7 @@ from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.settings import SETTINGS_FILE, Project, Settings, find_project
-from ageval.datasets.golden.selection import GoldenSet, golden_set
+from ageval.datasets.golden.loading import GoldenSet, load_golden_set
 from ageval.execution.jobs import RunOptions
 from ageval.execution.session import Session
 from ageval.execution.variant import Variant
@@ -132,7 +132,7 @@ def _prepare(
     project = find_project() if on_disk else _project_for_objects()
     pace = RunOptions.from_settings(project.settings, concurrency=concurrency, timeout=timeout)
     storage = StorageOptions(keep=False, out=Path(out), resume=resume) if out else None
-    return golden_set(cases, project), Session(project, trials, pace, storage, judge=judge)
+    return load_golden_set(cases, project), Session(project, trials, pace, storage, judge=judge)
 
 
 def _project_for_objects() -> Project:

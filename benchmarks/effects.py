@@ -28,7 +28,7 @@ from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
 from ageval.core.text import is_wording
 from ageval.core.tools import is_listed
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.execution.session import Session
 from ageval.workflows.diff import compare
 

@@ -16,7 +16,7 @@ from ageval.cli.progress import stop_progress
 from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, find_project
 from ageval.core.values import brief, plural
-from ageval.datasets.golden.selection import golden_set
+from ageval.datasets.golden.loading import load_golden_set
 from ageval.reports.effects import describe_effect
 from ageval.reports.escaping import terminal_line
 from ageval.reports.wording import why_not
@@ -111,7 +111,7 @@ def _ids(baselines: list[Baseline]) -> set[str]:
 def _in_use(project: Project) -> list[str]:
     """A run of another file, or an older one, must not take the golden set's cases off guard."""
     try:
-        return [case.id for case in golden_set(None, project).cases or ()]
+        return [case.id for case in load_golden_set(None, project).cases or ()]
     except AgevalError:
         return []  # the next diff will say what is wrong with it
 

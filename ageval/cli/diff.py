@@ -12,7 +12,7 @@ from ageval.cli.notify import notify_about, notifying
 from ageval.cli.output import Output, remember
 from ageval.core.git import split_ref
 from ageval.core.settings import Project, find_project
-from ageval.datasets.golden.selection import GoldenSet, Selection
+from ageval.datasets.golden.loading import CaseSelection, GoldenSet
 from ageval.execution.variant import Variant
 from ageval.storage.find import find_run, is_baseline_name, project_policy, read_baseline
 from ageval.workflows.diff import compare
@@ -95,7 +95,7 @@ def golden_for(sides: list[Run | str], flags: dict[str, Any], project: Project) 
     if flags["cases"]:
         which = "Both" if len(sides) == 2 else "All"
         click.echo(f"{which} sides are stored with their cases, so --cases is not read.", err=True)
-    return GoldenSet(selection=Selection(flags["tags"], flags["ids"], flags["limit"]))
+    return GoldenSet(selection=CaseSelection(flags["tags"], flags["ids"], flags["limit"]))
 
 
 def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:

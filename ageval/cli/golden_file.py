@@ -7,7 +7,7 @@ from pathlib import Path
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.settings import SETTINGS_FILE, Project, Settings
-from ageval.datasets.golden import Golden, read_golden
+from ageval.datasets.golden.loading import GoldenContents, read_golden
 from ageval.workflows.monitor.appending import append
 
 
@@ -30,7 +30,7 @@ class GoldenFile:
             root=project.root,
         )
         is_blank = not path.exists() or (path.is_file() and not path.read_bytes().strip())
-        self.golden = Golden([], [], []) if is_blank else self._read(path)
+        self.golden = GoldenContents([], [], []) if is_blank else self._read(path)
 
     def append(self, cases: Sequence[Case]) -> bool:
         """Whether it was safe, and so was done."""

@@ -14,8 +14,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import Project, find_project
 from ageval.core.values import brief, plural
-from ageval.datasets.harvest import Harvest, harvest
-from ageval.datasets.harvest.sources import open_traffic
+from ageval.datasets.harvest.pipeline import HarvestResult, harvest, open_traffic
 from ageval.reports.escaping import terminal_line
 from ageval.storage.files import report_write_errors
 from ageval.workflows.monitor.appending import SUFFIXES
@@ -83,7 +82,7 @@ def _golden_file(given: Path | None, project: Project) -> GoldenFile:
     return file
 
 
-def _as_json(found: Harvest) -> dict[str, object]:
+def _as_json(found: HarvestResult) -> dict[str, object]:
     return {
         "format": 1,
         "threads": found.threads,
@@ -97,7 +96,7 @@ def _as_json(found: Harvest) -> dict[str, object]:
     }
 
 
-def _summary(found: Harvest, file: str) -> Iterator[str]:
+def _summary(found: HarvestResult, file: str) -> Iterator[str]:
     yield (
         f"Read {plural(found.threads, 'thread')}, with {plural(found.behaviours, 'behaviour')}. "
         f"The golden set had {found.covered:,} of them."

@@ -9,7 +9,7 @@ from ageval.cli import options
 from ageval.cli.output import Output, remember, run_status
 from ageval.core.redaction import Redactor
 from ageval.core.settings import find_project
-from ageval.datasets.importers.logs import Keys, import_logs
+from ageval.datasets.chat_logs import LogKeys, import_logs
 from ageval.storage.runs import save_run
 
 
@@ -34,7 +34,7 @@ def command(**flags: Any) -> int:
     """
     project = find_project()
     output = Output(flags, project)
-    keys = Keys(flags["id"], flags["trial"], flags["passed"], flags["messages"])
+    keys = LogKeys(flags["id"], flags["trial"], flags["passed"], flags["messages"])
     run = import_logs(flags["file"], keys, Redactor(project.settings.redact), flags["encoding"])
     save_run(run, project.root, flags["out"])
     remember(project, run)

@@ -10,7 +10,7 @@ from ageval.reports import FORMATS
 
 if TYPE_CHECKING:
     from ageval.core.settings import Project
-    from ageval.datasets.golden.selection import GoldenSet
+    from ageval.datasets.golden.loading import GoldenSet
     from ageval.execution.session import Session
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -110,11 +110,11 @@ report_options = format_options(
 
 
 def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
-    from ageval.datasets.golden.selection import Selection, golden_set
+    from ageval.datasets.golden.loading import CaseSelection, load_golden_set
 
-    selection = Selection(flags["tags"], flags["ids"], flags["limit"])
+    selection = CaseSelection(flags["tags"], flags["ids"], flags["limit"])
     mapping = {name: flags[name] for name in ("input", "expect", "encoding")}
-    return golden_set(flags["cases"], project, selection, **mapping)
+    return load_golden_set(flags["cases"], project, selection, **mapping)
 
 
 def runner_from(flags: Flags, project: "Project") -> "Session":

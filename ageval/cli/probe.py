@@ -11,7 +11,7 @@ from ageval.cli.pages import PageOutput, page_options
 from ageval.core.cases import Case
 from ageval.core.diagnostics import note
 from ageval.core.settings import Project, find_project
-from ageval.datasets.golden.selection import GoldenSet, golden_set
+from ageval.datasets.golden.loading import GoldenSet, load_golden_set
 from ageval.reports.probes import probes_page
 from ageval.storage.runs import StorageOptions, new_run_folder
 from ageval.targets.spec import spec_of
@@ -79,7 +79,7 @@ def command(target: str | None, **flags: Any) -> None:
 def _new_probes(
     flags: dict[str, Any], project: Project, timeout: float | None
 ) -> tuple[list[Case], list[str]]:
-    golden = golden_set(flags["cases"], project).cases or []
+    golden = load_golden_set(flags["cases"], project).cases or []
     prober = Prober(project, golden, read_shelf(project.root, PROBES), flags["category"])
     if flags["traffic"]:
         file = (flags[name] for name in ("traffic", "input", "encoding", "count"))

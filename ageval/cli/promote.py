@@ -10,7 +10,7 @@ from ageval.core.cases import Case
 from ageval.core.redaction import MASK
 from ageval.core.settings import find_project
 from ageval.core.values import plural
-from ageval.datasets.golden import Golden
+from ageval.datasets.golden.loading import GoldenContents
 from ageval.reports.escaping import terminal_line
 from ageval.workflows.monitor.appending import as_jsonl
 from ageval.workflows.monitor.promoting import already_in, cases_of, chosen_probes
@@ -60,7 +60,7 @@ def command(
         click.echo(as_jsonl(new).encode(), nl=False)
 
 
-def _not_yet_in(golden: Golden, chosen: list[Case]) -> list[Case]:
+def _not_yet_in(golden: GoldenContents, chosen: list[Case]) -> list[Case]:
     there = already_in(golden.cases)
     for case in chosen:
         if case.id in there:

@@ -11,9 +11,9 @@ from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import SETTINGS_FILE, Project, find_project
 from ageval.core.values import plural
+from ageval.datasets.files import format_location
 from ageval.datasets.golden.advice import advise
-from ageval.datasets.golden.selection import read_in_project
-from ageval.datasets.golden.source import place
+from ageval.datasets.golden.loading import read_in_project
 from ageval.environment.validating import world_warnings
 
 
@@ -40,9 +40,11 @@ def command(
     warnings, redactor = golden.warnings, Redactor(settings.redact)
     for positions, advice in advise(golden.cases, bool(settings.checks), bool(settings.fixture)):
         quoted = [golden.cases[at] for at in positions] or golden.cases
-        where = place(path, [golden.lines[at] for at in positions] or [0])
+        where = format_location(path, [golden.lines[at] for at in positions] or [0])
         warnings.append(f"{where}: {redactor.text_quoting_cases(advice, quoted)}")
-    warnings += world_warnings(project, golden.cases, [place(path, [n]) for n in golden.lines])
+    warnings += world_warnings(
+        project, golden.cases, [format_location(path, [n]) for n in golden.lines]
+    )
     for warning in warnings:
         click.echo(f"Warning: {warning}")
     counts = f"{plural(len(golden.cases), 'case')}, {plural(len(warnings), 'warning')}"

@@ -9,13 +9,13 @@ from ageval.core.cases import Case, derive_case_id
 from ageval.core.diagnostics import doubt, note
 from ageval.core.nested import leaves
 from ageval.core.values import canonical_json, nfc, plural, to_plain
-from ageval.datasets.golden.selection import Selection
+from ageval.datasets.golden.loading import CaseSelection
 
 _ALIKE = 0.6  # the share that two inputs have in common, if one is an edit of the other
 _MOST_PAIRS = 250_000  # of removed and added cases that are compared
 
 
-def align_runs(old: Run, new: Run, selection: Selection | None = None) -> tuple[Run, Run]:
+def align_runs(old: Run, new: Run, selection: CaseSelection | None = None) -> tuple[Run, Run]:
     return _same_selection(_with_successors(_same_names(old, new), new), new, selection)
 
 
@@ -79,13 +79,13 @@ def _letter_pairs(case: Case) -> set[str]:
     return {text[at : at + 2] for at in range(len(text) - 1)}
 
 
-def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Run, Run]:
+def _same_selection(old: Run, new: Run, selection: CaseSelection | None) -> tuple[Run, Run]:
     """A case that was not selected on one side has been neither added nor removed."""
     runs = (old, new)
     wanted: Iterable[set[str]] = [set(run.cases) for run in runs if run.manifest.selection]
     if not wanted and selection:
         wanted = [{case.id for case in selection.apply(list(new.cases.values()))}]
-    removed = _removed(old, new, selection or Selection(new.manifest.tags))
+    removed = _removed(old, new, selection or CaseSelection(new.manifest.tags))
     for ids in (each | removed for each in wanted):
         old, new = (run if run.cases.keys() <= ids else run.only(ids) for run in (old, new))
     left_out = runs[1].total - new.total
@@ -99,7 +99,7 @@ def _same_selection(old: Run, new: Run, selection: Selection | None) -> tuple[Ru
     return old, new
 
 
-def _removed(old: Run, new: Run, selection: Selection) -> set[str]:
+def _removed(old: Run, new: Run, selection: CaseSelection) -> set[str]:
     """The old cases that the tags would have selected, unless a limit may be what left them out."""
     if new.total == selection.limit:
         return set()

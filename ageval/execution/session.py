@@ -11,7 +11,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.git import current_commit
 from ageval.core.redaction import Redactor
 from ageval.core.settings import Project
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.cassette.session import RecordingOptions
 from ageval.environment.plan import World
 from ageval.execution.doubts import report_missing_files

@@ -11,7 +11,7 @@ from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.diagnostics import doubt
 from ageval.core.values import nfc
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.names import StubValidator, tools_seen_in
 
 if TYPE_CHECKING:

@@ -18,10 +18,9 @@ from ageval.core.records import Attempt, Call, Score
 from ageval.core.redaction import Redactor
 from ageval.core.settings import SETTINGS_FILE, Project
 from ageval.core.values import MISSING, brief, canonical_json, lookup, to_plain
-from ageval.datasets.golden.asides import data_rows
-from ageval.datasets.golden.formats import read_file
-from ageval.datasets.golden.source import Source, place
-from ageval.datasets.golden.tables import Table, Wanted, ragged
+from ageval.datasets.files import DataFile, format_location
+from ageval.datasets.golden.loading import read_file
+from ageval.datasets.golden.tables import DataTable, HeaderSpec, describe_ragged_row, iter_data_rows
 from ageval.targets.variables import environment, project_variables
 
 _BINARY = {
@@ -95,13 +94,13 @@ class Labelled:
     ) -> None:
         """`others` are the fields of the answer and the verdict, which a table may lack."""
         self.path = path
-        self._source = Source(path, encoding)
+        self._source = DataFile(path, encoding)
         self._input = input
         self._records: list[tuple[int, Any]] = []
         with self._source.reading():
-            wanted = Wanted([label], "Name the labels' column with --label.")
+            wanted = HeaderSpec([label], "Name the labels' column with --label.")
             content = read_file(self._source, wanted, lambda it: _value(it, label) is not MISSING)
-            if isinstance(content, Table):
+            if isinstance(content, DataTable):
                 content = self._rows(
                     content, [label, input, *others, "id", "reference", "evidence"]
                 )
@@ -112,7 +111,7 @@ class Labelled:
         self.labels = [str(_category(each)) for each in self.required(label, "--label")]
         self.warnings = self._source.warnings()
 
-    def _rows(self, table: Table, keys: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    def _rows(self, table: DataTable, keys: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
         """A table's rows as records, in which each of the keys finds its column."""
         try:
             used = {key: table.index(key) for key in keys if table.has(key)}
@@ -121,9 +120,9 @@ class Labelled:
         columns = {name.strip(): at for at, name in enumerate(table.names) if name.strip()} | used
         inputs = [used[self._input]] if self._input in used else []
         width = max(columns.values()) + 1
-        for line, cells in data_rows(self._source, table, inputs, used.values()):
+        for line, cells in iter_data_rows(self._source, table, inputs, used.values()):
             if "".join(cells[width:]).strip():
-                self._source.problem(line, ragged(cells, width))
+                self._source.problem(line, describe_ragged_row(cells, width))
             texts = [cell if cell.strip() else "" for cell in cells] + [""] * width
             yield line, {key: texts[at] for key, at in columns.items()}
 
@@ -142,7 +141,7 @@ class Labelled:
         values = self.named(key, flag)
         lines = [line for (line, _), v in zip(self._records, values, strict=True) if v is None]
         if lines:
-            raise AgevalError(f"{place(self.path, lines)}: {key!r} is empty. Fill it in.")
+            raise AgevalError(f"{format_location(self.path, lines)}: {key!r} is empty. Fill it in.")
         return values
 
     def beside(self, labels: Sequence[str], verdicts: Sequence[str | None]) -> list[Comparison]:

@@ -12,7 +12,7 @@ from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.values import brief
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.execution.aligning import align_runs
 from ageval.execution.doubts import left_by, raise_doubts
 from ageval.execution.tool_names import (

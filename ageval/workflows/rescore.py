@@ -14,7 +14,7 @@ from ageval.core.records import CAPTURE_NONE, Attempt, CaseResult, Failure, Mani
 from ageval.core.redaction import MASK, Redactor
 from ageval.core.settings import Project
 from ageval.core.values import to_plain
-from ageval.datasets.golden.selection import FILE_DOUBTS, GoldenSet
+from ageval.datasets.golden.loading import FILE_DOUBTS, GoldenSet
 from ageval.targets.variables import environment, project_variables
 
 _REDACTED = "Some values were redacted: the checks now saw only their masks."

@@ -7,10 +7,10 @@ import ageval
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
-from ageval.datasets.importers.logs import Keys, import_logs
+from ageval.datasets.chat_logs import LogKeys, import_logs
 from tests.support import cli, cli_json, shared, write, write_jsonl
 
-KEYS = Keys("task_id", "trial", "reward", "traj")
+KEYS = LogKeys("task_id", "trial", "reward", "traj")
 FLAGS = ("--id", "task_id", "--trial", "trial", "--passed", "reward", "--messages", "traj")
 
 
@@ -66,7 +66,7 @@ def test_another_wording_of_a_task_is_no_edit(tmp_path):
 
 def test_keys_may_be_paths_and_the_trial_may_be_left_out(tmp_path):
     records = [{"a": record(reward=text)} for text in ("TRUE", False, None)]
-    run = imported(tmp_path, records, Keys("a.task_id", None, "a.reward", "a.traj"))
+    run = imported(tmp_path, records, LogKeys("a.task_id", None, "a.reward", "a.traj"))
     assert [each.status for each in run.result("1").trials] == ["pass", "fail", "unscored"]
 
 

@@ -15,7 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 from ageval import AgevalError
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.workflows.rescore import rescore
 from tests.environment.bank import RAN, agent, case, warnings
 from tests.environment.test_stored import baseline_of

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from ageval import Case
 from ageval.core.settings import read_project
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guard import Guard
 from ageval.environment.repeats import repeatable_calls
 from ageval.execution.session import Session

@@ -7,7 +7,7 @@ import pytest
 import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
-from ageval.datasets.golden.selection import Selection
+from ageval.datasets.golden.loading import CaseSelection
 from ageval.execution.aligning import align_runs
 from tests.graphs import ScriptedModel, chain, logs
 
@@ -26,7 +26,7 @@ def passes(name):
 
 @pytest.mark.parametrize(
     ("selection", "removed"),
-    [(Selection(["a"]), ["a2"]), (Selection(["b"]), []), (Selection(ids=["a1"]), [])],
+    [(CaseSelection(["a"]), ["a2"]), (CaseSelection(["b"]), []), (CaseSelection(ids=["a1"]), [])],
 )
 def test_a_tag_hides_no_removed_case(selection, removed):
     old, rest = ageval.run(passes, CASES), [CASES[0], CASES[2]]
@@ -35,7 +35,7 @@ def test_a_tag_hides_no_removed_case(selection, removed):
 
 
 def test_a_case_beyond_the_limit_is_not_removed():
-    selection = Selection(["a"], limit=1)
+    selection = CaseSelection(["a"], limit=1)
     runs = align_runs(ageval.run(passes, CASES), selected(passes, CASES, selection), selection)
     assert Diff(*runs).removed == []
 
@@ -51,7 +51,7 @@ def test_selecting_cases_that_call_no_model_does_not_make_node_calls_a_cost():
     def ask(state):
         return {"note": state["n"] and ScriptedModel().invoke("hi").content}
 
-    cases, selection = [Case(input={"n": n}) for n in (0, 1)], Selection(ids=["n=0"])
+    cases, selection = [Case(input={"n": n}) for n in (0, 1)], CaseSelection(ids=["n=0"])
     new = selected(chain(ask=ask, more=logs("")), cases, selection)
     assert Diff(*align_runs(ageval.run(chain(ask=ask), cases), new, selection)).verdict == "pass"
     no_model = ageval.run(chain(ask=logs("")), cases)

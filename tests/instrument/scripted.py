@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from ageval import Case, Run
 from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.cassette.session import RecordingOptions
 from ageval.execution.jobs import RunOptions
 from ageval.execution.session import Session

@@ -19,7 +19,7 @@ from ageval.core.ci_commands import escape_commands, escape_commands_before_wrap
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import find_project
-from ageval.datasets.golden.selection import golden_set
+from ageval.datasets.golden.loading import load_golden_set
 from ageval.reports.junit import name_of
 from ageval.storage.runs import make_ageval_folder
 
@@ -89,7 +89,7 @@ class GoldenSet(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         try:
             self.project = find_project(self.config.invocation_params.dir)
-            cases = golden_set(None, self.project).required()
+            cases = load_golden_set(None, self.project).required()
             redactor = Redactor(self.project.settings.redact)
         except AgevalError as error:
             raise self.CollectError(escape_commands(str(error))) from None

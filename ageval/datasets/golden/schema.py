@@ -1,15 +1,26 @@
-"""The JSON Schema of a case: `python -m ageval.datasets.golden.schema > docs/case.schema.json`."""
+"""Building the JSON Schema of a case, which editors use to complete and check a golden set.
+
+To publish it: `python -m ageval.datasets.golden.schema > docs/case.schema.json`.
+"""
 
 import json
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from ageval import checks
 from ageval.core.cases import CASE_FIELDS, Case
-from ageval.core.settings import SettingsTable, StoreItem, StubRule, UserSettings
+from ageval.core.settings import StoreItem, StubRule, UserSettings
 
-_MEANINGS = {
+# Titles and descriptions are for users, so they are given here and not taken from the classes.
+_TYPE_DESCRIPTIONS = {
+    "Case": "One input, or one conversation, with what is expected of it.",
+    "Turn": "One message of a conversation, with what is expected of the reply.",
+    "Rule": "How a stub answers the calls that fit it.",
+    "User": "A simulated user, played by a model that has a goal, or by a function.",
+    "Item": "What an attempt's store starts with.",
+}
+_FIELD_DESCRIPTIONS = {
     "id": "The case's name. Without one, it is named after its input.",
     "input": "What the target is called with.",
     "expect": "A key of the output (dotted paths allowed), and the value that it must have.",
@@ -35,38 +46,48 @@ _MEANINGS = {
 
 
 def case_schema() -> dict[str, Any]:
+    """Return the schema of one case, as a golden file may write it."""
     schema = TypeAdapter(Case).json_schema()
-    fields = schema["properties"] = {name: schema["properties"][name] for name in CASE_FIELDS}
-    for holder in (schema, schema["$defs"]["Turn"]):
-        holder["additionalProperties"] = False
-        for name, field in holder["properties"].items():
-            del field["title"]
-            field["description"] = _MEANINGS[name]
-        holder["properties"]["checks"]["items"] = {"$ref": "#/$defs/Check"}
-    # What the model's validators add to its types.
-    for text in (fields["id"], fields["tags"]["items"], fields["ticket"]["anyOf"][0]):
-        text["type"] = ["string", "number"]
+    fields = {name: schema["properties"][name] for name in CASE_FIELDS}
+    schema["properties"] = fields
+    for title, definition in (("Case", schema), ("Turn", schema["$defs"]["Turn"])):
+        _add_title(definition, title)
+        definition["additionalProperties"] = False
+        for name, field in definition["properties"].items():
+            field["description"] = _FIELD_DESCRIPTIONS[name]
+        definition["properties"]["checks"]["items"] = {"$ref": "#/$defs/Check"}
+
+    # The rest is what the validators of `Case` add to its types.
+    for label in (fields["id"], fields["tags"]["items"], fields["ticket"]["anyOf"][0]):
+        label["type"] = ["string", "number"]
     rule = {"$ref": "#/$defs/Rule"}
     fields["stubs"]["additionalProperties"] = {"anyOf": [rule, {"type": "array", "items": rule}]}
-    schema["$defs"]["Rule"] = _keys_of(StubRule)
-    fields["store"]["items"] = _keys_of(StoreItem)
-    fields["user"]["anyOf"][0] = _keys_of(UserSettings)
+    schema["$defs"]["Rule"] = _model_schema(StubRule, "Rule")
+    fields["store"]["items"] = _model_schema(StoreItem, "Item")
+    fields["user"]["anyOf"][0] = _model_schema(UserSettings, "User")
     schema["anyOf"] = [{"required": [name]} for name in ("input", "turns", "user")]
     schema["not"] = {"required": ["input", "turns"]}
     schema["$defs"]["Check"] = {
         "type": "object",
         "minProperties": 1,
         "maxProperties": 1,
-        "propertyNames": {"enum": sorted(checks.names())},
+        "propertyNames": {"enum": checks.names()},
     }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _keys_of(table: type[SettingsTable]) -> dict[str, Any]:
-    schema = table.model_json_schema()
+def _model_schema(model: type[BaseModel], title: str) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    _add_title(schema, title)
+    return schema
+
+
+def _add_title(schema: dict[str, Any], title: str) -> None:
+    """Name and describe a type, and drop the titles of its fields, which only repeat their keys."""
+    schema["title"] = title
+    schema["description"] = _TYPE_DESCRIPTIONS[title]
     for field in schema["properties"].values():
         del field["title"]
-    return schema
 
 
 if __name__ == "__main__":

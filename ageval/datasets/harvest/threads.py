@@ -1,75 +1,170 @@
-"""A thread of traffic as plain data, whichever source it came from."""
+"""Traffic as plain data, whichever source it came from: threads, their turns and their calls."""
 
+import ast
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal
 
 from ageval.core.diagnostics import Diagnostic
+from ageval.core.values import digest
 
-Ending = Literal["done", "paused", "error", "unfinished"]
-Progress = Callable[[str, int, int], None]  # of a label, how much is done, and the total
+TurnEnding = Literal["done", "paused", "error", "unfinished"]
+ReportProgress = Callable[[str, int, int], None]  # takes a label, how much is done, and the total
 
 # What a stored value of the wrong shape raises, wherever it is first looked at.
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+DAMAGED_DATA_ERRORS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 
 
-class Unusable(Exception):
-    """A thread that cannot become a case. The message says why, of "it"."""
+class UnusableThread(Exception):
+    """Raised for a thread that cannot become a case. The message says why, and calls it "it"."""
 
 
 @dataclass(slots=True, eq=False)
-class ToolCall:
-    """A call that a model asked for or a node made, and what came of it."""
+class ObservedCall:
+    """A tool call that a model asked for or a node made, and what came of it."""
 
     name: str
     args: dict[str, Any]
-    batch: int = 0  # calls that were asked for together have no order
+    batch: int = 0  # calls that were asked for together share one, and have no order
     # "unsure": a node answered it, and the source does not say whether the tool ran.
-    fate: Literal["asked", "ran", "unsure", "handed_off"] = "asked"
+    status: Literal["asked", "ran", "unsure", "handed_off"] = "asked"
     result: Any = None
     raised: str | None = None  # as `Class: message`
     failed: bool = False  # it raised, or its result reports an error
-    steers: bool = False  # it also wrote to the state, or chose the next node
+    steers_graph: bool = False  # it also wrote to the state, or chose the next node
     answers: list[Any] = field(default_factory=list)  # to interrupts inside it
     is_retriever: bool = False
 
 
 @dataclass(slots=True)
-class Turn:
+class ThreadTurn:
     """One input, with all that the graph did about it."""
 
     input: Any
     nodes: list[str] = field(default_factory=list)
-    calls: list[ToolCall] = field(default_factory=list)
+    calls: list[ObservedCall] = field(default_factory=list)
     answers: list[Any] = field(default_factory=list)  # to interrupts
-    ending: Ending = "done"
+    ending: TurnEnding = "done"
     last_node: str = ""  # where it paused or raised, if that is known
     error: str = ""  # as `Class: message`
 
     @property
-    def made(self) -> list[ToolCall]:
-        return [call for call in self.calls if call.fate != "asked"]
+    def made_calls(self) -> list[ObservedCall]:
+        """The calls that were not merely asked for."""
+        return [call for call in self.calls if call.status != "asked"]
 
 
 @dataclass(slots=True)
-class Thread:
-    """One conversation."""
+class TrafficThread:
+    """One conversation with the agent."""
 
     id: str
-    turns: list[Turn]
+    turns: list[ThreadTurn]
     metadata: dict[str, Any] = field(default_factory=dict)
     credentials: list[str] = field(default_factory=list)  # the paths masked in its metadata
 
     @property
-    def made(self) -> list[ToolCall]:
-        return [call for turn in self.turns for call in turn.made]
+    def made_calls(self) -> list[ObservedCall]:
+        """The calls of all turns that were not merely asked for."""
+        calls = []
+        for turn in self.turns:
+            calls.extend(turn.made_calls)
+        return calls
+
+    @property
+    def answers(self) -> list[Any]:
+        """The answers to the interrupts of all turns."""
+        answers = []
+        for turn in self.turns:
+            answers.extend(turn.answers)
+        return answers
 
 
 @dataclass(frozen=True)
-class Traffic:
-    """An open source. A thread is read when it is wanted, so that few are in memory."""
+class TrafficSource:
+    """An open database or file. A thread is read when it is wanted, so that few are in memory."""
 
     name: str  # free of passwords
     ids: Sequence[str]
-    read: Callable[[str], Thread]
+    read: Callable[[str], TrafficThread]
     diagnostics: Sequence[Diagnostic] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Behaviour:
+    """What tells one turn from another: its nodes, its tools and its ending.
+
+    A follow-up relies on the thread's memory, so it differs from a first turn that does the same.
+    """
+
+    nodes: tuple[str, ...]
+    tools: tuple[str, ...]
+    failed_tools: tuple[str, ...]
+    ending: str
+    is_follow_up: bool
+
+    @property
+    def key(self) -> str:
+        """A digest that identifies it. Golden sets store this, so it must stay the same."""
+        return digest([self.nodes, self.tools, self.failed_tools, self.ending, self.is_follow_up])
+
+    @property
+    def is_error(self) -> bool:
+        return bool(self.failed_tools) or self.ending not in ("done", "paused")
+
+
+def list_behaviours(thread: TrafficThread) -> list[Behaviour]:
+    """Return the behaviour of each turn."""
+    behaviours = []
+    for position, turn in enumerate(thread.turns):
+        calls = turn.made_calls
+        tools: list[str] = []
+        for _, batch in groupby(calls, attrgetter("batch")):
+            tools.extend(sorted(call.name for call in batch))
+        failed = sorted(call.name for call in calls if call.failed)
+        ending = f"{turn.ending} {error_class_name(turn.error)}".strip()
+        behaviours.append(
+            Behaviour(tuple(turn.nodes), tuple(tools), tuple(failed), ending, position > 0)
+        )
+    return behaviours
+
+
+# Errors, which savers and tracers keep as text
+
+_EXCEPTION_REPR = re.compile(r"([A-Za-z_][\w.]*)\((.*)\)", re.DOTALL)
+_TOOL_NODE_ERROR = re.compile(r"Error: (.*)\n Please fix your mistakes\.", re.DOTALL)
+
+
+def parse_error(text: str) -> str:
+    """Return `Class: message` from an exception's `repr`, without any traceback after it."""
+    text = text.partition("Traceback (most recent call last)")[0].strip()
+    match = _EXCEPTION_REPR.fullmatch(text)
+    if match is None:
+        return text or "Exception"
+    name, message = match.groups()
+    with suppress(ValueError, SyntaxError):
+        message = str(ast.literal_eval(message))
+    return f"{name}: {message}" if message else name
+
+
+def parse_handled_error(content: object) -> str | None:
+    """Return the error that a `ToolNode` turned into this message's content, if it did."""
+    match = _TOOL_NODE_ERROR.fullmatch(content) if isinstance(content, str) else None
+    return parse_error(match[1]) if match else None
+
+
+def error_class_name(error: str) -> str:
+    """Return the class in `Class: message`, or an empty text if the source kept only a message."""
+    name = error.partition(":")[0].rpartition(".")[2]
+    return name if name.isidentifier() and name[0].isupper() else ""

@@ -13,7 +13,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.secrets import known_secrets
 from ageval.core.values import brief, plural, to_plain
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guard import advice_on_read_only
 from ageval.execution.session import Session
 from ageval.execution.variant import Variant

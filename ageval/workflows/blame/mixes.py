@@ -15,7 +15,7 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED, WRITTEN
 from ageval.core.records import Attempt
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.cassette.file import read_recording
 from ageval.environment.guard import Guard, ran_past_guard, refused_by_guard, why_unguardable
 from ageval.environment.names import StubValidator

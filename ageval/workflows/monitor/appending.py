@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ageval.core.cases import CASE_FIELDS, Case
 from ageval.core.errors import AgevalError
-from ageval.datasets.golden import Golden
-from ageval.datasets.golden.documents import read_jsonl
-from ageval.datasets.golden.source import Source
+from ageval.datasets.files import DataFile
+from ageval.datasets.golden.json_files import read_jsonl
+from ageval.datasets.golden.loading import GoldenContents
 from ageval.storage.files import json_line, report_write_errors
 
 _JSONL, _YAML = (".jsonl", ".ndjson"), (".yaml", ".yml")
@@ -22,7 +22,11 @@ def as_jsonl(cases: Sequence[Case]) -> str:
 
 
 def append(
-    path: Path, encoding: str, old: Golden, new: Sequence[Case], read: Callable[[Path], Golden]
+    path: Path,
+    encoding: str,
+    old: GoldenContents,
+    new: Sequence[Case],
+    read: Callable[[Path], GoldenContents],
 ) -> bool:
     """Whether it was safe, and so was done. `read` loads a file as the project would."""
     if path.suffix.lower() not in SUFFIXES:
@@ -31,7 +35,7 @@ def append(
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, path.name)
         try:
-            if old.cases and not _in_our_layout(Source(path, encoding)):
+            if old.cases and not _in_our_layout(DataFile(path, encoding)):
                 return False
             addition = _addition(before.decode(encoding), path, old, new)
             tail = addition.encode(encoding).removeprefix("".encode(encoding))  # no second mark
@@ -45,7 +49,7 @@ def append(
     return True
 
 
-def _in_our_layout(source: Source) -> bool:
+def _in_our_layout(source: DataFile) -> bool:
     """Another tool could no longer read its own file with one of our cases in it."""
     from ageval.datasets.golden.yaml_files import read_yaml
 
@@ -55,14 +59,14 @@ def _in_our_layout(source: Source) -> bool:
     )
 
 
-def _addition(text: str, path: Path, old: Golden, new: Sequence[Case]) -> str:
+def _addition(text: str, path: Path, old: GoldenContents, new: Sequence[Case]) -> str:
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
     added = _as_yaml(new, lines, old) if path.suffix.lower() in _YAML else as_jsonl(new)
     ending = "\r\n" if "\r\n" in text else "\n"
     return (("\n" if lines[-1] else "") + added).replace("\n", ending)
 
 
-def _as_yaml(new: Sequence[Case], lines: list[str], old: Golden) -> str:
+def _as_yaml(new: Sequence[Case], lines: list[str], old: GoldenContents) -> str:
     """As items of a list, indented like the last one."""
     import yaml
 

@@ -11,9 +11,9 @@ from ageval import checks
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.settings import SETTINGS_FILE, ProbeSettings, Project
-from ageval.datasets.golden import read_golden
-from ageval.datasets.golden.columns import WHOLE, folded, input_from
-from ageval.datasets.golden.source import Source
+from ageval.datasets.files import DataFile
+from ageval.datasets.golden.columns import WHOLE, build_input, normalize_name
+from ageval.datasets.golden.loading import read_golden
 from ageval.storage.runs import read_case_records
 from ageval.workflows.monitor.questions import (
     LENT,
@@ -81,7 +81,7 @@ class Prober:
                     "rest were repeats or no questions. Say more in `about`, or try another model."
                 )
             origin = {"origin": MODEL_LABELLED, "model": model}
-            cases = (Case(input=input_from({key: question})) for question in questions)
+            cases = (Case(input=build_input({key: question})) for question in questions)
             probes += [self._probe(case, category, origin) for case in cases]
         return probes
 
@@ -146,11 +146,11 @@ class Prober:
             raise AgevalError(
                 f'{path} has no columns for --input. Set input = "KEY" under [probe] instead.'
             )
-        source, key, lines = Source(path, encoding), self._input_key(), []
+        source, key, lines = DataFile(path, encoding), self._input_key(), []
         with source.reading():
             lines = [line.strip() for line in source.lines() if line.strip()]
         source.raise_problems()
-        return [Case(input=input_from({key: line})) for line in lines]
+        return [Case(input=build_input({key: line})) for line in lines]
 
     def _with_a_question(self, cases: list[Case], path: Path) -> list[Case]:
         asked = [case for case in cases if "".join(texts_in(case.inputs)).strip()]
@@ -161,8 +161,8 @@ class Prober:
         return asked
 
     def _category_of(self, case: Case) -> str:
-        names = {folded(name): name for name in self._settings.categories}
-        known = [names[tag] for tag in map(folded, case.tags) if tag in names]
+        names = {normalize_name(name): name for name in self._settings.categories}
+        known = [names[tag] for tag in map(normalize_name, case.tags) if tag in names]
         return next(iter([*self._only, *known, *case.tags]), UNCATEGORISED)
 
     def _probe(self, case: Case, category: str, origin: dict[str, str]) -> Case:

@@ -8,7 +8,7 @@ from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt
 from ageval.core.values import brief, plural
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guard import Guard, advice_on_read_only, why_unguardable
 from ageval.execution.doubts import report_missing_files
 from ageval.execution.progress import Progress

@@ -1,7 +1,7 @@
 import pytest
 
 from ageval.core.errors import AgevalError
-from ageval.datasets.golden import read_golden
+from ageval.datasets.golden.loading import read_golden
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from ageval.core.errors import AgevalError
-from ageval.datasets.golden import limits, load_cases
+from ageval.datasets.files import MAX_FILE_BYTES, MAX_NESTING, MB
+from ageval.datasets.golden.loading import load_cases
 from tests.support import write
 
 RECORDS = [
@@ -145,8 +146,8 @@ def test_nesting_is_limited(load, refusal, name):
     def nested(depth):
         return '{"input": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
-    assert load(name, nested(limits.NESTING))
-    for depth in (limits.NESTING + 1, 200_000):
+    assert load(name, nested(MAX_NESTING))
+    for depth in (MAX_NESTING + 1, 200_000):
         assert "limit of 50 levels" in refusal(name, nested(depth))
 
 
@@ -159,9 +160,9 @@ def test_alias_bombs_are_refused(refusal):
 
 
 def test_long_lines_and_big_files_are_refused(refusal, tmp_path):
-    assert "line 2: the line is over" in refusal("a.jsonl", "\n" + "x" * 9 * limits.MB)
+    assert "line 2: the line is over" in refusal("a.jsonl", "\n" + "x" * 9 * MB)
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(limits.FILE_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(AgevalError, match="limit of 256 MB"):
         load_cases(tmp_path / "big.csv")
 
@@ -170,7 +171,7 @@ def test_plain_files_import_nothing_heavy_and_print_nothing(tmp_path):
     write(tmp_path / "a.csv", "input\nhi")
     write(tmp_path / "a.jsonl", '{"input": "hi"}')
     code = (
-        "import sys; from ageval.datasets.golden import load_cases as load; load('a.csv'); load('a.jsonl');"
+        "import sys; from ageval import load_cases as load; load('a.csv'); load('a.jsonl');"
         "print({'yaml', 'openpyxl', 'langgraph'} & set(sys.modules))"
     )
     done = subprocess.run(

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import ageval
-from ageval.datasets.golden.selection import FILE_DOUBTS
+from ageval.datasets.golden.loading import FILE_DOUBTS
 
 ASSERT = [{"type": "contains", "value": "14 days"}]
 CONTAINS = {"contains": {"text": "14 days"}}

@@ -9,7 +9,7 @@ from uuid import UUID
 import pytest
 
 from ageval.core.values import values_match
-from ageval.datasets.golden import read_golden
+from ageval.datasets.golden.loading import read_golden
 from tests.support import require
 
 

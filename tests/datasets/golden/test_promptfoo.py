@@ -42,9 +42,9 @@ def test_every_column_of_assertions_counts(load):
 @pytest.mark.parametrize(
     ("assertion", "named"),
     [
-        ("similar(0.8): hello", "assertion similar has no twin"),
-        ("javascript: output.length", "assertion javascript has no twin"),
-        ("not-regex: a", "assertion not-regex has no twin"),
+        ("similar(0.8): hello", "assertion similar has no equivalent check"),
+        ("javascript: output.length", "assertion javascript has no equivalent check"),
+        ("not-regex: a", "assertion not-regex has no equivalent check"),
         ("not-contains: {{q}}", "names a variable"),
     ],
 )

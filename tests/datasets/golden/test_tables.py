@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ageval.core.values import values_match
-from ageval.datasets.golden import load_cases
+from ageval.datasets.golden.loading import load_cases
 from tests.support import require, shared
 
 FLAGS = {"input": ["text"], "expect": ["label=category"]}

@@ -8,8 +8,7 @@ from langgraph.types import Command
 import ageval
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
-from ageval.datasets.harvest import harvest
-from ageval.datasets.harvest.sources import open_traffic
+from ageval.datasets.harvest.pipeline import harvest, open_traffic
 from tests.datasets.harvest import graphs
 from tests.datasets.harvest.graphs import APPROVE, EDIT, RAN, REJECT
 from tests.support import require

@@ -87,7 +87,7 @@ def test_a_thread_that_raised_raises_again_until_the_agent_is_mended(database):
     found = harvested(source)
     (case,) = found.cases
     assert (len(case.turns), case.tags) == (2, ("observed", "error"))
-    assert "until the agent is mended" in found.warnings[0]
+    assert "until the agent is fixed" in found.warnings[0]
     attempt = replayed(graphs.agent(), case)
     assert (attempt.status, attempt.error.message) == ("error", "ConnectionError: the shop is down")
     assert replayed(graphs.looping(), case).status == "pass"

@@ -16,7 +16,7 @@ from ageval.cli.harvest import command
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
-from ageval.datasets.importers.logs import Keys, import_logs
+from ageval.datasets.chat_logs import LogKeys, import_logs
 from tests.datasets.harvest import graphs
 from tests.datasets.harvest.scenes import needs
 from tests.support import ROOT, cli, cli_json, environment, write
@@ -130,7 +130,7 @@ def test_a_file_of_the_wrong_kind_is_named_here_and_in_import(typed, tmp_path, c
 
 
 def imported(path):
-    return import_logs(path, Keys("id", None, "passed", "messages"), Redactor(RedactSettings()))
+    return import_logs(path, LogKeys("id", None, "passed", "messages"), Redactor(RedactSettings()))
 
 
 def test_each_command_points_to_the_other(typed, tmp_path):

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ageval.datasets.harvest.behaviours import Behaviour
-from ageval.datasets.harvest.selection import Census, select
+from ageval.datasets.harvest.selection import Census, select_threads
+from ageval.datasets.harvest.threads import Behaviour
 
 
 def behaviour(letter):
@@ -17,14 +17,14 @@ def census_of(threads):
 
 
 def test_a_thread_that_shows_more_is_preferred_and_then_a_shorter_one():
-    chosen = select(census_of(["a", "b", "abab", "ab", "c"]), set())
+    chosen = select_threads(census_of(["a", "b", "abab", "ab", "c"]), set())
     assert [each.id for each in chosen] == ["c", "ab"]
 
 
 @given(st.lists(st.text("abcdef!", min_size=1, max_size=4)), st.sets(st.sampled_from("abc!")))
 def test_all_is_covered_with_no_thread_to_spare(threads, covered):
     keys = {behaviour(letter).key for letter in covered}
-    chosen = [each.id for each in select(census_of(threads), keys)]
+    chosen = [each.id for each in select_threads(census_of(threads), keys)]
     wanted = set("".join(threads)) - covered
     assert set("".join(chosen)) >= wanted
     for at in range(len(chosen)):

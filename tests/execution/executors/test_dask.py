@@ -15,7 +15,7 @@ import pytest
 
 from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, read_project
-from ageval.datasets.golden.selection import golden_set
+from ageval.datasets.golden.loading import load_golden_set
 from ageval.environment.plan import World
 from ageval.execution import dask as stage
 from ageval.execution.jobs import Origin, Plan, RunOptions
@@ -99,7 +99,7 @@ def run_here(out=None, **pace):
     """In this process, which spares the tests a slow start."""
     here = Project(Path.cwd())
     runner = Session(here, options=RunOptions(**pace), storage=out and StorageOptions(out=out))
-    return runner.run(runner.variant(TARGET), golden_set("cases.jsonl", here)).to_dict()
+    return runner.run(runner.variant(TARGET), load_golden_set("cases.jsonl", here)).to_dict()
 
 
 def test_a_cluster_gives_the_same_results_and_is_sent_no_secrets(dask, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from ageval.core.cases import Case
-from ageval.datasets.golden import read_golden
+from ageval.datasets.golden.loading import read_golden
 from ageval.workflows.monitor.appending import append
 
 NEW = Case(id="new", input={"text": "환불: #1\n007", "n": "007"}, checks=[{"cites": True}])

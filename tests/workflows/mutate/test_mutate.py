@@ -11,7 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import ageval
 from ageval.core.settings import read_project
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.injection.fault import EMPTIED, InjectedFault
 from ageval.execution.session import Session
 from ageval.reports.mutants import mutants_page

@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from ageval import Case
-from ageval.datasets.golden.selection import GoldenSet
+from ageval.datasets.golden.loading import GoldenSet
 from ageval.workflows.mutate.document import document_of
 from ageval.workflows.mutate.mutate import mutate
 from tests.instrument.scripted import Studio

@@ -1,0 +1,254 @@
+"""Importing logs of OpenAI-style conversations as a run, for `ageval import`.
+
+Each record of a log is one attempt at a task. Its tool calls become the steps of its path.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ageval.analysis.run import Run
+from ageval.core.answers import content_text
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError, suggest
+from ageval.core.nested import parse_if_json
+from ageval.core.records import Attempt, Call, Manifest, Score, Status, Step
+from ageval.core.redaction import Redactor
+from ageval.core.values import MISSING, as_list, brief, digest, lookup, nfc, to_plain
+from ageval.datasets.files import DataFile, FileKind, detect_kind
+from ageval.datasets.golden.json_files import parse_json, read_json, read_jsonl
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+# How Anthropic, Bedrock, LangChain's blocks and the JavaScript clients mark a tool call.
+_OTHER_CALL_MARKERS = (
+    "tool_use",
+    "toolUse",
+    "tool_call",
+    "tool-call",
+    "toolCalls",
+    "toolInvocations",
+)
+_PASSED_WORDS = ("1", "1.0", "true", "pass", "passed")
+_FAILED_WORDS = ("0", "0.0", "false", "fail", "failed")
+
+_Message = dict[str, Any]
+_Trial = float | str
+
+
+@dataclass(frozen=True)
+class LogKeys:
+    """Where a record holds each part. Each is named after its flag, and may be a dotted path."""
+
+    id: str
+    trial: str | None
+    passed: str
+    messages: str
+
+
+@dataclass(frozen=True)
+class _LoggedAttempt:
+    """One conversation of a log, converted to an attempt."""
+
+    line: int
+    first_question: str
+    attempt: Attempt
+
+
+def import_logs(path: Path, keys: LogKeys, redactor: Redactor, encoding: str = "utf-8") -> Run:
+    """Return a run with a case for each task of the log, and an attempt for each conversation."""
+    try:
+        tasks = _read_tasks(DataFile(path, encoding), keys)
+    except AgevalError:
+        _reject_other_kind(path, encoding)
+        raise
+    # A log cannot be resumed, so no task is to count as missing a trial.
+    trials = min(len(by_trial) for by_trial in tasks.values())
+    run = Run(Manifest(redactor.text(path.name), trials=trials, remote=True))
+    for name, by_trial in tasks.items():
+        numbers_first = sorted(by_trial, key=lambda trial: (isinstance(trial, str), trial))
+        conversations = [by_trial[trial] for trial in numbers_first]
+        case = redactor.case(Case(id=name, input=conversations[0].first_question or name))
+        # A task is known by its id alone: a simulated user words it differently in each trial.
+        run.add_case(case, digest(["logged", name]))
+        for number, logged in enumerate(conversations):
+            logged.attempt.case = case.id
+            logged.attempt.trial = number
+            run.add_line(case.id, redactor.line(logged.attempt))
+    return run
+
+
+def _reject_other_kind(path: Path, encoding: str) -> None:
+    """Raise if the file is no log at all, which says more than what each of its lines lacks."""
+    kind = detect_kind(path, encoding)
+    if kind not in (FileKind.CHAT_LOG, FileKind.JSON, FileKind.EMPTY):
+        fix = kind.advice or "Save it as a JSON array or JSONL."
+        raise AgevalError(f"{path} is {kind.value}, not a log of conversations. {fix}")
+
+
+def _read_tasks(source: DataFile, keys: LogKeys) -> dict[str, dict[_Trial, _LoggedAttempt]]:
+    """Return the log's conversations by task and trial, or raise with every problem."""
+    tasks: dict[str, dict[_Trial, _LoggedAttempt]] = {}
+    is_jsonl = source.path.suffix.lower() in (".jsonl", ".ndjson")
+    with source.reading():
+        records = read_jsonl(source) if is_jsonl else read_json(source)
+        for line, record in records:
+            try:
+                _add_record(tasks, line, record, keys)
+            except AgevalError as error:
+                source.add_problem(line, str(error))
+    source.raise_problems()
+    if not tasks:
+        raise AgevalError(f"{source.path} is empty: it holds no conversations. Name another file.")
+    return tasks
+
+
+def _add_record(
+    tasks: dict[str, dict[_Trial, _LoggedAttempt]], line: int, record: Any, keys: LogKeys
+) -> None:
+    if not isinstance(record, dict):
+        raise AgevalError("a record must be an object, with one conversation in it.")
+    name = _require_field(record, keys.id, "id")
+    given_trial = None if keys.trial is None else _require_field(record, keys.trial, "trial")
+    passed = _require_field(record, keys.passed, "passed")
+    messages = _require_field(record, keys.messages, "messages")
+
+    by_trial = tasks.setdefault(_parse_label(name, "id"), {})
+    trial = len(by_trial) if keys.trial is None else _parse_trial(given_trial)
+    if trial in by_trial:
+        raise AgevalError(
+            f"task {brief(name)} has this trial already, on line {by_trial[trial].line}. "
+            "Remove one, or check --id and --trial."
+        )
+    by_trial[trial] = _convert(line, _parse_passed(passed), _parse_messages(to_plain(messages)))
+
+
+def _require_field(record: dict[str, Any], key: str, flag: str) -> Any:
+    value = lookup(record, key)
+    if value is MISSING:
+        raise AgevalError(f"there is no {key!r}, which --{flag} names. {suggest(key, record)}")
+    return value
+
+
+def _parse_label(value: Any, flag: str) -> str:
+    """Return an id or a trial as text, in which 7.0 and 7 are the same."""
+    if type(value) not in (str, int, float) or not str(value).strip():
+        raise AgevalError(f"--{flag} finds {brief(value, 40)}. Give each record text or a number.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return nfc(to_plain(str(value).strip()))
+
+
+def _parse_trial(value: Any) -> _Trial:
+    label = _parse_label(value, "trial")
+    return float(label) if label.isdecimal() else label
+
+
+def _parse_passed(value: Any) -> bool | None:
+    if value is None:
+        return None
+    word = str(value).strip().lower()
+    if word in _PASSED_WORDS:
+        return True
+    if word in _FAILED_WORDS:
+        return False
+    raise AgevalError(f"--passed finds {brief(value, 40)}. Write true or 1, false or 0, or null.")
+
+
+def _parse_messages(value: Any) -> list[_Message]:
+    """Return a list of chat messages, which a record may hold as JSON text."""
+    messages = value
+    if isinstance(value, str) and value.startswith("["):
+        messages = parse_json(value)
+    if not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
+        raise AgevalError(f"--messages finds {brief(value, 40)}. Name a list of chat messages.")
+    for message in messages:
+        if message.get("role") not in _ROLES:
+            role = brief(message.get("role"), 40)
+            raise AgevalError(f"a message has the role {role}. {suggest(role, _ROLES)}")
+    return messages
+
+
+def _convert(line: int, passed: bool | None, messages: list[_Message]) -> _LoggedAttempt:
+    status: Status
+    if passed is None:
+        status, reason = "unscored", "the log has no verdict"
+    elif passed:
+        status, reason = "pass", ""
+    else:
+        status, reason = "fail", "the log says it failed"
+    questions = _texts_by_role(messages, "user")
+    answers = _texts_by_role(messages, "assistant")
+    replies = [message for message in messages if message["role"] == "assistant"]
+    attempt = Attempt(
+        "",
+        status,
+        output={"answer": answers[-1] if answers else ""},
+        steps=tuple(_build_steps(messages)),
+        outside=tuple(Call("model", "model") for _ in replies),
+        scores=(Score("logged", passed, reason),),
+    )
+    return _LoggedAttempt(line, questions[0] if questions else "", attempt)
+
+
+def _texts_by_role(messages: list[_Message], role: str) -> list[str]:
+    contents = [message.get("content") for message in messages if message["role"] == role]
+    return [text for text in map(content_text, contents) if text]
+
+
+def _build_steps(messages: list[_Message]) -> Iterator[Step]:
+    """Yield a step for each tool call. The calls of one reply have no order, so they are sorted."""
+    for position, message in enumerate(messages):
+        if message["role"] != "assistant":
+            continue
+        later = messages[position + 1 :]
+        calls = [_build_call(request, position, later) for request in _tool_requests(message)]
+        calls.sort(key=lambda call: call.name)
+        for index, call in enumerate(calls):
+            yield Step(call.name, calls=(call,), order="next" if index == 0 else "beside")
+
+
+def _tool_requests(message: _Message) -> list[Any]:
+    """Return the tool calls that a message asks for. Raise if they are not in OpenAI's form."""
+    requests = as_list(message.get("tool_calls") or message.get("function_call") or None)
+    if requests:
+        return requests
+    for marker in _block_types_and_keys(message):
+        if marker in _OTHER_CALL_MARKERS:
+            raise AgevalError(
+                f"a message calls a tool with {marker!r}, which would be missing from the path. "
+                "Convert the log to OpenAI's form, with 'tool_calls'."
+            )
+    return []
+
+
+def _block_types_and_keys(message: _Message) -> Iterator[str]:
+    """Yield the type and the filled keys of the message, and of each block of its content."""
+    for part in (message, *as_list(message.get("content"))):
+        if isinstance(part, dict):
+            yield str(part.get("type"))
+            yield from (key for key, value in part.items() if value)
+
+
+def _build_call(request: Any, batch: int, later: list[_Message]) -> Call:
+    """Return a tool call, with the result that the first of the later messages gives it."""
+    function = request.get("function", request) if isinstance(request, dict) else None
+    if not isinstance(function, dict):
+        function = {}
+    name = function.get("name")
+    if not (name and isinstance(name, str)):
+        raise AgevalError(f"the tool call {brief(request, 40)} has no function name. Add one.")
+    result = None
+    for message in later:
+        is_result = message["role"] in ("tool", "function")
+        if is_result and message.get("tool_call_id") == request.get("id"):
+            result = message.get("content")
+            break
+    arguments = function.get("arguments", function.get("args"))
+    return Call("tool", name, _open_json_text(arguments), _open_json_text(result), batch=batch)
+
+
+def _open_json_text(value: Any) -> Any:
+    """Return the data in JSON text, so that redaction sees its keys, and any other value as is."""
+    data = parse_if_json(value.lstrip()) if isinstance(value, str) else None
+    return to_plain(data) if isinstance(data, dict | list) else value

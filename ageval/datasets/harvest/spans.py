@@ -1,0 +1,274 @@
+"""Parsing the records of LangSmith, Langfuse and OTLP into one kind of span."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ageval.datasets.harvest.messages import Message, find_messages, tool_requests
+from ageval.datasets.harvest.threads import parse_error
+
+SpanKind = Literal["tool", "retriever", "model", "chain"]
+
+_SPAN_KINDS: dict[str, SpanKind] = {
+    "tool": "tool",
+    "retriever": "retriever",
+    "llm": "model",
+    "generation": "model",
+    "embedding": "model",
+}
+
+
+class KeylessInput(str):
+    """The text of an input's only key, where the tracer dropped the key."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class TraceSpan:
+    """One run of a graph, node, model or tool, as any tracer saw it."""
+
+    trace: str
+    id: str
+    parent: str | None
+    start: str  # sorts by time
+    name: str
+    kind: SpanKind
+    metadata: dict[str, Any]
+    input: Any = None
+    output: Any = None
+    error: str = ""  # as `Class: message`. An interrupt is one too
+    session: str | None = None
+    has_ended: bool = True
+    children: list["TraceSpan"] = field(default_factory=list)
+
+    @property
+    def namespace(self) -> str:
+        """The id of the node's execution that it is, or is part of. It is empty outside nodes."""
+        return str(self.metadata.get("langgraph_checkpoint_ns") or "")
+
+    @property
+    def step(self) -> int:
+        """The number of its superstep."""
+        return int(self.metadata.get("langgraph_step", 0))
+
+    @property
+    def thread_id(self) -> str:
+        """The id of its thread or session, or else of its trace."""
+        for name in (self.metadata.get("thread_id"), self.session, self.metadata.get("session_id")):
+            if name not in (None, ""):
+                return str(name)
+        return str(self.trace)
+
+    @property
+    def is_call(self) -> bool:
+        return self.kind in ("tool", "retriever")
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.error.lstrip("([").startswith(("GraphInterrupt", "NodeInterrupt", "Interrupt("))
+
+    def walk(self) -> Iterator["TraceSpan"]:
+        """Yield the span itself, and then all the spans inside it."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def drop_state(self) -> None:
+        """Drop the copies of the state that every span in a graph holds, to save room."""
+        if self.kind == "model":
+            self.input = None
+            self.output = None
+        elif self.namespace and not self.is_call:
+            self.input = None
+            self.output = [_keep_tool_parts(message) for message in find_messages(self.output)]
+
+
+def _keep_tool_parts(message: Message) -> Message:
+    """Return a tool's message whole, and of any other only what is needed to pair calls."""
+    if message["role"] == "tool":
+        return message
+    return {
+        "role": message["role"],
+        "content": "",
+        "tool_calls": tool_requests(message),
+        "response_metadata": message.get("response_metadata"),
+    }
+
+
+def _span_kind(name: str) -> SpanKind:
+    return _SPAN_KINDS.get(name, "chain")
+
+
+def _decode_field(value: Any) -> Any:
+    """Return a field's value. Tracers keep most as JSON text, numbers, strings and nulls too."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        return value
+
+
+def parse_langsmith(run: dict[str, Any], parent_trace: str | None = None) -> Iterator[TraceSpan]:
+    """Yield a run and its children, as LangSmith's client or its command line writes them."""
+    run_id = run.get("id") or run["run_id"]
+    trace = run.get("trace_id") or parent_trace or run_id
+    extra = _decode_field(run.get("extra")) or {}
+    output = _decode_field(run.get("outputs"))
+    if isinstance(output, dict) and list(output) == ["output"]:
+        output = output["output"]
+    yield TraceSpan(
+        trace=trace,
+        id=run_id,
+        parent=run.get("parent_run_id") or None,
+        start=str(run.get("start_time")),
+        name=run["name"],
+        kind=_span_kind(run["run_type"]),
+        metadata=extra.get("metadata") or run.get("metadata") or run.get("custom_metadata") or {},
+        input=_decode_field(run.get("inputs")),
+        output=output,
+        error=parse_error(run["error"]) if run.get("error") else "",
+        has_ended=bool(run.get("end_time", True)),
+    )
+    for child in run.get("child_runs") or ():
+        yield from parse_langsmith(child, trace)
+
+
+def parse_langfuse(record: dict[str, Any]) -> Iterator[TraceSpan]:
+    """Yield an observation, or the observations of a trace, from Langfuse's API or exports."""
+    # The API writes `traceId`, and an export to blob storage `trace_id`.
+    fields = {key.replace("_", "").lower(): value for key, value in record.items()}
+    observations = [item for item in fields.get("observations") or () if isinstance(item, dict)]
+    if observations:
+        for observation in observations:
+            yield from parse_langfuse({"sessionId": fields.get("sessionid"), **observation})
+        return
+    metadata = _decode_field(fields.get("metadata")) or {}
+    error = fields.get("statusmessage") or ""
+    if not error and fields.get("level") == "ERROR":
+        error = "Exception"
+    yield TraceSpan(
+        trace=fields.get("traceid") or fields["id"],
+        id=fields["id"],
+        parent=fields.get("parentobservationid") or None,
+        start=str(fields.get("starttime") or fields.get("timestamp")),
+        name=fields.get("name") or "",
+        kind=_span_kind(fields.get("type", "").lower()),
+        metadata={key: _decode_field(value) for key, value in metadata.items()},
+        input=_decode_field(fields.get("input") or None),
+        output=_decode_field(fields.get("output")),
+        error=error,
+        session=fields.get("sessionid") or None,
+    )
+
+
+_OTLP_ERROR_CODES = (2, "STATUS_CODE_ERROR")
+
+
+def parse_otlp(record: dict[str, Any]) -> Iterator[TraceSpan]:
+    """Yield a span of OTLP JSON, with the attributes of OpenInference, OpenLLMetry or Langfuse.
+
+    Ids are only compared, so they may be in hex or, as protobuf writes them, in base64.
+    """
+    record = {_to_camel_case(key): value for key, value in record.items()}
+    attributes = _otlp_attributes(record)
+    span = TraceSpan(
+        trace=record["traceId"],
+        id=record["spanId"],
+        parent=record.get("parentSpanId") or None,
+        start=f"{int(record.get('startTimeUnixNano', 0)):020}",
+        name=record.get("name", ""),
+        kind="chain",
+        metadata={},
+        error=_otlp_error(record),
+        session=attributes.get("session.id"),
+    )
+    if "openinference.span.kind" in attributes:
+        _apply_openinference(span, attributes)
+    elif "traceloop.span.kind" in attributes:
+        _apply_openllmetry(span, attributes)
+    elif "langfuse.observation.type" in attributes:
+        _apply_langfuse(span, attributes)
+    yield span
+
+
+def _to_camel_case(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+
+
+def _apply_openinference(span: TraceSpan, attributes: dict[str, Any]) -> None:
+    if "tool.name" in attributes:  # it calls whatever has "agent" in its name an agent, a tool too
+        span.kind = "tool"
+    else:
+        span.kind = _span_kind(attributes["openinference.span.kind"].lower())
+    span.metadata = _decode_field(attributes.get("metadata", {}))
+    given = attributes.get("input.value")
+    if attributes.get("input.mime_type") == "application/json" or given in (None, "null"):
+        span.input = _decode_field(given)
+    else:
+        span.input = KeylessInput(given)
+    span.output = attributes.get("output.value")
+    if attributes.get("output.mime_type") == "application/json":
+        span.output = _decode_field(span.output)
+
+
+def _apply_openllmetry(span: TraceSpan, attributes: dict[str, Any]) -> None:
+    span.name = attributes.get("traceloop.entity.name", span.name)
+    span.kind = _span_kind(attributes["traceloop.span.kind"])
+    span.metadata = _select_prefixed(attributes, "traceloop.association.properties.")
+    given = _decode_field(attributes.get("traceloop.entity.input"))
+    output = _decode_field(attributes.get("traceloop.entity.output"))
+    if attributes.get("gen_ai.operation.name") == "vector_db_retrieve":
+        span.kind = "retriever"
+        span.input = given
+        span.output = output
+        return
+    if isinstance(given, dict):
+        span.input = given.get("inputs")
+    if isinstance(output, dict):
+        span.output = output.get("outputs", output.get("output"))
+
+
+def _apply_langfuse(span: TraceSpan, attributes: dict[str, Any]) -> None:
+    observation = _select_prefixed(attributes, "langfuse.observation.")
+    span.kind = _span_kind(observation["type"])
+    flattened = _select_prefixed(observation, "metadata.")
+    span.metadata = _decode_field(observation.get("metadata", {})) | {
+        key: _decode_field(value) for key, value in flattened.items()
+    }
+    span.input = _decode_field(observation.get("input"))
+    span.output = _decode_field(observation.get("output"))
+    span.error = span.error or observation.get("status_message", "")
+
+
+def _select_prefixed(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Return the attributes that have the prefix, without it."""
+    return {
+        key.removeprefix(prefix): value
+        for key, value in attributes.items()
+        if key.startswith(prefix)
+    }
+
+
+def _otlp_attributes(span_or_event: dict[str, Any]) -> dict[str, Any]:
+    attributes = {}
+    for attribute in span_or_event.get("attributes", ()):
+        value = None
+        for type_name, content in attribute.get("value", {}).items():  # such as {"intValue": "3"}
+            value = int(content or 0) if type_name.startswith("int") else content
+        attributes[attribute["key"]] = value
+    return attributes
+
+
+def _otlp_error(record: dict[str, Any]) -> str:
+    for event in record.get("events", ()):
+        attributes = _otlp_attributes(event)
+        if name := attributes.get("exception.type"):
+            return f"{name.rpartition('.')[2]}: {attributes.get('exception.message', '')}"
+    status = record.get("status", {})
+    if status.get("code") in _OTLP_ERROR_CODES:
+        return parse_error(status.get("message", ""))
+    return ""

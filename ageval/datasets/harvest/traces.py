@@ -1,0 +1,387 @@
+"""Rebuilding a thread from spans: first the invocations of the graph, and from those the turns.
+
+A turn is one invocation with an input, followed by those that answer its interrupts.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from operator import attrgetter
+from typing import Any
+
+from ageval.core.values import as_list, canonical_json
+from ageval.datasets.harvest.messages import (
+    CallTracker,
+    Message,
+    find_messages,
+    parse_message,
+    tool_requests,
+)
+from ageval.datasets.harvest.spans import KeylessInput, TraceSpan
+from ageval.datasets.harvest.threads import (
+    ObservedCall,
+    ThreadTurn,
+    TrafficThread,
+    UnusableThread,
+    error_class_name,
+    parse_handled_error,
+)
+
+
+@dataclass(slots=True)
+class GraphInvocation:
+    """One call of the outermost graph: with an input, or with the answer to an interrupt."""
+
+    root: TraceSpan
+    is_complete: bool = True  # no span of it is known to be missing
+
+    @property
+    def steps(self) -> list[int]:
+        """The numbers of its supersteps, which go on through a thread. Empty if no node is seen."""
+        return sorted({child.step for child in self.root.children if child.namespace})
+
+    @property
+    def starts_thread(self) -> bool:
+        """Whether it began with no checkpoint."""
+        steps = self.steps
+        return bool(steps) and steps[0] <= 1 and not _is_resume(self.root.input)
+
+
+def find_invocations(spans: Iterable[TraceSpan]) -> list[GraphInvocation]:
+    """Link the spans of one trace into trees, and return the calls of a graph among them."""
+    by_id = {span.id: span for span in spans}  # exports may overlap
+    tops = []
+    for span in sorted(by_id.values(), key=attrgetter("step", "start")):
+        if span.parent in by_id:
+            by_id[span.parent].children.append(span)
+        else:
+            tops.append(span)
+    graphs: list[TraceSpan] = []
+    orphans = []  # spans in a node whose parents are missing
+    for top in tops:
+        if top.namespace:
+            orphans.append(top)
+        else:
+            graphs.extend(_find_graph_spans(top))
+    # An export of root runs alone shows no nodes.
+    childless = [top for top in tops if not top.parent and top.kind == "chain" and top.input]
+    roots = graphs or orphans[:1] or childless[:1]
+    return [GraphInvocation(root, is_complete=not orphans) for root in roots]
+
+
+def _find_graph_spans(span: TraceSpan) -> Iterator[TraceSpan]:
+    """Yield the outermost graphs. A request's span, or a user's function, may be around them."""
+    if any(child.namespace for child in span.children):
+        yield span
+    else:
+        for child in span.children:
+            yield from _find_graph_spans(child)
+
+
+# What a graph was called with: an input, or a `Command` that resumes it
+
+_INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
+_COMMAND_REPR = re.compile(r"Command\(resume=(.*)\)", re.DOTALL)
+
+
+def _is_resume(given: Any) -> bool:
+    return _unwrap_input(given) is None or _parse_command(given) is not None
+
+
+def _resume_answers(given: Any) -> list[Any] | None:
+    """Return the answers of a resume, or None if it did more than answer, which a case cannot."""
+    command = _parse_command(given)
+    if command is None:
+        return [True]  # `interrupt_before` asks nothing: any answer goes on
+    if command.get("update") or command.get("goto"):
+        return None
+    answer = command["resume"]
+    if answer and isinstance(answer, dict) and all(map(_INTERRUPT_ID.fullmatch, answer)):
+        return list(answer.values())
+    return [answer]
+
+
+def _unwrap_input(given: Any) -> Any:
+    """Return the real input. LangChain's tracers put what is no mapping under the key `input`."""
+    return given["input"] if isinstance(given, dict) and list(given) == ["input"] else given
+
+
+def _parse_command(given: Any) -> dict[str, Any] | None:
+    """Return the fields of a `Command`, which a tracer keeps as a mapping or as its `repr`."""
+    given = _unwrap_input(given)
+    if isinstance(given, str) and (match := _COMMAND_REPR.fullmatch(given)):
+        try:
+            return {"resume": ast.literal_eval(match[1])}
+        except (ValueError, SyntaxError):  # it has more arguments than `resume`
+            return {"update": given}
+    if isinstance(given, dict) and given.keys() >= {"resume", "goto"}:
+        return given
+    return None
+
+
+def find_input_key(given: Any, outputs: list[Any]) -> str | None:
+    """Return the key that the tracer dropped from an input, if an output has the text under it."""
+    if not isinstance(given, KeylessInput):
+        return None
+    for state in outputs:
+        if not isinstance(state, dict):
+            continue
+        for key, value in state.items():
+            contents = [message["content"] for message in find_messages(value)]
+            if given == value or given in contents:
+                return str(key)
+    return None
+
+
+def _restore_input_key(given: Any, outputs: list[Any], usual_key: str | None) -> Any:
+    if not isinstance(given, KeylessInput):
+        return given
+    key = find_input_key(given, outputs) or usual_key
+    if not key:
+        raise UnusableThread("the tracer kept the text of its input, but not under which key")
+    return {key: str(given)}
+
+
+# From invocations to turns
+
+_MAX_STEPS_BETWEEN_TURNS = 3  # from the last node of one to the first of the next
+_SPANS_MISSING = "some of its spans are not in the file"
+_HIDDEN_VALUE = "__REDACTED__"  # by OpenInference
+
+
+def build_thread(
+    thread_id: str, invocations: list[GraphInvocation], usual_key: str | None
+) -> TrafficThread:
+    """Return a thread, up to the first resume that a case could not repeat.
+
+    `usual_key` is the key that most inputs in the file have, for one whose key was dropped.
+    """
+    _require_complete(invocations)
+    reader = _SpanReader()
+    turns: list[ThreadTurn] = []
+    outputs = [invocation.root.output for invocation in invocations]
+    for invocation in invocations:
+        given = invocation.root.input
+        if _is_resume(given):
+            if turns[-1].ending == "error":
+                break
+            answers = _resume_answers(given)
+            if answers is None:
+                break
+            reader.resume(answers)
+        else:
+            turns.append(reader.begin_turn(_restore_input_key(given, outputs, usual_key)))
+        reader.read_invocation(invocation)
+    return TrafficThread(thread_id, turns, invocations[0].root.metadata)
+
+
+def _require_complete(invocations: list[GraphInvocation]) -> None:
+    """Raise unless the file has all of the thread: a part would expect what never happened."""
+    first = invocations[0]
+    if _skips_steps(invocations) or not all(invocation.is_complete for invocation in invocations):
+        raise UnusableThread(_SPANS_MISSING)
+    if not first.root.input or any(map(_has_hidden_values, invocations)):
+        raise UnusableThread("the tracer was set to leave out inputs or outputs")
+    if _is_resume(first.root.input) or (first.steps and not first.starts_thread):
+        raise UnusableThread("it began before the file does")
+    if _has_unexplained_calls(invocations):
+        raise UnusableThread(_SPANS_MISSING)
+
+
+def _skips_steps(invocations: list[GraphInvocation]) -> bool:
+    """Return whether a superstep is missing within an invocation, or a turn between two."""
+    step_lists = [invocation.steps for invocation in invocations if invocation.steps]
+    for steps in step_lists:
+        if any(later - earlier > 1 for earlier, later in pairwise(steps)):
+            return True
+    return any(
+        later[0] - earlier[-1] > _MAX_STEPS_BETWEEN_TURNS for earlier, later in pairwise(step_lists)
+    )
+
+
+def _has_hidden_values(invocation: GraphInvocation) -> bool:
+    return any(_HIDDEN_VALUE in (span.input, span.output) for span in invocation.root.walk())
+
+
+def _has_unexplained_calls(invocations: list[GraphInvocation]) -> bool:
+    """Return whether the last state has tool calls or results that no input or node brought."""
+    roots = [invocation.root for invocation in invocations if invocation.steps]
+    if not roots:
+        return False
+    unexplained = _collect_call_ids(roots[-1].output)
+    for root in roots:
+        inner_outputs = [span.output for span in root.walk() if span is not root]
+        unexplained -= _collect_call_ids([root.input, inner_outputs])
+    return bool(unexplained)
+
+
+def _collect_call_ids(value: Any) -> set[tuple[str, Any]]:
+    """Return the role and the call's id for each request and each result inside a value."""
+    found: set[tuple[str, Any]] = set()
+    for message in find_messages(value):
+        ids = [message.get("tool_call_id"), *(request["id"] for request in tool_requests(message))]
+        found.update((message["role"], call_id) for call_id in ids if call_id)
+    return found
+
+
+class _SpanReader:
+    """Walks the spans of one thread, and fills in its turns.
+
+    After an interrupt, a node and its calls are traced again, so it remembers what it has seen.
+    A call is known by a key made of its namespace, name and input.
+    """
+
+    def __init__(self) -> None:
+        self._tracker = CallTracker()
+        self._turn = ThreadTurn(None)
+        self._entered_namespaces: set[str] = set()
+        self._interrupted_namespaces: set[str] = set()
+        self._calls: dict[str, ObservedCall] = {}
+        self._earlier_calls: set[str] = set()  # made in earlier invocations
+        self._interrupted_call: str | None = None
+        self._answers_by_call: dict[str, list[Any]] = {}
+
+    def begin_turn(self, given: Any) -> ThreadTurn:
+        self._turn = ThreadTurn(given, calls=self._tracker.begin_turn())
+        self._tracker.ignore_history(find_messages(given))
+        return self._turn
+
+    def resume(self, answers: list[Any]) -> None:
+        """Give answers to the turn, or to the tool that asked, whose stub will ask nothing."""
+        if self._interrupted_call:
+            self._answers_by_call.setdefault(self._interrupted_call, []).extend(answers)
+        else:
+            self._turn.answers += answers
+
+    def read_invocation(self, invocation: GraphInvocation) -> None:
+        turn, root = self._turn, invocation.root
+        turn.ending = "done"
+        turn.last_node = ""
+        self._interrupted_call = None
+        self._earlier_calls = set(self._calls)
+        self._read_children(root, namespace="")
+        if not invocation.steps:
+            self._read_messages(root, tools_are_traced=False)
+        if self._interrupted_call or not root.has_ended:
+            turn.ending = "unfinished"
+        elif root.error and not root.was_interrupted:
+            turn.ending = "error"
+            turn.error = root.error
+
+    def _read_children(self, span: TraceSpan, namespace: str) -> None:
+        """Read the spans inside one, superstep by superstep. `namespace` is the current node's."""
+        for _, superstep in groupby(span.children, attrgetter("step")):
+            nodes, others = [], []
+            for child in superstep:
+                if child.is_call or child.namespace in ("", namespace):
+                    others.append(child)
+                else:
+                    nodes.append(child)
+            nodes.sort(key=_node_path)
+            for node in nodes:
+                self._add_to_path(node)
+            for node in nodes:
+                self._read_node(node)
+            for child in others:
+                if child.is_call:
+                    self._read_call(child)
+                else:
+                    self._read_children(child, namespace)
+
+    def _add_to_path(self, node: TraceSpan) -> None:
+        path = _node_path(node)
+        if node.namespace not in self._entered_namespaces and not path.endswith("__start__"):
+            self._entered_namespaces.add(node.namespace)
+            self._turn.nodes.append(path)
+
+    def _read_node(self, node: TraceSpan) -> None:
+        self._read_children(node, node.namespace)
+        self._read_messages(node, tools_are_traced=True)
+        if node.was_interrupted:
+            self._interrupted_namespaces.add(node.namespace)
+            self._turn.ending = "paused"
+            self._turn.last_node = self._turn.last_node or _node_path(node)
+
+    def _read_call(self, span: TraceSpan) -> None:
+        """Record a call, but not the spans inside it: its stub stands for sub-agents too."""
+        key = canonical_json([span.namespace, span.name, span.input])
+        if span.was_interrupted:
+            self._interrupted_call = key
+        elif key not in self._earlier_calls or not span.namespace:
+            call = self._tracker.match_tool_run(
+                span.name, _call_arguments(span), _call_id(span), retried=self._calls.get(key)
+            )
+            self._calls[key] = call
+            call.answers = self._answers_by_call.get(key, [])
+            _record_span_result(call, span)
+
+    def _read_messages(self, span: TraceSpan, tools_are_traced: bool) -> None:
+        """Read the messages in a span's output. A plain function leaves no span, only a message."""
+        traced_names = {inner.name for inner in span.walk() if inner.is_call}
+        was_reviewed = span.namespace in self._interrupted_namespaces
+        for call, message in self._tracker.read_write("", list(find_messages(span.output))):
+            if call.raised and not error_class_name(call.raised):
+                call.raised = parse_handled_error(message["content"]) or call.raised
+            elif call.status == "asked" and call.name not in traced_names and not was_reviewed:
+                _record_message_result(call, message, tools_are_traced)
+
+
+def _node_path(node: TraceSpan) -> str:
+    """Return a path such as `outer/inner` from a namespace such as `outer:ID|inner:ID|1`."""
+    return "/".join(part.partition(":")[0] for part in node.namespace.split("|") if ":" in part)
+
+
+def _call_arguments(span: TraceSpan) -> dict[str, Any] | None:
+    """Return a call's arguments, or None if the tracer kept no names, and only wrote `input`."""
+    if span.kind == "retriever":
+        query = span.input.get("query") if isinstance(span.input, dict) else span.input
+        return {"query": str(query)} if query else None
+    if isinstance(span.input, dict) and list(span.input) != ["input"]:
+        return span.input
+    return None
+
+
+def _call_id(span: TraceSpan) -> Any:
+    message = parse_message(span.output) or {}
+    return message.get("tool_call_id") or span.metadata.get("lc_tool_call_id")
+
+
+def _record_span_result(call: ObservedCall, span: TraceSpan) -> None:
+    call.status = "ran"
+    call.result = span.output
+    call.is_retriever = span.kind == "retriever"
+    message = parse_message(span.output)
+    # A tool that handled its own error has answered, though Langfuse marks it as failed.
+    if message and message["role"] == "tool":
+        call.result = message["content"]
+        call.failed = message.get("status") == "error"
+    elif span.error:
+        call.raised = span.error
+        call.failed = True
+    elif call.is_retriever:
+        documents = span.output.get("documents") if isinstance(span.output, dict) else span.output
+        call.result = [_simplify_document(document) for document in as_list(documents)]
+    elif isinstance(span.output, dict) and span.output.keys() >= {"update", "goto"}:  # a `Command`
+        results = [inner for inner in find_messages(span.output) if inner["role"] == "tool"]
+        call.steers_graph = True
+        call.result = results[-1]["content"] if results else ""
+
+
+def _record_message_result(call: ObservedCall, message: Message, tools_are_traced: bool) -> None:
+    """Record the result of a call that has no span. A middleware may have turned it down."""
+    failed = message.get("status") == "error" or bool(parse_handled_error(message["content"]))
+    if failed and tools_are_traced:
+        return
+    call.status = "unsure" if failed else "ran"
+    call.result = message["content"]
+    call.failed = failed
+
+
+def _simplify_document(document: Any) -> Any:
+    """Return a retrieved document as a stub writes one."""
+    fields = document.get("kwargs", document) if isinstance(document, dict) else {}
+    if "page_content" not in fields:
+        return document
+    return {"content": fields["page_content"], "metadata": fields.get("metadata", {})}

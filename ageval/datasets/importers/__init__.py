@@ -1,1 +1,0 @@
-"""Runs made from what other tools wrote."""
