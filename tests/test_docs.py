@@ -207,8 +207,8 @@ echo = EchoTarget()
 assert ageval.run(lambda text: echo.start(cases[0]).send(text).output, cases).passed == 1
 
 from langchain_core.tools import StructuredTool
-from ageval.instrument.patches import linked
-with linked([no_mail]):
+from ageval.instrument.patches import intercepting
+with intercepting([no_mail]):
     mail = StructuredTool.from_function(lambda: 1 / 0, name="send_mail", description="Send it.")
     assert mail.invoke({}) == "sent"
 """

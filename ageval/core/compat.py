@@ -1,80 +1,112 @@
 """Every private name of LangGraph and LangChain that ageval relies on.
 
-`tests/test_compat.py` fails, and names it, when one of them moves. Nothing here imports either
-library until it is called.
+`tests/core/test_compat.py` fails, and names it, when one of them moves. Nothing here imports either
+library until it is called, and nothing here patches them: `instrument/patches.py` does.
 """
 
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from pkgutil import resolve_name
 from types import FrameType
 from typing import Any
 
-# Module, class, public method → the private method with which it makes the real call.
+_CHAT_MODEL = ("langchain_core.language_models.chat_models", "BaseChatModel")
+_LLM = ("langchain_core.language_models.llms", "BaseLLM")
+_TOOL = ("langchain_core.tools.base", "BaseTool")
+_RETRIEVER = ("langchain_core.retrievers", "BaseRetriever")
+
+# Module, class and public method → the private method with which that makes the real call.
 REAL_CALLS = {
-    ("language_models", "BaseChatModel", "generate"): "_generate_with_cache",
-    ("language_models", "BaseChatModel", "agenerate"): "_agenerate_with_cache",
-    ("language_models", "BaseChatModel", "stream"): "_stream",
-    ("language_models", "BaseChatModel", "astream"): "_astream",
-    ("language_models", "BaseLLM", "generate"): "_generate",
-    ("language_models", "BaseLLM", "agenerate"): "_agenerate",
-    ("language_models", "BaseLLM", "stream"): "_stream",
-    ("language_models", "BaseLLM", "astream"): "_astream",
-    ("tools", "BaseTool", "run"): "_run",
-    ("tools", "BaseTool", "arun"): "_arun",
-    ("retrievers", "BaseRetriever", "invoke"): "_get_relevant_documents",
-    ("retrievers", "BaseRetriever", "ainvoke"): "_aget_relevant_documents",
+    (*_CHAT_MODEL, "generate"): "_generate_with_cache",
+    (*_CHAT_MODEL, "agenerate"): "_agenerate_with_cache",
+    (*_CHAT_MODEL, "stream"): "_stream",
+    (*_CHAT_MODEL, "astream"): "_astream",
+    (*_LLM, "generate"): "_generate",
+    (*_LLM, "agenerate"): "_agenerate",
+    (*_LLM, "stream"): "_stream",
+    (*_LLM, "astream"): "_astream",
+    (*_TOOL, "run"): "_run",
+    (*_TOOL, "arun"): "_arun",
+    (*_RETRIEVER, "invoke"): "_get_relevant_documents",
+    (*_RETRIEVER, "ainvoke"): "_aget_relevant_documents",
 }
+# The two of those that no subclass overrides.
+CHAT_MODEL_CALLS = ("_generate_with_cache", "_agenerate_with_cache")
+# In some versions, a chat model also calls its provider from these methods.
+EVENT_STREAM_METHODS = ("_iter_v2_events", "_aiter_v2_events")
 # The fields in which a part of a graph holds a coroutine, each with that of its plain twin.
 ASYNC_TWINS = (("afunc", "func"), ("coroutine", "func"), ("_awrap_tool_call", "_wrap_tool_call"))
 # The same, for the methods of a tool's class.
 ASYNC_METHODS = (("_arun", "_run"),)
+
+# Private attributes in the table of patches, each in every place where some version keeps it.
+GENAI_USES_AIOHTTP = "google.genai._api_client:BaseApiClient._use_aiohttp"
+HANDLE_TOOL_ERROR = "langchain_core.tools.base:_handle_tool_error"
+NODE_WRITERS = (
+    "langgraph.pregel._write:ChannelWrite.invoke",
+    "langgraph.pregel._write:ChannelWrite.ainvoke",
+    "langgraph.pregel.write:ChannelWrite.invoke",
+    "langgraph.pregel.write:ChannelWrite.ainvoke",
+)
+ROUTERS = (
+    "langgraph.graph._branch:BranchSpec._finish",
+    "langgraph.graph.branch:Branch._finish",
+    "langgraph.graph.graph:Branch._finish",
+)
+
 _RECOVERING_MODULES = (
     "langchain_core.runnables.retry",
     "langchain_core.runnables.fallbacks",
     "langchain.agents.middleware.model_retry",
     "langchain.agents.middleware.model_fallback",
 )
-# The module, class and method by which google-genai chooses aiohttp over httpx.
-GENAI_USES_AIOHTTP = ("google.genai._api_client", "BaseApiClient", "_use_aiohttp")
+_EARLY_RECURSION_LIMIT = 25  # before LangGraph 0.6
 
 
-def model_entries() -> list[tuple[type, str]]:
-    """The methods, each with its class, inside one of which any call by a model is made."""
-    module = import_module("langchain_core.language_models")
-    names = ("generate", "agenerate", "stream", "astream", "_iter_v2_events", "_aiter_v2_events")
-    kinds = (module.BaseChatModel, module.BaseLLM)
-    return [(kind, name) for kind in kinds for name in names if name in vars(kind)]
+# Models
 
 
-def default_recursion_limit() -> int:
-    try:
-        return int(import_module("langgraph._internal._config").DEFAULT_RECURSION_LIMIT)
-    except (ImportError, AttributeError):
-        return 25  # before LangGraph 0.6
+def reported_settings(model: Any) -> dict[str, Any]:
+    """Return the settings that a model tells tracers about."""
+    return dict(model._identifying_params)
 
 
-def tools_of(node: Any) -> list[Any]:
-    """The tools of a `ToolNode`, and none for anything else."""
+def model_type_name(model: Any) -> str:
+    """Return the name of a model's kind, such as `openai-chat`."""
+    return str(model._llm_type)
+
+
+def recovers_by_itself(frame: FrameType) -> bool:
+    """Return whether a frame is one that retries what fails inside it, or falls back."""
+    if frame.f_code.co_name == "run_with_retry":  # it is around every node
+        return bool(frame.f_locals.get("retry_policy"))
+    return str(frame.f_globals.get("__name__")) in _RECOVERING_MODULES
+
+
+# Tools
+
+
+def tools_in_node(node: Any) -> list[Any]:
+    """Return the tools of a `ToolNode`, and none for anything else."""
     fields = getattr(node, "__dict__", {})
-    return list((fields.get("tools_by_name") or fields.get("_tools_by_name") or {}).values())
+    tools_by_name = fields.get("tools_by_name") or fields.get("_tools_by_name") or {}
+    return list(tools_by_name.values())
 
 
-def function_of(tool: Any) -> Any:
-    """What a tool or a retriever runs."""
+def tool_function(tool: Any) -> Any:
+    """Return the function that a tool or a retriever runs."""
     if hasattr(type(tool), "_get_relevant_documents"):
         return tool._get_relevant_documents
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
 
-def functions_of(tool: Any) -> list[Any]:
-    """Return all that a tool may run, whether it is invoked or awaited."""
-    functions = [function_of(tool), getattr(tool, "coroutine", None), type(tool)._arun]
-    return [each for each in functions if each]
+def all_tool_functions(tool: Any) -> list[Any]:
+    """Return every function that a tool may run, whether it is invoked or awaited."""
+    functions = [tool_function(tool), getattr(tool, "coroutine", None), type(tool)._arun]
+    return [function for function in functions if function]
 
 
 def with_plain_method_from(tool: Any, make: Callable[[Any, Any], Any]) -> Any:
@@ -86,17 +118,26 @@ def with_plain_method_from(tool: Any, make: Callable[[Any, Any], Any]) -> Any:
 
 
 def starting_tool() -> Any:
-    """Return the tool whose start a callback is hearing of, which LangChain does not hand over."""
+    """Return the tool whose start a callback is hearing of, which LangChain does not pass to it."""
     frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    while frame:
         is_entry = frame.f_code.co_name in ("run", "arun")
         if is_entry and frame.f_globals.get("__name__") == "langchain_core.tools.base":
             return frame.f_locals.get("self")
+        frame = frame.f_back
     return None
 
 
+def failing_tool_run_id(error: BaseException) -> Any:
+    """Return the id of the tool's run that has just caught an error, or None."""
+    if error.__traceback__ is None:
+        return None
+    run_manager = error.__traceback__.tb_frame.f_locals.get("run_manager")
+    return run_manager.run_id if run_manager else None
+
+
 def mcp_connection(tool: Any) -> dict[str, Any] | None:
-    """How an MCP tool reaches its server: empty if by an open session, None for other tools."""
+    """Return how an MCP tool reaches its server: empty for an open session, None for no MCP."""
     function = getattr(tool, "coroutine", None)
     if not str(getattr(function, "__module__", "")).startswith("langchain_mcp_adapters"):
         return None
@@ -104,73 +145,15 @@ def mcp_connection(tool: Any) -> dict[str, Any] | None:
 
 
 def mcp_error(tool: Any, text: str) -> Exception | None:
-    """What an MCP tool raises when its server reports a failure. None for other tools."""
+    """Return what an MCP tool raises when its server reports a failure, or None for other tools."""
     if mcp_connection(tool) is None:
         return None
-    kind = getattr(import_module("langchain_mcp_adapters.tools"), "_MCPToolExecutionError", None)
-    return kind([{"type": "text", "text": text}]) if kind else None
+    adapters = import_module("langchain_mcp_adapters.tools")
+    error_class = getattr(adapters, "_MCPToolExecutionError", None)
+    return error_class([{"type": "text", "text": text}]) if error_class else None
 
 
-def writes_so_far() -> int:
-    """How many writes the running node has sent to the state, other than by returning them."""
-    send = current_config().get("configurable", {}).get("__pregel_send")
-    return sum(not channel.startswith("__") for channel, _ in tuple(getattr(send, "__self__", ())))
-
-
-def read_input_as(builder: Any, channels: Any) -> None:
-    """Have a `StateGraph` take its input into these channels, whatever its input schema."""
-    schema = type("Input", (), {})
-    builder.schemas = builder.schemas | {schema: dict(channels)}
-    setattr(builder, "input" if "input" in vars(builder) else "input_schema", schema)
-
-
-def reported_settings(model: Any) -> dict[str, Any]:
-    """The settings that a model tells tracers about."""
-    return dict(model._identifying_params)
-
-
-def hear_handled_tool_errors(listener: Any) -> None:
-    """Give it each error that `handle_tool_error` keeps from callbacks, with its tool's run id."""
-    tools: Any = import_module("langchain_core.tools.base")
-    if not (handle := getattr(tools, "_handle_tool_error", None)):
-        return
-
-    def heard(error: Any, **settings: Any) -> Any:
-        if manager := error.__traceback__ and error.__traceback__.tb_frame.f_locals.get(
-            "run_manager"
-        ):
-            listener(error, manager.run_id)
-        return handle(error, **settings)
-
-    tools._handle_tool_error = heard
-
-
-def recovers_by_itself(frame: FrameType) -> bool:
-    """Return whether a frame is one that retries what fails inside it, or falls back."""
-    module = str(frame.f_globals.get("__name__"))
-    if frame.f_code.co_name == "run_with_retry":  # around every node
-        return bool(frame.f_locals.get("retry_policy"))
-    return module in _RECOVERING_MODULES
-
-
-def type_of(model: Any) -> str:
-    """The name of a kind of model, such as `openai-chat`."""
-    return str(model._llm_type)
-
-
-def is_lent_no_checkpointer(config: Any) -> bool:
-    """Whether a graph that is invoked with this config runs inside one that has no checkpointer."""
-    own = (config or {}).get("configurable") or {}
-    around = {} if own.get("thread_id") else current_config().get("configurable", {})
-    return {**around, **own}.get("__pregel_checkpointer", True) is None
-
-
-def lending(store: Any) -> dict[str, Any]:
-    """The entries of `configurable` in which `get_store()` finds a store."""
-    try:
-        return {"__pregel_runtime": import_module("langgraph.runtime").Runtime(store=store)}
-    except ImportError:
-        return {"__pregel_store": store}  # before LangGraph 0.6
+# The config of the running Runnable
 
 
 @cache
@@ -178,9 +161,19 @@ def _config_variable() -> Any:
     return import_module("langchain_core.runnables.config").var_child_runnable_config
 
 
+def current_config() -> dict[str, Any]:
+    """Return the config of the Runnable that is running, or an empty one."""
+    return dict(_config_variable().get() or {})
+
+
+def current_run_id() -> Any:
+    """Return the id that LangChain gave the run of the current Runnable, or None."""
+    return getattr(current_config().get("callbacks"), "parent_run_id", None)
+
+
 @contextmanager
 def running_under(config: Any) -> Iterator[None]:
-    """In this block, `get_config()` finds this config."""
+    """Have `get_config()` find this config inside the block."""
     token = _config_variable().set(config)
     try:
         yield
@@ -193,43 +186,80 @@ def forget_current_config() -> None:
     _config_variable().set(None)
 
 
-def current_config() -> dict[str, Any]:
-    """The config of the Runnable that is running, or an empty one."""
-    return dict(_config_variable().get() or {})
+def register_callback_source(source: Any) -> Callable[[], None]:
+    """Have each run report to the handler that `source.get()` returns. Return what undoes that."""
+    tracers = import_module("langchain_core.tracers.context")
+    tracers.register_configure_hook(source, inheritable=True)
+
+    def unregister() -> None:
+        for hook in list(tracers._configure_hooks):
+            if hook[0] is source:
+                tracers._configure_hooks.remove(hook)
+
+    return unregister
 
 
-def intercept_results(change: Callable[[Any, Any], Any]) -> None:
-    """From now on, each node's result passes through `change`, with its config, to be written."""
-    writer = _moved("langgraph.pregel._write.ChannelWrite", "langgraph.pregel.write.ChannelWrite")
-
-    def through(real: Any) -> Any:
-        return lambda self, result, config=None, **more: real(
-            self, change(result, config or {}), config, **more
-        )
-
-    writer.invoke, writer.ainvoke = through(writer.invoke), through(writer.ainvoke)
+# Graphs
 
 
-def intercept_routes(change: Callable[[Any, Any], Any]) -> None:
-    """From now on, the nodes that a router chose pass through `change`, with its config."""
-    branch = _moved(
-        "langgraph.graph._branch.BranchSpec",
-        "langgraph.graph.branch.Branch",
-        "langgraph.graph.graph.Branch",
-    )
-    real = branch._finish
-
-    def finish(self: Any, writer: Any, given: Any, result: Any, config: Any) -> Any:
-        return real(
-            self, lambda nodes, more: writer(change(nodes, config), more), given, result, config
-        )
-
-    branch._finish = finish
+def default_recursion_limit() -> int:
+    try:
+        return int(import_module("langgraph._internal._config").DEFAULT_RECURSION_LIMIT)
+    except (ImportError, AttributeError):
+        return _EARLY_RECURSION_LIMIT
 
 
-def _moved(*places: str) -> Any:
-    """A class, from the first of the places where some version keeps it."""
-    for place in places[:-1]:
-        with suppress(ImportError, AttributeError):
-            return resolve_name(place)
-    return resolve_name(places[-1])
+def writes_so_far() -> int:
+    """Return how many writes the running node has sent to the state, other than by returning."""
+    send = current_config().get("configurable", {}).get("__pregel_send")
+    writes = tuple(getattr(send, "__self__", ()))
+    return sum(not channel.startswith("__") for channel, _ in writes)
+
+
+def read_input_as(builder: Any, channels: Any) -> None:
+    """Have a `StateGraph` take its input into these channels, whatever its input schema."""
+    schema = type("Input", (), {})
+    builder.schemas = builder.schemas | {schema: dict(channels)}
+    setattr(builder, "input" if "input" in vars(builder) else "input_schema", schema)
+
+
+def parent_has_no_checkpointer(config: Any) -> bool:
+    """Return whether a graph invoked with this config runs inside one that has no checkpointer."""
+    own = (config or {}).get("configurable") or {}
+    inherited = {} if own.get("thread_id") else current_config().get("configurable", {})
+    return {**inherited, **own}.get("__pregel_checkpointer", True) is None
+
+
+def store_config(store: Any) -> dict[str, Any]:
+    """Return the entries of `configurable` in which `get_store()` finds a store."""
+    try:
+        return {"__pregel_runtime": import_module("langgraph.runtime").Runtime(store=store)}
+    except ImportError:
+        return {"__pregel_store": store}  # before LangGraph 0.6
+
+
+def wrap_node_writer(change: Callable[[Any, Any], Any]) -> Callable[[Any, str], Any]:
+    """Return a wrapper of `NODE_WRITERS` that passes each result, with its config, to `change`."""
+
+    def wrapper(original: Any, _name: str) -> Any:
+        def write(writer: Any, result: Any, config: Any = None, **options: Any) -> Any:
+            return original(writer, change(result, config or {}), config, **options)
+
+        return write
+
+    return wrapper
+
+
+def wrap_router(change: Callable[[Any, Any], Any]) -> Callable[[Any, str], Any]:
+    """Return a wrapper of `ROUTERS` that passes the chosen nodes, with the config, to `change`."""
+
+    def wrapper(original: Any, _name: str) -> Any:
+        def finish(branch: Any, writer: Any, state: Any, result: Any, config: Any) -> Any:
+            def write(nodes: Any, extra: Any) -> Any:
+                return writer(change(nodes, config), extra)
+
+            return original(branch, write, state, result, config)
+
+        return finish
+
+    return wrapper

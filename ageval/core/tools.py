@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from ageval.core.compat import function_of
+from ageval.core.compat import tool_function
 from ageval.core.records import Call
 from ageval.core.values import brief, nfc
 
@@ -39,7 +39,7 @@ def is_known_read_only(tool: Any) -> bool:
     metadata = tool.metadata or {}
     if metadata.get("readOnlyHint") is True or _HANDOFF in metadata:
         return True
-    function = function_of(tool)
+    function = tool_function(tool)
     if isinstance(function, partial):
         function = function.func
     module = getattr(function, "__module__", None)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from ageval.core.errors import suggest
 from ageval.core.references import is_users_file
-from ageval.instrument.outages.kinds import PLANTED
+from ageval.instrument.outages import INJECTED
 
 _NAMED = re.compile(r"((?:\w+\.)*[A-Z]\w*|(?:\w+\.)+\w+)(?::\s*(.*))?", re.DOTALL)
 
@@ -23,7 +23,7 @@ def planted(text: str) -> Exception:
 
 def marked(error: Exception) -> Exception:
     """An error that belongs to the case, and so is never taken for an outage."""
-    vars(error)[PLANTED] = True
+    vars(error)[INJECTED] = True
     return error
 
 

@@ -17,7 +17,7 @@ from ageval.core.errors import AgevalError, Unscored, describe_error
 from ageval.core.references import UserFunction, load_function
 from ageval.core.values import MISSING, SharedValue, brief, safe_copy, to_plain
 from ageval.environment.seeds import noting_reads
-from ageval.instrument.recorder.handler import Abandoned
+from ageval.instrument.context import Abandoned
 from ageval.targets.event_loop import entered, wait_for
 
 Caller = Callable[[Callable[[], Any]], Any]  # makes a call in time, and always on one thread

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from ageval.core.cases import Case
-from ageval.core.compat import current_config, functions_of
+from ageval.core.compat import all_tool_functions, current_config
 from ageval.core.records import Attempt, Call
 from ageval.core.settings import RedactSettings, Stubs
 from ageval.core.tools import is_known_read_only, is_listed, is_look_up, read_only_setting_line
@@ -26,9 +26,8 @@ from ageval.environment.model_tools import calls_asked_in, hosted_effects_in, is
 from ageval.environment.plan import Inventory, World
 from ageval.environment.repeats import Repeatable, Repeats
 from ageval.environment.stubs import Refused
-from ageval.instrument.chain import Passing
-from ageval.instrument.clients.inside import in_model
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.chain import Interception
+from ageval.instrument.following import in_model, recording
 from ageval.instrument.requests import Request
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class AttemptGuard:
         # What it raised in place of calls. With any, the attempt ends as `refused`.
         self.refused: list[Refused] = []
 
-    def link(self, request: Request) -> Passing:
+    def link(self, request: Request) -> Interception:
         if request.kind == "tool":
             self._check_tool(request)
         if request.kind != "model" or (request.direct and in_model.get()):
@@ -157,7 +156,7 @@ def _record_refused(call: Call, refusal: Refused) -> None:
 
 def _own_functions(tool: Any) -> Iterator[Any]:
     """Yield the Python functions that are a tool's own, with those that they wrap."""
-    waiting = list(functions_of(tool))
+    waiting = list(all_tool_functions(tool))
     seen: set[int] = set()
     while waiting:
         part = waiting.pop()

@@ -12,7 +12,7 @@ from ageval.core.tools import is_hosted_search
 from ageval.core.values import as_list, lookup, to_plain
 from ageval.environment.plan import Inventory
 from ageval.instrument.clients.dialects import message_in
-from ageval.instrument.clients.replies import Reply
+from ageval.instrument.provider_http import HttpReply
 from ageval.instrument.requests import Request
 
 # The starts of the types of tool that a provider never runs itself: it asks the client to.
@@ -52,7 +52,7 @@ def _hosted_names(tool: dict[str, Any]) -> list[str]:
 def calls_asked_in(result: Any) -> list[Call]:
     """Return the tool calls in a model's result, in any form in which a link may be given that."""
     asked: list[Any] = []
-    if isinstance(result, Reply):
+    if isinstance(result, HttpReply):
         asked = message_in(result).get("tool_calls", []) if result.status < 400 else []
     elif isinstance(result, ChatResult):
         for generation in result.generations:

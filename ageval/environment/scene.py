@@ -20,7 +20,7 @@ from ageval.environment.taping import TapeInWorld
 from ageval.environment.threads import guard_shared_threads, guarding
 from ageval.environment.tool_functions import guarding_tool_functions
 from ageval.environment.users import unseen
-from ageval.instrument.chain import Link
+from ageval.instrument.chain import Interceptor
 
 if TYPE_CHECKING:
     from ageval.environment.cassette.tape import Cassette
@@ -54,9 +54,9 @@ class AttemptEnvironment:
         self.users_seconds = 0.0
         self.takes_time = bool(scenery.fixture or case.user)
 
-    def interceptors(self) -> list[Link]:
+    def interceptors(self) -> list[Interceptor]:
         """Stubs stand before the tape, so that what they answer is never recorded."""
-        links: list[Link] = []
+        links: list[Interceptor] = []
         if self._stubs or self._stubbing.refuses:
             links.append(self._stubbing.link)
         if self._scenery.world.intercepts and not self._scenery.is_serial:

@@ -13,7 +13,8 @@ from ageval.core.references import UserFunction
 from ageval.core.syntax import digest_definition, find_source_file, parse_source_file
 from ageval.core.values import digest, to_plain
 from ageval.environment.plan import World
-from ageval.instrument.opened_files import OpenedFiles, collecting
+from ageval.instrument.following import collecting
+from ageval.instrument.opened_files import OpenedFiles
 
 
 @contextmanager

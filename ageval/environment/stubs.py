@@ -19,8 +19,8 @@ from ageval.core.tools import is_known_read_only, is_listed, read_only_setting_l
 from ageval.core.values import as_list, safe_copy
 from ageval.environment.arguments import argument_names, arguments_of, fault_in, fits
 from ageval.environment.faults import doubt_about, marked, planted
-from ageval.instrument.chain import Passing
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.chain import Interception
+from ageval.instrument.following import recording
 from ageval.instrument.requests import Request
 
 
@@ -45,7 +45,7 @@ class Stubbing:
         self._lock = threading.Lock()
         self.refused: list[Refused] = []
 
-    def link(self, request: Request) -> Passing:
+    def link(self, request: Request) -> Interception:
         if request.kind == "model":
             return (yield None)
         recorder = recording.get()

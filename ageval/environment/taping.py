@@ -10,8 +10,8 @@ from ageval.core.settings import Stubs
 from ageval.core.values import digest, to_plain
 from ageval.environment.plan import digest_of
 from ageval.environment.scenery import SharedEnvironment
-from ageval.instrument.chain import Passing
-from ageval.instrument.clients.inside import in_model
+from ageval.instrument.chain import Interception
+from ageval.instrument.following import in_model
 from ageval.instrument.requests import Request
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class TapeInWorld:
     seeds: Callable[[], dict[str, str]]  # of the fixture, which are known once it stands
     report: Callable[[Diagnostic], None]
 
-    def link(self, request: Request) -> Passing:
+    def link(self, request: Request) -> Interception:
         if request.kind == "model":
             return (yield from self._ask_model(request))
         if self.tape.leaves_live(request):
@@ -47,7 +47,7 @@ class TapeInWorld:
         request.content.update(self._depends(request))
         return (yield from self.tape.link(request))
 
-    def _ask_model(self, request: Request) -> Passing:
+    def _ask_model(self, request: Request) -> Interception:
         from ageval.environment.plain_functions import (
             stop_plain_functions,  # needs a recording's modules
         )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ageval.environment.stubs import Refused, Stubbing
 from ageval.instrument import chain
-from ageval.instrument.following import is_on_started_thread
+from ageval.instrument.context import is_on_started_thread
 from ageval.instrument.requests import Request
 
 _WHOSE = (
@@ -32,22 +32,22 @@ def guarding(stubbing: Stubbing, is_alone: bool) -> Iterator[None]:
     """
     link = stubbing.link if is_alone else _refuse_if_any_would
     _running.append(stubbing)
-    chain.strays.append(link)
+    chain.unattributed_interceptors.append(link)
     try:
         yield
     finally:
-        chain.strays.remove(link)
+        chain.unattributed_interceptors.remove(link)
         _running.remove(stubbing)
 
 
-def guard_shared_threads(request: Request) -> chain.Passing:
+def guard_shared_threads(request: Request) -> chain.Interception:
     """Refuse what another attempt has stubbed, in a thread that may serve that one from a queue."""
     if request.kind != "model" and is_on_started_thread():
         return (yield from _refuse_if_any_would(request))
     return (yield None)
 
 
-def _refuse_if_any_would(request: Request) -> chain.Passing:
+def _refuse_if_any_would(request: Request) -> chain.Interception:
     concerned = [each for each in tuple(_running) if not each.allows(request.name)]
     if refusals := [each.refuse(_WHOSE.format(request.name)) for each in concerned]:
         raise refusals[0]
@@ -71,14 +71,14 @@ class Stragglers:
         self._refuses |= stubbing.refuses
         self._stubbed.update(stubbing.stubbed)
         self._latest = stubbing
-        if self._link not in chain.strays:
-            chain.strays.append(self._link)
+        if self._link not in chain.unattributed_interceptors:
+            chain.unattributed_interceptors.append(self._link)
 
     def release(self) -> None:
-        while self._link in chain.strays:
-            chain.strays.remove(self._link)
+        while self._link in chain.unattributed_interceptors:
+            chain.unattributed_interceptors.remove(self._link)
 
-    def _link(self, request: Request) -> chain.Passing:
+    def _link(self, request: Request) -> chain.Interception:
         running = tuple(_running)
         if any(each.has_stub(request.name) for each in running) or not self._forbids(request):
             return (yield None)

@@ -18,8 +18,8 @@ from ageval.core.compat import current_config
 from ageval.core.references import is_users_file
 from ageval.environment.stubs import Stubbing
 from ageval.instrument import chain
-from ageval.instrument.following import AttemptVar, is_placed
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.context import is_attributed
+from ageval.instrument.following import AttemptVar, recording
 from ageval.instrument.requests import Request, tool_request
 
 # The running attempt's rules, and whether a guard or a recording wants tools that have none.
@@ -66,8 +66,8 @@ class _ToolFunction:
 
 
 def _is_concerned(name: str) -> bool:
-    if not is_placed():
-        return bool(chain.strays)
+    if not is_attributed():
+        return bool(chain.unattributed_interceptors)
     rules = _rules.get()
     return rules is not None and (rules[1] or not rules[0].allows(name))
 
@@ -84,13 +84,13 @@ def _through_chain(tool: Any, function: Callable[..., Any], is_async: bool) -> C
     def call(*args: Any, **kwargs: Any) -> Any:
         request = request_for(args, kwargs)
         with _recorded(request) as finish:
-            links = chain.links_for(is_model=False)
+            links = chain.interceptors_for(is_model=False)
             return finish(chain.call(links, request, lambda _: function(*args, **kwargs)))
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
         request = request_for(args, kwargs)
         with _recorded(request) as finish:
-            links = chain.links_for(is_model=False)
+            links = chain.interceptors_for(is_model=False)
             return finish(await chain.acall(links, request, lambda _: function(*args, **kwargs)))
 
     return wraps(function)(acall if is_async else call)

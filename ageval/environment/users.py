@@ -14,7 +14,7 @@ from ageval.core.settings import UserSettings
 from ageval.core.values import safe_copy
 from ageval.environment.messages import Line, heard_in, lines_in
 from ageval.instrument import chain
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.following import recording
 from ageval.targets.event_loop import wait_for
 
 END = "[END]"
@@ -79,7 +79,7 @@ def by_model(model: Any, user: UserSettings) -> Speaker:
     return speak
 
 
-def unseen(call: Callable[[], Any], links: Sequence[chain.Link]) -> Any:
+def unseen(call: Callable[[], Any], links: Sequence[chain.Interceptor]) -> Any:
     """What the user says. Its calls pass only through these links, and are not the target's."""
 
     def apart() -> Any:

@@ -19,25 +19,39 @@ from ageval.core.references import is_users_file
 from ageval.core.values import safe_copy, to_plain
 from ageval.environment.scene import AttemptEnvironment
 from ageval.execution.forks import ending_forks
-from ageval.execution.reach import holds_open_channel
 from ageval.execution.timeouts import call_with_timeout, on_one_thread
-from ageval.instrument.background import Work, wait_for_background, work_in_other_processes
-from ageval.instrument.chain import Link
-from ageval.instrument.following import Lender
-from ageval.instrument.footprints import Footprints, noting
-from ageval.instrument.hand_overs import follow_hand_overs
-from ageval.instrument.outages import failure_of, is_outage, kind_of, retry_after
-from ageval.instrument.outages.errors import related
-from ageval.instrument.outages.kinds import was_turned_away
-from ageval.instrument.outages.proxies import blame_proxies
-from ageval.instrument.outages.retries import retried, retry_policy
-from ageval.instrument.patches import linked
-from ageval.instrument.recorder import unseen
-from ageval.instrument.recorder.handler import Abandoned, Recorder, recording
+from ageval.instrument.background import (
+    BackgroundWork,
+    wait_for_background,
+    work_in_other_processes,
+)
+from ageval.instrument.chain import Interceptor
+from ageval.instrument.context import Abandoned, AttemptLifetime
+from ageval.instrument.following import (
+    follow_hand_overs,
+    noting,
+    recording,
+    retry_policy,
+    stand_ins,
+)
+from ageval.instrument.outages import (
+    failure_from_error,
+    is_outage,
+    outage_kind,
+    raise_if_caused_by_proxy,
+    related_errors,
+    retry_after,
+    was_turned_away,
+)
+from ageval.instrument.patches import intercepting
+from ageval.instrument.reach import holds_open_channel
+from ageval.instrument.recorder import unattributed
+from ageval.instrument.recorder.handler import Recorder
+from ageval.instrument.retries import with_retries
+from ageval.instrument.side_effects import SideEffects
 from ageval.instrument.tracebacks import located
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
-from ageval.targets.langgraph.stand_ins import stand_ins
 
 RETRIES = 3
 LONGEST_WAIT = 120  # seconds; a service that asks for more is not waited for
@@ -56,11 +70,11 @@ class Try:
         target: Target,
         case: Case,
         scene: AttemptEnvironment,
-        links: Sequence[Link],
+        links: Sequence[Interceptor],
         timeout: float | None,
         root: Path,
     ) -> None:
-        self._lender, self._footprints = Lender(), Footprints()
+        self._lender, self._footprints = AttemptLifetime(), SideEffects()
         self._target = target
         self._has_given_up = False  # on a call, after all its retries
         self._root, self._scene, self._sight = root, scene, target.sight
@@ -75,8 +89,8 @@ class Try:
         self._cause: BaseException | None = None
         self.outages: list[BaseException] = []  # of its calls, and not recovered from
         self.recovered: set[str] = set()  # the models, tools and retrievers whose outage was
-        self.left_running: list[Work] = []
-        self.in_other_processes: list[Work] = []
+        self.left_running: list[BackgroundWork] = []
+        self.in_other_processes: list[BackgroundWork] = []
         self._deadline = math.inf
         self._seconds_waited = 0.0  # by ageval, so they are no part of the target's time
         self._ms, self._lasted = 0.0, 0
@@ -87,18 +101,20 @@ class Try:
                 self._go(target, given, links, timeout)
         self._lasted = round((time.perf_counter() - clock) * 1000) if scene.takes_time else 0
         if (fault := scene.fault) and self.can_be_scored:
-            self._failure = located(failure_of(fault, None), fault, root)
+            self._failure = located(failure_from_error(fault, None), fault, root)
 
-    def _go(self, target: Target, case: Case, links: Sequence[Link], timeout: float | None) -> None:
+    def _go(
+        self, target: Target, case: Case, links: Sequence[Interceptor], timeout: float | None
+    ) -> None:
         clock = time.perf_counter()
         self._deadline = clock + (timeout or math.inf)
-        unseen.listeners.add(self._recorder)
+        unattributed.recorders.add(self._recorder)
         follow_hand_overs()
         token, isolation = recording.set(self._recorder), stand_ins.set({})
         retrying = retry_policy.set(self._seconds_to_retry_call)
         try:
             with (
-                linked(links),
+                intercepting(links),
                 self._scene.guard_indirect_calls(),
                 noting(self._footprints),
                 self._lender,
@@ -122,7 +138,7 @@ class Try:
 
     def _converse(self, target: Target, case: Case) -> None:
         with closing(target.start(case)) as conversation, ending_forks():
-            send = retried(conversation.send, only_if=target.may_send_again)
+            send = with_retries(conversation.send, only_if=target.may_send_again)
             for given in self._scene.inputs(self._replies):
                 try:
                     ending = send(safe_copy(given))
@@ -142,7 +158,7 @@ class Try:
         """Return how long to wait before a failed call is made again, or None if it is not."""
         if self._has_given_up or self._recorder.abandoned or self._recorder.is_over:
             return None
-        if (wait := _back_off(error, kind_of(error), retries)) is None:
+        if (wait := _back_off(error, outage_kind(error), retries)) is None:
             return None
         if retries == RETRIES:
             self._has_given_up = True  # or a model inside another would multiply the retries
@@ -180,21 +196,23 @@ class Try:
         if isinstance(error, Abandoned):
             self._failure = Failure(f"timed out after {timeout:g} s", node, "timeout")
         else:
-            blame_proxies(error)
+            raise_if_caused_by_proxy(error)
             mended = [each.error for each in self._recorder.recoveries.failed if each.recovered]
-            self._failure = located(failure_of(error, node, mended), error, self._root)
+            self._failure = located(failure_from_error(error, node, mended), error, self._root)
 
     def _notice_caught_failure(self) -> None:
         """A `try` or a `ToolNode` may swallow a service's failure, and the case look wrong."""
         mended: list[BaseException] = []
         for failed in list(self._recorder.recoveries.failed):
             error = failed.error
-            blame_proxies(error)
+            raise_if_caused_by_proxy(error)
             if failed.recovered and is_outage(error):
                 mended.append(error)
                 self.recovered.add(f"{failed.placed.call.kind} {failed.placed.call.name}")
                 continue
-            failure = failure_of(error, failed.placed.node, [e for e in mended if e is not error])
+            failure = failure_from_error(
+                error, failed.placed.node, [e for e in mended if e is not error]
+            )
             if failure.kind != "raised":
                 self.outages.append(error)
                 if self.can_be_scored:
@@ -220,7 +238,7 @@ class Try:
     def miss(self, error: BaseException, cause: str | None = None) -> None:
         failed = self._recorder.recoveries.failed
         nodes = (each.placed.node for each in failed if each.error is error)
-        self._failure = failure_of(error, next(nodes, None))
+        self._failure = failure_from_error(error, next(nodes, None))
         self._failure.cause = cause
 
     def review(self) -> None:
@@ -256,7 +274,7 @@ class Try:
             return isinstance(error, Exception) and self._target.may_send_again(error)
         if self._target.remote:  # its stream shows what ran
             return True
-        failed, causes = self._recorder.recoveries.failed, related(error)
+        failed, causes = self._recorder.recoveries.failed, related_errors(error)
         if self._footprints.connections > max(len(failed), 1) or holds_open_channel(error):
             return False
         # With no tool called, a failed call was to a model or a retriever.
@@ -310,7 +328,7 @@ def _back_off(error: BaseException, kind: str | None, retries: int) -> float | N
 
 def _is_raised_by_user(error: BaseException) -> bool:
     """Return whether the project's own code raised an error, with no client's error behind it."""
-    tracebacks = (traceback.extract_tb(each.__traceback__) for each in related(error))
+    tracebacks = (traceback.extract_tb(each.__traceback__) for each in related_errors(error))
     return all(is_users_file(frames[-1].filename) for frames in tracebacks if frames)
 
 

@@ -15,11 +15,10 @@ from ageval.core.tools import is_listed
 from ageval.core.values import to_plain
 from ageval.environment.cassette.session import recording_notes
 from ageval.execution.jobs import Plan, TargetInfo
-from ageval.instrument.clients.hooks import watch_clients
-from ageval.instrument.following import Lender
+from ageval.instrument.context import AttemptLifetime
+from ageval.instrument.following import count, watch_clients
 from ageval.instrument.opened_files import OpenedFiles
-from ageval.instrument.patches import linked
-from ageval.instrument.recorder.clients import count
+from ageval.instrument.patches import intercepting
 from ageval.targets.spec import Spec
 from ageval.targets.variables import committed_variables
 
@@ -117,9 +116,9 @@ def checking_on(tape: "Cassette | None") -> Iterator[None]:
     if tape:
         watch_clients(count)
     with (
-        linked([tape.link] if tape else []),
+        intercepting([tape.link] if tape else []),
         tape.block_network() if tape else nullcontext(),
-        Lender(),
+        AttemptLifetime(),
     ):
         yield
 

@@ -21,8 +21,8 @@ from ageval.execution.recording import checking_on, tape_for
 from ageval.execution.threads import in_background
 from ageval.execution.timeouts import call_with_timeout
 from ageval.execution.unseen import tell_of_unseen
-from ageval.instrument.outages import failure_of
-from ageval.instrument.recorder.handler import Abandoned
+from ageval.instrument.context import Abandoned
+from ageval.instrument.outages import failure_from_error
 from ageval.storage.runs import RunFolder, StorageOptions, open_run_folder
 from ageval.targets.spec import Spec
 
@@ -180,7 +180,7 @@ class Side:
             # A check may have caught a miss. The judge does so rightly, and asks in another form.
             judged = "judge_score" in attempt.metrics
             if tape and tape.miss and attempt.status == "pass" and not judged:
-                attempt.status, attempt.error = "unscored", failure_of(tape.miss, None)
+                attempt.status, attempt.error = "unscored", failure_from_error(tape.miss, None)
             self._record(tape.lines() if tape else ())
         else:
             self._scorer.score(case, attempt, masked=self._masked)

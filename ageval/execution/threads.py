@@ -11,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from ageval.instrument.recorder.handler import Abandoned
+from ageval.instrument.context import Abandoned
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ageval.execution.signals import interrupt
 from ageval.execution.threads import Helper, let_threads_go
-from ageval.instrument.recorder.handler import Abandoned
+from ageval.instrument.context import Abandoned
 from ageval.targets.event_loop import give_up
 
 T = TypeVar("T")

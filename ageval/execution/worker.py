@@ -29,17 +29,21 @@ from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
 from ageval.execution.launcher import preloadable
 from ageval.execution.recording import Taping
 from ageval.execution.unseen import in_other_process, of_remote_graphs, still_running
+from ageval.instrument import network
 from ageval.instrument.background import effects_within_reach, may_work_for_target
-from ageval.instrument.caches import cache_kept_from_repeats, repeating
-from ageval.instrument.chain import Link
-from ageval.instrument.clients import seal
-from ageval.instrument.clients.hooks import watch_clients
-from ageval.instrument.following import follow_threads, in_run
+from ageval.instrument.chain import Interceptor
+from ageval.instrument.following import (
+    count,
+    follow_threads,
+    in_run,
+    prepare_chain,
+    repeating,
+    watch_clients,
+    watch_remote_graphs,
+)
+from ageval.instrument.llm_cache import hiding_cache_from_repeats
 from ageval.instrument.opened_files import OpenedFiles
-from ageval.instrument.patches import prepare_chain
-from ageval.instrument.recorder.clients import count
-from ageval.instrument.recorder.remote import watch_remote_graphs
-from ageval.instrument.recorder.unseen import gathering
+from ageval.instrument.recorder.unattributed import collecting_unattributed
 from ageval.targets.base import Target
 from ageval.targets.checkout.fidelity import Notes
 from ageval.targets.checkout.installed import stale_copies
@@ -74,13 +78,13 @@ def open_worker(plan: Plan) -> Iterator["Worker"]:
         taping = stack.enter_context(closing(Taping(plan, files)))
         with ending_forks(), taping.loading():
             target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
-        stack.enter_context(cache_kept_from_repeats())
+        stack.enter_context(hiding_cache_from_repeats())
         stack.callback(in_run.set, in_run.get())
         in_run.set(True)
         follow_threads()
         local = stack.enter_context(closing(Worker(target, plan, files, taping, overrides)))
         if not target.remote:  # whose service may run in this process
-            stack.enter_context(gathering(local.unseen))
+            stack.enter_context(collecting_unattributed(local.unseen))
             # From Python, the process may have threads of its own, whose checkpoints must be kept.
             owns_process = plan.options.ends_with_process
             is_targets = (lambda: True) if owns_process else may_work_for_target
@@ -180,7 +184,7 @@ class Worker:
     def _outgoing(self, tape: "Cassette | None") -> AbstractContextManager[None]:
         """What becomes of the requests that leave the process."""
         if self._target.remote:
-            return seal.exempted()
+            return network.exempt_from_blocking()
         return tape.block_network() if tape else nullcontext()
 
     def _try(
@@ -196,9 +200,11 @@ class Worker:
             links = self._links([stack.enter_context(start()) for start in fault], scene, tape)
             return Try(self._target, case, scene, links, timeout, self._root)
 
-    def _links(self, fault: Any, scene: AttemptEnvironment, tape: "Cassette | None") -> list[Link]:
+    def _links(
+        self, fault: Any, scene: AttemptEnvironment, tape: "Cassette | None"
+    ) -> list[Interceptor]:
         """The chain of one try, from the first link to the one before the real call."""
-        links: list[Link] = fault
+        links: list[Interceptor] = fault
         if tape:
             tape.rewind()
         return links + scene.links()

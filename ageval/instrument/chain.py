@@ -1,74 +1,98 @@
-"""The chain of links that an attempt's calls to models, tools and retrievers pass through.
+"""The chain of interceptors that each call to a model, a tool or a retriever passes through.
 
-A link is a generator function of a `Request`. It answers the call by returning. Or it passes the
-call on with `result = yield`, which raises if the call does, and then returns a result. So one
-link serves both plain and async calls. It may yield an `amended` request, to be made instead.
+Stubs, injected faults, the guard and the cassette are all interceptors. An interceptor is a
+generator function of a `Request`, and `yield` stands for the rest of the chain and the real call:
+
+    def no_mail(request: Request) -> Interception:
+        if request.name == "send_mail":
+            return "sent"  # answer the call, so that nothing after this runs
+        result = yield None  # or pass it on: this raises if the call does
+        return result  # and return its result, or another
+
+It yields at most once. To pass on another call to a model, it yields the request that
+`requests.amend_request` returns. Being a generator, it serves plain and async calls alike.
+
+A result is what LangChain's inner method returns: a tool's own result, a retriever's documents, or
+a model's `ChatResult`, which is a list of chunks for a stream. For a `direct` request, from another
+client than LangChain's, it is an `HttpReply`.
+
+To try an interceptor, call a tool inside `with patches.intercepting([no_mail])`.
 """
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
-from ageval.instrument.clients.inside import in_model
-from ageval.instrument.following import AttemptVar, is_left_over, is_placed
-from ageval.instrument.outages.retries import retried, retried_async
+from ageval.instrument.context import current_context, is_attributed, is_left_over
+from ageval.instrument.following import AttemptVar
 from ageval.instrument.requests import Request
+from ageval.instrument.retries import with_async_retries, with_retries
 
-Passing = Generator[Request | None, Any, Any]
-Link = Callable[[Request], Passing]
+Interception = Generator[Request | None, Any, Any]
+Interceptor = Callable[[Request], Interception]
 
-links: AttemptVar[Sequence[Link]] = AttemptVar("ageval_links", ())
-strays: list[Link] = []  # for the tools and retrievers of a thread that belongs to no attempt
-# The calls under way that want to hear of each operation on the attempt's store, with its result.
-store_listeners: AttemptVar[Sequence[Callable[[Any, Any], None]]] = AttemptVar("ageval_store", ())
+# For the tools and retrievers that are called from a thread that belongs to no attempt.
+unattributed_interceptors: list[Interceptor] = []
 
 
-def links_for(is_model: bool) -> Sequence[Link]:
-    """Return the links for a call that is made here and now."""
+def interceptors_for(is_model: bool) -> Sequence[Interceptor]:
+    """Return the chain for a call that the current thread or task is about to make."""
+    own = current_context().interceptors
     if is_model:
-        return links.get()
+        return own
     if is_left_over():  # it may now work for a later attempt, which has other rules
-        return tuple(strays) or links.get()
-    return links.get() or (() if is_placed() else tuple(strays))
+        return tuple(unattributed_interceptors) or own
+    if own or is_attributed():
+        return own
+    return tuple(unattributed_interceptors)
 
 
-def _is_retried_here(request: Request) -> bool:
-    """LangChain's own calls are retried in `patches`, also those that pass through no chain."""
-    return request.direct and not in_model.get()
-
-
-def call(chain: Sequence[Link], request: Request, real: Callable[[Request], Any]) -> Any:
-    """The result of a call, from the first link that answers it, or else from `real`."""
+def call(chain: Sequence[Interceptor], request: Request, real: Callable[[Request], Any]) -> Any:
+    """Return the result of a call, from the first interceptor that answers or else from `real`."""
     if not chain:
-        return (retried(real) if _is_retried_here(request) else real)(request)
-    link = chain[0](request)
+        if _needs_retries(request):
+            real = with_retries(real)
+        return real(request)
+    interceptor, rest = chain[0], chain[1:]
+    interception = interceptor(request)
     try:
-        request = next(link) or request
+        request = next(interception) or request  # it runs as far as its `yield`
         try:
-            result = call(chain[1:], request, real)
+            result = call(rest, request, real)
         except BaseException as error:
-            link.throw(error)
+            interception.throw(error)  # its `yield` raises the error
         else:
-            link.send(result)
-    except StopIteration as answer:
-        return answer.value
-    raise RuntimeError(f"{chain[0]} yielded twice")
+            interception.send(result)  # its `yield` gives the result
+    except StopIteration as returned:
+        return returned.value
+    raise RuntimeError(f"{interceptor} yielded twice")
 
 
 async def acall(
-    chain: Sequence[Link], request: Request, real: Callable[[Request], Awaitable[Any]]
+    chain: Sequence[Interceptor], request: Request, real: Callable[[Request], Awaitable[Any]]
 ) -> Any:
-    """`call`, for a real call that is awaited."""
+    """Do what `call` does, for a real call that is awaited."""
     if not chain:
-        return await (retried_async(real) if _is_retried_here(request) else real)(request)
-    link = chain[0](request)
+        if _needs_retries(request):
+            real = with_async_retries(real)
+        return await real(request)
+    interceptor, rest = chain[0], chain[1:]
+    interception = interceptor(request)
     try:
-        request = next(link) or request
+        request = next(interception) or request
         try:
-            result = await acall(chain[1:], request, real)
+            result = await acall(rest, request, real)
         except BaseException as error:
-            link.throw(error)
+            interception.throw(error)
         else:
-            link.send(result)
-    except StopIteration as answer:
-        return answer.value
-    raise RuntimeError(f"{chain[0]} yielded twice")
+            interception.send(result)
+    except StopIteration as returned:
+        return returned.value
+    raise RuntimeError(f"{interceptor} yielded twice")
+
+
+def _needs_retries(request: Request) -> bool:
+    """Return whether a call is another client's. `langchain_calls` retries LangChain's own."""
+    return request.direct and not current_context().in_model
+
+
+links: AttemptVar[Any] = AttemptVar("interceptors")  # until its last callers have switched

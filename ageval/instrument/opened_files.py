@@ -7,22 +7,19 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from ageval.core.file_stamps import CHANGED, WRITTEN, file_stamp
 from ageval.core.references import is_users_file
-from ageval.instrument.following import AttemptVar
+from ageval.instrument import audit
+from ageval.instrument.context import current_context
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "os.rename"})
 _NEVER = re.compile(r"(^|/)(\.git|\.ageval|__pycache__)(/|$)|(^|/)\.env[^/]*$")
 _GO_BETWEENS = {*sys.stdlib_module_names, "locket"}  # which open files for ageval too
 _watching: list["OpenedFiles"] = []
-
-# Takes the names of those that are read in this context, as during one call to a tool.
-collecting: AttemptVar[set[str] | None] = AttemptVar("ageval_files", None)
 
 
 class OpenedFiles:
@@ -47,12 +44,15 @@ class OpenedFiles:
 
     @contextmanager
     def watching(self) -> Iterator["OpenedFiles"]:
-        _listen()
+        if not _watching:
+            audit.add_listener(_EVENTS, _note_event)
         _watching.append(self)
         try:
             yield self
         finally:
             _watching.remove(self)
+            if not _watching:
+                audit.remove_listener(_note_event)
 
     def name_of(self, given: Any) -> str | None:
         """None for what is not the project's."""
@@ -109,7 +109,7 @@ class OpenedFiles:
                 self._set(name, CHANGED if name in self.readers else WRITTEN)
 
     def read(self, name: str, frame: FrameType | None) -> None:
-        if (names := collecting.get()) is not None:
+        if (names := current_context().files_read) is not None:
             names.add(name)
             self.before_reading(name)
         self.readers[name].update(_users_lines(frame))
@@ -117,18 +117,10 @@ class OpenedFiles:
             self._set(name, file_stamp(self.root / name))
 
 
-@cache
-def _listen() -> None:
-    """A hook cannot be removed, and hears of every `id()`: it must be quick to return."""
-
-    events, watching = _EVENTS, _watching  # it outlives this module's variables at exit
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in events and watching:
-            with suppress(OSError, ValueError):  # its own call will raise that, or do without
-                _watching[-1].note(event, arguments, sys._getframe(1))
-
-    sys.addaudithook(hook)
+def _note_event(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+    for files in _watching[-1:]:
+        with suppress(OSError, ValueError):  # its own call will raise that, or do without
+            files.note(event, arguments, frame)
 
 
 def top_of(root: Path) -> Path:

@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
-from ageval.core.compat import function_of, reported_settings, type_of
+from ageval.core.compat import model_type_name, reported_settings, tool_function
 from ageval.core.values import to_plain
 from ageval.instrument.model_settings import betas_in, fields_of, is_data
 
@@ -46,7 +46,7 @@ def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **give
     settings = {name: value for name, value in common.items() if _is_scalar(value)}
     settings |= {**reported_settings(model), **dict(zip(["stop"], rest, strict=False)), **given}
     parameters = parameters_in(settings)
-    name = settings.get("model") or settings.get("model_name") or type_of(model)
+    name = settings.get("model") or settings.get("model_name") or model_type_name(model)
     content = {"messages": prompt, "parameters": parameters, "streamed": streamed}
     unreported = {key: item for key, item in fields_of(model).items() if key not in parameters}
     unreported = _with_schemas(unreported) | _marks_on(prompt)
@@ -61,7 +61,7 @@ def model_request(model: Any, streamed: bool, prompt: Any, /, *rest: Any, **give
     )
 
 
-def amended(request: Request, prompt: Any, options: dict[str, Any]) -> Request:
+def amend_request(request: Request, prompt: Any, options: dict[str, Any]) -> Request:
     """A call to the same model, with other messages or options."""
     assert request.arguments
     rest = request.arguments[0][1:]
@@ -104,7 +104,7 @@ def _with_schemas(value: Any) -> Any:
 
 def tool_request(tool: BaseTool, given: Any, call_id: str | None) -> Request:
     """Injected arguments, but for text and numbers, are kept apart: a state changes too easily."""
-    sees_case, hidden = _takes_config(function_of(tool)), {}
+    sees_case, hidden = _takes_config(tool_function(tool)), {}
     if isinstance(given, dict):
         asked = getattr(tool.tool_call_schema, "model_fields", given)
         # An MCP tool's schema allows any name, and that of LangChain's shell lists this one.

@@ -1,4 +1,4 @@
-"""The private names of LangGraph and LangChain. If one has moved, mend `ageval/compat.py`."""
+"""The private names of LangGraph and LangChain. If one has moved, fix `core/compat.py`."""
 
 import re
 from importlib import import_module
@@ -14,6 +14,9 @@ from langgraph.managed import RemainingSteps
 from langgraph.prebuilt import ToolNode
 
 from ageval.core import compat
+from ageval.instrument import patches
+from ageval.instrument.context import scoped
+from ageval.instrument.recorder.handler import Recorder
 from ageval.targets.langgraph.coroutines import needs_event_loop
 from tests.instrument.provider import package
 from tests.support import OLD_LANGGRAPH, ROOT
@@ -28,21 +31,21 @@ def look(word: str) -> str:
 @pytest.mark.parametrize(("place", "inner"), compat.REAL_CALLS.items())
 def test_each_method_that_makes_a_real_call_is_there(place, inner):
     module, name, public = place
-    kind = getattr(import_module(f"langchain_core.{module}"), name)
+    kind = getattr(import_module(module), name)
     assert hasattr(kind, public) and hasattr(kind, inner), f"{name}.{inner} has moved"
 
 
-def test_an_error_that_a_tool_handles_is_heard(monkeypatch):
-    tools, heard = import_module("langchain_core.tools.base"), []
-    monkeypatch.setattr(tools, "_handle_tool_error", tools._handle_tool_error)  # to be put back
-    compat.hear_handled_tool_errors(lambda *given: heard.append(given))
+def test_an_error_that_a_tool_handles_is_heard():
+    heard, recorder = [], Recorder()
+    recorder.on_handled_tool_error = lambda *given: heard.append(given)
     error, run_id = ToolException("no"), uuid4()
 
     def refuse(word):
         raise error
 
     refusing = look.model_copy(update={"func": refuse, "handle_tool_error": True})
-    assert refusing.invoke("a", {"run_id": run_id}) == "no"
+    with patches.installed(), scoped(recorder=recorder):
+        assert refusing.invoke("a", {"run_id": run_id}) == "no"
     assert heard == [(error, run_id)], "_handle_tool_error has moved"
 
 
@@ -68,13 +71,13 @@ def test_tools_are_found_in_a_tool_node_and_functions_in_tools():
         def _run(self):
             return "ran"
 
-    assert compat.tools_of(ToolNode([look])) == [look], "ToolNode's tools have moved"
-    assert (compat.function_of(look)("a"), compat.function_of(Own())()) == ("a", "ran")
+    assert compat.tools_in_node(ToolNode([look])) == [look], "ToolNode's tools have moved"
+    assert (compat.tool_function(look)("a"), compat.tool_function(Own())()) == ("a", "ran")
 
 
 def test_a_model_reports_its_type_and_settings():
     model = FakeListChatModel(responses=["a"])
-    assert compat.type_of(model) == "fake-list-chat-model"
+    assert compat.model_type_name(model) == "fake-list-chat-model"
     assert compat.reported_settings(model) == {"responses": ["a"]}
 
 

@@ -4,7 +4,7 @@ import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.tools import tool
 
-from ageval.instrument.patches import linked
+from ageval.instrument.patches import intercepting
 
 
 @tool
@@ -34,7 +34,7 @@ def test_links_answer_pass_on_and_see_errors_in_order(is_async):
             return "answered"
         return (yield)
 
-    with linked([watching, answering]):
+    with intercepting([watching, answering]):
         results = [invoke(divide, {"by": by}, is_async) for by in (4, 7, 0)]
         reply = invoke(FakeListChatModel(responses=["scripted"]), "hello", is_async)
     assert (results, reply.content) == ([3, "answered", "caught"], "scripted")

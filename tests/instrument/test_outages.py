@@ -27,7 +27,8 @@ from langchain_core.tools import tool
 import ageval
 from ageval.core.errors import AgevalError, Unscored
 from ageval.execution import worker
-from ageval.instrument.outages import failure_of, retries, retry_after
+from ageval.instrument import retries
+from ageval.instrument.outages import failure_from_error, retry_after
 from tests.graphs import ScriptedModel, chain
 from tests.support import OLD_LANGGRAPH
 
@@ -295,7 +296,7 @@ def test_odd_errors_are_read_without_a_fault():
     looped.__cause__ = looped
     group = ValueError()
     group.exceptions = (KeyError(), ConnectionResetError())
-    kinds = [failure_of(each, None).kind for each in (looped, bodiless, group)]
+    kinds = [failure_from_error(each, None).kind for each in (looped, bodiless, group)]
     assert kinds == ["raised", "quota", "connection"]
     assert retry_after(urllib.error.HTTPError("", 429, "", {"Retry-After": "soon"}, None)) is None
 
@@ -332,8 +333,8 @@ def test_a_planted_error_is_no_outage_whatever_wraps_it(waits):
     assert waits == []
     group = ValueError()
     group.exceptions = (planted, ConnectionResetError())
-    assert failure_of(group, None).kind == "connection"
-    assert failure_of(raised_from(planted, Unscored("replay miss")), None).kind == "other"
+    assert failure_from_error(group, None).kind == "connection"
+    assert failure_from_error(raised_from(planted, Unscored("replay miss")), None).kind == "other"
 
 
 def test_a_real_outage_while_a_planted_error_is_handled_is_still_one(service):
@@ -373,7 +374,7 @@ def test_a_real_outage_while_a_planted_error_is_handled_is_still_one(service):
 def test_langchains_own_classes_are_known(name, kind):
     if OLD_LANGGRAPH:
         pytest.skip("this LangChain has no such classes")
-    assert failure_of(getattr(exceptions, name)("x"), None).kind == kind
+    assert failure_from_error(getattr(exceptions, name)("x"), None).kind == kind
 
 
 def test_a_providers_code_in_the_agents_own_error_is_no_outage():

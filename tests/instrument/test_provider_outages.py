@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from ageval.instrument.outages import failure_of, retry_after
+from ageval.instrument.outages import failure_from_error, retry_after
 from tests.instrument.provider import KEY, package
 from tests.instrument.scripted import first
 from tests.targets.services import Raw, serving
@@ -152,7 +152,7 @@ def test_each_failure_has_its_kind_and_its_wait(make, answer, kind, wait):
         with pytest.raises(Exception) as raised:
             ask(model, answer)
     assert len(server.requests) == 1
-    assert (failure_of(raised.value, None).kind, retry_after(raised.value)) == (kind, wait)
+    assert (failure_from_error(raised.value, None).kind, retry_after(raised.value)) == (kind, wait)
 
 
 @pytest.mark.parametrize(

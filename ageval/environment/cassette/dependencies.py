@@ -22,7 +22,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
 from ageval.core import git
-from ageval.core.compat import function_of, mcp_connection
+from ageval.core.compat import mcp_connection, tool_function
 from ageval.core.file_stamps import ABSENT, file_digest, file_stamp
 from ageval.core.references import Reference
 from ageval.core.values import digest, to_plain
@@ -315,7 +315,7 @@ def _place_of(label: str) -> Place | None:
 
 def _function_of(callee: Any) -> Any:
     """Return the function behind a tool's or a retriever's wrappers."""
-    function = function_of(callee)
+    function = tool_function(callee)
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     return getattr(function, "__func__", function)
 

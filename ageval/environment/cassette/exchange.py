@@ -26,9 +26,10 @@ from ageval.environment.cassette.moments import renewed
 from ageval.environment.cassette.observer import Activity
 from ageval.environment.cassette.outages import decode_outage
 from ageval.environment.cassette.state import message_ids
-from ageval.instrument.clients.replies import Reply
-from ageval.instrument.following import AttemptVar, borrows, turn
-from ageval.instrument.outages import is_outage, kind_of
+from ageval.instrument.context import note_if_borrowed, thread_start_number
+from ageval.instrument.following import AttemptVar
+from ageval.instrument.outages import is_outage, outage_kind
+from ageval.instrument.provider_http import HttpReply
 from ageval.instrument.requests import Request
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Exchange:
         task = metadata.get("langgraph_checkpoint_ns", "")
         sent = [str(each) for each in metadata.get("langgraph_path", ()) if type(each) is int]
         self.place = " ".join([_TASK_ID.sub("", task), *sent])
-        self.turn = turn()
+        self.turn = thread_start_number()
         self.digest, self.asked = tape.identities.identify(request)
         self._questions = tape.questions.setdefault((self.digest, task), [])
         if self._questions:  # what it does after an interrupt depends on the answers
@@ -116,7 +117,7 @@ class Exchange:
 
     def _is_left_live(self) -> bool:
         """Return whether it is a call of a kind that format 1 left out, and has no effect."""
-        was_unseen = self.request.direct or borrows()
+        was_unseen = self.request.direct or note_if_borrowed()
         if self._tape.replay.recording.is_complete or self._is_effect or self.stale:
             return False
         return was_unseen
@@ -142,7 +143,7 @@ class Exchange:
             return decode_error(entry.value)
         if entry.outcome == "outage":
             return decode_outage(entry.value)
-        return Reply(**entry.value) if self.request.direct else self._codec.decode(entry.value)
+        return HttpReply(**entry.value) if self.request.direct else self._codec.decode(entry.value)
 
     def _unusable(self, error: Exception) -> str:
         what = f"{self.request.kind} {self.request.name}"
@@ -204,7 +205,7 @@ class Exchange:
 
     def _joined(self, result: Any) -> Any:
         """A stream with its texts whole, and any other result as it is."""
-        if isinstance(result, Reply):
+        if isinstance(result, HttpReply):
             return result.joined() if result.parts[1:] else result
         return [reduce(add, result)] if self.request.content.get("streamed") and result else result
 
@@ -231,7 +232,7 @@ class Exchange:
             self._tape.outages += [(self, error)] if self._entry is None else []
             self.inside = self._take_inside()
         # A tool that is only async raises the second, and is then called again.
-        elif not (isinstance(error, GraphBubbleUp | NotImplementedError) or kind_of(error)):
+        elif not (isinstance(error, GraphBubbleUp | NotImplementedError) or outage_kind(error)):
             self._keep("raised", lambda: encode_error(error))
 
     def _take_inside(self) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from ageval.environment.cassette.file import Replay, set_lines
 from ageval.environment.cassette.moments import note_fresh_uuids
 from ageval.environment.cassette.session import keys_in_use
 from ageval.environment.cassette.tape import Cassette
-from ageval.instrument.chain import Passing
-from ageval.instrument.patches import linked
+from ageval.instrument.chain import Interception
+from ageval.instrument.patches import intercepting
 from ageval.instrument.requests import Request
 
 _LOADING = Case(id="(loading)", input={})
@@ -28,13 +28,13 @@ def loading_on(replay: Replay, tools: Dependencies, lines: list[str]) -> Iterato
     note_fresh_uuids()
     tape = Cassette(replay, Redactor(replay.redact, known_secrets()), _LOADING, 0, tools)
 
-    def link(request: Request) -> Passing:
+    def link(request: Request) -> Interception:
         is_model = request.kind == "model"
         is_taped = replay.recording.is_complete if is_model else tape.is_effect(request)
         return (yield from tape.link(request)) if is_taped else (yield None)
 
     try:
-        with linked([link]), tape.block_network():
+        with intercepting([link]), tape.block_network():
             yield
     except Exception:
         if tape.miss is None:  # or else a client has wrapped it in an error of its own

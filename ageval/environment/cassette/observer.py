@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 from ageval.core.references import is_users_file
 from ageval.environment.cassette.commands import STARTS, Command, command_in
 from ageval.instrument import chain
-from ageval.instrument.following import AttemptVar, in_run
-from ageval.instrument.opened_files import collecting, is_not_the_targets
+from ageval.instrument.following import AttemptVar, collecting, in_run
+from ageval.instrument.opened_files import is_not_the_targets
 
 MODULE = "<module>"  # Python's name for the code of a file's top level
 _UNRESERVED_TOOL_IDS = (4, 3)  # the others are for debuggers, coverage, profilers and optimizers

@@ -6,7 +6,7 @@ from typing import Any
 
 from ageval.core.compat import current_config
 from ageval.core.values import canonical_json, to_plain
-from ageval.instrument.chain import store_listeners
+from ageval.instrument.following import store_listeners
 
 
 @contextmanager

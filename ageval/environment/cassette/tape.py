@@ -29,10 +29,10 @@ from ageval.environment.cassette.file import (
 from ageval.environment.cassette.identities import Identities
 from ageval.environment.cassette.misses import Miss, explain
 from ageval.environment.cassette.outages import encode_outage
-from ageval.instrument.chain import Passing
-from ageval.instrument.clients.endpoints import writes_reply
-from ageval.instrument.clients.seal import sealed
+from ageval.instrument.chain import Interception
 from ageval.instrument.model_settings import is_users
+from ageval.instrument.network import blocking_network
+from ageval.instrument.provider_http import writes_reply
 from ageval.instrument.requests import Request
 
 # The keys under which a model's reply holds the arguments of the tools that it asks for.
@@ -109,7 +109,7 @@ class Cassette:
                     "recorded, which the target no longer recovers from. Run with --record."
                 )
 
-    def intercept(self, request: Request) -> Passing:
+    def intercept(self, request: Request) -> Interception:
         if request.direct and self._is_part_of_outer_call():
             return (yield None)
         if writes_reply(request):  # a retriever that embeds its query is still replayed whole
@@ -274,7 +274,7 @@ class Cassette:
 
     def block_network(self) -> AbstractContextManager[None]:
         """In a replay, no request to a model leaves the process during this block."""
-        return sealed(self.missed) if self.replay.is_sealed else nullcontext()
+        return blocking_network(self.missed) if self.replay.is_sealed else nullcontext()
 
 
 def _masks_arguments(reply: Any) -> bool:

@@ -12,14 +12,14 @@ from ageval.core.tools import DECLARATIONS, tool_names
 from ageval.environment.injection.fault import EMPTIED, InjectedFault
 from ageval.environment.injection.graphs import node_of
 from ageval.environment.injection.sentences import without
-from ageval.instrument.chain import Passing
-from ageval.instrument.requests import Request, amended
+from ageval.instrument.chain import Interception
+from ageval.instrument.requests import Request, amend_request
 
 _NUMBER = re.compile(r"(?<![\w.\\])\d+")
 _ONLY_WITH_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
-def inject_into_call(fault: InjectedFault, request: Request) -> Passing:
+def inject_into_call(fault: InjectedFault, request: Request) -> Interception:
     if fault.kind == "tool_result" and request.kind != "model" and request.name == fault.tool:
         return _spoilt((yield None), fault.text == EMPTIED)
     if request.arguments is None or node_of(current_config()) != fault.node:
@@ -29,7 +29,7 @@ def inject_into_call(fault: InjectedFault, request: Request) -> Passing:
         prompt = _left_out(prompt, fault.text)
     elif fault.kind == "tool_definition":
         options = _withheld(options, fault.tool)
-    return (yield amended(request, prompt, options))
+    return (yield amend_request(request, prompt, options))
 
 
 def _left_out(part: Any, sentence: str) -> Any:

@@ -14,12 +14,10 @@ from typing import Any
 from langgraph.types import Command
 
 from ageval.analysis.paths import within
-from ageval.core.compat import intercept_results, intercept_routes
 from ageval.core.ledger import state_updates
 from ageval.core.values import as_list
 from ageval.environment.injection.fault import InjectedFault
-from ageval.instrument.following import AttemptVar
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.following import AttemptVar, intercept_results, intercept_routes, recording
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Any
 
 from ageval.core.records import Call
 from ageval.core.values import as_list, lookup
-from ageval.instrument.clients.replies import Reply
 from ageval.instrument.hosted import hosted_calls_in, is_hosted
+from ageval.instrument.provider_http import HttpReply
 from ageval.instrument.requests import Request
 
 Data = dict[str, Any]
@@ -66,12 +66,12 @@ def settings_of(request: Request) -> Data:
     return settings | ({"tools": tools} if tools else {})
 
 
-def message_in(reply: Reply) -> Data:
+def message_in(reply: HttpReply) -> Data:
     """What the model wrote, whether it came whole or as a stream."""
     return _message("assistant", _all_written(reply))
 
 
-def hosted_in(reply: Reply) -> list[Call]:
+def hosted_in(reply: HttpReply) -> list[Call]:
     """Return the calls of the tools that the provider ran itself."""
     path = "candidates.0.groundingMetadata.webSearchQueries"
     found = (lookup(event, path) for event in reply.events)
@@ -79,13 +79,13 @@ def hosted_in(reply: Reply) -> list[Call]:
     return hosted_calls_in(_whole_blocks(_all_written(reply)), list(dict.fromkeys(queries)))
 
 
-def model_in(reply: Reply) -> str | None:
+def model_in(reply: HttpReply) -> str | None:
     """Return the name of the model that answered, if the reply gives it."""
     names = (lookup(event, path) for event in reply.events for path in _MODEL)
     return next((name for name in names if name and isinstance(name, str)), None)
 
 
-def tokens_in(reply: Reply) -> Tokens | None:
+def tokens_in(reply: HttpReply) -> Tokens | None:
     usage: Data = {}
     for event in reply.events:  # a later count replaces an earlier one
         for found in (event, *(lookup(event, path) for path in _USAGE)):
@@ -120,7 +120,7 @@ def _role_of(item: Any) -> str:
     return str(_ROLES.get(role, role))
 
 
-def _all_written(reply: Reply) -> list[Any]:
+def _all_written(reply: HttpReply) -> list[Any]:
     events = reply.joined().events if reply.parts[1:] else reply.events
     if ends := [each["response"] for each in events if isinstance(each.get("response"), dict)]:
         events = ends[-1:]  # OpenAI's Responses end with the whole

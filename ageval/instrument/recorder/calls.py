@@ -14,19 +14,15 @@ from ageval.core.errors import describe_error
 from ageval.core.records import UNSEEN_MODEL, Call, Step
 from ageval.core.tools import is_known_read_only
 from ageval.core.values import to_plain
-from ageval.instrument.following import AttemptVar, borrows
+from ageval.instrument.context import Abandoned, current_context, note_if_borrowed, update_context
 from ageval.instrument.hosted import hosted_calls
-from ageval.instrument.recorder import unseen
 from ageval.instrument.recorder.asked import AskedCalls, requests_in
 from ageval.instrument.recorder.recovery import Placed, Recoveries, nodes_around, question_of
 from ageval.instrument.recorder.schemas import note_schema
 from ageval.instrument.recorder.snapshots import count_tokens, tool_result
 from ageval.instrument.recorder.transcript import Transcript
 from ageval.instrument.recorder.tree import Execution, Scope, ToolRun
-
-
-class Abandoned(BaseException):
-    """Stops an attempt that was given up, so that it calls no more tools. No `except` eats it."""
+from ageval.instrument.recorder.unattributed import note_unattributed
 
 
 class CallListener(BaseCallbackHandler):
@@ -35,10 +31,6 @@ class CallListener(BaseCallbackHandler):
     run_inline = True  # or events lose their order
     raise_error = True  # or our own faults are hidden
     ignore_chain = False  # read at every event, and a property in the base class
-
-    # The node that is running. It places the runs that have lost their parent, as happens when
-    # a node passes callbacks of its own, or passes no config in async code on Python 3.10.
-    _running: AttemptVar[tuple["CallListener", Execution] | None] = AttemptVar("running", None)
 
     def __init__(self) -> None:
         self.root = Execution(Step("", depth=-1), began=0.0)
@@ -58,8 +50,14 @@ class CallListener(BaseCallbackHandler):
         self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
         self._lock = threading.Lock()
 
+    def _running_node(self) -> Any:
+        return current_context().running_node
+
+    def _set_running_node(self, execution: Execution) -> None:
+        update_context(running_node=(self, execution))
+
     def _scope_without_parent(self) -> Scope:
-        recorder, execution = self._running.get() or (self, self.root)
+        recorder, execution = self._running_node() or (self, self.root)
         while execution.began is None and execution.parent:
             execution = execution.parent
         return Scope(None, execution if recorder is self else self.root)
@@ -96,7 +94,7 @@ class CallListener(BaseCallbackHandler):
         self._note_parent(run_id.int, parent_run_id.int if parent_run_id else None)
         call.threaded = run_id.int in self._threaded
         if self.is_over:
-            unseen.note(UNSEEN_MODEL if call.kind == "model" else call.name)
+            note_unattributed(UNSEEN_MODEL if call.kind == "model" else call.name)
         self.recoveries.began(run_id.int, call)
         return run
 
@@ -107,7 +105,7 @@ class CallListener(BaseCallbackHandler):
             if around and around.int in self._fallbacks and self._parents[around.int] == parent:
                 parent = around.int
         self._parents[run] = parent
-        if parent in self._threaded if parent in self._scopes else borrows():
+        if parent in self._threaded if parent in self._scopes else note_if_borrowed():
             self._threaded.add(run)
 
     def _place(self, run: int, call: Call) -> Placed:

@@ -11,8 +11,9 @@ from typing import Any
 
 from ageval.core.records import Call, ModelInput, SharedText, Step, codec
 from ageval.core.values import as_list, to_plain
-from ageval.instrument.recorder.handler import Recorder, recording
-from ageval.instrument.recorder.tree import Execution, Invocation, ToolRun, enclosing
+from ageval.instrument.context import current_context, scoped
+from ageval.instrument.recorder.handler import Recorder, current_recorder
+from ageval.instrument.recorder.tree import Execution, Invocation, ToolRun
 
 Excerpt = dict[str, Any]
 
@@ -36,19 +37,16 @@ class Excerpts:
     @contextmanager
     def capturing(self) -> Iterator[Callable[[], Excerpt | None]]:
         """Yield a function that returns what was heard inside this block, if anything."""
-        if (recorder := recording.get()) is None:
+        if (recorder := current_recorder()) is None:
             yield lambda: None
             return
         writer = _Writer(recorder)
-        token = enclosing.set((*enclosing.get(), writer))
-        try:
+        with scoped(excerpt_marks=(*current_context().excerpt_marks, writer)):
             yield writer.excerpt
-        finally:
-            enclosing.reset(token)
 
     def restore(self, tool: str, excerpt: Excerpt) -> None:
         """Add an excerpt to the running call of a tool."""
-        if recorder := recording.get():
+        if recorder := current_recorder():
             outer = recorder.running_call(tool)
             earlier = self._restored.setdefault(outer and (outer.first or outer), _Restored())
             _Reader(recorder, excerpt, outer, earlier).read(excerpt, recorder.execution_here())

@@ -4,25 +4,25 @@ import asyncio
 import threading
 from collections.abc import Callable
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
-from ageval.core.compat import hear_handled_tool_errors
+from ageval.core.compat import failing_tool_run_id, register_callback_source
 from ageval.core.ledger import state_updates
 from ageval.core.records import START, STORE_KEY, Call, Step
 from ageval.core.values import canonical_json
-from ageval.instrument.following import (
-    AttemptVar,
-    OwnTask,
-    borrows,
+from ageval.instrument.context import (
+    Abandoned,
+    TargetTask,
+    current_context,
     is_on_started_thread,
-    own_tasks,
+    note_if_borrowed,
 )
-from ageval.instrument.recorder.calls import Abandoned, CallListener
+from ageval.instrument.recorder.calls import CallListener
 from ageval.instrument.recorder.recovery import FALLBACKS
 from ageval.instrument.recorder.snapshots import Snapshots
 from ageval.instrument.recorder.tree import (
@@ -35,19 +35,39 @@ from ageval.instrument.recorder.tree import (
     set_aside_siblings,
 )
 
-__all__ = ["Abandoned", "Recorder", "recording"]
 
-# The hook reaches graphs and models that are called with no config of ours.
-recording: AttemptVar["Recorder | None"] = AttemptVar("ageval_recording", None)
-register_configure_hook(recording, inheritable=True)  # type: ignore[arg-type]
-
-
-def _handled(error: BaseException, run_id: UUID) -> None:
-    if recorder := recording.get():
-        recorder.on_handled_tool_error(error, run_id)
+def current_recorder() -> "Recorder | None":
+    """Return the recorder of the running attempt."""
+    recorder: Recorder | None = current_context().recorder
+    return recorder
 
 
-hear_handled_tool_errors(_handled)
+def register_recorder() -> Callable[[], None]:
+    """Have LangChain report each run to its attempt's recorder. Return the function that stops."""
+    return register_callback_source(SimpleNamespace(get=current_recorder))
+
+
+def report_handled_errors(handle: Callable[..., Any], _name: str) -> Callable[..., Any]:
+    """Wrap the function with which a tool turns its own error into a result."""
+
+    def report_and_handle(error: BaseException, **settings: Any) -> Any:
+        recorder, run_id = current_recorder(), failing_tool_run_id(error)
+        if recorder and run_id:
+            recorder.on_handled_tool_error(error, run_id)
+        return handle(error, **settings)
+
+    return report_and_handle
+
+
+def report_remote_graph(stream: Callable[..., Any], _name: str) -> Callable[..., Any]:
+    """Wrap a method of `RemoteGraph`, so that the recorder hears the name of each that is used."""
+
+    def report_and_stream(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if recorder := current_recorder():
+            recorder.remote_graphs.add(graph.name)
+        return stream(graph, *args, **kwargs)
+
+    return report_and_stream
 
 
 class Recorder(CallListener):
@@ -61,7 +81,7 @@ class Recorder(CallListener):
         self._off_thread: set[int] = set()
         self._snapshots = Snapshots()
         self.calls_in_own_threads: list[Call] = []
-        self._in_own_tasks: list[tuple[Call, tuple[OwnTask, ...]]] = []
+        self._in_own_tasks: list[tuple[Call, tuple[TargetTask, ...]]] = []
         self.remote_graphs: set[str] = set()  # the names of those that were called
         self.clock: Callable[[], float] = perf_counter  # events may be told after they happened
         self.on_writes: Callable[[dict[str, Any]], None] | None = None
@@ -93,9 +113,9 @@ class Recorder(CallListener):
         return [each.step for each in executions], innermost.step.node if innermost else None
 
     def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
-        if tasks := own_tasks.get():
+        if tasks := current_context().target_tasks:
             self._in_own_tasks.append((call, tasks))
-        elif is_on_started_thread() and borrows():
+        elif is_on_started_thread() and note_if_borrowed():
             # It need not be `threaded`: the thread may have inherited the config of its node.
             self.calls_in_own_threads.append(call)
         return super()._start_call(call, run_id, parent_run_id)
@@ -204,7 +224,7 @@ class Recorder(CallListener):
         execution.thread = None if asyncio._get_running_loop() else threading.get_ident()
         execution.began = self.clock()
         self._executions[run] = (execution, graph_run)
-        self._running.set((self, execution))
+        self._set_running_node(execution)
         return execution
 
     def _invocation(self, scope: Scope, graph_run: int, task: int | None) -> Invocation:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ageval.core.records import Call, Step
-from ageval.instrument.following import AttemptVar
+from ageval.instrument.context import current_context
 
 Place = tuple[float, str, int]  # superstep, name, `Send` order
 
-# Marks of the effects that are being recorded whole, inside which a call or a graph may begin.
-enclosing: AttemptVar[tuple[object, ...]] = AttemptVar("ageval_enclosing", ())
+
+def _current_marks() -> tuple[object, ...]:
+    return current_context().excerpt_marks
 
 
 @dataclass(slots=True, eq=False)
@@ -22,7 +23,7 @@ class Invocation:
     task: int | None = None  # the task's place in call order
     tool: "ToolRun | None" = None  # the tool that invoked the graph
     threaded: bool = False  # it started on another thread than its node's
-    inside: tuple[object, ...] = field(default_factory=enclosing.get)
+    inside: tuple[object, ...] = field(default_factory=_current_marks)
 
 
 @dataclass(slots=True, eq=False)
@@ -34,7 +35,7 @@ class ToolRun:
     inputs: Any = None  # as a tool was given them
     paused: bool = False
     first: "ToolRun | None" = None  # the same call, as it was entered before any interrupt
-    inside: tuple[object, ...] = field(default_factory=enclosing.get)
+    inside: tuple[object, ...] = field(default_factory=_current_marks)
 
 
 @dataclass(slots=True, eq=False)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ageval.instrument.outages.kinds import KNOWN_KIND, kind_of_reply
+from ageval.instrument.outages import KNOWN_KIND, kind_of_reply
 
 _WITHHELD = "An internal error occurred"
 # A name comes without its bases, so it is known by a part.

@@ -9,7 +9,8 @@ from urllib.parse import quote
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ageval.core.errors import AgevalError, Unscored
-from ageval.instrument.recorder.handler import Recorder, recording
+from ageval.instrument.following import recording
+from ageval.instrument.recorder.handler import Recorder
 from ageval.targets.base import Ending
 from ageval.targets.deployed.client import FAILURES, Part, Server
 from ageval.targets.deployed.errors import Errors

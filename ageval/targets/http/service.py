@@ -17,9 +17,7 @@ from ageval.core.records import CAPTURE_NONE
 from ageval.core.redaction import MASK
 from ageval.core.settings import TargetSettings
 from ageval.core.values import MISSING, brief, lookup, to_plain
-from ageval.instrument.outages.kinds import was_turned_away
-from ageval.instrument.outages.providers import statuses_in
-from ageval.instrument.outages.proxies import check_proxies
+from ageval.instrument.outages import check_proxies, statuses_in_body, was_turned_away
 from ageval.targets.base import Conversation, Ending, Target, refuse_graph_fields
 from ageval.targets.http.events import Event, joined, read_events
 from ageval.targets.http.hooks import Hooks
@@ -112,7 +110,7 @@ class HttpTarget(Target):
             events = read_events(response.iter_bytes(), self._settings.done)
             if events and events[-1].is_error:
                 error = events[-1].data
-                status = next(statuses_in(error), None)
+                status = next(statuses_in_body(error), None)
                 raise BadReply(f"the stream reports an error: {self._shown(error)}", status=status)
             return tuple(events)
         try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from ageval.core.compat import ASYNC_METHODS, ASYNC_TWINS, tools_of
+from ageval.core.compat import ASYNC_METHODS, ASYNC_TWINS, tools_in_node
 from ageval.core.references import is_users_file
 from ageval.targets.langgraph.topology import wrapped_by
 
@@ -98,4 +98,4 @@ def _parts(part: Any) -> Iterator[Any]:
         for branches in getattr(getattr(part, "builder", None), "branches", {}).values():
             yield from (branch.path for branch in branches.values())
     yield from wrapped_by(part)
-    yield from tools_of(part)
+    yield from tools_in_node(part)

@@ -9,8 +9,8 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from ageval.core.compat import is_lent_no_checkpointer
-from ageval.instrument.recorder.handler import recording
+from ageval.core.compat import parent_has_no_checkpointer
+from ageval.instrument.following import recording
 
 
 def _with_nothing_to_wait_for(stream: Any) -> Any:
@@ -18,7 +18,7 @@ def _with_nothing_to_wait_for(stream: Any) -> Any:
     def method(graph: Any, /, *args: Any, **options: Any) -> Any:
         if options.get("durability") and recording.get() and graph.checkpointer is not False:
             config = args[1] if len(args) > 1 else options.get("config")
-            if is_lent_no_checkpointer(config):
+            if parent_has_no_checkpointer(config):
                 options["durability"] = None
         return stream(graph, *args, **options)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from ageval.core.compat import lending
+from ageval.core.compat import store_config
 
 _LIKE_CONFIG = re.compile(r"^_|^c$|conf|cfg|setting|option|ctx|context")
 _BUILDING = re.compile(r"graph|pregel|compile|agent|build|workflow", re.IGNORECASE)
@@ -51,7 +51,7 @@ class Ambient(dict[str, Any]):
     was_read = False
 
     def __init__(self, config: dict[str, Any], store: BaseStore) -> None:
-        super().__init__(config, configurable=config["configurable"] | lending(store))
+        super().__init__(config, configurable=config["configurable"] | store_config(store))
 
     def __bool__(self) -> bool:  # whoever looks it up asks first whether there is one
         self.was_read = True

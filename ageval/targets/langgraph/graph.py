@@ -15,7 +15,7 @@ from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import Unscored
 from ageval.core.records import Structure
 from ageval.core.values import safe_copy
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.following import recording
 from ageval.targets.base import Conversation, Ending, Target
 from ageval.targets.event_loop import wait_for
 from ageval.targets.langgraph.bridging import invoke_bridged, is_targets_fault

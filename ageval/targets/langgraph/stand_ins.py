@@ -14,7 +14,8 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from ageval.instrument.following import AttemptVar, is_placed
+from ageval.instrument.context import is_attributed
+from ageval.instrument.following import AttemptVar
 from ageval.targets.langgraph.stores import Overlay
 
 # The id of a checkpointer, store or cache → it, and what is used in its place.
@@ -42,7 +43,7 @@ def isolating_strays(is_targets_thread: Callable[[], bool], for_good: bool) -> I
 
 def _stand_ins_in_force() -> StandIns | None:
     known = stand_ins.get()
-    if known is not None or not _for_strays or is_placed():
+    if known is not None or not _for_strays or is_attributed():
         return known
     return next((own for applies, own in _for_strays[::-1] if applies()), None)
 

@@ -10,8 +10,7 @@ from langgraph.store.memory import InMemoryStore
 from ageval.core.cases import Case
 from ageval.core.settings import CaseWorld
 from ageval.core.values import safe_copy
-from ageval.instrument.chain import store_listeners
-from ageval.instrument.recorder.handler import recording
+from ageval.instrument.following import recording, store_listeners
 
 
 def fresh_store(

@@ -10,7 +10,7 @@ from ageval.core.redaction import Redactor
 from ageval.core.secrets import known_secrets
 from ageval.core.settings import SETTINGS_FILE, ModelSettings, Project
 from ageval.execution.timeouts import call_with_timeout
-from ageval.instrument.recorder.handler import Abandoned
+from ageval.instrument.context import Abandoned
 from ageval.targets.variables import environment, project_variables
 
 

@@ -1,4 +1,4 @@
-"""A project's global LLM cache would make every repeat of a case a copy of its first attempt."""
+"""Keeping a project's global LLM cache from making each repeat of a case a copy of the first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,9 +6,7 @@ from typing import Any
 
 from langchain_core.globals import get_llm_cache, set_llm_cache
 
-from ageval.instrument.following import AttemptVar
-
-_repeating = AttemptVar("ageval_repeating", False)
+from ageval.instrument.context import current_context
 
 
 class _FirstAttemptCache:
@@ -18,17 +16,17 @@ class _FirstAttemptCache:
         self._cache = cache
 
     def lookup(self, *key: Any) -> Any:
-        return None if _repeating.get() else self._cache.lookup(*key)
+        return None if current_context().is_repeat else self._cache.lookup(*key)
 
     async def alookup(self, *key: Any) -> Any:
-        return None if _repeating.get() else await self._cache.alookup(*key)
+        return None if current_context().is_repeat else await self._cache.alookup(*key)
 
     def update(self, *entry: Any) -> None:
-        if not _repeating.get():
+        if not current_context().is_repeat:
             self._cache.update(*entry)
 
     async def aupdate(self, *entry: Any) -> None:
-        if not _repeating.get():
+        if not current_context().is_repeat:
             await self._cache.aupdate(*entry)
 
     def __getattr__(self, name: str) -> Any:
@@ -36,8 +34,8 @@ class _FirstAttemptCache:
 
 
 @contextmanager
-def cache_kept_from_repeats() -> Iterator[None]:
-    """Enter it once the target is loaded, and so has set its cache."""
+def hiding_cache_from_repeats() -> Iterator[None]:
+    """Guard the global cache in this block. Enter it once the target is loaded and has set one."""
     cache = get_llm_cache()
     if cache is None:
         yield
@@ -48,12 +46,3 @@ def cache_kept_from_repeats() -> Iterator[None]:
         yield
     finally:
         set_llm_cache(cache)
-
-
-@contextmanager
-def repeating() -> Iterator[None]:
-    token = _repeating.set(True)
-    try:
-        yield
-    finally:
-        _repeating.reset(token)

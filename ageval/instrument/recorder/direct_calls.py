@@ -1,0 +1,73 @@
+"""Telling the recorder of a call by another client, as LangChain would of one of its own."""
+
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+
+from ageval.core.compat import current_run_id
+from ageval.core.records import UNSEEN_MODEL, Call
+from ageval.instrument.chain import Interception
+from ageval.instrument.clients.dialects import (
+    hosted_in,
+    message_in,
+    messages_of,
+    model_in,
+    settings_of,
+    tokens_in,
+)
+from ageval.instrument.context import is_attributed
+from ageval.instrument.provider_http import UNNAMED_MODEL, HttpReply, writes_reply
+from ageval.instrument.recorder.handler import current_recorder
+from ageval.instrument.recorder.unattributed import note_unattributed
+from ageval.instrument.requests import Request
+
+
+def record_direct_call(request: Request) -> Interception:
+    """Pass a call on, and add it to the running attempt. This interceptor is always the first."""
+    if not writes_reply(request):
+        return (yield None)
+    recorder = current_recorder()
+    if recorder is None:
+        if not is_attributed():
+            note_unattributed(UNSEEN_MODEL)
+        return (yield None)
+
+    messages = [_langchain_message(message) for message in messages_of(request)]
+    model_input = recorder.transcript.given(messages, settings_of(request))
+    call = Call("model", request.name, given=model_input, direct=True)
+    run_id = uuid4()
+    recorder.on_direct_start(call, run_id, current_run_id())
+    try:
+        reply = yield None
+    except Exception as error:
+        recorder.on_llm_error(error, run_id=run_id)
+        raise
+
+    if reply.status >= 400:
+        recorder.on_llm_error(ValueError(f"the provider answered {reply.status}"), run_id=run_id)
+        return reply
+    if call.name == UNNAMED_MODEL:
+        call.name = model_in(reply) or UNNAMED_MODEL
+    recorder.on_llm_end(_langchain_result(reply), run_id=run_id)
+    recorder.on_hosted_calls(hosted_in(reply), run_id)
+    return reply
+
+
+def _langchain_result(reply: HttpReply) -> LLMResult:
+    message: Any = _langchain_message(message_in(reply))
+    if tokens := tokens_in(reply):
+        message.usage_metadata = {
+            "input_tokens": tokens.input,
+            "output_tokens": tokens.output,
+            "total_tokens": tokens.input + tokens.output,
+            "input_token_details": {"cache_read": tokens.cached},
+        }
+    return LLMResult(generations=[[ChatGeneration(message=message)]])
+
+
+def _langchain_message(message: dict[str, Any]) -> BaseMessage:
+    if message["role"] == "assistant":
+        return AIMessage(message["content"], tool_calls=message.get("tool_calls", []))
+    return ChatMessage(content=message["content"], role=message["role"])
