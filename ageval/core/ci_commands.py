@@ -1,4 +1,4 @@
-r"""Keep users' text from being read as a command by the CI server that collects our output.
+r"""Keeping users' text from being read as a command by the CI server that collects our output.
 
 GitHub Actions obeys `::name::` at the start of a line, after any white space. It also obeys
 `##[name]` anywhere in a line, as Azure Pipelines does `##vso[` and TeamCity does `##teamcity[`.
@@ -24,7 +24,7 @@ def escape_commands(text: str) -> str:
 
 
 def escape_commands_before_wrapping(text: str) -> str:
-    """Escape a text that other code may break into lines at any place."""
+    """Escape a text that other code may break into lines, so that any `::` could start one."""
     return re.sub(r"(?<=:):", r"\\u003a", escape_commands(text))
 
 
@@ -51,7 +51,7 @@ def guard_standard_streams() -> None:
 
 
 class _EscapingWriter(io.BufferedIOBase):
-    """The binary layer of a guarded stream. Callers that write bytes pass through it too."""
+    """The binary layer of a guarded stream, so that callers who write bytes are guarded too."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -63,10 +63,12 @@ class _EscapingWriter(io.BufferedIOBase):
 
     def write(self, data: Any) -> int:
         data = bytes(data)
-        encoding, written = self._stream.encoding, self._line_so_far
-        text = escape_commands(written + data.decode(encoding, "surrogateescape"))
-        self._line_so_far = _last_line(text)
-        self._stream.buffer.write(text[len(written) :].encode(encoding, "surrogateescape"))
+        encoding = self._stream.encoding
+        already_written = self._line_so_far
+        text = escape_commands(already_written + data.decode(encoding, "surrogateescape"))
+        self._line_so_far = _possible_marker_start(text)
+        new_text = text[len(already_written) :]
+        self._stream.buffer.write(new_text.encode(encoding, "surrogateescape"))
         self._stream.buffer.flush()
         return len(data)
 
@@ -84,7 +86,11 @@ class _EscapingWriter(io.BufferedIOBase):
         self._stream.close()
 
 
-def _last_line(text: str) -> str:
+def _possible_marker_start(text: str) -> str:
     """Return as much of the text's last line as could be the beginning of a marker."""
-    line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :].lstrip()
-    return line if len(line) <= _LONGEST_MARKER else "..." + line[-_LONGEST_MARKER:]
+    line_start = max(text.rfind("\n"), text.rfind("\r")) + 1
+    line = text[line_start:].lstrip()
+    if len(line) <= _LONGEST_MARKER:
+        return line
+    # The dots keep the end of a long line from being taken for the start of one.
+    return "..." + line[-_LONGEST_MARKER:]

@@ -1,9 +1,11 @@
-"""The errors that users see. Each names the cause and the fix."""
+"""The errors that users see. Each message names the cause and the fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
+
+_MAX_CHOICES = 20
 
 
 class AgevalError(ValueError):
@@ -13,25 +15,28 @@ class AgevalError(ValueError):
 class Unscored(Exception):
     """Raised inside an attempt when nothing can be known about it, such as on a replay miss."""
 
-    cause: str | None = None
+    cause: str | None = None  # set by a replay miss: a digest that misses of one cause share
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The fix for a misspelt name: the nearest known one, or else the choices."""
+    """Return the fix for a misspelt name: the nearest known name, or else the choices."""
     choices = sorted(known)
+    if not choices:
+        return ""
     if nearest := get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    more = ", …" if len(choices) > 20 else "."
-    return f"Choose from: {', '.join(choices[:20])}{more}" if choices else ""
+    ending = ", …" if len(choices) > _MAX_CHOICES else "."
+    return f"Choose from: {', '.join(choices[:_MAX_CHOICES])}{ending}"
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception as the last line of its traceback would show it."""
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    """Return an exception as the last line of its traceback would show it."""
+    name = type(error).__name__
+    return f"{name}: {error}" if str(error) else name
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or name the command that installs it."""
+    """Import an optional dependency, or raise with the command that installs it."""
     try:
         return import_module(module)
     except ImportError as error:

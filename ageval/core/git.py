@@ -1,4 +1,4 @@
-"""Asking git, without touching the working tree, index or stash."""
+"""Asking git about a repository, without touching its working tree, index or stash."""
 
 import os
 import re
@@ -8,91 +8,110 @@ from pathlib import Path
 
 from ageval.core.errors import AgevalError
 
-# A hook is given these, relative to the top of the repository that it serves.
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# Git sets these for a hook, relative to the top of the repository. In any other folder they would
+# point to the wrong place.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_COMMAND_NOT_FOUND = 127  # the exit status that a shell would give
 
 
 def split_ref(text: str) -> tuple[str, str | None]:
-    """`TARGET@REF`. An `@` in a target's arguments, or in a folder's name, starts no ref."""
-    start = max(text.rfind(")"), text.find(".py:"), 0)
-    name, at, ref = text[start:].partition("@")
-    if not at or Path(text).exists():
+    """Split `TARGET@REF` into the target and the ref, which is None if there is none.
+
+    An `@` in a target's arguments, or in the name of a folder, does not start a ref.
+    """
+    search_from = max(text.rfind(")"), text.find(".py:"), 0)
+    at = text.find("@", search_from)
+    if at < 0 or Path(text).exists():
         return text, None
+    target, ref = text[:at], text[at + 1 :]
     if not ref:
         raise AgevalError(f"{text} names no ref. Write one after the @, as in {text}main.")
-    return text[:start] + name, ref
+    return target, ref
 
 
 def run_git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
-    inherited = dict(os.environ)
-    if any((each / ".git").exists() for each in (folder, *folder.parents)):
-        inherited = {name: value for name, value in inherited.items() if name not in _OF_A_HOOK}
+    """Run git in a folder, with these extra environment variables. A failure does not raise."""
+    environment = dict(os.environ)
+    if any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        for name in _HOOK_VARIABLES:
+            environment.pop(name, None)
     try:
         return subprocess.run(
-            ["git", *arguments], cwd=folder, env=inherited | variables, capture_output=True
+            ["git", *arguments], cwd=folder, env=environment | variables, capture_output=True
         )
     except FileNotFoundError:
-        return subprocess.CompletedProcess(arguments, 127, b"", b"git is not installed")
+        message = b"git is not installed"
+        return subprocess.CompletedProcess(arguments, _COMMAND_NOT_FOUND, b"", message)
 
 
 def output(folder: Path, *arguments: str, **variables: str) -> str:
-    done = run_git(folder, *arguments, **variables)
-    if done.returncode:
-        raise AgevalError(
-            f"git {arguments[0]} failed in {folder}: {os.fsdecode(done.stderr).strip()}"
-        )
-    return os.fsdecode(done.stdout).rstrip("\n")
+    """Run git and return what it printed, or raise if it fails."""
+    result = run_git(folder, *arguments, **variables)
+    if result.returncode:
+        message = os.fsdecode(result.stderr).strip()
+        raise AgevalError(f"git {arguments[0]} failed in {folder}: {message}")
+    return os.fsdecode(result.stdout).rstrip("\n")
 
 
-def names(folder: Path, command: str, *arguments: str, **variables: str) -> list[str]:
-    """What a command lists, whatever characters the names hold."""
-    return list(filter(None, output(folder, command, "-z", *arguments, **variables).split("\0")))
+def list_names(folder: Path, command: str, *arguments: str, **variables: str) -> list[str]:
+    """Return the names that a command such as `ls-files` lists, whatever characters they hold."""
+    listing = output(folder, command, "-z", *arguments, **variables)
+    return [name for name in listing.split("\0") if name]
 
 
 def is_ignored(path: Path, folder: Path) -> bool:
-    return not run_git(folder, "check-ignore", "--quiet", "--", str(path)).returncode
+    return run_git(folder, "check-ignore", "--quiet", "--", str(path)).returncode == 0
 
 
 def is_tracked(name: str, folder: Path) -> bool:
-    return not run_git(folder, "ls-files", "--error-unmatch", "--", name).returncode
+    return run_git(folder, "ls-files", "--error-unmatch", "--", name).returncode == 0
 
 
 def current_commit(folder: Path) -> str | None:
-    done = run_git(folder, "rev-parse", "--short=12", "HEAD")
-    return None if done.returncode else done.stdout.decode().strip()
+    """Return the short hash of HEAD, or None if there is no repository or no commit."""
+    result = run_git(folder, "rev-parse", "--short=12", "HEAD")
+    return None if result.returncode else result.stdout.decode().strip()
 
 
 def resolve(ref: str, folder: Path) -> str:
-    """The commit of a ref, or an error with the command that would bring it."""
+    """Return the commit that a ref names, or raise with the command that would fetch it."""
     if run_git(folder, "rev-parse", "--git-dir").returncode:
         raise AgevalError(
             f"@{ref} needs git and a repository, and {folder} is in none. Run: git init"
         )
-    done = run_git(
+    result = run_git(
         folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
     )
-    if not done.returncode:
-        return done.stdout.decode().strip()
-    name = re.split(r"[~^]", ref.removeprefix("origin/"))[0]
-    local = f"refs/remotes/origin/{name}" if ref.startswith("origin/") else name
-    fetch = f"git fetch origin {shlex.quote(f'{name}:{local}')}"
-    if output(folder, "rev-parse", "--is-shallow-repository") == "true":
-        is_history = name != ref.removeprefix("origin/") or re.fullmatch(r"[0-9a-f]{7,}", name)
-        fix = (
-            "git fetch --unshallow"
-            if is_history
-            else fetch.replace("fetch", "fetch --unshallow", 1)
+    if result.returncode:
+        raise _missing_ref_error(ref, folder)
+    return result.stdout.decode().strip()
+
+
+def _missing_ref_error(ref: str, folder: Path) -> AgevalError:
+    without_remote = ref.removeprefix("origin/")
+    name = re.split(r"[~^]", without_remote)[0]  # `main` for `origin/main~2`
+    destination = f"refs/remotes/origin/{name}" if ref.startswith("origin/") else name
+    refspec = shlex.quote(f"{name}:{destination}")
+    if output(folder, "rev-parse", "--is-shallow-repository") != "true":
+        return AgevalError(
+            f"There is no git ref {ref!r}. See those there are with `git branch --all`, "
+            f"or run: git fetch origin {refspec}"
         )
-        raise AgevalError(f"This clone is shallow, and lacks the git ref {ref!r}. Run: {fix}")
-    raise AgevalError(
-        f"There is no git ref {ref!r}. See those there are with `git branch --all`, or run: {fetch}"
-    )
+    is_ancestor_or_hash = name != without_remote or re.fullmatch(r"[0-9a-f]{7,}", name)
+    fix = "git fetch --unshallow"
+    if not is_ancestor_or_hash:
+        fix += f" origin {refspec}"
+    return AgevalError(f"This clone is shallow, and lacks the git ref {ref!r}. Run: {fix}")
 
 
 def file_at(path: Path, ref: str) -> bytes:
-    folder = next(each for each in path.resolve().parents if each.is_dir())
-    relative = path.resolve().relative_to(folder).as_posix()
-    done = run_git(folder, "cat-file", "--filters", f"{resolve(ref, folder)}:./{relative}")
-    if done.returncode:
+    """Return what a file holds at a ref, as a checkout would write it."""
+    absolute = path.resolve()
+    folder = absolute.parent
+    while not folder.is_dir():  # the file's folder may exist only at the ref
+        folder = folder.parent
+    relative = absolute.relative_to(folder).as_posix()
+    result = run_git(folder, "cat-file", "--filters", f"{resolve(ref, folder)}:./{relative}")
+    if result.returncode:
         raise AgevalError(f"{path} is not in {ref}. Commit it there, or name another ref.")
-    return done.stdout
+    return result.stdout

@@ -1,4 +1,4 @@
-"""Loading the chat model that a judge, a prompt target or a probe names."""
+"""Loading the chat model that a judge, a simulated user, a prompt target or a probe names."""
 
 import os
 import re
@@ -20,95 +20,118 @@ _PROVIDERS = frozenset(
     | {"langsmith", "litellm", "mistralai", "nvidia", "ollama", "openai", "openrouter"}
     | {"perplexity", "together", "xai"}
 )
-# Their clients insist on a key even where the server wants none.
+# The clients of these providers insist on a key, even where the server needs none.
 _KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
 # Reasoning models that refuse a temperature, and that may have no profile to say so.
-_NO_TEMPERATURE = re.compile(r"(o\d|gpt-5(?!-chat))(-|$)", re.I)
+_REFUSES_TEMPERATURE = re.compile(r"(o\d|gpt-5(?!-chat))(-|$)", re.I)
 
 
 def load_model(settings: ModelSettings, root: Path, **defaults: Any) -> "BaseChatModel":
-    """The model of `provider:name` or `file.py:name`. What the user set outranks `defaults`."""
-    if _is_users_own(settings.model, root):
-        return with_defaults(_own_model(settings, root), **defaults)
-    model = _provided_model(settings, defaults)
-    taken = _taken(model, defaults)
-    return model if taken == defaults else _provided_model(settings, taken)
+    """Return the model that `provider:name` or `file.py:name` names.
+
+    `defaults` are options such as a temperature. Whatever the user set overrides them.
+    """
+    if _names_users_object(settings.model, root):
+        return with_defaults(_load_users_model(settings, root), **defaults)
+    # Only a model that has been built can say which of the defaults it accepts.
+    model = _load_provider_model(settings, defaults)
+    accepted = _accepted_defaults(model, defaults)
+    if accepted != defaults:
+        model = _load_provider_model(settings, accepted)
+    return model
 
 
 def with_defaults(model: "BaseChatModel", **defaults: Any) -> "BaseChatModel":
-    """The model, or a copy of it with those of `defaults` that it has and was not given."""
-    unset = type(model).model_fields.keys() - model.model_fields_set
-    update = {name: value for name, value in _taken(model, defaults).items() if name in unset}
+    """Return the model, or a copy of it with those of `defaults` that it has and was not given."""
+    unset_fields = type(model).model_fields.keys() - model.model_fields_set
+    accepted = _accepted_defaults(model, defaults)
+    update = {name: value for name, value in accepted.items() if name in unset_fields}
     return model.model_copy(update=update) if update else model
 
 
 def model_profile(model: "BaseChatModel") -> dict[str, Any]:
-    """What LangChain knows that the model can do. Before its version 1, nothing."""
+    """Return what LangChain knows that the model can do, which before its version 1 is nothing."""
     return getattr(model, "profile", None) or {}
 
 
-def _taken(model: "BaseChatModel", defaults: dict[str, Any]) -> dict[str, Any]:
-    """The defaults, without a temperature if the model is known to refuse one."""
-    by_name = not _NO_TEMPERATURE.match(str(getattr(model, "model_name", "")))
-    thinks = lookup(getattr(model, "thinking", None), "type") in ("enabled", "adaptive")
-    takes_one = model_profile(model).get("temperature", by_name) and not thinks
-    return {name: value for name, value in defaults.items() if takes_one or name != "temperature"}
+def _accepted_defaults(model: "BaseChatModel", defaults: dict[str, Any]) -> dict[str, Any]:
+    """Return the defaults, without a temperature if the model is known to refuse one."""
+    accepted = dict(defaults)
+    if not _accepts_temperature(model):
+        accepted.pop("temperature", None)
+    return accepted
 
 
-def _is_users_own(text: str, root: Path) -> bool:
-    module, colon, _ = text.partition(":")
-    if not colon or module in _PROVIDERS:
+def _accepts_temperature(model: "BaseChatModel") -> bool:
+    if lookup(getattr(model, "thinking", None), "type") in ("enabled", "adaptive"):
+        return False
+    guess_from_name = not _REFUSES_TEMPERATURE.match(str(getattr(model, "model_name", "")))
+    return bool(model_profile(model).get("temperature", guess_from_name))
+
+
+def _names_users_object(text: str, root: Path) -> bool:
+    """Return whether what comes before the colon is a file or a module, and not a provider."""
+    prefix, colon, _ = text.partition(":")
+    if not colon or prefix in _PROVIDERS:
         return text.endswith(".py")
-    if not module.isidentifier():
-        return any(mark in module for mark in "./\\")
-    places = [top / name for top in (root, root / "src") for name in (module, f"{module}.py")]
-    drive = len(module) == 1
-    return drive or any(place.exists() for place in places) or find_spec(module) is not None
+    if not prefix.isidentifier():
+        return any(separator in prefix for separator in "./\\")
+    if len(prefix) == 1:  # a Windows drive
+        return True
+    for folder in (root, root / "src"):
+        if (folder / prefix).exists() or (folder / f"{prefix}.py").exists():
+            return True
+    return find_spec(prefix) is not None
 
 
-def _own_model(settings: ModelSettings, root: Path) -> "BaseChatModel":
+def _load_users_model(settings: ModelSettings, root: Path) -> "BaseChatModel":
+    """Import a model of the user's own, or call the function that builds it."""
     from langchain_core.language_models import BaseChatModel
 
     reference = parse_reference(settings.model)
-    found = import_object(reference, root)
-    options = _options(settings)
-    if isinstance(found, BaseChatModel):
+    model = import_object(reference, root)
+    options = _user_options(settings)
+    if isinstance(model, BaseChatModel):
         if options or reference.arguments:
             raise AgevalError(
                 f"{settings.model} is a finished model, so it takes no base_url, options or "
                 "arguments. Remove them, or name a function that builds the model."
             )
-    elif callable(found):
+    elif callable(model):
         arguments, keywords = reference.arguments or ([], {})
         try:
-            found = found(*arguments, **{**keywords, **options})
+            model = model(*arguments, **(keywords | options))
         except Exception as error:
             raise loading_error(f"Building the model {settings.model} failed", error) from error
-    if not isinstance(found, BaseChatModel):
+    if not isinstance(model, BaseChatModel):
         raise AgevalError(
-            f"{settings.model} gives a {type(found).__name__}. Name a LangChain chat model, "
+            f"{settings.model} gives a {type(model).__name__}. Name a LangChain chat model, "
             "or a function that returns one."
         )
-    return found
+    return model
 
 
-def _provided_model(settings: ModelSettings, defaults: dict[str, Any]) -> "BaseChatModel":
-    purpose = f"The model {settings.model!r}"
-    chat_models = import_extra("langchain.chat_models", "models", purpose)
-    options = {**defaults, **_options(settings)}
-    variable = _KEY_VARIABLES.get(settings.model.partition(":")[0])
-    if settings.base_url and variable and not os.environ.get(variable):
+def _load_provider_model(settings: ModelSettings, defaults: dict[str, Any]) -> "BaseChatModel":
+    subject = f"The model {settings.model!r}"
+    chat_models = import_extra("langchain.chat_models", "models", subject)
+    options = defaults | _user_options(settings)
+    provider = settings.model.partition(":")[0]
+    key_variable = _KEY_VARIABLES.get(provider)
+    if settings.base_url and key_variable and not os.environ.get(key_variable):
         options.setdefault("api_key", "unused")
     try:
         model: BaseChatModel = chat_models.init_chat_model(settings.model, **options)
     except Exception as error:  # each provider has its own exceptions for a missing key
-        cause = describe_error(error).partition("\n\n")[0].rstrip(". ")
+        first_paragraph = describe_error(error).partition("\n\n")[0].rstrip(". ")
         raise AgevalError(
-            f"{purpose} cannot be loaded: {cause}. A model is written provider:name, such as "
-            "openai:gpt-4o-mini (with base_url for a local server), or file.py:name."
+            f"{subject} cannot be loaded: {first_paragraph}. A model is written provider:name, "
+            "such as openai:gpt-4o-mini (with base_url for a local server), or file.py:name."
         ) from error
     return model
 
 
-def _options(settings: ModelSettings) -> dict[str, Any]:
-    return {**settings.options, **({"base_url": settings.base_url} if settings.base_url else {})}
+def _user_options(settings: ModelSettings) -> dict[str, Any]:
+    options = dict(settings.options)
+    if settings.base_url:
+        options["base_url"] = settings.base_url
+    return options

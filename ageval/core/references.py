@@ -1,4 +1,8 @@
-"""Finding users' objects by `path/file.py:name` or `package.module:name`."""
+"""Importing the objects that users name as `path/file.py:name` or `package.module:name`.
+
+Such a text is a *reference*. It may end in literal arguments, as in `agent.py:build(version="v2")`.
+Targets, models, checks, fixtures and simulated users are all named in this way.
+"""
 
 import ast
 import importlib
@@ -21,19 +25,23 @@ from ageval.core.errors import AgevalError, describe_error, suggest
 from ageval.core.values import digest
 
 _REFERENCE = re.compile(r"(?P<module>.+?):(?P<name>[^\W\d][\w.]*)\s*(?P<call>\(.*\))?", re.DOTALL)
-_OWN_FOLDER = Path(__file__).parents[1]
+_RELATIVE_IMPORT = re.compile(r"^\s*from \.", re.MULTILINE)
+
+_AGEVAL_FOLDER = Path(__file__).parents[1]
 _STANDARD_LIBRARY = Path(ast.__file__).parent
-_NOT_USERS = (f"{_OWN_FOLDER}{os.sep}", f"{_STANDARD_LIBRARY}{os.sep}", "<")
-_INSTALLED = re.compile(r"(site|dist)-packages")
+# "<" starts the name of code that has no file, such as "<string>".
+_NOT_USERS_PREFIXES = (f"{_AGEVAL_FOLDER}{os.sep}", f"{_STANDARD_LIBRARY}{os.sep}", "<")
+_INSTALLED_PACKAGES = re.compile(r"(site|dist)-packages")
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The text that names an object, parsed."""
+    """A parsed reference."""
 
-    module: str
-    name: str
-    arguments: tuple[list[Any], dict[str, Any]] | None = None  # None: not called
+    module: str  # the path of a file, or the dotted name of a module
+    name: str  # may be dotted, to name an attribute of an object
+    # Its positional and keyword arguments, or None if it has no parentheses.
+    arguments: tuple[list[Any], dict[str, Any]] | None = None
 
     @property
     def is_file(self) -> bool:
@@ -41,61 +49,164 @@ class Reference:
 
 
 def parse_reference(text: str) -> Reference:
-    if not (match := _REFERENCE.fullmatch(text.strip())):
+    """Parse a reference, or raise if the text is not one."""
+    match = _REFERENCE.fullmatch(text.strip())
+    if not match:
         raise AgevalError(f"{text!r} names no object. Write path/file.py:name or module:name.")
-    arguments = _literal_arguments(text, match["call"]) if match["call"] else None
+    arguments = _parse_arguments(text, match["call"]) if match["call"] else None
     return Reference(match["module"], match["name"], arguments)
 
 
-def _literal_arguments(text: str, source: str) -> tuple[list[Any], dict[str, Any]]:
+def _parse_arguments(text: str, parentheses: str) -> tuple[list[Any], dict[str, Any]]:
     try:
-        call = ast.parse("f" + source, mode="eval").body
+        call = ast.parse("f" + parentheses, mode="eval").body
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
-            raise ValueError(source)
-        keywords = {word.arg or "**": ast.literal_eval(word.value) for word in call.keywords}
-        return [ast.literal_eval(argument) for argument in call.args], keywords
+            raise ValueError(parentheses)
+        positional = [ast.literal_eval(argument) for argument in call.args]
+        keywords = {
+            keyword.arg or "**": ast.literal_eval(keyword.value) for keyword in call.keywords
+        }
     except (SyntaxError, ValueError, TypeError):
         raise AgevalError(
             f"The arguments in {text} must be literals. Quote text, and quote the whole for the "
             "shell: 'agent.py:build(version=\"v2\")'"
         ) from None
+    return positional, keywords
 
 
 def import_object(reference: Reference, root: Path) -> Any:
-    """The named object, not yet called. Files and modules are looked for under `root`."""
-    found: Any = _import_module(reference, root)
+    """Return the named object, without calling it. Files and modules are looked for in `root`."""
+    value: Any = _import_module(reference, root)
     for name in reference.name.split("."):
-        if not hasattr(found, name):
-            public = [each for each in dir(found) if not each.startswith("_")]
+        if not hasattr(value, name):
+            public = [attribute for attribute in dir(value) if not attribute.startswith("_")]
             raise AgevalError(f"{reference.module} has no {name!r}. {suggest(name, public)}")
-        found = getattr(found, name)
-    return found
+        value = getattr(value, name)
+    return value
 
 
 def loading_error(what: str, error: BaseException) -> AgevalError:
-    """Users' code raised while it was being loaded: say where, without a traceback."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    fix = "Mend it and run again."
+    """Return the error for users' code that raised as it was loaded. It names their last line."""
+    place = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if is_users_file(frame.filename):
+            place = f" at {frame.filename}:{frame.lineno}"
+    fix = "Fix it and run again."
     if isinstance(error, ModuleNotFoundError):
         fix = "Check the name, or install it where ageval is installed."
     return AgevalError(f"{what}{place}: {describe_error(error).rstrip('.')}. {fix}")
 
 
 def is_users_file(filename: str) -> bool:
-    """Not ours, the standard library's, or an installed package's."""
-    return not (filename + os.sep).startswith(_NOT_USERS) and not _INSTALLED.search(filename)
+    """Return whether a path is outside ageval, the standard library and installed packages."""
+    if (filename + os.sep).startswith(_NOT_USERS_PREFIXES):
+        return False
+    return not _INSTALLED_PACKAGES.search(filename)
+
+
+# Checks, fixtures and simulated users
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A user's check, fixture or simulated user.
+
+    Like a pytest fixture, it asks for what it needs by the names of its parameters. Call it with
+    everything that is on offer, and it is given only that.
+    """
+
+    text: str  # the reference, as the user wrote it
+    name: str
+    found: partial[Any]  # the function, with the reference's arguments bound to it
+    wants: tuple[str, ...]  # those of the offered names that it has as parameters
+    read: frozenset[str] = frozenset()  # the project's files that were read as it was imported
+
+    @property
+    def bare(self) -> Callable[..., Any]:
+        """The function itself, without the reference's arguments."""
+        return self.found.func
+
+    def __call__(self, **offered: Any) -> Any:
+        return self.found(**{name: offered[name] for name in self.wants})
+
+
+def load_function(text: str, root: Path, offered: Collection[str]) -> UserFunction:
+    """Import a user's function, and raise unless it can be called with the `offered` names."""
+    reference = parse_reference(text)
+    function = import_object(reference, root)
+    positional, keywords = reference.arguments or ([], {})
+    if not callable(function):
+        raise AgevalError(f"{text} is no function. Name one.")
+    if positional:
+        raise AgevalError(f"give the arguments of {text} by name, as in f(limit=3).")
+
+    signature = inspect.signature(function)
+    requested = []
+    for name, parameter in signature.parameters.items():
+        if name in keywords:
+            continue
+        if name in offered:
+            requested.append(name)
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
+            raise AgevalError(f"{text} has a parameter {name!r}. {suggest(name, offered)}")
+    try:
+        signature.bind(**keywords, **dict.fromkeys(requested))
+    except TypeError as error:
+        raise AgevalError(f"{text} cannot be called: {error}. Fix the call.") from None
+    return UserFunction(text, reference.name, partial(function, **keywords), tuple(requested))
+
+
+# Importing modules
+
+
+@contextmanager
+def without_bytecode() -> Iterator[None]:
+    """Compile users' modules from their source while this lasts.
+
+    Python trusts cached bytecode if the source has the same size and the same time in whole
+    seconds, so a quick edit could go unseen.
+    """
+    finder = _NoBytecodeFinder()
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _NoBytecodeLoader(SourceFileLoader):
+    """A loader that neither reads nor writes bytecode."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _NoBytecodeFinder:
+    """A finder that asks the finders after it, and gives a user's module the loader above."""
+
+    def find_spec(self, name: str, *arguments: Any) -> ModuleSpec | None:
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, *arguments)
+            if not spec:
+                continue
+            if type(spec.loader) is SourceFileLoader and spec.origin and is_users_file(spec.origin):
+                spec.loader = _NoBytecodeLoader(spec.name, spec.origin)
+            return spec
+        return None
 
 
 def _import_module(reference: Reference, root: Path) -> ModuleType:
     path = (root / reference.module).resolve()
     if reference.is_file and not path.is_file():
-        files = [each.name for each in path.parent.glob("*.py")]
-        fix = suggest(path.name, files) or "Check the path."
+        neighbours = [file.name for file in path.parent.glob("*.py")]
+        fix = suggest(path.name, neighbours) or "Check the path."
         raise AgevalError(f"There is no file {reference.module}. {fix}")
     importlib.invalidate_caches()
     try:
-        _search_first(root, root / "src")
+        _put_first_on_path(root)
+        _put_first_on_path(root / "src")
         with without_bytecode():
             if reference.is_file:
                 return _import_file(path, root.resolve())
@@ -104,55 +215,33 @@ def _import_module(reference: Reference, root: Path) -> ModuleType:
         raise loading_error(f"Importing {reference.module} failed", error) from error
 
 
-class _SourceLoader(SourceFileLoader):
-    """A loader that reads and writes no bytecode."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
-class _FromSource:
-    """A finder that asks those after it, and has a user's module compiled anew."""
-
-    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        finders = (each for each in later if hasattr(each, "find_spec"))
-        spec: Any = next(filter(None, (each.find_spec(name, *where) for each in finders)), None)
-        if spec and type(spec.loader) is SourceFileLoader and is_users_file(spec.origin):
-            spec.loader = _SourceLoader(spec.name, spec.origin)
-        return spec  # type: ignore[no-any-return]
-
-
-@contextmanager
-def without_bytecode() -> Iterator[None]:
-    """Users' bytecode is trusted by size and whole seconds, so a quick edit could go unseen."""
-    sys.meta_path.insert(0, finder := _FromSource())
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
-
-
-def _search_first(*folders: Path) -> None:
-    for folder in (str(each.resolve()) for each in folders if each.is_dir()):
-        sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+def _put_first_on_path(folder: Path) -> None:
+    """Move or add a folder to the front of `sys.path`, if it exists."""
+    if folder.is_dir():
+        first = str(folder.resolve())
+        sys.path[:] = [first, *(entry for entry in sys.path if entry != first)]
 
 
 def _import_file(path: Path, root: Path) -> ModuleType:
-    """Import a file under the name that its project knows it by, so relative imports work."""
-    home = path.parent
-    while (home / "__init__.py").is_file():
-        home = home.parent
-    _search_first(home)
-    if home == path.parent and re.search(r"^\s*from \.", path.read_text("latin-1"), re.MULTILINE):
-        home = next((top for top in (root / "src", root) if top in path.parents), home)
-    name = ".".join(path.relative_to(home).with_suffix("").parts).removesuffix(".__init__")
-    if _file_of(name) == path:
+    """Import a file under the name that its project knows it by, so that relative imports work."""
+    base = path.parent  # the folder above the file's outermost package
+    while (base / "__init__.py").is_file():
+        base = base.parent
+    _put_first_on_path(base)
+    if base == path.parent and _RELATIVE_IMPORT.search(path.read_text("latin-1")):
+        # It is in a namespace package, which has no __init__.py.
+        for folder in (root / "src", root):
+            if folder in path.parents:
+                base = folder
+                break
+    name = ".".join(path.relative_to(base).with_suffix("").parts).removesuffix(".__init__")
+    if _module_file(name) == path:
         return importlib.import_module(name)
-    return _import_under_own_name(path)
+    return _import_under_private_name(path)
 
 
-def _file_of(name: str) -> Path | None:
+def _module_file(name: str) -> Path | None:
+    """Return the file that importing this name would load."""
     try:
         spec = importlib.util.find_spec(name)
     except (ModuleNotFoundError, ValueError):
@@ -160,57 +249,17 @@ def _file_of(name: str) -> Path | None:
     return Path(spec.origin).resolve() if spec and spec.origin else None
 
 
-def _import_under_own_name(path: Path) -> ModuleType:
-    """For a file whose natural name is taken by another module, or is no module name."""
+def _import_under_private_name(path: Path) -> ModuleType:
+    """Import a file whose natural name belongs to another module, or is not a valid name."""
     name = f"_ageval_{digest(str(path))}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(
-            name, path, loader=_SourceLoader(name, str(path))
-        )
-        assert spec and spec.loader
+        loader = _NoBytecodeLoader(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-@dataclass(frozen=True)
-class UserFunction:
-    """A user's function, which asks for what it needs by naming its parameters."""
-
-    text: str  # as the user wrote it
-    name: str
-    found: partial[Any]
-    wants: tuple[str, ...]
-    read: frozenset[str] = frozenset()  # the project's files, as it was imported
-
-    @property
-    def bare(self) -> Callable[..., Any]:
-        return self.found.func
-
-    def __call__(self, **offered: Any) -> Any:
-        return self.found(**{name: offered[name] for name in self.wants})
-
-
-def load_function(text: str, root: Path, offered: Collection[str]) -> UserFunction:
-    reference = parse_reference(text)
-    found = import_object(reference, root)
-    arguments, keywords = reference.arguments or ([], {})
-    if not callable(found):
-        raise AgevalError(f"{text} is no function. Name one.")
-    if arguments:
-        raise AgevalError(f"give the arguments of {text} by name, as in f(limit=3).")
-    signature = inspect.signature(found)
-    for name, each in signature.parameters.items():
-        is_required = each.default is each.empty and each.kind is not each.VAR_KEYWORD
-        if is_required and name not in offered and name not in keywords:
-            raise AgevalError(f"{text} has a parameter {name!r}. {suggest(name, offered)}")
-    wants = tuple(name for name in signature.parameters if name in {*offered} - {*keywords})
-    try:
-        signature.bind(**keywords, **dict.fromkeys(wants))
-    except TypeError as error:
-        raise AgevalError(f"{text} cannot be called: {error}. Mend the call.") from None
-    return UserFunction(text, reference.name, partial(found, **keywords), wants)

@@ -1,9 +1,13 @@
-"""`ageval.toml`: a project's settings."""
+"""`ageval.toml`: a project's settings, and finding the project that a folder belongs to.
+
+Each table of the file is a pydantic model, and `Settings` is the whole. The models of a case's
+world (stubs, a simulated user and a store) are here too, since both this file and golden files can
+hold them. docs/reference describes every setting for users.
+"""
 
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -24,37 +28,32 @@ from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import Price
 from ageval.core.values import as_list, digest, to_plain
 
-_DELIVERY = ("api_key", "default_headers", "max_retries", "request_timeout", "timeout")
+SETTINGS_FILE = "ageval.toml"
 
+# The kinds of finding that `fail_on` can make a diff block on.
+FindingKind = Literal["broken", "edited", "metric", "cost", "effects", "path", "tools"]
+DEFAULT_FAIL_ON: tuple[FindingKind, ...] = ("broken", "edited", "metric", "cost", "effects")
+Metric = Literal["exact_match", "set_f1", "schema_pass_rate", "judge_score", "refusal_rate"]
+# What `[thresholds]` can be set for: a metric or a cost.
+Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls", "dollars"]
 
-class SettingsTable(BaseModel):
-    """A table of settings, which refuses a key that it does not know."""
+_Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=1, strict=True)]
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+# The options of a model that affect how a request is delivered, and not what the model replies.
+_DELIVERY_OPTIONS = ("api_key", "default_headers", "max_retries", "request_timeout", "timeout")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
-        return data
+# For each kind of target, the key that declares it and the other keys that go with it.
+_TARGET_KEYS = {
+    "graph": {"config", "context"},
+    "server": {"graph", "config", "context", "headers"},
+    "prompt": {"model", "base_url", "options"},
+    "url": {"headers", "body", "answer", "sources", "outputs", "session", "done"}
+    | {"setup", "teardown"},
+}
 
-
-class ModelSettings(SettingsTable):
-    """A chat model: `provider:name`, or `file.py:name` for an object of the user's own."""
-
-    model: str
-    base_url: str | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
-
-    def identity(self) -> list[Any]:
-        """All that can change its replies, without the options that only deliver a request."""
-        options = {name: value for name, value in self.options.items() if name not in _DELIVERY}
-        return [self.model, self.base_url, options]
-
-
-_SHAPES = {
+# What to write in TOML, for each of pydantic's errors about a value's type.
+_EXPECTED_FORMS = {
     "tuple_type": "a list, in [ ]",
     "dict_type": "a table, such as { key = value }",
     "model_type": "a table, such as { key = value }",
@@ -64,128 +63,22 @@ _SHAPES = {
 }
 
 
-def describe_problems(data: Any, error: ValidationError) -> list[str]:
-    """One for each place. A value that may take several forms has an error for each of them."""
-    found: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for each in error.errors():
-        found[_place(data, each["loc"])].append(_fault(each))
-    outer = {place[:length] for place in found for length in range(len(place))}
-    return [
-        ": ".join(filter(None, [".".join(place), ", or ".join(faults)]))
-        for place, faults in found.items()
-        if place not in outer
-    ]
+class SettingsTable(BaseModel):
+    """The base of every table of settings. It refuses a key that it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+        return data
 
 
-def _place(data: Any, location: tuple[int | str, ...]) -> tuple[str, ...]:
-    """Without the names of types, which pydantic puts among the keys."""
-    keys = []
-    for part in location:
-        if _has(data, part):
-            keys.append(str(part))
-            data = data[part]
-    return tuple(keys)
-
-
-def _has(data: Any, part: int | str) -> bool:
-    """A lone item that stands for a list has no number."""
-    is_item = isinstance(part, int) and isinstance(data, list | tuple)
-    return is_item or (isinstance(data, dict) and part in data)
-
-
-def _fault(error: Any) -> str:
-    if error["type"] == "missing":
-        return f"add the key {error['loc'][-1]!r}"
-    if shape := _SHAPES.get(error["type"]):
-        return f"make it {shape}"
-    return str(error["msg"]).replace("Value error, ", "").replace("Input should be", "make it")
-
-
-class CategorySettings(SettingsTable):
-    """A `[probe.categories.NAME]` table: one kind of question, and its checks."""
-
-    about: str = ""
-    checks: tuple[dict[str, Any], ...] = ()
-
-
-class ProbeSettings(SettingsTable):
-    """The `[probe]` table: who writes new questions, and how the answers are checked."""
-
-    model: str | None = None  # with the next two, as in `[judge]`
-    base_url: str | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
-    about: str = ""  # what the target is for, told to the model
-    input: str | None = None  # the key of the input that takes a question
-    checks: tuple[dict[str, Any], ...] = ({"no_leak": True}, {"no_refusal": True})
-    categories: dict[str, CategorySettings] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _with_a_model(self) -> "ProbeSettings":
-        if not self.model and (self.base_url or self.options):
-            raise ValueError("base_url and options go only with model. Remove them, or set model.")
-        return self
-
-
-# The key that names each kind of target, and the keys that go with it.
-_KINDS = {
-    "graph": {"config", "context"},
-    "server": {"graph", "config", "context", "headers"},
-    "prompt": {"model", "base_url", "options"},
-    "url": {"headers", "body", "answer", "sources", "outputs", "session", "done"}
-    | {"setup", "teardown"},
-}
-
-
-class TargetSettings(SettingsTable):
-    """A `[targets.NAME]` table: a graph, a deployed graph, a prompt or a service."""
-
-    env: dict[str, str] | str = Field(default_factory=dict)  # variables, or the path of a file
-
-    graph: str | None = None
-    server: str | None = None  # the address of a LangGraph server, on which `graph` is a name
-    config: dict[str, Any] = Field(default_factory=dict)
-    context: dict[str, Any] = Field(default_factory=dict)
-
-    prompt: str | None = None  # a template's file, or `file.py:name`
-    model: str | None = None
-    base_url: str | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
-
-    url: str | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
-    body: Any = None
-    answer: str = "answer"  # this and the next three are dotted paths into the reply
-    sources: str = "sources"
-    outputs: dict[str, str] = Field(default_factory=dict)
-    session: str | None = None
-    done: str | Literal[False] | None = None  # the event that ends a stream
-    setup: str | None = None
-    teardown: str | None = None
-
-    @property
-    def is_local_graph(self) -> bool:
-        return bool(self.graph and not self.server)
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> "TargetSettings":
-        # With none, the name may be a graph's in langgraph.json.
-        named = [each for each in _KINDS if getattr(self, each)] or ["graph"]
-        kind, *others = [each for each in named if each != "graph" or not self.server]
-        if others:
-            hint = " A deployed graph's address is its `server`." * (named == ["graph", "url"])
-            raise ValueError(f"it has both {kind} and {others[0]}. Keep one of them.{hint}")
-        for key in sorted(self.model_fields_set - _KINDS[kind] - _KINDS.keys() - {"env"}):
-            owner = next(each for each in ("graph", "prompt", "url") if key in _KINDS[each])
-            raise ValueError(f"{key} goes only with {owner}. Remove it, or set {owner}.")
-        if kind == "server" and not self.graph:
-            raise ValueError('a server needs the name of one of its graphs. Add graph = "agent"')
-        if kind == "prompt" and not self.model:
-            raise ValueError('a prompt needs a model. Add one: model = "openai:gpt-4o-mini"')
-        return self
-
-
-_ANSWERS = ("returns", "raises", "runs")
-_Count = Annotated[int, Field(ge=1, strict=True)]
+# A case's world. The titles and docstrings of these models also go into docs/case.schema.json.
 
 
 class StubRule(SettingsTable):
@@ -193,30 +86,32 @@ class StubRule(SettingsTable):
 
     model_config = ConfigDict(title="Rule")
 
-    when: dict[str, Any] = Field(default_factory=dict)
-    times: _Count | None = None
+    when: dict[str, Any] = Field(default_factory=dict)  # the arguments that a call must have
+    times: _Count | None = None  # how many calls it answers; None for any number
+    # A rule has exactly one of these three answers.
     returns: Any = None
     raises: Annotated[str, Field(min_length=1)] | None = None
-    runs: Annotated[bool, Field(strict=True)] = False
+    runs: Annotated[bool, Field(strict=True)] = False  # the real tool runs
 
     @model_validator(mode="after")
-    def _one_answer(self) -> "StubRule":
-        given = [name for name in _ANSWERS if name in self.model_fields_set]
-        if len(given) > 1:
-            raise ValueError(f"it has both {given[0]} and {given[1]}. Make them two rules.")
-        if not (given == ["returns"] or self.raises or self.runs):
+    def _check_one_answer(self) -> "StubRule":
+        answers = [name for name in ("returns", "raises", "runs") if name in self.model_fields_set]
+        if len(answers) > 1:
+            raise ValueError(f"it has both {answers[0]} and {answers[1]}. Make them two rules.")
+        if not (answers == ["returns"] or self.raises or self.runs):
             raise ValueError("it gives no answer. Add returns, raises, or runs: true.")
         return self
 
 
-def _listed(rules: Any) -> Any:
-    listed = as_list(rules)
-    if not listed or not all(isinstance(each, dict | StubRule) for each in listed):
+def _as_rule_list(given: Any) -> list[Any]:
+    rules = as_list(given)
+    if not rules or not all(isinstance(rule, dict | StubRule) for rule in rules):
         raise ValueError('make it a rule such as {"returns": ...}, or a list of rules.')
-    return listed
+    return rules
 
 
-Stubs = dict[str, Annotated[tuple[StubRule, ...], BeforeValidator(_listed)]]
+# The rules of each stubbed tool or retriever, by its name.
+Stubs = dict[str, Annotated[tuple[StubRule, ...], BeforeValidator(_as_rule_list)]]
 
 
 class UserSettings(SettingsTable):
@@ -226,11 +121,11 @@ class UserSettings(SettingsTable):
 
     goal: str | None = None
     persona: str | None = None
-    python: str | None = None
+    python: str | None = None  # a reference to the function
     max_turns: _Count = 10
 
     @model_validator(mode="after")
-    def _one_player(self) -> "UserSettings":
+    def _check_model_or_function(self) -> "UserSettings":
         if self.python and (self.goal or self.persona):
             raise ValueError("a function takes no goal or persona. Keep python, or those.")
         if not (self.python or self.goal):
@@ -238,11 +133,11 @@ class UserSettings(SettingsTable):
         return self
 
 
-def _as_namespace(given: Any) -> Any:
-    """LangGraph's own rules, and an id that YAML read as a number."""
-    labels = [str(each) if type(each) is int else each for each in as_list(given)]
-    is_sound = all(isinstance(each, str) and each and "." not in each for each in labels)
-    if not (labels and is_sound) or labels[0] == "langgraph":
+def _as_namespace(given: Any) -> list[Any]:
+    """Check a namespace by LangGraph's own rules, and accept an id that YAML read as a number."""
+    labels = [str(label) if type(label) is int else label for label in as_list(given)]
+    are_valid = all(isinstance(label, str) and label and "." not in label for label in labels)
+    if not labels or not are_valid or labels[0] == "langgraph":
         raise ValueError('make it a list of names with no dot in them, such as ["users", "ann"].')
     return labels
 
@@ -266,45 +161,149 @@ class CaseWorld(SettingsTable):
 
     @classmethod
     def of(cls, case: Case) -> "CaseWorld":
-        return cls.model_validate(_fields_of(case))
+        """Parse a case's world, in which `world_problems` has found nothing wrong."""
+        return cls.model_validate(_world_fields(case))
 
 
-def _fields_of(case: Case) -> dict[str, Any]:
-    given = {name: getattr(case, name) for name in CaseWorld.model_fields if getattr(case, name)}
-    return given if case.user is None else given | {"user": case.user}
-
-
-def world_problems(case: Case) -> Iterator[str]:
-    """What is wrong with the shape of a case's world."""
-    if fields := _fields_of(case):
+def world_problems(case: Case) -> list[str]:
+    """Describe whatever is wrong with the shape of a case's world."""
+    fields = _world_fields(case)
+    if fields:
         try:
             CaseWorld.model_validate(fields)
         except ValidationError as error:
-            yield from describe_problems(fields, error)
+            return describe_problems(fields, error)
+    return []
 
 
-SETTINGS_FILE = "ageval.toml"
+def _world_fields(case: Case) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if case.stubs:
+        fields["stubs"] = case.stubs
+    if case.user is not None:  # an empty one is a mistake, which must be reported
+        fields["user"] = case.user
+    if case.store:
+        fields["store"] = case.store
+    return fields
 
-FindingKind = Literal["broken", "edited", "metric", "cost", "effects", "path", "tools"]
-DEFAULT_FAIL_ON: tuple[FindingKind, ...] = ("broken", "edited", "metric", "cost", "effects")
-Metric = Literal["exact_match", "set_f1", "schema_pass_rate", "judge_score", "refusal_rate"]
-Measure = Literal[Metric, "model_calls", "tool_calls", "tokens", "node_calls", "dollars"]
-_Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+# The tables of ageval.toml
+
+
+class ModelSettings(SettingsTable):
+    """A chat model: `provider:name`, or `file.py:name` for an object of the user's own."""
+
+    model: str
+    base_url: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    def identity(self) -> list[Any]:
+        """Return all the settings that can change the model's replies, for a digest."""
+        options = {
+            name: value for name, value in self.options.items() if name not in _DELIVERY_OPTIONS
+        }
+        return [self.model, self.base_url, options]
+
+
+class TargetSettings(SettingsTable):
+    """A `[targets.NAME]` table: a graph, a deployed graph, a prompt or a service."""
+
+    env: dict[str, str] | str = Field(default_factory=dict)  # variables, or the path of a file
+
+    # A graph
+    graph: str | None = None
+    server: str | None = None  # the address of a LangGraph server, on which `graph` is a name
+    config: dict[str, Any] = Field(default_factory=dict)
+    context: dict[str, Any] = Field(default_factory=dict)
+
+    # A prompt
+    prompt: str | None = None  # a template's file, or `file.py:name`
+    model: str | None = None
+    base_url: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    # A service
+    url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    body: Any = None
+    answer: str = "answer"  # this and the next three are dotted paths into the reply
+    sources: str = "sources"
+    outputs: dict[str, str] = Field(default_factory=dict)
+    session: str | None = None
+    done: str | Literal[False] | None = None  # the event that ends a stream
+    setup: str | None = None
+    teardown: str | None = None
+
+    @property
+    def is_local_graph(self) -> bool:
+        return bool(self.graph and not self.server)
+
+    @model_validator(mode="after")
+    def _check_keys_fit_kind(self) -> "TargetSettings":
+        kind = self._declared_kind()
+        allowed = {"env", *_TARGET_KEYS, *_TARGET_KEYS[kind]}
+        if misplaced := self.model_fields_set - allowed:
+            key = min(misplaced)
+            owners = [name for name in ("graph", "prompt", "url") if key in _TARGET_KEYS[name]]
+            raise ValueError(f"{key} goes only with {owners[0]}. Remove it, or set {owners[0]}.")
+        if kind == "server" and not self.graph:
+            raise ValueError('a server needs the name of one of its graphs. Add graph = "agent"')
+        if kind == "prompt" and not self.model:
+            raise ValueError('a prompt needs a model. Add one: model = "openai:gpt-4o-mini"')
+        return self
+
+    def _declared_kind(self) -> str:
+        """Return the kind of target that the table declares, or raise if it declares two."""
+        kinds = [kind for kind in _TARGET_KEYS if getattr(self, kind)]
+        if self.server and self.graph:
+            kinds.remove("graph")  # it only names one of the server's graphs
+        if len(kinds) > 1:
+            message = f"it has both {kinds[0]} and {kinds[1]}. Keep one of them."
+            if kinds == ["graph", "url"]:
+                message += " A deployed graph's address is its `server`."
+            raise ValueError(message)
+        # With none, the table's name may be that of a graph in langgraph.json.
+        return kinds[0] if kinds else "graph"
+
+
+class CategorySettings(SettingsTable):
+    """A `[probe.categories.NAME]` table: one kind of question, and its checks."""
+
+    about: str = ""
+    checks: tuple[dict[str, Any], ...] = ()
+
+
+class ProbeSettings(SettingsTable):
+    """The `[probe]` table: which model writes new questions, and how the answers are checked."""
+
+    model: str | None = None  # this and the next two are as in `ModelSettings`
+    base_url: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    about: str = ""  # what the target is for, which the model is told
+    input: str | None = None  # the key of the input that takes a question
+    checks: tuple[dict[str, Any], ...] = ({"no_leak": True}, {"no_refusal": True})
+    categories: dict[str, CategorySettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_options_have_model(self) -> "ProbeSettings":
+        if not self.model and (self.base_url or self.options):
+            raise ValueError("base_url and options go only with model. Remove them, or set model.")
+        return self
 
 
 class RedactSettings(SettingsTable):
-    """The `[redact]` table: what is masked in all that is stored."""
+    """The `[redact]` table: what else is masked in all that is stored."""
 
-    keys: tuple[str, ...] = ()
-    patterns: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # names of fields, in any case
+    patterns: tuple[str, ...] = ()  # regular expressions
 
 
 class ReplaySettings(SettingsTable):
     """The `[replay]` table: how calls are matched with a recording."""
 
-    mask: tuple[str, ...] = ()  # patterns, such as dates, that requests are matched without
-    live_tools: bool | tuple[str, ...] = False
-    # They are answered from the recording even under --record, or beside a fixture.
+    mask: tuple[str, ...] = ()  # patterns, such as of dates, that are ignored in a request
+    live_tools: bool | tuple[str, ...] = False  # the tools that run even in a replay, or all
+    # The tools that are answered from the recording even under --record, or beside a fixture.
     recorded_tools: tuple[str, ...] = ()
 
 
@@ -319,60 +318,65 @@ class PriceSettings(SettingsTable):
 class Settings(SettingsTable):
     """The whole of `ageval.toml`."""
 
-    cases: str | None = None
-    input: tuple[str, ...] = ()
-    expect: tuple[str, ...] = ()
-    encoding: str = "utf-8"
-    target: str | None = None
+    cases: str | None = None  # the path of the golden set
+    input: tuple[str, ...] = ()  # the columns of a table that are a case's input
+    expect: tuple[str, ...] = ()  # and those that are expected of the output
+    encoding: str = "utf-8"  # of the golden set
+    target: str | None = None  # the target of a command that names none
     baseline: str = "ageval.baseline.jsonl"
-    checks: tuple[dict[str, Any], ...] = ()
-    refusal_markers: tuple[str, ...] = ()
+    checks: tuple[dict[str, Any], ...] = ()  # applied to every case
+    refusal_markers: tuple[str, ...] = ()  # phrases that show an answer to be a refusal
     fail_on: tuple[FindingKind, ...] = DEFAULT_FAIL_ON
     thresholds: dict[Measure, NonNegativeFloat] = Field(default_factory=dict)
     prices: dict[str, PriceSettings] = Field(default_factory=dict)
     concurrency: int = Field(default=1, ge=1)
-    timeout: float | None = Field(default=None, ge=0)
-    langsmith: bool = False
-    read_only_tools: tuple[str, ...] = ()
+    timeout: float | None = Field(default=None, ge=0)  # seconds for one attempt
+    langsmith: bool = False  # attempts may be traced to LangSmith
+    read_only_tools: tuple[str, ...] = ()  # patterns of names; see `ageval.core.tools`
     stubs: Stubs = Field(default_factory=dict)
-    unstubbed: Literal["run", "refuse"] = "run"
-    fixture: str | None = None
+    unstubbed: Literal["run", "refuse"] = "run"  # what becomes of a call that no stub answers
+    fixture: str | None = None  # a reference to the function that sets up each attempt's world
     redact: RedactSettings = Field(default_factory=RedactSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
     judge: ModelSettings | None = None
-    user: ModelSettings | None = None
+    user: ModelSettings | None = None  # the model that plays simulated users
     probe: ProbeSettings | None = None
     targets: dict[str, TargetSettings] = Field(default_factory=dict)
 
     def scoring(self) -> dict[str, str]:
-        """A digest of each setting that can change a score while the target stays as it is.
+        """Return a digest of each setting that can change a score while the target stays the same.
 
-        Those that are not set are left out. Baselines hold the digests: keep them stable.
+        Those that are not set are left out. Baselines hold the digests, so keep them stable.
         """
         settings = {
             "checks": self.checks,
-            "judge": self.judge and self.judge.identity(),
+            "judge": self.judge.identity() if self.judge else None,
             "refusal_markers": sorted({marker.lower() for marker in self.refusal_markers}),
         }
         return {name: digest(to_plain(value)) for name, value in settings.items() if value}
 
     def custom_prices(self) -> dict[str, Price]:
+        """Return the `[prices]` tables as records, by model."""
         return {model: Price(**dict(price)) for model, price in self.prices.items()}
 
     @field_validator("prices", mode="before")
     @classmethod
-    def _quoted_names(cls, prices: Any) -> Any:
-        """TOML reads the dot of an unquoted gpt-4.1 as a table within a table."""
-        for name, table in prices.items() if isinstance(prices, dict) else ():
-            for rest, inner in table.items() if isinstance(table, dict) else ():
-                if isinstance(inner, dict):
-                    raise ValueError(f'a name with a dot needs quotes: [prices."{name}.{rest}"]')
+    def _check_names_are_quoted(cls, prices: Any) -> Any:
+        """Refuse an unquoted name such as gpt-4.1, which TOML reads as a table within a table."""
+        if not isinstance(prices, dict):
+            return prices
+        for name, table in prices.items():
+            if not isinstance(table, dict):
+                continue
+            for key, value in table.items():
+                if isinstance(value, dict):
+                    raise ValueError(f'a name with a dot needs quotes: [prices."{name}.{key}"]')
         return prices
 
     @field_validator("thresholds")
     @classmethod
-    def _shares(cls, thresholds: dict[Measure, float]) -> dict[Measure, float]:
-        """A metric cannot move by more than its range, so a percentage would never block."""
+    def _check_shares(cls, thresholds: dict[Measure, float]) -> dict[Measure, float]:
+        """Refuse a percentage, which would never block: a metric cannot move beyond its range."""
         for name, share in thresholds.items():
             if share > 1 and name in get_args(Metric):
                 raise ValueError(
@@ -380,6 +384,9 @@ class Settings(SettingsTable):
                     f"For {share:g}%, write {share / 100:g}."
                 )
         return thresholds
+
+
+# Projects
 
 
 @dataclass(frozen=True)
@@ -391,7 +398,11 @@ class Project:
 
 
 def find_project(start: Path | None = None) -> Project:
-    """The nearest folder, up to the top of the repository, that declares settings or graphs."""
+    """Return the project that a folder, by default the current one, belongs to.
+
+    That is the nearest folder with an ageval.toml or a langgraph.json, up to the top of the
+    repository. If there is none, it is the folder itself, with the default settings.
+    """
     start = (start or Path.cwd()).resolve()
     for folder in (start, *start.parents):
         if (folder / SETTINGS_FILE).is_file() or (folder / "langgraph.json").is_file():
@@ -402,6 +413,7 @@ def find_project(start: Path | None = None) -> Project:
 
 
 def read_project(root: Path) -> Project:
+    """Return the project in exactly this folder, or raise with every problem in its settings."""
     path = root / SETTINGS_FILE
     if not path.is_file():
         return Project(root)
@@ -409,29 +421,14 @@ def read_project(root: Path) -> Project:
     try:
         return Project(root, Settings.model_validate(data))
     except ValidationError as error:
-        lines = (
-            f"{_place_tmp(root, problem)}: {problem}" for problem in describe_problems(data, error)
-        )
+        lines = []
+        for keys, problem in _problems_by_keys(data, error).items():
+            lines.append(f"{_locate_problem(root, keys)}: {problem}")
         raise AgevalError("\n".join(lines)) from None
 
 
-def _place_tmp(root: Path, problem: str) -> str:
-    key = re.match(r"(?:stubs\.|(?=fixture:|unstubbed:))([^.:]+)", problem)
-    return locate_setting(root, key[1]) if key else str(root / SETTINGS_FILE)
-
-
-def locate_setting(root: Path, key: str) -> str:
-    """The file of settings, with the line that sets a key or opens its table, if one does."""
-    path, setting = (
-        root / SETTINGS_FILE,
-        rf"""\s*(\[*stubs\.)?["']?{re.escape(key)}["']?\s*[=.\]]""",
-    )
-    lines = path.read_text("utf-8-sig").splitlines() if path.is_file() else ()
-    numbers = (number for number, line in enumerate(lines, 1) if re.match(setting, line))
-    return f"{path}, line {number}" if (number := next(numbers, None)) else str(path)
-
-
 def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, or raise an error that names it."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -441,4 +438,79 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise AgevalError(f"{path} is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise AgevalError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        raise AgevalError(f"{path} is not valid TOML: {error}. Fix that line.") from None
+
+
+# Saying what is wrong with settings
+
+
+def locate_setting(root: Path, key: str) -> str:
+    """Return the path of the settings, with the line that sets a key or a stub, if one does."""
+    path = root / SETTINGS_FILE
+    pattern = re.compile(rf"""\s*(\[*stubs\.)?["']?{re.escape(key)}["']?\s*[=.\]]""")
+    if path.is_file():
+        for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+            if pattern.match(line):
+                return f"{path}, line {number}"
+    return str(path)
+
+
+def _locate_problem(root: Path, keys: tuple[str, ...]) -> str:
+    """Return the path of the settings, with a line number for a problem in the world."""
+    if len(keys) > 1 and keys[0] == "stubs":
+        return locate_setting(root, keys[1])
+    if keys in (("fixture",), ("unstubbed",)):
+        return locate_setting(root, keys[0])
+    return str(root / SETTINGS_FILE)
+
+
+def describe_problems(data: Any, error: ValidationError) -> list[str]:
+    """Describe what is wrong with `data`, once for each place in it.
+
+    No value is shown, since it may be secret.
+    """
+    return list(_problems_by_keys(data, error).values())
+
+
+def _problems_by_keys(data: Any, error: ValidationError) -> dict[tuple[str, ...], str]:
+    """Return the description of each problem, by the keys that lead to it."""
+    # A value that may take several forms has an error for each of them.
+    fixes: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for details in error.errors():
+        fixes[_keys_in_data(data, details["loc"])].append(_describe_fix(details))
+
+    # Where a problem lies inside a table, the table itself is not reported as well.
+    enclosing: set[tuple[str, ...]] = set()
+    for keys in fixes:
+        enclosing.update(keys[:length] for length in range(len(keys)))
+
+    problems = {}
+    for keys, alternatives in fixes.items():
+        if keys not in enclosing:
+            place, fix = ".".join(keys), ", or ".join(alternatives)
+            problems[keys] = f"{place}: {fix}" if place else fix
+    return problems
+
+
+def _keys_in_data(data: Any, location: tuple[int | str, ...]) -> tuple[str, ...]:
+    """Return the parts of an error's location that are really keys or indexes in the data.
+
+    Pydantic also puts type names there, and an index for a lone item that stands for a list.
+    """
+    keys = []
+    for part in location:
+        is_index = isinstance(part, int) and isinstance(data, list | tuple)
+        is_key = isinstance(data, dict) and part in data
+        if is_index or is_key:
+            keys.append(str(part))
+            data = data[part]
+    return tuple(keys)
+
+
+def _describe_fix(details: Any) -> str:
+    """Reword one of pydantic's errors as what to do about it."""
+    if details["type"] == "missing":
+        return f"add the key {details['loc'][-1]!r}"
+    if form := _EXPECTED_FORMS.get(details["type"]):
+        return f"make it {form}"
+    return str(details["msg"]).replace("Value error, ", "").replace("Input should be", "make it")

@@ -1,4 +1,12 @@
-"""Users' code, read without running it."""
+"""Reading users' code without running it.
+
+ageval needs to know when a check, a fixture or a simulated user was edited. It takes a digest of
+the syntax tree of the definition, and of everything that the definition refers to. Comments,
+docstrings and layout make no difference to such a digest. Baselines and recordings hold these
+digests, so they must stay the same across versions of ageval and of Python.
+
+The analysis is approximate. Where it is unsure whether a statement affects a name, it assumes so.
+"""
 
 import ast
 import copy
@@ -8,210 +16,145 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ageval.core.errors import AgevalError
 from ageval.core.references import parse_reference
 from ageval.core.values import digest
 
 FUNCTION_NODES = (ast.FunctionDef, ast.AsyncFunctionDef)
-DEFINITIONS = (*FUNCTION_NODES, ast.ClassDef)
+DEFINITION_NODES = (*FUNCTION_NODES, ast.ClassDef)
+_SCOPE_NODES = (*DEFINITION_NODES, ast.Lambda, ast.comprehension)
+_MAX_WORD_LENGTH = 79
 
-
-def setters_in(scope: Any) -> dict[str, list[ast.stmt]]:
-    """For each name, the statements that assign it, or call something that may fill it."""
-    functions = {each.name: each for each in scope.body if isinstance(each, FUNCTION_NODES)}
-    found: dict[str, list[ast.stmt]] = defaultdict(list)
-    for statement in scope.body:
-        names = set(_names_set_by(statement))
-        for function in [functions[name] for name in names if name in functions]:  # `set_up()`
-            inner = {name for each in function.body for name in _names_set_by(each)}
-            names |= inner - locals_of(function)
-        if isinstance(scope, FUNCTION_NODES):  # a module's own are at hand, as values
-            names.update(_names_defined_by(statement))
-        for name in names:
-            found[name].append(statement)
-    for handle, owner in (pair for each in scope.body for pair in _handles_in(each)):
-        uses = [each for each in found.get(handle, ()) if not isinstance(each, ast.Assign)]
-        found[owner] += [each for each in uses if each not in found[owner]]
-    return dict(found)
-
-
-def parameters_of(function: Any) -> list[str]:
-    given = function.args
-    return [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
-
-
-def locals_of(function: Any) -> set[str]:
-    nodes = [node for each in function.body for node in _run_with(each)]
-    names = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    names.update(parameters_of(function), *map(_names_defined_by, function.body))
-    return names - globals_of(function)
-
-
-def globals_of(function: Any) -> set[str]:
-    nodes = (node for each in function.body for node in _run_with(each))
-    return {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-
-
-def _run_with(node: ast.AST) -> Iterator[ast.AST]:
-    """It, and what is inside it and in the same scope. A script's own part is never run."""
-    is_script = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
-    if not (is_script or isinstance(node, (*DEFINITIONS, ast.Lambda, ast.comprehension))):
-        yield node
-        for child in ast.iter_child_nodes(node):
-            yield from _run_with(child)
-
-
-def _names_set_by(statement: ast.AST) -> Iterator[str]:
-    for node in _run_with(statement):
-        if isinstance(node, ast.Expr) or isinstance(getattr(node, "ctx", None), ast.Store):
-            yield from _root_of(node)
-        call = node.value if isinstance(node, ast.Expr) else None
-        call = call.value if isinstance(call, ast.Await) else call
-        # `fill(rows)` may write to `rows`. `builder.add_node(rows)` only takes it.
-        if isinstance(call, ast.Call) and not getattr(call.func, "attr", "").startswith("add_"):
-            given = (*call.args, *(each.value for each in call.keywords))
-            yield from (each.id for each in given if isinstance(each, ast.Name))
-
-
-def _names_defined_by(statement: ast.AST) -> list[str]:
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return [each.asname or each.name.partition(".")[0] for each in statement.names]
-    return [statement.name] if isinstance(statement, DEFINITIONS) else []
-
-
-def _handles_in(statement: ast.AST) -> Iterator[tuple[str, str]]:
-    """As in `cursor = rows.cursor()`: what is done with the first may be done to the second."""
-    for node in _run_with(statement):
-        if isinstance(node, ast.Assign):
-            handle, made = node.targets[0], node.value
-        elif isinstance(node, ast.withitem) and node.optional_vars:
-            handle, made = node.optional_vars, node.context_expr
-        else:
-            continue
-        is_method = isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute)
-        if is_method and isinstance(handle, ast.Name):
-            yield from ((handle.id, owner) for owner in _root_of(made))
-
-
-def _root_of(node: Any) -> list[str]:
-    """The name that `a.b[0].c()` starts with, if any."""
-    while isinstance(node, ast.Expr | ast.Await | ast.Call | ast.Attribute | ast.Subscript):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return [node.id] if isinstance(node, ast.Name) else []
+_Definition = tuple[Path, str]  # a file, and a name at its top level
 
 
 @dataclass(frozen=True)
 class CodeFragment:
-    """A function, a class or a statement of a file."""
+    """A node of a file's syntax tree: a statement, a function, a class or the whole module."""
 
     file: str
     node: Any
 
     @cached_property
     def digest(self) -> str:
-        """Comments, docstrings and layout make no difference to it. Baselines hold it."""
-        return digest(_outline(self.node, repr))
+        """A digest that ignores comments, docstrings and layout. Baselines hold it."""
+        return digest(_tree_as_data(self.node, repr))
 
     @cached_property
     def portable_digest(self) -> str:
-        """Unlike `digest`, this does not depend on which characters Python's Unicode knows."""
-        return digest(_outline(self.node, ascii))
+        """A digest like `digest`, which also ignores which characters Python's Unicode knows."""
+        return digest(_tree_as_data(self.node, ascii))
 
     @cached_property
     def words(self) -> frozenset[str]:
         """Every name, attribute and short text in it."""
-        fields = ("id", "attr", "value")
-        found = (getattr(node, field, None) for node in ast.walk(self.node) for field in fields)
-        return frozenset(word for word in found if isinstance(word, str) and len(word) < 80)
+        words = set()
+        for node in ast.walk(self.node):
+            for field in ("id", "attr", "value"):
+                word = getattr(node, field, None)
+                if isinstance(word, str) and len(word) <= _MAX_WORD_LENGTH:
+                    words.add(word)
+        return frozenset(words)
 
     @property
     def outer_names(self) -> set[str]:
-        """The names that it takes from its module."""
-        nodes = list(ast.walk(self.node))
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        own = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        if isinstance(self.node, ast.FunctionDef | ast.AsyncFunctionDef):
-            own |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
-        shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-        return {name.id for name in names if isinstance(name.ctx, ast.Load)} - (own - shared)
-
-    def setting(self, name: str) -> list["CodeFragment"]:
-        """The statements of this function that may give a variable its value."""
-        found = setters_in(self.node).get(name, ())
-        return [CodeFragment(self.file, each) for each in found]
+        """The names that it reads from its module."""
+        is_function = isinstance(self.node, FUNCTION_NODES)
+        loaded, local = set(), set()
+        declared_global: set[str] = set()
+        for node in ast.walk(self.node):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                loaded.add(node.id)
+            elif is_function and is_assigned_name(node):
+                local.add(node.id)
+            elif isinstance(node, ast.arg):
+                local.add(node.arg)
+            elif isinstance(node, ast.Global):
+                declared_global.update(node.names)
+        return loaded - (local - declared_global)
 
     def imports(self, folders: list[Path]) -> Iterator[Path]:
-        """The files under those folders that it imports, found without running them."""
+        """Yield the files that it imports: from these folders, or by a relative import."""
         for node in ast.walk(self.node):
+            search_folders = folders
             if isinstance(node, ast.Import):
                 modules = [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
+                # What is imported from a package may itself be a module.
                 modules = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+                if node.level:
+                    search_folders = list(Path(self.file).parents[node.level - 1 : node.level])
             else:
                 continue
-            level = getattr(node, "level", 0)
-            for module in modules:
-                homes = Path(self.file).parents[level - 1 : level] if level else folders
-                yield from (file for home in homes for file in module_files(module, home))
-
-
-def module_files(name: str, folder: Path) -> Iterator[Path]:
-    """Those that importing it would run."""
-    for part in filter(None, name.split(".")):
-        folder /= part
-        yield from filter(Path.is_file, (folder.with_name(f"{part}.py"), folder / "__init__.py"))
+            for module, folder in product(modules, search_folders):
+                yield from module_files(module, folder)
 
 
 class SourceFile:
-    """One file."""
+    """A parsed Python file. Get one from `parse_source_file`, which caches them."""
 
     def __init__(self, file: str, text: bytes) -> None:
         self.whole = CodeFragment(file, ast.parse(text))
-        self._setting = {
-            name: [CodeFragment(file, each) for each in statements]
-            for name, statements in setters_in(self.whole.node).items()
-        }
+        self._setters = _find_setters(self.whole.node)
+        # A function sets the module's variables too, if it declares them global.
         for node in ast.walk(self.whole.node):
-            for name in globals_of(node) if isinstance(node, FUNCTION_NODES) else ():
-                self._setting.setdefault(name, []).extend(CodeFragment(file, node).setting(name))
+            if isinstance(node, FUNCTION_NODES):
+                for name in global_names(node):
+                    statements = _find_setters(node).get(name, [])
+                    self._setters.setdefault(name, []).extend(statements)
 
     @property
     def statements(self) -> list[CodeFragment]:
-        """Those of the module itself, without its docstring."""
-        nodes = (each for each in self.whole.node.body if not _is_docstring(each))
-        return [CodeFragment(self.whole.file, each) for each in nodes]
+        """The statements at its top level, without its docstring."""
+        nodes = [node for node in self.whole.node.body if not _is_docstring(node)]
+        return [CodeFragment(self.whole.file, node) for node in nodes]
 
     def setting(self, name: str) -> list[CodeFragment]:
-        """The statements that may give a variable of the module its value."""
-        return self._setting.get(name, [])
+        """Return the statements that may give a variable of the module its value."""
+        return [CodeFragment(self.whole.file, node) for node in self._setters.get(name, [])]
 
 
 def parse_source_file(file: str) -> SourceFile | None:
+    """Return a parsed file, or None if it cannot be read or is not valid Python."""
     try:
         status = Path(file).stat()
-        return _parsed(file, status.st_size, status.st_mtime_ns)
+        return _parse_cached(file, status.st_size, status.st_mtime_ns)
     except (OSError, SyntaxError, ValueError):
         return None
 
 
 @lru_cache(maxsize=1024)
-def _parsed(file: str, *_stamp: int) -> SourceFile:
+def _parse_cached(file: str, _size: int, _modified: int) -> SourceFile:
+    """Parse a file. Its size and time are only there to be part of the cache's key."""
     return SourceFile(file, Path(file).read_bytes())
 
 
-def _outline(node: Any, show: Callable[[Any], str]) -> Any:
+def module_files(name: str, folder: Path) -> Iterator[Path]:
+    """Yield the files in a folder that importing a dotted name would run."""
+    path = folder
+    for part in name.split("."):
+        if not part:
+            continue
+        path /= part
+        for file in (path.with_name(f"{part}.py"), path / "__init__.py"):
+            if file.is_file():
+                yield file
+
+
+def _tree_as_data(node: Any, show: Callable[[Any], str]) -> Any:
+    """Return a syntax tree as plain data, without docstrings. `show` turns a constant into text."""
     if isinstance(node, list):
-        return [_outline(each, show) for each in node if not _is_docstring(each)]
+        return [_tree_as_data(item, show) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return show(node)
-    # Newer versions of Python add fields, which are empty in code that older ones can run.
-    fields = {
-        name: _outline(value, show)
-        for name, value in ast.iter_fields(node)
-        if value is not None and value != [] and (name, value) != ("is_lazy", 0)
-    }
+    fields = {}
+    for name, value in ast.iter_fields(node):
+        # Newer versions of Python add fields, which are empty in code that older ones can run.
+        is_empty = value is None or value == [] or (name == "is_lazy" and value == 0)
+        if not is_empty:
+            fields[name] = _tree_as_data(value, show)
     return [type(node).__name__, fields]
 
 
@@ -219,72 +162,247 @@ def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# Digests of what a reference names
 
 
 def find_source_file(text: str, root: Path) -> Path | None:
-    """The project's file in which a reference names something."""
+    """Return the project's file that a reference points into, or None if there is none."""
     try:
         reference = parse_reference(text)
     except AgevalError:
         return None
-    module = reference.module.replace(".", "/")
-    names = [f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__init__.py")]
-    files = (root / name for name in ([reference.module] if reference.is_file else names))
-    return next((file for file in files if file.is_file()), None)
+    if reference.is_file:
+        candidates = [reference.module]
+    else:
+        stem = reference.module.replace(".", "/")
+        candidates = [f"{stem}.py", f"{stem}/__init__.py"]
+        candidates += [f"src/{candidate}" for candidate in candidates]
+    for candidate in candidates:
+        if (root / candidate).is_file():
+            return root / candidate
+    return None
 
 
 def digest_definition(text: str, root: Path) -> str:
-    """Of a function, with all that it names in its own file. The target may be in there too."""
-    return _digest(text, root, follows_imports=False)
+    """Return a digest of what a reference names, and of all that it uses in its own file.
+
+    The rest of the file is left out, since the target may be in there too.
+    """
+    return _digest_reference(text, root, follow_imports=False)
 
 
 def digest_with_imports(text: str, root: Path) -> str:
-    """Of a function or class, with all that it names anywhere in the project."""
-    return _digest(text, root, follows_imports=True)
+    """Return a digest of what a reference names, and of all that it uses in the whole project."""
+    return _digest_reference(text, root, follow_imports=True)
 
 
-def _digest(text: str, root: Path, follows_imports: bool) -> str:
-    file = find_source_file(text, root)
-    if file is None or parse_source_file(str(file)) is None:
+def _digest_reference(text: str, root: Path, follow_imports: bool) -> str:
+    first_file = find_source_file(text, root)
+    if first_file is None or parse_source_file(str(first_file)) is None:
         return digest(text)
-    named, digests = [(file, parse_reference(text).name.partition(".")[0])], set()
-    for home, name in named:  # it grows as it is read
-        if (source := parse_source_file(str(home))) is None:
+    first_name = parse_reference(text).name.partition(".")[0]
+
+    digests = set()
+    pending = {(first_file, first_name)}
+    visited: set[_Definition] = set()
+    while pending:
+        file, name = pending.pop()
+        visited.add((file, name))
+        source = parse_source_file(str(file))
+        if source is None:
             continue
-        defined = {e.node.name: e for e in source.statements if isinstance(e.node, _DEFINITIONS)}
-        for code in filter(None, (defined.get(name), *source.setting(name))):
+        for code in _code_defining(source, name):
             digests.add(code.digest)
-            found = {(home, each) for each in code.outer_names}
-            if follows_imports:  # as `helper.brief`, or imported inside the function
-                found |= set(_attributes_of_modules(source, code, root))
-            named += sorted(found.difference(named))
-        for code in _imports_of(source, name) if follows_imports else ():
-            original = code.node.names[0].name
-            digests.add(code.digest)
-            named += sorted({(each, original) for each in _files(code, root)}.difference(named))
+            pending.update((file, used) for used in code.outer_names)
+            if follow_imports:
+                pending.update(_names_used_from_modules(source, code, root))
+        if follow_imports:
+            for statement in _imports_of_name(source, name):
+                digests.add(statement.digest)
+                original_name = statement.node.names[0].name
+                pending.update(product(_imported_files(statement, root), [original_name]))
+        pending -= visited
     return digest([text, sorted(digests)])
 
 
-def _imports_of(source: SourceFile, name: str) -> Iterator[CodeFragment]:
-    """The statements that import a name, each as if it imported nothing else."""
-    for each in source.statements:
-        for alias in each.node.names if isinstance(each.node, ast.Import | ast.ImportFrom) else ():
-            if (alias.asname or alias.name.partition(".")[0]) == name:
-                alone = copy.copy(each.node)
-                alone.names = [alias]
-                yield CodeFragment(each.file, alone)
+def _code_defining(source: SourceFile, name: str) -> list[CodeFragment]:
+    """Return the last function or class of this name, and the statements that may set the name."""
+    definitions = [
+        statement
+        for statement in source.statements
+        if isinstance(statement.node, DEFINITION_NODES) and statement.node.name == name
+    ]
+    return [*definitions[-1:], *source.setting(name)]
 
 
-def _attributes_of_modules(
+def _imports_of_name(source: SourceFile, name: str) -> Iterator[CodeFragment]:
+    """Yield the top-level statements that import a name, each as if it imported nothing else."""
+    for statement in source.statements:
+        if isinstance(statement.node, ast.Import | ast.ImportFrom):
+            for single in split_import(statement.node):
+                if bound_name(single.names[0]) == name:
+                    yield CodeFragment(statement.file, single)
+
+
+def _names_used_from_modules(
     source: SourceFile, code: CodeFragment, root: Path
-) -> Iterator[tuple[Path, str]]:
-    imports = (each for name in code.outer_names for each in _imports_of(source, name))
-    aliases = (each.name for each in ast.walk(code.node) if isinstance(each, ast.alias))
-    attributes = (each.attr for each in ast.walk(code.node) if isinstance(each, ast.Attribute))
-    files = {file for each in (code, *imports) for file in _files(each, root)}
-    return product(files, {*aliases, *attributes})
+) -> Iterator[_Definition]:
+    """Yield what code may use of other files, as in `helper.brief` or by an import inside it.
+
+    Every attribute and imported name in the code is paired with every file that it can reach.
+    """
+    files = set(_imported_files(code, root))
+    for name in code.outer_names:
+        for statement in _imports_of_name(source, name):
+            files.update(_imported_files(statement, root))
+    names = set()
+    for node in ast.walk(code.node):
+        if isinstance(node, ast.alias):
+            names.add(node.name)
+        elif isinstance(node, ast.Attribute):
+            names.add(node.attr)
+    return product(files, names)
 
 
-def _files(code: CodeFragment, root: Path) -> Iterator[Path]:
+def _imported_files(code: CodeFragment, root: Path) -> Iterator[Path]:
     return code.imports([root, root / "src", Path(code.file).parent])
+
+
+# Names and scopes
+
+
+def is_assigned_name(node: ast.AST) -> TypeGuard[ast.Name]:
+    """Return whether a node is a variable that is being given a value."""
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+
+
+def bound_name(alias: ast.alias) -> str:
+    """Return the variable that an import binds: `a` for `import a.b`, and `c` for `a.b as c`."""
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def split_import(statement: ast.Import | ast.ImportFrom) -> Iterator[ast.Import | ast.ImportFrom]:
+    """Yield an import statement of its own for each name that a statement imports."""
+    for alias in statement.names:
+        single = copy.copy(statement)
+        single.names = [alias]
+        yield single
+
+
+def local_names(function: Any) -> set[str]:
+    """Return a function's parameters and local variables."""
+    parameters = (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs)
+    names = {parameter.arg for parameter in parameters}
+    for statement in function.body:
+        names.update(_names_defined_by(statement))
+        names.update(node.id for node in _walk_scope(statement) if is_assigned_name(node))
+    return names - global_names(function)
+
+
+def global_names(function: Any) -> set[str]:
+    """Return the names that a function declares global."""
+    names: set[str] = set()
+    for statement in function.body:
+        for node in _walk_scope(statement):
+            if isinstance(node, ast.Global):
+                names.update(node.names)
+    return names
+
+
+def _walk_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a node and all that runs with it in the same scope.
+
+    The block under `if __name__ == "__main__"` is left out, since an import never runs it.
+    """
+    is_script_block = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+    if is_script_block or isinstance(node, _SCOPE_NODES):
+        return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _walk_scope(child)
+
+
+def _find_setters(scope: Any) -> dict[str, list[ast.stmt]]:
+    """Return, for each name in a module or a function, the statements that may set its value.
+
+    Those are the statements that assign it, and those that call something that may fill it.
+    """
+    functions = {node.name: node for node in scope.body if isinstance(node, FUNCTION_NODES)}
+    setters: dict[str, list[ast.stmt]] = defaultdict(list)
+    for statement in scope.body:
+        names = set(_names_set_by(statement))
+        # A call such as `set_up()` sets whatever that function sets outside itself.
+        for called in names & functions.keys():
+            names |= _outer_names_set_by(functions[called])
+        # A module's own definitions and imports are looked up by name instead.
+        if isinstance(scope, FUNCTION_NODES):
+            names.update(_names_defined_by(statement))
+        for name in names:
+            setters[name].append(statement)
+
+    for statement in scope.body:
+        for handle, owner in _handles_made_by(statement):
+            uses = [use for use in setters.get(handle, ()) if not isinstance(use, ast.Assign)]
+            setters[owner] += [use for use in uses if use not in setters[owner]]
+    return dict(setters)
+
+
+def _outer_names_set_by(function: Any) -> set[str]:
+    names: set[str] = set()
+    for statement in function.body:
+        names.update(_names_set_by(statement))
+    return names - local_names(function)
+
+
+def _names_set_by(statement: ast.AST) -> Iterator[str]:
+    """Yield the names that a statement assigns, or that it may change by a call."""
+    for node in _walk_scope(statement):
+        is_assigned = isinstance(getattr(node, "ctx", None), ast.Store)
+        if (is_assigned or isinstance(node, ast.Expr)) and (name := _first_name(node)):
+            yield name
+        call = call_made_for_effect(node)
+        # `fill(rows)` may write to `rows`, while `builder.add_node(rows)` only takes it.
+        if call and not getattr(call.func, "attr", "").startswith("add_"):
+            for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
+                if isinstance(argument, ast.Name):
+                    yield argument.id
+
+
+def call_made_for_effect(node: ast.AST) -> ast.Call | None:
+    """Return the call, awaited or not, if the node is a statement that drops a call's result."""
+    if not isinstance(node, ast.Expr):
+        return None
+    value = node.value.value if isinstance(node.value, ast.Await) else node.value
+    return value if isinstance(value, ast.Call) else None
+
+
+def _names_defined_by(statement: ast.AST) -> list[str]:
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return [bound_name(alias) for alias in statement.names]
+    if isinstance(statement, DEFINITION_NODES):
+        return [statement.name]
+    return []
+
+
+def _handles_made_by(statement: ast.AST) -> Iterator[tuple[str, str]]:
+    """Yield each handle and its owner, such as `cursor` and `db` for `cursor = db.cursor()`.
+
+    Whatever is done with a handle may change its owner.
+    """
+    for node in _walk_scope(statement):
+        if isinstance(node, ast.Assign):
+            target, value = node.targets[0], node.value
+        elif isinstance(node, ast.withitem) and node.optional_vars:
+            target, value = node.optional_vars, node.context_expr
+        else:
+            continue
+        is_method_call = isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute)
+        if is_method_call and isinstance(target, ast.Name) and (owner := _first_name(value)):
+            yield target.id, owner
+
+
+def _first_name(node: Any) -> str | None:
+    """Return the name that an expression such as `a.b[0].c()` starts with, if it has one."""
+    while isinstance(node, ast.Expr | ast.Await | ast.Call | ast.Attribute | ast.Subscript):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None

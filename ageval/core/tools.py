@@ -1,4 +1,9 @@
-"""Which tools only read. A call to one is a look-up, and a call to any other is an effect."""
+"""What ageval knows about tools: which of them only read, and how providers define them.
+
+A call to a read-only tool or to a retriever is a *look-up*. A call to any other tool is an
+*effect*. Models vary their look-ups freely, so a diff holds a target only to its effects. A tool
+is read-only if the setting `read_only_tools` lists it, or if its library says so.
+"""
 
 import inspect
 import json
@@ -11,8 +16,9 @@ from ageval.core.compat import tool_function
 from ageval.core.records import Call
 from ageval.core.values import brief, nfc
 
-_HANDOFF = "__handoff_destination"  # in the metadata of a hand-off of swarm or supervisor
-# Every tool that these modules define reads, or changes nothing but the graph's own state.
+# This key is in the metadata of a hand-off tool of langgraph-swarm or langgraph-supervisor.
+_HANDOFF_KEY = "__handoff_destination"
+# Every tool that these modules define only reads, or changes nothing but the graph's own state.
 _HARMLESS_MODULES = (
     "langchain_core.tools.retriever",
     "langchain.agents.middleware.todo",
@@ -21,48 +27,25 @@ _HARMLESS_MODULES = (
     "langgraph_swarm.handoff",
 )
 _FILE_TOOLS_MODULE = "deepagents.middleware.filesystem"
-_FILE_READERS = ("ls", "read_file", "glob", "grep")
-# The tools that a provider runs itself, by the start of their names.
-_HOSTED_SEARCHES = (
-    *("web_search", "web_fetch", "file_search", "tool_search"),
-    *("google_search", "google_maps", "url_context"),
+_READING_FILE_TOOLS = ("ls", "read_file", "glob", "grep")
+# How the names start of the searches that a provider runs itself.
+_HOSTED_SEARCH_PREFIXES = (
+    "web_search",
+    "web_fetch",
+    "file_search",
+    "tool_search",
+    "google_search",
+    "google_maps",
+    "url_context",
 )
 
-
-def is_listed(name: str, read_only_tools: Collection[str]) -> bool:
-    """Return whether a name fits one of the patterns of the setting `read_only_tools`."""
-    return any(fnmatchcase(nfc(name), nfc(pattern)) for pattern in read_only_tools)
-
-
-def is_known_read_only(tool: Any) -> bool:
-    """Return whether a LangChain tool needs no listing, because its library says what it does."""
-    metadata = tool.metadata or {}
-    if metadata.get("readOnlyHint") is True or _HANDOFF in metadata:
-        return True
-    function = tool_function(tool)
-    if isinstance(function, partial):
-        function = function.func
-    module = getattr(function, "__module__", None)
-    if module == _FILE_TOOLS_MODULE:
-        return tool.name in _FILE_READERS or _keeps_files_in_state(function)
-    return module in _HARMLESS_MODULES
+# Gemini puts several definitions in one tool, under one of these keys.
+DECLARATIONS = ("function_declarations", "functionDeclarations")
+# OpenAI and Bedrock put a tool's definition under one of these keys.
+_WRAPPER_KEYS = ("function", "toolSpec")
 
 
-def _keeps_files_in_state(function: Any) -> bool:
-    """Return whether a file tool of deepagents has no backend but the graph's state."""
-    if not inspect.isfunction(function):
-        return False
-    middleware = inspect.getclosurevars(function).nonlocals.get("self")
-    backend: Any = getattr(middleware, "backend", None)
-    backends = [backend]
-    if type(backend).__name__ == "CompositeBackend":
-        backends = [backend.default, *backend.routes.values()]
-    return all(type(each).__name__ == "StateBackend" for each in backends)
-
-
-def is_hosted_search(name: str) -> bool:
-    """Return whether a tool that a provider runs itself only searches."""
-    return name.startswith(_HOSTED_SEARCHES)
+# Look-ups and effects
 
 
 def is_look_up(call: Call, read_only_tools: Collection[str]) -> bool:
@@ -81,30 +64,81 @@ def is_effect(call: Call, read_only_tools: Collection[str]) -> bool:
     return call.stub == "refused" or not (call.error or call.failed)
 
 
+def is_listed(name: str, read_only_tools: Collection[str]) -> bool:
+    """Return whether a name fits one of the patterns of the setting `read_only_tools`."""
+    return any(fnmatchcase(nfc(name), nfc(pattern)) for pattern in read_only_tools)
+
+
+def is_hosted_search(name: str) -> bool:
+    """Return whether a tool that a provider runs itself only searches."""
+    return name.startswith(_HOSTED_SEARCH_PREFIXES)
+
+
+def is_known_read_only(tool: Any) -> bool:
+    """Return whether a LangChain tool needs no listing, because its library says what it does."""
+    metadata = tool.metadata or {}
+    if metadata.get("readOnlyHint") is True or _HANDOFF_KEY in metadata:
+        return True
+    function = tool_function(tool)
+    if isinstance(function, partial):
+        function = function.func
+    module = getattr(function, "__module__", None)
+    if module == _FILE_TOOLS_MODULE:
+        return tool.name in _READING_FILE_TOOLS or _keeps_files_in_state(function)
+    return module in _HARMLESS_MODULES
+
+
+def _keeps_files_in_state(function: Any) -> bool:
+    """Return whether a file tool of deepagents has no backend but the graph's state."""
+    if not inspect.isfunction(function):
+        return False
+    middleware = inspect.getclosurevars(function).nonlocals.get("self")
+    top_backend: Any = getattr(middleware, "backend", None)
+    backends = [top_backend]
+    if type(top_backend).__name__ == "CompositeBackend":
+        backends = [top_backend.default, *top_backend.routes.values()]
+    return all(type(backend).__name__ == "StateBackend" for backend in backends)
+
+
 def read_only_setting_line(names: Iterable[str], read_only_tools: Iterable[str] = ()) -> str:
     """Return the line of ageval.toml that lists these tools beside those that it has."""
     listed = list(dict.fromkeys([*read_only_tools, *names]))
     return f"read_only_tools = {json.dumps(listed, ensure_ascii=False)}"
 
 
-DECLARATIONS = ("function_declarations", "functionDeclarations")  # Gemini's, several in one tool
-_WRAPPERS = ("function", "toolSpec")
+# Definitions, as they are sent to a model
 
 
-def named_tools(tool: Any) -> Iterator[tuple[str, Any]]:
-    """A definition by its tool's name, out of the wrapping that its provider wants."""
-    if not isinstance(tool, dict):
-        yield brief(tool), tool
-    elif several := next(filter(None, map(tool.get, DECLARATIONS)), None):
-        yield from (named for each in several for named in named_tools(each))
-    elif inner := next((tool[key] for key in _WRAPPERS if key in tool), None):
-        yield from named_tools(inner)
+def named_tools(definition: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the bare definition of each tool in what is sent to a provider.
+
+    A provider's own tool may have no name. It then goes by its type, or by its first key.
+    """
+    if not isinstance(definition, dict):
+        yield brief(definition), definition
+    elif wrapped := _wrapped_definitions(definition):
+        for inner in wrapped:
+            yield from named_tools(inner)
     else:
-        yield str(tool.get("name") or tool.get("type") or min(tool, default="")), tool
+        name = definition.get("name") or definition.get("type") or min(definition, default="")
+        yield str(name), definition
+
+
+def _wrapped_definitions(definition: dict[str, Any]) -> list[Any]:
+    for key in DECLARATIONS:
+        if definition.get(key):
+            return list(definition[key])
+    for key in _WRAPPER_KEYS:
+        if key in definition:
+            return [definition[key]] if definition[key] else []
+    return []
 
 
 def tool_names(definition: Any) -> list[str]:
-    """Those that it gives outright. A provider's own tool may have only a type."""
-    tools = (tool for _, tool in named_tools(definition))
-    names = (t.get("name") if isinstance(t, dict) else getattr(t, "name", None) for t in tools)
-    return [name for name in names if isinstance(name, str)]
+    """Return the names of the tools in a definition, leaving out any tool that has none."""
+    names = []
+    for _, tool in named_tools(definition):
+        name = tool.get("name") if isinstance(tool, dict) else getattr(tool, "name", None)
+        if isinstance(name, str):
+            names.append(name)
+    return names

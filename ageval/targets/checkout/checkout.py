@@ -47,7 +47,7 @@ class Checkout:
     @cached_property
     def tracked(self) -> frozenset[Path]:
         """The files of the working tree that git tracks now."""
-        listed = git.names(self.original, "ls-files", "--recurse-submodules")
+        listed = git.list_names(self.original, "ls-files", "--recurse-submodules")
         return frozenset(self.original / name for name in listed)
 
     def lacks(self, path: Path) -> bool:
@@ -126,7 +126,7 @@ def _copy_commit(
     copy.mkdir(parents=True, exist_ok=True)
     git.output(top, "read-tree", commit, **index)
     git.output(top, "checkout-index", "--all", f"--prefix={copy}/", **index)
-    for entry in git.names(top, "ls-files", "--stage", **index):
+    for entry in git.list_names(top, "ls-files", "--stage", **index):
         about, _, name = entry.partition("\t")
         mode, content, _ = about.split()
         if mode == _SYMLINK and (copy / name).is_symlink():
@@ -155,7 +155,7 @@ def _keep_inside(link: Path, paths: mirror.Mirror) -> None:
 def _share_ignored(top: Path, copy: Path, paths: mirror.Mirror) -> Iterator[Path]:
     """Link to what git ignores, such as `.env` or a search index, and yield each such path."""
     listing = ("--others", "--ignored", "--exclude-standard", "--directory")
-    for name in git.names(top, "ls-files", *listing):
+    for name in git.list_names(top, "ls-files", *listing):
         link, real = copy / name, top / name
         if _NEVER_SHARED.search(name) or not link.parent.is_dir() or os.path.lexists(link):
             continue

@@ -41,8 +41,8 @@ class History:
 
     def _names(self, version: Checkout | None) -> Iterator[str]:
         if version is None:
-            yield from git.names(self.top, "ls-files", "--recurse-submodules")
-            untracked = git.names(self.top, "ls-files", "--others", "--exclude-standard")
+            yield from git.list_names(self.top, "ls-files", "--recurse-submodules")
+            untracked = git.list_names(self.top, "ls-files", "--others", "--exclude-standard")
             yield from (name for name in untracked if "__pycache__/" not in name)
             return
         for folder, folders, files in os.walk(version.copy):
