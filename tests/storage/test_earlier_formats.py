@@ -1,4 +1,4 @@
-"""Stored effects and diagnostics open whole, and so do the warnings of earlier formats."""
+"""The samples of the current formats open whole, and earlier files are upgraded as they open."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import ageval
 from ageval.core.records import encode_attempt
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from ageval.storage.runs import read_run
+from ageval.storage.totals import load_totals
 from tests.samples import shop_3
 from tests.support import ROOT
 
@@ -50,3 +51,33 @@ def test_the_warnings_and_doubts_of_format_2_get_codes(tmp_path):
         ("earlier_doubt", "unfaithful", "It read the working tree."),
     ]
     assert run.summary.inconclusive
+
+
+def test_replay_misses_that_were_stored_as_text_get_a_cause_that_equal_misses_share(tmp_path):
+    folder = shutil.copytree(SAMPLES / "run-1", tmp_path / "run")
+    first, second, third = read_run(folder).cases
+
+    def missed_by_judge(case, what):
+        score = {"check": "judge", "passed": None, "reason": f"judge: replay miss: {what}"}
+        broken = {"check": "custom", "passed": None, "reason": "custom: KeyError"}
+        return {"case": case, "status": "unscored", "scores": [score, broken]}
+
+    failure = {"message": "replay miss: a new prompt", "kind": "other"}
+    attempts = [
+        missed_by_judge(first, "a new rubric") | {"error": failure},
+        missed_by_judge(second, "a new rubric"),
+        missed_by_judge(third, "a new model"),
+    ]
+    (folder / "attempts.jsonl").write_text("".join(json.dumps(line) + "\n" for line in attempts))
+
+    opened = [result.typical for result in read_run(folder).results()]
+    causes = [attempt.scores[0].cause for attempt in opened]
+    assert None not in causes
+    assert causes[0] == causes[1] != causes[2]
+    assert opened[0].error.cause not in (None, *causes)
+    assert [attempt.scores[1].cause for attempt in opened] == [None, None, None]
+
+
+def test_the_totals_of_format_1_have_unknown_dollars():
+    cost = load_totals(SAMPLES / "run-1").cost
+    assert (cost["tokens"], cost["dollars"]) == (36, None)
