@@ -17,9 +17,9 @@ from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, find_project
 from ageval.core.values import brief, plural
 from ageval.datasets.golden.loading import load_golden_set
-from ageval.reports.effects import describe_effect
+from ageval.reports.builders.effects import describe_effect
 from ageval.reports.escaping import terminal_line
-from ageval.reports.wording import why_not
+from ageval.reports.wording import failure_reason
 from ageval.storage.accept import Acceptance, accept
 from ageval.storage.baseline_file import Baseline, baseline_lines, parse_baseline
 from ageval.storage.conflicts import (
@@ -160,7 +160,7 @@ def _resolution(baseline: Run, name: str, parents: list[Run], policy: Policy) ->
     if worse := cases_worse_than_parents(parents, baseline):
         yield from ("", f"{len(worse):,} worse than on a parent, and now accepted as failing")
         for case_id in worse:
-            yield f"  {case_id}   {brief(why_not(baseline.result(case_id)), 160)}"
+            yield f"  {case_id}   {brief(failure_reason(baseline.result(case_id)), 160)}"
     if effects := effects_new_to_parents(parents, baseline, policy):
         yield from ("", "Effects that neither parent had, and that are now accepted")
         yield from (f"  {each.case}   {describe_effect(each.lead)}" for each in effects)

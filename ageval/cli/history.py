@@ -5,12 +5,11 @@ from typing import Any
 import click
 
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options
+from ageval.cli.output import DocumentOutput, document_options
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.settings import Project, find_project
-from ageval.core.values import plural
-from ageval.reports.history import case_page, history_page, when
-from ageval.reports.page import Grid, Page
+from ageval.reports.builders.history import build_case_history, build_history, build_pruned
+from ageval.reports.document import Document
 from ageval.storage.runs import read_run
 from ageval.workflows.monitor.history import case_history, history
 from ageval.workflows.monitor.stored import PROBES, RUNS, Shelf, prune, read_shelf
@@ -30,7 +29,7 @@ from ageval.workflows.monitor.stored import PROBES, RUNS, Shelf, prune, read_she
 @click.option(
     "--prune-to", type=click.IntRange(min=0), metavar="N", help="Delete all but the newest N runs."
 )
-@page_options
+@document_options
 def command(
     target: str | None, case_id: str | None, probes: bool, prune_to: int | None, **flags: Any
 ) -> None:
@@ -43,34 +42,36 @@ def command(
     if case_id is not None and probes:
         raise click.UsageError("A probe is sent once, so --probes takes no --case.")
     project = find_project()
-    output = PageOutput(flags, project)
+    output = DocumentOutput(flags, project)
     kind = PROBES if probes else RUNS
     shelf = read_shelf(project.root, kind, target)
     if target and not shelf.entries:
         known = {entry.manifest.target for entry in read_shelf(project.root, kind).entries}
         raise AgevalError(f"No stored run has the target {target!r}. {suggest(target, known)}")
     if prune_to is not None:
-        output.publish_page(_pruned(shelf, prune_to))
+        output.publish_document(_pruned(shelf, prune_to))
     elif case_id is not None:
-        output.publish_page(case_page(case_history(shelf, case_id)))
+        output.publish_document(build_case_history(case_history(shelf, case_id)))
     else:
-        output.publish_page(_probes(shelf, project) if probes else history_page(history(shelf)))
+        output.publish_document(
+            _probes(shelf, project) if probes else build_history(history(shelf))
+        )
 
 
-def _probes(shelf: Shelf, project: Project) -> Page:
-    from ageval.reports.probes import probes_page
+def _probes(shelf: Shelf, project: Project) -> Document:
+    from ageval.reports.builders.probe import build_probes
     from ageval.workflows.monitor.flags import findings
 
     if not shelf.entries:
-        return Page(
-            findings(None, shelf, project), "PROBES", "none yet. `ageval probe` sends some."
+        return build_probes(
+            findings(None, shelf, project), if_empty="none yet. `ageval probe` sends some."
         )
     last = shelf.entries[-1]  # a trend is of one target
     shelf.entries = [each for each in shelf.entries if each.manifest.target == last.manifest.target]
-    return probes_page(findings(read_run(last.folder), shelf, project))
+    return build_probes(findings(read_run(last.folder), shelf, project))
 
 
-def _pruned(shelf: Shelf, keep: int) -> Page:
+def _pruned(shelf: Shelf, keep: int) -> Document:
     removed = []
     for entry, is_gone in prune(shelf.entries, keep):
         if is_gone:
@@ -78,10 +79,4 @@ def _pruned(shelf: Shelf, keep: int) -> Page:
         else:
             shelf.warnings.append(f"Kept {entry.folder.name}: it is being written.")
     kept = len(shelf.entries) - len(removed)
-    rows = [[str(run["id"]), when(run), str(run["target"])] for run in removed]
-    return Page(
-        {"format": 1, "removed": removed, "kept": kept, "warnings": shelf.warnings},
-        "PRUNED",
-        f"{plural(len(removed), 'run')} removed, {kept:,} kept",
-        [Grid("Removed", ["Run", "Date (UTC)", "Target"], rows)],
-    )
+    return build_pruned(removed, kept, shelf.warnings)

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options
+from ageval.cli.output import DocumentOutput, document_options
 from ageval.core.settings import find_project
-from ageval.reports.mutants import mutants_page
+from ageval.reports.builders.mutate import build_mutate
 from ageval.workflows.mutate.document import document_of
 from ageval.workflows.mutate.mutate import mutate
 
@@ -28,7 +28,7 @@ from ageval.workflows.mutate.mutate import mutate
 )
 @options.golden_options
 @options.pace_options
-@page_options
+@document_options
 def command(target: str | None, limit: int | None, live_tools: bool, **flags: Any) -> None:
     """Plant faults in the target, and say which of them the golden set misses.
 
@@ -37,9 +37,9 @@ def command(target: str | None, limit: int | None, live_tools: bool, **flags: An
     not be on. This is no gate: it exits 0 whatever the score.
     """
     project = find_project()
-    output = PageOutput(flags, project)
+    output = DocumentOutput(flags, project)
     golden = options.golden_from(flags | {"limit": None}, project)
     runner = options.runner_from(flags, project)
     variant = runner.variant(target or options.default_target(project))
     result = mutate(variant, golden, runner, limit, live_tools, partial(click.echo, err=True))
-    output.publish_page(mutants_page(document_of(result)))
+    output.publish_document(build_mutate(document_of(result)))

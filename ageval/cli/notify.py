@@ -64,10 +64,10 @@ def _from_variable(project: Project) -> list[str]:
 
 
 def _send(notifier: Notifier, project: Project, failure: Exception | None) -> None:
-    from ageval.reports.alert import alert, failure_alert
+    from ageval.reports.alert import failure_alert, result_alert
 
     context = click.get_current_context()
-    message = alert(context.meta["subject"]) if "subject" in context.meta else None
+    message = result_alert(context.meta["subject"]) if "subject" in context.meta else None
     if failure and not message:
         is_ours = isinstance(failure, AgevalError | click.ClickException)
         cause = _redacted(str(failure) if is_ours else describe_error(failure), project)

@@ -1,31 +1,42 @@
-"""Standard output holds the report and nothing else."""
+"""Where a command's report goes: to files, and to standard output, which holds nothing else."""
 
 import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from ageval.cli.options import format_options
 from ageval.cli.progress import stop_progress
 from ageval.core.ci_commands import guard_stream
 from ageval.core.errors import AgevalError
-from ageval.reports import format_of, write_report
+from ageval.reports import DOCUMENT_FORMATS, format_for_path, write_document, write_report
 
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
     from ageval.core.records import Manifest
     from ageval.core.settings import Project
+    from ageval.reports.document import Document
 
-Writer = Callable[..., None]  # of a format, a file and `everything`
+ReportWriter = Callable[..., None]  # takes a format, a file and `everything`
+
+document_options = format_options(
+    DOCUMENT_FORMATS, "Also write all of it to a .html, .md, .json or .txt file."
+)
 
 
 def claim_stdout() -> TextIO:
-    """From now on, whatever a target or its subprocesses print goes to standard error."""
+    """Return standard output, and send whatever else is printed from now on to standard error.
+
+    That includes what a target and its subprocesses print.
+    """
     sys.stdout.flush()
     encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
     out = os.fdopen(os.dup(1), "w", encoding=encoding, errors="backslashreplace")
@@ -35,43 +46,79 @@ def claim_stdout() -> TextIO:
 
 
 class Output:
-    """Where a command's report goes. Made before anything runs, so a bad name costs nothing."""
+    """Writes the report of a run or a diff where `--format` and `--report` ask for it.
+
+    A command makes it before anything runs, so that a bad file name costs nothing.
+    """
 
     def __init__(self, flags: dict[str, Any], project: "Project") -> None:
         self._format = flags["format"]
-        self._reports = {path: format_of(path) for path in flags["reports"]}
-        named = [value for value in flags.values() if isinstance(value, Path)]
-        _refuse_to_overwrite(self._reports, [project.root / (project.settings.cases or ""), *named])
+        self._format_by_path = {path: format_for_path(path) for path in flags["reports"]}
+        inputs = [value for value in flags.values() if isinstance(value, Path)]
+        inputs.append(project.root / (project.settings.cases or ""))
+        _refuse_to_overwrite(self._format_by_path, inputs)
         self._out = claim_stdout()
 
     def publish(self, subject: "Run | Diff", *, everything: bool = False) -> None:
-        run: Any = getattr(subject, "new", subject)
-        self._send(partial(write_report, subject), run.manifest, everything)
+        """Write every report. `everything` lifts the terminal's limit of about one screen."""
+        from ageval.analysis.diff import Diff
 
-    def _send(self, write: Writer, made: "Manifest", everything: bool = False) -> None:
+        run = subject.new if isinstance(subject, Diff) else subject
+        self._write_all(partial(write_report, subject), run.manifest, everything)
+
+    def _write_all(
+        self, write: ReportWriter, manifest: "Manifest", everything: bool = False
+    ) -> None:
         stop_progress()
-        for path, format in self._reports.items():
-            write_file(write, _dated(path, made), format)
+        for path, format in self._format_by_path.items():
+            write_file(write, _fill_placeholders(path, manifest), format)
         with suppress(BrokenPipeError), self._out:  # `| head` changes no verdict
             write(self._format, self._out, everything=everything)
 
 
+class DocumentOutput(Output):
+    """The `Output` of a command that builds its own `Document`, which has no JUnit form."""
+
+    def __init__(self, flags: dict[str, Any], project: "Project") -> None:
+        for path in flags["reports"]:
+            if format_for_path(path) not in DOCUMENT_FORMATS:
+                raise AgevalError(f"{path}: this report has no JUnit form. Use .html or .md.")
+        super().__init__(flags, project)
+        self._root = project.root
+
+    def publish_document(self, document: "Document", manifest: "Manifest | None" = None) -> None:
+        """Write every report, dated as the stored run with that manifest is, or else now."""
+        from ageval.core.git import current_commit
+        from ageval.core.records import Manifest
+
+        if manifest is None or not manifest.created:
+            now = datetime.now(timezone.utc).isoformat()
+            manifest = Manifest("", created=now, commit=current_commit(self._root))
+        document = replace(document, created=manifest.created, commit=manifest.commit)
+        self._write_all(partial(write_document, document), manifest)
+
+
 def _refuse_to_overwrite(reports: Iterable[Path], inputs: list[Path]) -> None:
     for report in reports:
-        if report.resolve() in map(Path.resolve, inputs):
+        if any(report.resolve() == path.resolve() for path in inputs):
             raise click.UsageError(f"--report would overwrite {report}. Name another file.")
 
 
-def _dated(path: Path, made: "Manifest") -> Path:
-    """A report's name, with `{date}`, `{commit}` and `{run}` filled in."""
-    parts = {"date": made.created[:10], "commit": made.commit, "run": made.id}
+def _fill_placeholders(path: Path, manifest: "Manifest") -> Path:
+    """Return a report's name with `{date}`, `{commit}` and `{run}` filled in."""
+    values = {
+        "{date}": manifest.created.partition("T")[0],
+        "{commit}": manifest.commit,
+        "{run}": manifest.id,
+    }
     name = str(path)
-    for placeholder, value in parts.items():
-        name = name.replace(f"{{{placeholder}}}", value or "none")
+    for placeholder, value in values.items():
+        name = name.replace(placeholder, value or "none")
     return Path(name)
 
 
-def write_file(write: Writer, path: Path, format: str) -> None:
+def write_file(write: ReportWriter, path: Path, format: str) -> None:
+    """Write a whole report to a file, and make its folder if that is missing."""
     from ageval.storage.files import report_write_errors
 
     with report_write_errors(path):
@@ -81,14 +128,14 @@ def write_file(write: Writer, path: Path, format: str) -> None:
 
 
 def remember(project: "Project", *runs: "Run", fail_on: list[str] | None = None) -> None:
-    """For `ageval show`. A folder that cannot be written to loses only that."""
+    """Note which runs were reported, for `ageval show`. A read-only folder loses only that."""
     from ageval.storage import find
 
     with suppress(AgevalError):
-        names = [run.location or "" for run in runs]
-        find.save_last_report(project, find.LastReport(names, fail_on))
+        locations = [run.location or "" for run in runs]
+        find.save_last_report(project, find.LastReport(locations, fail_on))
 
 
 def run_status(run: "Run") -> int:
-    """`run` is no gate: failing cases exit 0."""
+    """Return the exit status for a run: 3 if it is inconclusive. Failing cases do not change it."""
     return 3 if run.summary.inconclusive else 0

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from ageval.cli import options
-from ageval.cli.pages import PageOutput, page_options
+from ageval.cli.output import DocumentOutput, document_options
 from ageval.core.cases import Case
 from ageval.core.diagnostics import note
 from ageval.core.settings import Project, find_project
 from ageval.datasets.golden.loading import GoldenSet, load_golden_set
-from ageval.reports.probes import probes_page
+from ageval.reports.builders.probe import build_probes
 from ageval.storage.runs import StorageOptions, new_run_folder
 from ageval.targets.spec import spec_of
 from ageval.workflows.monitor.flags import findings
@@ -45,7 +45,7 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--encoding", default="utf-8", metavar="NAME", help="That file's encoding.")
 @click.option("--cases", type=_PATH, metavar="FILE", help="The golden set, not to be repeated.")
-@page_options
+@document_options
 def command(target: str | None, **flags: Any) -> None:
     """Send new questions to the target, and flag bad answers.
 
@@ -55,7 +55,7 @@ def command(target: str | None, **flags: Any) -> None:
     if flags["input"] and not flags["traffic"]:
         raise click.UsageError("--input maps the columns of a file. Name it with --from.")
     project = find_project()
-    output = PageOutput(flags, project)
+    output = DocumentOutput(flags, project)
     target = target or options.default_target(project)
     runner = options.runner_from({}, project)
     variant = runner.variant(target)
@@ -73,7 +73,9 @@ def command(target: str | None, **flags: Any) -> None:
             raise click.exceptions.Exit(130) from None
     shelf = read_shelf(project.root, PROBES, run.manifest.target if run else target)
     shelf.warnings += [] if run else warnings
-    output.publish_page(probes_page(findings(run, shelf, project)), run.manifest if run else None)
+    output.publish_document(
+        build_probes(findings(run, shelf, project)), run.manifest if run else None
+    )
 
 
 def _new_probes(

@@ -1,4 +1,32 @@
-"""A run or a diff, written for a person or a program. Each format is imported when asked for."""
+"""Reports: what a command found, written for a person or for a program.
+
+A report is made in two steps. A *builder* (`builders/`, one for each command) turns a result into
+a `Document` of blocks (`document.py`). A *renderer* (`terminal.py`, `markdown.py`, `html/`) writes
+any document in its format. Builders know no format's syntax and escape nothing. Renderers know
+blocks and not commands, escape every text, and cut the document to the room that they have.
+JSON and JUnit XML are data formats, and read the records instead.
+
+To give a new command a report in every format, write one builder:
+
+    def build_slowest(data: dict[str, Any]) -> Document:
+        rows = [[node["name"], wording.count(node["ms"])] for node in data["nodes"]]
+        return Document(
+            title="SLOWEST",
+            headline=plural(len(rows), "node"),
+            blocks=[
+                Table("Slowest first", ["Node", "ms"], rows),
+                Warnings(data["warnings"]),
+                NextSteps([Command("ageval show --all", purpose="See the whole run")]),
+            ],
+            data=data,  # what `--format json` prints
+        )
+
+The command passes it to `DocumentOutput.publish_document` (`ageval/cli/output.py`). An empty block
+is left out, so a builder needs no conditions around its blocks. A new kind of block is a class in
+`document.py`, a method in each of the two text renderers, and a macro in `html/blocks.html`.
+
+Builders and renderers are imported only when they are used, to keep start-up short.
+"""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,32 +38,65 @@ from ageval.core.errors import AgevalError, suggest
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
+    from ageval.reports.document import Document
 
+# Each format is written by the module of the same name.
 FORMATS = ("terminal", "json", "markdown", "junit", "html")
-_EXTENSIONS = dict(zip((".txt", ".json", ".md", ".xml", ".html"), FORMATS, strict=True))
+DOCUMENT_FORMATS = ("terminal", "json", "markdown", "html")  # JUnit XML needs a run or a diff
+_DATA_FORMATS = ("json", "junit")
+_FORMAT_BY_EXTENSION = {
+    ".txt": "terminal",
+    ".json": "json",
+    ".md": "markdown",
+    ".xml": "junit",
+    ".html": "html",
+}
 
 
-def format_of(path: Path) -> str:
-    """The format that a report file's extension asks for."""
-    if (extension := path.suffix.lower()) not in _EXTENSIONS:
-        raise AgevalError(
-            f"{path}: the extension names no report format. Use one of {', '.join(_EXTENSIONS)}."
-        )
-    return _EXTENSIONS[extension]
+def format_for_path(path: Path) -> str:
+    """Return the format that a report file's extension asks for."""
+    extension = path.suffix.lower()
+    if extension not in _FORMAT_BY_EXTENSION:
+        known = ", ".join(_FORMAT_BY_EXTENSION)
+        raise AgevalError(f"{path}: the extension names no report format. Use one of {known}.")
+    return _FORMAT_BY_EXTENSION[extension]
+
+
+def write_document(
+    document: "Document", format: str, out: TextIO, *, everything: bool = False
+) -> None:
+    """Write a document in one of `DOCUMENT_FORMATS`.
+
+    `everything` lifts the terminal's limit of about one screen.
+    """
+    module = import_module(f"{__name__}.{format}")
+    if format == "json":
+        module.write_data(document.data, out)
+    elif format == "terminal":
+        module.render(document, out, everything=everything)
+    else:
+        module.render(document, out)
 
 
 def write_report(
     subject: "Run | Diff", format: str, out: TextIO, *, everything: bool = False
 ) -> None:
-    """`everything` lifts the terminal report's limit of about one screen."""
+    """Write the report of a run or a diff in one of `FORMATS`."""
     if format not in FORMATS:
         raise AgevalError(f"unknown format {format!r}. {suggest(format, FORMATS)}")
-    options = {"everything": everything} if format == "terminal" else {}
-    import_module(f"{__name__}.{format}").write(subject, out, **options)
+    if format in _DATA_FORMATS:
+        import_module(f"{__name__}.{format}").write(subject, out)
+        return
+    from ageval.analysis.diff import Diff
+    from ageval.reports.builders.diff import build_diff
+    from ageval.reports.builders.run import build_run
+
+    document = build_diff(subject) if isinstance(subject, Diff) else build_run(subject)
+    write_document(document, format, out, everything=everything)
 
 
 def write_case(case_id: str, runs: "Sequence[Run]", out: TextIO) -> None:
-    """One case step by step, in the terminal. Two runs are shown side by side."""
-    from ageval.reports.terminal_case import write
+    """Write one case step by step, for the terminal. Two runs are shown side by side."""
+    from ageval.reports.builders.case import build_case
 
-    write(case_id, runs, out)
+    write_document(build_case(case_id, runs), "terminal", out)

@@ -1,4 +1,4 @@
-"""JSON, written a case at a time so that a large run needs little memory."""
+"""The JSON format."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -10,24 +10,32 @@ from ageval.analysis.run import Run
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
+def write_data(data: dict[str, Any], out: TextIO) -> None:
+    """Write the data of a `Document`."""
+    out.write(json.dumps(data, ensure_ascii=False, indent=2) + "\n")
+
+
 def write(subject: Run | Diff, out: TextIO) -> None:
-    document = subject.document()
-    for index, (key, value) in enumerate(document.items()):
-        out.write(f"{',' if index else '{'}\n  {_encode(key)}: ")
-        out.writelines(_pieces(key, value))
+    """Write a run or a diff a case at a time, so that a large one needs little memory."""
+    separator = "{"
+    for key, value in subject.document().items():
+        out.write(f"{separator}\n  {_encode(key)}: ")
+        separator = ","
+        if not isinstance(value, Iterator):
+            out.write(_encode(value))
+        elif key == "details":  # which comes as pairs of a name and a value
+            members = (f"{_encode(name)}: {_encode(item)}" for name, item in value)
+            _write_items("{", members, "}", out)
+        else:
+            _write_items("[", map(_encode, value), "]", out)
     out.write("\n}\n")
 
 
-def _pieces(key: str, value: Any) -> Iterable[str]:
-    if not isinstance(value, Iterator):
-        return [_encode(value)]
-    if key == "details":
-        return _one_a_line("{}", (f"{_encode(name)}: {_encode(item)}" for name, item in value))
-    return _one_a_line("[]", map(_encode, value))
-
-
-def _one_a_line(brackets: str, items: Iterable[str]) -> Iterator[str]:
-    yield brackets[0]
-    for index, item in enumerate(items):
-        yield f"{',' if index else ''}\n    {item}"
-    yield f"\n  {brackets[1]}"
+def _write_items(opening: str, items: Iterable[str], closing: str, out: TextIO) -> None:
+    """Write encoded items between brackets, each on a line of its own."""
+    out.write(opening)
+    separator = ""
+    for item in items:
+        out.write(f"{separator}\n    {item}")
+        separator = ","
+    out.write(f"\n  {closing}")

@@ -1,4 +1,7 @@
-"""JUnit XML: a test for each case and one for the gate. It is red when the command is."""
+"""The JUnit XML format: a test for each case and one for the gate.
+
+It fails exactly when the command does. As a data format, it reads the records and no `Document`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,13 +11,15 @@ from typing import Literal, TextIO
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
 from ageval.core.values import digest
-from ageval.reports import diff_view, run_view
-from ageval.reports.changes import describe, notes
+from ageval.reports.builders.changes import change_rows, describe_change
+from ageval.reports.builders.diff import diff_case_note, finding_text
+from ageval.reports.builders.run import NO_GATE, run_case_note
 from ageval.reports.escaping import terminal_line, xml
 
-Outcome = Literal["passed", "failure", "error", "skipped"]
-_CHANGES = 20  # in the message of the gate
-_OF_VERDICT: dict[str, Outcome] = {
+JUnitOutcome = Literal["passed", "failure", "error", "skipped"]
+
+_MAX_CHANGES = 20  # in the message of the gate
+_OUTCOME_BY_VERDICT: dict[str, JUnitOutcome] = {
     "pass": "passed",
     "regression": "failure",
     "inconclusive": "error",
@@ -22,17 +27,18 @@ _OF_VERDICT: dict[str, Outcome] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Test:
+class JUnitTest:
     """One `testcase` element."""
 
     name: str
-    outcome: Outcome = "passed"
+    outcome: JUnitOutcome = "passed"
     message: str = ""
     seconds: float = 0.0
     classname: str = "ageval.cases"
 
 
 def write(subject: Run | Diff, out: TextIO) -> None:
+    """Write a run or a diff as one suite of tests."""
     tests = list(_diff_tests(subject) if isinstance(subject, Diff) else _run_tests(subject))
     counts = Counter(test.outcome for test in tests)
     totals = (
@@ -45,90 +51,104 @@ def write(subject: Run | Diff, out: TextIO) -> None:
     out.write("  </testsuite>\n</testsuites>\n")
 
 
-def name_of(case_id: str) -> str:
-    """The name of a case's test. A spelt-out control could be another id's text, hence a digest."""
-    shown = terminal_line(case_id)
-    return shown if shown == case_id else f"{shown} #{digest(case_id)}"
+def case_test_name(case_id: str) -> str:
+    """Return the name of a case's test, which no other case's test has.
+
+    A control character is spelt out. Another id could have that very text, so a digest follows.
+    """
+    escaped = terminal_line(case_id)
+    return escaped if escaped == case_id else f"{escaped} #{digest(case_id)}"
 
 
-def _element(test: Test) -> str:
-    name = xml(name_of(test.name))
-    names = f'classname="{test.classname}" name="{name}" time="{test.seconds:.3f}"'
+def _element(test: JUnitTest) -> str:
+    name = xml(case_test_name(test.name))
+    attributes = f'classname="{test.classname}" name="{name}" time="{test.seconds:.3f}"'
     if test.outcome == "passed":
-        return f"    <testcase {names}/>\n"
-    tag, summary = test.outcome, xml(test.message.partition("\n")[0])
-    inner = f'<{tag} message="{summary}">{xml(test.message)}</{tag}>'
-    return f"    <testcase {names}>{inner}</testcase>\n"
+        return f"    <testcase {attributes}/>\n"
+    first_line = xml(test.message.partition("\n")[0])
+    child = f'<{test.outcome} message="{first_line}">{xml(test.message)}</{test.outcome}>'
+    return f"    <testcase {attributes}>{child}</testcase>\n"
 
 
-def _gate(outcome: Outcome, message: str) -> Test:
-    return Test("gate", outcome, message, classname="ageval")
+def _gate_test(outcome: JUnitOutcome, message: str) -> JUnitTest:
+    return JUnitTest("gate", outcome, message, classname="ageval")
 
 
 def _seconds(run: Run, case_id: str) -> float:
     return sum(attempt.ms for attempt in run.result(case_id).attempts) / 1000
 
 
-def _diff_tests(diff: Diff) -> Iterator[Test]:
-    reasons = "; ".join(diff_view.finding_text(diff, finding) for finding in diff.findings)
-    changes = [f"change: {each.text} ({each.extent})" for each in notes(diff.changes)[:_CHANGES]]
-    lines = [f"{diff.verdict}: {reasons}", diff.headline, *changes]
-    yield _gate(_OF_VERDICT[diff.verdict], "\n".join(lines))
-    deciding = _deciding(diff)
-    # Where a case is in two lists, the earlier list says more.
-    listed = {each: name for name, ids in reversed(diff.lists.items()) for each in ids}
+def _diff_tests(diff: Diff) -> Iterator[JUnitTest]:
+    reasons = "; ".join(finding_text(diff, finding) for finding in diff.findings)
+    lines = [f"{diff.verdict}: {reasons}", diff.headline]
+    for change in change_rows(diff.changes)[:_MAX_CHANGES]:
+        lines.append(f"change: {change.text} ({change.extent})")
+    yield _gate_test(_OUTCOME_BY_VERDICT[diff.verdict], "\n".join(lines))
+
+    deciding = _deciding_cases(diff)
+    kind_by_case = dict(deciding)
+    for name, ids in diff.lists.items():
+        for case_id in ids:
+            kind_by_case.setdefault(case_id, name)  # of two lists, the earlier says more
     for case_id in diff.new.cases:
-        kind = deciding.get(case_id) or listed.get(case_id, "not passing")
-        outcome: Outcome = "passed"
+        kind = kind_by_case.get(case_id, "not_passing")
+        outcome: JUnitOutcome = "passed"
         if case_id in deciding:
-            outcome = _OF_VERDICT[diff.verdict]
+            outcome = _OUTCOME_BY_VERDICT[diff.verdict]
         elif case_id in diff.new.summary.not_passing or kind in ("unscored", "quarantined"):
             outcome = "skipped"
-        message = "" if outcome == "passed" else _message(diff, case_id, kind)
-        yield Test(case_id, outcome, message, _seconds(diff.new, case_id))
-    yield from (Test(case_id, "skipped", "removed") for case_id in diff.removed)
+        message = "" if outcome == "passed" else _case_message(diff, case_id, kind)
+        yield JUnitTest(case_id, outcome, message, _seconds(diff.new, case_id))
+    for case_id in diff.removed:
+        yield JUnitTest(case_id, "skipped", "removed")
 
 
-def _deciding(diff: Diff) -> dict[str, str]:
-    """The cases that decide the verdict alone. A metric or a broad loss is the gate's failure."""
+def _deciding_cases(diff: Diff) -> dict[str, str]:
+    """Return the kind of finding for each case that decides the verdict on its own.
+
+    A metric, a cost or a broad loss is the failure of the gate's test, and of no one case.
+    """
     broken = set(diff.broken)
-    return {
-        case_id: finding.kind
-        for finding in reversed(diff.findings)
-        for case_id in finding.cases
-        if finding.kind not in ("metric", "cost")
-        and (finding.kind != "broken" or case_id in broken)
-    }
+    kind_by_case: dict[str, str] = {}
+    for finding in diff.findings:
+        if finding.kind in ("metric", "cost"):
+            continue
+        for case_id in finding.cases:
+            if finding.kind != "broken" or case_id in broken:
+                kind_by_case.setdefault(case_id, finding.kind)
+    return kind_by_case
 
 
-def _message(diff: Diff, case_id: str, kind: str) -> str:
-    note = diff_view.case_note(diff, case_id)
-    lines = [kind.replace("_", " ") + (f": {note}" if note else "")]
+def _case_message(diff: Diff, case_id: str, kind: str) -> str:
+    label = kind.replace("_", " ")
+    note = diff_case_note(diff, case_id)
+    lines = [f"{label}: {note}" if note else label]
     if cause := diff.cause_of.get(case_id):
         lines.append(f"cause: {cause}")
     changes = diff.gate.changes
     for change in changes.explaining.get(case_id) or changes.found.get(case_id, []):
-        lines.append(f"change: {describe([change])}")
+        lines.append(f"change: {describe_change([change])}")
     if warning := diff.new.summary.quarantined.get(case_id):
         lines.append(warning)
     return "\n".join(lines)
 
 
-def _run_tests(run: Run) -> Iterator[Test]:
+def _run_tests(run: Run) -> Iterator[JUnitTest]:
     summary = run.summary
     if summary.inconclusive:
-        why = " ".join(summary.doubts) or "a case is unscored, or none ran to its end"
-        yield _gate("error", f"inconclusive: {why}")
+        reason = " ".join(summary.doubts) or "a case is unscored, or none ran to its end"
+        yield _gate_test("error", f"inconclusive: {reason}")
     else:
-        yield _gate("skipped", run_view.NO_GATE)
+        yield _gate_test("skipped", NO_GATE)
+
     unscored = set(summary.unscored)
     for case_id in run.cases:
-        outcome: Outcome = "passed"
         lines = []
         if status := summary.not_passing.get(case_id):
-            lines.append(f"{status}: {run_view.case_note(run, case_id)}")
+            lines.append(f"{status}: {run_case_note(run, case_id)}")
         if warning := summary.quarantined.get(case_id):
             lines.append(warning)
+        outcome: JUnitOutcome = "passed"
         if lines:
             outcome = "error" if case_id in unscored else "skipped"
-        yield Test(case_id, outcome, "\n".join(lines), _seconds(run, case_id))
+        yield JUnitTest(case_id, outcome, "\n".join(lines), _seconds(run, case_id))

@@ -1,178 +1,322 @@
-"""Markdown for a pull request: the verdict, the picture, and the details folded."""
+"""The Markdown renderer.
+
+A compact document is meant as a comment on a pull request: its warnings come first and its details
+last, and it is cut ever shorter until GitHub would accept it. Any other is written whole.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import TextIO
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TextIO
 
-from ageval.analysis.diff import Diff
-from ageval.analysis.run import Run
+from ageval.core.text import and_more
 from ageval.reports import wording
-from ageval.reports.diff_view import diff_view
+from ageval.reports.document import (
+    Block,
+    Cards,
+    CaseList,
+    CaseSteps,
+    CauseRow,
+    Causes,
+    ChangeList,
+    Document,
+    Findings,
+    GraphPicture,
+    Hunks,
+    NameLists,
+    NextSteps,
+    Notes,
+    NumberTable,
+    Priority,
+    Reroutes,
+    Table,
+    Trends,
+    Warnings,
+)
 from ageval.reports.escaping import markdown, markdown_block, terminal_line
 from ageval.reports.mermaid import flowchart
-from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, Picture, picture_of
-from ageval.reports.run_view import run_view
-from ageval.reports.view import Group, Origin, Table, View, Why
+from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, Picture
 
-MOST_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
-# Rows in a table, characters in a cell and edges in the picture: the first size that fits is used.
-_SIZES = ((500, 400, 200), (100, 300, 200), (40, 200, 200), (15, 120, 50), (5, 80, 10), (1, 20, 0))
-_MOST_MERMAID = 45_000  # Mermaid refuses more than 50,000 characters
+
+class _SizeLimits(NamedTuple):
+    """How much of a document is written."""
+
+    rows: int  # in a table of normal priority
+    characters: int  # in a cell
+    edges: int  # in the picture
+
+
+_MAX_BYTES = 65_000  # GitHub refuses a comment of more than 65,536 characters
+_MAX_MERMAID_LENGTH = 45_000  # Mermaid refuses more than 50,000 characters
+_COMPACT_LIMITS = (  # the first that fits is used
+    _SizeLimits(500, 400, 200),
+    _SizeLimits(100, 300, 200),
+    _SizeLimits(40, 200, 200),
+    _SizeLimits(15, 120, 50),
+    _SizeLimits(5, 80, 10),
+    _SizeLimits(1, 20, 0),
+)
+_WHOLE = _SizeLimits(sys.maxsize, sys.maxsize, 200)
+_HIGH_PRIORITY_ROWS = 3  # times as many as usual
+_UNFOLDED_CAUSES = 10
+_DETAILS_OF_CAUSE = 10
 _ESCAPED_COMMAND = re.compile(r"\\`(ageval [a-z -]+)\\`")
-_UNFOLDED = 10  # rows of what blocks
+
+PictureLoader = Callable[[GraphPicture], Picture]
 
 
-def write(subject: Run | Diff, out: TextIO) -> None:
-    view = diff_view(subject) if isinstance(subject, Diff) else run_view(subject)
-    picture = picture_of(subject)
-    for size in _SIZES:
-        text = "\n\n".join(_Page(*size).blocks(view, picture)) + "\n"
-        if len(text.encode()) <= MOST_BYTES:
+def render(document: Document, out: TextIO) -> None:
+    """Write a document as GitHub's Markdown."""
+    load_picture = cache(lambda block: block.load())  # once, however many sizes are tried
+    for limits in _COMPACT_LIMITS if document.is_compact else (_WHOLE,):
+        paragraphs = _MarkdownLayout(document, limits, load_picture).paragraphs()
+        text = "\n\n".join(paragraphs) + "\n"
+        if len(text.encode()) <= _MAX_BYTES:
             break
     out.write(text)
 
 
-class _Page:
-    """Writes the report within limits on its rows, characters and edges."""
+def _comment_order(block: Block) -> int:
+    """Return where a block goes in a compact document. Blocks that tie keep their order."""
+    if isinstance(block, Findings | Warnings):
+        return 0
+    if isinstance(block, NextSteps):
+        return 3
+    return 2 if block.is_detail else 1
 
-    def __init__(self, rows: int, characters: int, edges: int) -> None:
-        self.rows, self.characters, self.edges = rows, characters, edges
 
-    def blocks(self, view: View, picture: Picture) -> Iterator[str]:
-        yield f"## {view.title}" + (f": {view.headline}" if view.headline else "")
-        figures = (f"{name} **{value}**" for name, value in view.figures.items())
-        yield " · ".join([" → ".join(map(self.side, view.sides)), *figures])
-        if view.findings:
-            yield "\n".join(f"- **{kind}**: {self.text(text)}" for kind, text in view.findings)
-        if view.warnings:
-            shown = (wording.clip(text, self.characters) for text in view.warnings[: self.rows])
-            yield "\n>\n".join(f"> **Warning:** {_prose(text)}" for text in shown)
-            yield from _left_out(len(view.warnings) - self.rows, "warnings")
-        for group in view.groups[:1]:
-            roomy = _Page(3 * self.rows, self.characters, self.edges)  # for what matters most
-            yield from roomy.cases(group, folded=len(group.ids) > _UNFOLDED)
-        yield from self.blame(view)
-        yield from self.causes(view)
-        yield from self.changes(view)
-        yield from self.picture(picture)
-        for group in view.groups[1:]:
-            yield from self.cases(
-                group, folded=group.name != "effects" or len(group.ids) > _UNFOLDED
-            )
-        yield from self.details(view)
-        yield from map(_prose, view.closing.splitlines())
-        if view.command:
-            yield markdown_block(terminal_line(view.command), "sh")
+class _MarkdownLayout:
+    """Turns a document into paragraphs of Markdown, within some `_SizeLimits`."""
 
-    def side(self, origin: Origin) -> str:
-        return self.text(origin.target) + " (the baseline)" * origin.is_baseline
+    def __init__(
+        self, document: Document, limits: _SizeLimits, load_picture: PictureLoader
+    ) -> None:
+        self._document = document
+        self._limits = limits
+        self._load_picture = load_picture
 
-    def text(self, text: str) -> str:
-        return markdown(wording.clip(text, self.characters))
+    def paragraphs(self) -> list[str]:
+        """Return the whole document."""
+        drawers: dict[type[Block], Callable[[Any], list[str]]] = {
+            Findings: self._findings,
+            Notes: self._notes,
+            Warnings: self._warnings,
+            NextSteps: self._next_steps,
+            Table: self._table,
+            NumberTable: self._number_table,
+            NameLists: self._name_lists,
+            Cards: self._cards,
+            Hunks: self._hunks,
+            CaseList: self._case_list,
+            Causes: self._causes,
+            ChangeList: self._changes,
+            Reroutes: self._reroutes,
+            CaseSteps: self._case_steps,
+            GraphPicture: self._picture,
+            Trends: self._trends,
+        }
+        blocks = self._document.blocks_for("markdown")
+        if self._document.is_compact:
+            blocks.sort(key=_comment_order)
+        paragraphs = self._headline()
+        for block in blocks:
+            if type(block) in drawers:
+                paragraphs += drawers[type(block)](block)
+        return paragraphs
 
-    def table(
-        self, header: Sequence[str], rows: Sequence[Sequence[str]], total: int, numbers: int = 0
-    ) -> Iterator[str]:
-        """The `numbers` columns after the first are aligned to the right."""
-        rules = ["--:" if 0 < index <= numbers else "---" for index in range(len(header))]
-        lines = [header, rules, *(map(self.text, row) for row in rows[: self.rows])]
-        yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        yield from _left_out(total - self.rows, "rows")
+    def _headline(self) -> list[str]:
+        document = self._document
+        heading = f"## {markdown(document.title)}"
+        if document.headline:
+            heading += f": {markdown(document.headline)}"
+        if not document.is_compact:
+            return [heading]
+        sides = []
+        for side in document.sides:
+            target = self._text(side.target)
+            sides.append(f"{target} (the baseline)" if side.is_baseline else target)
+        parts = [" → ".join(sides)] if sides else []
+        for name, value in document.figures.items():
+            parts.append(f"{markdown(name)} **{markdown(value)}**")
+        return [heading, " · ".join(parts)]
 
-    def cases(self, group: Group, folded: bool) -> Iterator[str]:
-        entries = group.entries
-        rows = [[name, group.note(case_id)] for name, case_id in entries[: self.rows]]
-        columns = 2 if any(note for _, note in rows) else 1
-        header = ["Case", "Result"][:columns]
-        table = self.table(header, [row[:columns] for row in rows], len(entries))
-        yield from _section(f"{group.title} ({len(group.ids):,})", table, folded)
+    def _text(self, text: str) -> str:
+        return markdown(wording.clip(text, self._limits.characters))
 
-    def causes(self, view: View) -> Iterator[str]:
-        first, rest = (
-            [row for why in part for row in _rows_of(why)]
-            for part in (view.causes[:_UNFOLDED], view.causes[_UNFOLDED:])
-        )
-        if first:
-            yield from _section("Why", self.table(["Cause", "Cases"], first, len(first)), False)
+    def _max_rows(self, block: Block) -> int:
+        if block.priority >= Priority.HIGH:
+            return self._limits.rows * _HIGH_PRIORITY_ROWS
+        return self._limits.rows
+
+    def _rows(
+        self,
+        block: Block,
+        header: Sequence[str],
+        rows: Sequence[Sequence[str]],
+        total: int | None = None,
+    ) -> list[str]:
+        """Return a table with as many rows as the block may have, and a count of the rest.
+
+        `total` is the full number of rows, if the caller has not made them all.
+        """
+        max_rows = self._max_rows(block)
+        rule = "--:" if isinstance(block, NumberTable) else "---"  # numbers align to the right
+        lines = [[markdown(heading) for heading in header], ["---"] + [rule] * (len(header) - 1)]
+        for row in rows[:max_rows]:
+            lines.append([self._text(cell) for cell in row])
+        table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+        if total is None:
+            total = len(rows)
+        return [table, *_left_out(total - max_rows, "rows")]
+
+    # Blocks
+
+    def _findings(self, block: Findings) -> list[str]:
+        return ["\n".join(f"- **{row.kind}**: {self._text(row.text)}" for row in block.rows)]
+
+    def _notes(self, block: Notes) -> list[str]:
+        return [markdown(text) for text in block.texts]
+
+    def _warnings(self, block: Warnings) -> list[str]:
+        if not self._document.is_compact:
+            return [markdown(f"Warning: {text}") for text in block.texts]
+        max_rows = self._max_rows(block)
+        quotes = []
+        for text in block.texts[:max_rows]:
+            quotes.append(f"> **Warning:** {_prose(wording.clip(text, self._limits.characters))}")
+        return ["\n>\n".join(quotes), *_left_out(len(block.texts) - max_rows, "warnings")]
+
+    def _next_steps(self, block: NextSteps) -> list[str]:
+        paragraphs = [_prose(text) for text in block.advice]
+        for command in block.commands:
+            text = terminal_line(command.text)
+            if command.purpose:
+                paragraphs.append(f"{markdown(command.purpose)}:\n{markdown_block(text)}")
+            else:
+                paragraphs.append(markdown_block(text, "sh"))
+        return paragraphs
+
+    def _table(self, block: Table) -> list[str]:
+        header, *rows = block.visible_cells()
+        return _section(block.title, self._rows(block, header, rows), block.is_folded)
+
+    def _number_table(self, block: NumberTable) -> list[str]:
+        rows = []
+        for row in block.rows:
+            name, *numbers = row.cells
+            rows.append([f"{name} ({row.note})" if row.note else name, *numbers])
+        return _section(block.title, self._rows(block, block.header, rows), block.is_folded)
+
+    def _name_lists(self, block: NameLists) -> list[str]:
+        paragraphs = []
+        for heading, names in block.names_by_heading.items():
+            table = self._rows(block, [heading], [[name] for name in names])
+            paragraphs += _section(f"{heading} ({len(names):,})", table, block.is_folded)
+        return paragraphs
+
+    def _cards(self, block: Cards) -> list[str]:
+        max_rows = self._max_rows(block)
+        paragraphs = []
+        for card in block.cards[:max_rows]:
+            paragraphs.append(f"### {markdown(card.title)}")
+            if card.code:
+                paragraphs.append(markdown_block(card.code, "json"))
+            paragraphs.append("\n".join(f"- {self._text(reason)}" for reason in card.reasons))
+        return paragraphs + _left_out(len(block.cards) - max_rows, "suggestions")
+
+    def _hunks(self, block: Hunks) -> list[str]:
+        max_rows = self._max_rows(block)
+        paragraphs = []
+        for group in block.groups[:max_rows]:
+            for hunk in group.hunks:
+                paragraphs.append(f"**{self._text(hunk.place)}** · {self._text(hunk.origin)}")
+                lines = [wording.clip(line, self._limits.characters) for line in hunk.lines]
+                if lines:
+                    paragraphs.append(markdown_block("\n".join(map(terminal_line, lines)), "diff"))
+            paragraphs.append(self._text(group.caption))
+        paragraphs += _left_out(len(block.groups) - max_rows, "groups of edits")
+        if paragraphs:
+            paragraphs = _section(block.title, paragraphs, block.is_folded)
+        return paragraphs + [_prose(note) for note in block.notes]
+
+    def _case_list(self, block: CaseList) -> list[str]:
+        entries = block.entries()
+        header = ["Case", "Result"]
+        rows = [[name, block.note(case_id)] for name, case_id in entries[: self._max_rows(block)]]
+        if not any(note for _, note in rows):
+            header = ["Case"]
+            rows = [[name] for name, _ in rows]
+        table = self._rows(block, header, rows, total=len(entries))
+        return _section(f"{block.title} ({len(block.ids):,})", table, block.is_folded)
+
+    def _causes(self, block: Causes) -> list[str]:
+        header = ["Cause", "Cases"]
+        first, rest = block.rows[:_UNFOLDED_CAUSES], block.rows[_UNFOLDED_CAUSES:]
+        paragraphs = _section("Why", self._rows(block, header, _cause_rows(first)), block.is_folded)
         if rest:
-            table = self.table(["Cause", "Cases"], rest, len(rest))
-            yield from _section(f"More causes ({len(view.causes) - _UNFOLDED:,})", table)
+            table = self._rows(block, header, _cause_rows(rest))
+            paragraphs += _section(f"More causes ({len(rest):,})", table, is_folded=True)
+        return paragraphs
 
-    def blame(self, view: View) -> Iterator[str]:
-        yield from ["### Blame"] if view.blame else ()
-        for each in view.blame[: self.rows]:
-            for patch in each.patches:
-                yield f"**{self.text(patch.place)}** · {self.text(patch.origin)}"
-                lines = [terminal_line(wording.clip(line, self.characters)) for line in patch.lines]
-                yield from [markdown_block("\n".join(lines), "diff")] if lines else ()
-            yield self.text(each.text)
-        yield from map(_prose, view.blame_notes)
+    def _changes(self, block: ChangeList) -> list[str]:
+        rows = [[change.text, change.extent] for change in block.rows]
+        return _section("Changes", self._rows(block, ["Change", "Cases"], rows), block.is_folded)
 
-    def changes(self, view: View) -> Iterator[str]:
-        if rows := [[each.text, each.extent] for each in view.changes]:
-            table = self.table(["Change", "Cases"], rows, len(rows))
-            yield from _section("Changes", table, folded=len(rows) > _UNFOLDED)
+    def _reroutes(self, block: Reroutes) -> list[str]:
+        table = block.as_table()
+        return _section(table.title, self._rows(block, table.header, table.rows), block.is_folded)
 
-    def picture(self, whole: Picture) -> Iterator[str]:
-        if len(whole.edges) <= MANY_EDGES:
-            yield from _chart(whole, self.edges)
-        elif len(whole.edges) <= self.edges:
-            yield from _chart(whole.reduced(FOCUS_EDGES), self.edges)
-            yield from _section("The whole graph", _chart(whole, self.edges))
-        else:
-            yield from _chart(whole, min(FOCUS_EDGES, self.edges))
+    def _case_steps(self, block: CaseSteps) -> list[str]:
+        return [markdown_block("\n".join(block.story.plain_lines(block.column_titles)))]
 
-    def details(self, view: View) -> Iterator[str]:
-        if view.reroutes:
-            rows = [
-                [each.old, each.new, wording.some(each.ids, 3)]
-                for each in view.reroutes[: self.rows]
-            ]
-            table = self.table(["Before", "Now", "Cases"], rows, len(view.reroutes))
-            yield from _section("Changed paths", table)
-        for title, names in view.structure.items():
-            table = self.table([title], [[name] for name in names], len(names))
-            yield from _section(f"{title} ({len(names):,})", table)
-        for each in (view.metrics, view.tags, view.nodes, view.dollars):
-            if each.rows:
-                yield from _section(each.title, self.numbers(each))
+    def _picture(self, block: GraphPicture) -> list[str]:
+        picture = self._load_picture(block)
+        max_edges = self._limits.edges
+        if len(picture.edges) <= MANY_EDGES:
+            return _chart(picture, max_edges)
+        if len(picture.edges) <= max_edges:
+            focus = _chart(picture.reduced(FOCUS_EDGES), max_edges)
+            return focus + _section("The whole graph", _chart(picture, max_edges), is_folded=True)
+        return _chart(picture, min(FOCUS_EDGES, max_edges))
 
-    def numbers(self, table: Table) -> Iterator[str]:
-        rows = [
-            [f"{row.cells[0]} ({row.note})" if row.note else row.cells[0], *row.cells[1:]]
-            for row in table.rows
-        ]
-        return self.table(table.header, rows, len(rows), numbers=len(table.header))
+    def _trends(self, block: Trends) -> list[str]:
+        return self._table(block.as_table())
 
 
-def _rows_of(why: Why) -> list[list[str]]:
-    details = [[f"↳ {text}", ""] for text in why.details[:_UNFOLDED]]
-    if more := len(why.details[_UNFOLDED:]):
-        details.append([f"↳ and {more:,} more", ""])
-    return [[why.text, why.effect], *details]
+def _cause_rows(causes: Sequence[CauseRow]) -> list[list[str]]:
+    """Return a row for each cause, followed by rows for its first details."""
+    rows = []
+    for cause in causes:
+        rows.append([cause.text, cause.effect])
+        rows += [[f"↳ {detail}", ""] for detail in cause.details[:_DETAILS_OF_CAUSE]]
+        left_out = len(cause.details) - _DETAILS_OF_CAUSE
+        if left_out > 0:
+            rows.append([f"↳ {and_more(left_out)}", ""])
+    return rows
 
 
-def _chart(whole: Picture, limit: int) -> Iterator[str]:
-    shown = whole.reduced(limit)
+def _chart(picture: Picture, max_edges: int) -> list[str]:
+    """Return a Mermaid chart of the edges that matter most, and a count of the rest."""
+    shown = picture.reduced(max_edges)
     chart = flowchart(shown)
-    drawn = len(shown.edges) if len(chart) <= _MOST_MERMAID else 0
-    if drawn:
-        yield markdown_block(chart, "mermaid")
-    yield from _left_out(len(whole.edges) - drawn, "edges of the picture")
+    drawn = len(shown.edges) if len(chart) <= _MAX_MERMAID_LENGTH else 0
+    paragraphs = [markdown_block(chart, "mermaid")] if drawn else []
+    return paragraphs + _left_out(len(picture.edges) - drawn, "edges of the picture")
 
 
-def _section(title: str, blocks: Iterator[str], folded: bool = True) -> Iterator[str]:
-    yield f"<details><summary>{title}</summary>" if folded else f"### {title}"
-    yield from blocks
-    if folded:
-        yield "</details>"
+def _section(title: str, paragraphs: list[str], is_folded: bool) -> list[str]:
+    if is_folded:
+        return [f"<details><summary>{markdown(title)}</summary>", *paragraphs, "</details>"]
+    return [f"### {markdown(title)}", *paragraphs]
 
 
-def _left_out(count: int, what: str) -> Iterator[str]:
-    if count > 0:
-        yield f"_{count:,} more {what} are left out. The HTML report has them._"
+def _left_out(count: int, what: str) -> list[str]:
+    if count <= 0:
+        return []
+    return [f"_{count:,} more {what} are left out. The HTML report has them._"]
 
 
-def _prose(line: str) -> str:
-    """Our own sentences quote commands in backticks, beside text of the user's."""
-    return _ESCAPED_COMMAND.sub(r"`\1`", markdown(line))
+def _prose(text: str) -> str:
+    """Escape a sentence, but keep the backticks around an ageval command that it quotes."""
+    return _ESCAPED_COMMAND.sub(r"`\1`", markdown(text))

@@ -1,16 +1,16 @@
-"""The picture as a Mermaid flowchart."""
+"""The picture of a graph as a Mermaid flowchart, for Markdown."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 from ageval.reports import wording
 from ageval.reports.escaping import mermaid
 from ageval.reports.picture import Node, Picture
 
-_LONGEST_NAME = 60
+_MAX_NAME_LENGTH = 60
+_MAX_UPRIGHT_FAN_OUT = 5
 # Strokes only, and of middling brightness, so that they suit GitHub's light and dark themes.
-_STROKES = {
+_STROKE_BY_STATE = {
     "same": "stroke:#8c959f",
     "gained": "stroke:#2f81f7",
     "lost": "stroke:#db6d28",
@@ -18,46 +18,59 @@ _STROKES = {
     "removed": "stroke:#e5534b,stroke-dasharray:6 4",
     "unreached": "stroke:#8c959f,stroke-dasharray:2 4",
 }
-_BLAMED = "stroke:#bf8700,stroke-width:4px,fill:#fff1b8,color:#1f2328"
+_BLAMED_STYLE = "stroke:#bf8700,stroke-width:4px,fill:#fff1b8,color:#1f2328"
 # Mermaid takes any line that holds `direction LR` for that statement, even within quotes.
-_AFTER_DIRECTION = re.compile("(?<=direction) ")
+_SPACE_AFTER_DIRECTION = re.compile("(?<=direction) ")
 
 
 def flowchart(picture: Picture) -> str:
+    """Return the source of a chart. Users' text is only in its labels, and never in an id."""
     ids = {name: f"n{index}" for index, name in enumerate(picture.nodes)}
-    lines = [*_nodes(picture, "", ids), *_edges(picture, ids)]
-    for name, node in picture.nodes.items():
-        lines.append(f"class {ids[name]} {'blamed' if node.blamed else node.traffic.state}")
-    lines += [f"classDef {state} {stroke},fill:none" for state, stroke in _STROKES.items()]
     # A comment is narrow, so only a graph that fans out widely runs from left to right.
     fan_out = max(Counter(source for source, _ in picture.edges).values(), default=0)
-    opening = "flowchart LR" if fan_out > 5 else "flowchart TB"
-    return "\n  ".join([opening, *lines, f"classDef blamed {_BLAMED}"])
+    lines = ["flowchart LR" if fan_out > _MAX_UPRIGHT_FAN_OUT else "flowchart TB"]
+    lines += _node_lines(picture, "", ids)
+    lines += _edge_lines(picture, ids)
+    for name, node in picture.nodes.items():
+        lines.append(f"class {ids[name]} {'blamed' if node.blamed else node.traffic.state}")
+    for state, stroke in _STROKE_BY_STATE.items():
+        lines.append(f"classDef {state} {stroke},fill:none")
+    lines.append(f"classDef blamed {_BLAMED_STYLE}")
+    return "\n  ".join(lines)
 
 
-def _nodes(picture: Picture, parent: str, ids: dict[str, str]) -> Iterator[str]:
+def _node_lines(picture: Picture, parent: str, ids: dict[str, str]) -> list[str]:
+    """Return the statements for the nodes inside `parent`, and for the nodes inside those."""
+    lines = []
     for node in picture.children(parent):
+        node_id = ids[node.name]
         if picture.children(node.name):
-            yield f"subgraph {ids[node.name]} [{_label(node, ' · ')}]"
-            yield from _nodes(picture, node.name, ids)
-            yield "end"
+            lines.append(f"subgraph {node_id} [{_label(node, ' · ')}]")
+            lines += _node_lines(picture, node.name, ids)
+            lines.append("end")
         elif node.terminal:
-            yield f'{ids[node.name]}(["{node.label}"])'
+            lines.append(f'{node_id}(["{node.label}"])')
         else:
-            yield f"{ids[node.name]}({_label(node, '<br>')})"
+            lines.append(f"{node_id}({_label(node, '<br>')})")
+    return lines
 
 
-def _label(node: Node, gap: str) -> str:
-    parts = (wording.clip(node.label, _LONGEST_NAME), str(node.traffic), node.blame)
-    text = gap.join(map(mermaid, filter(None, parts)))
-    return '"' + _AFTER_DIRECTION.sub("#32;", text) + '"'
+def _label(node: Node, separator: str) -> str:
+    parts = [wording.clip(node.label, _MAX_NAME_LENGTH), str(node.traffic), node.blame]
+    text = separator.join(mermaid(part) for part in parts if part)
+    return '"' + _SPACE_AFTER_DIRECTION.sub("#32;", text) + '"'
 
 
-def _edges(picture: Picture, ids: dict[str, str]) -> Iterator[str]:
-    styles: dict[str, list[str]] = defaultdict(list)
+def _edge_lines(picture: Picture, ids: dict[str, str]) -> list[str]:
+    """Return the statements for the edges, and for their styles, which refer to them by number."""
+    lines = []
+    indexes_by_style: dict[str, list[str]] = defaultdict(list)
     for index, ((source, target), traffic) in enumerate(picture.edges.items()):
         label = "" if traffic.state == "unreached" else f'|"{mermaid(str(traffic))}"|'
-        yield f"{ids[source]} -->{label} {ids[target]}"
+        lines.append(f"{ids[source]} -->{label} {ids[target]}")
         width = 1 + round(4 * picture.weight(traffic))
-        styles[f"{_STROKES[traffic.state]},stroke-width:{width}px"].append(str(index))
-    yield from (f"linkStyle {','.join(indexes)} {style}" for style, indexes in styles.items())
+        style = f"{_STROKE_BY_STATE[traffic.state]},stroke-width:{width}px"
+        indexes_by_style[style].append(str(index))
+    for style, indexes in indexes_by_style.items():
+        lines.append(f"linkStyle {','.join(indexes)} {style}")
+    return lines

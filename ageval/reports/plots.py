@@ -1,4 +1,4 @@
-"""The data of a page's charts, scaled from 0 to 1."""
+"""The data of charts, with their positions scaled from 0 to 1."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,53 +7,61 @@ from dataclasses import dataclass
 from ageval.reports import wording
 
 _BARS = "▁▂▃▄▅▆▇█"
-_BARS_SHOWN = 40
+_BREAK = "│"
+_MAX_BARS = 40
 _NUDGE = 0.045  # of the width, between marks that would hide each other
 
 
 @dataclass(frozen=True)
-class Point:
+class TrendPoint:
     """One run's value in a trend."""
 
     value: float
-    shown: str
-    when: str
-    mark: str = ""  # why it cannot be compared with the points before it
+    label: str  # the value, as it is shown
+    date: str
+    break_reason: str = ""  # why it cannot be compared with the points before it
     alarm: str = ""  # what began to fail there
 
 
 @dataclass(frozen=True)
 class Trend:
-    """One measure, over the runs."""
+    """One measure of one subject, such as a target, over several runs."""
 
     name: str
     subject: str
-    points: Sequence[Point]  # oldest first
+    points: Sequence[TrendPoint]  # oldest first
 
     def heights(self) -> list[float]:
-        """From 0 for the lowest point to 1 for the highest."""
+        """Return each point's height, from 0 for the lowest to 1 for the highest."""
         values = [point.value for point in self.points]
         low, high = min(values), max(values)
-        return [(value - low) / (high - low) if high > low else 0.5 for value in values]
+        if high == low:
+            return [0.5] * len(values)
+        return [(value - low) / (high - low) for value in values]
 
     def bars(self) -> str:
-        bars = [
-            ("│" if point.mark else "") + _BARS[round(height * (len(_BARS) - 1))]
-            for point, height in zip(self.points, self.heights(), strict=True)
-        ]
-        return "".join(bars[-_BARS_SHOWN:]).removeprefix("│")
+        """Return the latest points as a row of bars, with a line wherever the trend breaks."""
+        bars = []
+        for point, height in zip(self.points, self.heights(), strict=True):
+            bar = _BARS[round(height * (len(_BARS) - 1))]
+            bars.append(_BREAK + bar if point.break_reason else bar)
+        return "".join(bars[-_MAX_BARS:]).removeprefix(_BREAK)
 
     def change(self) -> str:
-        """Over the latest points that can be compared."""
-        recent = self.points[-_BARS_SHOWN:]
-        first = next((point for point in reversed(recent) if point.mark), recent[0])
-        last = recent[-1]
-        return last.shown if first is last else wording.shift(first.shown, last.shown, str)
+        """Return how the value moved over the latest points that can be compared."""
+        recent = self.points[-_MAX_BARS:]
+        first, last = recent[0], recent[-1]
+        for point in recent:
+            if point.break_reason:
+                first = point
+        if first is last:
+            return last.label
+        return wording.old_to_new(first.label, last.label, str)
 
 
 @dataclass(frozen=True)
-class Mark:
-    """A target in the plot, with the interval of its accuracy."""
+class ScatterMark:
+    """A target in a `Scatter`, with the interval of its accuracy."""
 
     name: str
     cost: float
@@ -64,32 +72,41 @@ class Mark:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Accuracy against cost."""
+    """A plot of accuracy against cost."""
 
-    cost: str
-    marks: Sequence[Mark]
-    show: Callable[[float], str]
-
-    @property
-    def _floor(self) -> float:
-        return min(0.8, math.floor(min(mark.low for mark in self.marks) * 5) / 5)
+    cost_label: str
+    marks: Sequence[ScatterMark]
+    show_cost: Callable[[float], str]
 
     @property
-    def _dearest(self) -> float:
+    def _min_accuracy(self) -> float:
+        """The bottom of the axis: a multiple of 20% below every interval, and at most 80%."""
+        lowest = min(mark.low for mark in self.marks)
+        return min(0.8, math.floor(lowest * 5) / 5)
+
+    @property
+    def _max_cost(self) -> float:
         return max(mark.cost for mark in self.marks) or 1
 
-    def up(self, accuracy: float) -> float:
-        return (accuracy - self._floor) / (1 - self._floor)
+    def y(self, accuracy: float) -> float:
+        """Return how far up an accuracy is."""
+        return (accuracy - self._min_accuracy) / (1 - self._min_accuracy)
 
-    def across(self, mark: Mark) -> float:
-        earlier = self.marks[: [id(each) for each in self.marks].index(id(mark))]
-        twins = sum((each.cost, each.accuracy) == (mark.cost, mark.accuracy) for each in earlier)
-        share = mark.cost / self._dearest
-        return share + twins * (_NUDGE if share < 0.5 else -_NUDGE)
+    def x(self, index: int) -> float:
+        """Return how far across a mark is. It moves aside for earlier marks in the same place."""
+        mark = self.marks[index]
+        place = (mark.cost, mark.accuracy)
+        overlapping = sum((other.cost, other.accuracy) == place for other in self.marks[:index])
+        share = mark.cost / self._max_cost
+        toward_middle = _NUDGE if share < 0.5 else -_NUDGE
+        return share + overlapping * toward_middle
 
     def accuracy_ticks(self) -> list[tuple[float, str]]:
-        steps = (self._floor + (1 - self._floor) * n / 4 for n in range(5))
-        return [(self.up(each), f"{each:.0%}") for each in steps]
+        """Return the position and the label of five ticks on the vertical axis."""
+        lowest = self._min_accuracy
+        accuracies = [lowest + (1 - lowest) * quarter / 4 for quarter in range(5)]
+        return [(self.y(accuracy), f"{accuracy:.0%}") for accuracy in accuracies]
 
     def cost_ticks(self) -> list[tuple[float, str]]:
-        return [(n / 2, self.show(self._dearest * n / 2)) for n in range(3)]
+        """Return the position and the label of three ticks on the horizontal axis."""
+        return [(share, self.show_cost(self._max_cost * share)) for share in (0.0, 0.5, 1.0)]

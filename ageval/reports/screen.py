@@ -1,4 +1,4 @@
-"""Lines for a terminal: aligned by the width of their characters, coloured only on a terminal."""
+"""Text for a terminal: measuring, aligning and wrapping it, and writing it with colour."""
 
 import os
 import shutil
@@ -9,67 +9,99 @@ from typing import TextIO
 from ageval.core.values import nfc
 from ageval.reports.escaping import terminal_line
 
+StyledText = tuple[str, str]  # text, and the name of its style or ""
+ScreenLine = str | Sequence[StyledText]
+
 GAP = "   "
-_CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33", "cyan": "36"}
-_WIDEST_COLUMN = 72  # a longer cell sticks out, so that it does not push every other row aside
+DEFAULT_WIDTH = 100
+_MIN_WIDTH = 40
+_MAX_COLUMN_WIDTH = 72  # a longer cell sticks out, so that it does not push every other row aside
+_ANSI_CODES = {
+    "bold": "1",
+    "dim": "2",
+    "red": "1;31",
+    "green": "1;32",
+    "yellow": "1;33",
+    "cyan": "36",
+}
 
 
 class Screen:
-    """A stream that is written a line at a time, with its width and whether it takes colour."""
+    """A stream that is written a line at a time. It has colour only if it is a terminal."""
 
     def __init__(self, out: TextIO) -> None:
         self.out = out
         self.is_terminal = out.isatty()
-        self.width = max(40, shutil.get_terminal_size((100, 24)).columns)
-        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        self._colour = self.is_terminal and not plain
+        self.width = max(_MIN_WIDTH, shutil.get_terminal_size((DEFAULT_WIDTH, 24)).columns)
+        wants_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        self._has_colour = self.is_terminal and not wants_plain
 
-    def line(self, *parts: str | tuple[str, str]) -> None:
-        """Each part is text, or text with its style. All output passes here to be made safe."""
-        styled = ((part, "") if isinstance(part, str) else part for part in parts)
-        text = "".join(self._paint(terminal_line(text), style) for text, style in styled)
-        self.out.write(text.rstrip() + "\n")
+    def write_line(self, line: ScreenLine = "") -> None:
+        """Write a line. All of a report passes through here, and is escaped."""
+        parts = [self._paint(terminal_line(text), style) for text, style in line_parts(line)]
+        self.out.write("".join(parts).rstrip() + "\n")
 
     def _paint(self, text: str, style: str) -> str:
-        paints = self._colour and style and text.strip()
-        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if paints else text
+        if self._has_colour and style and text.strip():
+            return f"\x1b[{_ANSI_CODES[style]}m{text}\x1b[0m"
+        return text
 
 
-def width_of(text: str) -> int:
+def styled(text: str, style: str) -> ScreenLine:
+    """Return a line that is all in one style."""
+    return [(text, style)]
+
+
+def line_parts(line: ScreenLine) -> Sequence[StyledText]:
+    """Return a line as its pieces of text, each with its style."""
+    return [(line, "")] if isinstance(line, str) else line
+
+
+def display_width(text: str) -> int:
+    """Return how many of a terminal's columns a text takes once it is escaped."""
     shown = nfc(terminal_line(text))
-    return len(shown) if shown.isascii() else sum(map(_cells, shown))
+    if shown.isascii():
+        return len(shown)
+    return sum(map(_character_width, shown))
 
 
-def _cells(character: str) -> int:
-    """Return how many of a terminal's columns a character takes."""
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+def _character_width(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):  # combining marks, and invisibles
         return 0
     return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
-def pad(text: str, width: int, right: bool = False) -> str:
-    space = " " * (width - width_of(text))
-    return space + text if right else text + space
+def pad(text: str, width: int, align_right: bool = False) -> str:
+    """Return text with enough spaces to take `width` columns."""
+    spaces = " " * (width - display_width(text))
+    return spaces + text if align_right else text + spaces
 
 
-def columns(rows: Sequence[Sequence[str]], numbers: bool = False) -> list[str]:
-    """Rows as lines. With `numbers`, every column but the first is aligned to the right."""
-    widths = [
-        max((width for width in map(width_of, column) if width <= _WIDEST_COLUMN), default=0)
-        for column in zip(*rows, strict=True)
-    ]
-    used = [index for index in range(len(widths)) if any(row[index] for row in rows)]
-    return [
-        GAP.join(pad(row[i], widths[i], right=numbers and i > 0) for i in used).rstrip()
-        for row in rows
-    ]
+def align_columns(rows: Sequence[Sequence[str]], numbers: bool = False) -> list[str]:
+    """Return a line for each row, with the columns lined up and the empty ones left out.
+
+    With `numbers`, every column but the first is aligned to the right.
+    """
+    width_by_index = {}
+    for index, column in enumerate(zip(*rows, strict=True)):
+        if any(column):
+            widths = [width for width in map(display_width, column) if width <= _MAX_COLUMN_WIDTH]
+            width_by_index[index] = max(widths, default=0)
+    lines = []
+    for row in rows:
+        cells = [
+            pad(row[index], width, align_right=numbers and index > 0)
+            for index, width in width_by_index.items()
+        ]
+        lines.append(GAP.join(cells).rstrip())
+    return lines
 
 
-def flow(items: Iterable[str], width: int, gap: str = GAP + " ") -> list[str]:
-    """As many items on a line as fit. None is ever split."""
+def fill_lines(items: Iterable[str], width: int, gap: str = GAP + " ") -> list[str]:
+    """Return lines that each hold as many items as fit. No item is ever split."""
     lines: list[str] = []
     for item in items:
-        if lines and width_of(lines[-1] + gap + item) <= width:
+        if lines and display_width(lines[-1] + gap + item) <= width:
             lines[-1] += gap + item
         else:
             lines.append(item)
@@ -77,21 +109,24 @@ def flow(items: Iterable[str], width: int, gap: str = GAP + " ") -> list[str]:
 
 
 def wrap(text: str, width: int) -> list[str]:
-    """Break at spaces, and inside a word only when it is wider than a line."""
-    safe = terminal_line(text)
-    if width_of(safe) <= width:
-        return [safe]
-    words = (piece for word in safe.split(" ") for piece in _chopped(word, width))
-    return flow(words, width, " ")
+    """Break text into lines at spaces, and inside a word only if it is wider than a line."""
+    escaped = terminal_line(text)
+    if display_width(escaped) <= width:
+        return [escaped]
+    pieces = []
+    for word in escaped.split(" "):
+        pieces += _split_word(word, width)
+    return fill_lines(pieces, width, " ")
 
 
-def _chopped(word: str, width: int) -> list[str]:
+def _split_word(word: str, width: int) -> list[str]:
     """Cut a word into pieces that each fit a line."""
-    pieces, used = [""], 0
+    pieces = [""]
+    used = 0
     for character in word:
-        if used + _cells(character) > width and pieces[-1]:
+        if pieces[-1] and used + _character_width(character) > width:
             pieces.append("")
             used = 0
         pieces[-1] += character
-        used += _cells(character)
+        used += _character_width(character)
     return pieces

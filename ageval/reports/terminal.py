@@ -1,30 +1,63 @@
-"""The terminal report: may I ship, what broke, why, what else changed, what do I type next."""
+"""The terminal renderer.
+
+Each block becomes sections, which are lines under a title. A compact document has its titles in
+the margin, and is cut ever shorter until it fits one screen. Any other has each title on a line
+of its own, and is cut only where a block is very long.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import TextIO, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TextIO, TypeVar
 
-from ageval.analysis.diff import Diff
-from ageval.analysis.run import Run
+from ageval.core.text import and_more, join_shortened
 from ageval.core.values import plural
 from ageval.reports import wording
-from ageval.reports.diff_view import diff_view
-from ageval.reports.run_view import run_view
-from ageval.reports.screen import GAP, Screen, columns, flow, width_of
-from ageval.reports.view import Group, Table, View
+from ageval.reports.document import (
+    Block,
+    Cards,
+    CaseList,
+    CaseSteps,
+    Causes,
+    ChangeList,
+    Document,
+    Findings,
+    Hunks,
+    NameLists,
+    NextSteps,
+    Notes,
+    NumberTable,
+    Priority,
+    Reroutes,
+    Table,
+    Trends,
+    Warnings,
+)
+from ageval.reports.screen import (
+    GAP,
+    Screen,
+    ScreenLine,
+    align_columns,
+    display_width,
+    fill_lines,
+    line_parts,
+    styled,
+)
 
 Item = TypeVar("Item")
-Section = tuple[str, list[str]]  # its label and its lines
 
-_SCREENFUL = 48  # lines
-_LIMITS = (20, 10, 6, 4, 2)  # items in a section: the first that fits a screen is used
-_LONGEST_NOTE = 240
-_STYLES = {
-    **dict.fromkeys(("regression", "Broken", "Effects", "Failed", "Error"), "red"),
-    **dict.fromkeys(("pass", "Fixed"), "green"),
-    **dict.fromkeys(("inconclusive", "Unconfirmed", "Unscored", "Flaky", "Warning"), "yellow"),
+_SCREEN_HEIGHT = 48
+# How many items a block of normal priority keeps. A compact document takes the first that fits.
+_ITEM_LIMITS = (20, 10, 6, 4, 2)
+_MAX_NOTE_LENGTH = 240
+_MAX_CELL_LENGTH = 100
+_MIN_TITLE_WIDTH = 9
+_NAMED_CASES = 2  # of a changed path
+_COLOURS = {  # by verdict or outcome
+    **dict.fromkeys(("regression", "broken", "effects", "fail", "error"), "red"),
+    **dict.fromkeys(("pass", "fixed"), "green"),
+    **dict.fromkeys(("inconclusive", "unconfirmed", "unscored", "flaky"), "yellow"),
 }
-_MORE = [
+_WAYS_TO_SEE_MORE = [
     ["ageval show --all", "the whole report"],
     ["ageval show --open", "the picture, in a browser"],
     ["ageval show --case ID", "one case, step by step"],
@@ -32,174 +65,307 @@ _MORE = [
 _WORD = re.compile(r"(?:`[^`]*`|[^ ])+")  # a command in backticks is one word
 
 
-def write(subject: Run | Diff, out: TextIO, everything: bool = False) -> None:
-    view = diff_view(subject) if isinstance(subject, Diff) else run_view(subject)
+class _Section(NamedTuple):
+    """Lines under a title. A section without a title takes the full width of the screen."""
+
+    title: str
+    lines: Sequence[ScreenLine]
+    title_style: str = "bold"
+    paragraph: str = ""  # neighbours that give the same name here have no blank line between them
+
+
+_HEADLINE = "headline"  # the paragraph of a section that stands right under the headline
+
+
+def render(document: Document, out: TextIO, everything: bool = False) -> None:
+    """Write a document. With `everything`, nothing is cut."""
     screen = Screen(out)
-    for limit in (None,) if everything else _LIMITS:
-        body = _Body(view, screen, limit)
-        if body.height <= _SCREENFUL:
-            break
-    _write_heading(view, screen)
-    body.write()
-    if view.closing:
-        screen.line()
-    for line in view.closing.splitlines():
-        screen.line((line, "dim"))
-    if view.command:
-        screen.line((view.command, "cyan"))
+    if everything:
+        layout = _TerminalLayout(document, screen, None)
+    else:
+        for limit in _ITEM_LIMITS:
+            layout = _TerminalLayout(document, screen, limit)
+            if not document.is_compact or len(layout.body) <= _SCREEN_HEIGHT:
+                break
+    for line in (*_headline(document, screen.width), *layout.body, *layout.ending):
+        screen.write_line(line)
 
 
-def _write_heading(view: View, screen: Screen) -> None:
-    figures = [f"{name} {value}" for name, value in view.figures.items()]
-    opening = GAP.join(filter(None, (view.title, view.headline)))
-    first, *rest = flow([opening, *figures], screen.width, GAP * 2)
-    screen.line((view.title, _STYLES.get(view.verdict, "bold")), first.removeprefix(view.title))
-    for line in rest:
-        screen.line(line)
+def _headline(document: Document, width: int) -> list[ScreenLine]:
+    """Return the title and the headline, followed by the figures of a compact document."""
+    items = [GAP.join(filter(None, (document.title, document.headline)))]
+    if document.is_compact:
+        items += [f"{name} {value}" for name, value in document.figures.items()]
+    first, *rest = fill_lines(items, width, GAP * 2)
+    title = (document.title, _COLOURS.get(document.verdict, "bold"))
+    return [[title, (first.removeprefix(document.title), "")], *rest]
 
 
-class _Body:
-    """The sections, each cut to `limit` items."""
+class _TerminalLayout:
+    """The lines of a document's blocks, when each is cut to about `limit` items.
 
-    def __init__(self, view: View, screen: Screen, limit: int | None) -> None:
-        self.view, self.screen, self.limit = view, screen, limit
-        self.cut = False
-        self.indent = max(map(len, ["Structure", *(group.title for group in view.groups)])) + 2
-        self.room = screen.width - self.indent
-        blocks = ([each for each in block if each[1]] for block in self._blocks())
-        self.blocks = [block for block in blocks if block]
+    `body` is what has to fit the screen, and `ending` holds the next steps.
+    """
 
-    @property
-    def height(self) -> int:
-        return sum(1 + sum(len(lines) for _, lines in block) for block in self.blocks)
+    def __init__(self, document: Document, screen: Screen, limit: int | None) -> None:
+        self._screen = screen
+        self._limit = limit
+        self._is_compact = document.is_compact
+        self._has_cut = False
 
-    def write(self) -> None:
-        for block in self.blocks:
-            self.screen.line()
-            for label, lines in block:
-                for index, line in enumerate(lines):
-                    margin = ("" if index else label).ljust(self.indent)
-                    style = "dim" if line.startswith("… ") else ""
-                    self.screen.line((margin, _STYLES.get(label, "bold")), (line, style))
+        blocks = document.blocks_for("terminal")
+        self._margin = _margin_width(blocks) if document.is_compact else 0
+        self._width = screen.width - self._margin
 
-    def _blocks(self) -> Iterator[list[Section]]:
-        view = self.view
-        yield [("Reason", self._prose(self._reasons()))]
-        yield [(group.title, self._cases(group)) for group in view.groups]
-        yield [("Blame", self._blame())]
-        yield [("Why", self._causes())]
-        yield [("Changes", self._changes())]
-        yield [("Paths", self._paths())]
-        yield [("Coverage" if view.verdict == "run" else "Structure", self._structure())]
-        if view.verdict == "run":
-            yield [
-                ("Metrics", flow((" ".join(row) for row in self._rows(view.metrics)), self.room))
-            ]
-        else:
-            yield [("Metrics", self._table(view.metrics))]
-        yield [("Tags", self._table(view.tags))]
-        if view.verdict == "run" or self.limit is None:
-            yield [("Hotspots" if view.verdict == "run" else "Calls", self._table(view.nodes))]
-        else:
-            yield [("Calls", self._calls())]
-        yield [("Dollars", self._table(view.dollars))]
-        warnings, more = self._first(view.warnings)
-        yield [("Warning", self._prose(warnings) + more)]
-        yield [("More", columns(_MORE) if self.cut else [])]
+        body: list[_Section] = []
+        ending: list[_Section] = []
+        for block in blocks:
+            sections = ending if isinstance(block, NextSteps) else body
+            sections += self._sections(block)
+        if self._has_cut and document.is_compact:
+            body.append(_Section("More", align_columns(_WAYS_TO_SEE_MORE)))
+        self.body = self._join(body)
+        self.ending = self._join(ending)
 
-    def _first(self, items: Sequence[Item], times: float = 1) -> tuple[Sequence[Item], list[str]]:
-        """The items that fit, and a line that counts the rest."""
-        if self.limit is None or len(items) <= (limit := round(self.limit * times)) + 1:
-            return items, []
-        self.cut = True
-        return items[:limit], [f"… {len(items) - limit:,} more"]
+    def _sections(self, block: Block) -> list[_Section]:
+        """Return what a block is in a terminal, which is nothing for a picture."""
+        drawers: dict[type[Block], Callable[[Any], list[_Section]]] = {
+            Findings: self._findings,
+            Notes: self._notes,
+            Warnings: self._warnings,
+            NextSteps: self._next_steps,
+            Table: self._table,
+            NumberTable: self._number_table,
+            NameLists: self._name_lists,
+            Cards: self._cards,
+            Hunks: self._hunks,
+            CaseList: self._case_list,
+            Causes: self._causes,
+            ChangeList: self._changes,
+            Reroutes: self._reroutes,
+            CaseSteps: self._case_steps,
+            Trends: self._trends,
+        }
+        draw = drawers.get(type(block))
+        return draw(block) if draw else []
 
-    def _prose(self, texts: Sequence[str]) -> list[str]:
-        if not self.screen.is_terminal:
-            return list(texts)
-        return [line for text in texts for line in flow(_WORD.findall(text), self.room, " ")]
-
-    def _reasons(self) -> list[str]:
-        """Leave out what the headline and the lists under it already say."""
-        return [text for _, text in self.view.findings if text not in self.view.restated]
-
-    def _cases(self, group: Group) -> list[str]:
-        entries, more = self._first(group.entries, 2 if group is self.view.groups[0] else 1)
-        ids = [name for name, _ in entries]
-        notes = [
-            group.note(case) if group.has_advice(case) else self._note(group.note(case))
-            for _, case in entries
-        ]
-        lines = columns(list(zip(ids, notes, strict=True)))
-        if self.screen.is_terminal and any(notes) and max(map(width_of, lines)) > self.room:
-            lines = []
-            for case_id, note in zip(ids, notes, strict=True):
-                lines += [case_id, *(f"  {x}" for x in flow(note.split(), self.room - 2, " "))]
-        return lines + more
-
-    def _note(self, note: str) -> str:
-        if self.limit is None:
-            return note
-        self.cut |= len(note) > _LONGEST_NOTE
-        return wording.clip(note, _LONGEST_NOTE)
-
-    def _causes(self) -> list[str]:
-        causes, more = self._first(self.view.causes, 1.5)
-        routes = iter(columns([[why.place, why.change] for why in causes if why.place]))
-        rows = [
-            [next(routes) if why.place else why.change, why.effect, why.aside] for why in causes
-        ]
-        lines = []
-        for why, line in zip(causes, columns(rows), strict=True):
-            details, others = self._first(why.details)
-            lines += [line, *(f"  {each}" for each in (*details, *others))]
-        return lines + more
-
-    def _changes(self) -> list[str]:
-        changes, more = self._first(self.view.changes, 1.5)
-        return columns([[each.text, each.extent] for each in changes]) + more
-
-    def _blame(self) -> list[str]:
-        lines = []
-        for each in self.view.blame:
-            for patch in each.patches:
-                lines += [self._note(f"{patch.place}{GAP}{patch.origin}")]
-                lines += [self._note(f"  {line}") for line in patch.lines]
-            lines += self._prose([each.text])
-        return lines + self._prose(self.view.blame_notes)
-
-    def _paths(self) -> list[str]:
-        reroutes, more = self._first(self.view.reroutes, 0.5)
-        lines = []
-        for each in reroutes:
-            if each.gist and self.limit:
-                lines += [f"{plural(len(each.ids), 'case')}: {each.gist}"]
+    def _join(self, sections: list[_Section]) -> list[ScreenLine]:
+        """Return the lines of sections, with their titles and with blank lines between them."""
+        lines: list[ScreenLine] = []
+        paragraph = _HEADLINE
+        for section in sections:
+            if not section.lines:
                 continue
-            named = wording.some(each.ids, self.limit and 2)
-            self.cut |= self.limit is not None and len(each.ids) > 2
-            lines += [self._note(f"{plural(len(each.ids), 'case')}: {named}")]
-            lines += [self._note(f"  - {each.old}")]
-            lines += [self._note(f"  + {each.new}")]
-        return lines + more
+            if not section.paragraph or section.paragraph != paragraph:
+                lines.append("")
+            paragraph = section.paragraph
+            if not section.title:
+                lines += section.lines
+            elif self._is_compact:
+                for index, line in enumerate(section.lines):
+                    title = section.title if index == 0 else ""
+                    margin = (title.ljust(self._margin), section.title_style)
+                    lines.append([margin, *line_parts(line)])
+            else:
+                lines += [styled(section.title, section.title_style), *section.lines]
+        return lines
 
-    def _structure(self) -> list[str]:
+    # Cutting
+
+    def _cut(self, items: Sequence[Item], priority: Priority) -> tuple[Sequence[Item], int]:
+        """Return the items that are shown, and how many are left out."""
+        if self._limit is None:
+            return items, 0
+        kept = round(self._limit * priority)
+        # On one screen, a line that counts a single item would save no room.
+        spare = 1 if self._is_compact else 0
+        if len(items) <= kept + spare:
+            return items, 0
+        self._has_cut = True
+        return items[:kept], len(items) - kept
+
+    def _count_left_out(self, count: int) -> str:
+        if self._is_compact:
+            return f"… {count:,} more"
+        return f"{and_more(count)}, which --report FILE.html lists"
+
+    def _left_out_lines(self, count: int) -> list[ScreenLine]:
+        return [styled(self._count_left_out(count), "dim")] if count else []
+
+    def _clip(self, text: str) -> str:
+        if self._limit is None or len(text) <= _MAX_NOTE_LENGTH:
+            return text
+        self._has_cut = True
+        return wording.clip(text, _MAX_NOTE_LENGTH)
+
+    def _wrap(self, texts: Sequence[str]) -> list[str]:
+        """Wrap prose for a terminal. In a pipe or a file, each text stays on one line."""
+        if not self._screen.is_terminal:
+            return list(texts)
         lines = []
-        for title, names in self.view.structure.items():
-            shown, _ = self._first(names)
-            lines.append(f"{title.lower()}: {wording.some(names, len(shown))}")
-        return self._prose(lines)
+        for text in texts:
+            lines += fill_lines(_WORD.findall(text), self._width, " ")
+        return lines
 
-    def _rows(self, table: Table) -> list[Sequence[str]]:
-        return [row.cells for row in table.rows if row.notable or self.limit is None]
+    # Blocks
 
-    def _table(self, table: Table) -> list[str]:
-        notable = [row for row in table.rows if row.notable or row.note or self.limit is None]
-        rows, more = self._first(notable, 3 if table is self.view.metrics else 1)
+    def _findings(self, block: Findings) -> list[_Section]:
+        texts = [row.text for row in block.rows if not row.is_restated]
+        return [_Section("Reason", self._wrap(texts))]
+
+    def _notes(self, block: Notes) -> list[_Section]:
+        return [_Section("", block.texts, paragraph="notes")]
+
+    def _warnings(self, block: Warnings) -> list[_Section]:
+        if not self._is_compact:
+            return [_Section("", [f"Warning: {text}" for text in block.texts], paragraph="notes")]
+        texts, left_out = self._cut(block.texts, block.priority)
+        lines = [*self._wrap(texts), *self._left_out_lines(left_out)]
+        return [_Section("Warning", lines, "yellow")]
+
+    def _next_steps(self, block: NextSteps) -> list[_Section]:
+        lines = [styled(text, "dim") for text in block.advice]
+        rows = []
+        for command in block.commands:
+            if command.purpose:
+                rows.append([f"{command.purpose}:", command.text])
+            else:
+                lines.append(styled(command.text, "cyan"))
+        return [_Section("", [*lines, *align_columns(rows)])]
+
+    def _table(self, block: Table) -> list[_Section]:
+        header, *all_rows = block.visible_cells()
+        rows, left_out = self._cut(all_rows, block.priority)
+        if self._limit is not None:
+            rows = [[wording.clip(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
+        heading, *lines = align_columns([header, *rows])
+        more = self._left_out_lines(left_out)
+        return [_Section(block.title, [styled(heading, "dim"), *lines, *more])]
+
+    def _number_table(self, block: NumberTable) -> list[_Section]:
+        title = block.short_title or block.title
+        rows = block.rows
+        if self._limit is not None:
+            rows = [row for row in rows if row.is_notable or row.note]
+        left_out = 0
+        if not block.is_always_inline:
+            rows, left_out = self._cut(rows, block.priority)
         if not rows:
             return []
-        header = ["", *(title.lower() for title in table.header[1:]), ""]
-        return columns([header, *([*row.cells, row.note] for row in rows)], numbers=True) + more
 
-    def _calls(self) -> list[str]:
-        rows, more = self._first(self._rows(self.view.nodes), 1.5)
-        return flow([*(f"{row[0]} {row[1]}" for row in rows), *more], self.room)
+        if block.is_always_inline or (block.is_inline and self._limit is not None):
+            items = [f"{row.cells[0]} {row.cells[1]}" for row in rows]
+            if left_out:
+                items.append(self._count_left_out(left_out))
+            return [_Section(title, fill_lines(items, self._width))]
+
+        header = ["", *(heading.lower() for heading in block.header[1:]), ""]
+        lines = align_columns([header, *([*row.cells, row.note] for row in rows)], numbers=True)
+        return [_Section(title, [*lines, *self._left_out_lines(left_out)])]
+
+    def _name_lists(self, block: NameLists) -> list[_Section]:
+        texts = []
+        for heading, names in block.names_by_heading.items():
+            shown, _ = self._cut(names, block.priority)
+            texts.append(f"{heading.lower()}: {join_shortened(names, len(shown))}")
+        return [_Section(block.title, self._wrap(texts))]
+
+    def _cards(self, block: Cards) -> list[_Section]:
+        cards, left_out = self._cut(block.cards, block.priority)
+        lines: list[ScreenLine] = []
+        for card in cards:
+            if lines:
+                lines.append("")
+            lines.append(styled(card.title, "bold"))
+            if card.code:
+                lines.append([("  ", ""), (card.code, "cyan")])
+            lines += [f"  · {reason}" for reason in card.reasons]
+        return [_Section("", [*lines, *self._left_out_lines(left_out)])]
+
+    def _hunks(self, block: Hunks) -> list[_Section]:
+        lines = []
+        for group in block.groups:
+            for hunk in group.hunks:
+                lines.append(self._clip(f"{hunk.place}{GAP}{hunk.origin}"))
+                lines += [self._clip(f"  {line}") for line in hunk.lines]
+            lines += self._wrap([group.caption])
+        return [_Section(block.title, lines + self._wrap(block.notes))]
+
+    def _case_list(self, block: CaseList) -> list[_Section]:
+        entries, left_out = self._cut(block.entries(), block.priority)
+        rows = []
+        for name, case_id in entries:
+            note = block.note(case_id)
+            rows.append((name, note if block.has_advice(case_id) else self._clip(note)))
+        lines = align_columns(rows)
+
+        has_notes = any(note for _, note in rows)
+        if self._screen.is_terminal and has_notes and max(map(display_width, lines)) > self._width:
+            # Two columns do not fit, so each note is wrapped under its case.
+            lines = []
+            for name, note in rows:
+                lines.append(name)
+                lines += [f"  {line}" for line in fill_lines(note.split(), self._width - 2, " ")]
+
+        more = self._left_out_lines(left_out)
+        style = _COLOURS.get(block.outcome, "bold")
+        return [_Section(block.title, [*lines, *more], style, paragraph="cases")]
+
+    def _causes(self, block: Causes) -> list[_Section]:
+        causes, left_out = self._cut(block.rows, block.priority)
+        # The places of forks line up among themselves, inside the first column.
+        forks = iter(
+            align_columns([[cause.place, cause.change] for cause in causes if cause.place])
+        )
+        rows = []
+        for cause in causes:
+            rows.append([next(forks) if cause.place else cause.change, cause.effect, cause.aside])
+
+        lines = []
+        for cause, line in zip(causes, align_columns(rows), strict=True):
+            lines.append(line)
+            details, details_left_out = self._cut(cause.details, Priority.NORMAL)
+            lines += [f"  {detail}" for detail in details]
+            if details_left_out:
+                lines.append(f"  {self._count_left_out(details_left_out)}")
+        return [_Section("Why", [*lines, *self._left_out_lines(left_out)])]
+
+    def _changes(self, block: ChangeList) -> list[_Section]:
+        changes, left_out = self._cut(block.rows, block.priority)
+        lines = align_columns([[change.text, change.extent] for change in changes])
+        return [_Section("Changes", [*lines, *self._left_out_lines(left_out)])]
+
+    def _reroutes(self, block: Reroutes) -> list[_Section]:
+        reroutes, left_out = self._cut(block.rows, block.priority)
+        lines = []
+        for reroute in reroutes:
+            cases = plural(len(reroute.ids), "case")
+            if reroute.summary and self._limit is not None:
+                lines.append(f"{cases}: {reroute.summary}")
+                continue
+            named = len(reroute.ids) if self._limit is None else _NAMED_CASES
+            if named < len(reroute.ids):
+                self._has_cut = True
+            lines.append(self._clip(f"{cases}: {join_shortened(reroute.ids, named)}"))
+            lines.append(self._clip(f"  - {reroute.old}"))
+            lines.append(self._clip(f"  + {reroute.new}"))
+        return [_Section("Paths", [*lines, *self._left_out_lines(left_out)])]
+
+    def _case_steps(self, block: CaseSteps) -> list[_Section]:
+        lines = block.story.lay_out(block.column_titles, self._screen.width)
+        return [_Section("", lines, paragraph=_HEADLINE)]
+
+    def _trends(self, block: Trends) -> list[_Section]:
+        table = block.as_table()
+        return [_Section(table.title, align_columns(table.rows))]
+
+
+def _margin_width(blocks: Sequence[Block]) -> int:
+    """Return the width of a margin that holds the longest title."""
+    widths = [_MIN_TITLE_WIDTH]
+    for block in blocks:
+        if isinstance(block, NumberTable):
+            widths.append(len(block.short_title or block.title))
+        elif isinstance(block, CaseList | Table | NameLists | Hunks):
+            widths.append(len(block.title))
+    return max(widths) + 2

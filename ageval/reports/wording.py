@@ -1,4 +1,4 @@
-"""How numbers, paths and outcomes are put in every report."""
+"""How numbers, dates, paths and failures are worded, so that all reports word them alike."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -8,83 +8,115 @@ from ageval.core.records import END, START, CaseResult, Edge
 from ageval.core.values import format_dollars
 
 ABSENT = "–"
-_NOT_SHARES = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",.1f"}
+UNKNOWN = "unknown"
+_METRIC_FORMATS = {"judge_score": ",.2f", "avg_length": ",.1f", "avg_latency_ms": ",.1f"}
+_NEGLIGIBLE = 1e-9
 
 
 def count(value: float | None) -> str:
-    return ABSENT if value is None else f"{value:,.1f}".removesuffix(".0")
+    """Return a number with thousands separators, and with a decimal only if it needs one."""
+    if value is None:
+        return ABSENT
+    return f"{value:,.1f}".removesuffix(".0")
 
 
 def money(amount: float | None) -> str:
-    return "unknown" if amount is None else format_dollars(amount)
+    """Return an amount of dollars. None stands for a price that is not known."""
+    return UNKNOWN if amount is None else format_dollars(amount)
 
 
-def share(value: float | None) -> str:
-    if value is None:
+def percent(share: float | None) -> str:
+    """Return a share from 0 to 1 as a percentage."""
+    if share is None:
         return ABSENT
-    # Rounding must not turn "nearly all" into "all", nor "a few" into "none".
-    return f"{min(max(value, 0.001), 0.999) if 0 < value < 1 else value:.1%}"
+    if 0 < share < 1:
+        # Rounding must not turn "nearly all" into "all", nor "a few" into "none".
+        share = min(max(share, 0.001), 0.999)
+    return f"{share:.1%}"
 
 
 def metric(name: str, value: float | None) -> str:
-    if value is None or name not in _NOT_SHARES:
-        return share(value)
-    return format(value, _NOT_SHARES[name])
+    """Return a metric's value. Most metrics are shares, and are shown as percentages."""
+    if value is None or name not in _METRIC_FORMATS:
+        return percent(value)
+    return format(value, _METRIC_FORMATS[name])
 
 
 def metric_change(name: str, delta: float | None) -> str:
-    if name in _NOT_SHARES:
+    """Return how far a metric moved, in percentage points if it is a share."""
+    if name in _METRIC_FORMATS:
         return signed(delta, lambda size: metric(name, size))
-    return signed(delta, lambda size: share(size).replace("%", " pt"))
+    return signed(delta, lambda size: percent(size).replace("%", " pt"))
+
+
+def is_change(delta: float | None) -> bool:
+    """Return whether a difference is known, and more than an error of rounding."""
+    return delta is not None and abs(delta) >= _NEGLIGIBLE
 
 
 def signed(delta: float | None, show: Callable[[float], str] = count) -> str:
-    if delta is None or abs(delta) < 1e-9:
+    """Return a difference with its sign, or "" if it is no change."""
+    if delta is None or not is_change(delta):
         return ""
-    return ("+" if delta > 0 else "−") + show(abs(delta))
+    sign = "+" if delta > 0 else "−"
+    return sign + show(abs(delta))
 
 
-def shift(old: Any, new: Any, show: Callable[[Any], str] = count) -> str:
+def old_to_new(old: Any, new: Any, show: Callable[[Any], str] = count) -> str:
+    """Return two values with an arrow between them."""
     return f"{show(old)} → {show(new)}"
 
 
-def date(moment: str) -> str:
-    """From ISO 8601."""
-    return moment and f"{moment[:16].replace('T', ' ')} UTC"
+def minute(timestamp: str) -> str:
+    """Return the date, hour and minute of a time in ISO 8601."""
+    return timestamp[: len("2000-01-01T00:00")].replace("T", " ")
+
+
+def date(timestamp: str) -> str:
+    """Return `minute` with its time zone, or "" if the time is not known."""
+    return f"{minute(timestamp)} UTC" if timestamp else ""
+
+
+def short_commit(commit: str | None) -> str:
+    """Return the first seven digits of a commit, or "" if there is none."""
+    return (commit or "")[:7]
 
 
 def clip(text: str, limit: int) -> str:
+    """Return at most `limit` characters, of which the last is an ellipsis if any were cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def some(items: Sequence[str], limit: int | None) -> str:
-    """The first few, and how many more there are."""
-    shown = items[:limit]
-    more = len(items) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
-
-
 def node(name: str) -> str:
-    for special, word in ((START, "start"), (END, "end")):
-        if name.rpartition("/")[2] == special:
-            return name.removesuffix(special) + word
+    """Return a node's name, with plain words for LangGraph's `__start__` and `__end__`."""
+    own_name = name.rpartition("/")[2]
+    if own_name == START:
+        return name.removesuffix(START) + "start"
+    if own_name == END:
+        return name.removesuffix(END) + "end"
     return name
 
 
 def edge(pair: Edge) -> str:
-    return shift(*pair, node)
+    """Return an edge as its two nodes with an arrow between them."""
+    return old_to_new(*pair, node)
 
 
 def path(nodes: Sequence[str]) -> str:
-    runs = ((name, len(list(repeats))) for name, repeats in groupby(nodes))
-    return " › ".join(name if n == 1 else f"{name} ×{n}" for name, n in runs) or "no node"
+    """Return a path through the graph, in which a node that repeats is named once and counted."""
+    parts = []
+    for name, repeats in groupby(nodes):
+        times = len(list(repeats))
+        parts.append(name if times == 1 else f"{name} ×{times}")
+    return " › ".join(parts) or "no node"
 
 
-def why_not(result: CaseResult) -> str:
-    """Why a case does not pass, with the expected and the actual values. Empty if it does."""
+def failure_reason(result: CaseResult) -> str:
+    """Return why a case does not pass, with the expected and actual values, or "" if it does."""
     if result.status == "pass":
         return ""
-    reasons, error = result.typical.reasons, result.typical.error
+    reasons = result.typical.reasons
+    error = result.typical.error
     if error and error.file:
         reasons[0] += f" ({error.file}:{error.line})"
     return "; ".join(reasons) or result.status

@@ -18,7 +18,7 @@ import ageval
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.core.records import to_data
-from ageval.reports import alert, html, junit, markdown, terminal
+from ageval.reports import alert, write_report
 from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from ageval.storage.files import case_record
 from tests.graphs import ScriptedModel, chain
@@ -90,7 +90,7 @@ def brief(groups):
 
 
 def text_of(report, subject):
-    report.write(subject, out := io.StringIO())
+    write_report(subject, report, out := io.StringIO())
     return out.getvalue()
 
 
@@ -109,8 +109,8 @@ def test_a_break_names_the_tool_that_was_chosen_and_the_sentence_that_was_lost(d
     ]
     document = result.to_dict()
     assert document["causes"][0]["changes"] == document["changes"] == expected
-    texts = [text_of(each, result) for each in (terminal, markdown, html, junit)]
-    for text in (*texts, alert.alert(result)[1]):
+    texts = [text_of(each, result) for each in ("terminal", "markdown", "html", "junit")]
+    for text in (*texts, alert.result_alert(result)[1]):
         assert "agent called refund instead of find_order" in text
         assert "Check the order first." in text
 
@@ -123,7 +123,7 @@ def test_causes_that_read_alike_are_one_and_what_was_given_is_said_once(diff):
 
     new = agent(regressed, "You assist. Check the order first. Be kind.", "cents")
     result = diff(agent(), new, cases(3, [{"tools": ["find_order", "refund"]}]))
-    text = text_of(terminal, result)
+    text = text_of("terminal", result)
     assert len(result.causes) == 3
     assert text.count("called refund instead of find_order") == 1
     assert text.count("Give cents.") == 1
@@ -137,7 +137,7 @@ def test_a_sentence_that_was_lost_among_rewordings_stands_alone_and_first(diff):
         ("Check the order first.", ""),
         ("Be brief.", "Be very brief."),
     ]
-    text = text_of(terminal, result)
+    text = text_of("terminal", result)
     assert text.index("prompt lost") < text.index("prompt changed")
 
 
@@ -153,7 +153,7 @@ def test_a_changed_amount_is_shown_and_blocks_although_every_check_holds(diff):
             {"description": "Give cents."},
         ),
     ]
-    for report in (terminal, markdown, html):
+    for report in ("terminal", "markdown", "html"):
         assert "refund.amount 79 → 7900" in text_of(report, result)
     assert Diff(result.old, result.new, Policy(["tools"])).reasons == ["tools"]
     unwatched = Diff(result.old, result.new, Policy(read_only_tools=["refund"]))

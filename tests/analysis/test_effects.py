@@ -21,7 +21,7 @@ import ageval
 from ageval import Case
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
-from ageval.reports import alert, html, junit, markdown, terminal
+from ageval.reports import alert, write_report
 from ageval.storage.baseline_file import parse_baseline
 from tests.graphs import ScriptedModel, chain
 from tests.storage.test_baseline import accepted
@@ -86,7 +86,7 @@ def refund(**arguments):
 
 
 def text_of(report, subject):
-    report.write(subject, out := io.StringIO())
+    write_report(subject, report, out := io.StringIO())
     return out.getvalue()
 
 
@@ -153,7 +153,7 @@ BOOKINGS = [str(uuid.UUID(int=n * 2**70 + 11)) for n in (1, 2)]
 def test_a_changed_effect_blocks_with_no_check(diff, old, new, said):
     change = diff(old, new)
     assert (change.reasons, change.other_effects) == (["effects"], ["a"])
-    assert said in text_of(terminal, change)
+    assert said in text_of("terminal", change)
     assert any(each.get("effect") for each in change.to_dict()["changes"])
 
 
@@ -312,7 +312,7 @@ def test_the_baseline_approves_its_own_effects_and_no_break(project):
     write(project / "golden.jsonl", "".join(json.dumps(c.to_dict()) + "\n" for c in CASES))
     change = ageval.diff(Agent([refund()]), meant, "golden.jsonl")
     assert (change.verdict, change.approved) == ("pass", ["a"])
-    assert "Approved   a   refund.amount 79 → 80" in text_of(terminal, change)
+    assert "Approved   a   refund.amount 79 → 80" in text_of("terminal", change)
     other = ageval.diff(Agent([refund()]), Agent([refund(amount=81)]), "golden.jsonl")
     assert (other.other_effects, other.approved) == (["a"], [])
     pinned = {
@@ -336,10 +336,10 @@ def test_every_changed_effect_is_among_the_changes():
 def test_every_report_shows_it_and_the_advice_works():
     old, new = Agent([refund()]), Agent([refund(amount=7900)])
     change = ageval.diff(baseline_of(old), new, CASES)
-    for report in (terminal, markdown, html, junit):
+    for report in ("terminal", "markdown", "html", "junit"):
         assert "refund.amount 79 → 7900" in text_of(report, change)
-    assert "refund.amount 79 → 7900" in alert.alert(change)[1]
-    screen = text_of(terminal, change)
+    assert "refund.amount 79 → 7900" in alert.result_alert(change)[1]
+    screen = text_of("terminal", change)
     assert "`ageval accept`" in screen
     assert '"refund"]' in next(line for line in screen.split("\n") if "read_only_tools = " in line)
     pin = json.loads(screen.partition("pin it in its case: ")[2].partition("\n")[0])
@@ -379,7 +379,7 @@ def test_a_charge_that_a_resumed_node_repeats_comes_twice():
 
     cases = [Case(id="a", input={"text": "x"}, resume=["yes"])]
     old, new = chain(pay=asks_first), chain(pay=pays_first)
-    assert "calls charge twice, not once" in text_of(terminal, ageval.diff(old, new, cases))
+    assert "calls charge twice, not once" in text_of("terminal", ageval.diff(old, new, cases))
     assert ageval.diff(new, new, cases).verdict == "pass"
 
 

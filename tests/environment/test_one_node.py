@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 import ageval
 from ageval import Case
-from ageval.reports.html.cases import cases_data
-from ageval.reports.run_view import run_view
+from ageval.reports.builders.case_browser import build_browser_data
 from tests.environment.bank import REFUND, Caller, agent, case, refund, results, warnings
 from tests.instrument.provider import package
 from tests.instrument.scripted import first, line_of
@@ -119,7 +118,7 @@ def test_it_covers_no_edge_and_the_whole_graph_is_as_it_was():
     target = line_of(read, lambda state: {"messages": [("ai", "end")]})
     run = ageval.run(target, [case("one", node="n0")])
     assert (run.summary.edges, "drops" in warnings(run)) == ({}, False)
-    assert cases_data(run, run_view(run))["routes"] == [{"node": ("n0",), "edge": ()}]
+    assert build_browser_data(run, [])["routes"] == [{"node": ("n0",), "edge": ()}]
     assert target.invoke({"messages": ["Hi"]})["messages"][-1].content == "end"
 
 

@@ -10,7 +10,7 @@ from langgraph.types import interrupt
 
 import ageval
 from ageval import AgevalError, Case
-from ageval.reports.case_view import story_of
+from ageval.reports.builders.case import build_story
 from tests.environment.bank import case, warnings
 from tests.environment.test_stored import baseline_of
 from tests.instrument.scripted import first, line_of
@@ -54,7 +54,7 @@ def test_max_turns_counts_the_input_and_is_shown_with_the_whole_conversation(stu
     run = studio.run(clerk(studio), [case(user=played_by(studio, "return 'And?'", max_turns=2))])
     assert "cut off at max_turns in 1 case (a)" in warnings(run)
     for each in (run, baseline_of(run)[0]):
-        facts = story_of([each.result("a")]).endings[0].facts
+        facts = build_story([each.result("a")]).endings[0].facts
         assert [(fact.label, fact.text) for fact in facts][:5] == [
             ("user 1", "Refund order 7"),
             ("reply 1", "Heard 1: Refund order 7"),

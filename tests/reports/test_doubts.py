@@ -8,7 +8,7 @@ import ageval
 from ageval.cli.output import run_status
 from ageval.core.diagnostics import doubt
 from ageval.reports import write_report
-from ageval.reports.alert import alert
+from ageval.reports.alert import result_alert
 
 DOUBT = "It read a file of the working tree"
 
@@ -41,4 +41,4 @@ def test_a_diff_shows_the_doubts_of_a_side(run, format):
 def test_a_run_with_doubts_is_inconclusive(run):
     assert run_status(run) == 3
     assert "<error" in report(run, "junit")
-    assert DOUBT in alert(run)[1]
+    assert DOUBT in result_alert(run)[1]

@@ -2,7 +2,7 @@ import re
 from urllib.parse import quote
 
 import ageval
-from ageval.reports.html import cases as html_cases
+from ageval.reports.builders import case_browser
 from tests.analysis import test_changes as shop
 from tests.analysis.test_gate import CASES, Script
 from tests.graphs import chain
@@ -123,7 +123,7 @@ def test_a_run_and_a_target_without_nodes(visit, helpdesk):
 
 
 def test_the_page_says_when_cases_are_left_out(visit, helpdesk, monkeypatch):
-    monkeypatch.setattr(html_cases, "MOST_CASES", 3)
+    monkeypatch.setattr(case_browser, "MAX_CASES", 3)
     page = visit(helpdesk)
     assert listed(page) == helpdesk.broken and "5 more are left out" in page.inner_text("#count")
 

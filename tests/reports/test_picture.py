@@ -7,7 +7,7 @@ from langgraph.graph import END, START, StateGraph
 import ageval
 from ageval.analysis.diff import Diff
 from ageval.reports.html.drawing import drawings
-from ageval.reports.picture import picture_of
+from ageval.reports.picture import build_picture
 from tests.reports.graphs import Ticket
 
 
@@ -34,7 +34,7 @@ def tangled_diff(seed, size):
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 45), *enumerate(range(2, 12))])
 def test_boxes_never_overlap_and_subgraphs_hold_their_nodes(seed, size, capfd):
-    picture = picture_of(tangled_diff(seed, size))
+    picture = build_picture(tangled_diff(seed, size))
     drawing = drawings(picture)[-1]
     assert len(drawing.arrows) == len(picture.edges)
     for a, b in combinations(drawing.boxes, 2):
@@ -45,7 +45,7 @@ def test_boxes_never_overlap_and_subgraphs_hold_their_nodes(seed, size, capfd):
 
 
 def test_a_reduced_picture_keeps_changes_and_the_way_to_them(wide):
-    reduced = picture_of(wide).reduced(9)
+    reduced = build_picture(wide).reduced(9)
     assert len(reduced.edges) <= 9 and (START, "classify") in reduced.edges
     leaves = {target for source, target in reduced.edges if source == "classify"}
     assert leaves and all((leaf, END) in reduced.edges for leaf in leaves)
@@ -54,7 +54,7 @@ def test_a_reduced_picture_keeps_changes_and_the_way_to_them(wide):
 
 def test_the_picture_counts_as_the_cost_does_when_cases_are_added(helpdesk):
     change = Diff(helpdesk.old.only(["late", "return"]), helpdesk.new)
-    nodes = picture_of(change).nodes
+    nodes = build_picture(change).nodes
     for name, calls in change.cost["nodes"].items():
         assert nodes[name].traffic.counts == (calls["old"], calls["new"])
     assert nodes["triage"].traffic.state == "same"

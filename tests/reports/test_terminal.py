@@ -12,7 +12,7 @@ import ageval
 from ageval.core.errors import AgevalError
 from ageval.core.records import Score
 from ageval.execution.progress import WaitingTime
-from ageval.reports import format_of, write_case, write_report
+from ageval.reports import format_for_path, write_case, write_report
 from tests.graphs import State, chain
 from tests.reports import graphs
 from tests.support import cli, write, write_jsonl
@@ -156,13 +156,19 @@ def test_a_case_that_one_run_or_both_lack(helpdesk):
 
 def test_formats_by_extension():
     names = ["a.txt", "a.json", "a.MD", "a.xml", "a.html"]
-    assert [format_of(Path(n)) for n in names] == ["terminal", "json", "markdown", "junit", "html"]
+    assert [format_for_path(Path(n)) for n in names] == [
+        "terminal",
+        "json",
+        "markdown",
+        "junit",
+        "html",
+    ]
     with pytest.raises(AgevalError, match=r"a\.pdf.*\.html"):
-        format_of(Path("a.pdf"))
+        format_for_path(Path("a.pdf"))
 
 
 def test_the_terminal_report_imports_nothing_slow():
-    code = "import sys, ageval.reports.terminal; print(*sys.modules)"
+    code = "import sys, ageval.reports.terminal, ageval.reports.builders.diff; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"langgraph", "langchain_core", "jinja2", "rich.console"} & {*loaded}
 

@@ -20,7 +20,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import find_project
 from ageval.datasets.golden.loading import load_golden_set
-from ageval.reports.junit import name_of
+from ageval.reports.junit import case_test_name
 from ageval.storage.runs import make_ageval_folder
 
 _PREFIX = "ageval::"  # of every node id here
@@ -96,7 +96,7 @@ class GoldenSet(pytest.Collector):
         self._case_ids = [case.id for case in cases]
         self._selection: list[str] = []
         for case in cases:
-            name = escape_commands(f"case[{name_of(redactor.case(case).id)}]")
+            name = escape_commands(f"case[{case_test_name(redactor.case(case).id)}]")
             yield Test.from_parent(self, name=name, case_id=case.id)
         yield Test.from_parent(self, name="gate", case_id=None)
 

@@ -1,125 +1,142 @@
 // The list of cases. What it shows follows from the address alone, so Back and links work.
-const PAGE = 20;
-const asked = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-const controlOf = (filter) => all("[data-filter]").find((each) => each.dataset.filter === filter);
-// Values inside JSON are found as they were written.
-const folded = (text) => text.replace(/\\(["\\])/g, "$1").replace(/\\n|\s+/g, " ").normalize("NFC").toLowerCase();
-let listed = [];
+const PAGE_SIZE = 20;
+let listedCases = [];
 
-function entry(item, open = false) {
+const readAddress = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const findControl = (filter) => all("[data-filter]").find((control) => control.dataset.filter === filter);
+
+// Undo JSON's escapes too, so that a value inside JSON is found as it was written.
+function normalizeForSearch(text) {
+  return text.replace(/\\(["\\])/g, "$1").replace(/\\n|\s+/g, " ").normalize("NFC").toLowerCase();
+}
+
+function renderCase(item, isOpen) {
   const summary = element(
     "summary",
     "",
-    element("span", "", item.outcomes.slice(0, 1).map((name) => badge(name))),
+    element("span", "", badge(item.outcomes[0])),
     element("bdi", "id", item.id),
     element("bdi", "note", item.note || data.causes[item.cause]),
   );
-  const made = element("details", "case", summary, open && story(item));
-  made.open = open;
-  // Filled only when opened, so that thousands of cases cost nothing.
-  const fill = () => made.children.length > 1 || made.append(story(item));
+  const details = element("details", "case", summary);
+  details.open = isOpen;
+  // It is filled only when it is opened, so that thousands of cases cost nothing.
+  function fill() {
+    if (details.children.length === 1) details.append(renderStory(item));
+  }
+  if (isOpen) fill();
   summary.addEventListener("click", fill);
-  made.addEventListener("toggle", fill);
-  return made;
+  details.addEventListener("toggle", fill);
+  return details;
 }
 
-function passesFilter(filter) {
-  if (!controlOf(filter)) return () => true;
+// Return a test of cases. A filter is the JSON of a kind (cause, tag, node or edge) and a value.
+function filterTest(filter) {
+  if (!findControl(filter)) return () => true;
   const [kind, value] = JSON.parse(filter);
   if (kind === "cause") return (item) => item.cause === value;
   if (kind === "tag") return (item) => item.tags.includes(value);
   const wanted = JSON.stringify(value);
-  const used = data.routes.map((route) => route[kind].some((x) => JSON.stringify(x) === wanted));
-  return (item) => used[item.route];
+  const routeHasIt = data.routes.map((route) => route[kind].some((part) => JSON.stringify(part) === wanted));
+  return (item) => routeHasIt[item.route];
 }
 
-function textOf(item) {
-  const parts = [item.id, item.note, item.tags, item.given, item.talk, item.beats, item.endings];
-  return (item.text ??= folded(parts.flat(Infinity).filter((x) => typeof x === "string").join(" ")));
+function searchText(item) {
+  if (item.searchText === undefined) {
+    const parts = [item.id, item.note, item.tags, item.given, item.conversation, item.steps, item.endings];
+    const texts = parts.flat(Infinity).filter((part) => typeof part === "string");
+    item.searchText = normalizeForSearch(texts.join(" "));
+  }
+  return item.searchText;
 }
 
-function showOutcomes(found, chosen) {
+function showOutcomeCounts(found, chosen) {
   for (const button of byId("outcomes").children) {
-    const name = button.value;
-    const count = found.filter((item) => !name || item.outcomes.includes(name)).length;
-    button.textContent = `${spoken(name || "all")} ${number(count)}`;
-    button.hidden = Boolean(name) && !count && name !== chosen;
-    button.setAttribute("aria-pressed", name === chosen);
+    const outcome = button.value;
+    const count = found.filter((item) => !outcome || item.outcomes.includes(outcome)).length;
+    button.textContent = `${outcomeLabel(outcome || "all")} ${formatCount(count)}`;
+    button.hidden = outcome !== "" && count === 0 && outcome !== chosen;
+    button.setAttribute("aria-pressed", outcome === chosen);
   }
 }
 
 function showFilter(filter) {
-  const control = controlOf(filter);
-  byId("filter").hidden = !control;
-  byId("filter").textContent = control ? `${control.dataset.title} ✕` : "";
+  const chosen = findControl(filter);
+  byId("filter").hidden = !chosen;
+  byId("filter").textContent = chosen ? `${chosen.dataset.title} ✕` : "";
   byId("filter").title = "Remove this filter";
-  for (const each of all("[data-filter]")) each.setAttribute("aria-pressed", each.dataset.filter === filter);
+  for (const control of all("[data-filter]")) {
+    control.setAttribute("aria-pressed", control.dataset.filter === filter);
+  }
 }
 
-function showMore(count, open = null) {
+function showMore(count, caseToOpen = null) {
   const list = byId("list");
-  list.append(...listed.slice(list.children.length).slice(0, count).map((x) => entry(x, x === open)));
+  const next = listedCases.slice(list.children.length, list.children.length + count);
+  list.append(...next.map((item) => renderCase(item, item === caseToOpen)));
   const shown = list.children.length;
-  const leftOut = ` ${number(data.leftOut)} more are left out of this page: see the JSON report.`;
-  byId("count").textContent =
-    (shown ? `${number(shown)} of ${number(listed.length)} shown.` : "No case matches.") +
-    (data.leftOut ? leftOut : "");
-  byId("more").hidden = shown === listed.length;
+  let status = shown ? `${formatCount(shown)} of ${formatCount(listedCases.length)} shown.` : "No case matches.";
+  if (data.leftOut) status += ` ${formatCount(data.leftOut)} more are left out of this page: see the JSON report.`;
+  byId("count").textContent = status;
+  byId("more").hidden = shown === listedCases.length;
 }
 
 function showCases() {
-  const { filter, outcome = "", q = "", case: id } = asked();
-  const query = folded(q).trim();
-  const found = data.cases.filter(passesFilter(filter)).filter((x) => !query || textOf(x).includes(query));
+  const { filter, outcome = "", q = "", case: id } = readAddress();
+  const query = normalizeForSearch(q).trim();
+  const found = data.cases.filter(filterTest(filter)).filter((item) => !query || searchText(item).includes(query));
   const linked = data.cases.find((item) => item.id === id);
-  listed = found.filter((item) => item !== linked && (!outcome || item.outcomes.includes(outcome)));
-  if (linked) listed.unshift(linked);
+  listedCases = found.filter((item) => item !== linked && (!outcome || item.outcomes.includes(outcome)));
+  if (linked) listedCases.unshift(linked);
   if (byId("search").value !== q) byId("search").value = q;
   byId("list").replaceChildren();
-  showMore(PAGE, linked);
-  showOutcomes(found, outcome);
+  showMore(PAGE_SIZE, linked);
+  showOutcomeCounts(found, outcome);
   showFilter(filter);
 }
 
-function go(change, how = "pushState") {
-  const { filter, outcome, q } = { ...asked(), ...change };
+// Put a change of filter, outcome or search into the address, and show its cases.
+function navigate(change, historyMethod = "pushState") {
+  const { filter, outcome, q } = { ...readAddress(), ...change };
   const pairs = Object.entries({ filter, outcome, q }).filter(([, value]) => value);
-  history[how](null, "", `#${new URLSearchParams(pairs)}`);
+  history[historyMethod](null, "", `#${new URLSearchParams(pairs)}`);
   showCases();
 }
 
-function choose(control) {
-  const again = control.dataset.filter === asked().filter;
-  go({ filter: again ? "" : control.dataset.filter, outcome: "" });
-  if (again) return;
+function toggleFilter(control) {
+  const wasChosen = control.dataset.filter === readAddress().filter;
+  navigate({ filter: wasChosen ? "" : control.dataset.filter, outcome: "" });
+  if (wasChosen) return;
   byId("cases").focus({ preventScroll: true });
   byId("cases").scrollIntoView({ block: "nearest" });
 }
 
 function followAddress() {
   showCases();
-  const { filter, outcome, q, case: id } = asked();
+  const { filter, outcome, q, case: id } = readAddress();
   if (filter || outcome || q || id !== undefined) byId("cases").scrollIntoView();
   if (id !== undefined) byId("list").querySelector("summary")?.focus({ preventScroll: true });
 }
 
-for (const name of ["", ...data.outcomes]) {
-  const button = Object.assign(element("button"), { value: name });
-  button.addEventListener("click", () => go({ outcome: name }));
+for (const outcome of ["", ...data.outcomes]) {
+  const button = element("button");
+  button.value = outcome;
+  button.addEventListener("click", () => navigate({ outcome }));
   byId("outcomes").append(button);
 }
 for (const control of all("[data-filter]")) {
-  control.addEventListener("click", () => choose(control));
+  control.addEventListener("click", () => toggleFilter(control));
   control.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" && event.key !== " ") return;
     event.preventDefault();
-    choose(control);
+    toggleFilter(control);
   });
 }
-byId("filter").addEventListener("click", () => go({ filter: "" }));
-byId("more").addEventListener("click", () => showMore(5 * PAGE));
-// One search is one step back, however many keys it took.
-byId("search").addEventListener("input", ({ target }) => go({ q: target.value }, asked().q ? "replaceState" : "pushState"));
+byId("filter").addEventListener("click", () => navigate({ filter: "" }));
+byId("more").addEventListener("click", () => showMore(5 * PAGE_SIZE));
+byId("search").addEventListener("input", ({ target }) => {
+  // One search is one step back, however many keys it took.
+  navigate({ q: target.value }, readAddress().q ? "replaceState" : "pushState");
+});
 addEventListener("hashchange", followAddress);
 followAddress();
-

@@ -9,8 +9,8 @@ from ageval.core.records import END, START, Edge
 from ageval.reports import wording
 from ageval.reports.escaping import terminal_line
 from ageval.reports.html.graphviz import block, lay_out, statement
-from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, MOST_EDGES, Node, Picture, Traffic
-from ageval.reports.screen import width_of
+from ageval.reports.picture import FOCUS_EDGES, MANY_EDGES, MOST_EDGES, GraphTraffic, Node, Picture
+from ageval.reports.screen import display_width
 
 Point = tuple[float, float]
 
@@ -39,7 +39,7 @@ class Arrow:
     """An edge in its place."""
 
     edge: Edge
-    traffic: Traffic
+    traffic: GraphTraffic
     curve: str  # SVG path data
     head: str
     thickness: float
@@ -87,7 +87,7 @@ def _size(node: Node) -> Point:
     if node.terminal:
         return 50, 24
     caption = f"{node.traffic}  {node.blame}".rstrip()
-    return max(width_of(_label(node)) * _NAME, len(caption) * _SMALL, 40) + 24, 42
+    return max(display_width(_label(node)) * _NAME, len(caption) * _SMALL, 40) + 24, 42
 
 
 def _space(width: float, height: float) -> str:

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ageval import Case, Diff
-from ageval.reports import markdown, terminal
+from ageval.reports import write_report
 from tests.instrument.scripted import first
 
 NAMES = ["ada", "bob", "cy", "di", "ed", "flo"]
@@ -14,7 +14,7 @@ CASES = [Case(id=name, input=name, checks=[{"contains": "model"}]) for name in N
 
 
 def text_of(report, subject):
-    report.write(subject, out := io.StringIO())
+    write_report(subject, report, out := io.StringIO())
     return out.getvalue()
 
 
@@ -22,7 +22,7 @@ def telling(studio, write):
     return lambda name: studio.model().invoke(write(name)).content
 
 
-@pytest.mark.parametrize("report", [terminal, markdown])
+@pytest.mark.parametrize("report", ["terminal", "markdown"])
 def test_one_cause_is_one_line_and_no_accuracy_is_shown(studio, report):
     def edited(name):
         return f"To {name} be {'brief' if name == 'flo' else 'rude'}."
@@ -40,7 +40,7 @@ def test_one_cause_is_one_line_and_no_accuracy_is_shown(studio, report):
 def test_a_text_that_is_new_in_every_run_gets_advice_that_works(studio):
     target = telling(studio, lambda name: f"{name}, ticket {random.randrange(10**6, 10**7)}")
     studio.record(target, CASES)
-    text = text_of(terminal, studio.replay(target, CASES))
+    text = text_of("terminal", studio.replay(target, CASES))
     assert text.count("replay miss") == 1 and "[replay] mask" in text
     studio.settings = {"replay": {"mask": [r"ticket \d+"]}}
     studio.record(target, CASES)
@@ -51,4 +51,4 @@ def test_cases_that_were_never_recorded_are_one_line(studio):
     studio.record(target := telling(studio, str), CASES[:1])
     replayed = studio.replay(target, CASES)
     assert first(replayed).status == "pass"
-    assert text_of(terminal, replayed).count("replay miss") == 1
+    assert text_of("terminal", replayed).count("replay miss") == 1

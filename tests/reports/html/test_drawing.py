@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from ageval.reports.html.drawing import drawings
-from ageval.reports.picture import picture_of
+from ageval.reports.picture import build_picture
 
 
 def overlap(one, other):
@@ -17,7 +17,7 @@ def overlap(one, other):
 
 @pytest.mark.parametrize("subject", ["helpdesk", "hostile"])
 def test_everything_is_drawn_and_only_a_subgraph_lies_under_a_node(subject, request):
-    picture = picture_of(request.getfixturevalue(subject))
+    picture = build_picture(request.getfixturevalue(subject))
     (drawing,) = drawings(picture)
     assert {box.node.name for box in drawing.boxes} == set(picture.nodes)
     assert {arrow.edge for arrow in drawing.arrows} == set(picture.edges)

@@ -10,8 +10,9 @@ from locket import lock_file
 from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.records import Attempt, Manifest
-from ageval.reports.history import history_page
-from ageval.reports.page import write_page
+from ageval.reports import write_document
+from ageval.reports.builders.history import build_history
+from ageval.reports.document import Trends
 from ageval.storage.runs import save_run
 from ageval.storage.totals import load_totals
 from ageval.workflows.monitor import stored
@@ -36,6 +37,11 @@ def store(root, statuses, target="agent", expect=1, **manifest):
 
 def listed(root):
     return history(read_shelf(root, RUNS))
+
+
+def trends(data):
+    (block,) = (block for block in build_history(data).blocks if isinstance(block, Trends))
+    return block.trends
 
 
 def flips(root):
@@ -94,7 +100,7 @@ def test_changes_are_marked_and_break_the_trend(tmp_path):
     store(tmp_path, "pp", expect=2, judge="other")
     document = listed(tmp_path)
     assert [run["changed"] for run in document["runs"]] == [[], [], [], ["golden set"], ["judge"]]
-    (trend,) = history_page(document).trends
+    (trend,) = trends(document)
     assert (trend.bars(), trend.change()) == ("█▅│▁│█", "100.0%")
 
 
@@ -161,7 +167,7 @@ def test_pruning_spares_the_newest_and_one_being_written(tmp_path):
 def test_users_text_stays_text(tmp_path, format):
     for statuses in "pf":
         store(tmp_path, statuses, "<script>\x1b[2J")
-    write_page(history_page(listed(tmp_path)), Manifest(""), format, out := io.StringIO())
+    write_document(build_history(listed(tmp_path)), format, out := io.StringIO())
     assert "\x1b" not in out.getvalue()
     assert format == "terminal" or "&lt;script&gt;" in out.getvalue()
     assert format == "terminal" or "<script>" not in out.getvalue()
@@ -188,7 +194,7 @@ def test_a_break_and_a_fix_that_leave_the_score_flat_are_named(tmp_path):
         ([], []),
     ]
     out = io.StringIO()
-    write_page(history_page(listed(tmp_path)), Manifest(""), "terminal", out)
+    write_document(build_history(listed(tmp_path)), "terminal", out)
     assert "Began to fail" in out.getvalue()
 
 
@@ -198,4 +204,4 @@ def test_a_run_with_unscored_cases_is_in_no_trend_of_cost(tmp_path):
     document = listed(tmp_path)
     for run, tokens in zip(document["runs"], (20, 22, 9), strict=True):
         run["tokens"] = tokens
-    assert [point.value for point in history_page(document).trends[-1].points] == [20, 22]
+    assert [point.value for point in trends(document)[-1].points] == [20, 22]

@@ -14,7 +14,7 @@ from ageval.core.settings import read_project
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.injection.fault import EMPTIED, InjectedFault
 from ageval.execution.session import Session
-from ageval.reports.mutants import mutants_page
+from ageval.reports.builders.mutate import build_mutate
 from ageval.workflows.mutate.mutate import mutate
 from tests.graphs import chain
 from tests.instrument.provider import package
@@ -97,7 +97,7 @@ def test_a_change_in_an_earlier_turn_is_seen_and_its_check_belongs_there(tmp_pat
     assert (found["status"], found["suggestion"]) == ("unchecked", None)
     assert found["turn_suggestion"] == {"case": "a", "turn": 1, "check": check}
     assert found["change"] == {"in": "answer of turn 1", "old": "Well, it is done.", "new": "Bye."}
-    assert "Add to the checks of turn 1 of a" in str(mutants_page(document).cards)
+    assert "Add to the checks of turn 1 of a" in str(build_mutate(document).blocks[0].cards)
     assert mutant(mutated(tmp_path, graph, talk(check)))["status"] == "caught"
 
 

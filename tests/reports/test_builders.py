@@ -1,15 +1,16 @@
 """The pages of history, probes, mutate and compare, in a real browser."""
 
+from dataclasses import replace
+
 import pytest
 
 import ageval
 from ageval.analysis.standings import standings
-from ageval.core.records import Manifest
-from ageval.reports.history import history_page
-from ageval.reports.mutants import mutants_page
-from ageval.reports.page import write_page
-from ageval.reports.probes import probes_page
-from ageval.reports.standings import standings_page
+from ageval.reports import write_document
+from ageval.reports.builders.compare import build_compare
+from ageval.reports.builders.history import build_history
+from ageval.reports.builders.mutate import build_mutate
+from ageval.reports.builders.probe import build_probes
 from tests.reports import graphs
 from tests.workflows.monitor.test_history import listed, store
 from tests.workflows.mutate import till
@@ -21,7 +22,7 @@ ADDRESS = "https://example.com/" + "a-long-address" * 20
 def history(folder):
     for statuses in ("pfp", "fpp", "fpp"):
         store(folder, statuses, target=ATTACK)
-    return history_page(listed(folder))
+    return build_history(listed(folder))
 
 
 def probes(_):
@@ -35,24 +36,24 @@ def probes(_):
         for n in (1, 2)
     ]
     found = {"probes": [probe], "runs": runs, "new_paths": [], "warnings": []}
-    return probes_page(found | {"target": "agent", "run": "run"})
+    return build_probes(found | {"target": "agent", "run": "run"})
 
 
 def mutate(folder):
-    return mutants_page(till.mutated(folder, till.agent(), [till.case(id=ATTACK)]))
+    return build_mutate(till.mutated(folder, till.agent(), [till.case(id=ATTACK)]))
 
 
 def compare(_):
     old, new, cases = graphs.hostile()
     first = ageval.run(old, cases)
-    return standings_page(standings([ageval.diff(first, each, cases) for each in (new, old)]))
+    return build_compare(standings([ageval.diff(first, each, cases) for each in (new, old)]))
 
 
 @pytest.mark.parametrize("make", [history, probes, mutate, compare])
 def test_a_page_fits_a_phone_in_the_dark_and_text_stays_text(make, browser, tmp_path):
     file, requests = tmp_path / "page.html", []
     with file.open("w", encoding="utf-8") as out:
-        write_page(make(tmp_path), Manifest("", commit="abc1234"), "html", out)
+        write_document(replace(make(tmp_path), commit="abc1234"), "html", out)
     page = browser.new_page(
         offline=True, viewport={"width": 360, "height": 740}, color_scheme="dark"
     )

@@ -1,0 +1,1 @@
+"""A builder for each command, which turns its result into a `Document`."""

@@ -1,0 +1,378 @@
+"""The explanations in a diff's report: changes inside the loop, their causes, and changed paths.
+
+Cases that changed in one way share a row, and nothing is said twice.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import Any
+
+from ageval.analysis.causes import CauseGroup
+from ageval.analysis.changes import Change, ChangeGroup
+from ageval.analysis.changes.change import OUTCOMES, group_changes
+from ageval.analysis.changes.parts import shared_length
+from ageval.analysis.diff import Diff, StructureChange
+from ageval.core.records import NodePath
+from ageval.core.text import join_shortened
+from ageval.core.values import MISSING, brief, canonical_json
+from ageval.reports import wording
+from ageval.reports.document import CauseRow, ChangeRow, Reroute
+
+PathPair = tuple[NodePath, NodePath]  # a case's old path and its new one
+
+MAX_VALUE_LENGTH = 60
+_MAX_QUOTE_LENGTH = 160
+_MAX_EXAMPLES = 3
+_SHORT_EXAMPLE = 24  # characters up to which several examples are given, and not just one
+_KINDS_WITH_VALUES_BY_CASE = ("arguments", "tool_result", "answer", "history")
+_MAX_REPEATED_DETAILS = 2  # that a later cause names again, before it only counts them
+_MAX_WHOLE_PATH = 80  # characters of a path that is short enough to show whole
+_NODES_BEFORE_FORK = 1
+_NODES_AFTER_FORK = 5
+_NAMED_NODES = 3
+
+
+# Changes
+
+
+def change_rows(groups: Iterable[ChangeGroup]) -> list[ChangeRow]:
+    """Return a row for each thing that changed, with examples where cases have their own values."""
+    groups_by_subject: dict[Any, list[ChangeGroup]] = defaultdict(list)
+    for group in groups:
+        change = group.change
+        what: object
+        if change.kind in _KINDS_WITH_VALUES_BY_CASE:
+            what = _changed_fields(change)
+        else:
+            what = canonical_json([change.old, change.new])
+        groups_by_subject[change.kind, change.node, change.tool, what].append(group)
+
+    rows = []
+    for similar in groups_by_subject.values():
+        # One more than is shown tells that there are others.
+        examples = [group.change for group in similar[: _MAX_EXAMPLES + 1]]
+        ids = set().union(*(group.cases for group in similar))
+        rows.append(ChangeRow(examples[0].kind, describe_change(examples), sorted(ids)))
+    return rows
+
+
+def unexplained_changes(diff: Diff) -> list[ChangeRow]:
+    """Return the changes that neither a cause nor the list of changed effects already shows.
+
+    A change in what the agent did is listed with the cases for which nothing else shows it.
+    A change in what a model was given is left out as soon as it is shown for any case.
+    """
+    shown_cases_by_key: dict[str, set[str]] = defaultdict(set)
+    for cause in diff.causes:
+        for group in cause.changes:
+            shown_cases_by_key[group.change.key].update(group.cases)
+    listed_with_effects = diff.gate.effects_by_case.keys() - diff.gate.comparison.flips
+
+    remaining = []
+    for group in diff.changes:
+        shown = shown_cases_by_key[group.change.key]
+        if group.change.effect:
+            shown = shown | listed_with_effects
+        if shown and group.change.kind not in OUTCOMES:
+            continue
+        cases = [case_id for case_id in group.cases if case_id not in shown]
+        if cases:
+            remaining.append(ChangeGroup(group.change, cases))
+    return change_rows(remaining)
+
+
+def describe_change(changes: Sequence[Change]) -> str:
+    """Return the first change in words. The others differ from it only in their values."""
+    change = changes[0]
+    tool, old, new = change.tool, change.old, change.new
+    if change.node == "model":
+        # `create_agent` calls its node `model`, and "model's model" would say nothing.
+        node, possessive = "the model", "the"
+    else:
+        node = change.node or "the target"
+        possessive = f"{node}'s"
+
+    if change.kind == "decision":
+        return f"{node} {_describe_decision(old, new)}"
+    if change.kind == "arguments":
+        return _describe_arguments(changes)
+    if change.kind == "tool_result":
+        return f"{tool} returned {_describe_values(changes)}"
+    if change.kind == "answer":
+        return f"{node} answered {_describe_values(changes)}"
+    if change.kind == "prompt":
+        return f"{possessive} prompt {_describe_edit(old, new)}"
+    if change.kind == "model":
+        return f"{possessive} model: {_describe_values(changes)}"
+    if change.kind == "history":
+        return f"{node} {_describe_history(old, new)}"
+    return _describe_tool_definition(changes, node)
+
+
+def _describe_decision(old: list[str], new: list[str]) -> str:
+    before, after = " + ".join(old), " + ".join(new)
+    if old and new == [f"{name} (never run)" for name in old]:
+        return f"asked for {before}, which never ran"
+    if new and old == [f"{name} (never run)" for name in new]:
+        return f"ran {after}, which it only asked for before"
+    if old and new:
+        return f"called {after} instead of {before}"
+    return f"no longer called {before}" if old else f"also called {after}"
+
+
+def _describe_arguments(changes: Sequence[Change]) -> str:
+    tool = changes[0].tool
+    if _changed_fields(changes[0]):
+        return _describe_values(changes, prefix=f"{tool}.")
+    return f"{tool}: {_describe_values(changes)}"
+
+
+def _describe_edit(old: str, new: str) -> str:
+    if old and new:
+        return f"changed {describe_value_change(old, new, _MAX_QUOTE_LENGTH)}"
+    return f"lost {_quote(old)}" if old else f"gained {_quote(new)}"
+
+
+def _describe_history(lost: list[str], gained: list[str]) -> str:
+    parts = []
+    if lost:
+        parts.append(f"no longer gets {', '.join(map(_quote, lost))}")
+    if gained:
+        parts.append(f"newly gets {', '.join(map(_quote, gained))}")
+    return " and ".join(parts)
+
+
+def _describe_tool_definition(changes: Sequence[Change], node: str) -> str:
+    change = changes[0]
+    if change.old is None:
+        return f"{node} is now offered {change.tool}"
+    if change.new is None:
+        return f"{node} is no longer offered {change.tool}"
+    return f"the tool {change.tool}: {_describe_values(changes, max_length=_MAX_QUOTE_LENGTH)}"
+
+
+def _changed_fields(change: Change) -> tuple[str, ...]:
+    """Return the paths of the fields that changed, or nothing if the values have no fields."""
+    if isinstance(change.old, dict) and isinstance(change.new, dict):
+        return tuple(change.old | change.new)
+    return ()
+
+
+def _describe_values(
+    changes: Sequence[Change], prefix: str = "", max_length: int = MAX_VALUE_LENGTH
+) -> str:
+    """Return examples of old and new values, field by field if they have fields."""
+    paths = _changed_fields(changes[0])
+    if not paths:
+        return _examples([(change.old, change.new) for change in changes], max_length)
+    parts = []
+    for path in paths:
+        pairs = [
+            (change.old.get(path, MISSING), change.new.get(path, MISSING)) for change in changes
+        ]
+        parts.append(f"{prefix}{path} {_examples(pairs, max_length)}")
+    return "; ".join(parts)
+
+
+def _examples(pairs: list[tuple[Any, Any]], max_length: int) -> str:
+    texts = list(dict.fromkeys(describe_value_change(old, new, max_length) for old, new in pairs))
+    limit = _MAX_EXAMPLES if len(texts[0]) <= _SHORT_EXAMPLE else 1
+    if len(texts) > limit:
+        texts = [*texts[:limit], "…"]
+    return ", ".join(texts)
+
+
+def describe_value_change(old: Any, new: Any, max_length: int) -> str:
+    """Return an old and a new value. Long texts are shown from a little before they differ."""
+    if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > max_length:
+        start = shared_length(old, new) - max_length // 3
+        if start > 0:
+            old, new = "…" + old[start:], "…" + new[start:]
+    return wording.old_to_new(old, new, lambda value: _format_value(value, max_length))
+
+
+def _format_value(value: Any, max_length: int) -> str:
+    if value is MISSING:
+        return "(none)"
+    if isinstance(value, str):
+        return _quote(value, max_length)
+    return brief(value, max_length)
+
+
+def _quote(text: str, max_length: int = _MAX_QUOTE_LENGTH) -> str:
+    return f'"{wording.clip(text, max_length)}"'
+
+
+# Causes
+
+
+def cause_rows(groups: Sequence[CauseGroup]) -> list[CauseRow]:
+    """Return a row for each cause, with those that broke most first.
+
+    Causes that would read alike are merged.
+    """
+    groups_by_heading: dict[object, list[CauseGroup]] = defaultdict(list)
+    for group in groups:
+        main_change = _main_change(group, change_rows(group.changes))
+        groups_by_heading[main_change.text if main_change else group.cause].append(group)
+    merged = [_merge_causes(similar) for similar in groups_by_heading.values()]
+
+    rows = []
+    already_shown: set[str] = set()
+    for group in sorted(merged, key=lambda group: -group.broken):
+        changes = change_rows(_rewordings_last(group.changes))
+        rows.append(_cause_row(group, changes, already_shown))
+        already_shown.update(change.text for change in changes if change.kind not in OUTCOMES)
+    return rows
+
+
+def _main_change(group: CauseGroup, changes: list[ChangeRow]) -> ChangeRow | None:
+    """Return what the agent did differently in every case of a group, if that is the cause.
+
+    It says more than the name of the node in which it happened.
+    """
+    if not changes:
+        return None
+    first, cause = changes[0], group.cause
+    if first.kind not in OUTCOMES or len(first.ids) < len(group.cases) or cause.kind == "error":
+        return None
+    if cause.kind == "route" and first.kind == "decision":
+        # Where a router forked, other tools are only what followed. The fork is the model's own
+        # if it is at the model's node, or in middleware, which routes for its model.
+        is_middleware = (cause.node or "").endswith(".after_model")
+        if cause.node != group.changes[0].change.node and not is_middleware:
+            return None
+    return first
+
+
+def _merge_causes(groups: list[CauseGroup]) -> CauseGroup:
+    changes = groups[0].changes
+    if len(groups) > 1:
+        changes_by_case: dict[str, list[Change]] = defaultdict(list)
+        for group in groups:
+            for change_group in group.changes:
+                for case_id in change_group.cases:
+                    changes_by_case[case_id].append(change_group.change)
+        changes = group_changes(changes_by_case)
+    return CauseGroup(
+        groups[0].cause,
+        sorted(case_id for group in groups for case_id in group.cases),
+        sum(group.broken for group in groups),
+        sum(group.fixed for group in groups),
+        changes,
+    )
+
+
+def _rewordings_last(groups: list[ChangeGroup]) -> list[ChangeGroup]:
+    """Put last what only rewords a sentence or an unaffected tool, as the least likely cause."""
+    affected_tools = {group.change.tool for group in groups if group.change.kind in OUTCOMES}
+
+    def is_rewording(group: ChangeGroup) -> bool:
+        change = group.change
+        is_other_tool = change.kind == "tool_definition" and change.tool not in affected_tools
+        if not (change.kind == "prompt" or is_other_tool) or not (change.old and change.new):
+            return False
+        return re.findall(r"\d+", str(change.old)) == re.findall(r"\d+", str(change.new))
+
+    return sorted(groups, key=is_rewording)
+
+
+def _cause_row(group: CauseGroup, changes: list[ChangeRow], already_shown: set[str]) -> CauseRow:
+    cause = group.cause
+    main_change = _main_change(group, changes)
+    other_changes = [change for change in changes if change is not main_change]
+    details = _cause_details(other_changes, len(group.cases), already_shown)
+    counts = {
+        "broken": group.broken,
+        "fixed": group.fixed,
+        "changed": len(group.cases) - group.broken - group.fixed,
+    }
+    counts = {outcome: count for outcome, count in counts.items() if count}
+
+    if main_change or cause.kind != "route":
+        text = main_change.text if main_change else str(cause)
+        return CauseRow(text, "", text, "", counts, group.cases, details)
+
+    fork = replace(cause, write=None)
+    if changes and changes[0].kind in OUTCOMES:  # which say more than that a write differed
+        cause = fork
+    aside = cause.change.removeprefix(fork.change).strip()
+    return CauseRow(str(cause), cause.place, fork.change, aside, counts, group.cases, details)
+
+
+def _cause_details(
+    changes: list[ChangeRow], total_cases: int, already_shown: set[str]
+) -> list[str]:
+    """Return a line for each change, but only a count of many that earlier causes have shown."""
+    new_changes = [change for change in changes if change.text not in already_shown]
+    repeated = len(changes) - len(new_changes)
+    counts_repeats = repeated > _MAX_REPEATED_DETAILS
+    lines = []
+    for change in new_changes if counts_repeats else changes:
+        is_in_all_cases = len(change.ids) >= total_cases
+        lines.append(change.text if is_in_all_cases else f"{change.text} ({change.extent})")
+    if counts_repeats:
+        lines.append(f"with {repeated:,} of the changes above")
+    return lines
+
+
+# Paths
+
+
+def find_reroutes(
+    paths_by_case: Mapping[str, PathPair], structure: StructureChange
+) -> list[Reroute]:
+    """Return a row for each way in which paths changed, with the commonest first."""
+    cases_by_paths: dict[PathPair, list[str]] = defaultdict(list)
+    for case_id, paths in paths_by_case.items():
+        cases_by_paths[paths].append(case_id)
+
+    # Paths that would read alike share a row, which shows the commonest of them.
+    reroutes: dict[object, Reroute] = {}
+    for paths in sorted(cases_by_paths, key=lambda paths: (-len(cases_by_paths[paths]), paths)):
+        summary = _summarize_reroute(*paths, structure)
+        old, new = _paths_around_fork(*paths)
+        key = summary or (old, new)
+        row = reroutes.get(key, Reroute(old, new, [], summary))
+        reroutes[key] = row._replace(ids=sorted([*row.ids, *cases_by_paths[paths]]))
+    return sorted(reroutes.values(), key=lambda row: (-len(row.ids), row.old, row.new))
+
+
+def _summarize_reroute(old: NodePath, new: NodePath, structure: StructureChange) -> str:
+    """Return a phrase if added or removed nodes are all that differs, and otherwise ""."""
+    lost: set[str] = set()
+    gained: set[str] = set()
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        if tag != "equal":
+            lost.update(old[old_start:old_stop])
+            gained.update(new[new_start:new_stop])
+    if not (lost <= set(structure.nodes_removed) and gained <= set(structure.nodes_added)):
+        return ""
+    lost_names = join_shortened(sorted(lost), _NAMED_NODES)
+    gained_names = join_shortened(sorted(gained), _NAMED_NODES)
+    if lost and gained:
+        return f"{gained_names} in place of {lost_names}"
+    return f"now through {gained_names}" if gained else f"no longer through {lost_names}"
+
+
+def _paths_around_fork(old: NodePath, new: NodePath) -> tuple[str, str]:
+    """Return two paths in words: whole if they are short, and otherwise only where they fork."""
+    old_text, new_text = wording.path(old), wording.path(new)
+    if max(len(old_text), len(new_text)) <= _MAX_WHOLE_PATH:
+        return old_text, new_text
+    start = max(0, shared_length(old, new) - _NODES_BEFORE_FORK)
+    stop = start + _NODES_BEFORE_FORK + _NODES_AFTER_FORK
+
+    def excerpt(path: NodePath) -> str:
+        nodes = list(path[start:stop])
+        if start > 0:
+            nodes.insert(0, "…")
+        if len(path) > stop:
+            nodes.append("…")
+        return wording.path(nodes)
+
+    return excerpt(old), excerpt(new)

@@ -1,0 +1,115 @@
+"""Changed effects in words, and the advice on how to approve them."""
+
+import json
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.effects.calls import Effect
+from ageval.analysis.effects.differences import ChangedArgument, Lead
+from ageval.core.text import join_shortened, without_free_text
+from ageval.core.tools import read_only_setting_line
+from ageval.core.values import format_call
+from ageval.reports import wording
+from ageval.reports.builders.changes import MAX_VALUE_LENGTH, describe_value_change
+
+_MAX_NAMED = 3  # arguments or calls of one tool
+_MAX_CALL_LENGTH = 100
+_MAX_CHECK_LENGTH = 200
+
+
+def note_on_effects(diff: Diff, case_id: str) -> str:
+    """Return what a case now does differently, with the evidence if the target is noisy."""
+    texts = []
+    for effect in diff.gate.effects_by_case.get(case_id, ()):
+        lead = effect.lead
+        text = describe_effect(lead)
+        if effect.decision != "approved" and not diff.gate.comparison.effects.is_steady:
+            now = f"{lead.new_attempts - lead.agreeing} of {lead.new_attempts}"
+            text += f" (0 of {lead.old_attempts} before, {now} now)"
+        texts.append(text)
+    return "; ".join(texts)
+
+
+def describe_effect(lead: Lead) -> str:
+    """Return a phrase such as `refund.amount 79 → 7900`."""
+    difference = lead.difference
+    parts = [_describe_count(lead)] if difference.has_other_count else []
+    arguments = [_describe_argument(lead.tool, argument) for argument in difference.arguments]
+    parts.extend(dict.fromkeys(arguments))
+    return join_shortened(parts, _MAX_NAMED)
+
+
+def _describe_count(lead: Lead) -> str:
+    """Return which calls to a tool were added or dropped."""
+    difference = lead.difference
+    old, new = len(difference.old), len(difference.new)
+    calls = join_shortened(dict.fromkeys(map(_describe_call, difference.unpaired)), _MAX_NAMED)
+    if not new:
+        return f"no longer calls {calls}"
+    if not old:
+        return f"now calls {calls}"
+    verb = "adds" if new > old else "drops"
+    return f"calls {lead.tool} {_times(new)}, not {_times(old)}: {verb} {calls}"
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def _describe_argument(tool: str, argument: ChangedArgument) -> str:
+    name = f"{tool}.{argument.path}" if argument.path else tool
+    old, new = argument.values
+    if old == new:
+        return f"{name} has another value, which is redacted"
+    return f"{name} {describe_value_change(old, new, MAX_VALUE_LENGTH)}"
+
+
+def _describe_call(effect: Effect) -> str:
+    return wording.clip(format_call(effect.call.name, effect.call.args), _MAX_CALL_LENGTH)
+
+
+def advice_on_effects(diff: Diff) -> list[str]:
+    """Return the lines that say how to approve the effects that stand in the way of a pass."""
+    gate = diff.gate
+    blocking = []
+    for effects in gate.effects_by_case.values():
+        for effect in effects:
+            if effect.decision != "approved" and effect.case not in gate.real_flips:
+                blocking.append(effect)
+    if not blocking or "effects" not in gate.policy.fail_on:
+        return []
+
+    approve = "If an effect is meant, run `ageval accept`, or pin it in its case"
+    check = _pinning_check(blocking[0].lead)
+    tools = sorted({effect.lead.tool for effect in blocking})
+    condition = f"{tools[0]} only reads" if len(tools) == 1 else "these tools only read"
+    setting = read_only_setting_line(tools, gate.policy.read_only_tools)
+    return [
+        f"{approve}: {check}" if check else f"{approve}.",
+        f"If {condition}, put this at the top of ageval.toml: {setting}",
+    ]
+
+
+def _pinning_check(lead: Lead) -> str:
+    """Return the JSON of a check that holds the new behaviour, or "" if no short one does."""
+    difference = lead.difference
+    if not difference.new:
+        return json.dumps({"forbidden_tools": [lead.tool]}, ensure_ascii=False)
+
+    candidates = list(difference.new)
+    if difference.old:
+        # No check tells a second call, or an argument that was dropped, from the old behaviour.
+        arguments = difference.arguments
+        candidates = [arg.new for arg in arguments if not arg.new.leaves_out(arg.path)]
+    if not candidates:
+        return ""
+    effect = candidates[0]
+    if effect.digests or not isinstance(effect.call.args, dict):
+        return ""
+
+    changed = {argument.path.partition(".")[0] for argument in difference.arguments}
+    # The other arguments tell which call is meant. An id among them may be new in every attempt.
+    stable = {key for key in without_free_text(effect.call.args) if not effect.has_id_at(key)}
+    pinned = {key: value for key, value in effect.call.args.items() if key in changed | stable}
+    call = {"name": lead.tool, "args": pinned}
+    check = json.dumps({"tools": {"calls": [call], "match": "superset"}}, ensure_ascii=False)
+    return check if len(check) <= _MAX_CHECK_LENGTH else ""
