@@ -1,4 +1,4 @@
-"""The check that calls the user's own function."""
+"""The `python` check, which calls the user's own function."""
 
 import inspect
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from ageval.checks.registry import check, outcome
+from ageval.checks.registry import check, make_score, undecided_score
 from ageval.checks.subject import Subject
 from ageval.core.answers import find_answer
 from ageval.core.errors import AgevalError, describe_error
@@ -16,50 +16,70 @@ from ageval.core.references import UserFunction, load_function
 from ageval.core.syntax import digest_with_imports
 from ageval.core.values import brief, to_plain
 
+
+def _list_tool_calls(subject: Subject) -> list[dict[str, Any]]:
+    return [
+        {"name": call.name, "args": call.args, "result": call.result}
+        for call in subject.traced_attempt.calls
+        if call.kind == "tool"
+    ]
+
+
 # A function asks for what it needs by naming its parameters.
-_OFFERED: dict[str, Callable[[Subject], Any]] = {
+_ARGUMENT_GETTERS: dict[str, Callable[[Subject], Any]] = {
     "input": lambda subject: subject.inputs[-1],
     "output": lambda subject: subject.output,
     "answer": lambda subject: find_answer(subject.output),
     "expect": lambda subject: subject.expect,
     "meta": lambda subject: subject.case.meta,
-    "path": lambda subject: subject.watched.path,
+    "path": lambda subject: subject.traced_attempt.path,
     "world": lambda subject: subject.world,
     "evidence": lambda subject: subject.evidence,
-    "tool_calls": lambda subject: [
-        {"name": call.name, "args": call.args, "result": call.result}
-        for call in subject.watched.calls
-        if call.kind == "tool"
-    ],
+    "tool_calls": _list_tool_calls,
 }
+_ARGUMENTS_FROM_CASE = {"input", "expect", "meta"}
 
 
-def _load(written: Any, info: ValidationInfo) -> UserFunction:
-    if not isinstance(written, str):
+def _load_check_function(reference: Any, info: ValidationInfo) -> UserFunction:
+    if not isinstance(reference, str):
         raise AgevalError('name the function as text, such as "checks.py:is_polite".')
-    function = load_function(written, info.context or Path(), _OFFERED)
+    function = load_function(reference, info.context or Path(), _ARGUMENT_GETTERS)
     if inspect.iscoroutinefunction(function.bare):
-        raise AgevalError(f"{written} is not a plain function. Write it with `def`.")
+        raise AgevalError(f"{reference} is not a plain function. Write it with `def`.")
     return function
 
 
-@check(digest_of_named=digest_with_imports)
-def python(subject: Subject, function: Annotated[Any, PlainValidator(_load)]) -> Score:
-    # `plain` copies, so the function cannot change the record.
-    given = {name: to_plain(_OFFERED[name](subject)) for name in function.wants}
-    if "answer" in given and not (given["answer"] or "").strip():
-        return outcome(f"{function.name} reads the answer, and there is none")
-    read = {name: to_plain(given[name]) for name in given.keys() - {"input", "expect", "meta"}}
-    actual = next(iter(read.values())) if len(read) == 1 else dict(sorted(read.items()))
+@check(digest_reference=digest_with_imports)
+def python(
+    subject: Subject, function: Annotated[Any, PlainValidator(_load_check_function)]
+) -> Score:
+    """Pass if the function returns True. It fails by returning False or failing an assertion."""
+    # `to_plain` copies, so the function cannot change the record.
+    arguments = {name: to_plain(_ARGUMENT_GETTERS[name](subject)) for name in function.wants}
+    if "answer" in arguments and not (arguments["answer"] or "").strip():
+        return make_score(f"{function.name} reads the answer, and there is none")
+    actual = _copy_observed_arguments(arguments)
     try:
-        result = function(**given)
+        result = function(**arguments)
     except AssertionError as error:
         result = False, str(error) or "an assertion failed"
     except (Exception, SystemExit) as error:
-        return Score("", None, f"{function.name} broke: {describe_error(error)}", actual=actual)
-    passed, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
-    if not isinstance(passed := to_plain(passed), bool):
-        fault = f"{function.name} returned {brief(passed)}. Return True, False or (False, reason)"
-        return Score("", None, fault, actual=actual)
-    fault = f"{function.name}: {reason}" if reason else f"{function.name} returned False"
-    return outcome(None if passed else fault, actual=actual)
+        return undecided_score(f"{function.name} broke: {describe_error(error)}", actual=actual)
+
+    reason = ""
+    if isinstance(result, tuple) and len(result) == 2:
+        result, reason = result
+    passed = to_plain(result)
+    if not isinstance(passed, bool):
+        problem = f"{function.name} returned {brief(passed)}. Return True, False or (False, reason)"
+        return undecided_score(problem, actual=actual)
+    failure = f"{function.name}: {reason}" if reason else f"{function.name} returned False"
+    return make_score(None if passed else failure, actual=actual)
+
+
+def _copy_observed_arguments(arguments: dict[str, Any]) -> Any:
+    """Return what the function reads of the attempt: one value, or a mapping of several."""
+    names = sorted(arguments.keys() - _ARGUMENTS_FROM_CASE)
+    if len(names) == 1:
+        return to_plain(arguments[names[0]])
+    return {name: to_plain(arguments[name]) for name in names}

@@ -1,22 +1,30 @@
-"""Checks that the answer rests on what the target was given or found."""
+"""Checks that the answer rests on what the target was given or found: its numbers and sources."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import WrapValidator
 
-from ageval.checks.reading import json_in, listing, value_at
-from ageval.checks.registry import On, Text, Texts, check, outcome, text_check
-from ageval.checks.subject import Subject
+from ageval.checks.registry import (
+    On,
+    Text,
+    Texts,
+    check,
+    list_values,
+    make_score,
+    missing_key_score,
+    text_check,
+)
+from ageval.checks.subject import Subject, extract_json, find_value
 from ageval.core.nested import leaves
 from ageval.core.records import Score
 from ageval.core.values import MISSING, as_list, nfc, to_plain
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
-_UNITS = {"백": 100, "천": 1000, "만": 10**4, "억": 10**8}
+_KOREAN_UNITS = {"백": 100, "천": 1000, "만": 10**4, "억": 10**8}
 # A dash is a sign where nothing but Markdown, a quote or a currency parts it from a word's start.
 _MINUS = r"""(?<![^\s(\[{|>=:,≈])[*_`~"'“‘]{0,4}\\?[$€£₩]?[-−–][*_`]{0,3}[$€£₩]?"""
 _NUMBER = re.compile(
@@ -32,117 +40,164 @@ _INLINE_MARKER = re.compile(r"(?<!\S)\(?(\d{1,2})[.)] (?=\S)")
 _FOOTNOTE = re.compile(r"\[\^?\d\]")
 
 
-@text_check(also_reads=lambda subject, score: None if score.passed else subject.evidence)
+def _evidence_if_failed(subject: Subject, score: Score) -> Any:
+    return None if score.passed else subject.evidence
+
+
+@text_check(also_reads=_evidence_if_failed)
 def numbers_grounded(answer: str, subject: Subject, on: On = True) -> str | None:
-    known = set(_values_in([subject.inputs, to_plain(subject.case.resume), subject.evidence]))
+    """Pass if every number in the answer is in the input, a tool's result or retrieved text."""
+    known = set(_numbers_in_data([subject.inputs, to_plain(subject.case.resume), subject.evidence]))
     known |= {abs(value) for value in known}  # a balance of -20 is told as "you owe 20"
-    stated = _numbers(_without_numbering(answer))
+    stated = _numbers_in_text(_strip_numbering(answer))
     invented = dict.fromkeys(text for text, value in stated if value not in known)
     if not invented:
         return None
     verb = "is" if len(invented) == 1 else "are"
-    return f"{listing(invented)} {verb} not in the input, a tool's result or retrieved text"
+    return f"{list_values(invented)} {verb} not in the input, a tool's result or retrieved text"
 
 
-def _without_numbering(answer: str) -> str:
-    """Drop the numbers of lists. Each counts on from another, which tells it from an amount."""
-    markers = {int(marker) for marker in _LINE_MARKER.findall(answer)}
+def _strip_numbering(answer: str) -> str:
+    """Remove the numbers of list items and footnotes.
 
-    def line_marker(match: re.Match[str]) -> str:
+    An item's number counts on from another, which tells it from an amount at the start of a line.
+    """
+    line_numbers = {int(marker) for marker in _LINE_MARKER.findall(answer)}
+
+    def strip_if_counting(match: re.Match[str]) -> str:
         number = int(match[1])
-        return " " if number == 1 or markers & {number - 1, number + 1} else match[0]
+        is_counting = number == 1 or number - 1 in line_numbers or number + 1 in line_numbers
+        return " " if is_counting else match[0]
 
-    inline = [int(marker) for marker in _INLINE_MARKER.findall(answer)]
-    if len(inline) > 1 and inline == list(range(1, len(inline) + 1)):
+    inline_numbers = [int(marker) for marker in _INLINE_MARKER.findall(answer)]
+    if len(inline_numbers) > 1 and inline_numbers == list(range(1, len(inline_numbers) + 1)):
         answer = _INLINE_MARKER.sub(" ", answer)
-    return _FOOTNOTE.sub(" ", _LINE_MARKER.sub(line_marker, answer))
+    return _FOOTNOTE.sub(" ", _LINE_MARKER.sub(strip_if_counting, answer))
 
 
-def _numbers(text: str) -> Iterator[tuple[str, Decimal]]:
+def _numbers_in_text(text: str) -> Iterator[tuple[str, Decimal]]:
+    """Yield each number as it is written, with its value."""
     for match in _NUMBER.finditer(text):
         if match["dotted"]:
-            yield from ((part, Decimal(part)) for part in match[0].split("."))
+            for part in match[0].split("."):
+                yield part, Decimal(part)
+            continue
+        value = _parse_number(match["digits"].replace(",", ""))
+        if match["minus"]:
+            yield "-" + match["digits"], -value
         else:
-            value = _value(match["digits"].replace(",", ""))
-            yield ("-" + match["digits"], -value) if match["minus"] else (match[0], value)
+            yield match[0], value
 
 
-def _value(digits: str) -> Decimal:
-    """Digits, perhaps with Korean units: `3만 5천` is 35,000."""
-    if digits[-1].isdigit() and not _UNITS.keys() & set(digits):
+def _parse_number(digits: str) -> Decimal:
+    """Return the value of digits that may have Korean units: `3만 5천` is 35,000."""
+    if _KOREAN_UNITS.keys().isdisjoint(digits):
         return Decimal(digits)  # exact, however long
-    total = section = number = Decimal(0)
+    total = Decimal(0)
+    group = Decimal(0)  # the thousands and hundreds that the next 만 or 억 multiplies
+    number = Decimal(0)
     for token in re.findall(r"[\d.]+|\S", digits):
-        if token in "만억":
-            total += (section + number) * _UNITS[token]
-            section = number = Decimal(0)
-        elif token in _UNITS:
-            section, number = section + number * _UNITS[token], Decimal(0)
+        if token in ("만", "억"):
+            total += (group + number) * _KOREAN_UNITS[token]
+            group = number = Decimal(0)
+        elif token in _KOREAN_UNITS:
+            group += number * _KOREAN_UNITS[token]
+            number = Decimal(0)
         else:
             number = Decimal(token)
-    return total + section + number
+    return total + group + number
 
 
-def _values_in(data: Any) -> Iterator[Decimal]:
-    if isinstance(data, dict | list):
-        for item in [*data, *data.values()] if isinstance(data, dict) else data:
-            yield from _values_in(item)
+def _numbers_in_data(data: Any) -> Iterator[Decimal]:
+    """Yield every number in plain data, in its keys and texts too."""
+    if isinstance(data, dict):
+        yield from _numbers_in_data([*data.keys(), *data.values()])
+    elif isinstance(data, list):
+        for item in data:
+            yield from _numbers_in_data(item)
     elif isinstance(data, str):
         # In JSON, [100,200] is two numbers.
-        parsed = json_in(data) if data.startswith(("[", "{")) and "```" not in data else MISSING
+        may_be_json = data.startswith(("[", "{")) and "```" not in data
+        parsed = extract_json(data) if may_be_json else MISSING
         if parsed is MISSING:
-            yield from (value for _, value in _numbers(nfc(data)))
+            yield from (value for _, value in _numbers_in_text(nfc(data)))
         else:
-            yield from _values_in(parsed)
+            yield from _numbers_in_data(parsed)
     elif type(data) in (int, float):
         yield Decimal(json.dumps(data))
 
 
-_AnyOrNamed = Annotated[Texts, WrapValidator(lambda value, go: [] if value is True else go(value))]
+# Citations
+
+_LABEL_KEYS = ("source", "metadata.source", "name", "title", "filename", "file", "url", "id")
 
 
-def _all_sources(subject: Subject, score: Score) -> Any:
-    return value_at(subject.output, score.key or "")
+def _allow_any_source(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Read `cites: true` as naming no source in particular."""
+    return [] if value is True else validate(value)
 
 
-@check(finding_means=True, also_reads=_all_sources)
-def cites(subject: Subject, sources: _AnyOrNamed, key: Text = "sources") -> Score:
-    found = value_at(subject.output, key)
+def _whole_sources(subject: Subject, score: Score) -> Any:
+    return find_value(subject.output, score.key or "")
+
+
+@check(result_if_found=True, also_reads=_whole_sources)
+def cites(
+    subject: Subject,
+    sources: Annotated[Texts, WrapValidator(_allow_any_source)],
+    key: Text = "sources",
+) -> Score:
+    """Pass if the output cites all of these sources, or with `true` any source."""
+    found = find_value(subject.output, key)
     if found is MISSING:
-        return outcome(f"the output has no key {key}", key=key, missing=True)
-    cited = _cited(found)
-    absent = [name for name in sources if not any(_names(name, each) for each in cited)]
-    labels = [_label(each) for each in cited]
-    fault = None if cited else "no source is cited"
+        return missing_key_score(key)
+    cited = _non_empty_sources(found)
+    absent = [name for name in sources if not _is_cited(name, cited)]
+    labels = [_source_label(source) for source in cited]
+    failure = None
     if absent:
-        fault = f"{listing(absent)} is not cited; the answer cites {listing(labels) or 'nothing'}"
-    return outcome(fault, key=key, expected=sources or None, actual=labels)
+        instead = list_values(labels) or "nothing"
+        failure = f"{list_values(absent)} is not cited; the answer cites {instead}"
+    elif not cited:
+        failure = "no source is cited"
+    return make_score(failure, key=key, expected=sources or None, actual=labels)
 
 
-@check(finding_means=False, also_reads=_all_sources)
+@check(result_if_found=False, also_reads=_whole_sources)
 def not_cites(subject: Subject, sources: Texts, key: Text = "sources") -> Score:
-    found = value_at(subject.output, key)
+    """Pass if the output cites none of these sources."""
+    found = find_value(subject.output, key)
     if found is MISSING:
-        return outcome(f"the output has no key {key}", key=key, missing=True)
-    cited = _cited(found)
-    present = [name for name in sources if any(_names(name, each) for each in cited)]
-    fault = f"{listing(present)} is cited" if present else None
-    return outcome(fault, key=key, actual=[_label(each) for each in cited])
+        return missing_key_score(key)
+    cited = _non_empty_sources(found)
+    present = [name for name in sources if _is_cited(name, cited)]
+    failure = f"{list_values(present)} is cited" if present else None
+    return make_score(failure, key=key, actual=[_source_label(source) for source in cited])
 
 
-def _cited(found: Any) -> list[Any]:
-    return [each for each in as_list(found) if any(leaf not in (None, "") for leaf in leaves(each))]
+def _non_empty_sources(found: Any) -> list[Any]:
+    sources = []
+    for source in as_list(found):
+        if any(leaf not in (None, "") for leaf in leaves(source)):
+            sources.append(source)
+    return sources
 
 
-def _names(name: str, source: Any) -> bool:
-    """Whether a field of the source is the name, or a path that ends in it."""
-    fields = (nfc(str(leaf)).replace("\\", "/") for leaf in leaves(source) if leaf is not None)
-    return any(field == name or field.endswith(f"/{name}") for field in fields)
+def _is_cited(name: str, sources: list[Any]) -> bool:
+    """Return whether any field of a source is the name, or a path that ends in it."""
+    for leaf in leaves(sources):
+        if leaf is not None:
+            field = nfc(str(leaf)).replace("\\", "/")
+            if field == name or field.endswith(f"/{name}"):
+                return True
+    return False
 
 
-def _label(source: Any) -> Any:
-    if not isinstance(source, dict):
-        return source
-    keys = ("source", "metadata.source", "name", "title", "filename", "file", "url", "id")
-    named = (value_at(source, key) for key in keys)
-    return next((each for each in named if each not in (MISSING, None)), source)
+def _source_label(source: Any) -> Any:
+    """Return the field that best names a source, or else the source itself."""
+    if isinstance(source, dict):
+        for key in _LABEL_KEYS:
+            label = find_value(source, key)
+            if label is not MISSING and label is not None:
+                return label
+    return source

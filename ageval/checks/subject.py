@@ -1,38 +1,46 @@
-"""What a check looks at: a whole attempt, or one turn of it."""
+"""What a check looks at: a whole attempt or one turn of it, and the values in its output."""
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from ageval.checks.judge.model import Judge
-from ageval.checks.refusals import Refusals
+from ageval.checks.refusals import RefusalDetector
 from ageval.core.answers import find_answer
 from ageval.core.cases import Case
 from ageval.core.errors import Unscored
 from ageval.core.records import CAPTURE_NONE, Attempt, Score
-from ageval.core.values import to_plain
+from ageval.core.values import MISSING, lookup, to_plain
+
+_FENCED_BLOCK = re.compile(r"```[ \t]*(?:json\w?)?(.*?)```", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class Subject:
-    """What a check is given: the case, the attempt or turn, and the means to judge them."""
+    """What the scorer gives a check: the case, the attempt or turn, and the means to judge them.
+
+    A property raises `Unscored` if the attempt lacks what it asks for, so that no check passes
+    because something was not captured.
+    """
 
     case: Case
-    whole: Attempt
-    attempt: Attempt  # `whole`, or one turn's share of it
-    refusals: Refusals
+    whole_attempt: Attempt
+    attempt: Attempt  # the whole attempt, or one turn's share of it
+    refusals: RefusalDetector
     judge: Judge | None = None
-    earlier: Sequence[Score] = ()
+    earlier_scores: Sequence[Score] = ()  # the judge's may be reused
     turn: int | None = None  # counted from 1
-    masked: bool = False  # its values were stored or recorded, so some may be masks
+    masked: bool = False  # its values were stored or recorded, so some may be redacted
 
     @property
     def output(self) -> Any:
         return self.attempt.output
 
     @property
-    def watched(self) -> Attempt:
-        """The attempt, for a check of its steps or calls, which must not pass for want of sight."""
+    def traced_attempt(self) -> Attempt:
+        """The attempt, for a check that reads its steps or calls."""
         if self.attempt.sight == CAPTURE_NONE:
             raise Unscored(
                 "the nodes and calls inside a service are not seen. Make the graph or its "
@@ -42,54 +50,105 @@ class Subject:
 
     @property
     def expect(self) -> dict[str, Any]:
+        """The `expect` of the turn, or of the case."""
         return self.case.turns[self.turn - 1].expect if self.turn else self.case.expect
 
     @property
     def inputs(self) -> list[Any]:
-        """What the target had been told by then, turn by turn."""
-        return [to_plain(each) for each in [*self.case.inputs, *self.whole.said][: self.turn]]
+        """The input of each turn up to this one, whether the case or its simulated user gave it."""
+        inputs = [*self.case.inputs, *self.whole_attempt.said]
+        return [to_plain(value) for value in inputs[: self.turn]]
 
     @property
     def world(self) -> Any:
-        """What the fixture says was left, after the last turn."""
-        if self.whole.world is None:
+        """The state that the fixture reported after the last turn."""
+        if self.whole_attempt.world is None:
             raise Unscored(
                 "the attempt has no world. Have the fixture return one, and run the case again"
             )
-        return self.whole.world
+        return self.whole_attempt.world
 
     @property
     def conversation(self) -> Any:
         """The input, after the exchanges that led up to it if there were any."""
-        *before, last = self.inputs
+        *earlier_inputs, last_input = self.inputs
+        if not earlier_inputs:
+            return last_input
         exchanges = [
-            {"input": said, "answer": find_answer(reply.output)}
-            for said, reply in zip(before, self.whole.replies, strict=False)
+            {"input": given, "answer": find_answer(reply.output)}
+            for given, reply in zip(earlier_inputs, self.whole_attempt.replies, strict=False)
         ]
-        return [*exchanges, {"input": last}] if before else last
+        return [*exchanges, {"input": last_input}]
 
     @property
     def evidence(self) -> list[Any]:
-        """What tools and retrievers had returned by then."""
-        found = []
-        for part in list(turns_of(self.whole))[: self.turn] or [self.whole]:
-            found += [call.result for call in part.calls if call.result is not None]
+        """What tools and retrievers had returned up to this turn."""
+        turns = list(split_turns(self.whole_attempt))[: self.turn]
+        evidence = []
+        for part in turns or [self.whole_attempt]:
+            evidence += [call.result for call in part.calls if call.result is not None]
             # A service shows no calls: its sources are all that is known of what it retrieved.
             if not part.steps and isinstance(part.output, dict) and part.output.get("sources"):
-                found.append(part.output["sources"])
-        return found
+                evidence.append(part.output["sources"])
+        return evidence
 
 
-def turns_of(attempt: Attempt) -> Iterator[Attempt]:
-    """Each turn of a conversation, as an attempt of its own."""
-    step = call = 0
+def split_turns(attempt: Attempt) -> Iterator[Attempt]:
+    """Yield each turn of a conversation, as an attempt of its own."""
+    first_step = 0
+    first_call = 0
     for reply in attempt.replies:
         yield replace(
             attempt,
             output=reply.output,
-            steps=attempt.steps[step : step + reply.steps],
-            outside=attempt.outside[call : call + reply.calls],
+            steps=attempt.steps[first_step : first_step + reply.steps],
+            outside=attempt.outside[first_call : first_call + reply.calls],
             paused_at=reply.paused_at,
             replies=(),
         )
-        step, call = step + reply.steps, call + reply.calls
+        first_step += reply.steps
+        first_call += reply.calls
+
+
+def extract_json(text: str) -> Any:
+    """Return the JSON that is the whole text or its only fenced block, or `MISSING`.
+
+    Broken JSON is never repaired.
+    """
+    candidates = [text]
+    if outermost := _FENCED_BLOCK.fullmatch(text.strip()):  # the JSON may itself hold a fence
+        candidates.append(outermost[1])
+    blocks = _FENCED_BLOCK.findall(text)
+    if len(blocks) == 1:
+        candidates.append(blocks[0])
+    for candidate in candidates:
+        try:
+            return to_plain(json.loads(candidate, parse_constant=_reject_constant))
+        except (ValueError, RecursionError):
+            continue
+    return MISSING
+
+
+def _reject_constant(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def find_value(output: Any, key: str) -> Any:
+    """Return the output's item at a dotted path, which may lead into JSON text, or `MISSING`."""
+    value = lookup(output, key)
+    if value is not MISSING:
+        return value
+    if key == "answer":
+        answer = find_answer(output)
+        return MISSING if answer is None else answer
+    parent_key, dot, last_key = key.rpartition(".")
+    parent = find_value(output, parent_key) if dot else output
+    if isinstance(parent, str):
+        parent = extract_json(parent)
+    return lookup(parent, last_key)
+
+
+def find_data(output: Any, key: str | None) -> Any:
+    """Return the value at the key. With no key, return the answer, or else the whole output."""
+    value = find_value(output, key or "answer")
+    return output if value is MISSING and key is None else value

@@ -6,7 +6,7 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
-from ageval.checks.judge.replies import without_thoughts
+from ageval.checks.judge.replies import strip_thoughts
 from ageval.core.answers import final_text
 from ageval.core.errors import Unscored, describe_error
 from ageval.core.references import UserFunction, load_function
@@ -69,7 +69,7 @@ def by_model(model: Any, user: UserSettings) -> Speaker:
         # To the model, it is the agent who is the other party.
         turns = [("human" if speaker == "agent" else "ai", text) for speaker, text in lines]
         reply = model.invoke([("system", instructions), *turns])
-        if not (said := without_thoughts(final_text(reply.content)).strip()):
+        if not (said := strip_thoughts(final_text(reply.content)).strip()):
             raise Unscored("its model gave no text")
         if END not in said:
             return said

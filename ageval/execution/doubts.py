@@ -147,13 +147,15 @@ def _misfits(old: "Side", failing: list[tuple[Attempt, Attempt]]) -> Iterator[Di
 
 
 def _fails_a_changed_check(attempt: Attempt, case: Case, root: Path) -> bool:
-    from ageval.checks.metrics import written_checks  # a diff of stored runs needs no checks
-    from ageval.checks.registry import digest_in
+    from ageval.checks.registry import (
+        check_digest,
+        written_checks,  # a diff of stored runs needs no checks
+    )
 
     failed = {score.definition for score in attempt.scores if score.passed is False} - {None}
     for written in written_checks(case) if failed else ():
         with suppress(AgevalError):  # the commit has no such schema
-            failed.discard(digest_in(root, written))
+            failed.discard(check_digest(root, written))
     return bool(failed)
 
 

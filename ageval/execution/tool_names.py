@@ -43,12 +43,13 @@ def report_misspelt_tools(golden: GoldenSet, *sides: "Side | Run") -> None:
 
 def _forbidden_in(cases: Iterable[Case]) -> set[str]:
     # A diff of stored runs needs no checks, and starts sooner without them.
-    from ageval.checks.metrics import written_checks
-    from ageval.checks.registry import parse
+    from ageval.checks.registry import parse_check, written_checks
 
     checks = (written for case in cases for written in written_checks(case))
     distinct = {repr(written): written for written in checks if "forbidden_tools" in written}
-    return {name for each in distinct.values() for name in parse(each, Path()).arguments["names"]}
+    return {
+        name for each in distinct.values() for name in parse_check(each, Path()).arguments["names"]
+    }
 
 
 def _meant_by(name: str, tools: Collection[str]) -> list[str]:

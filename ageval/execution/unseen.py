@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ageval.checks.metrics import written_checks
+from ageval.checks.registry import written_checks
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.tools import is_listed, read_only_setting_line
 from ageval.core.values import canonical_json, nfc, to_plain

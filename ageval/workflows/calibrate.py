@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ageval.checks import Scorer
-from ageval.checks.judge.rubrics import rubric_of
-from ageval.checks.registry import parse
+from ageval.checks.judge.rubrics import build_rubric
+from ageval.checks.registry import parse_check
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import Attempt, Call, Score
@@ -192,9 +192,9 @@ def from_judge(
         )
     common = [each for each in project.settings.checks if "judge" in each]
     written = common[0] if common and "rubric" not in options else {"judge": {}}
-    options = {**parse(written, project.root).arguments, **options}
+    options = {**parse_check(written, project.root).arguments, **options}
     options.pop("key", None)  # the record holds the answer itself
-    scale = rubric_of(**parse({"judge": options}, project.root).arguments).scale
+    scale = build_rubric(**parse_check({"judge": options}, project.root).arguments).scale
     binary = _BINARY.keys() >= set(file.labels)
     if not binary:
         _refuse_labels_off_scale(file, scale)

@@ -6,7 +6,7 @@ from ageval.analysis.run import Run
 from ageval.analysis.scoring import of_the_world
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.checks import Scorer
-from ageval.checks.metrics import written_checks
+from ageval.checks.registry import written_checks
 from ageval.core.cases import Case
 from ageval.core.diagnostics import note
 from ageval.core.errors import AgevalError

@@ -1,1 +1,5 @@
-"""Judging an answer with a model: the rubric, the call, and reading its reply."""
+"""Judging an answer with a model.
+
+`grading` is the check: it builds a prompt (`rubrics`), sends it (`model`) and reads the result
+(`replies`).
+"""

@@ -1,4 +1,9 @@
-"""Reading a judge's reply. Where it could mean two things it is unreadable: nothing is guessed."""
+"""Reading a judge's reply. Where it could mean two things it is unreadable: nothing is guessed.
+
+`read_verdict` tries three forms in turn: a reply that is one JSON object, an object within prose,
+and scores that the prose labels, such as "Score: 4". The last two must not mistake for the verdict
+a score that the judge quotes from the rubric or the answer, considers, or gives to only a part.
+"""
 
 import json
 import re
@@ -8,240 +13,294 @@ from typing import Any
 
 from ageval.checks.judge.rubrics import OVERALL, SCORE, Rubric
 
-_THOUGHT = "(?:think|thinking|thought|reasoning)"
-_UP_TO_END_OF_THOUGHT = re.compile(rf"\A.*</{_THOUGHT}>", re.DOTALL | re.IGNORECASE)
-_UNFINISHED_THOUGHT = re.compile(rf"<{_THOUGHT}>.*", re.DOTALL | re.IGNORECASE)
-_THOUGHTS = re.compile(rf"<({_THOUGHT})>.*?</\1>", re.DOTALL | re.IGNORECASE)
+_THOUGHT_TAG = "(?:think|thinking|thought|reasoning)"
+_CLOSED_THOUGHT = re.compile(rf"<({_THOUGHT_TAG})>.*?</\1>", re.DOTALL | re.IGNORECASE)
+_UNOPENED_THOUGHT = re.compile(rf"\A.*</{_THOUGHT_TAG}>", re.DOTALL | re.IGNORECASE)
+_UNCLOSED_THOUGHT = re.compile(rf"<{_THOUGHT_TAG}>.*", re.DOTALL | re.IGNORECASE)
 
 _NUMBER = r"-?\d+(?:\.\d+)?"
-_GRADE = (
+_GRADE = (  # such as 4, 4/5 or 4 out of 5
     rf"(?P<value>{_NUMBER})(?![\d%]|[.,]\d|e[+-]?\d)"
     rf"(?:\**[ ]*(?:/|\(?out of)[ ]*(?P<top>{_NUMBER}))?"
 )
-# After a number, these make it a range or a level of the rubric, not a verdict.
-_NO_VERDICT = re.compile(
+_JSON_UP_TO_REASON = re.compile(rf'\s*(?:```json\s*)?\{{\s*(?:"[^"]+":\s*{_NUMBER},\s*)+"reason"')
+_FINAL_BEFORE = re.compile(r"\b(?:final|최종)\b[^.{}]{0,40}\Z", re.IGNORECASE)
+_SECOND_ANSWER = re.compile(r"\b(?:[Aa]ssistant|Answer|Response|Model|Output) \(?[2Bb]\b\D{0,30}\d")
+
+# What introduces a grade
+_SCORE_WORD = r"(?:score|rating|grade|점수|평점)"
+_COLON = r"[ *_]*(?:\([^()\n]*\))?[ *_]*[:=：][\s*_\[\"']*"  # with any Markdown and brackets
+_OVERALL_LABEL = rf"\b(?:(?:overall|final|최종)[ _]{_SCORE_WORD}|overall){_COLON}"
+_PLAIN_LABEL = rf"(?<![\w-]){_SCORE_WORD}{_COLON}(?!(?<=\n)1\. +\S)"  # not a list's first item
+_SENTENCE_LABEL = rf"\b{_SCORE_WORD}(?: is|(?P<of> of)|,|는|은)[ *]+"
+_BARE_GRADE = re.compile(rf"[\s*\[]*{_GRADE}[*\]]*점?\.?[ ]*(?:\([^()\n]*\))?[ ]*(?:\r?\n|\Z)")
+
+# What makes a number a range, a level of the rubric or a bound, and not a verdict
+_NO_VERDICT_AFTER = re.compile(
     r"[ *\"]*(?:(?:[-–~]|to|or)[ ]*\d|=|(?:means|if|when|indicates|would|requires|is for)\b)",
     re.IGNORECASE,
 )
-_WORDS = r"(?:score|rating|grade|점수|평점)"
-_COLON = r"[ *_]*(?:\([^()\n]*\))?[ *_]*[:=：][\s*_\[\"']*"
-_BOUND = r"(?:max|maximum|min|minimum|passing|perfect|highest|lowest|possible|example|confidence)"
-_PLAIN_LABEL = rf"(?<![\w-]){_WORDS}{_COLON}(?!(?<=\n)1\. +\S)"  # not a list's first item
-_IN_A_SENTENCE = rf"\b{_WORDS}(?: is|(?P<of> of)|,|는|은)[ *]+"
-_GIVES = r"(?:giv|gave|assign|award|rate|deserv|earn|get|receiv|merit|warrant|has\b|with\b)"
-_GIVEN = re.compile(rf"\b{_GIVES}\w* (?:[\w*]+ ){{1,5}}\**\Z", re.IGNORECASE)
-_DOUBT = r"(?:not|cannot|never|hardly|if|unless|only|could|might|(?<!\bI )would)"
-_DOUBT_BEFORE = re.compile(rf"(?:n['’]t\b|\b{_DOUBT}\b|\bto {_GIVES})[^.!?\n;,]*\Z", re.IGNORECASE)
-_DOUBT_AFTER = re.compile(r"[^.!?\n]{0,8}(?:아니|아닙|않|못)")
-_FINAL = re.compile(r"\b(?:final|최종)\b[^.{}]{0,40}\Z", re.IGNORECASE)
-_UP_TO_REASON = re.compile(rf'\s*(?:```json\s*)?\{{\s*(?:"[^"]+":\s*{_NUMBER},\s*)+"reason"')
+_NO_VERDICT_BEFORE = re.compile(
+    r"\b(?:max|maximum|min|minimum|passing|perfect|highest|lowest|possible|example|confidence) \Z",
+    re.IGNORECASE,
+)
+_ANOTHER_NUMBER_AFTER = re.compile(rf"[\]*]*(?:,| and)? +[\[*]*{_NUMBER}[\]*.]*[ ]*(?:\n|\Z)")
+
+# Whether a sentence gives the score that it names
+_GIVE = r"(?:giv|gave|assign|award|rate|deserv|earn|get|receiv|merit|warrant|has\b|with\b)"
+_GIVE_BEFORE = re.compile(rf"\b{_GIVE}\w* (?:[\w*]+ ){{1,5}}\**\Z", re.IGNORECASE)
+_HEDGE = r"(?:not|cannot|never|hardly|if|unless|only|could|might|(?<!\bI )would)"
+_HEDGE_BEFORE = re.compile(rf"(?:n['’]t\b|\b{_HEDGE}\b|\bto {_GIVE})[^.!?\n;,]*\Z", re.IGNORECASE)
+_NEGATION_AFTER = re.compile(r"[^.!?\n]{0,8}(?:아니|아닙|않|못)")
+
 # "Clarity score: 4", "Clarity - score: 4" and "Score (clarity): 4" each grade only a part.
-_OF_THE_WHOLE = (
-    r"(?:the|a|an|my|its|this|with|and|so|final|overall|total|answer|answer's|good|최종)"
-)
+_NOT_A_PART = r"(?:the|a|an|my|its|this|with|and|so|final|overall|total|answer|answer's|good|최종)"
 _PART_BEFORE = re.compile(
-    rf"\b(?!{_OF_THE_WHOLE}\b)[a-z][\w']*(?: \d)?[*_]*(?: ?[:–-])?[ *_]+\Z", re.IGNORECASE
+    rf"\b(?!{_NOT_A_PART}\b)[a-z][\w']*(?: \d)?[*_]*(?: ?[:–-])?[ *_]+\Z", re.IGNORECASE
 )
-_PART_WITHIN = re.compile(r"\((?![^)]*\d|overall|final)[^)]*\)")
-_ANOTHER_NUMBER = re.compile(rf"[\]*]*(?:,| and)? +[\[*]*{_NUMBER}[\]*.]*[ ]*(?:\n|\Z)")
-_SECOND_ANSWER = re.compile(r"\b(?:[Aa]ssistant|Answer|Response|Model|Output) \(?[2Bb]\b\D{0,30}\d")
-_ALONE = re.compile(rf"[\s*\[]*{_GRADE}[*\]]*점?\.?[ ]*(?:\([^()\n]*\))?[ ]*(?:\r?\n|\Z)")
+_PART_IN_BRACKETS = re.compile(r"\((?![^)]*\d|overall|final)[^)]*\)")
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        name = _normal(key)
-        found[name] = value if found.get(name, value) == value else None
-    return found
-
-
-_decoder = json.JSONDecoder(strict=False, object_pairs_hook=_unambiguous)
-
-
-class Unreadable(Exception):
-    """The reply states no score on the rubric's scale."""
+class UnreadableReply(Exception):
+    """Raised for a reply that states no score on the rubric's scale. The message says why."""
 
 
 @dataclass(frozen=True)
-class Reply:
+class JudgeReply:
     """What a judge said, and whether its length limit cut it off."""
 
     text: str
-    is_cut: bool = False
+    is_truncated: bool = False
 
     def finished_text(self) -> str:
-        """The text. Of one that was cut off, only JSON that got as far as its reason counts."""
-        if self.is_cut and not _UP_TO_REASON.match(without_thoughts(self.text)):
-            raise Unreadable("it was cut off at its length limit (raise max_tokens)")
+        """Return the text. Raise if it was cut off, unless it is JSON that got to its reason."""
+        if self.is_truncated and not _JSON_UP_TO_REASON.match(strip_thoughts(self.text)):
+            raise UnreadableReply("it was cut off at its length limit (raise max_tokens)")
         return self.text
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JudgeVerdict:
     """The scores that a reply states, with its reason."""
 
     scores: dict[str, float]  # by criterion
     reason: str = ""
 
 
-def read_verdict(reply: str, rubric: Rubric, shown: str = "") -> Verdict:
-    """Read JSON, else JSON within prose, else labelled scores. `shown` is the judge's prompt."""
-    data = _whole_object(reply)
+def read_verdict(reply: str, rubric: Rubric, prompt: str = "") -> JudgeVerdict:
+    """Return the scores in a reply, or raise `UnreadableReply`. `prompt` is what the judge saw."""
+    data = _parse_whole_object(reply)
     if data is None:
-        reply = without_thoughts(reply)
-        data = _whole_object(reply)
+        reply = strip_thoughts(reply)
+        data = _parse_whole_object(reply)
     if data is None:
-        data, reply = _object_in_prose(_without_echo(reply, rubric.text), rubric, shown)
+        reply = _strip_rubric_quotes(reply, rubric.text)
+        data, reply = _find_verdict_object(reply, rubric, prompt)
     if data is None:
         if _SECOND_ANSWER.search(reply):
-            raise Unreadable("it grades two answers")
-        stated = {name: _labelled(reply, name, rubric, shown) for name in rubric.criteria}
-        return Verdict(_on_scale(stated, rubric), " ".join(reply.split()))
+            raise UnreadableReply("it grades two answers")
+        grades = {
+            name: _find_labelled_grade(reply, name, rubric, prompt) for name in rubric.criteria
+        }
+        return JudgeVerdict(_validate_grades(grades, rubric), " ".join(reply.split()))
     reason = data.get("reason") or data.get("reasoning") or data.get("explanation")
-    scores = _on_scale(_stated(data, rubric), rubric)
-    return Verdict(scores, reason if isinstance(reason, str) else "")
+    scores = _validate_grades(_grades_in_object(data, rubric), rubric)
+    return JudgeVerdict(scores, reason if isinstance(reason, str) else "")
 
 
-def _normal(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
-def without_thoughts(reply: str) -> str:
-    reply = _UP_TO_END_OF_THOUGHT.sub("", _THOUGHTS.sub("", reply))
-    return _UNFINISHED_THOUGHT.sub("", reply)
-
-
-def _without_echo(reply: str, rubric: str) -> str:
-    """Drop the rubric's own sentences, which may name scores, where the judge repeats them."""
-    for sentence in re.split(r"\n|(?<=[.;])\s+", rubric):
-        if len(sentence.split()) > 2 and re.search(r"\d", sentence):
-            reply = re.sub(re.escape(sentence.strip(" .;")), "…", reply, flags=re.IGNORECASE)
+def strip_thoughts(reply: str) -> str:
+    """Remove a model's reasoning, also where its opening or closing tag is missing."""
+    for pattern in (_CLOSED_THOUGHT, _UNOPENED_THOUGHT, _UNCLOSED_THOUGHT):
+        reply = pattern.sub("", reply)
     return reply
 
 
-def _whole_object(reply: str) -> dict[str, Any] | None:
+def _strip_rubric_quotes(reply: str, rubric_text: str) -> str:
+    """Remove the rubric's own clauses, which may name scores, where the judge repeats them."""
+    for clause in re.split(r"\n|(?<=[.;])\s+", rubric_text):
+        if len(clause.split()) > 2 and re.search(r"\d", clause):
+            reply = re.sub(re.escape(clause.strip(" .;")), "…", reply, flags=re.IGNORECASE)
+    return reply
+
+
+def _text_before(text: str, position: int, length: int) -> str:
+    return text[max(0, position - length) : position]
+
+
+def _validate_grades(grades: dict[str, Any], rubric: Rubric) -> dict[str, float]:
+    """Return the grades as numbers. Raise if one is off the scale, or a needed one is missing."""
+    low, high = rubric.scale
+    scores = {}
+    for name, grade in grades.items():
+        number = _parse_grade(grade, rubric)
+        if number is None:
+            if name in rubric.minimums or name == rubric.headline:
+                criterion = "" if name == SCORE else f" for {name}"
+                raise UnreadableReply(f"it gives no score{criterion}")
+        elif low <= number <= high:
+            scores[name] = float(number)
+        else:
+            raise UnreadableReply(f"{number} is outside the scale, {low:g} to {high:g}")
+    return scores
+
+
+def _parse_grade(grade: Any, rubric: Rubric) -> float | None:
+    """Return the number in a grade such as 4 or "4/5", or None if it holds none."""
+    if isinstance(grade, str) and (match := re.fullmatch(_GRADE, grade.strip())):
+        if match["top"] and float(match["top"]) != rubric.scale[1]:
+            raise UnreadableReply(f"{grade} is on another scale")
+        return float(match["value"])
+    return grade if type(grade) in (int, float) else None
+
+
+# Scores in JSON
+
+
+def _normalize_key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return an object with normalized keys. A key that is given two values has None."""
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        name = _normalize_key(key)
+        is_conflict = data.get(name, value) != value
+        data[name] = None if is_conflict else value
+    return data
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_build_object)
+
+
+def _parse_whole_object(reply: str) -> dict[str, Any] | None:
     try:
-        data = _decoder.decode(reply.strip().removeprefix("```json").strip("`").strip())
+        data = _DECODER.decode(reply.strip().removeprefix("```json").strip("`").strip())
     except (ValueError, RecursionError):
         return None
     return data if isinstance(data, dict) else None
 
 
-def _objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def _scan_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """Yield the start, end and data of each outermost JSON object in a text."""
     end = 0
     for opening in re.finditer(r'\{\s*"', text):
-        if opening.start() >= end:
-            try:
-                data, end = _decoder.raw_decode(text, opening.start())
-            except (ValueError, RecursionError):
-                continue
-            yield opening.start(), end, data
+        if opening.start() < end:
+            continue
+        try:
+            data, end = _DECODER.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            continue
+        yield opening.start(), end, data
 
 
-def _object_in_prose(text: str, rubric: Rubric, shown: str) -> tuple[dict[str, Any] | None, str]:
-    """The object that holds the verdict, and the prose without any object."""
-    found, final, prose = [], [], text
-    for start, end, data in _objects(text):
-        prose = prose.replace(text[start:end], "…")
-        quoted = "".join(text[start:end].split()) in "".join(shown.split())
-        is_part = re.search(r'":[\s\[]*\Z', text[max(0, start - 20) : start])  # of cut-off JSON
-        if not (quoted or is_part) and any(
-            value is not None for value in _stated(data, rubric).values()
-        ):
-            found.append(data)
-            if _FINAL.search(text[max(0, start - 60) : start]):
-                final.append(data)
-    scores = [_stated(data, rubric) for data in final or found]
-    if scores and not final and SCORE in rubric.criteria:
-        labels = re.finditer(rf"^[#* ]*{_PLAIN_LABEL}{_GRADE}", prose, re.I | re.M)
-        scores += [{SCORE: float(each["value"])} for each in labels if _is_verdict(each, shown)]
-    found = final or found
-    if any(each != scores[0] for each in scores):
-        raise Unreadable("it gives different scores")
-    return (found[-1] if found else None), prose
+def _find_verdict_object(
+    text: str, rubric: Rubric, prompt: str
+) -> tuple[dict[str, Any] | None, str]:
+    """Return the object that holds the verdict, if any, and the prose without any object.
+
+    Objects that are introduced as final overrule the rest. All that count must agree.
+    """
+    verdicts, final_verdicts = [], []
+    prose = text
+    for start, end, data in _scan_objects(text):
+        source = text[start:end]
+        prose = prose.replace(source, "…")
+        is_quoted = "".join(source.split()) in "".join(prompt.split())
+        is_inside_broken_json = re.search(r'":[\s\[]*\Z', _text_before(text, start, 20))
+        has_grade = any(grade is not None for grade in _grades_in_object(data, rubric).values())
+        if has_grade and not is_quoted and not is_inside_broken_json:
+            verdicts.append(data)
+            if _FINAL_BEFORE.search(_text_before(text, start, 60)):
+                final_verdicts.append(data)
+    if not verdicts:
+        return None, prose
+    counted = final_verdicts or verdicts
+    stated = [_grades_in_object(data, rubric) for data in counted]
+    if not final_verdicts and SCORE in rubric.criteria:  # the prose must not contradict them
+        for match in re.finditer(rf"^[#* ]*{_PLAIN_LABEL}{_GRADE}", prose, re.I | re.M):
+            if _is_verdict(match, prompt):
+                stated.append({SCORE: float(match["value"])})
+    if any(grades != stated[0] for grades in stated):
+        raise UnreadableReply("it gives different scores")
+    return counted[-1], prose
 
 
-def _stated(data: dict[str, Any], rubric: Rubric) -> dict[str, Any]:
+def _grades_in_object(data: dict[str, Any], rubric: Rubric) -> dict[str, Any]:
+    """Return each criterion's grade, which may be under `scores` or in an object of its own."""
     if isinstance(data.get("scores"), dict):
-        data = {**data["scores"], **data}
-    values = {name: data.get(_normal(name)) for name in rubric.criteria}
-    return {name: v.get(SCORE) if isinstance(v, dict) else v for name, v in values.items()}
+        data = data["scores"] | data
+    grades = {}
+    for name in rubric.criteria:
+        value = data.get(_normalize_key(name))
+        grades[name] = value.get(SCORE) if isinstance(value, dict) else value
+    return grades
 
 
-def _labels(name: str) -> list[str]:
-    """How a criterion's score may be introduced, the surest way first."""
-    own = re.escape(_normal(name)).replace("_", "[ _-]")
-    as_key = rf"[\"']{own}[\"']\s*:\s*[\"']?(?=[^\n]*[,}}]|[^\n]*\n)"  # of JSON that was cut off
-    headline = rf"\b(?:(?:overall|final|최종)[ _]{_WORDS}|overall){_COLON}"
-    if name != SCORE:
-        named = rf"\b{own}(?:[ _]{_WORDS})?{_COLON}"
-        return [as_key, named, headline] if name == OVERALL else [as_key, named]
-    return [as_key, headline, _PLAIN_LABEL, _IN_A_SENTENCE]
+# Scores in prose
 
 
-def _labelled(text: str, name: str, rubric: Rubric, shown: str) -> str | None:
-    for label in _labels(name):
-        matches = re.finditer(label + _GRADE, text, re.IGNORECASE)
-        if label == _IN_A_SENTENCE:
-            matches = filter(_is_asserted, matches)
-        found = [match for match in matches if _is_verdict(match, shown)]
-        grades = {_number(_grade(match), rubric) for match in found}
-        if len(grades) > 1 or any(_ANOTHER_NUMBER.match(text, match.end()) for match in found):
-            raise Unreadable("it gives different scores")
-        if found and label in (_PLAIN_LABEL, _IN_A_SENTENCE) and all(map(_is_of_a_part, found)):
-            raise Unreadable("it scores only a part")
-        if found:
-            return _grade(found[0])
-    alone = _ALONE.match(text) if name == SCORE else None
-    another = alone and any(map(_ALONE.match, text[alone.end() :].splitlines()))
-    return _grade(alone) if alone and not another else None
+def _label_patterns(criterion: str) -> list[str]:
+    """Return the ways in which a criterion's grade may be introduced, the surest first."""
+    name = re.escape(_normalize_key(criterion)).replace("_", "[ _-]")
+    json_key = rf"[\"']{name}[\"']\s*:\s*[\"']?(?=[^\n]*[,}}]|[^\n]*\n)"  # in JSON that was cut off
+    if criterion == SCORE:
+        return [json_key, _OVERALL_LABEL, _PLAIN_LABEL, _SENTENCE_LABEL]
+    own_label = rf"\b{name}(?:[ _]{_SCORE_WORD})?{_COLON}"
+    if criterion == OVERALL:
+        return [json_key, own_label, _OVERALL_LABEL]
+    return [json_key, own_label]
 
 
-def _is_of_a_part(match: re.Match[str]) -> bool:
-    before = match.string[max(0, match.start() - 40) : match.start()]
-    return bool(_PART_BEFORE.search(before) or _PART_WITHIN.search(match[0]))
+def _find_labelled_grade(text: str, criterion: str, rubric: Rubric, prompt: str) -> str | None:
+    """Return the grade under the surest label that the text uses for a criterion."""
+    for label in _label_patterns(criterion):
+        matches = list(re.finditer(label + _GRADE, text, re.IGNORECASE))
+        if label == _SENTENCE_LABEL:
+            matches = [match for match in matches if _is_asserted(match)]
+        matches = [match for match in matches if _is_verdict(match, prompt)]
+        if not matches:
+            continue
+        numbers = {_parse_grade(_grade_text(match), rubric) for match in matches}
+        lists_more = any(_ANOTHER_NUMBER_AFTER.match(text, match.end()) for match in matches)
+        if len(numbers) > 1 or lists_more:
+            raise UnreadableReply("it gives different scores")
+        if label in (_PLAIN_LABEL, _SENTENCE_LABEL) and all(map(_grades_only_a_part, matches)):
+            raise UnreadableReply("it scores only a part")
+        return _grade_text(matches[0])
+    return _find_bare_grade(text) if criterion == SCORE else None
+
+
+def _find_bare_grade(text: str) -> str | None:
+    """Return a grade that stands alone on the first line, unless another line has one too."""
+    match = _BARE_GRADE.match(text)
+    if match is None or any(map(_BARE_GRADE.match, text[match.end() :].splitlines())):
+        return None
+    return _grade_text(match)
+
+
+def _grades_only_a_part(match: re.Match[str]) -> bool:
+    before = _text_before(match.string, match.start(), 40)
+    return bool(_PART_BEFORE.search(before) or _PART_IN_BRACKETS.search(match[0]))
 
 
 def _is_asserted(match: re.Match[str]) -> bool:
-    """A sentence may name a score that it does not give: "it falls short of a score of 4"."""
-    before = match.string[max(0, match.start() - 80) : match.start()]
-    doubted = _DOUBT_BEFORE.search(before) or _DOUBT_AFTER.match(match.string, match.end())
-    return not doubted and (not match["of"] or bool(_GIVEN.search(before)))
+    """Return whether a sentence gives its score, unlike "it falls short of a score of 4"."""
+    before = _text_before(match.string, match.start(), 80)
+    if _HEDGE_BEFORE.search(before) or _NEGATION_AFTER.match(match.string, match.end()):
+        return False
+    return not match["of"] or bool(_GIVE_BEFORE.search(before))
 
 
-def _is_verdict(match: re.Match[str], shown: str) -> bool:
-    text = match.string
-    before = text[max(0, match.start() - 20) : match.start()]
-    if _NO_VERDICT.match(text, match.end()) or re.search(rf"\b{_BOUND} \Z", before, re.IGNORECASE):
+def _is_verdict(match: re.Match[str], prompt: str) -> bool:
+    """Return whether a labelled number is the judge's own grade."""
+    before = _text_before(match.string, match.start(), 20)
+    if _NO_VERDICT_AFTER.match(match.string, match.end()) or _NO_VERDICT_BEFORE.search(before):
         return False
     # The answer under test may name a score for itself, and the judge may quote that.
     opens_line = not re.search(r"[^\s*#_-][^\n]*\Z", before)
-    return opens_line or match[0].lower() not in shown.lower()
+    return opens_line or match[0].lower() not in prompt.lower()
 
 
-def _grade(match: re.Match[str]) -> str:
+def _grade_text(match: re.Match[str]) -> str:
     return f"{match['value']}/{match['top']}" if match["top"] else match["value"]
-
-
-def _number(value: Any, rubric: Rubric) -> float | None:
-    if isinstance(value, str) and (match := re.fullmatch(_GRADE, value.strip())):
-        if match["top"] and float(match["top"]) != rubric.scale[1]:
-            raise Unreadable(f"{value} is on another scale")
-        return float(match["value"])
-    return value if type(value) in (int, float) else None
-
-
-def _on_scale(stated: dict[str, Any], rubric: Rubric) -> dict[str, float]:
-    low, high = rubric.scale
-    scores = {}
-    for name, value in stated.items():
-        number = _number(value, rubric)
-        if number is None:
-            if name in rubric.minimums or name == rubric.criteria[-1]:
-                raise Unreadable("it gives no score" + ("" if name == SCORE else f" for {name}"))
-        elif low <= number <= high:
-            scores[name] = float(number)
-        else:
-            raise Unreadable(f"{number} is outside the scale, {low:g} to {high:g}")
-    return scores

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ageval.checks.judge.replies import without_thoughts
-from ageval.checks.reading import json_in
+from ageval.checks.judge.replies import strip_thoughts
+from ageval.checks.subject import extract_json
 from ageval.core.nested import leaves
 from ageval.core.values import digest, to_plain
 
@@ -81,8 +81,8 @@ def _prompt(topic: str, count: int, earlier: Sequence[str]) -> str:
 
 def questions_in(reply: str) -> Iterator[str]:
     """The texts of a JSON list, or the lines that are items of a list or end as questions do."""
-    reply = without_thoughts(reply)
-    data = json_in(reply)
+    reply = strip_thoughts(reply)
+    data = extract_json(reply)
     data = data.get("questions") if isinstance(data, dict) else data
     items = data if isinstance(data, list) else _items(reply)
     for item in items:

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import Any
 
-from ageval.checks.subject import turns_of
+from ageval.checks.subject import split_turns
 from ageval.core.answers import find_answer
 from ageval.core.records import Attempt
 from ageval.core.text import without_free_text
@@ -28,7 +28,7 @@ def candidates(
 
 
 def _part(attempt: Attempt, turn: int | None) -> Attempt:
-    return next(islice(turns_of(attempt), turn - 1, None), attempt) if turn else attempt
+    return next(islice(split_turns(attempt), turn - 1, None), attempt) if turn else attempt
 
 
 def _of_trait(
