@@ -1,25 +1,78 @@
-"""The command line: parse, call, print."""
+"""The command line: parse, call, print.
 
+`main` is the command as a process. `group.run_command` is the same command as a function.
+"""
+
+import os
 import sys
-from os.path import isfile
 from typing import NoReturn
 
-_RUN_TARGETS = ("diff", "blame", "run", "accept", "probe", "compare", "mutate")
+from ageval.execution.signals import default_hash_seed, stop_on_signals
+
+_COMMANDS_THAT_RUN_TARGETS = ("diff", "blame", "run", "accept", "probe", "compare", "mutate")
+_TIME_TO_EXIT = 2  # seconds
+_ENDED_EARLY = (
+    "Error: The process ended before the command did, with status {}. A check or the judge must "
+    "not end it. What has run is kept for --resume."
+)
 
 
 def main() -> NoReturn:
+    """Set this process up, carry out the command in `sys.argv`, and exit with its status."""
     if _may_run_a_target(sys.argv[1:]):
-        from ageval.cli.supervisor import supervise
+        _fix_hash_seed()
 
-        sys.exit(supervise(sys.argv[1:]))
-    from ageval.cli.group import finish
+    import gc
+    import threading
 
-    finish()
+    from ageval.cli.group import run_command
+    from ageval.core.ci_commands import guard_standard_streams
+
+    exit_at_once = os._exit
+    _forbid_early_exit()
+    guard_standard_streams()
+    stop_on_signals()
+    gc.set_threshold(10_000, 50)  # or modules and cases are searched for cycles over and over
+    status = run_command(sys.argv[1:])
+    if any(not thread.daemon for thread in threading.enumerate()[1:]):
+        # Python waits for such threads, and one of an abandoned check may never end.
+        timer = threading.Timer(_TIME_TO_EXIT, exit_at_once, [status])
+        timer.daemon = True
+        timer.start()
+
+    sys.exit(status)
 
 
-def _may_run_a_target(words: list[str]) -> bool:
-    """Supervising takes a second process, which is a good part of a quick command's time."""
-    if not words or words[0] not in _RUN_TARGETS or words[-1] in ("-h", "--help"):
+def _may_run_a_target(arguments: list[str]) -> bool:
+    """Return False for the quick commands, whose time a second start of Python would add to."""
+    if not arguments or arguments[0] not in _COMMANDS_THAT_RUN_TARGETS:
         return False
-    stored = [each for each in words[1:3] if isfile(f"{each}/run.json")]  # noqa: PTH113
-    return words[0] != "diff" or len(stored) < 2
+    if arguments[-1] in ("-h", "--help"):
+        return False
+    stored = [side for side in arguments[1:3] if os.path.isfile(f"{side}/run.json")]  # noqa: PTH113
+    return arguments[0] != "diff" or len(stored) < 2
+
+
+def _fix_hash_seed() -> None:
+    """Start Python again with a fixed hash seed, as every child has.
+
+    The user's checks run in this process, and the order of a set may decide what they say. Windows
+    cannot replace a running process, so there the seed is left as it is.
+    """
+    seed = default_hash_seed(os.environ)
+    if sys.platform != "win32" and os.environ.get("PYTHONHASHSEED") != seed:
+        os.environ["PYTHONHASHSEED"] = seed
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def _forbid_early_exit() -> None:
+    """Keep a check that calls `os._exit(0)` from passing for a verdict, for as long as we live."""
+    exit_at_once, pid = os._exit, os.getpid()
+
+    def exit_as_inconclusive(status: int) -> NoReturn:
+        if os.getpid() != pid:  # a forked process may exit as it likes
+            exit_at_once(status)
+        print(_ENDED_EARLY.format(status), file=sys.stderr, flush=True)
+        exit_at_once(3)
+
+    os._exit = exit_as_inconclusive

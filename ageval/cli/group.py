@@ -1,17 +1,11 @@
 """The commands, and their exit statuses. Each is imported only when it is used."""
 
-import gc
-import os
 import sys
-import threading
 from importlib import import_module
-from typing import NoReturn
 
 import click
 
-from ageval.core.ci_commands import guard_standard_streams
 from ageval.core.errors import AgevalError
-from ageval.execution.signals import stop_on_signals
 
 TASKS = {
     "Check a change": {
@@ -72,23 +66,10 @@ def group() -> None:
     """git diff for the behaviour of LangGraph agents."""
 
 
-def finish(offset: int = 0) -> NoReturn:
-    """Carry out the command, and exit with its status, plus `offset`."""
-    guard_standard_streams()
-    stop_on_signals()
-    gc.set_threshold(10_000, 50)  # or modules and cases are searched for cycles over and over
-    status = _status() + offset
-    if any(not each.daemon for each in threading.enumerate()[1:]):
-        # Python waits for such threads, and one of an abandoned attempt may never end.
-        timer = threading.Timer(2, os._exit, [status])
-        timer.daemon = True
-        timer.start()
-    sys.exit(status)
-
-
-def _status() -> int:
+def run_command(arguments: list[str]) -> int:
+    """Carry out a command in this process, and return its exit status."""
     try:
-        return int(group.main(prog_name="ageval", standalone_mode=False) or 0)
+        return int(group.main(arguments, prog_name="ageval", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
     except AgevalError as error:

@@ -112,6 +112,10 @@ report_options = format_options(
 def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
     from ageval.datasets.golden.loading import CaseSelection, load_golden_set
 
+    if "scheduler" in flags and not flags["scheduler"]:  # the command will run a target here
+        from ageval.execution.launcher import start_launcher
+
+        start_launcher()
     selection = CaseSelection(flags["tags"], flags["ids"], flags["limit"])
     mapping = {name: flags[name] for name in ("input", "expect", "encoding")}
     return load_golden_set(flags["cases"], project, selection, **mapping)

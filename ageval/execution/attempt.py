@@ -1,6 +1,7 @@
 """One try at an attempt: sending a case to a target, and recording what happens."""
 
 import math
+import os
 import random
 import sys
 import time
@@ -8,7 +9,9 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 from ageval.core.cases import Case
@@ -18,22 +21,15 @@ from ageval.core.records import CAPTURE_NONE, UNSEEN_MODEL, Attempt, Call, Failu
 from ageval.core.references import is_users_file
 from ageval.core.values import safe_copy, to_plain
 from ageval.environment.scene import AttemptEnvironment
-from ageval.execution.forks import ending_forks
-from ageval.execution.timeouts import call_with_timeout, on_one_thread
+from ageval.execution.jobs import RunOptions
+from ageval.execution.timeouts import call_with_timeout, timeout_on_one_thread
 from ageval.instrument.background import (
     BackgroundWork,
     wait_for_background,
     work_in_other_processes,
 )
 from ageval.instrument.chain import Interceptor
-from ageval.instrument.context import Abandoned, AttemptLifetime
-from ageval.instrument.following import (
-    follow_hand_overs,
-    noting,
-    recording,
-    retry_policy,
-    stand_ins,
-)
+from ageval.instrument.context import Abandoned, AttemptLifetime, scoped
 from ageval.instrument.outages import (
     failure_from_error,
     is_outage,
@@ -53,13 +49,11 @@ from ageval.instrument.tracebacks import located
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 
-RETRIES = 3
 LONGEST_WAIT = 120  # seconds; a service that asks for more is not waited for
-_FIRST_WAIT = {"connection": 0.25, "quota": 0.5}
 
 
-class Try:
-    """One try at an attempt, made as it is constructed.
+class AttemptTry:
+    """One try at an attempt. A `Worker` runs it, and asks it whether to make another.
 
     An outage of a model or a retriever is retried where it happens. The whole attempt earns another
     try only if nothing shows that this one has done anything.
@@ -69,98 +63,196 @@ class Try:
         self,
         target: Target,
         case: Case,
-        scene: AttemptEnvironment,
-        links: Sequence[Interceptor],
-        timeout: float | None,
+        environment: AttemptEnvironment,
+        options: RunOptions,
         root: Path,
     ) -> None:
-        self._lender, self._footprints = AttemptLifetime(), SideEffects()
         self._target = target
-        self._has_given_up = False  # on a call, after all its retries
-        self._root, self._scene, self._sight = root, scene, target.sight
-        self._case, self._recorder, self._hidden = case, Recorder(), target.hidden_fields()
-        if hidden := self._hidden:
-            self._recorder.on_writes = lambda writes: scene.keep_secret(_marked(writes, hidden))
+        self._case = case
+        self._environment = environment
+        self._options = options
+        self._root = root
+        self._capture_level = target.sight
+        self._hidden_fields = target.hidden_fields()
+        self._lifetime = AttemptLifetime()
+        self._side_effects = SideEffects()
+        self._recorder = Recorder()
+        if self._hidden_fields:
+            # Not a method, whose cycle would keep each attempt in memory until a collection.
+            self._recorder.on_writes = partial(_keep_secret, environment, self._hidden_fields)
+
         self._steps: list[Step] = []
-        self._outside: list[Call] = []
-        self._replies: list[TurnResult] = []
-        self._answered = 0
+        self._calls_outside_steps: list[Call] = []
+        self._turns: list[TurnResult] = []
+        self._interrupts_answered = 0
         self._failure: Failure | None = None
         self._cause: BaseException | None = None
+        self._has_given_up = False  # on a call, after all its retries
+
+        self._started = 0.0
+        self._deadline = math.inf
+        self._seconds_waited = 0.0  # by ageval, so they are no part of the target's time
+        self._target_ms = 0.0
+        self._total_ms = 0  # with the fixture and the simulated user, if there is either
+
+        self.case_as_sent = case  # with what its fixture added
         self.outages: list[BaseException] = []  # of its calls, and not recovered from
         self.recovered: set[str] = set()  # the models, tools and retrievers whose outage was
         self.left_running: list[BackgroundWork] = []
         self.in_other_processes: list[BackgroundWork] = []
-        self._deadline = math.inf
-        self._seconds_waited = 0.0  # by ageval, so they are no part of the target's time
-        self._ms, self._lasted = 0.0, 0
-        self._started, clock = time.time(), time.perf_counter()
-        with scene.with_fixture(lambda: on_one_thread(timeout), self._abandon) as given:
-            self.given = given or case  # with what its fixture added
-            if given:
-                self._go(target, given, links, timeout)
-        self._lasted = round((time.perf_counter() - clock) * 1000) if scene.takes_time else 0
-        if (fault := scene.fault) and self.can_be_scored:
-            self._failure = located(failure_from_error(fault, None), fault, root)
 
-    def _go(
-        self, target: Target, case: Case, links: Sequence[Interceptor], timeout: float | None
-    ) -> None:
-        clock = time.perf_counter()
-        self._deadline = clock + (timeout or math.inf)
+    def run(self, interceptors: Sequence[Interceptor]) -> None:
+        """Set up the fixture, send each of the case's inputs, and tear the fixture down."""
+        environment = self._environment
+        self._started = time.time()
+        began = time.perf_counter()
+        make_timeout = partial(timeout_on_one_thread, self._options.timeout)
+        with environment.with_fixture(make_timeout, self._abandon) as case:
+            if case:  # or its fixture has failed
+                self.case_as_sent = case
+                self._run_target(case, interceptors)
+        if environment.takes_time:
+            self._total_ms = round((time.perf_counter() - began) * 1000)
+        error = environment.fault
+        if error and self.can_be_scored:
+            self._failure = located(failure_from_error(error, None), error, self._root)
+
+    def _run_target(self, case: Case, interceptors: Sequence[Interceptor]) -> None:
+        timeout = self._options.timeout
+        began = time.perf_counter()
+        self._deadline = began + (timeout or math.inf)
         unattributed.recorders.add(self._recorder)
-        follow_hand_overs()
-        token, isolation = recording.set(self._recorder), stand_ins.set({})
-        retrying = retry_policy.set(self._seconds_to_retry_call)
+        context = scoped(
+            recorder=self._recorder,
+            stand_ins={},
+            retry_policy=self._seconds_to_retry_call,
+            side_effects=self._side_effects,
+        )
         try:
             with (
-                intercepting(links),
-                self._scene.guard_indirect_calls(),
-                noting(self._footprints),
-                self._lender,
+                context,
+                intercepting(interceptors),
+                self._environment.guard_indirect_calls(),
+                self._lifetime,
             ):
-                call_with_timeout(timeout, lambda: self._converse(target, case), self._abandon)
+                converse = partial(self._converse, case)
+                call_with_timeout(timeout, converse, self._abandon, needs_main_thread=True)
         except (KeyboardInterrupt, AgevalError):
             raise
         except BaseException as error:  # a target's `sys.exit` ends its case, not the run
-            self._fail(error, timeout)
+            self._fail(error)
         finally:
-            recording.reset(token)
-            stand_ins.reset(isolation)
-            retry_policy.reset(retrying)
-            self._recorder.abandoned, self._recorder.is_over = self._failure is not None, True
-        seconds = time.perf_counter() - clock - self._scene.users_seconds - self._seconds_waited
-        self._ms = round(max(seconds, 0) * 1e6) / 1000
-        self._notice_caught_failure()
+            self._recorder.abandoned = self._failure is not None
+            self._recorder.is_over = True
+        seconds = time.perf_counter() - began
+        seconds -= self._environment.users_seconds + self._seconds_waited
+        self._target_ms = round(max(seconds, 0) * 1e6) / 1000
+        self._find_caught_outages()
 
     def _abandon(self) -> None:
         self._recorder.abandoned = True
 
-    def _converse(self, target: Target, case: Case) -> None:
-        with closing(target.start(case)) as conversation, ending_forks():
-            send = with_retries(conversation.send, only_if=target.may_send_again)
-            for given in self._scene.inputs(self._replies):
+    def _converse(self, case: Case) -> None:
+        with closing(self._target.start(case)) as conversation, ExitIfForked():
+            send = with_retries(conversation.send, only_if=self._target.may_send_again)
+            for turn_input in self._environment.inputs(self._turns):
                 try:
-                    ending = send(safe_copy(given))
+                    ending = send(safe_copy(turn_input))
                 except Exception:
                     self._wait_for_background()
                     raise
                 if self._recorder.abandoned:
                     return
                 self._wait_for_background()
-                steps, calls, paused_at = self._collect()
-                self._answered += ending.answered
-                self._replies.append(
-                    TurnResult(to_plain(ending.output), steps, calls, paused_at or ending.paused_at)
-                )
+                step_count, call_count, paused_at = self._collect_steps()
+                self._interrupts_answered += ending.answered
+                output = to_plain(ending.output)
+                paused_at = paused_at or ending.paused_at
+                self._turns.append(TurnResult(output, step_count, call_count, paused_at))
+
+    def _wait_for_background(self) -> None:
+        """Let the threads and tasks of a turn end, without running into the time-out."""
+        if self._target.remote or self._recorder.abandoned:
+            return
+        began = time.perf_counter()
+        self.in_other_processes = work_in_other_processes(self._lifetime)
+        self.left_running = wait_for_background(self._lifetime, (self._deadline - began) / 2)
+        self._seconds_waited += time.perf_counter() - began
+
+    def _collect_steps(self, error: BaseException | None = None) -> tuple[int, int, str | None]:
+        """Take a turn's steps and other calls. Return how many of each, and where it stopped."""
+        steps, node = self._recorder.take(error)
+        calls = self._recorder.root.take_calls() if self._recorder.root.calls else ()
+        self._steps += steps
+        self._calls_outside_steps += calls
+        return len(steps), len(calls), node
+
+    # What went wrong
+
+    @property
+    def can_be_scored(self) -> bool:
+        """Whether the attempt says anything about the target: nothing failed but the target."""
+        return not self._failure or self._failure.kind == "raised"
+
+    def _fail(self, error: BaseException) -> None:
+        self._recorder.abandoned = True
+        _, _, node = self._collect_steps(error)
+        self._cause = error
+        if isinstance(error, Abandoned):
+            self._failure = Failure(f"timed out after {self._options.timeout:g} s", node, "timeout")
+            return
+        raise_if_caused_by_proxy(error)
+        recovered = [call.error for call in self._recorder.recoveries.failed if call.recovered]
+        self._failure = located(failure_from_error(error, node, recovered), error, self._root)
+
+    def _find_caught_outages(self) -> None:
+        """Fail the attempt if a `try` or a `ToolNode` swallowed an outage, and so spoilt it."""
+        recovered: list[BaseException] = []
+        for failed in list(self._recorder.recoveries.failed):
+            error = failed.error
+            raise_if_caused_by_proxy(error)
+            if failed.recovered and is_outage(error):
+                recovered.append(error)
+                self.recovered.add(f"{failed.placed.call.kind} {failed.placed.call.name}")
+                continue
+            others = [other for other in recovered if other is not error]
+            failure = failure_from_error(error, failed.placed.node, others)
+            if failure.kind == "raised":
+                continue
+            self.outages.append(error)
+            if self.can_be_scored:
+                self._failure = located(failure, error, self._root)
+                self._cause = error
+
+    def fail_with(self, error: BaseException, cause: str | None = None) -> None:
+        """Make an interceptor's error the attempt's failure, even if the graph caught it."""
+        node = None
+        for failed in self._recorder.recoveries.failed:
+            if failed.error is error:
+                node = failed.placed.node
+                break
+        self._failure = failure_from_error(error, node)
+        self._failure.cause = cause
+
+    def check_refusals(self) -> None:
+        """Fail the attempt if a call was refused. Whatever followed that call is owed to it."""
+        self._environment.review(call for step in self._steps for call in step.calls)
+        self._environment.review(self._calls_outside_steps)
+        if refusal := self._environment.refusal:
+            self.fail_with(refusal)
+            assert self._failure
+            self._failure = replace(self._failure, kind="refused")
+
+    # Whether to retry
 
     def _seconds_to_retry_call(self, error: Exception, retries: int) -> float | None:
         """Return how long to wait before a failed call is made again, or None if it is not."""
         if self._has_given_up or self._recorder.abandoned or self._recorder.is_over:
             return None
-        if (wait := _back_off(error, outage_kind(error), retries)) is None:
+        wait = self._back_off(error, outage_kind(error), retries)
+        if wait is None:
             return None
-        if retries == RETRIES:
+        if retries == self._options.retries:
             self._has_given_up = True  # or a model inside another would multiply the retries
             return None
         if time.perf_counter() + wait > self._deadline or self._target_recovers():
@@ -173,168 +265,143 @@ class Try:
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         return any(map(recovers_by_itself, frames)) or self._recorder.is_in_fallbacks()
 
-    def _wait_for_background(self) -> None:
-        """Let the threads and tasks of a turn end, without running into the time-out."""
-        if self._target.remote or self._recorder.abandoned:
-            return
-        began = time.perf_counter()
-        self.in_other_processes = work_in_other_processes(self._lender)
-        self.left_running = wait_for_background(self._lender, (self._deadline - began) / 2)
-        self._seconds_waited += time.perf_counter() - began
-
-    def _collect(self, error: BaseException | None = None) -> tuple[int, int, str | None]:
-        steps, node = self._recorder.take(error)
-        calls = self._recorder.root.take_calls() if self._recorder.root.calls else ()
-        self._steps += steps
-        self._outside += calls
-        return len(steps), len(calls), node
-
-    def _fail(self, error: BaseException, timeout: float | None) -> None:
-        self._recorder.abandoned = True
-        node = self._collect(error)[2]
-        self._cause = error
-        if isinstance(error, Abandoned):
-            self._failure = Failure(f"timed out after {timeout:g} s", node, "timeout")
-        else:
-            raise_if_caused_by_proxy(error)
-            mended = [each.error for each in self._recorder.recoveries.failed if each.recovered]
-            self._failure = located(failure_from_error(error, node, mended), error, self._root)
-
-    def _notice_caught_failure(self) -> None:
-        """A `try` or a `ToolNode` may swallow a service's failure, and the case look wrong."""
-        mended: list[BaseException] = []
-        for failed in list(self._recorder.recoveries.failed):
-            error = failed.error
-            raise_if_caused_by_proxy(error)
-            if failed.recovered and is_outage(error):
-                mended.append(error)
-                self.recovered.add(f"{failed.placed.call.kind} {failed.placed.call.name}")
-                continue
-            failure = failure_from_error(
-                error, failed.placed.node, [e for e in mended if e is not error]
-            )
-            if failure.kind != "raised":
-                self.outages.append(error)
-                if self.can_be_scored:
-                    self._failure, self._cause = located(failure, error, self._root), error
-
-    @property
-    def can_be_scored(self) -> bool:
-        return not self._failure or self._failure.kind == "raised"
-
-    @property
-    def remote_graphs(self) -> list[str]:
-        return sorted(self._recorder.remote_graphs)
-
-    def of_lasting_threads(self) -> set[str]:
-        """Return what ran in a thread or task that lives on, and so may have served others."""
-        calls, nodes = self._recorder.calls_in_lasting_tasks(), set()
-        if self._lender.left_one_running():
-            calls += self._recorder.calls_in_own_threads
-            calls += [call for call in self.attempt(0).calls if call.threaded]
-            nodes = {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
-        return nodes | {UNSEEN_MODEL if call.kind == "model" else call.name for call in calls}
-
-    def miss(self, error: BaseException, cause: str | None = None) -> None:
-        failed = self._recorder.recoveries.failed
-        nodes = (each.placed.node for each in failed if each.error is error)
-        self._failure = failure_from_error(error, next(nodes, None))
-        self._failure.cause = cause
-
-    def review(self) -> None:
-        """Hold it to the rules of its world. Whatever followed a refused call is owed to that."""
-        self._scene.review(call for step in self._steps for call in step.calls)
-        self._scene.review(self._outside)
-        if refusal := self._scene.refusal:
-            self.miss(refusal)
-            self._failure = self._failure and replace(self._failure, kind="refused")
-
     def seconds_to_retry(self, retries: int) -> float | None:
         """Return how long to wait before the attempt starts again, or None if it must not."""
-        if not self._failure or not self._cause or self._has_given_up or self._has_acted():
+        if not self._failure or not self._cause or retries == self._options.retries:
+            return None
+        if self._has_given_up or self._has_acted():
             return None
         if isinstance(self._cause, NeedsEventLoop):
-            return None if self._footprints.connections else 0
-        if self._failure.kind not in _FIRST_WAIT or not self._failed_harmlessly(self._cause):
+            return None if self._side_effects.connections else 0
+        kind = self._failure.kind
+        if kind not in self._options.first_waits or not self._failed_harmlessly(self._cause):
             return None
-        return _back_off(self._cause, self._failure.kind, retries)
+        return self._back_off(self._cause, kind, retries)
+
+    def _back_off(self, error: BaseException, kind: str | None, retries: int) -> float | None:
+        """Return the seconds before the next retry, or None if this is no outage to wait for."""
+        if kind is None or kind not in self._options.first_waits:
+            return None
+        doubled: float = self._options.first_waits[kind] * 2**retries
+        wait = max(doubled * random.uniform(1, 1.25), retry_after(error) or 0)
+        return wait if wait <= LONGEST_WAIT else None
 
     def _has_acted(self) -> bool:
         """Return whether anything ran, but for the start of the one node that failed."""
-        if self._replies or self._recorder.called_tool or self._footprints.has_written:
+        if self._turns or self._recorder.called_tool or self._side_effects.has_written:
             return True
         if self.in_other_processes or self.left_running:
             return True
+        # One node inside subgraphs shows as one step at each depth.
         is_one_node = len({step.depth for step in self._steps}) == len(self._steps)
         return not is_one_node or any(step.ended != "raised" for step in self._steps)
 
     def _failed_harmlessly(self, error: BaseException) -> bool:
         """Return whether the request that failed was the only one, and changed nothing itself."""
-        if self._sight == CAPTURE_NONE:
+        if self._capture_level == CAPTURE_NONE:
             return isinstance(error, Exception) and self._target.may_send_again(error)
         if self._target.remote:  # its stream shows what ran
             return True
-        failed, causes = self._recorder.recoveries.failed, related_errors(error)
-        if self._footprints.connections > max(len(failed), 1) or holds_open_channel(error):
+        effects = self._side_effects
+        failed_calls = self._recorder.recoveries.failed
+        if effects.connections > max(len(failed_calls), 1) or holds_open_channel(error):
             return False
         # With no tool called, a failed call was to a model or a retriever.
-        is_of_call = any(each.error is cause for each in failed for cause in causes)
-        if is_of_call:
-            return not self._footprints.requests
+        causes = {id(cause) for cause in related_errors(error)}
+        if any(id(call.error) in causes for call in failed_calls):
+            return not effects.requests
         if was_turned_away(error):
-            return self._footprints.requests <= 1
-        has_sent = self._footprints.connections or self._footprints.requests
+            return effects.requests <= 1
+        has_sent = effects.connections or effects.requests
         return not has_sent and _is_raised_by_user(error)
 
-    def _mark_hidden_fields(self) -> None:
-        for step in self._steps:
-            step.writes = _marked(step.writes, self._hidden)
-        for reply in (each for each in self._replies if isinstance(each.output, dict)):
-            reply.output = _marked(reply.output, self._hidden)
+    # What it leaves
 
-    def attempt(self, trial: int) -> Attempt:
-        if self._hidden:
+    @property
+    def remote_graphs(self) -> list[str]:
+        return sorted(self._recorder.remote_graphs)
+
+    def names_in_lasting_threads(self) -> set[str]:
+        """Return what ran in a thread or task that lives on, and so may have served others."""
+        calls = self._recorder.calls_in_lasting_tasks()
+        nodes = set()
+        if self._lifetime.left_one_running():
+            calls += self._recorder.calls_in_own_threads
+            calls += [call for call in self.to_attempt(0).calls if call.threaded]
+            nodes = {step.node.rpartition("/")[2] for step in self._steps if step.threaded}
+        return nodes | {UNSEEN_MODEL if call.kind == "model" else call.name for call in calls}
+
+    def to_attempt(self, trial: int) -> Attempt:
+        """Return the record of this try, which is not yet scored."""
+        if self._hidden_fields:
             self._mark_hidden_fields()
-        last = self._replies[-1] if self._replies and not self._failure else TurnResult()
+        last_turn = self._turns[-1] if self._turns and not self._failure else TurnResult()
         return Attempt(
             self._case.id,
             "unscored",
             trial,
-            output=last.output,
+            output=last_turn.output,
             steps=tuple(self._steps),
-            outside=tuple(self._outside),
+            outside=tuple(self._calls_outside_steps),
             error=self._failure,
-            paused_at=last.paused_at,
-            unasked=0 if self._failure else len(self._case.resume) - self._answered,
-            replies=tuple(self._replies) if self._case.is_conversation else (),
+            paused_at=last_turn.paused_at,
+            unasked=0 if self._failure else len(self._case.resume) - self._interrupts_answered,
+            replies=tuple(self._turns) if self._case.is_conversation else (),
             transcript=tuple(self._recorder.transcript.messages),
             texts=tuple(self._recorder.transcript.texts.values()),
-            sight=self._sight,
+            sight=self._capture_level,
             started=self._started,
-            ms=self._ms,
-            lasted=self._lasted,
-            **self._scene.recorded(),
+            ms=self._target_ms,
+            lasted=self._total_ms,
+            **self._environment.recorded(),
         )
 
+    def _mark_hidden_fields(self) -> None:
+        for step in self._steps:
+            step.writes = _with_hidden_keys(step.writes, self._hidden_fields)
+        for turn in self._turns:
+            if isinstance(turn.output, dict):
+                turn.output = _with_hidden_keys(turn.output, self._hidden_fields)
 
-def _back_off(error: BaseException, kind: str | None, retries: int) -> float | None:
-    """Return the seconds before the next retry, or None if this is no outage to wait for."""
-    if kind not in _FIRST_WAIT:
-        return None
-    back_off: float = _FIRST_WAIT[kind] * 2**retries * random.uniform(1, 1.25)
-    wait = max(back_off, retry_after(error) or 0)
-    return wait if wait <= LONGEST_WAIT else None
+
+class ExitIfForked:
+    """A block at whose end a process that the target forked exits, and is no second ageval."""
+
+    __slots__ = ("_pid",)
+
+    def __enter__(self) -> None:
+        self._pid = os.getpid()
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if os.getpid() == self._pid:
+            return
+        status = error.code if isinstance(error, SystemExit) else error
+        if isinstance(status, BaseException):
+            traceback.print_exception(status)
+        if isinstance(status, int):
+            os._exit(status)
+        os._exit(0 if status is None else 1)
 
 
 def _is_raised_by_user(error: BaseException) -> bool:
     """Return whether the project's own code raised an error, with no client's error behind it."""
-    tracebacks = (traceback.extract_tb(each.__traceback__) for each in related_errors(error))
+    tracebacks = (traceback.extract_tb(cause.__traceback__) for cause in related_errors(error))
     return all(is_users_file(frames[-1].filename) for frames in tracebacks if frames)
 
 
-def _marked(state: dict[str, Any], hidden: Mapping[str, str]) -> dict[str, Any]:
-    """A state also hides what is merely long, such as its messages: only a lone value is secret."""
-    return {
-        key if isinstance(value, dict | list) else hidden.get(key, key): value
-        for key, value in state.items()
-    }
+def _keep_secret(
+    environment: AttemptEnvironment, hidden: Mapping[str, str], writes: dict[str, Any]
+) -> None:
+    environment.keep_secret(_with_hidden_keys(writes, hidden))
+
+
+def _with_hidden_keys(state: dict[str, Any], hidden: Mapping[str, str]) -> dict[str, Any]:
+    """Return a state in which the key of each hidden field is marked, so that it is redacted.
+
+    A state also hides what is merely long, such as its messages, so only a lone value is a secret.
+    """
+    marked = {}
+    for key, value in state.items():
+        is_lone_value = not isinstance(value, dict | list)
+        marked[hidden.get(key, key) if is_lone_value else key] = value
+    return marked

@@ -1,136 +1,244 @@
-"""The inside of a worker process: it plays the cases that arrive on its standard input."""
+"""The inside of a child process: it loads one target, and runs the jobs that its parent sends.
+
+The parent first sends its `ProcessState`. Each later request is a number and a pickle: of the
+`Plan`, and then of batches of jobs. Each reply is that number, a value or an exception, and whether
+it is the request's last. A reply with no number is a heartbeat. The child ends when its requests
+do, so it ends with its parent, however that ends.
+"""
 
 import atexit
+import gc
+import io
 import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
+import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NoReturn
+
+from langchain_core.tracers.langchain import wait_for_all_tracers
 
 from ageval.core.ci_commands import guard_standard_streams
 from ageval.core.errors import AgevalError, describe_error
+from ageval.core.records import Attempt
+from ageval.execution.jobs import Job, Plan
+from ageval.execution.launcher import LONGEST_TEARDOWN, ProcessState, imported_libraries
 from ageval.execution.signals import interrupt
-from ageval.execution.threads import in_background
-from ageval.execution.timeouts import alarm_is_ignored
+from ageval.execution.timeouts import in_background, is_timeout_ignored
 from ageval.execution.worker import Worker, open_worker
 from ageval.targets.checkout.fidelity import enter, require_version
 
+_HEARTBEAT_INTERVAL = 0.5  # seconds
+_LONGEST_BATCH = 0.05  # seconds
+_WRITABLE_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
-class _Channel:
+
+class _ParentChannel:
     """The pipes to the parent: requests come in, and replies and heartbeats go out."""
 
-    def __init__(self) -> None:
-        # The target may print, or read its input: move the channel out of its way.
-        self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        self._lock = threading.Lock()
-        self.requests: SimpleQueue[Any] = SimpleQueue()
-        self._unanswered: set[int | None] = set()
+    def __init__(self, requests: int, replies: int) -> None:
+        if sys.platform == "win32":
+            from ageval.execution.windows import open_handle
 
-    def send(self, number: int | None, reply: Any) -> None:
-        self._unanswered.discard(number)
+            requests, replies = open_handle(requests), open_handle(replies)
+        os.set_inheritable(requests, False)
+        os.set_inheritable(replies, False)
+        self._input = os.fdopen(requests, "rb")
+        self._output = os.fdopen(replies, "wb")
+        self._lock = threading.Lock()
+        self._unanswered: set[int | None] = set()
+        self._module_count = 0
+        self.requests: SimpleQueue[tuple[int, bytes] | None] = SimpleQueue()
+
+    def receive(self) -> Any:
+        return pickle.load(self._input)
+
+    def send(self, number: int | None, reply: Any, is_last: bool = True) -> None:
+        message = pickle.dumps((number, reply, is_last))
+        if is_last:
+            self._unanswered.discard(number)
         with self._lock, suppress(OSError):
-            self._output.write(pickle.dumps((number, reply)))
+            self._output.write(message)
             self._output.flush()
 
-    def beat(self) -> None:
+    def send_new_libraries(self) -> None:
+        """Tell the parent what has been imported here, so that later children need not."""
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            self.send(None, imported_libraries())
+
+    def send_heartbeats(self) -> None:
         """Silence tells the parent that this process is frozen, or cannot end an attempt."""
         while True:
-            time.sleep(0.5)
-            if not alarm_is_ignored():
-                self.send(None, None)
+            time.sleep(_HEARTBEAT_INTERVAL)
+            if not is_timeout_ignored():
+                self.send(None, ())
 
     def listen(self) -> None:
-        """When the parent has finished or gone, so does this process, even in mid-attempt."""
+        """Queue the requests. When they end, end this process, even in the middle of an attempt."""
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
-                request = pickle.load(self._input)
+                request = self.receive()
                 self._unanswered.add(request[0])
                 self.requests.put(request)
-        # A signal that arrives together with the end of the requests would interrupt the teardown.
         if self._unanswered:
             if sys.platform == "win32":
                 signal.raise_signal(signal.SIGINT)
             else:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            # If the requests ended at the same moment, the signal would interrupt the teardown.
             time.sleep(1)
         self.requests.put(None)
-        time.sleep(30)
+        time.sleep(LONGEST_TEARDOWN)
         _exit()
 
 
-def _exit() -> None:
-    """An abandoned attempt's threads would keep this process alive, and its children outlive it."""
+def main(requests: int, replies: int) -> NoReturn:
+    """Serve the parent at the other end of two pipes, and then exit."""
+    channel = _ParentChannel(requests, replies)
+    try:
+        _adopt(channel.receive())
+    except EOFError:  # the parent was stopped as this process started
+        _exit()
+    try:
+        signal.signal(signal.SIGINT, interrupt)
+        in_background(channel.send_heartbeats)
+        in_background(channel.listen)
+        _serve(channel)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        atexit._run_exitfuncs()
+        _flush_open_files()
+        _exit()
+
+
+def _adopt(state: ProcessState) -> None:
+    """Make this process as if the parent had just started it, although a launcher may have."""
+    os.chdir(state.cwd)
+    os.environ.clear()
+    os.environ.update(state.variables)
+    if sys.platform != "win32":
+        time.tzset()
+    tempfile.tempdir = None
+    sys.path[:] = state.path
+    sys.path_importer_cache.clear()
+    # Or python-dotenv would take this for an interactive session, and look elsewhere for `.env`.
+    sys.modules["__main__"].__file__ = __file__
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        _reopen_stream(descriptor, name)
+    guard_standard_streams()
+    gc.set_threshold(10_000, 50)  # or the target's modules are searched for cycles over and over
+    gc.enable()
+
+
+def _reopen_stream(descriptor: int, name: str) -> None:
+    """Open a standard stream anew. Output is not buffered, so a death loses none of it."""
+    old = getattr(sys, name)
+    if old is None:  # the parent's was closed
+        return
+    binary = open(descriptor, "rb" if name == "stdin" else "wb", closefd=False)  # noqa: SIM115
+    errors = old.errors if name == "stdin" else "backslashreplace"
+    stream = io.TextIOWrapper(binary, old.encoding, errors, write_through=True)
+    setattr(sys, name, stream)
+    setattr(sys, f"__{name}__", stream)
+
+
+def _flush_open_files() -> None:
+    """Write out what the target has left in its files' buffers, as Python's own exit would."""
+    for candidate in gc.get_objects():
+        if type(candidate) in _WRITABLE_FILES:
+            with suppress(OSError, ValueError):  # it is closed
+                candidate.flush()
+
+
+def _exit() -> NoReturn:
+    """Exit at once, with the processes that the target started. Its threads may never end."""
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(0)
 
 
-def serve() -> None:
-    # Or python-dotenv would take this for an interactive session, and look elsewhere for `.env`.
-    sys.modules["__main__"].__file__ = __file__
-    channel = _Channel()
-    guard_standard_streams()
-    sys.stdout = sys.stderr  # which is not buffered, so a death loses nothing that was printed
-    signal.signal(signal.SIGINT, interrupt)
-    in_background(channel.beat)
-    in_background(channel.listen)
+def _serve(channel: _ParentChannel) -> None:
+    """Load the target, run jobs until the requests end, and tear the target down."""
+    request = channel.requests.get()
+    if request is None:
+        return
+    number, data = request
     try:
-        _load_and_play(channel)
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        atexit._run_exitfuncs()
-        sys.stderr.flush()
-        _exit()
-
-
-def _load_and_play(channel: _Channel) -> None:
-    number, data = channel.requests.get()
-    try:
-        plan = pickle.loads(data)
+        plan: Plan = _unpickle(data)
         spec = plan.target
         if spec.checkout:
             enter(spec.checkout)
-        with open_worker(plan) as local:
-            sources = local.description.sources
+        with open_worker(plan, owns_process=True) as worker:
+            sources = worker.target_info.sources
             # A name's settings come from the copy, and may be all that there is to compare.
             if spec.checkout and spec.settings.graph and (sources or not spec.declared):
                 require_version(spec.checkout, spec.text, sources)
-            channel.send(number, local.description)
+            channel.send_new_libraries()
+            channel.send(number, worker.target_info)
             for request in iter(channel.requests.get, None):
-                answer = partial(_answer, channel, local, *request)
-                answer() if local.width == 1 else in_background(answer)
+                if worker.width == 1:  # on the thread that imported the target
+                    _run_batch(channel, worker, *request)
+                else:
+                    in_background(partial(_run_batch, channel, worker, *request))
+        if plan.traced:
+            wait_for_all_tracers()
     except Exception as error:
         channel.send(number, _portable(error))
 
 
-def _answer(channel: _Channel, local: Worker, number: int, data: bytes) -> None:
+def _run_batch(channel: _ParentChannel, worker: Worker, number: int, data: bytes) -> None:
+    """Run the jobs of a batch in order, for as long as that is safe, and send each result."""
     try:
-        channel.send(number, local.play(*_unpickled(data)))
+        jobs: Sequence[Job] = _unpickle(data)
+        deadline = time.monotonic() + _LONGEST_BATCH
+        for job in jobs:
+            result = worker.run_attempt(job)
+            is_last = job is jobs[-1] or time.monotonic() > deadline
+            is_last = is_last or _must_be_stored_first(result.attempt)
+            channel.send_new_libraries()
+            channel.send(number, result, is_last)
+            if is_last:
+                return
     except Exception as error:
         channel.send(number, _portable(error))
-    except KeyboardInterrupt:
-        channel.requests.put(None)  # the target may have raised it, on a thread
+    except KeyboardInterrupt:  # the target may have raised it, which stops the whole run
+        channel.send(number, KeyboardInterrupt())
+        channel.requests.put(None)
+        if threading.current_thread() is threading.main_thread():
+            raise
 
 
-def _unpickled(data: bytes) -> Any:
+def _must_be_stored_first(attempt: Attempt) -> bool:
+    """Return whether the next attempt must wait until the parent has stored this one.
+
+    After a kill, `--resume` repeats whatever was not stored, and a tool may have had an effect.
+    After a failure that is not the target's own, the parent may stop the run or replace this child.
+    """
+    if attempt.error and attempt.error.kind != "raised":
+        return True
+    return any(call.kind == "tool" for call in attempt.calls)
+
+
+def _unpickle(data: bytes) -> Any:
     try:
         return pickle.loads(data)
     except Exception as error:
         raise AgevalError(
-            f"A worker cannot read a case ({describe_error(error)}). Use plain data in it."
+            f"A worker cannot read a case ({describe_error(error)}). Use plain data in it, or from "
+            "Python give the target itself instead of its name."
         ) from error
 
 
 def _portable(error: Exception) -> Exception:
-    return (
-        AgevalError(str(error))
-        if isinstance(error, AgevalError)
-        else RuntimeError(describe_error(error))
-    )
+    """Return an error that the parent can unpickle, whatever the class of this one."""
+    if isinstance(error, AgevalError):
+        return AgevalError(str(error))
+    return RuntimeError("In a worker process:\n" + "".join(traceback.format_exception(error)))

@@ -53,7 +53,9 @@ def _looked_for(side: "Side") -> set[str]:
     """Return the untracked paths that a side at a commit looked for, and did not find."""
     assert side.spec and side.spec.checkout
     checkout = side.spec.checkout
-    return {name for name in side.lacked if not checkout.is_ignored(checkout.original / name)}
+    return {
+        name for name in side.missing_files if not checkout.is_ignored(checkout.original / name)
+    }
 
 
 def report_missing_files(side: "Side") -> None:
@@ -179,7 +181,7 @@ def _first_failed(run: Run) -> str | None:
 def _doubt_newer_files(side: "Side", case: str) -> None:
     """An index that the new version built would make the old side fail just as the new does."""
     assert side.spec and side.spec.checkout
-    if newer := sorted(side.lacked - _looked_for(side)):
+    if newer := sorted(side.missing_files - _looked_for(side)):
         side.report(
             doubt(
                 "newer_ignored_file",

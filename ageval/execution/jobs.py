@@ -1,51 +1,67 @@
-"""What an executor is given, and what it offers."""
+"""What passes between a side and its executor.
 
-import os
-import sys
-from collections.abc import Callable, Sequence
+An executor is opened with a `Plan`, and says what it has loaded in a `TargetInfo`. It is then given
+`Job`s, and returns an `AttemptResult` for each. All four may travel between processes, so they hold
+only what pickles. To tell every attempt something, add a field to the plan. To tell one attempt,
+add a field to the job.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt, Manifest
+from ageval.core.records import Attempt, Failure, Manifest
 from ageval.core.settings import Settings
 from ageval.environment.cassette.file import Replay
 from ageval.environment.plan import Inventory, World
-from ageval.execution.launcher import ForkServer
 from ageval.targets.spec import Spec
+
+if TYPE_CHECKING:
+    from ageval.instrument.chain import Interceptor
+
+RETRIES = 3
+FIRST_WAITS = {"connection": 0.25, "quota": 0.5}  # seconds, by the kind of outage
+
+# Called anew for each try at an attempt, in the process that holds the target. Its context manager
+# surrounds the try, and yields an interceptor. A `partial` of a module's function pickles.
+InterceptorFactory = Callable[[], AbstractContextManager["Interceptor"]]
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Where attempts are made, how many at once, and for how long."""
+    """Where attempts are made, how many at once, for how long, and how outages are retried."""
 
     concurrency: int = 1  # in each process
     timeout: float | None = None
-    workers: int = 0  # none: in this process
+    workers: int = 0  # processes for a named target, which has one if none are asked for
     scheduler: str | None = None  # the address of a Dask cluster
-    load_timeout: float | None = None  # of a worker
-    ends_with_process: bool = False  # as a command does: no code of the user's runs after it
-
-    @classmethod
-    def from_settings(cls, settings: Settings, **given: Any) -> "RunOptions":
-        """What is not given comes from the project's settings."""
-        usual: dict[str, Any] = {"concurrency": settings.concurrency, "timeout": settings.timeout}
-        return cls(**usual | {name: value for name, value in given.items() if value is not None})
-
-    @property
-    def has_peers(self) -> bool:
-        """Whether several processes make attempts at the same time."""
-        return self.workers > 1 or bool(self.scheduler)
+    load_timeout: float | None = None  # for a child to load the target
+    retries: int = field(default_factory=lambda: RETRIES)
+    first_waits: dict[str, float] = field(default_factory=lambda: FIRST_WAITS)
 
     def __post_init__(self) -> None:
-        if self.concurrency < 1 or not (self.timeout or 0) >= 0:
+        is_valid_timeout = self.timeout is None or self.timeout >= 0
+        if self.concurrency < 1 or not is_valid_timeout:
             raise AgevalError("concurrency must be at least 1, and timeout at least 0.")
         if self.workers and self.scheduler:
             raise AgevalError("Give --workers or --scheduler, not both. A cluster has its workers.")
+
+    @classmethod
+    def from_settings(cls, settings: Settings, **overrides: Any) -> "RunOptions":
+        """Return the project's options, with those of the overrides that are not None."""
+        values: dict[str, Any] = {"concurrency": settings.concurrency, "timeout": settings.timeout}
+        values.update({name: value for name, value in overrides.items() if value is not None})
+        return cls(**values)
+
+    @property
+    def has_several_processes(self) -> bool:
+        """Whether several processes make attempts at the same time."""
+        return self.workers > 1 or bool(self.scheduler)
 
 
 @dataclass(frozen=True)
@@ -54,22 +70,16 @@ class Plan:
 
     target: Spec | Any
     label: str
-    options: RunOptions = RunOptions()
+    options: RunOptions = field(default_factory=RunOptions)
     replay: Replay | None = None
     traced: bool = False  # by LangSmith
-    hash_seed: str | None = None  # of a worker process, where it is not to be the origin's
+    hash_seed: str | None = None  # of its children, if it is not to be the default
     world: World = field(default_factory=World)
 
-
-@dataclass(frozen=True)
-class Origin:
-    """This process as it was before a target was loaded in it: what a worker starts from."""
-
-    cwd: Path = field(default_factory=Path.cwd)
-    variables: dict[str, str] = field(default_factory=lambda: dict(os.environ))
-    path: list[str] = field(default_factory=lambda: list(sys.path))
-    preload: set[str] = field(default_factory=set)  # libraries that the targets have imported
-    servers: dict[str, ForkServer] = field(default_factory=dict)  # by hash seed
+    @property
+    def spec(self) -> Spec | None:
+        """The spec of a named target, or None for an object."""
+        return self.target if isinstance(self.target, Spec) else None
 
 
 @dataclass(frozen=True)
@@ -79,50 +89,58 @@ class TargetInfo:
     manifest: Manifest
     secrets: tuple[str, ...]  # in its environment and settings
     sources: dict[Path, str] = field(default_factory=dict)  # a digest of each file of its code
-    libraries: tuple[str, ...] = ()  # that a fork server may import for it
     inventory: Inventory = field(default_factory=Inventory)  # empty unless a case needs it
-    # A commit's files that gave way to today's fixture or user → whether other code did too.
+    # Each file of a commit that today's fixture or user replaced → whether other code went with it.
     displaced: dict[str, bool] = field(default_factory=dict)
 
+    def require_same_code(self, later: "TargetInfo") -> None:
+        """Raise if a file that both processes have loaded was edited between the two."""
+        for file, digest in later.sources.items():
+            if self.sources.get(file, digest) != digest:
+                raise AgevalError(
+                    f"The code of {self.manifest.target} changed during the run, and a new worker "
+                    "would have mixed two versions. Run again."
+                )
 
-def require_same_code(first: TargetInfo, later: TargetInfo) -> None:
-    """The first process may hold more modules, such as those of the checks."""
-    if any(first.sources.get(file, code) != code for file, code in later.sources.items()):
-        raise AgevalError(
-            f"The code of {first.manifest.target} changed during the run, and a new worker "
-            "would have mixed two versions. Run again."
-        )
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
-    """An attempt that is still to be made."""
+    """An attempt that is still to be made. `Side.job` makes one."""
 
-    case_id: str
-    case: Case
+    case_id: str  # in the run, where a secret in it is masked
+    case: Case  # with nothing masked
     trial: int
     rerun: bool = False
-    interceptors: tuple[Callable[[], AbstractContextManager[Any]], ...] = ()
+    interceptors: tuple[InterceptorFactory, ...] = ()  # they come first in the chain
 
 
 @dataclass(slots=True)
 class AttemptResult:
-    """An attempt that is not yet scored, with what it brings that no run stores."""
+    """An attempt that is not yet scored, and what else its worker has to tell the side."""
 
     attempt: Attempt
     recorded: tuple[str, ...] = ()  # lines for the recording
-    # The rest is what is new since the process's last attempt.
-    files: dict[str, str] = field(default_factory=dict)  # that the target opened, with stamps
-    lacked: Sequence[str] = ()  # by a commit's copy, although the working tree has them
+    # The next three hold what is new since the worker's last result.
+    files: dict[str, str] = field(default_factory=dict)  # that the target opened → their stamps
+    missing_files: Sequence[str] = ()  # of which a commit's copy had no version of its own
     diagnostics: Sequence[Diagnostic] = ()
     cpu: float = 0.0  # the seconds that its process computed meanwhile
-    unseen: Sequence[str] = ()  # all that has run there in no attempt: tools, nodes, `A_MODEL`
+    unattributed: Sequence[str] = ()  # all that has run there in no attempt: tools, nodes, a model
+
+    @classmethod
+    def lost(cls, job: Job, failure: Failure) -> "AttemptResult":
+        """Return the result of a job whose process gave none."""
+        return cls(Attempt(job.case.id, "unscored", job.trial, error=failure))
 
 
 class Executor(Protocol):
-    """Where attempts are made: this process, worker processes or a cluster."""
+    """Where attempts are made: a `Worker` in this process, a `ChildPool` or a `DaskCluster`."""
 
-    width: int  # how many threads should call `play` at once
-    description: TargetInfo
+    width: int  # how many threads should call `run_batch` at once
+    target_info: TargetInfo
 
-    def play(self, job: Job) -> AttemptResult: ...
+    def run_batch(self, jobs: Sequence[Job]) -> Iterator[AttemptResult]:
+        """Run the first job, and perhaps those after it, and yield each result as it comes.
+
+        A job that gets no result was not started.
+        """

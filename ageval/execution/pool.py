@@ -1,244 +1,276 @@
-"""Playing cases in worker processes. Each imports the target by name: graphs do not pickle."""
+"""The executor of a named target: one child process, or several with `--workers`.
+
+Each child imports the target by its name, since graphs do not pickle. So two versions never share
+a module, and a target that crashes or hangs costs only its attempts in flight. `launcher.py` starts
+the children, and `child.py` is their inside and describes the messages.
+"""
 
 import itertools
-import os
 import pickle
-import signal
-import subprocess
-import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, describe_error
-from ageval.core.records import Attempt, Failure
-from ageval.execution.jobs import AttemptResult, Job, Origin, Plan, TargetInfo, require_same_code
-from ageval.execution.launcher import CAN_FORK, Forked, ForkServer
-from ageval.execution.threads import in_background
+from ageval.core.records import Failure
+from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
+from ageval.execution.launcher import LONGEST_TEARDOWN, ProcessState, preload, start_child
+from ageval.execution.timeouts import in_background
 
-# The worker sees the modules that this process sees, before it imports anything of ours.
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from ageval.execution.child import serve; serve()"
-)
-_SILENCE = 3  # seconds without a heartbeat, after a time-out, that mean a worker is stuck
-_TEARDOWN = 5  # seconds
-_TEARDOWN_HOOK = 30  # seconds, where a hook may have a service to wait for
+_POLL_INTERVAL = 0.5  # seconds
+_SILENT_POLLS = 6  # without a heartbeat, after a time-out, that mean a child is frozen
+_SHORT_TEARDOWN = 5  # seconds
+_LOAD_REQUEST = 0  # the number of a child's first request
+
+Replies = SimpleQueue[tuple[Any, bool]]  # each with whether it is the last
 
 
-class Died(Exception):
+class WorkerDied(Exception):
     """A process was lost, with its attempts in flight."""
 
 
-def _new_process(origin: Origin, hash_seed: str | None) -> "subprocess.Popen[bytes] | Forked":
-    """One that is given a seed is one of many, so it is forked where that can be done."""
-    variables = origin.variables | ({"PYTHONHASHSEED": hash_seed} if hash_seed else {})
-    if hash_seed and CAN_FORK:
-        if hash_seed not in origin.servers:
-            origin.servers[hash_seed] = ForkServer(origin.path, variables)
-        return origin.servers[hash_seed].fork(origin.cwd, tuple(sorted(origin.preload)))
-    return subprocess.Popen(
-        [sys.executable, "-c", _START, *origin.path],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        cwd=origin.cwd,
-        env=variables,
-        start_new_session=True,  # Ctrl-C is ours to handle; closing its input stops it
-    )
+class _WorkerFrozen(Exception):
+    """A child has neither ended an attempt that timed out, nor shown any sign of life."""
 
 
-class _Worker:
-    """One worker process, from this end. `process_main` is the other."""
+def pickle_request(request: Any) -> bytes:
+    """Return a request as bytes for another process, or raise an error that says what to change."""
+    try:
+        return pickle.dumps(request)
+    except Exception as error:
+        raise AgevalError(
+            f"A case, or the model of a simulated user, cannot be sent to another process "
+            f"({describe_error(error)}). Use plain data in it, or from Python give the target "
+            "itself instead of its name."
+        ) from error
 
-    def __init__(self, plan: Plan, origin: Origin) -> None:
-        self._process = _new_process(origin, plan.hash_seed)
-        has_hook = plan.target.settings.teardown or plan.world.fixture
-        self._teardown = _TEARDOWN_HOOK if has_hook else _TEARDOWN
-        self._numbers = itertools.count()
-        self._pending: dict[int, Future[Any]] = {}
+
+class _Child:
+    """The parent's handle on one child. A thread hands each reply to whoever waits for it."""
+
+    def __init__(self, plan: Plan, state: ProcessState) -> None:
+        pickled_plan = pickle_request(plan)
+        self._timeout = plan.options.timeout
+        self._has_teardown_hook = bool(plan.target.settings.teardown or plan.world.fixture)
+        self._numbers = itertools.count(_LOAD_REQUEST + 1)
+        self._waiting: dict[int, Replies] = {}  # by the number of the request
         self._lock = threading.Lock()
-        self._death: Died | None = None
-        self.fit = True  # for more attempts
-        self.attempts = 0  # in flight
-        self.heard = 0  # messages from it, its heartbeats too
+        self._death: WorkerDied | None = None
+        self._messages = 0  # received, with its heartbeats
+        self.is_usable = True  # for more attempts
+        self.batches = 0  # in flight
+        self.loaded: Future[TargetInfo] = Future()
+        self.teardown_error: BaseException | None = None
+        self._process = start_child(state)
         self.ended = in_background(self._listen)
-        self.loaded = self.ask(plan)
+        # A large plan fills the pipe until the child has started, which nothing need wait for.
+        in_background(lambda: self._send(state, (_LOAD_REQUEST, pickled_plan)))
 
-    def ask(self, request: Any) -> Future[Any]:
-        assert self._process.stdin
-        future: Future[Any] = Future()
-        data = pickled(request)
+    def run_batch(self, jobs: Sequence[Job]) -> Iterator[AttemptResult]:
+        """Send jobs, and yield the results that come, or raise if the child is lost."""
+        data = pickle_request(jobs)
+        replies: Replies = SimpleQueue()
         with self._lock:
             if self._death:
-                future.set_exception(self._death)
-                return future
-            self._pending[number := next(self._numbers)] = future
+                raise self._death
+            number = next(self._numbers)
+            self._waiting[number] = replies
+        self._send((number, data))
+        is_last = False
+        while not is_last:
+            reply, is_last = self._next_reply(replies)
+            if isinstance(reply, BaseException):
+                raise reply
+            yield reply
+
+    def _next_reply(self, replies: Replies) -> tuple[Any, bool]:
+        """Wait for a reply, for as long as the child is alive.
+
+        A child times attempts out by itself, and takes longer when it backs off or is being
+        debugged. It falls silent only if it cannot end an attempt.
+        """
+        began = time.monotonic()
+        silent_polls = 0
+        while silent_polls < _SILENT_POLLS:
+            messages = self._messages
+            try:
+                return replies.get(timeout=_POLL_INTERVAL)
+            except Empty:
+                is_overdue = self._timeout and time.monotonic() - began > self._timeout
+                is_silent = self._messages == messages
+                silent_polls = silent_polls + 1 if is_overdue and is_silent else 0
+        raise _WorkerFrozen
+
+    def _send(self, *messages: Any) -> None:
         with suppress(OSError, ValueError):  # the listener reports a death
-            self._process.stdin.write(pickle.dumps((number, data)))
-            self._process.stdin.flush()
-        return future
+            self._process.requests.write(b"".join(map(pickle.dumps, messages)))
+            self._process.requests.flush()
 
     def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout, suppress(Exception):  # at its end, or at half a message
+        with self._process.replies, suppress(Exception):  # at their end, or at half a message
             while True:
-                number, reply = pickle.load(self._process.stdout)
-                self.heard += 1
-                if number is not None:
-                    future = self._pending.pop(number)
-                    failed = isinstance(reply, Exception)
-                    future.set_exception(reply) if failed else future.set_result(reply)
+                self._deliver(*pickle.load(self._process.replies))
         self.kill()
-        self._close_input()
+        self._close_requests()
+        death = WorkerDied(f"its worker process died with status {self._process.wait()}")
         with self._lock:
-            self._death = Died(f"its worker process died with status {self._process.wait()}")
-        for future in self._pending.values():
-            future.set_exception(self._death)
+            self._death = death
+        if not self.loaded.done():
+            self.loaded.set_exception(death)
+        for replies in self._waiting.values():
+            replies.put((death, True))
 
-    def _close_input(self) -> None:
-        assert self._process.stdin
+    def _deliver(self, number: int | None, reply: Any, is_last: bool) -> None:
+        self._messages += 1
+        if number is None:  # a heartbeat, with any libraries that the child has imported
+            preload(reply)
+        elif number != _LOAD_REQUEST:
+            replies = self._waiting.pop(number) if is_last else self._waiting[number]
+            replies.put((reply, is_last))
+        elif self.loaded.done():
+            self.teardown_error = reply
+        elif isinstance(reply, Exception):
+            self.loaded.set_exception(reply)
+        else:
+            self.loaded.set_result(reply)
+
+    def _close_requests(self) -> None:
         with suppress(OSError):
-            self._process.stdin.close()
+            self._process.requests.close()
 
     def stop(self) -> None:
-        """Let the target tear down first."""
-        in_background(self._close_input)  # a write to a frozen worker may be in the way
+        """End the child, after a limited time for the target's teardown."""
+        is_idle = self.is_usable and self.loaded.done() and not self._waiting
+        # A hook may have a service to wait for. Otherwise a busy child may well be stuck.
+        seconds = LONGEST_TEARDOWN if is_idle or self._has_teardown_hook else _SHORT_TEARDOWN
+        in_background(self._close_requests)  # a write to a frozen child may be in the way
         try:
-            wait([self.ended], self._teardown)
+            wait([self.ended], seconds)
         finally:
             self.kill()
         wait([self.ended], 1)
 
     def kill(self) -> None:
-        """With the processes that the target started."""
-        self.fit = False
-        if self._process.returncode is None:  # or its id may be another's by now
-            with suppress(OSError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
+        """End the child at once, with the processes that the target started."""
+        self.is_usable = False
+        self._process.kill()
 
 
-def pickled(request: Any) -> bytes:
-    try:
-        return pickle.dumps(request)
-    except Exception as error:
-        raise AgevalError(
-            f"A case cannot be sent to another process ({describe_error(error)}). Use plain data in it."
-        ) from error
+class ChildPool:
+    """An executor that runs jobs in child processes, and replaces one that dies or hangs."""
 
+    target_info: TargetInfo
 
-def lost(case: Case, trial: int, failure: Failure) -> AttemptResult:
-    return AttemptResult(Attempt(case.id, "unscored", trial, error=failure))
-
-
-class Workers:
-    """The executor of several processes. One that dies or hangs is replaced."""
-
-    description: TargetInfo
-
-    def __init__(self, plan: Plan, count: int, origin: Origin) -> None:
-        self._plan, self._origin = plan, origin
-        self._started: list[_Worker] = []
-        self._workers = [self._start() for _ in range(count)]
+    def __init__(self, plan: Plan, state: ProcessState) -> None:
+        self._plan = plan
+        self._state = state.with_hash_seed(plan.hash_seed)
         self._lock = threading.Lock()
-        self._closed = False
-        self.width = count * plan.options.concurrency
-        self._seats: SimpleQueue[int] = SimpleQueue()
-        for seat in range(self.width):
-            self._seats.put(seat % count)
+        self._is_closed = False
+        self._children: list[_Child] = []  # that take jobs
+        self._running: list[_Child] = []  # with those that have been replaced, and not yet ended
+        self._count = plan.options.workers or 1
+        self.width = self._count * plan.options.concurrency
+        # Each child's index is here once for each further batch that it can take.
+        self._free_slots: SimpleQueue[int] = SimpleQueue()
+        for slot in range(self.width):
+            self._free_slots.put(slot % self._count)
 
-    def _start(self) -> _Worker:
-        worker = _Worker(self._plan, self._origin)
-        self._started = [each for each in self._started if not each.ended.done()] + [worker]
-        return worker
-
-    def wait_until_loaded(self) -> None:
+    def load(self) -> None:
+        """Start the children, and wait until each has loaded the target."""
+        self._children = [self._start_child() for _ in range(self._count)]
         seconds = self._plan.options.load_timeout
-        if wait([worker.loaded for worker in self._workers], seconds).not_done:
-            for worker in self._workers:
-                worker.kill()
+        if wait([child.loaded for child in self._children], seconds).not_done:
+            for child in self._children:
+                child.kill()
             raise AgevalError(f"Loading {self._plan.label} took over {seconds:g} s.")
         try:
-            descriptions = [worker.loaded.result() for worker in self._workers]
-        except Died as error:
+            loaded = [child.loaded.result() for child in self._children]
+        except WorkerDied as error:
             raise AgevalError(f"Loading {self._plan.label} failed: {error}.") from None
-        self.description = descriptions[0]
+        self.target_info = loaded[0]
 
-    def play(self, job: Job) -> AttemptResult:
-        try:
-            with self._free_worker() as worker:
-                return self._play_on(worker, job)
-        except Died as error:
-            return lost(job.case, job.trial, Failure(str(error), kind="other"))
+    def _start_child(self) -> _Child:
+        child = _Child(self._plan, self._state)
+        self._running = [other for other in self._running if not other.ended.done()] + [child]
+        return child
+
+    def run_batch(self, jobs: Sequence[Job]) -> Iterator[AttemptResult]:
+        finished = 0
+        with self._free_child() as child:
+            try:
+                self._check_loaded(child)
+                for result in child.run_batch(jobs):
+                    error = result.attempt.error
+                    if error and error.kind == "timeout":
+                        child.is_usable = False  # whatever hung may still hold a lock or a core
+                    finished += 1
+                    yield result
+            except WorkerDied as death:
+                yield AttemptResult.lost(jobs[finished], Failure(str(death), kind="other"))
+            except _WorkerFrozen:
+                child.kill()
+                message = f"timed out after {self._plan.options.timeout:g} s"
+                yield AttemptResult.lost(jobs[finished], Failure(message, kind="timeout"))
 
     @contextmanager
-    def _free_worker(self) -> Iterator[_Worker]:
-        seat = self._seats.get()
+    def _free_child(self) -> Iterator[_Child]:
+        """Lend a child that has room for a batch. The last to use an unusable one stops it."""
+        index = self._free_slots.get()
         with self._lock:
-            if not (self._workers[seat].fit or self._closed):
-                self._workers[seat] = self._start()
-            worker = self._workers[seat]
-            worker.attempts += 1
+            if not (self._children[index].is_usable or self._is_closed):
+                self._children[index] = self._start_child()
+            child = self._children[index]
+            child.batches += 1
         try:
-            yield worker
+            yield child
         finally:
             with self._lock:
-                worker.attempts -= 1
-                retired = not (worker.fit or worker.attempts)
-            if retired:
-                worker.stop()
-            self._seats.put(seat)
+                child.batches -= 1
+                is_retired = not (child.is_usable or child.batches)
+            if is_retired:
+                child.stop()
+            self._free_slots.put(index)
 
-    def _play_on(self, worker: _Worker, job: Job) -> AttemptResult:
-        require_same_code(self.description, worker.loaded.result())
-        with self._lock:  # each worker's set-up may have made a token of its own
-            if new := {*worker.loaded.result().secrets} - {*(known := self.description.secrets)}:
-                self.description = replace(self.description, secrets=(*known, *new))
-        future, timeout = worker.ask((job,)), self._plan.options.timeout
-        if timeout and _is_stuck(worker, future, timeout):
-            worker.kill()
-            return lost(
-                job.case, job.trial, Failure(f"timed out after {timeout:g} s", kind="timeout")
-            )
-        played: AttemptResult = future.result()
-        if played.attempt.error and played.attempt.error.kind == "timeout":
-            worker.fit = False  # whatever hung may still hold a lock or a core
-        return played
+    def _check_loaded(self, child: _Child) -> None:
+        """Wait for a child to load, require the same code of it, and learn its secrets."""
+        loaded = child.loaded.result()
+        if loaded is self.target_info:
+            return
+        self.target_info.require_same_code(loaded)
+        with self._lock:  # each child's set-up may have made a token of its own
+            known = self.target_info.secrets
+            if new := set(loaded.secrets).difference(known):
+                self.target_info = replace(self.target_info, secrets=(*known, *new))
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._is_closed = True
         try:
-            wait([in_background(worker.stop) for worker in self._started])
+            wait([in_background(child.stop) for child in self._running])
         finally:  # a second Ctrl-C
-            for worker in self._started:
-                worker.kill()
+            for child in self._running:
+                child.kill()
 
-
-def _is_stuck(worker: _Worker, future: Future[Any], timeout: float) -> bool:
-    """A worker times attempts out itself, and may be backing off. It falls silent if it cannot."""
-    wait([future], min(timeout, threading.TIMEOUT_MAX))
-    while not future.done():
-        heard = worker.heard
-        if not wait([future], _SILENCE).done and worker.heard == heard:
-            return True
-    return False
+    def raise_teardown_error(self) -> None:
+        for child in self._children:
+            if child.teardown_error:
+                raise child.teardown_error
 
 
 @contextmanager
-def open_workers(plan: Plan, count: int, origin: Origin) -> Iterator[Workers]:
-    workers = Workers(plan, count, origin)
+def open_pool(plan: Plan, state: ProcessState) -> Iterator[ChildPool]:
+    """Load a named target in child processes, which end with the block."""
+    pool = ChildPool(plan, state)
     checkout = plan.target.checkout
     try:
         with checkout.in_errors() if checkout else nullcontext():
-            workers.wait_until_loaded()
-        yield workers
+            pool.load()
+        yield pool
     finally:
-        workers.close()
+        pool.close()
+    pool.raise_teardown_error()

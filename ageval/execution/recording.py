@@ -1,10 +1,16 @@
-"""How a side uses its recording: while its target loads, in its attempts, and in their checks."""
+"""How a side uses its recording: while its target loads, in its attempts, and in their checks.
 
+The cassette's modules import LangGraph and are slow to import, so each is imported where it is
+needed. A run with no recording needs none, and the command needs them only for a judge or a check.
+"""
+
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from ageval.analysis.run import Run
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import AgevalError
@@ -13,81 +19,80 @@ from ageval.core.redaction import Redactor
 from ageval.core.references import parse_reference
 from ageval.core.tools import is_listed
 from ageval.core.values import to_plain
-from ageval.environment.cassette.session import recording_notes
+from ageval.environment.cassette.session import placeholder_keys, recording_notes
+from ageval.environment.plan import Inventory, World
 from ageval.execution.jobs import Plan, TargetInfo
-from ageval.instrument.context import AttemptLifetime
-from ageval.instrument.following import count, watch_clients
 from ageval.instrument.opened_files import OpenedFiles
-from ageval.instrument.patches import intercepting
-from ageval.targets.spec import Spec
-from ageval.targets.variables import committed_variables
+from ageval.targets.variables import committed_variables, environment
 
-# A run with no recording needs none of these, and starts sooner without them.
 if TYPE_CHECKING:
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
     from ageval.environment.cassette.tape import Cassette
-    from ageval.execution.side import Side
 
 
-class Taping:
-    """The recording as the process that holds the target uses it. It is idle without one."""
+class WorkerRecording:
+    """The recording as a worker uses it. If the plan has none, it does nothing."""
 
     def __init__(self, plan: Plan, files: OpenedFiles) -> None:
-        self._plan, self._files = plan, files
-        self._tools: Dependencies | None = None
-        self._lines: list[str] = []  # that loading adds to the recording
-
-    def close(self) -> None:
-        """Stop observing the target."""
-        if self._tools:
-            self._tools.close()
+        self._plan = plan
+        self._files = files
+        self._dependencies: Dependencies | None = None
+        self._lines_from_loading: list[str] = []
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Load the target in this block."""
-        if not (replay := self._plan.replay):
+        """Record or replay the calls that the target makes while it is loaded in this block."""
+        replay = self._plan.replay
+        if not replay:
             yield
             return
         from ageval.environment.cassette.dependencies import Dependencies
         from ageval.environment.cassette.loading import loading_on
 
-        self._tools = Dependencies(replay.recording, self._files, _version_of(self._plan))
-        self._tools.start(observes=replay.records and replay.covers_tools)
-        with loading_on(replay, self._tools, self._lines):
+        version = _target_version(self._plan)
+        self._dependencies = Dependencies(replay.recording, self._files, version)
+        self._dependencies.start(observes=replay.records and replay.covers_tools)
+        with loading_on(replay, self._dependencies, self._lines_from_loading):
             yield
         if replay.covers_tools:
-            self._tools.loaded()
+            self._dependencies.loaded()
 
-    def loaded(self, description: TargetInfo) -> None:
-        """Get ready for attempts, once the target and its world are loaded."""
-        if replay := self._plan.replay:
-            self._redactor = Redactor(replay.redact, description.secrets)
+    def loaded(self, info: TargetInfo) -> None:
+        """Get ready for attempts, once the target and its environment are loaded."""
+        if self._plan.replay:
+            self._redactor = Redactor(self._plan.replay.redact, info.secrets)
 
-    def tape_for(self, case: Case, trial: int) -> "Cassette | None":
-        if not (self._plan.replay and self._tools):
+    def cassette_for(self, case: Case, trial: int) -> "Cassette | None":
+        """Return the cassette for one attempt, or None if there is no recording."""
+        replay = self._plan.replay
+        if not (replay and self._dependencies):
             return None
         from ageval.environment.cassette.tape import Cassette
         from ageval.instrument.recorder.excerpts import Excerpts
 
-        return Cassette(self._plan.replay, self._redactor, case, trial, self._tools, Excerpts())
+        return Cassette(replay, self._redactor, case, trial, self._dependencies, Excerpts())
 
-    def finish(
-        self, tape: "Cassette", attempt: Attempt
-    ) -> tuple[tuple[str, ...], list[Diagnostic]]:
-        """Return the lines that an attempt adds to the recording, and what it has to report."""
+    def lines_for(self, cassette: "Cassette", attempt: Attempt) -> tuple[str, ...]:
+        """Return the lines that an attempt adds to the recording. The first has loading's too."""
         from ageval.environment.plain_functions import handling_lines
 
-        of_loading, self._lines = self._lines, []
-        lines = [*of_loading, *tape.lines()]
-        if tape.replay.records and not tape.replay.is_internal:
-            lines += handling_lines(tape, attempt)
-        return tuple(lines), tape.doubts()
+        lines, self._lines_from_loading = self._lines_from_loading, []
+        lines = [*lines, *cassette.lines()]
+        if cassette.replay.records and not cassette.replay.is_internal:
+            lines += handling_lines(cassette, attempt)
+        return tuple(lines)
+
+    def close(self) -> None:
+        """Stop observing the target."""
+        if self._dependencies:
+            self._dependencies.close()
 
 
-def _version_of(plan: Plan) -> "TargetVersion":
+def _target_version(plan: Plan) -> "TargetVersion":
     from ageval.environment.cassette.dependencies import TargetVersion
 
-    if not isinstance(spec := plan.target, Spec):
+    spec = plan.spec
+    if spec is None:
         return TargetVersion()
     reference = None
     with suppress(AgevalError):  # loading will say so
@@ -96,58 +101,71 @@ def _version_of(plan: Plan) -> "TargetVersion":
     return TargetVersion(reference, config, committed_variables(spec))
 
 
-def tape_for(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Cassette | None":
-    """Return the tape for the checks of an attempt.
+def keys_for_replay(plan: Plan, variables: dict[str, str]) -> AbstractContextManager[None]:
+    """Return a context in which a replay has placeholders for the API keys that are not set.
+
+    `variables` are those that will be added to the environment.
+    """
+    already_set = [name for name, value in {**os.environ, **variables}.items() if value]
+    return environment(placeholder_keys(plan.replay, already_set))
+
+
+def cassette_for_checks(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Cassette":
+    """Return the cassette for the calls that the judge and the user's checks make.
 
     Their code is not observed, so a tool that they call depends on the whole of its modules.
     """
-    if plan.replay is None:
-        return None
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
     from ageval.environment.cassette.tape import Cassette
 
-    tools = Dependencies(plan.replay.recording, OpenedFiles(plan.world.root), TargetVersion())
-    return Cassette(plan.replay, redactor, case, trial, tools)
+    assert plan.replay
+    files = OpenedFiles(plan.world.root)
+    dependencies = Dependencies(plan.replay.recording, files, TargetVersion())
+    return Cassette(plan.replay, redactor, case, trial, dependencies)
 
 
 @contextmanager
-def checking_on(tape: "Cassette | None") -> Iterator[None]:
-    """The calls that checks make in this block are recorded or replayed, as a target's are."""
-    if tape:
-        watch_clients(count)
-    with (
-        intercepting([tape.link] if tape else []),
-        tape.block_network() if tape else nullcontext(),
-        AttemptLifetime(),
-    ):
+def using_cassette(cassette: "Cassette") -> Iterator[None]:
+    """Record or replay the calls that are made in this block, as a target's are."""
+    from ageval.instrument.patches import intercepting
+
+    with intercepting([cassette.link]), cassette.block_network():
         yield
 
 
-def introduce_recording(side: "Side", plan: Plan) -> None:
-    """Say what there is to know about a side's recording, before its first attempt."""
-    if not (replay := plan.replay) or replay.is_internal:
-        return
-    side.report(*recording_notes(replay, side.run.manifest.remote))
-    if not (replay.records or plan.world.fixture):
-        _refuse_unstoppable_effects(side, plan, replay.settings.live_tools)
-    if replay.records and (names := _effects_without_stubs(side, plan)):
-        print(
-            f"Under --record, tools really run. These tools of {side.run.manifest.target} may have "
-            f"effects and have no stub: {', '.join(names)}. Stub them, or list those that only "
-            "read in read_only_tools.",
-            file=sys.stderr,
-            flush=True,
-        )
+def check_recording(plan: Plan, run: Run, inventory: Inventory) -> list[Diagnostic]:
+    """Return what there is to know about a side's recording, before its first attempt.
+
+    Warn if recording will run effects, and raise if a replay would.
+    """
+    replay = plan.replay
+    if not replay or replay.is_internal:
+        return []
+    cases = run.cases.values()
+    if replay.records:
+        if tools := _effects_without_stubs(plan.world, inventory, cases):
+            print(
+                f"Under --record, tools really run. These tools of {run.manifest.target} may have "
+                f"effects and have no stub: {', '.join(tools)}. Stub them, or list those that only "
+                "read in read_only_tools.",
+                file=sys.stderr,
+                flush=True,
+            )
+    elif not plan.world.fixture:
+        _require_replayable_effects(plan.world, inventory, cases, replay.settings.live_tools)
+    return list(recording_notes(replay, run.manifest.remote))
 
 
-def _refuse_unstoppable_effects(
-    side: "Side", plan: Plan, live_tools: bool | tuple[str, ...]
+def _require_replayable_effects(
+    world: World, inventory: Inventory, cases: Collection[Case], live_tools: bool | tuple[str, ...]
 ) -> None:
-    """A tool that goes around the chain cannot be replayed, and so would really run."""
+    """Raise if a tool with effects goes around the interceptors, and so would really run."""
     if live_tools is True:
         return
-    unstoppable = side.inventory.opaque.difference(live_tools or ())
-    for name in _effects_without_stubs(side, plan) if unstoppable else ():
+    unstoppable = inventory.opaque.difference(live_tools or ())
+    if not unstoppable:
+        return
+    for name in _effects_without_stubs(world, inventory, cases):
         if name in unstoppable:
             raise AgevalError(
                 f"{name} cannot be replayed and would really run, as its class replaces `invoke` "
@@ -156,13 +174,14 @@ def _refuse_unstoppable_effects(
             )
 
 
-def _effects_without_stubs(side: "Side", plan: Plan) -> list[str]:
+def _effects_without_stubs(
+    world: World, inventory: Inventory, cases: Collection[Case]
+) -> list[str]:
     """Return the target's tools with effects that at least one case would let run."""
-    world, inventory = plan.world, side.inventory
-    names = {
-        name
-        for name in inventory.tools.keys() - inventory.read_only
-        if not is_listed(name, world.read_only_tools)
-    }
-    cases = (case for case in side.run.cases.values() if not world.refuses(case))
-    return sorted(set().union(*(names - world.stubs_for(case).keys() for case in cases)))
+    may_write = inventory.tools.keys() - inventory.read_only
+    effects = {name for name in may_write if not is_listed(name, world.read_only_tools)}
+    unstubbed: set[str] = set()
+    for case in cases:
+        if not world.refuses(case):
+            unstubbed |= effects - world.stubs_for(case).keys()
+    return sorted(unstubbed)

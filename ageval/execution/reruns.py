@@ -152,7 +152,7 @@ class _Reruns:
             if attempt.rerun:
                 side.set_aside(attempt, Failure(why, kind="aside"))
             else:  # made again, in its place
-                with side.afresh(self._seed(attempt.trial)):
+                with side.in_new_process(self._seed(attempt.trial)):
                     side.run_jobs([side.job(case, attempt.trial)], "confirming")
 
     def _lead_up_to(self, side: Side, case: str) -> None:
@@ -253,7 +253,9 @@ class _Reruns:
             planned = side.job(result.case.id, len(result.attempts), rerun=True)
             rounds[None if is_warm else len(result.reruns)].append(planned)
         for number, batch in rounds.items():
-            with nullcontext() if number is None else side.afresh(seed or self._seed(number)):
+            with (
+                nullcontext() if number is None else side.in_new_process(seed or self._seed(number))
+            ):
                 side.run_jobs(batch, "confirming")
         for result in results:
             for rerun in side.run.result(result.case.id).reruns[len(result.reruns) :]:

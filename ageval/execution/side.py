@@ -1,64 +1,86 @@
-"""A side: a loaded variant, whose attempts are scored, redacted and stored as they end."""
+"""A side: a loaded variant, whose attempts are scored, redacted and stored as they end.
 
+Every attempt of every command goes through `Side.run_jobs`.
+"""
+
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 from ageval.analysis.run import Run
 from ageval.checks import Scorer
+from ageval.checks.registry import written_checks
 from ageval.core.cases import Case
-from ageval.core.diagnostics import Diagnostic, note
+from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED
 from ageval.core.records import Attempt, Failure, Score, decode_attempt, encode_attempt
 from ageval.core.redaction import MASK, Redactor
-from ageval.execution.jobs import AttemptResult, Executor, Job, Plan, require_same_code
+from ageval.core.tools import is_listed
+from ageval.core.values import canonical_json, nfc, to_plain
+from ageval.execution.jobs import AttemptResult, Executor, InterceptorFactory, Job, Plan
 from ageval.execution.progress import Progress
-from ageval.execution.recording import checking_on, tape_for
-from ageval.execution.threads import in_background
-from ageval.execution.timeouts import call_with_timeout
-from ageval.execution.unseen import tell_of_unseen
-from ageval.instrument.context import Abandoned
+from ageval.execution.recording import cassette_for_checks, using_cassette
+from ageval.execution.timeouts import call_with_timeout, in_background
+from ageval.instrument.context import Abandoned, AttemptLifetime
 from ageval.instrument.outages import failure_from_error
 from ageval.storage.runs import RunFolder, StorageOptions, open_run_folder
-from ageval.targets.spec import Spec
 
 FAILURES_IN_A_ROW = 10
 CRITICAL_TRIALS = 5  # with a noisy target, where one trial would often miss a rare failure
 MANY_CASES = 20_000  # beyond which memory matters more than the time to compress attempts
+_LARGEST_BATCH = 32  # jobs
+
 _NOTHING_TO_RESUME = "The run was complete, so these are its earlier results."
+_UNATTRIBUTED = (
+    "A thread called {} outside any attempt, where it is neither counted nor checked. "
+    "Have the node that needs it start that thread or task, and wait for it."
+)
 
 # Opens the variant in new processes, with a hash seed.
 Restart = Callable[[str], AbstractContextManager[Executor]]
 
 
 class Side:
-    """One side of a diff, or the only one of a run. It grows its `run` by making attempts."""
+    """One side of a diff, or the only one of a run. It grows its `run` by running jobs.
+
+    A `Session` opens it. Its executor makes the attempts, and it does the rest in this process.
+    """
 
     def __init__(
         self, executor: Executor, plan: Plan, scorer: Scorer, redactor: Redactor, progress: Progress
     ) -> None:
-        self._executor, self._plan, self._progress = executor, plan, progress
-        self._scorer, self.redactor = scorer, redactor
+        info = executor.target_info
+        self.run = Run(replace(info.manifest))
+        self.spec = plan.spec
+        self.world = plan.world
+        self.inventory = info.inventory
+        self.displaced = info.displaced
+        self.redactor = redactor
+        self.stopped = False  # early, or for good
+        self.old_run: Run | None = None  # the other side's, whose judge's verdicts may be reused
+        self.restart: Restart | None = None  # None where no other process can load the target
+        self.files: dict[str, str] = {}  # of the project, that the target opened → their stamps
+        self.missing_files: set[str] = set()  # of which its commit's copy had no version
+
+        self._executor = executor
+        self._plan = plan
+        self._scorer = scorer
+        self._progress = progress
         recorded = plan.replay.recording if plan.replay else ()
-        self._masked = any(MASK in str(entry.value) for entry in recorded)
+        self._has_masked_replies = any(MASK in str(entry.value) for entry in recorded)
         self._folder: RunFolder | None = None
         self._lock = threading.Lock()
-        self._failures: list[Failure] = []  # of one kind, in a row
-        self._closed = self.stopped = False
-        self.against: Run | None = None  # the other side, whose judge's verdicts may be reused
-        self.run = Run(replace(executor.description.manifest))
-        self.spec = plan.target if isinstance(plan.target, Spec) else None
-        self.world, self.inventory = plan.world, executor.description.inventory
-        self.displaced = executor.description.displaced
-        self.restart: Restart | None = None  # None where no other process can load it
-        self.files: dict[str, str] = {}  # of the project, that the target opened: their stamps
-        self.lacked: set[str] = set()  # by its commit's copy
-        self._unseen: set[str] = set()
-        self._unredacted: dict[str, Case] = {}
+        self._is_closed = False
+        self._outages: list[Failure] = []  # of one kind, in a row
+        self._unattributed: set[str] = set()
+        self._unredacted_cases: dict[str, Case] = {}
         self._has_revised_cases = False
 
     @property
@@ -67,221 +89,316 @@ class Side:
         return self._executor.width
 
     def add_cases(self, cases: Sequence[Case]) -> None:
+        """Add cases to the run, and load all that their checks need."""
         self._scorer.prepare(cases)
         self.run.manifest.judge = self._scorer.judge_name
         for case in cases:
             stored = self.redactor.case(case)
             self.run.add_case(stored, case.fingerprint())
             if stored is not case:
-                self._unredacted[stored.id] = case
+                self._unredacted_cases[stored.id] = case
 
     def store_in(self, storage: StorageOptions, root: Path, old: bool) -> None:
-        """Take the run's folder, with what it holds when resuming."""
+        """Take a folder for the run. When resuming, take the attempts that it holds too."""
         if not (storage.keep or storage.out):
             return
         if storage.resume:  # the stored cases take their place, perhaps with more masks
-            self._unredacted = self.run.cases | self._unredacted
-        self._folder = open_run_folder(
-            self.run, root, storage, self.spec.root if self.spec else None
-        )
+            self._unredacted_cases = self.run.cases | self._unredacted_cases
+        target_root = self.spec.root if self.spec else None
+        self._folder = open_run_folder(self.run, root, storage, target_root)
         if storage.resume and not old and not self.run.summary.inconclusive:
             self.report(note("nothing_to_resume", _NOTHING_TO_RESUME))
 
-    def complete(self, trials: int | None = None) -> Run:
-        """Make the trials that the run lacks: a whole pass at a time, so none is back to back."""
-        self.run.manifest.trials = trials or self.run.manifest.trials
-        if trials and self._folder:
+    def report(self, *diagnostics: Diagnostic) -> None:
+        """Add diagnostics to the run. A doubt is stored at once, so that it outlives a kill."""
+        for diagnostic in diagnostics:
+            self.run.manifest.report(replace(diagnostic, text=self.redactor.text(diagnostic.text)))
+        has_doubt = any(diagnostic.reason for diagnostic in diagnostics)
+        if has_doubt and self._folder and not self._is_closed:
             self._folder.save_manifest()
-        self._make_trials(self.run.manifest.required_trials)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self.stopped = True
+        judge = self._scorer.judge_name or ""
+        model = judge.partition(":")[2] or judge
+        if model and model in self.run.summary.models:
+            text = f"The judge, {model}, is the model under test, and may favour its answers."
+            self.report(note("judge_is_target", text))
+        if self._folder:
+            self._folder.close(with_cases=self._has_revised_cases)
+
+    # Which attempts to make
+
+    def job(
+        self,
+        case_id: str,
+        trial: int,
+        *,
+        rerun: bool = False,
+        interceptors: tuple[InterceptorFactory, ...] = (),
+    ) -> Job:
+        """Return the job of one attempt at a case of the run."""
+        case = self._unredacted_cases.get(case_id) or self.run.cases[case_id]
+        return Job(case_id, case, trial, rerun, interceptors)
+
+    def complete(self, trials: int | None = None) -> Run:
+        """Make the trials that the run lacks, and return it. `trials` sets a new number of them."""
+        manifest = self.run.manifest
+        if trials:
+            manifest.trials = trials
+            if self._folder:
+                self._folder.save_manifest()
+        self._run_trials(manifest.required_trials)
         if any(map(_needs_more_trials, self.run.cases.values())) and self.run.summary.noisy:
-            first = self.run.manifest.trials
-            self._make_trials(self._critical_trials, first)
+            self._run_trials(self._critical_trials, first=manifest.trials)
         return self.run
 
     def _critical_trials(self, case: Case) -> int:
-        """Nobody asked for these by number, so a replay makes only those that it holds."""
+        """Return a critical case's trials. Nobody asked for them, so a replay may make fewer."""
         if not _needs_more_trials(case):
             return 0
-        recorded = self._plan.replay and self._plan.replay.most_trials(case.id)
+        recorded = self._plan.replay.most_trials(case.id) if self._plan.replay else None
         return min(CRITICAL_TRIALS, recorded or CRITICAL_TRIALS)
 
-    def _make_trials(self, trials_of: Callable[[Case], int], first: int = 0) -> None:
-        done, cases = self.run.scored_trials(), self.run.cases.values()
+    def _run_trials(self, trials_of: Callable[[Case], int], first: int = 0) -> None:
+        """Make the missing trials, a whole pass at a time, so that no two are back to back."""
+        scored = self.run.scored_trials()
+        cases = self.run.cases.values()
 
-        def lacking() -> Iterator[Job]:
+        def missing_trials() -> Iterator[tuple[str, int]]:
             for trial in range(first, max(map(trials_of, cases), default=0)):
                 for case in cases:
-                    if trial < trials_of(case) and (case.id, trial) not in done:
-                        yield self.job(case.id, trial)
+                    if trial < trials_of(case) and (case.id, trial) not in scored:
+                        yield case.id, trial
 
-        self.run_jobs(lacking(), self.run.manifest.target, sum(1 for _ in lacking()))
+        jobs = (self.job(case_id, trial) for case_id, trial in missing_trials())
+        self.run_jobs(jobs, self.run.manifest.target, total=sum(1 for _ in missing_trials()))
 
     @contextmanager
-    def afresh(self, hash_seed: str) -> Iterator[None]:
-        """In this block, attempts are made in a process that has made none, if there can be one."""
+    def in_new_process(self, hash_seed: str) -> Iterator[None]:
+        """Run this block's jobs in a process that has made no attempt, if there can be one."""
         first = self._executor
         with ExitStack() as stack:
             stack.callback(setattr, self, "_executor", first)
             try:
                 if self.restart:
                     self._executor = stack.enter_context(self.restart(hash_seed))
-            except AgevalError as error:  # it may hold a port or a lock
+            except AgevalError as error:  # the first one may hold a port or a lock
                 self.restart = None
                 text = f"Reruns shared the first process, since another did not start. {error}"
                 self.report(note("no_new_process", text))
-            require_same_code(first.description, self._executor.description)
+            first.target_info.require_same_code(self._executor.target_info)
             yield
 
-    def set_aside(self, attempt: Attempt, why: Failure) -> None:
-        """It stays in the run, and is no evidence."""
-        self._keep(replace(attempt, status="unscored", error=why))
+    # Running them
 
-    def job(
-        self, case_id: str, trial: int, *, rerun: bool = False, interceptors: tuple = ()
-    ) -> Job:
-        case = self._unredacted.get(case_id) or self.run.cases[case_id]
-        return Job(case_id, case, trial, rerun, interceptors)
+    def run_jobs(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> None:
+        """Run jobs, and add each attempt to the run as it ends, unless the side stops early.
 
-    def run_jobs(self, planned: Iterable[Job], label: str = "", total: int | None = None) -> None:
-        total = len(planned) if total is None else total
-        queue, finished = iter(planned), 0
+        `label` is shown beside the progress. With their `total`, the jobs are made only as needed.
+        """
+        if total is None:
+            jobs = list(jobs)
+            total = len(jobs)
+        remaining = iter(jobs)
+        finished = count(1)
 
-        def work() -> None:
-            nonlocal finished
-            while not (self.stopped or self._progress.cancelled.is_set()):
-                with self._lock:
-                    each = next(queue, None)
-                if each is None:
-                    return
-                self._make(each)
-                finished += 1
-                if self._progress.report:
-                    self._progress.report(label, finished, total)
+        def report_progress() -> None:
+            if self._progress.report:
+                self._progress.report(label, next(finished), total)
 
-        if (width := min(self._executor.width, total)) <= 1:
-            return work()
-        lanes = [in_background(work) for _ in range(width)]
+        lane_count = min(self.width, total)
+        if lane_count <= 1:
+            self._run_lane(remaining, report_progress)
+            return
+        lanes = [
+            in_background(lambda: self._run_lane(remaining, report_progress))
+            for _ in range(lane_count)
+        ]
         for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
             lane.result()
-        return None
 
-    def _make(self, planned: Job) -> None:
-        case = planned.case
-        played = self._executor.play(planned)
-        self._take_note(played)
-        attempt = played.attempt
-        if self.width == 1 and not attempt.error:
-            self._progress.waiting.add(attempt.ms / 1000, played.cpu)
-        attempt.case, attempt.rerun = planned.case_id, planned.rerun
-        if case.checks or case.turns:
-            tape = tape_for(self._plan, self.redactor, case, planned.trial)  # for the judge
-            with checking_on(tape):
-                self._score_in_time(case, attempt)
-            # A check may have caught a miss. The judge does so rightly, and asks in another form.
-            judged = "judge_score" in attempt.metrics
-            if tape and tape.miss and attempt.status == "pass" and not judged:
-                attempt.status, attempt.error = "unscored", failure_from_error(tape.miss, None)
-            self._record(tape.lines() if tape else ())
-        else:
-            self._scorer.score(case, attempt, masked=self._masked)
-        self.redactor.learn(self._executor.description.secrets)  # a cluster's come late
-        self._keep(attempt)
+    def _run_lane(self, remaining: Iterator[Job], report_progress: Callable[[], None]) -> None:
+        """Run one job after another, from those that all lanes share.
 
-    def _keep(self, attempt: Attempt) -> None:
-        attempt.texts = tuple([each for each in attempt.texts if each.digest not in self.run.texts])
-        # Only an attempt shows that a value which its case expects is a secret.
-        line, revised = self.redactor.line_and_case(attempt, self.run.cases[attempt.case])
-        texts = {}
-        if attempt.texts:  # they are redacted with their attempt, whose secrets they may repeat
-            redacted = decode_attempt(line)
-            texts = {each.digest: each.value for each in redacted.texts}
-            line = encode_attempt(replace(redacted, texts=()))
-        with self._lock:
-            if self._closed:
+        A lone lane offers its executor several at once, to save a child the wait between two quick
+        attempts. It offers twice as many as were last taken, so slow attempts go one by one.
+        """
+        waiting: list[Job] = []
+        batch_size = 1
+        while not (self.stopped or self._progress.cancelled.is_set()):
+            with self._lock:
+                waiting += islice(remaining, max(batch_size - len(waiting), 0))
+            if not waiting:
                 return
-            if revised:
-                self._unredacted.setdefault(attempt.case, self.run.cases[attempt.case])
-                self.run.cases[attempt.case] = revised
-                self._has_revised_cases = True
-            if self._folder:
-                self._folder.append(line, texts)
-            self.run.texts.update(texts)
-            self.run.add_line(attempt.case, line, compressed=self.run.total > MANY_CASES)
-            self._watch(attempt.error)
+            batch = _until_checks_run_code(waiting[:batch_size])
+            taken = 0
+            for result in self._executor.run_batch(batch):
+                self._finish(batch[taken], result)
+                report_progress()
+                taken += 1
+            del waiting[:taken]
+            if self.width == 1:
+                batch_size = min(2 * taken, _LARGEST_BATCH)
 
-    def _take_note(self, played: AttemptResult) -> None:
-        self._record(played.recorded)
-        unseen = set(played.unseen) - self._unseen
-        if not (played.files or played.lacked or played.diagnostics or unseen):
-            return
-        with self._lock:
-            self._unseen |= unseen
-            tell_of_unseen(self, unseen)
-            # One process may only read what another wrote.
-            files = {n: s for n, s in played.files.items() if self.files.get(n) != CHANGED}
-            files |= {n: CHANGED for n in files if self.files.get(n, files[n]) != files[n]}
-            self.files |= files
-            self.lacked.update(played.lacked)
-            self.report(*played.diagnostics)
-            if self._folder and files and not self._closed:
-                self._folder.append_file_stamps(files)
+    def _finish(self, job: Job, result: AttemptResult) -> None:
+        """Score an attempt, and add it to the run."""
+        self._record(result.recorded)
+        self._take_findings(result)
+        attempt = result.attempt
+        if self.width == 1 and not attempt.error:
+            self._progress.waiting.add(attempt.ms / 1000, result.cpu)
+        attempt.case = job.case_id
+        attempt.rerun = job.rerun
+        if self._plan.replay and checks_run_code(job.case):
+            self._score_with_cassette(job, attempt)
+        elif job.case.checks or job.case.turns:
+            self._score_with_timeout(job.case, attempt)
+        else:
+            self._scorer.score(job.case, attempt, masked=self._has_masked_replies)
+        self.redactor.learn(self._executor.target_info.secrets)  # a cluster's come late
+        self._store(attempt)
 
     def _record(self, lines: tuple[str, ...]) -> None:
         if lines and self._plan.replay and self._plan.replay.file:
             self._plan.replay.file.keep(lines)
 
-    def _score_in_time(self, case: Case, attempt: Attempt) -> None:
-        scored = replace(attempt)  # an abandoned check may go on writing to it
-        earlier = self._earlier_scores(attempt)
+    def _take_findings(self, result: AttemptResult) -> None:
+        """Take what a worker has found besides the attempt: files, diagnostics and stray calls."""
+        unattributed = set(result.unattributed) - self._unattributed
+        if not (result.files or result.missing_files or result.diagnostics or unattributed):
+            return
+        with self._lock:
+            self._unattributed |= unattributed
+            for name in sorted(unattributed):
+                self.report(self._unattributed_call(name))
+            files = {}
+            for name, stamp in result.files.items():
+                known = self.files.get(name)
+                if known != CHANGED:  # one process may only read what another wrote
+                    files[name] = stamp if known in (None, stamp) else CHANGED
+            self.files |= files
+            self.missing_files.update(result.missing_files)
+            self.report(*result.diagnostics)
+            if self._folder and files and not self._is_closed:
+                self._folder.append_file_stamps(files)
+
+    def _unattributed_call(self, name: str) -> Diagnostic:
+        """Describe a call in no attempt. Only a look-up that no check is about can leave a pass."""
+        text = _UNATTRIBUTED.format(name)
+        is_look_up = name in self.inventory.read_only or is_listed(name, self.world.read_only_tools)
+        checks = (check for case in self.run.cases.values() for check in written_checks(case))
+        if is_look_up and not any(_is_check_about(check, name) for check in checks):
+            return note("stray_look_up", text)
+        return doubt("unattributed_call", text, "unseen")
+
+    # Scoring
+
+    def _score_with_cassette(self, job: Job, attempt: Attempt) -> None:
+        cassette = cassette_for_checks(self._plan, self.redactor, job.case, job.trial)
+        with using_cassette(cassette):
+            self._score_with_timeout(job.case, attempt)
+        # A check may have caught a miss. The judge does so rightly, and asks in another form.
+        if cassette.miss and attempt.status == "pass" and "judge_score" not in attempt.metrics:
+            attempt.status = "unscored"
+            attempt.error = failure_from_error(cassette.miss, None)
+        self._record(cassette.lines())
+
+    def _score_with_timeout(self, case: Case, attempt: Attempt) -> None:
+        copy = replace(attempt)  # an abandoned check may go on writing to it
+        earlier = self._old_scores(attempt)
         try:
-            call_with_timeout(
-                self._plan.options.timeout,
-                lambda: self._scorer.score(case, scored, earlier, self._masked),
-            )
+            with AttemptLifetime():  # so that a thread which a check starts has its context
+                call_with_timeout(
+                    self._plan.options.timeout,
+                    lambda: self._scorer.score(case, copy, earlier, self._has_masked_replies),
+                )
         except Abandoned:
             attempt.error = Failure("a check or the judge timed out", kind="timeout")
             self._scorer.score(case, attempt)
         else:
-            attempt.status, attempt.scores = scored.status, scored.scores
-            attempt.metrics = scored.metrics
+            attempt.status = copy.status
+            attempt.scores = copy.scores
+            attempt.metrics = copy.metrics
 
-    def _earlier_scores(self, attempt: Attempt) -> Sequence[Score]:
-        other = self.against
-        if other and self._scorer.judge_name and not attempt.rerun and attempt.case in other.cases:
-            trials = other.result(attempt.case).trials
-            return trials[attempt.trial].scores if attempt.trial < len(trials) else ()
-        return ()
+    def _old_scores(self, attempt: Attempt) -> Sequence[Score]:
+        """Return the old side's scores for the same trial, which may spare a call to the judge."""
+        old = self.old_run
+        if not (old and self._scorer.judge_name) or attempt.rerun or attempt.case not in old.cases:
+            return ()
+        trials = old.result(attempt.case).trials
+        return trials[attempt.trial].scores if attempt.trial < len(trials) else ()
 
-    def _watch(self, failure: Failure | None) -> None:
+    # Storing
+
+    def set_aside(self, attempt: Attempt, why: Failure) -> None:
+        """Make an attempt unscored, so that it stays in the run and is no evidence."""
+        self._store(replace(attempt, status="unscored", error=why))
+
+    def _store(self, attempt: Attempt) -> None:
+        """Redact an attempt, and add it to the run and to the run's folder."""
+        attempt.texts = tuple([text for text in attempt.texts if text.digest not in self.run.texts])
+        # Only an attempt shows that a value which its case expects is a secret.
+        line, revised_case = self.redactor.line_and_case(attempt, self.run.cases[attempt.case])
+        texts = {}
+        if attempt.texts:  # they are redacted with their attempt, whose secrets they may repeat
+            redacted = decode_attempt(line)
+            texts = {text.digest: text.value for text in redacted.texts}
+            line = encode_attempt(replace(redacted, texts=()))
+        with self._lock:
+            if self._is_closed:
+                return
+            if revised_case:
+                self._unredacted_cases.setdefault(attempt.case, self.run.cases[attempt.case])
+                self.run.cases[attempt.case] = revised_case
+                self._has_revised_cases = True
+            if self._folder:
+                self._folder.append(line, texts)
+            self.run.texts.update(texts)
+            self.run.add_line(attempt.case, line, compressed=self.run.total > MANY_CASES)
+            self._stop_if_hopeless(attempt.error)
+
+    def _stop_if_hopeless(self, failure: Failure | None) -> None:
         """Stop early when going on could only fail in the same way."""
         if failure is None or failure.kind not in ("login", "connection", "quota"):
-            self._failures = []
+            self._outages = []
             return
-        self._failures = [each for each in self._failures if each.kind == failure.kind] + [failure]
-        count = len(self._failures)
-        if not self.stopped and (failure.kind == "login" or count >= FAILURES_IN_A_ROW):
-            self.stopped = True
-            what = "a login failure" if count == 1 else f"{count} {failure.kind} failures in a row"
-            text = f"The run stopped early after {what}: {failure.message}"
-            self.report(note("stopped_early", text))
+        self._outages = [earlier for earlier in self._outages if earlier.kind == failure.kind]
+        self._outages.append(failure)
+        in_a_row = len(self._outages)
+        if self.stopped or (failure.kind != "login" and in_a_row < FAILURES_IN_A_ROW):
+            return
+        self.stopped = True
+        cause = "a login failure"
+        if in_a_row > 1:
+            cause = f"{in_a_row} {failure.kind} failures in a row"
+        text = f"The run stopped early after {cause}: {failure.message}"
+        self.report(note("stopped_early", text))
 
-    def report(self, *diagnostics: Diagnostic) -> None:
-        """Add diagnostics to the run. A doubt is stored at once, so that it outlives a kill."""
-        redact = self.redactor.text
-        self.run.manifest.report(*(replace(each, text=redact(each.text)) for each in diagnostics))
-        if any(each.reason for each in diagnostics) and self._folder and not self._closed:
-            self._folder.save_manifest()
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = self.stopped = True
-        judge = (self._scorer.judge_name or "").partition(":")[2] or self._scorer.judge_name
-        if judge and judge in self.run.summary.models:
-            text = f"The judge, {judge}, is the model under test, and may favour its answers."
-            self.report(note("judge_is_target", text))
-        if self._folder:
-            self._folder.close(with_cases=self._has_revised_cases)
+def checks_run_code(case: Case) -> bool:
+    """Return whether scoring a case calls the judge or a function of the user's."""
+    if not (case.checks or case.turns):
+        return False
+    return any("judge" in check or "python" in check for check in written_checks(case))
+
+
+def _until_checks_run_code(jobs: list[Job]) -> list[Job]:
+    """Return the jobs up to the first whose checks are slow, or may look at what it left behind."""
+    for index, job in enumerate(jobs):
+        if checks_run_code(job.case):
+            return jobs[: index + 1]
+    return jobs
 
 
 def _needs_more_trials(case: Case) -> bool:
     return case.critical and not (case.trials or case.quarantine)
+
+
+def _is_check_about(check: dict[str, Any], name: str) -> bool:
+    """Return whether a check names a tool or node, or counts all calls."""
+    if "budget" in check or "tools" in check:
+        return True
+    return bool(re.search(rf'["/]{re.escape(nfc(name))}["/]', canonical_json(to_plain(check))))

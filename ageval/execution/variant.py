@@ -19,7 +19,7 @@ class Variant:
     overrides: Overrides | None = None  # what makes it a mix, and not the commit itself
 
     @classmethod
-    def of(cls, given: Any, root: Path) -> "Variant":
+    def from_target(cls, given: Any, root: Path) -> "Variant":
         """From `TARGET`, `TARGET@REF` or an object, in the project at `root`."""
         if not isinstance(given, str):
             name = getattr(given, "__name__", None) or getattr(given, "name", None)

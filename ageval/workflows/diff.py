@@ -70,7 +70,7 @@ def _diff(
 ) -> Diff:
     left = {} if isinstance(old, Run) or isinstance(new, Run) else left_by(old)
     if not isinstance(new, Run):
-        new.against = before
+        new.old_run = before
     after = new if isinstance(new, Run) else new.complete()
     sides = (None if isinstance(old, Run) else old), (None if isinstance(new, Run) else new)
     raise_doubts(*sides, before, after, left)
@@ -103,14 +103,10 @@ def _open_sides(
     """All are loaded before any is paid for."""
     given = [old, *news]
     live = [at for at, each in enumerate(given) if isinstance(each, Variant)]
-    # In one process, two versions would share modules, their globals and the environment.
-    are_named = all(each.is_named for each in given if isinstance(each, Variant))
     sides: list[Side | Run] = [
         each
         if isinstance(each, Run)
-        else stack.enter_context(
-            runner.open(each, golden, old=not at, apart=are_named and at != live[-1])
-        )
+        else stack.enter_context(runner.open(each, golden, old=not at))
         for at, each in enumerate(given)
     ]
     for new in sides[1:]:

@@ -186,7 +186,7 @@ ASKERS = {
 def test_a_call_is_retried_where_it_failed_and_nothing_else_is_repeated(
     service, monkeypatch, asker, replies, status
 ):
-    monkeypatch.setattr("ageval.execution.attempt._FIRST_WAIT", {"connection": 0, "quota": 0})
+    monkeypatch.setattr("ageval.execution.jobs.FIRST_WAITS", {"connection": 0, "quota": 0})
     service.replies, payments = replies, []
     (result,) = run(lambda: payments.append(1) or ASKERS[asker](service.ask)).results()
     assert (result.status, payments, len(result.typical.calls)) == (status, [1], 1)

@@ -188,7 +188,7 @@ def test_a_fallback_from_a_client_that_is_called_directly_is_replayed(
     studio, answer, requests, monkeypatch
 ):
     """Of the requests, three are ageval's retries."""
-    monkeypatch.setattr("ageval.execution.attempt._FIRST_WAIT", {"connection": 0})
+    monkeypatch.setattr("ageval.execution.jobs.FIRST_WAITS", {"connection": 0})
     openai = package("openai")
 
     def target(_):

@@ -21,7 +21,7 @@ from tests.support import OLD_LANGGRAPH
 
 @pytest.fixture(autouse=True)
 def no_second_try(monkeypatch):
-    monkeypatch.setattr("ageval.execution.attempt._FIRST_WAIT", {})
+    monkeypatch.setattr("ageval.execution.jobs.FIRST_WAITS", {})
 
 
 def unavailable(*_):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 
-from tests.execution.executors.test_dask import Dask, free_port
+from tests.execution.test_dask import Dask, free_port
 from tests.support import (
     cli,
     cli_json,

@@ -200,7 +200,7 @@ BEGINNING = f"event: events\ndata: {json.dumps(BEGAN)}\n\n"
     ],
 )
 def test_a_servers_failure_is_no_fault_of_the_graph(monkeypatch, reply, kind, runs):
-    monkeypatch.setattr("ageval.execution.worker.RETRIES", 1)
+    monkeypatch.setattr("ageval.execution.jobs.RETRIES", 1)
     with mock_server(lambda: reply) as service:
         attempt = only(deploy(service.url, "agent"), TEXT)
     assert (attempt.status, attempt.error.kind) == ("unscored", kind)

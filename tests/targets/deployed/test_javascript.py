@@ -58,6 +58,6 @@ def test_the_calls_of_a_sub_agent_are_checked(javascript_server):
     [("429 Slow down", "quota"), ("Connection error.", "connection"), ("400 Bad", "raised")],
 )
 def test_a_models_outage_is_told_from_a_bad_request(javascript_server, monkeypatch, message, kind):
-    monkeypatch.setattr("ageval.execution.worker.RETRIES", 0)
+    monkeypatch.setattr("ageval.execution.jobs.RETRIES", 0)
     attempt = only(deploy(javascript_server, "clerk"), says(f"Fail with {message}"))
     assert attempt.error.kind == kind

@@ -120,7 +120,7 @@ def provider(status, message):
 def test_an_outage_behind_the_server_is_told_from_a_fault(
     server, monkeypatch, status, message, copes, expected
 ):
-    monkeypatch.setattr("ageval.execution.worker.RETRIES", 0)
+    monkeypatch.setattr("ageval.execution.jobs.RETRIES", 0)
     with provider(status, message) as api:
         case = says() | {"config": {"configurable": {"provider": api.url, "copes": copes}}}
         attempt = only(deploy(server, "on_provider"), case)

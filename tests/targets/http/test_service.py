@@ -28,7 +28,7 @@ def chat(tmp_path, monkeypatch):
     """Starts a service, and declares it as the target `chat`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CHAT_AUTH", SECRET)
-    monkeypatch.setattr("ageval.execution.attempt._FIRST_WAIT", {"connection": 0, "quota": 0})
+    monkeypatch.setattr("ageval.execution.jobs.FIRST_WAITS", {"connection": 0, "quota": 0})
     with ExitStack() as stack:
 
         def start(respond, *settings, url="${CHAT_URL}/chat"):

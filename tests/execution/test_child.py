@@ -16,14 +16,15 @@ def bot(tmp_path):
 @pytest.mark.parametrize("exit", ["os._exit(0)", "ctypes.CDLL(None).exit(0)"])
 def test_a_target_that_ends_the_process_is_no_pass(bot, tmp_path, exit):
     bot(f"import ctypes, os\ndef old(x): return x\ndef new(x): {exit}")
-    done = cli("diff", "bot.py:old", "bot.py:new", *CASES, cwd=tmp_path, status=3)
-    assert "ended before the command did, with status 0" in done.stderr
+    report = cli_json("diff", "bot.py:old", "bot.py:new", *CASES, cwd=tmp_path, status=3)
+    assert "its worker process died with status 0" in str(report)
 
 
-@pytest.mark.parametrize("words", [("compare", "bot.py:f", "bot.py:f"), ("mutate", "bot.py:f")])
-def test_other_commands_that_run_a_target_notice_that_too(bot, tmp_path, words):
+def test_other_commands_that_run_a_target_notice_that_too(bot, tmp_path):
     bot("import os\ndef f(x): os._exit(0)")
-    assert "ended before the command did" in cli(*words, *CASES, cwd=tmp_path, status=3).stderr
+    cli("compare", "bot.py:f", "bot.py:f", *CASES, cwd=tmp_path, status=3)
+    done = cli("mutate", "bot.py:f", *CASES, cwd=tmp_path, status=2)
+    assert "its worker process died with status 0" in done.stderr
 
 
 def test_a_forked_child_does_not_go_on_with_the_run(bot, tmp_path):

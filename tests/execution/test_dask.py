@@ -18,8 +18,9 @@ from ageval.core.settings import Project, read_project
 from ageval.datasets.golden.loading import load_golden_set
 from ageval.environment.plan import World
 from ageval.execution import dask as stage
-from ageval.execution.jobs import Origin, Plan, RunOptions
-from ageval.execution.pool import open_workers, pickled
+from ageval.execution.jobs import Plan, RunOptions
+from ageval.execution.launcher import ProcessState
+from ageval.execution.pool import open_pool, pickle_request
 from ageval.execution.session import Session
 from ageval.storage.runs import StorageOptions
 from ageval.targets.loading import file_digest
@@ -121,7 +122,7 @@ def test_only_the_targets_own_settings_are_sent(tmp_path):
         targets.other = { graph = "agent.py:graph", env = { API_KEY = "other-password" } }
     """
     write(tmp_path / "ageval.toml", settings)
-    sent = pickled(plan_of("mine", read_project(tmp_path)))
+    sent = pickle_request(plan_of("mine", read_project(tmp_path)))
     assert b"wanted" in sent and b"password" not in sent
 
 
@@ -161,8 +162,8 @@ def test_a_prompts_template_is_among_the_files_that_are_compared(tmp_path):
     write(tmp_path / "model.py", f"{model}chat = Scripted(responses=['a'])")
     write(tmp_path / "ageval.toml", 'targets.p = { prompt = "p.txt", model = "model.py:chat" }')
     prompt = write(tmp_path / "p.txt", "Be brief.")
-    with open_workers(plan_of("p", read_project(tmp_path)), 1, Origin()) as workers:
-        assert workers.description.sources[prompt] == file_digest(prompt)
+    with open_pool(plan_of("p", read_project(tmp_path)), ProcessState()) as workers:
+        assert workers.target_info.sources[prompt] == file_digest(prompt)
 
 
 def test_a_fixture_and_what_it_imports_are_among_the_files_that_are_compared(tmp_path):
@@ -174,8 +175,8 @@ def test_a_fixture_and_what_it_imports_are_among_the_files_that_are_compared(tmp
     write(tmp_path / "echo.py", "def echo(text): return text")
     here = read_project(tmp_path)
     plan = replace(plan_of("echo.py:echo", here), world=World.of(here, []))
-    with open_workers(plan, 1, Origin()) as workers:
-        assert [workers.description.sources[each] for each in files] == [*map(file_digest, files)]
+    with open_pool(plan, ProcessState()) as workers:
+        assert [workers.target_info.sources[each] for each in files] == [*map(file_digest, files)]
 
 
 def test_a_killed_worker_costs_one_attempt_which_only_resume_repeats(dask, tmp_path):
@@ -208,7 +209,7 @@ def test_a_killed_client_leaves_nothing_running_on_the_cluster(dask, tmp_path):
 
 def test_a_cluster_without_workers_or_without_a_scheduler_is_named(tmp_path, monkeypatch):
     project(tmp_path, "fine")
-    monkeypatch.setattr(stage, "PATIENCE", 2)
+    monkeypatch.setattr(stage, "CLUSTER_TIMEOUT", 2)
     with Dask(tmp_path) as empty, pytest.raises(AgevalError, match="has had no workers for 2 s"):
         run_here(scheduler=empty.address)
     with pytest.raises(AgevalError, match=f"Cannot reach a Dask scheduler at {empty.address}"):
