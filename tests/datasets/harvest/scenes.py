@@ -65,10 +65,10 @@ def harvested(source, golden=(), limit=None, **redact):
         return harvest(traffic, golden, Redactor(RedactSettings(**redact)), limit)
 
 
-def cases_in(source):
+def cases_in(source, encoding="utf-8"):
     """By thread, the case that it would become, or why it is skipped."""
     redactor, found = Redactor(RedactSettings()), {}
-    with open_traffic(str(source)) as traffic:
+    with open_traffic(str(source), encoding=encoding) as traffic:
         for name in traffic.ids:
             try:
                 (found[name],) = harvest(replace(traffic, ids=[name]), [], redactor).cases

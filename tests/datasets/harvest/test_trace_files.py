@@ -47,11 +47,39 @@ def test_every_shape_gives_the_same_cases_and_import_names_it(tracer, shape, kin
         imported(file)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("encoding", "flag"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16")])
 @pytest.mark.parametrize("shape", [exports.lines, exports.nested_runs])
-def test_as_windows_saves_it(shape, encoding, traced, saved):
+def test_as_windows_saves_it(shape, encoding, flag, traced, saved):
     text = shape(records_of(traced("langsmith"))).replace("\n", "\r\n")
-    assert cases_in(saved(text, encoding)) == cases_in(traced("langsmith"))
+    assert cases_in(saved(text, encoding), flag) == cases_in(traced("langsmith"))
+
+
+def korean_runs(shape):
+    runs = [
+        {"id": name, "trace_id": name, "name": "graph", "run_type": "chain", "inputs": {"q": text}}
+        for name, text in (("a", "환불"), ("b", "주문"), ("c", "배송"))
+    ]
+    lines = [json.dumps(run, ensure_ascii=False) for run in runs]
+    return "\n".join(lines) if shape == "jsonl" else f"[{','.join(lines)}]"
+
+
+@pytest.mark.parametrize("encoding", ["cp949", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("shape", ["jsonl", "json"])
+def test_another_encoding_needs_the_flag(shape, encoding, saved):
+    file = saved(korean_runs(shape), encoding)
+    with pytest.raises(AgevalError, match=r"line 1: the text is not UTF-8.*--encoding"):
+        cases_in(file)
+    assert cases_in(file, encoding)["a"].input == {"q": "환불"}
+
+
+@pytest.mark.parametrize("shape", ["jsonl", "json"])
+def test_a_file_cut_inside_a_character_is_damaged_and_still_read(shape, saved):
+    file = saved(korean_runs(shape))
+    data = file.read_bytes()
+    file.write_bytes(data[: data.index("배".encode()) + 1])
+    found = harvested(file)
+    assert [case.input for case in found.cases] == [{"q": "환불"}]
+    assert "cut short" in found.warnings[0]
 
 
 @pytest.mark.parametrize("tracer", TRACERS)
