@@ -9,8 +9,9 @@ from langgraph.graph import START, StateGraph
 from rich.cells import cell_len
 
 import ageval
+from ageval.analysis.run import Run
 from ageval.core.errors import AgevalError
-from ageval.core.records import Score
+from ageval.core.records import Attempt, Manifest, Score
 from ageval.execution.progress import WaitingTime
 from ageval.reports import format_for_path, write_case, write_report
 from tests.graphs import State, chain
@@ -226,3 +227,14 @@ def test_only_a_run_of_one_attempt_at_a_time_gets_that_advice(tmp_path):
     run = ("run", "m.py:f", "--cases", "g.jsonl")
     assert "--concurrency 8" in cli(*run, cwd=tmp_path).stderr
     assert "--concurrency" not in cli(*run, "--concurrency", 4, cwd=tmp_path).stderr
+
+
+def test_checks_that_missed_the_recording_for_one_cause_share_a_line(report):
+    run = Run(Manifest("agent"))
+    for name, cause in {"a": "x", "b": "x", "c": "y", "d": None, "e": None}.items():
+        case = ageval.Case(id=name, input=name)
+        run.add_case(case, case.fingerprint())
+        run.add(Attempt(name, "unscored", scores=(Score("judge", None, "no reply", cause=cause),)))
+    lines = [line for line in report(run, "terminal").splitlines() if "no reply" in line]
+    names = [line.removeprefix("Unscored").removesuffix("no reply").strip() for line in lines]
+    assert names == ["a and 1 more", "c", "d", "e"]
