@@ -123,7 +123,7 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
 
 def runner_from(flags: Flags, project: "Project") -> "Session":
     from ageval.cli.progress import watched
-    from ageval.environment.cassette.session import RecordingOptions
+    from ageval.environment.cassette.recording import RecordingOptions
     from ageval.execution.jobs import RunOptions
     from ageval.execution.session import Session
     from ageval.storage.runs import StorageOptions

@@ -14,7 +14,7 @@ from ageval.core.values import plural
 from ageval.datasets.files import format_location
 from ageval.datasets.golden.advice import advise
 from ageval.datasets.golden.loading import read_in_project
-from ageval.environment.validating import world_warnings
+from ageval.environment.validation import validate_world
 
 
 @click.command(
@@ -42,7 +42,7 @@ def command(
         quoted = [golden.cases[at] for at in positions] or golden.cases
         where = format_location(path, [golden.lines[at] for at in positions] or [0])
         warnings.append(f"{where}: {redactor.text_quoting_cases(advice, quoted)}")
-    warnings += world_warnings(
+    warnings += validate_world(
         project, golden.cases, [format_location(path, [n]) for n in golden.lines]
     )
     for warning in warnings:

@@ -1,105 +1,143 @@
-"""A fixture: the generator that builds an attempt's world, and tells what is left of it."""
+"""Fixtures: the user's generator that builds an attempt's world, and yields what is left of it.
+
+`Fixture` runs the generator for one attempt. `FixtureIsolation` keeps attempts that run at the same
+time out of each other's worlds.
+"""
 
 import inspect
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
-from contextlib import asynccontextmanager
-from contextvars import Context, copy_context
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import fields, is_dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
 from ageval.core.cases import Case
+from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, Unscored, describe_error
 from ageval.core.references import UserFunction, load_function
 from ageval.core.values import MISSING, SharedValue, brief, safe_copy, to_plain
-from ageval.environment.seeds import noting_reads
-from ageval.instrument.context import Abandoned
+from ageval.instrument.context import Abandoned, scoped
 from ageval.targets.event_loop import entered, wait_for
 
-Caller = Callable[[Callable[[], Any]], Any]  # makes a call in time, and always on one thread
-_NO_YIELD, _THIRD_YIELD = "it ended before its `yield`", "it yields more than twice"
-_read_at_import: WeakKeyDictionary[Any, frozenset[str]] = WeakKeyDictionary()
+# Calls a function within the attempt's timeout, and always on the same thread.
+Caller = Callable[[Callable[[], Any]], Any]
+ContextValues = list[tuple[ContextVar[Any], Any]]
+
+_NO_YIELD = "it ended before its `yield`"
+_THIRD_YIELD = "it yields more than twice"
+_ADVICE = 'Have it build a new world each time, and yield that as {"config": ..., "context": ...}'
+_RAN_ONE_AT_A_TIME = f"The fixture yields nothing, so its attempts ran one at a time. {_ADVICE}."
+_SHARED_BY_WORKERS = (
+    "The fixture yields nothing. If its world is in a file or on a server, then the workers "
+    f"shared it, and the results cannot be trusted. {_ADVICE}, or leave out --workers."
+)
+_SAME_WORLD = (
+    f"the fixture yielded the same to two attempts at once. {_ADVICE}, or run one at a time"
+)
+
+# A module reads its files only when it is first imported, so they are remembered for later loads.
+_files_read_at_import: WeakKeyDictionary[Any, frozenset[str]] = WeakKeyDictionary()
 
 
-def load_fixture(text: str, root: Path) -> UserFunction:
+def load_fixture(reference: str, root: Path) -> UserFunction:
+    """Load a fixture's function, or raise if it is no generator function."""
     read: set[str] = set()
-    with noting_reads(read):
-        fixture = load_function(text, root, ("input", "meta"))
+    with scoped(files_read=read):
+        fixture = load_function(reference, root, ("input", "meta"))
     found = fixture.found
     if not (inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found)):
         raise AgevalError(
-            f"{text} is no generator function. Give it a `yield` between its set-up and its "
+            f"{reference} is no generator function. Give it a `yield` between its set-up and its "
             "teardown, and no decorator."
         )
-    # A module that is imported already reads nothing again.
-    return replace(fixture, read=_read_at_import.setdefault(fixture.bare, frozenset(read)))
+    return replace(fixture, read=_files_read_at_import.setdefault(fixture.bare, frozenset(read)))
 
 
 class Fixture:
-    """One try's go at a fixture. Any thread may tear it down, and only the first does."""
+    """One attempt's run of a fixture. Any thread may tear it down, and only the first one does.
+
+    A failure of the user's code is not raised, but kept in `error`.
+    """
 
     def __init__(self, function: UserFunction, case: Case, caller: Caller) -> None:
-        self.function, self._case, self._caller = function, case, caller
+        self.function = function
+        self._case = case
+        self._caller = caller
         self._generator: Generator[Any, None, Any] | None = None
-        self._own = copy_context()
+        self._context = copy_context()
         self._lock = threading.Lock()
-        self._ended = False
-        self.variables: list[tuple[Any, Any]] = []  # of the context, that it set
-        self.given: list[Any] | None = None  # all that it handed the target, once it has
-        self.read = set(function.read)  # the project's files
-        self.world: Any = None
-        self.fault: Unscored | None = None
+        self._is_torn_down = False
+        self.context_values: ContextValues = []  # the context variables that its set-up set
+        self.provided: list[Any] | None = None  # the objects that it gave the target, once it has
+        self.files_read = set(function.read)
+        self.world: Any = None  # what its teardown yielded, as plain data
+        self.error: Unscored | None = None
 
     def set_up(self) -> Case | None:
-        """The case with what the fixture gives it, or None if that failed."""
+        """Return the case with what the fixture provides added to it, or None if that failed."""
         with self._lock:
-            case = MISSING if self._ended else self._step("set-up", self._begin)
+            if self._is_torn_down:
+                return None
+            case = self._run_phase("set-up", self._start)
         return None if case is MISSING else case
 
     def tear_down(self) -> None:
+        """Run the rest of the generator, and keep the world that it yields."""
         with self._lock:
-            generator, self._generator, self._ended = self._generator, None, True
-            if generator and (world := self._step("teardown", _finish, generator)) is not MISSING:
+            generator, self._generator = self._generator, None
+            self._is_torn_down = True
+            if generator is None:
+                return
+            world = self._run_phase("teardown", lambda: _finish(generator))
+            if world is not MISSING:
                 self.world = world
 
-    def _begin(self) -> Case:
-        before, case = copy_context(), self._case
-        made = self.function(
-            input=safe_copy(next(iter(case.inputs), None)), meta=safe_copy(case.meta)
-        )
-        generator = _driven(made) if isinstance(made, AsyncGenerator) else made
-        with noting_reads(self.read):
-            given = next(generator, MISSING)
-        if given is MISSING:
+    def _start(self) -> Case:
+        context_before = copy_context()
+        first_input = self._case.inputs[0] if self._case.inputs else None
+        generator = self.function(input=safe_copy(first_input), meta=safe_copy(self._case.meta))
+        if isinstance(generator, AsyncGenerator):
+            generator = _as_sync_generator(generator)
+        with scoped(files_read=self.files_read):
+            yielded = next(generator, MISSING)
+        if yielded is MISSING:
             raise Unscored(_NO_YIELD)
         self._generator = generator
-        self.variables = _set_since(before)
-        case = _with(case, given)
-        handed = _shared_in([case.config, case.context])
-        self.given = [*handed, *(value for _, value in self.variables)]
+        self.context_values = _values_set_since(context_before)
+        case = _add_to_case(self._case, yielded)
+        shared = _shared_objects([case.config, case.context])
+        self.provided = [*shared, *(value for _, value in self.context_values)]
         return case
 
-    def _step(self, name: str, step: Callable[..., Any], *arguments: Any) -> Any:
+    def _run_phase(self, phase: str, run: Callable[[], Any]) -> Any:
+        """Return what the set-up or the teardown returns, or `MISSING` if it failed."""
         try:
-            return self._caller(lambda: self._own.run(step, *arguments))
+            return self._caller(lambda: self._context.run(run))
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            why = str(error) if isinstance(error, Unscored) else describe_error(error)
-            why = "it timed out" if isinstance(error, Abandoned) else why
-            fault = Unscored(f"the {name} of the fixture {self.function.text} failed: {why}")
-            self.fault = self.fault or fault.with_traceback(error.__traceback__)
+            if isinstance(error, Abandoned):
+                reason = "it timed out"
+            elif isinstance(error, Unscored):
+                reason = str(error)
+            else:
+                reason = describe_error(error)
+            if self.error is None:
+                message = f"the {phase} of the fixture {self.function.text} failed: {reason}"
+                self.error = Unscored(message).with_traceback(error.__traceback__)
             return MISSING
 
 
 def _finish(generator: Generator[Any, None, Any]) -> Any:
-    """The world is copied at once, since the rest of the teardown may clear it."""
+    """Run a fixture's teardown, and return the world that it yields or returns."""
     world = None
     try:
+        # The world is copied at once, since the rest of the teardown may clear it.
         world = _snapshot(next(generator))
         next(generator)
     except StopIteration as end:
@@ -109,7 +147,7 @@ def _finish(generator: Generator[Any, None, Any]) -> Any:
 
 
 def _snapshot(value: Any) -> Any:
-    """Plain data, in which a database's row is a mapping."""
+    """Return a copy as plain data, in which a database's row is a mapping."""
     if isinstance(value, list):
         return [_snapshot(item) for item in value]
     if isinstance(value, dict):
@@ -119,70 +157,155 @@ def _snapshot(value: Any) -> Any:
     return to_plain(value)
 
 
-def _driven(made: AsyncGenerator[Any, None]) -> Generator[Any, None, Any]:
-    """An async generator as a plain one. One task runs all of it, as task groups insist."""
-    left: list[Any] = []
+def _as_sync_generator(generator: AsyncGenerator[Any, None]) -> Generator[Any, None, Any]:
+    """Wrap an async fixture in a plain one. One task runs all of it, as task groups require."""
+    world = None
+    has_begun_teardown = False
 
-    async def finish() -> None:
-        left.append(None)
-        async for value in made:
-            left.append(_snapshot(value))
-            if left[2:]:
-                await made.aclose()
+    async def tear_down() -> None:
+        nonlocal world, has_begun_teardown
+        has_begun_teardown = True
+        has_world = False
+        async for value in generator:
+            world = _snapshot(value)
+            if has_world:
+                await generator.aclose()
                 raise Unscored(_THIRD_YIELD)
+            has_world = True
 
     @asynccontextmanager
-    async def held() -> AsyncIterator[tuple[Any, list[tuple[Any, Any]]]]:
-        before = copy_context()
-        if (given := await anext(made, MISSING)) is MISSING:
+    async def lifetime() -> AsyncIterator[tuple[Any, ContextValues]]:
+        context_before = copy_context()
+        yielded = await anext(generator, MISSING)
+        if yielded is MISSING:
             raise Unscored(_NO_YIELD)
-        yield given, _set_since(before)
-        await finish()
+        yield yielded, _values_set_since(context_before)
+        await tear_down()
 
-    with entered(held()) as (given, variables):
-        for variable, value in variables:
+    with entered(lifetime()) as (yielded, context_values):
+        for variable, value in context_values:
             variable.set(value)
-        yield given
-    if not left:  # what timed out still blocks its loop
-        wait_for(finish())
-    return left[-1]
+        yield yielded
+    if not has_begun_teardown:  # something that timed out still blocks the fixture's event loop
+        wait_for(tear_down())
+    return world
 
 
-def _set_since(before: Context) -> list[tuple[Any, Any]]:
+def _values_set_since(before: Context) -> ContextValues:
+    """Return the context variables that have changed since a copy of the context was taken."""
     now = copy_context().items()
     return [
         (variable, value) for variable, value in now if before.get(variable, MISSING) is not value
     ]
 
 
-def _with(case: Case, given: Any) -> Case:
-    """The target gets the very objects that the fixture will look at, and no copies."""
-    if given is None:
+def _add_to_case(case: Case, yielded: Any) -> Case:
+    """Return the case with the fixture's config and context.
+
+    Each is a `SharedValue`, so the target gets the very objects that the fixture will look at.
+    """
+    if yielded is None:
         return case
-    if not (isinstance(given, dict) and given.keys() <= {"config", "context"}):
-        shown = brief(to_plain(list(given) if isinstance(given, dict) else given), 40)
+    if not (isinstance(yielded, dict) and yielded.keys() <= {"config", "context"}):
+        shown = brief(to_plain(list(yielded) if isinstance(yielded, dict) else yielded), 40)
         raise Unscored(f'it yielded {shown}. Yield nothing, or {{"config": ..., "context": ...}}')
     config = dict(case.config or {})
-    for key, value in _items_of(given.get("config")).items():
-        is_table = isinstance(value, dict) and key in ("configurable", "metadata")
-        config[key] = config.get(key, {}) | _shared(value) if is_table else SharedValue(value)
-    context = (case.context or {}) | _shared(_items_of(given.get("context")))
+    for key, value in _as_dict(yielded.get("config")).items():
+        if isinstance(value, dict) and key in ("configurable", "metadata"):
+            config[key] = config.get(key, {}) | _share_values(value)
+        else:
+            config[key] = SharedValue(value)
+    context = (case.context or {}) | _share_values(_as_dict(yielded.get("context")))
     return replace(case, config=config or None, context=context or None)
 
 
-def _shared_in(value: Any) -> list[Any]:
-    if isinstance(value, SharedValue):
-        return [value.value]
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [each for item in items for each in _shared_in(item)]
+def _as_dict(value: Any) -> dict[str, Any]:
+    """Return the items of a config or a context, which may be an object of its schema."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+    return dict(value) if isinstance(value, BaseModel) else dict(value or {})
 
 
-def _items_of(given: Any) -> dict[str, Any]:
-    """A context may be given as an object of its schema."""
-    if is_dataclass(given):
-        return {each.name: getattr(given, each.name) for each in fields(given) if each.init}
-    return dict(given) if isinstance(given, BaseModel) else dict(given or {})
-
-
-def _shared(items: dict[str, Any]) -> dict[str, Any]:
+def _share_values(items: dict[str, Any]) -> dict[str, Any]:
     return {key: SharedValue(value) for key, value in items.items()}
+
+
+def _shared_objects(value: Any) -> Iterator[Any]:
+    """Yield the objects that are wrapped in `SharedValue`, at any depth."""
+    if isinstance(value, SharedValue):
+        yield value.value
+    elif isinstance(value, dict):
+        yield from _shared_objects(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _shared_objects(item)
+
+
+class FixtureIsolation:
+    """Keeps the attempts of one process out of each other's worlds.
+
+    A fixture that gives the target nothing can only have changed what all attempts share, so its
+    attempts run one at a time. The first set-up shows which kind of fixture it is.
+    """
+
+    def __init__(self, is_serial: bool, has_peers: bool) -> None:
+        self._warnings = []  # for a fixture that gives the target nothing
+        if not is_serial:
+            self._warnings.append(note("fixture_in_turn", _RAN_ONE_AT_A_TIME))
+        if has_peers:
+            self._warnings.append(doubt("fixture_shared", _SHARED_BY_WORKERS))
+        self._provides_objects = False
+        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
+        # For each fixture that is active: the others that have been active at the same time.
+        self._overlaps: dict[Fixture, list[Fixture]] = {}
+
+    @contextmanager
+    def isolate(
+        self, fixture: Fixture, warn: Callable[[Diagnostic], None]
+    ) -> Iterator[Callable[[], None]]:
+        """Enter this for a fixture's whole life, and call what it yields after the set-up."""
+        with ExitStack() as exclusive:
+
+            def after_set_up() -> None:
+                if fixture.provided:
+                    self._provides_objects = True
+                if self._provides_objects:
+                    exclusive.close()
+                if not (fixture.provided or fixture.error):
+                    for warning in self._warnings:
+                        warn(warning)
+
+            exclusive.enter_context(self._one_at_a_time)
+            if self._provides_objects:
+                exclusive.close()
+            with self._detect_shared_world(fixture):
+                yield after_set_up
+
+    @contextmanager
+    def _detect_shared_world(self, fixture: Fixture) -> Iterator[None]:
+        """Fail a fixture that provided the same objects as another that overlapped with it."""
+        with self._lock:
+            for others in self._overlaps.values():
+                others.append(fixture)
+            self._overlaps[fixture] = list(self._overlaps)
+        try:
+            yield
+        finally:
+            with self._lock:
+                others = self._overlaps.pop(fixture)
+        if fixture.world is None or fixture.error:
+            return
+        if any(_is_same_world(fixture.provided, other.provided) for other in others):
+            fixture.error = Unscored(_SAME_WORLD)
+
+
+def _is_same_world(one: list[Any] | None, other: list[Any] | None) -> bool:
+    """Compare what two fixtures provided. Two empty lists are two worlds; equal paths are one."""
+    if one is None or other is None or len(one) != len(other):
+        return False
+    for left, right in zip(one, other, strict=True):
+        is_equal_name = isinstance(left, str | int | PurePath) and left == right
+        if left is not right and not is_equal_name:
+            return False
+    return True

@@ -9,110 +9,116 @@ for it, and a provider's own tool at the request that offers it.
 import gc
 import inspect
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from uuid import uuid4
+from typing import Any
+from uuid import UUID, uuid4
+
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.tools import BaseTool
 
 from ageval.core.cases import Case
-from ageval.core.compat import all_tool_functions, current_config
+from ageval.core.compat import all_tool_functions, current_run_id
 from ageval.core.records import Attempt, Call
-from ageval.core.settings import RedactSettings, Stubs
-from ageval.core.tools import is_known_read_only, is_listed, is_look_up, read_only_setting_line
-from ageval.environment.arguments import fits
-from ageval.environment.model_tools import calls_asked_in, hosted_effects_in, is_served_by_langchain
-from ageval.environment.plan import Inventory, World
-from ageval.environment.repeats import Repeatable, Repeats
-from ageval.environment.stubs import Refused
+from ageval.core.settings import Stubs
+from ageval.core.tools import (
+    is_hosted_search,
+    is_known_read_only,
+    is_listed,
+    is_look_up,
+    read_only_setting_line,
+)
+from ageval.core.values import as_list, lookup, to_plain
+from ageval.environment.repeats import RepeatBudget
+from ageval.environment.stubs import Refused, fits
+from ageval.environment.world import Guard, Inventory, World
 from ageval.instrument.chain import Interception
-from ageval.instrument.following import in_model, recording
+from ageval.instrument.clients.dialects import message_in
+from ageval.instrument.context import current_context
+from ageval.instrument.provider_http import HttpReply
+from ageval.instrument.recorder.handler import Recorder, current_recorder
 from ageval.instrument.requests import Request
 
-if TYPE_CHECKING:
-    from ageval.environment.scenery import SharedEnvironment
-
-
-@dataclass(frozen=True)
-class Guard:
-    """The rules of a side, which travel to its workers in the `World`."""
-
-    # By the id of a case: the calls that it may repeat, each as often as it is listed.
-    repeatable: Mapping[str, Sequence[Repeatable]] = field(default_factory=dict)
-    # By file, from the top of the repository: the first lines of functions that nobody wrote.
-    unwritten: Mapping[str, frozenset[int]] = field(default_factory=dict)
-    # The tools that a plain function was seen to answer, even if a LangChain tool has their name.
-    plain_functions: frozenset[str] = frozenset()
-    redact: RedactSettings = field(default_factory=RedactSettings)  # as `repeatable` was redacted
-
-    def for_attempt(self, scenery: "SharedEnvironment", case: Case) -> "AttemptGuard":
-        return AttemptGuard(self, scenery, case)
+# The prefixes of the types of tool that a provider never runs itself, but asks the client to run.
+_CLIENT_TOOL_TYPES = (
+    *("function", "custom", "namespace", "object", "computer", "local_shell", "apply_patch"),
+    *("bash", "text_editor", "memory"),
+)
+_GEMINI_CODE_KEYS = ("code_execution", "codeExecution")
+_FIRST_HTTP_ERROR = 400
+_structured_outputs: set[str] = set()  # the names that a parser has been found for
 
 
 class AttemptGuard:
-    """The guard of one try. Its link stands after the stubs' and before the recording's."""
+    """Enforces a `Guard` in one attempt. It intercepts after the stubs and before the cassette."""
 
-    def __init__(self, guard: Guard, scenery: "SharedEnvironment", case: Case) -> None:
-        self._guard, self._scenery = guard, scenery
-        self._stubs = scenery.world.stubs_for(case)
-        self._repeats = Repeats(guard.repeatable.get(case.id, ()), guard.redact)
-        # The requests that were let through at a reply, and may yet reach a LangChain tool.
-        self._let_through: dict[str, deque[object]] = defaultdict(deque)
-        self._refused_reply: Refused | None = None
+    def __init__(self, guard: Guard, world: World, inventory: Inventory, case: Case) -> None:
+        self._guard = guard
+        self._world = world
+        self._inventory = inventory
+        self._stubs = world.stubs_for(case)
+        self._repeats = RepeatBudget(guard.repeatable.get(case.id, ()), guard.redact)
+        # By tool: the calls that were let through at a reply, and may yet reach a LangChain tool.
+        self._approved: dict[str, deque[object]] = defaultdict(deque)
+        self._model_refusal: Refused | None = None
         # What it raised in place of calls. With any, the attempt ends as `refused`.
-        self.refused: list[Refused] = []
+        self.refusals: list[Refused] = []
 
-    def link(self, request: Request) -> Interception:
+    def intercept(self, request: Request) -> Interception:
+        """Pass a call on, or raise `Refused` if it could lead to an effect that is not allowed."""
         if request.kind == "tool":
             self._check_tool(request)
-        if request.kind != "model" or (request.direct and in_model.get()):
-            return (yield None)  # a LangChain model's own request has passed here already
-        if self._refused_reply:  # or a client's retries would pay for the same reply again
-            raise self._refused_reply
-        for name in hosted_effects_in(request):
-            if not self._is_allowed(Request("tool", name, {"arguments": {}})):
+        # The HTTP request of a LangChain model has passed here already, as that model's call.
+        if request.kind != "model" or (request.direct and current_context().in_model):
+            return (yield None)
+        if self._model_refusal:  # or a client's retries would pay for the same reply again
+            raise self._model_refusal
+        for name in _hosted_effects(request):
+            if not self._user_allows(Request("tool", name, {"arguments": {}})):
                 raise self._refuse_at_model(Call("tool", name, {}))
-        result = yield None
-        for call in calls_asked_in(result):
-            self._check_asked(call)
-        return result
+        reply = yield None
+        for call in requested_tool_calls(reply):
+            self._check_requested_call(call)
+        return reply
 
     def _check_tool(self, request: Request) -> None:
-        if self._scenery.fixture or is_known_read_only(request.callee) or self._is_allowed(request):
+        """Refuse a call to a LangChain tool, unless it may run."""
+        if self._world.fixture or is_known_read_only(request.callee) or self._user_allows(request):
             return
-        recorder = recording.get()
-        run = recorder.running_call(request.name) if recorder else None
-        call = run.call if run else Call("tool", request.name, request.content["arguments"])
+        recorder = current_recorder()
+        running = recorder.running_call(request.name) if recorder else None
+        call = running.call if running else Call("tool", request.name, request.content["arguments"])
         is_written = not any(map(self._is_unwritten, _own_functions(request.callee)))
         # After an interrupt, a node enters its tools again, and each is still one call.
-        identity = (run.first or run) if run else object()
-        if waiting := self._let_through[request.name]:
-            identity = waiting.popleft()
+        identity = (running.first or running) if running else object()
+        if approved := self._approved[request.name]:
+            identity = approved.popleft()
         if is_written and self._repeats.take(call, identity):
             return
         refusal = self._refuse(request.name)
-        if run:
+        if running:
             call.stub = "refused"
         else:
             _record_refused(call, refusal)
         raise refusal
 
-    def _check_asked(self, call: Call) -> None:
+    def _check_requested_call(self, call: Call) -> None:
         """Refuse a model's tool call that a plain function would answer, unless it may run."""
         request = Request("tool", call.name, {"arguments": call.args})
-        if self._scenery.fixture or self._is_allowed(request):
+        if self._world.fixture or self._user_allows(request):
             return
         is_plain = call.name in self._guard.plain_functions
-        if not is_plain and is_served_by_langchain(call.name, self._scenery.inventory):
+        if not is_plain and is_handled_by_langchain(call.name, self._inventory):
             return
+        identity = object()
         # Which function will answer cannot be seen, so none may be unwritten.
-        if self._guard.unwritten or not self._repeats.take(call, identity := object()):
+        if self._guard.unwritten or not self._repeats.take(call, identity):
             raise self._refuse_at_model(call)
-        self._let_through[call.name].append(identity)
+        self._approved[call.name].append(identity)
 
-    def _is_allowed(self, request: Request) -> bool:
-        return is_allowed(request, self._stubs, self._scenery.world.read_only_tools)
+    def _user_allows(self, request: Request) -> bool:
+        return user_allows_call(request, self._stubs, self._world.read_only_tools)
 
     def _is_unwritten(self, function: Any) -> bool:
         code = function.__code__
@@ -124,71 +130,168 @@ class AttemptGuard:
 
     def _refuse(self, name: str) -> Refused:
         refusal = Refused(f"{name} was refused, as it may have effects that nobody asked for")
-        self.refused.append(refusal)
+        self.refusals.append(refusal)
         return refusal
 
     def _refuse_at_model(self, call: Call) -> Refused:
-        self._refused_reply = self._refuse(call.name)
-        _record_refused(call, self._refused_reply)
-        return self._refused_reply
+        """Refuse a tool at the model that would lead to it, and every later call to a model."""
+        self._model_refusal = self._refuse(call.name)
+        _record_refused(call, self._model_refusal)
+        return self._model_refusal
 
 
-def is_allowed(request: Request, stubs: Stubs, read_only_tools: Sequence[str]) -> bool:
+def user_allows_call(request: Request, stubs: Stubs, read_only_tools: Sequence[str]) -> bool:
     """Return whether the user has listed a tool as read-only, or has a rule that runs this call."""
     if is_listed(request.name, read_only_tools):
         return True
     return any(rule.runs and fits(rule.when, request) for rule in stubs.get(request.name, ()))
 
 
-def _record_refused(call: Call, refusal: Refused) -> None:
-    """Record a call that LangChain will never report, so that checks see it."""
-    if (recorder := recording.get()) is None:
-        return
+def _user_allows_some_call(name: str, world: World, case: Case) -> bool:
+    """Answer as `user_allows_call` does, but for any arguments, where only the name is known."""
+    if is_listed(name, world.read_only_tools):
+        return True
+    return any(rule.runs for rule in world.stubs_for(case).get(name, ()))
+
+
+def record_tool_start(recorder: Recorder, name: str, arguments: Any) -> UUID:
+    """Tell the recorder of a tool call that LangChain will never report, and return its run id."""
     run_id = uuid4()
-    parent = getattr(current_config().get("callbacks"), "parent_run_id", None)
     recorder.on_tool_start(
-        {"name": call.name}, "", run_id=run_id, parent_run_id=parent, inputs=call.args
+        {"name": name}, "", run_id=run_id, parent_run_id=current_run_id(), inputs=arguments
     )
-    if run := recorder.running_call(call.name):
-        run.call.stub, run.call.read_only, run.call.nested = "refused", False, False
+    return run_id
+
+
+def _record_refused(call: Call, refusal: Refused) -> None:
+    """Record a call that was refused before LangChain saw it, so that checks see it."""
+    recorder = current_recorder()
+    if recorder is None:
+        return
+    run_id = record_tool_start(recorder, call.name, call.args)
+    if running := recorder.running_call(call.name):
+        running.call.stub = "refused"
+        running.call.read_only = False
+        running.call.nested = False
     recorder.on_tool_error(refusal, run_id=run_id)
 
 
 def _own_functions(tool: Any) -> Iterator[Any]:
     """Yield the Python functions that are a tool's own, with those that they wrap."""
-    waiting = list(all_tool_functions(tool))
+    pending = list(all_tool_functions(tool))
     seen: set[int] = set()
-    while waiting:
-        part = waiting.pop()
-        if id(part) in seen or not callable(part):
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or not callable(value):
             continue
-        seen.add(id(part))
-        waiting.append(getattr(part, "__wrapped__", None))
-        if inspect.isfunction(part):
-            yield part
+        seen.add(id(value))
+        pending.append(getattr(value, "__wrapped__", None))
+        if inspect.isfunction(value):
+            yield value
             # A decorator that does not use `wraps` still holds its function in a closure.
-            waiting += gc.get_referents(*part.__closure__ or ())
-        elif inspect.ismethod(part):
-            waiting.append(part.__func__)
-        elif isinstance(part, partial):
-            waiting.append(part.func)
+            pending += gc.get_referents(*(value.__closure__ or ()))
+        elif inspect.ismethod(value):
+            pending.append(value.__func__)
+        elif isinstance(value, partial):
+            pending.append(value.func)
         else:
-            waiting.append(inspect.getattr_static(type(part), "__call__", None))
+            pending.append(inspect.getattr_static(type(value), "__call__", None))
 
 
-def _is_free_to_run(name: str, world: World, case: Case) -> bool:
-    rules = world.stubs_for(case).get(name, ())
-    return is_listed(name, world.read_only_tools) or any(rule.runs for rule in rules)
+# Reading a model's request and reply, before any of their tools has run
+
+
+def _hosted_effects(request: Request) -> Iterator[str]:
+    """Yield the names of the offered tools that the provider would run itself, except searches."""
+    parameters = request.unreported | request.content.get("parameters", {})
+    for server in as_list(parameters.get("mcp_servers")):  # Anthropic's form
+        allowed = lookup(server, "tool_configuration.allowed_tools")
+        if isinstance(allowed, list):
+            yield from allowed
+        else:
+            yield server.get("name") or "mcp"
+    for tool in as_list(parameters.get("tools")):
+        if isinstance(tool, dict):
+            yield from (name for name in _hosted_names(tool) if not is_hosted_search(name))
+
+
+def _hosted_names(tool: dict[str, Any]) -> list[str]:
+    """Return the names of what the provider runs for one tool definition, if anything."""
+    kind = tool.get("type")
+    if not isinstance(kind, str):
+        runs_code = any(tool.get(key) is not None for key in _GEMINI_CODE_KEYS)
+        return ["code_execution"] if runs_code else []
+    # An `mcp_toolset` only refers to one of the `mcp_servers`.
+    if kind.startswith(_CLIENT_TOOL_TYPES) or kind == "mcp_toolset":
+        return []
+    if kind == "shell":
+        return [kind] if "container" in str(lookup(tool, "environment.type")) else []
+    if kind == "mcp":
+        allowed = tool.get("allowed_tools")
+        return allowed if isinstance(allowed, list) else [tool.get("server_label") or kind]
+    return [tool.get("name") or kind]
+
+
+def requested_tool_calls(reply: Any) -> list[Call]:
+    """Return the tool calls in a model's reply: an HTTP reply, a result, or a stream's chunks."""
+    requested: list[Any] = []
+    if isinstance(reply, HttpReply):
+        if reply.status < _FIRST_HTTP_ERROR:
+            requested = message_in(reply).get("tool_calls", [])
+    elif isinstance(reply, ChatResult):
+        for generation in reply.generations:
+            requested += getattr(generation.message, "tool_calls", [])
+    elif isinstance(reply, list) and reply and isinstance(reply[0], ChatGenerationChunk):
+        message = sum((chunk.message for chunk in reply[1:]), reply[0].message)
+        requested = getattr(message, "tool_calls", [])
+    return [Call("tool", call["name"], to_plain(call["args"])) for call in requested]
+
+
+def is_handled_by_langchain(name: str, inventory: Inventory) -> bool:
+    """Return whether a tool call is for a LangChain tool, or is a model's structured output.
+
+    Both may have been built a moment ago by the running node, and nothing in the request tells them
+    from a plain function. So they are looked for among the objects of this process.
+    """
+    if name in inventory.tools or name in _structured_outputs:
+        return True
+    from langchain_core.output_parsers import BaseLLMOutputParser
+
+    objects = gc.get_objects()
+    # A proxy may run code when it is asked for its class, so `isinstance` is not used.
+    classes = set(map(type, objects))
+    parser_classes = {kind for kind in classes if BaseLLMOutputParser in kind.__mro__}
+    parsers = (value for value in objects if type(value) in parser_classes)
+    if any(name in _names_parsed_by(parser) for parser in parsers):
+        _structured_outputs.add(name)
+        return True
+    if not inventory.is_open:
+        return False
+    tool_classes = {kind for kind in classes if BaseTool in kind.__mro__}
+    tools = (value for value in objects if type(value) in tool_classes)
+    return any(vars(tool).get("name") == name for tool in tools)
+
+
+def _names_parsed_by(parser: Any) -> Iterator[Any]:
+    """Yield the names of the tool calls that an output parser takes for structured output."""
+    fields = vars(parser)
+    yield fields.get("key_name")
+    for schema in fields.get("tools") or fields.get("pydantic_schemas") or ():
+        yield getattr(schema, "__name__", None)
+        yield getattr(schema, "model_config", {}).get("title")
+
+
+# What blame and mutate ask, before and after a guarded run
 
 
 def why_unguardable(world: World, inventory: Inventory, cases: Sequence[Case]) -> str | None:
-    """Say what in a loaded target could have effects that no guard can stop, if anything could."""
+    """Return what in a loaded target could have effects that no guard can stop, if anything."""
     if world.fixture:
         return None
     if inventory.is_remote:
         return "It runs tools in another process, where nothing can stop them."
     for name in sorted(inventory.opaque):
-        if not all(_is_free_to_run(name, world, case) for case in cases):
+        if not all(_user_allows_some_call(name, world, case) for case in cases):
             return (
                 f"Nothing can stop its tool {name}, whose class replaces `invoke` or `run`, or "
                 "whose `run` is kept in a variable."
@@ -197,7 +300,7 @@ def why_unguardable(world: World, inventory: Inventory, cases: Sequence[Case]) -
 
 
 def refused_by_guard(attempt: Attempt, world: World, case: Case) -> set[str]:
-    """Return the names of the tools that were refused, but for those that the user's rules bar."""
+    """Return the names of the refused tools, except those that the user's own rules refuse."""
     if world.refuses(case):
         return set()
     names = {call.name for call in attempt.calls if call.stub == "refused"}
@@ -206,9 +309,11 @@ def refused_by_guard(attempt: Attempt, world: World, case: Case) -> set[str]:
 
 def ran_past_guard(attempt: Attempt, world: World, case: Case) -> set[str]:
     """Return the names of the effects that ran as no LangChain tool, with no rule to allow them."""
-    calls = (call for call in attempt.calls if call.ran_as and not world.fixture)
+    if world.fixture:
+        return set()
+    calls = [call for call in attempt.calls if call.ran_as]
     names = {call.name for call in calls if not is_look_up(call, world.read_only_tools)}
-    return {name for name in names if not _is_free_to_run(name, world, case)}
+    return {name for name in names if not _user_allows_some_call(name, world, case)}
 
 
 def advice_on_read_only(names: Sequence[str], read_only_tools: Sequence[str]) -> str:

@@ -1,137 +1,116 @@
-"""Finding the tools and retrievers in a loaded target, by following what it refers to."""
+"""Finding the tools and retrievers in a loaded target, by following the objects it refers to."""
 
-import asyncio
 import dis
 import gc
-import logging
 import sys
-import threading
-from collections.abc import Iterator
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 
-from ageval.core.references import is_users_file
 from ageval.core.tools import is_known_read_only
-from ageval.environment.arguments import argument_names
-from ageval.environment.plan import Inventory
+from ageval.environment.stubs import argument_names
+from ageval.environment.world import Inventory
+from ageval.instrument.patching import original_attribute
+from ageval.instrument.reach import (
+    MOST_OBJECTS,
+    globals_named_by,
+    is_users_definition,
+    names_in,
+    parts_of,
+)
 from ageval.targets.base import Target
 from ageval.targets.langgraph.topology import is_remote_graph
 
-MOST_OBJECTS = 500_000
-_CALLEES = (BaseTool, BaseRetriever)
-_NEVER_ENTERED = (
-    *(ModuleType, FrameType, logging.Logger),
-    *(threading.Thread, asyncio.AbstractEventLoop),
-)
-_ENTRIES = ("invoke", "ainvoke", "run", "arun")
+_CALLEE_CLASSES = (BaseTool, BaseRetriever)
+_ENTRY_METHODS = ("invoke", "ainvoke", "run", "arun")
 # Code that names one of these makes tools when it runs.
-_MAKERS = frozenset(
+_TOOL_FACTORIES = frozenset(
     {"tool", "from_function", "as_tool", "as_retriever", "get_tools", "ToolNode", "import_module"}
     | {"create_agent", "create_react_agent", "create_deep_agent", "create_supervisor"}
     | {"create_retriever_tool", "create_handoff_tool", "load_mcp_tools", "load_tools"}
 )
 
 
-def inventory_of(target: Target) -> Inventory:
+def take_inventory(target: Target) -> Inventory:
+    """Return the tools and retrievers that a target holds."""
     if target.remote:
         return Inventory(is_remote=True)
-    return reached_from(target.held())
+    return tools_reachable_from(target.held())
 
 
-def reached_from(root: Any) -> Inventory:
-    found, seen, waiting = Inventory(), {id(root): root}, [root]
-    while waiting and len(seen) < MOST_OBJECTS:
-        _note(part := waiting.pop(), found)
-        for each in parts_of(part):
-            if id(each) not in seen and (gc.is_tracked(each) or type(each) is CodeType):
-                waiting.append(seen.setdefault(id(each), each))
-    found.is_open |= bool(waiting)
-    return found
+def tools_reachable_from(root: Any) -> Inventory:
+    """Return the tools and retrievers that an object refers to, at any depth."""
+    inventory = Inventory()
+    seen = {id(root): root}  # it keeps each object alive, so that no id is used again
+    pending = [root]
+    while pending and len(seen) < MOST_OBJECTS:
+        value = pending.pop()
+        _add_to_inventory(value, inventory)
+        for referent in parts_of(value):
+            if id(referent) not in seen and (gc.is_tracked(referent) or type(referent) is CodeType):
+                seen[id(referent)] = referent
+                pending.append(referent)
+    if pending:  # the search was cut short
+        inventory.is_open = True
+    return inventory
 
 
-def _note(part: Any, found: Inventory) -> None:
-    kind = type(part)  # a proxy may run code when it is asked for its class
-    if issubclass(kind, _CALLEES):
-        name = part.name if issubclass(kind, BaseTool) else part.get_name()
-        own, known = argument_names(part), found.tools.get(name, set())
-        found.tools[name] = None if own is None or known is None else own | known
-        if issubclass(kind, BaseRetriever) or is_known_read_only(part):
-            found.read_only.add(name)
-        if _goes_around(kind):
-            found.opaque.add(name)
-    elif kind is MethodType and _is_from_before_the_chain(part):
-        found.opaque.add(part.__self__.name)
+def _add_to_inventory(value: Any, inventory: Inventory) -> None:
+    kind = type(value)  # not `isinstance`: a proxy may run code when it is asked for its class
+    if issubclass(kind, _CALLEE_CLASSES):
+        _add_callee(value, inventory)
+    elif kind is MethodType and _is_unpatched_run(value):
+        inventory.opaque.add(value.__self__.name)
     elif kind is CodeType:
-        found.is_open |= not _MAKERS.isdisjoint(part.co_names) or _imports_late(part)
-    elif kind is FunctionType and _is_users(part):
-        named = (each for each in _named_by(part) if issubclass(type(each), type))
-        found.is_open |= any(issubclass(each, _CALLEES) for each in named)
-    elif is_remote_graph(part):
-        found.is_remote = True
+        if not _TOOL_FACTORIES.isdisjoint(value.co_names) or _imports_late(value):
+            inventory.is_open = True
+    elif kind is FunctionType and is_users_definition(value):
+        classes = [named for named in globals_named_by(value) if issubclass(type(named), type)]
+        if any(issubclass(named, _CALLEE_CLASSES) for named in classes):
+            inventory.is_open = True
+    elif is_remote_graph(value):
+        inventory.is_remote = True
 
 
-def _is_from_before_the_chain(method: Any) -> bool:
-    """As `pay.run` is, if it was put in a variable before the run began."""
-    originals = (getattr(each, "__wrapped__", None) for each in (BaseTool.run, BaseTool.arun))
-    return any(method.__func__ is each for each in originals)
+def _add_callee(callee: Any, inventory: Inventory) -> None:
+    """Add a tool or a retriever. Those with the same name pool their arguments."""
+    kind = type(callee)
+    name = callee.name if issubclass(kind, BaseTool) else callee.get_name()
+    arguments, known = argument_names(callee), inventory.tools.get(name, set())
+    inventory.tools[name] = None if arguments is None or known is None else arguments | known
+    if issubclass(kind, BaseRetriever) or is_known_read_only(callee):
+        inventory.read_only.add(name)
+    if _bypasses_langchain(kind):
+        inventory.opaque.add(name)
 
 
-def parts_of(part: Any) -> Iterator[Any]:
-    """Of modules, classes and globals, only the user's: a library's lead to the whole process."""
-    kind = type(part)
-    if kind is FunctionType:
-        yield from (part.__closure__, part.__defaults__, part.__kwdefaults__, part.__dict__)
-        if _is_users(part):
-            yield from (part.__code__, *_named_by(part))
-    elif kind is CodeType:
-        yield from part.co_consts
-    elif issubclass(kind, type):
-        if _is_users(sys.modules.get(part.__module__)):
-            yield from (*part.__bases__, *vars(part).values())
-    elif not issubclass(kind, _NEVER_ENTERED):
-        yield from gc.get_referents(part)
+def _is_unpatched_run(method: Any) -> bool:
+    """Return whether this is a tool's `run` that was put in a variable before it was patched."""
+    originals = [original_attribute(BaseTool, name) for name in ("run", "arun")]
+    return any(method.__func__ is original for original in originals)
 
 
-def _named_by(function: FunctionType) -> Iterator[Any]:
-    """The globals that a function names, also inside the user's other modules."""
-    names = set(_names_in(function.__code__))
-    cells = gc.get_referents(*function.__closure__ or ())
-    spaces = [function.__globals__, *(vars(each) for each in cells if is_users_module(each))]
-    for space in spaces:  # it grows as it is read
-        for value in [space[name] for name in names if name in space]:
-            yield value
-            if is_users_module(value) and all(vars(value) is not each for each in spaces):
-                spaces.append(vars(value))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if type(inner) is CodeType:
-            yield from _names_in(inner)
+def _bypasses_langchain(kind: type) -> bool:
+    """Return whether a class replaces a public method with one that never calls LangChain's."""
+    for base in kind.__mro__:
+        if base.__module__.startswith("langchain_core."):
+            continue
+        for name in _ENTRY_METHODS:
+            method = vars(base).get(name)
+            if type(method) is not FunctionType:
+                continue
+            if {"super", *_ENTRY_METHODS}.isdisjoint(names_in(method.__code__)):
+                return True
+    return False
 
 
 def _imports_late(code: CodeType) -> bool:
-    modules = (each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME")
-    return any(name.partition(".")[0] not in sys.stdlib_module_names for name in modules)
-
-
-def is_users_module(part: Any) -> bool:
-    return type(part) is ModuleType and _is_users(part)
-
-
-def _is_users(part: Any) -> bool:
-    space = part.__globals__ if type(part) is FunctionType else getattr(part, "__dict__", {})
-    file = space.get("__file__")
-    return is_users_file(file) if isinstance(file, str) else space.get("__name__") == "__main__"
-
-
-def _goes_around(kind: type) -> bool:
-    """Whether a class replaces a public method with one that never hands on to LangChain's."""
-    own = (each for each in kind.__mro__ if not each.__module__.startswith("langchain_core."))
-    methods = (vars(each).get(name) for each in own for name in _ENTRIES)
-    codes = (each.__code__ for each in methods if type(each) is FunctionType)
-    return any({"super", *_ENTRIES}.isdisjoint(_names_in(code)) for code in codes)
+    """Return whether code imports anything but the standard library when it runs."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname != "IMPORT_NAME":
+            continue
+        if instruction.argval.partition(".")[0] not in sys.stdlib_module_names:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""A user's words, to and from the shape of input that the target takes."""
+"""Converting between a simulated user's words and the shape of input that a target takes."""
 
 from typing import Any
 
@@ -7,57 +7,74 @@ from ageval.core.values import as_list, canonical_json, to_plain
 
 _TEXT_KEYS = ("message", "question", "query", "text", "input", "prompt", "content")
 _SPEAKERS = {"user": "user", "human": "user", "assistant": "agent", "ai": "agent"}
-NO_PLACE = (
+NO_MESSAGE_KEY = (
     "the input has no clear place for the user's next message. Give it `messages` or one key "
     "with text, or have a `python` user return whole inputs"
 )
 
-Line = tuple[str, str]  # "user" or "agent", and what was said
+Utterance = tuple[str, str]  # "user" or "agent", and what was said
 
 
-def place_in(given: Any) -> str | None:
-    """The key under which an input holds the user's words: empty if it has no keys."""
-    if not isinstance(given, dict):
-        return "" if isinstance(given, str | list | tuple) else None
-    texts = [key for key, value in given.items() if isinstance(value, str)]
-    known = [key for key in _TEXT_KEYS if key in texts] or texts
-    return "messages" if "messages" in given else known[0] if len(known) == 1 else None
+def message_key(target_input: Any) -> str | None:
+    """Return the key under which an input holds the user's words, or None if that is unclear.
+
+    The key is empty for an input that is itself a text or a list of messages.
+    """
+    if isinstance(target_input, str | list | tuple):
+        return ""
+    if not isinstance(target_input, dict):
+        return None
+    if "messages" in target_input:
+        return "messages"
+    text_keys = [key for key, value in target_input.items() if isinstance(value, str)]
+    usual_keys = [key for key in _TEXT_KEYS if key in text_keys]
+    candidates = usual_keys or text_keys
+    return candidates[0] if len(candidates) == 1 else None
 
 
-def like(model: Any, text: str, remembers: bool) -> Any:
-    """The text in an input like the `model`. A state `remembers` the other keys by itself."""
-    place, messages = place_in(model), [{"role": "user", "content": text}]
-    if place is None:
-        raise ValueError(NO_PLACE)
-    if not place:
-        return text if isinstance(model, str) else messages
-    return ({} if remembers else model) | {place: messages if place == "messages" else text}
+def input_with_text(template: Any, text: str, has_state: bool) -> Any:
+    """Return an input in the shape of `template` that holds the user's text.
+
+    A target that `has_state` remembers the template's other keys, so they are not sent again.
+    """
+    key = message_key(template)
+    if key is None:
+        raise ValueError(NO_MESSAGE_KEY)
+    messages = [{"role": "user", "content": text}]
+    if not key:
+        return text if isinstance(template, str) else messages
+    update = {key: messages if key == "messages" else text}
+    return update if has_state else template | update
 
 
-def blank_for(schema: dict[str, Any]) -> Any:
-    """An input to be like, where the user speaks first."""
-    parts = schema.get("properties", {})
-    texts = {key: "" for key, part in parts.items() if part.get("type") == "string"}
-    place = "messages" if "messages" in parts else place_in(texts)
-    return {place: ""} if place else ""
+def template_from_schema(schema: dict[str, Any]) -> Any:
+    """Return an empty input that fits a JSON Schema, for a case in which the user speaks first."""
+    properties = schema.get("properties", {})
+    texts = {key: "" for key, part in properties.items() if part.get("type") == "string"}
+    key = "messages" if "messages" in properties else message_key(texts)
+    return {key: ""} if key else ""
 
 
-def lines_in(given: Any) -> list[Line]:
-    """What an input says. A user never sees the agent's instructions or its tools' results."""
-    given = to_plain(given)
-    place = place_in(given)
-    if place is None:
-        return [("user", canonical_json(given))]
-    messages = as_list(given[place] if place else given)
-    pairs = (
-        ("user", each) if isinstance(each, str) else role_and_content(each) for each in messages
-    )
-    lines = ((_SPEAKERS.get(role), content_text(content)) for role, content in pairs)
-    return [(speaker, text) for speaker, text in lines if speaker and text]
+def utterances_in(target_input: Any) -> list[Utterance]:
+    """Return what was said in an input. A user never sees instructions or the results of tools."""
+    target_input = to_plain(target_input)
+    key = message_key(target_input)
+    if key is None:
+        return [("user", canonical_json(target_input))]
+    utterances = []
+    for message in as_list(target_input[key] if key else target_input):
+        role, content = ("user", message) if isinstance(message, str) else role_and_content(message)
+        speaker, text = _SPEAKERS.get(role), content_text(content)
+        if speaker and text:
+            utterances.append((speaker, text))
+    return utterances
 
 
-def heard_in(output: Any) -> str:
-    """The answer. Of an output with neither that nor messages, the user sees all."""
+def visible_answer(output: Any) -> str:
+    """Return what the user sees of an output: its answer, or all of it if it has no messages."""
     answer = find_answer(output)
-    is_silent = output is None or (isinstance(output, dict) and "messages" in output)
-    return answer if answer is not None else "" if is_silent else canonical_json(output)
+    if answer is not None:
+        return answer
+    if output is None or (isinstance(output, dict) and "messages" in output):
+        return ""
+    return canonical_json(output)

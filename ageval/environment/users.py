@@ -12,9 +12,9 @@ from ageval.core.errors import Unscored, describe_error
 from ageval.core.references import UserFunction, load_function
 from ageval.core.settings import UserSettings
 from ageval.core.values import safe_copy
-from ageval.environment.messages import Line, heard_in, lines_in
-from ageval.instrument import chain
-from ageval.instrument.following import recording
+from ageval.environment.messages import Utterance, utterances_in, visible_answer
+from ageval.instrument.chain import Interceptor
+from ageval.instrument.context import update_context
 from ageval.targets.event_loop import wait_for
 
 END = "[END]"
@@ -29,66 +29,66 @@ Write only your next message, in plain text, and keep it short. Give details whe
 for them, and invent none beyond your goal. When your goal is met, or cannot be met, write {end} \
 and nothing else. A message that holds {end} is never delivered."""
 _OPENING = "(The conversation begins. Write your first message.)"
-_SILENCE = "(The assistant gave no answer.)"
-
-# From the inputs so far and their outputs, to the next message or input. None ends it.
-Speaker = Callable[[Sequence[Any], Sequence[Any]], Any]
+_NO_ANSWER = "(The assistant gave no answer.)"
 
 
-class LastWords(str):
+class FinalMessage(str):
     """A message after which the user says no more."""
 
     __slots__ = ()
 
 
-def load_user(text: str, root: Path) -> UserFunction:
-    return load_function(text, root, ("answer", "turn", "output"))
+def load_user(reference: str, root: Path) -> UserFunction:
+    """Load a function that plays a user."""
+    return load_function(reference, root, ("answer", "turn", "output"))
 
 
-def by_function(function: UserFunction) -> Speaker:
-    def speak(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        said = function(
-            answer=heard_in(outputs[-1]), turn=len(outputs), output=safe_copy(outputs[-1])
-        )
-        said = wait_for(said) if inspect.isawaitable(said) else said
-        if not (said is None or (said and isinstance(said, str | dict | list))):
-            raise Unscored(f"{function.text} returned {said!r}. Return a message, or None")
+def ask_function(function: UserFunction, outputs: Sequence[Any]) -> Any:
+    """Return a function's next message or whole input, or None if it ends the conversation."""
+    last = outputs[-1]
+    said = function(answer=visible_answer(last), turn=len(outputs), output=safe_copy(last))
+    if inspect.isawaitable(said):
+        said = wait_for(said)
+    if said is None or (said and isinstance(said, str | dict | list)):
         return said
+    raise Unscored(f"{function.text} returned {said!r}. Return a message, or None")
 
-    return speak
 
-
-def by_model(model: Any, user: UserSettings) -> Speaker:
+def ask_model(
+    model: Any, user: UserSettings, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> str | None:
+    """Return a model's next message as the user, or None if it ends the conversation."""
     persona = f"Who you are: {user.persona}\n" if user.persona else ""
     instructions = _INSTRUCTIONS.format(goal=user.goal, persona=persona, end=END)
+    conversation: list[Utterance] = [("agent", _OPENING)]
+    for target_input, output in zip(inputs, outputs, strict=True):
+        conversation += utterances_in(target_input)
+        conversation.append(("agent", visible_answer(output) or _NO_ANSWER))
+    # The roles are swapped: to this model, it is the agent who is the other party.
+    turns = [("human" if speaker == "agent" else "ai", text) for speaker, text in conversation]
+    reply = model.invoke([("system", instructions), *turns])
 
-    def speak(inputs: Sequence[Any], outputs: Sequence[Any]) -> str | None:
-        lines: list[Line] = [("agent", _OPENING)]
-        for given, output in zip(inputs, outputs, strict=True):
-            lines += [*lines_in(given), ("agent", heard_in(output) or _SILENCE)]
-        # To the model, it is the agent who is the other party.
-        turns = [("human" if speaker == "agent" else "ai", text) for speaker, text in lines]
-        reply = model.invoke([("system", instructions), *turns])
-        if not (said := strip_thoughts(final_text(reply.content)).strip()):
-            raise Unscored("its model gave no text")
-        if END not in said:
-            return said
-        words = said.replace(END, "").strip()
-        return LastWords(words) if any(map(str.isalnum, words)) else None
-
-    return speak
+    said = strip_thoughts(final_text(reply.content)).strip()
+    if not said:
+        raise Unscored("its model gave no text")
+    if END not in said:
+        return said
+    last_words = said.replace(END, "").strip()
+    return FinalMessage(last_words) if any(map(str.isalnum, last_words)) else None
 
 
-def unseen(call: Callable[[], Any], links: Sequence[chain.Interceptor]) -> Any:
-    """What the user says. Its calls pass only through these links, and are not the target's."""
+def run_as_user(speak: Callable[[], Any], interceptors: Sequence[Interceptor]) -> Any:
+    """Return what `speak` returns, or raise `Unscored` if it fails.
 
-    def apart() -> Any:
-        recording.set(None)
-        chain.links.set(links)
-        return call()
+    The calls that it makes pass only through these interceptors, and do not count as the target's.
+    """
+
+    def run() -> Any:
+        update_context(recorder=None, interceptors=interceptors)
+        return speak()
 
     try:
-        return copy_context().run(apart)
+        return copy_context().run(run)
     except (Exception, SystemExit) as error:
-        why = str(error) if isinstance(error, Unscored) else describe_error(error)
-        raise Unscored(f"the simulated user failed: {why}") from error
+        reason = str(error) if isinstance(error, Unscored) else describe_error(error)
+        raise Unscored(f"the simulated user failed: {reason}") from error

@@ -20,7 +20,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import CAPTURE_NONE, UNSEEN_MODEL, Attempt, Call, Failure, Step, TurnResult
 from ageval.core.references import is_users_file
 from ageval.core.values import safe_copy, to_plain
-from ageval.environment.scene import AttemptEnvironment
+from ageval.environment.environments import AttemptEnvironment
 from ageval.execution.jobs import RunOptions
 from ageval.execution.timeouts import call_with_timeout, timeout_on_one_thread
 from ageval.instrument.background import (

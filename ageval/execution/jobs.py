@@ -17,8 +17,8 @@ from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt, Failure, Manifest
 from ageval.core.settings import Settings
-from ageval.environment.cassette.file import Replay
-from ageval.environment.plan import Inventory, World
+from ageval.environment.cassette.recording import Replay
+from ageval.environment.world import Inventory, World
 from ageval.targets.spec import Spec
 
 if TYPE_CHECKING:

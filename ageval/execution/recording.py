@@ -19,15 +19,15 @@ from ageval.core.redaction import Redactor
 from ageval.core.references import parse_reference
 from ageval.core.tools import is_listed
 from ageval.core.values import to_plain
-from ageval.environment.cassette.session import placeholder_keys, recording_notes
-from ageval.environment.plan import Inventory, World
+from ageval.environment.cassette.recording import placeholder_keys, recording_notes
+from ageval.environment.world import Inventory, World
 from ageval.execution.jobs import Plan, TargetInfo
 from ageval.instrument.opened_files import OpenedFiles
 from ageval.targets.variables import committed_variables, environment
 
 if TYPE_CHECKING:
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
-    from ageval.environment.cassette.tape import Cassette
+    from ageval.environment.cassette.player import Cassette
 
 
 class WorkerRecording:
@@ -47,12 +47,12 @@ class WorkerRecording:
             yield
             return
         from ageval.environment.cassette.dependencies import Dependencies
-        from ageval.environment.cassette.loading import loading_on
+        from ageval.environment.cassette.policy import intercept_loading
 
         version = _target_version(self._plan)
         self._dependencies = Dependencies(replay.recording, self._files, version)
         self._dependencies.start(observes=replay.records and replay.covers_tools)
-        with loading_on(replay, self._dependencies, self._lines_from_loading):
+        with intercept_loading(replay, self._dependencies, self._lines_from_loading):
             yield
         if replay.covers_tools:
             self._dependencies.loaded()
@@ -67,14 +67,14 @@ class WorkerRecording:
         replay = self._plan.replay
         if not (replay and self._dependencies):
             return None
-        from ageval.environment.cassette.tape import Cassette
+        from ageval.environment.cassette.player import Cassette
         from ageval.instrument.recorder.excerpts import Excerpts
 
         return Cassette(replay, self._redactor, case, trial, self._dependencies, Excerpts())
 
     def lines_for(self, cassette: "Cassette", attempt: Attempt) -> tuple[str, ...]:
         """Return the lines that an attempt adds to the recording. The first has loading's too."""
-        from ageval.environment.plain_functions import handling_lines
+        from ageval.environment.cassette.policy import handling_lines
 
         lines, self._lines_from_loading = self._lines_from_loading, []
         lines = [*lines, *cassette.lines()]
@@ -116,7 +116,7 @@ def cassette_for_checks(plan: Plan, redactor: Redactor, case: Case, trial: int) 
     Their code is not observed, so a tool that they call depends on the whole of its modules.
     """
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
-    from ageval.environment.cassette.tape import Cassette
+    from ageval.environment.cassette.player import Cassette
 
     assert plan.replay
     files = OpenedFiles(plan.world.root)

@@ -13,8 +13,8 @@ from ageval.core.git import current_commit
 from ageval.core.redaction import Redactor
 from ageval.core.settings import Project
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.cassette.session import RecordingOptions
-from ageval.environment.plan import World
+from ageval.environment.cassette.recording import RecordingOptions
+from ageval.environment.world import World
 from ageval.execution.doubts import report_missing_files
 from ageval.execution.jobs import Executor, Plan, RunOptions
 from ageval.execution.launcher import ProcessState
@@ -35,7 +35,7 @@ from ageval.targets.spec import spec_of
 from ageval.targets.variables import environment, project_variables
 
 if TYPE_CHECKING:
-    from ageval.environment.guard import Guard
+    from ageval.environment.world import Guard
 
 _BASELINE_TRIALS = 3  # of a target that may be noisy
 _SHORT_COMMIT = 12  # characters

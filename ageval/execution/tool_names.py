@@ -12,7 +12,7 @@ from ageval.core.cases import Case
 from ageval.core.diagnostics import doubt
 from ageval.core.values import nfc
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.names import StubValidator, tools_seen_in
+from ageval.environment.validation import StubValidator, tools_seen_in
 
 if TYPE_CHECKING:
     from ageval.execution.side import Side

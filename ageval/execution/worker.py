@@ -19,11 +19,10 @@ from ageval.core.records import CAPTURE_STREAM, Manifest
 from ageval.core.secrets import known_secrets
 from ageval.core.tools import is_listed, read_only_setting_line
 from ageval.core.values import digest, to_plain
-from ageval.environment.code import bring_up_to_date, displaced
-from ageval.environment.inventory import inventory_of
-from ageval.environment.plan import World
-from ageval.environment.scene import AttemptEnvironment
-from ageval.environment.scenery import SharedEnvironment
+from ageval.environment.environments import AttemptEnvironment, SharedEnvironment
+from ageval.environment.inventory import take_inventory
+from ageval.environment.sources import copy_sources_into, displaced_sources
+from ageval.environment.world import World
 from ageval.execution.attempt import AttemptTry, ExitIfForked
 from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
 from ageval.execution.recording import WorkerRecording, keys_for_replay
@@ -44,7 +43,7 @@ from ageval.targets.spec import Spec, declared_dependencies
 from ageval.targets.variables import target_variables
 
 if TYPE_CHECKING:
-    from ageval.environment.cassette.tape import Cassette
+    from ageval.environment.cassette.player import Cassette
 
 _RECOVERED = (
     "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
@@ -130,7 +129,7 @@ class Worker:
         )
         inventory = self._environment.inventory
         if plan.replay and not (plan.replay.is_internal or plan.world.intercepts):
-            inventory = inventory_of(target)  # to know which effects would really run
+            inventory = take_inventory(target)  # to know which effects would really run
         info = replace(info, inventory=inventory)
         if spec and plan.world.sources:  # now loaded too, and just as stale on another machine
             info = replace(info, sources=sources_of(spec))
@@ -234,10 +233,10 @@ def _unseen_work(last_try: AttemptTry, read_only_tools: Sequence[str]) -> Iterat
 
 def _copy_todays_world(spec: Spec, commit: str, world: World, info: TargetInfo) -> dict[str, bool]:
     """Give a commit's copy today's fixture and simulated users, and return the files replaced."""
-    names = bring_up_to_date(world.sources, spec.root, info.sources)
+    names = copy_sources_into(world.sources, spec.root, info.sources)
     sources = {name: world.sources[name] for name in names}
     functions = [text for text in (world.fixture, *world.users) if text]
-    return displaced(sources, spec.working_root, commit, functions)
+    return displaced_sources(sources, spec.working_root, commit, functions)
 
 
 def _describe_target(target: Target, plan: Plan) -> TargetInfo:

@@ -13,11 +13,17 @@ Baselines
     Format 1 stored a whole case on one line. Formats 1 and 2 did not say whether a call was an
     effect, or keep digests of its redacted arguments.
 
+Recordings
+    Format 1 left out the calls of other clients and of plain threads, and some of a model's
+    settings. Format 2 guessed a tool's dependencies from source code. Neither said which tool calls
+    a plain function answered.
+
 What an earlier recorder did not see cannot be supplied afterwards. Such a field is left at its
 default, and the attempt's capture level tells the analysis not to compare it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from ageval.core.diagnostics import Diagnostic, doubt, note
@@ -25,6 +31,7 @@ from ageval.core.records import decode_attempt, encode_attempt
 from ageval.core.redaction import Redactor
 from ageval.core.secrets import Password, is_secret_key
 from ageval.core.values import digest
+from ageval.storage.files import json_line
 
 _REPLAY_MISS = "replay miss: "
 
@@ -94,3 +101,98 @@ class FirstFormatRedactor(Redactor):
             # Format 1 did not keep this field of a message.
             data = {key: item for key, item in data.items() if key != "refusal"}
         return super()._mask(data, echoes)
+
+
+# Recordings of formats 1 and 2
+
+
+@dataclass
+class RecordingOrigin:
+    """The format in which a recording was first written, and what it lacks for that reason.
+
+    Recording again brings the header up to date, but the calls that are already there stay.
+    """
+
+    first_format: int
+    # By the digest of a request in format 1: the whole requests that it was later tied to.
+    renewals: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def has_all_calls(self) -> bool:
+        """Whether it has every kind of call. Format 1 left out other clients and plain threads."""
+        return self.first_format > 1
+
+    @property
+    def knows_plain_functions(self) -> bool:
+        """Whether each of its attempts said which tool calls a plain function answered."""
+        return self.first_format > 2
+
+    def read_line(self, data: dict[str, Any]) -> bool:
+        """Take a line if it exists only because of an earlier format, and return whether so."""
+        if "on" in data:
+            # Format 2 guessed dependencies from source code, and missed some, so they are dropped.
+            return not data.get("observed")
+        if "stands_for" in data:
+            self.renewals.setdefault(data["request"], set()).add(data["stands_for"])
+            return True
+        return False
+
+    def lines(self) -> Iterator[str]:
+        """Yield the lines of the file that hold the renewals."""
+        for old, requests in sorted(self.renewals.items()):
+            yield from (_renewal_line(old, request) for request in sorted(requests))
+
+    def replay_notes(self) -> Iterator[Diagnostic]:
+        """Yield what the user should know before such a recording is replayed."""
+        if not self.has_all_calls:
+            yield note(
+                "first_recording_format",
+                "This recording began in format 1, so a replay makes live calls to the models of "
+                "other clients and of plain threads where it lacks them. Run with --record to add "
+                "those.",
+            )
+
+
+class Format1Requests:
+    """The requests of a format 1 recording that one attempt has used.
+
+    That format left some of a model's settings out of a request's digest. Recording again ties such
+    a digest to the whole request, and from then on it answers no other.
+    """
+
+    def __init__(self, origin: RecordingOrigin) -> None:
+        self._origin = origin
+        self._renewals: dict[str, str] = {}
+        self._unverified_models: set[str] = set()
+
+    def may_answer(self, old: str, request: str) -> bool:
+        """Return whether the replies under an old digest may answer this whole request."""
+        tied_to = self._origin.renewals.get(old)
+        return not tied_to or request in tied_to
+
+    def note_model_call(self, old: str, request: str, model: str, has_settings: bool) -> None:
+        """Note that an old digest answers a model, which `has_settings` that format 1 left out."""
+        if self._origin.renewals.get(old):
+            return
+        self._renewals[old] = request
+        if has_settings:
+            self._unverified_models.add(model)
+
+    def lines(self) -> list[str]:
+        """Return the lines that tie each old digest to the request that it answered."""
+        return [_renewal_line(old, request) for old, request in self._renewals.items()]
+
+    def doubts(self) -> list[Diagnostic]:
+        """Return a doubt if a model was replayed whose settings may have changed unseen."""
+        if not self._unverified_models:
+            return []
+        models = ", ".join(sorted(self._unverified_models))
+        text = (
+            f"Format 1 of the recording left out some settings of {models}, so an edit to those "
+            "would not be seen. Run once with --record, which reuses the replies."
+        )
+        return [doubt("settings_not_recorded", text)]
+
+
+def _renewal_line(old: str, request: str) -> str:
+    return json_line({"request": old, "stands_for": request})

@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from ageval import Case
 from ageval.core.settings import read_project
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.guard import Guard
 from ageval.environment.repeats import repeatable_calls
+from ageval.environment.world import Guard
 from ageval.execution.session import Session
 from tests.support import write
 
@@ -135,7 +135,7 @@ def test_a_fresh_idempotency_key_is_no_other_effect_and_another_fixed_id_is(run)
 
 
 def test_a_function_that_nobody_wrote_repeats_nothing(run):
-    unwritten = {"world/test_guard.py": frozenset([pay.__code__.co_firstlineno])}
+    unwritten = {"environment/test_guard.py": frozenset([pay.__code__.co_firstlineno])}
     for target in (paying({"cents": 79}), with_plain_function(79)):
         assert refused(run(target, target, unwritten=unwritten)) and 79 not in RAN
 

@@ -12,7 +12,7 @@ from langgraph.types import interrupt
 import ageval
 from ageval.core.tools import is_effect
 from ageval.environment.cassette.encoding import decode_error, encode_error
-from ageval.environment.faults import planted
+from ageval.environment.stubs import stub_error
 from tests.environment.bank import (
     FIND,
     RAN,
@@ -278,4 +278,7 @@ def test_an_mcp_tool_is_answered_and_validated_without_its_server():
 
 def test_a_replayed_error_of_the_same_name_lends_a_fault_nothing():
     replayed = decode_error(encode_error(ToolException("an earlier one")))
-    assert (str(planted("ToolException: unknown")), str(replayed)) == ("unknown", "an earlier one")
+    assert (str(stub_error("ToolException: unknown")), str(replayed)) == (
+        "unknown",
+        "an earlier one",
+    )

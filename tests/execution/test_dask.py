@@ -16,7 +16,7 @@ import pytest
 from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, read_project
 from ageval.datasets.golden.loading import load_golden_set
-from ageval.environment.plan import World
+from ageval.environment.world import World
 from ageval.execution import dask as stage
 from ageval.execution.jobs import Plan, RunOptions
 from ageval.execution.launcher import ProcessState

@@ -13,7 +13,7 @@ from ageval import Case, Run
 from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.cassette.session import RecordingOptions
+from ageval.environment.cassette.recording import RecordingOptions
 from ageval.execution.jobs import RunOptions
 from ageval.execution.session import Session
 from ageval.storage.runs import StorageOptions

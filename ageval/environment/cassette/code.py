@@ -19,7 +19,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -36,23 +35,43 @@ from ageval.core.module_outline import (
 from ageval.core.references import is_users_file
 from ageval.core.syntax import CodeFragment, parse_source_file
 from ageval.core.values import digest
-from ageval.environment.cassette.observer import MODULE, Observer, Site
+from ageval.environment.cassette.observer import TOP_LEVEL, CodeSite, Observer
 from ageval.instrument.opened_files import OpenedFiles
 
 T = TypeVar("T")
 
-_ELSEWHERE = "<path>/"  # begins the name of a file that is outside the project, on `sys.path`
-# Code that mentions one of these may read any variable of a module, or any docstring.
+_OUTSIDE_PREFIX = "<path>/"  # begins the name of a file that is outside the project, on `sys.path`
+# Code that mentions one of these may read any variable of a module.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "import_module", "__import__"}
 _REFLECTION |= {"modules", "__globals__"}
-_READS_DOCSTRINGS = {"__doc__", "getdoc", "getsource"}
+# Code that mentions one of these may read any docstring.
+_DOCSTRING_READERS = {"__doc__", "getdoc", "getsource"}
 
 
-class Place(NamedTuple):
+class CodeUnit(NamedTuple):
     """A function, by its file and its qualified name. An empty name stands for the top level."""
 
     file: str
     name: str
+
+
+@dataclass(frozen=True)
+class ObservedCall:
+    """What is known of a call before its dependencies are followed."""
+
+    ran: set[CodeUnit]
+    modules: Collection[str]  # the files that were imported as the target loaded
+    variables: Collection[str]  # the top-level names that hold the tool
+    is_built_late: bool  # an attempt built the tool, so it may hold anything computed so far
+
+
+@dataclass(frozen=True)
+class CodeUsed:
+    """The code that one call depended on."""
+
+    own: frozenset[CodeUnit]  # what ran for it, during the call or earlier
+    everything: frozenset[CodeUnit]  # with what loading ran, and all the top levels
+    variables: frozenset[str]  # the shared variables that it may read
 
 
 class ProjectCode:
@@ -60,280 +79,316 @@ class ProjectCode:
 
     def __init__(self, files: OpenedFiles) -> None:
         self._files = files
-        self._paths: dict[str, Path] = {}
-        self.name_of = cache(self._name_of)
+        self._outside_paths: dict[str, Path] = {}
+        self.file_name = cache(self._file_name)
         self.module = cache(self._module)
-        self.place_at = cache(self._place_at)
-        self.needed_for = cache(self._needed_for)
-        self.selection = cache(self._selection)
+        self.unit_at = cache(self._unit_at)
+        self.prerequisites = cache(self._prerequisites)
+        self.select = cache(self._select)
 
-    def _name_of(self, file: str) -> str | None:
+    def _file_name(self, file: str) -> str | None:
         """Return a file's path from the project's folder, or else from its import folder."""
         path = Path(os.path.realpath(file))
         if not (is_users_file(file) and path.is_file()):
             return None
         if name := self._files.name_of(file):
             return name
-        homes = [home for home in _import_folders() if path.is_relative_to(home)]
-        home = max(homes, key=lambda each: len(each.parts), default=path.parent)
-        name = _ELSEWHERE + path.relative_to(home).as_posix()
-        self._paths[name] = path
+        folders = [folder for folder in _import_folders() if path.is_relative_to(folder)]
+        deepest = max(folders, key=lambda folder: len(folder.parts), default=path.parent)
+        name = _OUTSIDE_PREFIX + path.relative_to(deepest).as_posix()
+        self._outside_paths[name] = path
         return name
 
-    def path_of(self, name: str) -> Path:
-        if not name.startswith(_ELSEWHERE):
+    def path(self, name: str) -> Path:
+        """Return where the file with this name is on this machine."""
+        if not name.startswith(_OUTSIDE_PREFIX):
             return self._files.root / name
-        paths = (home / name.removeprefix(_ELSEWHERE) for home in _import_folders())
-        return self._paths.get(name) or next(filter(Path.is_file, paths), Path(name))
+        if name in self._outside_paths:
+            return self._outside_paths[name]
+        for folder in _import_folders():
+            path = folder / name.removeprefix(_OUTSIDE_PREFIX)
+            if path.is_file():
+                return path
+        return Path(name)
 
     def _module(self, name: str) -> ModuleOutline | None:
-        """Return None for a file that is gone, or that is no Python, as a compiled template."""
-        path = self.path_of(name)
+        """Parse a file. Return None if it is gone, or is no Python, as a compiled template."""
+        path = self.path(name)
         source = parse_source_file(str(path)) if path.suffix == ".py" else None
         return outline_module(source) if source else None
 
-    def function(self, place: Place) -> FunctionOutline | None:
-        module = self.module(place.file)
-        return module.functions.get(place.name) if module else None
+    def _function(self, unit: CodeUnit) -> FunctionOutline | None:
+        module = self.module(unit.file)
+        return module.functions.get(unit.name) if module else None
 
-    def _place_at(self, file: str, line: int) -> Place | None:
+    def _unit_at(self, file: str, line: int) -> CodeUnit | None:
         """Return the innermost function around a line, or else the file's top level."""
-        if (name := self.name_of(file)) is None:
+        name = self.file_name(file)
+        if name is None:
             return None
         module = self.module(name)
-        return Place(name, module.function_at(line) if module else "")
+        return CodeUnit(name, module.function_at(line) if module else "")
 
-    def places_of(self, sites: Iterable[Site]) -> set[Place]:
-        lines = ((each.file, 0 if each.name == MODULE else each.line) for each in sites)
-        return {place for line in lines if (place := self.place_at(*line))}
+    def units(self, sites: Iterable[CodeSite]) -> set[CodeUnit]:
+        """Return the functions and top levels that hold the code which was seen to run."""
+        found = set()
+        for site in sites:
+            if unit := self.unit_at(site.file, 0 if site.name == TOP_LEVEL else site.line):
+                found.add(unit)
+        return found
 
-    def _needed_for(self, place: Place) -> set[Place]:
+    def _prerequisites(self, unit: CodeUnit) -> set[CodeUnit]:
         """Return what surrounds a function, and the top levels of what it imports."""
-        names = list(accumulate(place.name.split("."), "{}.{}".format))
-        around = (Place(place.file, name) for name in names)
-        return {Place(place.file, ""), *filter(self.function, around), *self._imports(place)}
+        found = {CodeUnit(unit.file, ""), *self._imports(unit)}
+        parts = unit.name.split(".")
+        for depth in range(1, len(parts) + 1):
+            enclosing = CodeUnit(unit.file, ".".join(parts[:depth]))
+            if self._function(enclosing):
+                found.add(enclosing)
+        return found
 
-    def _imports(self, place: Place) -> set[Place]:
-        """Return the top levels that it imports, which may have been loaded long before."""
-        module, function = self.module(place.file), self.function(place)
+    def _imports(self, unit: CodeUnit) -> Iterator[CodeUnit]:
+        """Yield the top levels that a unit imports, which may have been loaded long before."""
+        module, function = self.module(unit.file), self._function(unit)
         if function:
             pieces = function.definitions
+        elif module:
+            pieces = [statement.code for statement in module.statements]
         else:
-            pieces = [each.code for each in module.statements] if module else []
-        folders = [each for each in _import_folders() if is_users_file(str(each))]
-        names = (self.name_of(str(file)) for each in pieces for file in each.imports(folders))
-        return {Place(name, "") for name in names if name}
+            return
+        folders = [folder for folder in _import_folders() if is_users_file(str(folder))]
+        for piece in pieces:
+            for file in piece.imports(folders):
+                if name := self.file_name(str(file)):
+                    yield CodeUnit(name, "")
 
-    def _selection(self, places: frozenset[Place], has_wiring: bool = True) -> "Selection":
-        return Selection(self, places, has_wiring)
+    def _select(self, units: frozenset[CodeUnit], has_wiring: bool = True) -> "CodeSelection":
+        return CodeSelection(self, units, has_wiring)
 
-    def reached(self, observer: Observer, start: "Start") -> "Reach":
-        """Return the code that a call depended on."""
+    def used_by(self, call: ObservedCall, observer: Observer) -> CodeUsed:
+        """Return the code that a call depended on, by applying the rules until they add nothing."""
+        # Other threads may still be adding to what the observer has seen, so it is copied.
         seen = {site: called.copy() for site, called in observer.callees.copy().items()}
-        callees: dict[Place, set[Place]] = defaultdict(set)
+        callees: dict[CodeUnit, set[CodeUnit]] = defaultdict(set)
         for caller, called in seen.items():
-            for place in self.places_of([caller]):
-                callees[place] |= self.places_of(called)
-        imported = _closure(observer.late_imports.copy(), lambda site: seen.get(site, ()))
-        own = start.ran
-        shared = {Place(name, "") for name in start.modules}
-        shared |= self.places_of(observer.shared.sites | imported)
+            for unit in self.units([caller]):
+                callees[unit] |= self.units(called)
+        imported_late = _closure(observer.late_imports.copy(), lambda site: seen.get(site, ()))
+        shared = {CodeUnit(name, "") for name in call.modules}
+        shared |= self.units(observer.shared.sites | imported_late)
+
+        own = call.ran
         while True:
-            everything = _closure(own | shared, self.needed_for)
-            selection = self.selection(frozenset(each for each in everything if not each.name))
-            variables = selection.variables_in(own, start.variables)
-            more = selection.behind(own, callees).union(*map(selection.writers_of, variables))
+            everything = _closure(own | shared, self.prerequisites)
+            selection = self.select(frozenset(unit for unit in everything if not unit.name))
+            variables = selection.variables_in(own, call.variables)
+            more = selection.possibly_cached(own, callees)
+            for variable in variables:
+                more |= selection.writers(variable)
             if observer.is_blind:
-                more |= selection.functions.keys()
-            if start.is_built_late:
+                more.update(selection.functions)
+            if call.is_built_late:
                 more |= callees.keys() & selection.functions.keys()
             if more <= own:
-                return Reach(frozenset(own), frozenset(everything), frozenset(variables))
+                return CodeUsed(frozenset(own), frozenset(everything), frozenset(variables))
             own = own | more
 
 
-@dataclass(frozen=True)
-class Start:
-    """What is known of a call before its dependencies are followed."""
+class CodeSelection:
+    """Some of the project's modules and functions as they are now, with their digests.
 
-    ran: set[Place]
-    modules: Collection[str]  # that loading brought
-    variables: Collection[str]  # that hold the tool
-    is_built_late: bool  # by an attempt, so it may hold anything that has been computed so far
+    Names are matched across all of its modules without regard to scope, which can only add code.
+    """
 
-
-@dataclass(frozen=True)
-class Reach:
-    """The code that one call depended on."""
-
-    own: frozenset[Place]  # what ran for it, now or earlier
-    everything: frozenset[Place]  # with what loading ran, and all the top levels
-    variables: frozenset[str]  # the shared ones that it may read
-
-
-class Selection:
-    """Some of the project's modules and functions, as they are now."""
-
-    def __init__(self, project: ProjectCode, places: frozenset[Place], has_wiring: bool) -> None:
-        self._project, self._places, self._has_wiring = project, places, has_wiring
-        self.files = {each.file for each in places}
-        found = {name: project.module(name) for name in sorted(self.files)}
-        self._modules = {name: module for name, module in found.items() if module}
-        self.writers_of = cache(self._writers_of)
+    def __init__(self, project: ProjectCode, units: frozenset[CodeUnit], has_wiring: bool) -> None:
+        self._project = project
+        self._units = units
+        self._has_wiring = has_wiring
+        self.files = {unit.file for unit in units}
+        self._modules: dict[str, ModuleOutline] = {}
+        self._statements: list[StatementOutline] = []
+        for name in sorted(self.files):
+            if module := project.module(name):
+                self._modules[name] = module
+                self._statements += module.statements
+        self.writers = cache(self._writers)
         self._without_wiring = cache(without_wiring)  # so that each piece stays one object
-        self._statements = [each for m in self._modules.values() for each in m.statements]
 
     @cached_property
-    def functions(self) -> dict[Place, FunctionOutline]:
-        """Return every function of its modules, whether or not that counts."""
-        return {
-            Place(file, name): function
-            for file, module in self._modules.items()
-            for name, function in module.functions.items()
-        }
+    def functions(self) -> dict[CodeUnit, FunctionOutline]:
+        """Every function of its modules, whether or not it is selected."""
+        found = {}
+        for file, module in self._modules.items():
+            for name, function in module.functions.items():
+                found[CodeUnit(file, name)] = function
+        return found
 
     @cached_property
     def _imported(self) -> dict[str, set[str]]:
+        """The dotted names that each imported name stands for."""
         found = defaultdict(set)
         for module in self._modules.values():
             for name, dotted in imported_names(module.whole).items():
                 found[name].add(dotted)
         return dict(found)
 
-    def _originals(self, name: str) -> set[str]:
+    def _original_names(self, name: str) -> set[str]:
         """Return what an imported name is called where it comes from."""
-        return {each.rpartition(".")[2] for each in self._imported.get(name, ())}
+        return {dotted.rpartition(".")[2] for dotted in self._imported.get(name, ())}
+
+    def _with_original_names(self, names: set[str]) -> set[str]:
+        return names.union(*map(self._original_names, names))
 
     @cached_property
     def _bindings(self) -> dict[str, list[StatementOutline]]:
+        """The statements that bind each name, at a top level or in a factory."""
+        statements = list(self._statements)
+        for module in self._modules.values():
+            statements += module.assignments_in_factories
         found = defaultdict(list)
-        inner = (each for m in self._modules.values() for each in m.assignments_in_factories)
-        for statement in (*self._statements, *inner):
+        for statement in statements:
             for name in statement.binds:
                 found[name].append(statement)
         return dict(found)
 
-    def names_in(self, places: Iterable[Place]) -> set[str]:
-        """Return what these functions mention, also by way of a variable or an import."""
+    def _functions_among(self, units: Iterable[CodeUnit]) -> list[FunctionOutline]:
+        return [self.functions[unit] for unit in units if unit in self.functions]
 
-        def behind(name: str) -> Iterator[str]:
-            yield from self._originals(name)
+    def _definitions(self, units: Iterable[CodeUnit]) -> list[CodeFragment]:
+        return [code for function in self._functions_among(units) for code in function.definitions]
+
+    def names_in(self, units: Iterable[CodeUnit]) -> set[str]:
+        """Return the names that these functions mention, also by way of a variable or an import."""
+
+        def names_behind(name: str) -> Iterator[str]:
+            yield from self._original_names(name)
             for statement in self._bindings.get(name, ()):
                 yield from statement.code.outer_names
 
-        functions = filter(None, map(self.functions.get, places))
-        return _closure({name for each in functions for name in each.names}, behind)
+        mentioned = {name for function in self._functions_among(units) for name in function.names}
+        return _closure(mentioned, names_behind)
 
-    def words_in(self, places: Iterable[Place]) -> set[str]:
+    def words_in(self, units: Collection[CodeUnit]) -> set[str]:
         """Return those names, with the short texts in these functions and in their constants."""
-        places = list(places)
-        names = self.names_in(places)
-        pieces = [each.code for name in names for each in self._bindings.get(name, ())]
-        pieces += self._definitions(places)
-        return names.union(*(each.words for each in pieces))
+        names = self.names_in(units)
+        pieces = self._definitions(units)
+        for name in names:
+            pieces += [statement.code for statement in self._bindings.get(name, ())]
+        return names.union(*(piece.words for piece in pieces))
 
-    def _definitions(self, places: Iterable[Place]) -> list[CodeFragment]:
-        functions = filter(None, map(self.functions.get, places))
-        return [code for each in functions for code in each.definitions]
-
-    def packages_in(self, places: Collection[Place]) -> set[str]:
+    def packages_in(self, units: Collection[CodeUnit]) -> set[str]:
         """Return the top-level names of what these functions use by way of an import."""
-        dotted = (each for name in self.names_in(places) for each in self._imported.get(name, ()))
-        return {each.partition(".")[0] for each in dotted} - {""}
+        packages = set()
+        for name in self.names_in(units):
+            packages |= {dotted.partition(".")[0] for dotted in self._imported.get(name, ())}
+        return packages - {""}  # which a relative import gives
 
-    def variables_in(self, places: Iterable[Place], more: Iterable[str]) -> set[str]:
-        """Return the shared variables and the classes that these functions mention, or `more`."""
-        names = self.names_in(places).union(more)
-        getters = {f"{each.name}()" for each in self.functions if each.name in names}
+    def variables_in(self, units: Iterable[CodeUnit], extra: Iterable[str]) -> set[str]:
+        """Return the shared variables and classes that these functions mention, or `extra` names.
+
+        What a function returns may be shared too, and goes by the name `function()`.
+        """
+        names = self.names_in(units).union(extra)
+        getters = {f"{unit.name}()" for unit in self.functions if unit.name in names}
         return (names & self._variables) | getters
 
     @cached_property
     def _variables(self) -> set[str]:
+        """The names that are bound by anything but an import or a function's definition."""
         found = {"environ"}
         for name, statements in self._bindings.items():
-            if any(name not in imported_names(each.code) for each in statements):
+            if any(name not in imported_names(statement.code) for statement in statements):
                 found.add(name)
-        return found - {place.name for place in self.functions}
+        return found - {unit.name for unit in self.functions}
 
-    def _writers_of(self, variable: str) -> set[Place]:
+    def _writers(self, variable: str) -> set[CodeUnit]:
         """Return the functions that change a variable, and those that call them."""
 
-        def callers(place: Place) -> Iterator[Place]:
-            name = place.name.rpartition(".")[2]
-            return (other for other, each in self.functions.items() if name in each.calls)
+        def callers(callee: CodeUnit) -> list[CodeUnit]:
+            name = callee.name.rpartition(".")[2]
+            return [unit for unit, function in self.functions.items() if name in function.calls]
 
-        names = {variable, *(each for each in self._imported if variable in self._originals(each))}
-        writers = {place for place, each in self.functions.items() if each.writes & names}
+        aliases = {name for name in self._imported if variable in self._original_names(name)}
+        names = {variable, *aliases}
+        writers = {unit for unit, function in self.functions.items() if function.writes & names}
         return _closure(writers, callers)
 
-    def behind(self, own: set[Place], callees: dict[Place, set[Place]]) -> set[Place]:
-        """Return the functions whose results these may have had from a cache."""
-        found = {each for place in own if place.name for each in callees.get(place, ())}
+    def possibly_cached(
+        self, own: set[CodeUnit], callees: dict[CodeUnit, set[CodeUnit]]
+    ) -> set[CodeUnit]:
+        """Return the functions whose results the `own` ones may have had from a cache."""
+        found: set[CodeUnit] = set()
+        for unit in own:
+            if unit.name:
+                found.update(callees.get(unit, ()))
         mentioned = self.names_in(own)
         # A cache on disk, or a compiler, may stand in for a function that never ran here.
-        needed = self.names_in(place for place in own if place not in callees)
-        for place, function in self.functions.items():
-            parts = place.name.removesuffix(".__init__").split(".")
-            may_be_cached = place in callees or function.is_decorated
-            if parts[-1] in needed or (parts[-1] in mentioned and may_be_cached):
-                found.add(place)
+        mentioned_by_unseen = self.names_in(unit for unit in own if unit not in callees)
+        for unit, function in self.functions.items():
+            name = unit.name.removesuffix(".__init__").rpartition(".")[2]
+            may_be_cached = unit in callees or function.is_decorated
+            if name in mentioned_by_unseen or (name in mentioned and may_be_cached):
+                found.add(unit)
         return found
 
     @cached_property
     def counted_code(self) -> list[CodeFragment]:
-        """Return its functions, and the top-level statements that can bear on them."""
-        found = self._as_counted(self._definitions(self._places))
-        found += self._as_counted(each.code for each in self._statements if not each.only_binds)
-        waiting = {each for each in self._statements if each.only_binds}
-        while needed := self._needed_by(found, waiting):
-            found += [each.code for each in needed]
-            waiting -= needed
+        """Its functions, and the top-level statements that can bear on them."""
+        only_binding = {statement for statement in self._statements if statement.only_binds}
+        acting = [statement.code for statement in self._statements if not statement.only_binds]
+        found = self._as_counted([*self._definitions(self._units), *acting])
+        while needed := self._statements_needed(found, only_binding):
+            found += [statement.code for statement in needed]
+            only_binding -= needed
         return found
 
     def _as_counted(self, pieces: Iterable[CodeFragment]) -> list[CodeFragment]:
+        """Return the pieces, without the calls that lay out a graph if those do not count."""
         if self._has_wiring:
             return list(pieces)
         return list(filter(None, map(self._without_wiring, pieces)))
 
-    def _needed_by(
-        self, pieces: list[CodeFragment], waiting: set[StatementOutline]
+    def _statements_needed(
+        self, pieces: list[CodeFragment], candidates: set[StatementOutline]
     ) -> set[StatementOutline]:
-        words = {word for each in pieces for word in each.words}
-        words = words.union(*map(self._originals, words))
+        """Return the candidates that bind a name which these pieces of code may read."""
+        words = self._with_original_names({word for piece in pieces for word in piece.words})
         if words & _REFLECTION:
-            return set(waiting)
-        whole = {name for each in pieces for name in names_used_whole(each, self._imported)}
-        whole = whole.union(*map(self._originals, whole))
+            return set(candidates)
+        # A module that is passed around as an object may have any of its variables read.
+        modules = {name for piece in pieces for name in names_used_whole(piece, self._imported)}
+        modules = self._with_original_names(modules)
         return {
             statement
-            for statement in waiting
-            if statement.binds & words or _module_name(statement.code.file) in whole
+            for statement in candidates
+            if statement.binds & words or _module_name(statement.code.file) in modules
         }
 
     @cached_property
-    def digests(self) -> dict[Place, str]:
+    def digests(self) -> dict[CodeUnit, str]:
+        """A digest of the counted code in each selected function and top level."""
         counted = set(self.counted_code)
-        reads_docstrings = any(each.words & _READS_DOCSTRINGS for each in counted)
+        reads_docstrings = any(piece.words & _DOCSTRING_READERS for piece in counted)
         found = {}
-        for place in self._places:
-            module = self._modules.get(place.file)
-            if place.name:
-                pieces = self._as_counted(self._definitions([place]))
-                found[place] = _digest_of_code(pieces) if pieces else ABSENT
+        for unit in self._units:
+            module = self._modules.get(unit.file)
+            if unit.name:
+                pieces = self._as_counted(self._definitions([unit]))
+                found[unit] = _digest_code(pieces) if pieces else ABSENT
             elif module and not reads_docstrings:
-                pieces = self._as_counted(each.code for each in module.statements)
-                found[place] = _digest_of_code(each for each in pieces if each in counted)
+                pieces = self._as_counted(statement.code for statement in module.statements)
+                found[unit] = _digest_code(piece for piece in pieces if piece in counted)
             else:
-                found[place] = file_digest(self._project.path_of(place.file))
+                found[unit] = file_digest(self._project.path(unit.file))
         return found
 
 
-def _digest_of_code(pieces: Iterable[CodeFragment]) -> str:
-    return digest([each.portable_digest for each in pieces])
+def _digest_code(pieces: Iterable[CodeFragment]) -> str:
+    return digest([piece.portable_digest for piece in pieces])
 
 
 def _import_folders() -> list[Path]:
-    return [Path(os.path.realpath(each)) for each in sys.path]
+    return [Path(os.path.realpath(folder)) for folder in sys.path]
 
 
 def _module_name(file: str) -> str:
@@ -342,10 +397,11 @@ def _module_name(file: str) -> str:
 
 
 def _closure(start: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:
+    """Return the starting items, with all that can be reached from them."""
     found = set(start)
-    waiting = list(found)
-    while waiting:
-        new = set(successors(waiting.pop())) - found
+    pending = list(found)
+    while pending:
+        new = set(successors(pending.pop())) - found
         found |= new
-        waiting += new
+        pending += new
     return found

@@ -1,117 +1,164 @@
-"""Saying why a recording cannot answer a request."""
+"""Explaining why a recording cannot answer a request, by comparing it with the nearest one."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, NamedTuple
 
 from ageval.core.errors import Unscored
+from ageval.core.text import shorten_list
 from ageval.core.values import MISSING, brief, canonical_json, digest
-from ageval.environment.cassette.file import Recording
+from ageval.environment.cassette.recording import Recording
 
-_CONTEXT = 24  # characters of common text around a difference
-_SHOWN = 3
-_CANDIDATES = 200
+_CONTEXT_WIDTH = 24  # characters of common text on each side of a difference
+_VALUE_WIDTH = 160
+_MAX_CHANGES_SHOWN = 3
+_MAX_CANDIDATES = 200
+# A value that differs adds this, less its similarity, so that even a near one costs something.
+_COST_OF_CHANGE = 1.1
 _WORD = re.compile(r"\w+")
-_NUMBERED = re.compile(r"\w*\d\w*")
-_RECORD = "Run with --record to add it."
-_MASK = " If that text is new in every run, first add a pattern for it to [replay] mask."
+_WORD_WITH_DIGIT = re.compile(r"\w*\d\w*")
+_ANY_NUMBERED_WORD = "#"
+_RECORD_ADVICE = "Run with --record to add it."
+_MASK_ADVICE = "If that text is new in every run, first add a pattern for it to [replay] mask."
 
-Leaves = dict[str, Any]
+_ValuesByPath = dict[str, Any]
 
 
 class Miss(Unscored):
-    """A call that the recording cannot answer. Those with one `cause` are reported as one."""
+    """A call that the recording cannot answer. Misses with the same `cause` are reported as one."""
 
     def __init__(self, reason: str, cause: Any = None) -> None:
         super().__init__(f"replay miss: {reason}")
         self.cause = digest(cause or reason)
 
 
-def explain(
+class _RequestChange(NamedTuple):
+    """One value in which a request differs from a recorded one. Either side may be `MISSING`."""
+
+    path: str
+    old: Any
+    new: Any
+
+
+def explain_miss(
     recording: Recording, request: str, asked: dict[str, Any], case: str, trial: int
 ) -> Miss:
-    what = f"{asked['kind']} {asked['name']}"
-    if (request, trial) in recording.entries:
-        return Miss(f"{what} is asked the same more often than was recorded. {_RECORD}")
+    """Return the miss for a request that has no reply. `request` is the digest of `asked`."""
+    callee = f"{asked['kind']} {asked['name']}"
+    if (request, trial) in recording.calls:
+        return Miss(f"{callee} is asked the same more often than was recorded. {_RECORD_ADVICE}")
     if request in recording.requests:
-        return Miss(f"this call to {what} was not recorded for attempt {trial + 1}. {_RECORD}")
-    now = dict(_leaves(asked))
-    alike = {key: each for key, each in recording.requests.items() if _akin(each, asked)}
-    own = sorted(recording.of_case.get(case, set()) & alike.keys())
-    recorded = [dict(_leaves(alike[key])) for key in (own or list(alike))[:_CANDIDATES]]
-    if not recorded:
-        return Miss(f"no call to {what} was recorded. {_RECORD}")
-    nearest = min(recorded, key=lambda each: _distance(each, now))
-    changes = [(p, nearest.get(p, MISSING), now.get(p, MISSING)) for p in _differing(nearest, now)]
-    shown = [_change(*each) for each in changes[:_SHOWN]]
-    shown += [f"and {len(changes) - _SHOWN} more"] if changes[_SHOWN:] else []
-    reason = f"{'; '.join(shown)} ({what}, against the nearest recorded request). {_RECORD}"
-    if case not in recording.of_case:  # how it differs from another case's request is no cause
-        return Miss(reason, "a case that was not recorded")
-    edits = sorted({_edit(*each) for each in changes})
-    may_vary = any("#" in gone and "#" in come for _, gone, come in edits)
-    return Miss(reason + _MASK * may_vary, [what, edits])
-
-
-def _edit(path: str, old: Any, new: Any) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
-    """A difference as the words that went and came, so a template's filling is no part of it."""
-    before, after = (
-        _WORD.findall(
-            each if isinstance(each, str) else "" if each is MISSING else canonical_json(each)
+        return Miss(
+            f"this call to {callee} was not recorded for attempt {trial + 1}. {_RECORD_ADVICE}"
         )
-        for each in (old, new)
-    )
-    gone, come = (
-        {_NUMBERED.sub("#" if isinstance(new, str) else "0", word) for word in words}
-        for words in (Counter(before) - Counter(after), Counter(after) - Counter(before))
-    )
-    return _NUMBERED.sub("#", path), tuple(sorted(gone)), tuple(sorted(come))
+    candidates = _candidates(recording, asked, case)
+    if not candidates:
+        return Miss(f"no call to {callee} was recorded. {_RECORD_ADVICE}")
+
+    current = dict(_flatten(asked))
+    nearest = min(candidates, key=lambda candidate: _distance(candidate, current))
+    changes = [
+        _RequestChange(path, nearest.get(path, MISSING), current.get(path, MISSING))
+        for path in _differing_paths(nearest, current)
+    ]
+    shown = "; ".join(shorten_list(map(_describe_change, changes), _MAX_CHANGES_SHOWN))
+    reason = f"{shown} ({callee}, against the nearest recorded request). {_RECORD_ADVICE}"
+    if case not in recording.requests_by_case:  # how it differs from another case is no cause
+        return Miss(reason, "a case that was not recorded")
+    edits = sorted(set(map(_word_edit, changes)))
+    if any(_ANY_NUMBERED_WORD in gone and _ANY_NUMBERED_WORD in new for _, gone, new in edits):
+        reason += f" {_MASK_ADVICE}"
+    return Miss(reason, [callee, edits])
 
 
-def _akin(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    same_name = other["kind"] == "model" or one.get("name") == other["name"]
-    return bool(one.get("kind") == other["kind"] and same_name)
+def _candidates(recording: Recording, asked: dict[str, Any], case: str) -> list[_ValuesByPath]:
+    """Return the recorded requests to compare with: the case's own, if it has any of the kind."""
+    similar = [key for key, other in recording.requests.items() if _is_comparable(other, asked)]
+    own = sorted(recording.requests_by_case.get(case, set()).intersection(similar))
+    keys = (own or similar)[:_MAX_CANDIDATES]
+    return [dict(_flatten(recording.requests[key])) for key in keys]
 
 
-def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if data and isinstance(data, dict | list):
-        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from _leaves(item, f"{path}.{key}" if path else str(key))
-    else:
+def _is_comparable(recorded: dict[str, Any], asked: dict[str, Any]) -> bool:
+    """Return whether two requests go to any two models, or to the same tool or retriever."""
+    if recorded.get("kind") != asked["kind"]:
+        return False
+    return bool(asked["kind"] == "model" or recorded.get("name") == asked["name"])
+
+
+def _flatten(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each innermost value with its dotted path. An empty list or mapping is one."""
+    if not (data and isinstance(data, dict | list)):
         yield path, data
+        return
+    items = data.items() if isinstance(data, dict) else enumerate(data)
+    for key, item in items:
+        yield from _flatten(item, f"{path}.{key}" if path else str(key))
 
 
-def _differing(old: Leaves, new: Leaves) -> list[str]:
+def _differing_paths(old: _ValuesByPath, new: _ValuesByPath) -> list[str]:
     return [path for path in new | old if old.get(path, MISSING) != new.get(path, MISSING)]
 
 
-def _distance(old: Leaves, new: Leaves) -> float:
-    words = (
-        [str(side.get(path, "")).split() for side in (old, new)] for path in _differing(old, new)
-    )
-    return sum(1.1 - SequenceMatcher(None, one, other).quick_ratio() for one, other in words)
+def _distance(old: _ValuesByPath, new: _ValuesByPath) -> float:
+    costs = []
+    for path in _differing_paths(old, new):
+        old_words, new_words = str(old.get(path, "")).split(), str(new.get(path, "")).split()
+        costs.append(_COST_OF_CHANGE - SequenceMatcher(None, old_words, new_words).quick_ratio())
+    return sum(costs)
 
 
-def _change(path: str, old: Any, new: Any) -> str:
+def _word_edit(change: _RequestChange) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """Return a change as its path, the words that were removed, and those that were added.
+
+    What a template was filled with is no part of that, so one edit looks the same in every case.
+    """
+    before, after = _count_words(change.old), _count_words(change.new)
+    placeholder = _ANY_NUMBERED_WORD if isinstance(change.new, str) else "0"  # masks need text
+    removed = {_WORD_WITH_DIGIT.sub(placeholder, word) for word in before - after}
+    added = {_WORD_WITH_DIGIT.sub(placeholder, word) for word in after - before}
+    path = _WORD_WITH_DIGIT.sub(_ANY_NUMBERED_WORD, change.path)
+    return path, tuple(sorted(removed)), tuple(sorted(added))
+
+
+def _count_words(value: Any) -> Counter[str]:
+    if value is MISSING:
+        return Counter()
+    return Counter(_WORD.findall(value if isinstance(value, str) else canonical_json(value)))
+
+
+def _describe_change(change: _RequestChange) -> str:
+    path, old, new = change
     if path == "case":
         return "the case is new or edited"
     if isinstance(old, str) and isinstance(new, str):
-        old, new = _around_difference(old, new)
-    before, after = ("nothing" if each is MISSING else brief(each, 160) for each in (old, new))
-    return f"{path}: {before} → {after}"
+        old, new = _trim_to_difference(old, new)
+    return f"{path}: {_describe_value(old)} → {_describe_value(new)}"
 
 
-def _common(one: str, other: str) -> int:
-    """The length of what both start with."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))
+def _describe_value(value: Any) -> str:
+    return "nothing" if value is MISSING else brief(value, _VALUE_WIDTH)
 
 
-def _around_difference(old: str, new: str) -> tuple[str, str]:
-    start = _common(old, new)
-    end = _common(old[start:][::-1], new[start:][::-1])
-    head, tail = max(0, start - _CONTEXT), max(0, end - _CONTEXT)
-    one, other = ("…" * bool(head) + t[head : len(t) - tail] + "…" * bool(tail) for t in (old, new))
-    return one, other
+def _trim_to_difference(old: str, new: str) -> tuple[str, str]:
+    """Return both texts without most of what they begin and end with in common."""
+    prefix = _common_prefix_length(old, new)
+    suffix = _common_prefix_length(old[prefix:][::-1], new[prefix:][::-1])
+    cut_from_start = max(0, prefix - _CONTEXT_WIDTH)
+    cut_from_end = max(0, suffix - _CONTEXT_WIDTH)
+    opening = "…" if cut_from_start else ""
+    closing = "…" if cut_from_end else ""
+
+    def trim(text: str) -> str:
+        return opening + text[cut_from_start : len(text) - cut_from_end] + closing
+
+    return trim(old), trim(new)
+
+
+def _common_prefix_length(one: str, other: str) -> int:
+    for index, (left, right) in enumerate(zip(one, other, strict=False)):
+        if left != right:
+            return index
+    return min(len(one), len(other))

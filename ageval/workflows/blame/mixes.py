@@ -16,11 +16,11 @@ from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED, WRITTEN
 from ageval.core.records import Attempt
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.cassette.file import read_recording
-from ageval.environment.guard import Guard, ran_past_guard, refused_by_guard, why_unguardable
-from ageval.environment.names import StubValidator
-from ageval.environment.plan import Inventory
+from ageval.environment.cassette.recording import read_recording
+from ageval.environment.guard import ran_past_guard, refused_by_guard, why_unguardable
 from ageval.environment.repeats import repeatable_calls
+from ageval.environment.validation import StubValidator
+from ageval.environment.world import Guard, Inventory
 from ageval.execution.doubts import displaced_code_warnings
 from ageval.execution.progress import Progress
 from ageval.execution.session import Session

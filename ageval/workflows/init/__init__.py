@@ -10,7 +10,7 @@ from typing import Any
 from ageval.core.errors import AgevalError
 from ageval.core.settings import SETTINGS_FILE, Project
 from ageval.core.values import plural
-from ageval.environment.plan import Inventory
+from ageval.environment.world import Inventory
 from ageval.targets.spec import named_targets, spec_of
 from ageval.workflows.init.finding import find_graphs
 from ageval.workflows.init.outputs import only_written
@@ -80,12 +80,12 @@ def _from_root(target: str, root: Path) -> str:
 
 def _look_at(name: str, project: Project) -> tuple[dict[str, Any], Inventory]:
     """Its input's schema and its tools. A graph may take its whole state: outputs are left out."""
-    from ageval.environment.inventory import inventory_of
+    from ageval.environment.inventory import take_inventory
     from ageval.targets.loading import loaded_sources, opened
 
     with opened(spec_of(name, project)) as target:
         schema, outputs = target.input_schema(), only_written(loaded_sources())
-        inventory = inventory_of(target)
+        inventory = take_inventory(target)
     return without_keys(schema, outputs), inventory
 
 

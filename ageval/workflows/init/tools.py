@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ageval.core.tools import is_listed, read_only_setting_line
-from ageval.environment.plan import Inventory
+from ageval.environment.world import Inventory
 
 _READING_VERBS = {
     *("calculate", "count", "describe", "fetch", "find", "get", "list", "look"),

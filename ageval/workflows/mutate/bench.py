@@ -13,7 +13,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt
 from ageval.core.settings import Project
 from ageval.environment.guard import advice_on_read_only, ran_past_guard, refused_by_guard
-from ageval.environment.injection.fault import InjectedFault
+from ageval.environment.world import InjectedFault
 from ageval.execution.side import Side
 from ageval.workflows.mutate.suggestions import Check
 
@@ -22,8 +22,7 @@ from ageval.workflows.mutate.suggestions import Check
 def inject_fault(fault: InjectedFault) -> Iterator[Any]:
     """Inject a fault into the graphs that run in this block, and yield its interceptor for calls."""
     # Only the process that holds the target needs these, which import LangGraph.
-    from ageval.environment.injection.calls import inject_into_call
-    from ageval.environment.injection.graphs import inject_into_graphs
+    from ageval.environment.injection import inject_into_call, inject_into_graphs
 
     with inject_into_graphs(fault):
         yield partial(inject_into_call, fault)

@@ -7,7 +7,7 @@ from ageval.core.records import END
 from ageval.core.redaction import MASK
 from ageval.core.values import MISSING
 from ageval.core.volatile import NOW
-from ageval.environment.injection.fault import InjectedFault
+from ageval.environment.world import InjectedFault
 from ageval.workflows.mutate.behaviour import split_turn
 from ageval.workflows.mutate.mutate import Mutation
 from ageval.workflows.mutate.verdicts import Mutant

@@ -9,7 +9,8 @@ from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt
 from ageval.core.values import brief, plural
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.guard import Guard, advice_on_read_only, why_unguardable
+from ageval.environment.guard import advice_on_read_only, why_unguardable
+from ageval.environment.world import Guard
 from ageval.execution.doubts import report_missing_files
 from ageval.execution.progress import Progress
 from ageval.execution.session import Session

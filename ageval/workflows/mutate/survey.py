@@ -17,8 +17,8 @@ from ageval.core.redaction import MASK
 from ageval.core.tools import tool_names
 from ageval.core.values import canonical_json, to_plain
 from ageval.core.volatile import mask_clock
-from ageval.environment.injection.fault import EMPTIED, RENUMBERED, FaultKind, InjectedFault
-from ageval.environment.injection.sentences import sentences
+from ageval.environment.instructions import list_instructions
+from ageval.environment.world import EMPTIED, RENUMBERED, FaultKind, InjectedFault
 
 Reach = dict[InjectedFault, list[str]]  # the cases that get to each fault
 Seen = Sequence[tuple[Case, Sequence[Attempt]]]
@@ -80,7 +80,7 @@ def _instructions(
     told: dict[tuple[str | None, str], None] = {}
     for node, call in _model_calls(attempt):
         text = texts.get(call.given.instructions if call.given else "") or _opening(attempt, call)
-        for sentence in sentences(mask_clock(text, attempt.started)):
+        for sentence in list_instructions(mask_clock(text, attempt.started)):
             told |= {} if sentence in quoted else {(node, sentence): None}
     return told
 

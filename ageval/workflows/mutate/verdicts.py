@@ -12,7 +12,7 @@ from ageval.analysis.flips import Flip, count
 from ageval.analysis.statistics import Reliability
 from ageval.core.records import Attempt
 from ageval.core.redaction import MASK
-from ageval.environment.injection.fault import InjectedFault
+from ageval.environment.world import InjectedFault
 from ageval.workflows.mutate.behaviour import Trait, Usual
 from ageval.workflows.mutate.suggestions import Check, candidates
 

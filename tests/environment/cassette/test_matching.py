@@ -11,7 +11,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 
 from ageval import Case
-from ageval.environment.cassette import moments
+from ageval.environment.cassette import matching
 from tests.instrument.provider import KEY, package
 from tests.instrument.scripted import first
 
@@ -100,9 +100,9 @@ def clock(monkeypatch):
 
         def pass_days(self, days):
             self.ahead += days * 86_400 + 61
-            monkeypatch.setattr(moments, "_SINCE", self.time() - 120)
+            monkeypatch.setattr(matching, "_RUN_STARTED", self.time() - 120)
 
-    monkeypatch.setattr(moments, "time", clock := Clock())
+    monkeypatch.setattr(matching, "time", clock := Clock())
     return clock
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.environment.cassette.test_reach import CASES, answer_in, lay_out
+from tests.environment.cassette.test_code import CASES, answer_in, lay_out
 from tests.instrument.scripted import first
 
 GRAPH = """

@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 import ageval
 from ageval.core.settings import read_project
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.injection.fault import EMPTIED, InjectedFault
+from ageval.environment.world import EMPTIED, InjectedFault
 from ageval.execution.session import Session
 from ageval.reports.builders.mutate import build_mutate
 from ageval.workflows.mutate.mutate import mutate

@@ -8,7 +8,7 @@ from langchain_core.tools import tool
 
 from ageval import Case
 from ageval.core.errors import AgevalError
-from ageval.environment.cassette.session import RecordingOptions
+from ageval.environment.cassette.recording import RecordingOptions
 from tests.instrument.scripted import HELLO, Scripted, first, line_of
 from tests.support import ROOT, write
 

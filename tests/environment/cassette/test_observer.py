@@ -2,7 +2,7 @@
 
 import pytest
 
-from ageval.environment.cassette.commands import Command
+from ageval.environment.cassette.observer import StartedCommand
 from tests.support import write
 
 FILES = {
@@ -35,5 +35,5 @@ SERVER = {"server.py", "words.py", "policy.txt"}
 def test_they_are_those_that_it_names_or_imports(tmp_path, command, files):
     for name, text in FILES.items():
         write(tmp_path / name, text)
-    found = Command(tuple(command.split()), tmp_path).files()
+    found = StartedCommand(tuple(command.split()), tmp_path).files()
     assert {file.relative_to(tmp_path).as_posix() for file in found} == files

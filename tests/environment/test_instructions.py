@@ -1,6 +1,6 @@
 import pytest
 
-from ageval.environment.injection.sentences import sentences, without
+from ageval.environment.instructions import list_instructions, remove_instruction
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,8 @@ from ageval.environment.injection.sentences import sentences, without
     ],
 )
 def test_each_sentence_is_found_and_can_be_left_out_alone(text, found):
-    assert sentences(text) == found
+    assert list_instructions(text) == found
     for each in found:
-        assert sentences(without(text, each)) == [other for other in found if other != each]
+        assert list_instructions(remove_instruction(text, each)) == [
+            other for other in found if other != each
+        ]
