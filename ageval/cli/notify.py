@@ -11,7 +11,7 @@ import click
 from ageval.core.errors import AgevalError, describe_error
 from ageval.core.settings import Project, find_project
 from ageval.core.values import to_plain
-from ageval.targets.variables import declared_variables, environment, read_env_file
+from ageval.targets.variables import all_variable_sets, read_env_file, with_variables
 from ageval.workflows.monitor.alerts import VARIABLE, Notifier
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def notifying(command: Callable[..., int]) -> Callable[..., int]:
         if not (urls := [url for url in notify if url.strip()] or _from_variable(project)):
             return command(*arguments, **flags)
         notifier, failure = Notifier(urls), None
-        with environment({VARIABLE: " ".join(urls)}):  # where redaction learns of it
+        with with_variables({VARIABLE: " ".join(urls)}):  # where redaction learns of it
             try:
                 return command(*arguments, **flags)
             except Exception as error:
@@ -90,7 +90,7 @@ def _secrets(project: Project) -> list[str]:
     from ageval.core.secrets import known_secrets
 
     secrets = list(known_secrets(to_plain(project.settings)))
-    for variables in declared_variables(project):
-        with environment(variables):
+    for variables in all_variable_sets(project):
+        with with_variables(variables):
             secrets += known_secrets()
     return secrets

@@ -14,7 +14,7 @@ from ageval.core.settings import Project, find_project
 from ageval.datasets.golden.loading import GoldenSet, load_golden_set
 from ageval.reports.builders.probe import build_probes
 from ageval.storage.runs import StorageOptions, new_run_folder
-from ageval.targets.spec import spec_of
+from ageval.targets.spec import resolve_spec
 from ageval.workflows.monitor.flags import findings
 from ageval.workflows.monitor.probes import Prober
 from ageval.workflows.monitor.stored import PROBES, read_shelf
@@ -60,7 +60,7 @@ def command(target: str | None, **flags: Any) -> None:
     runner = options.runner_from({}, project)
     variant = runner.variant(target)
     if not variant.commit:
-        spec_of(target, project)  # a misspelt name is found before a model is paid
+        resolve_spec(target, project)  # a misspelt name is found before a model is paid
     probes, warnings = _new_probes(flags, project, runner.options.timeout)
     run = None
     if probes:

@@ -22,7 +22,7 @@ from ageval.core.errors import AgevalError, Unscored, describe_error
 from ageval.core.references import UserFunction, load_function
 from ageval.core.values import MISSING, SharedValue, brief, safe_copy, to_plain
 from ageval.instrument.context import Abandoned, scoped
-from ageval.targets.event_loop import entered, wait_for
+from ageval.targets.event_loop import enter_async_context, wait_for
 
 # Calls a function within the attempt's timeout, and always on the same thread.
 Caller = Callable[[Callable[[], Any]], Any]
@@ -182,7 +182,7 @@ def _as_sync_generator(generator: AsyncGenerator[Any, None]) -> Generator[Any, N
         yield yielded, _values_set_since(context_before)
         await tear_down()
 
-    with entered(lifetime()) as (yielded, context_values):
+    with enter_async_context(lifetime()) as (yielded, context_values):
         for variable, value in context_values:
             variable.set(value)
         yield yielded

@@ -21,7 +21,7 @@ from ageval.instrument.reach import (
     parts_of,
 )
 from ageval.targets.base import Target
-from ageval.targets.langgraph.topology import is_remote_graph
+from ageval.targets.langgraph.structure import is_remote_graph
 
 _CALLEE_CLASSES = (BaseTool, BaseRetriever)
 _ENTRY_METHODS = ("invoke", "ainvoke", "run", "arun")
@@ -37,7 +37,7 @@ def take_inventory(target: Target) -> Inventory:
     """Return the tools and retrievers that a target holds."""
     if target.remote:
         return Inventory(is_remote=True)
-    return tools_reachable_from(target.held())
+    return tools_reachable_from(target.tool_search_root())
 
 
 def tools_reachable_from(root: Any) -> Inventory:

@@ -16,7 +16,7 @@ from ageval.core.settings import SETTINGS_FILE, CaseWorld, Project, StubRule, lo
 from ageval.core.tools import named_tools
 from ageval.core.values import brief
 from ageval.environment.world import Inventory, World, unmet_requirements
-from ageval.targets.spec import named_targets, spec_of
+from ageval.targets.spec import named_targets, resolve_spec
 
 _TYPO_SIMILARITY = 0.9  # how alike two names are if one letter was dropped, added or changed
 
@@ -259,22 +259,22 @@ def _check_names(
 
 def _load_tools_and_nodes(project: Project, target: str) -> tuple[Inventory, Sequence[str]]:
     from ageval.environment.inventory import take_inventory
-    from ageval.targets.loading import opened
+    from ageval.targets.loading import open_target
 
-    spec = spec_of(target, project)
+    spec = resolve_spec(target, project)
     if spec.settings.url:  # opening a service would run its set-up
         return Inventory(is_remote=True), ()
-    with opened(spec) as loaded:
+    with open_target(spec) as loaded:
         return take_inventory(loaded), loaded.structure().nodes
 
 
 def _unknown_nodes(
     cases: Sequence[Case], places: Sequence[str], nodes: Sequence[str]
 ) -> Iterator[str]:
-    from ageval.targets.langgraph.one_node import no_such_node
+    from ageval.targets.langgraph.one_node import unknown_node_message
 
     if not nodes:  # a factory may show none until a case gives it a config
         return
     for case, place in zip(cases, places, strict=True):
         if case.node and case.node not in nodes:
-            yield f"{place}: {no_such_node(case.node, nodes)}"
+            yield f"{place}: {unknown_node_message(case.node, nodes)}"

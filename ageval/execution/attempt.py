@@ -165,7 +165,7 @@ class AttemptTry:
                     return
                 self._wait_for_background()
                 step_count, call_count, paused_at = self._collect_steps()
-                self._interrupts_answered += ending.answered
+                self._interrupts_answered += ending.answers_used
                 output = to_plain(ending.output)
                 paused_at = paused_at or ending.paused_at
                 self._turns.append(TurnResult(output, step_count, call_count, paused_at))

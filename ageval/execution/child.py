@@ -33,7 +33,7 @@ from ageval.execution.launcher import LONGEST_TEARDOWN, ProcessState, imported_l
 from ageval.execution.signals import interrupt
 from ageval.execution.timeouts import in_background, is_timeout_ignored
 from ageval.execution.worker import Worker, open_worker
-from ageval.targets.checkout.fidelity import enter, require_version
+from ageval.targets.checkout.fidelity import enter_checkout, require_code_from_checkout
 
 _HEARTBEAT_INTERVAL = 0.5  # seconds
 _LONGEST_BATCH = 0.05  # seconds
@@ -175,12 +175,12 @@ def _serve(channel: _ParentChannel) -> None:
         plan: Plan = _unpickle(data)
         spec = plan.target
         if spec.checkout:
-            enter(spec.checkout)
+            enter_checkout(spec.checkout)
         with open_worker(plan, owns_process=True) as worker:
             sources = worker.target_info.sources
             # A name's settings come from the copy, and may be all that there is to compare.
-            if spec.checkout and spec.settings.graph and (sources or not spec.declared):
-                require_version(spec.checkout, spec.text, sources)
+            if spec.checkout and spec.settings.graph and (sources or not spec.is_named_in_settings):
+                require_code_from_checkout(spec.checkout, spec.text, sources)
             channel.send_new_libraries()
             channel.send(number, worker.target_info)
             for request in iter(channel.requests.get, None):

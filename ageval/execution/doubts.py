@@ -194,10 +194,7 @@ def _doubt_newer_files(side: "Side", case: str) -> None:
 
 def _doubt_packages(side: "Side", case: str) -> None:
     """An upgrade that breaks a case would break it on the old side too."""
-    from ageval.targets.checkout.packages import (
-        unmet_pins,
-        unmet_requirements,  # which is slow to import
-    )
+    from ageval.targets.checkout.requirements import unmet_pins, unmet_requirements
 
     spec = side.spec
     assert spec and spec.checkout

@@ -19,7 +19,7 @@ from ageval.core.records import Attempt, Failure, Manifest
 from ageval.core.settings import Settings
 from ageval.environment.cassette.recording import Replay
 from ageval.environment.world import Inventory, World
-from ageval.targets.spec import Spec
+from ageval.targets.spec import TargetSpec
 
 if TYPE_CHECKING:
     from ageval.instrument.chain import Interceptor
@@ -68,7 +68,7 @@ class RunOptions:
 class Plan:
     """All that a process needs to make attempts. It pickles, unless its target is an object."""
 
-    target: Spec | Any
+    target: TargetSpec | Any
     label: str
     options: RunOptions = field(default_factory=RunOptions)
     replay: Replay | None = None
@@ -77,9 +77,9 @@ class Plan:
     world: World = field(default_factory=World)
 
     @property
-    def spec(self) -> Spec | None:
+    def spec(self) -> TargetSpec | None:
         """The spec of a named target, or None for an object."""
-        return self.target if isinstance(self.target, Spec) else None
+        return self.target if isinstance(self.target, TargetSpec) else None
 
 
 @dataclass(frozen=True)

@@ -268,7 +268,7 @@ def open_pool(plan: Plan, state: ProcessState) -> Iterator[ChildPool]:
     pool = ChildPool(plan, state)
     checkout = plan.target.checkout
     try:
-        with checkout.in_errors() if checkout else nullcontext():
+        with checkout.naming_commit_in_errors() if checkout else nullcontext():
             pool.load()
         yield pool
     finally:

@@ -23,7 +23,7 @@ from ageval.environment.cassette.recording import placeholder_keys, recording_no
 from ageval.environment.world import Inventory, World
 from ageval.execution.jobs import Plan, TargetInfo
 from ageval.instrument.opened_files import OpenedFiles
-from ageval.targets.variables import committed_variables, environment
+from ageval.targets.variables import committed_variables, with_variables
 
 if TYPE_CHECKING:
     from ageval.environment.cassette.dependencies import Dependencies, TargetVersion
@@ -107,7 +107,7 @@ def keys_for_replay(plan: Plan, variables: dict[str, str]) -> AbstractContextMan
     `variables` are those that will be added to the environment.
     """
     already_set = [name for name, value in {**os.environ, **variables}.items() if value]
-    return environment(placeholder_keys(plan.replay, already_set))
+    return with_variables(placeholder_keys(plan.replay, already_set))
 
 
 def cassette_for_checks(plan: Plan, redactor: Redactor, case: Case, trial: int) -> "Cassette":

@@ -31,8 +31,8 @@ from ageval.execution.tool_names import (
 from ageval.execution.variant import Variant
 from ageval.storage.runs import StorageOptions
 from ageval.targets.checkout.checkout import checkout
-from ageval.targets.spec import spec_of
-from ageval.targets.variables import environment, project_variables
+from ageval.targets.spec import resolve_spec
+from ageval.targets.variables import project_variables, with_variables
 
 if TYPE_CHECKING:
     from ageval.environment.world import Guard
@@ -120,7 +120,7 @@ class Session:
                 copy = stack.enter_context(
                     checkout(variant.commit, project.root, variant.overrides)
                 )
-            target = spec_of(target, project, copy)
+            target = resolve_spec(target, project, copy)
         traced = project.settings.langsmith
         return Plan(target, variant.label, self.options, replay, traced, self.hash_seed, world)
 
@@ -141,7 +141,7 @@ class Session:
         """Give the judge and the user's checks the project's variables, and no unasked tracing."""
         with ExitStack() as stack:
             if (self.storage and self.storage.keep) or self.project.settings.judge:
-                stack.enter_context(environment(project_variables(self.project)))
+                stack.enter_context(with_variables(project_variables(self.project)))
             stack.enter_context(keys_for_replay(plan, {}))
             # Other checks call nothing, and need none of these imports, which are slow.
             if any(map(checks_run_code, golden.required())):

@@ -26,7 +26,7 @@ from typing import Any, TypeVar
 from ageval.execution.signals import interrupt
 from ageval.instrument.context import Abandoned
 from ageval.instrument.patching import keep_patches_while
-from ageval.targets.event_loop import give_up
+from ageval.targets.event_loop import cancel_wait
 
 T = TypeVar("T")
 
@@ -161,7 +161,7 @@ class _ThreadAlarm(_Alarm):
                 if self._cancelled.is_set() or not self._should_ring():
                     return
                 _raise_abandoned_in(main_thread)
-            give_up(main_thread.ident)
+            cancel_wait(main_thread.ident)
             seconds = _REPEAT_INTERVAL
 
 
@@ -184,7 +184,7 @@ def _call_on_main_thread(alarm: _Alarm, call: Callable[[], T]) -> T:
         _main_thread_deadline = None
         alarm.close()
         if alarm.has_rung:  # what a call returns or raises after catching `Abandoned` is no result
-            give_up(None)
+            cancel_wait(None)
             detach_pool_threads()
             raise Abandoned
 
@@ -211,7 +211,7 @@ def _call_on_helper(
     helper.dismiss()
     if not future.done():
         _raise_abandoned_in(helper.thread)
-    give_up(helper.thread.ident)
+    cancel_wait(helper.thread.ident)
     detach_pool_threads()
     raise Abandoned
 

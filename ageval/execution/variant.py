@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.git import resolve, split_ref
-from ageval.targets.checkout.files import Overrides
+from ageval.targets.checkout.files import FileOverrides
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Variant:
     label: str  # as the user would type it
     target: Any  # a name, `file.py:name`, or the object itself
     commit: str | None = None  # None: the working tree
-    overrides: Overrides | None = None  # what makes it a mix, and not the commit itself
+    overrides: FileOverrides | None = None  # what makes it a mix, and not the commit itself
 
     @classmethod
     def from_target(cls, given: Any, root: Path) -> "Variant":

@@ -34,13 +34,11 @@ from ageval.instrument.opened_files import OpenedFiles
 from ageval.instrument.patching import keep_patches_while
 from ageval.instrument.recorder.unattributed import collecting_unattributed
 from ageval.targets.base import Target
-from ageval.targets.checkout.fidelity import Notes
-from ageval.targets.checkout.installed import stale_copies
-from ageval.targets.langgraph.stand_ins import isolating_strays
-from ageval.targets.loading import diagnostics_of, opened, sources_of
-from ageval.targets.overrides import Overrides
-from ageval.targets.spec import Spec, declared_dependencies
-from ageval.targets.variables import target_variables
+from ageval.targets.checkout.fidelity import MirrorNotes, find_stale_installs
+from ageval.targets.langgraph.isolation import isolating_graphs
+from ageval.targets.loading import open_target, settings_diagnostics, source_digests
+from ageval.targets.spec import TargetSpec, declared_dependencies
+from ageval.targets.variables import SettingConflicts, target_variables
 
 if TYPE_CHECKING:
     from ageval.environment.cassette.player import Cassette
@@ -67,7 +65,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
     """
     spec = plan.spec
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
-    overrides = Overrides(spec)
+    overrides = SettingConflicts(spec)
     with ExitStack() as stack:
         stack.enter_context(patches.installed())
         if owns_process:  # the target's threads may run until the process ends
@@ -80,7 +78,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
             stack.enter_context(files.watching())
         recording = stack.enter_context(closing(WorkerRecording(plan, files)))
         with ExitIfForked(), recording.loading():
-            target = stack.enter_context(opened(plan.target, plan.label, plan.traced))
+            target = stack.enter_context(open_target(plan.target, plan.label, plan.traced))
         stack.enter_context(hiding_cache_from_repeats())
         stack.enter_context(inside_run())
         worker = Worker(target, plan, files, recording, overrides)
@@ -89,7 +87,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
             stack.enter_context(collecting_unattributed(worker.unattributed))
             # From Python, the process may have threads of its own, whose checkpoints must be kept.
             is_targets_thread = (lambda: True) if owns_process else may_work_for_target
-            stack.enter_context(isolating_strays(is_targets_thread, for_good=owns_process))
+            stack.enter_context(isolating_graphs(is_targets_thread, for_good=owns_process))
         yield worker
 
 
@@ -102,7 +100,7 @@ class Worker:
         plan: Plan,
         files: OpenedFiles,
         recording: WorkerRecording,
-        overrides: Overrides,
+        overrides: SettingConflicts,
     ) -> None:
         spec = plan.spec
         self._target = target
@@ -132,11 +130,13 @@ class Worker:
             inventory = take_inventory(target)  # to know which effects would really run
         info = replace(info, inventory=inventory)
         if spec and plan.world.sources:  # now loaded too, and just as stale on another machine
-            info = replace(info, sources=sources_of(spec))
+            info = replace(info, sources=source_digests(spec))
         self.target_info = info
 
-        self._checkout_notes = Notes(spec.checkout) if spec and spec.checkout else None
-        self._stale_copies = list(stale_copies(spec.working_root, spec.twin_of)) if spec else []
+        self._checkout_notes = MirrorNotes(spec.checkout) if spec and spec.checkout else None
+        self._stale_copies = (
+            list(find_stale_installs(spec.working_root, spec.path_in_version)) if spec else []
+        )
         recording.loaded(info)
 
     def close(self, owns_process: bool) -> None:
@@ -231,7 +231,9 @@ def _unseen_work(last_try: AttemptTry, read_only_tools: Sequence[str]) -> Iterat
         yield doubt("other_process", _OTHER_PROCESS.format(tool), "unseen")
 
 
-def _copy_todays_world(spec: Spec, commit: str, world: World, info: TargetInfo) -> dict[str, bool]:
+def _copy_todays_world(
+    spec: TargetSpec, commit: str, world: World, info: TargetInfo
+) -> dict[str, bool]:
     """Give a commit's copy today's fixture and simulated users, and return the files replaced."""
     names = copy_sources_into(world.sources, spec.root, info.sources)
     sources = {name: world.sources[name] for name in names}
@@ -250,11 +252,11 @@ def _describe_target(target: Target, plan: Plan) -> TargetInfo:
     if spec is None:
         return TargetInfo(manifest, known_secrets())
     settings = to_plain(spec.settings)
-    sources = sources_of(spec)
+    sources = source_digests(spec)
     manifest = replace(
         manifest,
         dependencies=declared_dependencies(spec.root),
         source=digest([settings, sorted(sources.values()), *sorted(plan.world.digests.items())]),
-        diagnostics=tuple(diagnostics_of(spec)),
+        diagnostics=tuple(settings_diagnostics(spec)),
     )
     return TargetInfo(manifest, known_secrets(settings) + target.secrets(), sources)

@@ -1,4 +1,4 @@
-"""What every kind of target offers to the code that runs it."""
+"""This module defines what every kind of target offers to the code that runs it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,72 +13,59 @@ from ageval.core.values import SharedValue
 
 
 @dataclass(slots=True)
-class Ending:
-    """How a turn ended."""
+class TurnResult:
+    """What a target gave back for one input."""
 
     output: Any
-    paused_at: str | None = None
-    answered: int = 0  # how many of the case's `resume` answers the turn used
+    paused_at: str | None = None  # the node before which the graph is waiting, if any
+    answers_used: int = 0  # how many of the case's `resume` answers the turn used
 
 
 @dataclass(slots=True)
 class Conversation:
-    """One attempt's thread with a target. It is sent one input at a time, and then closed."""
+    """One attempt's exchange with a target. It is sent one input at a time, and then closed."""
 
-    send: Callable[[Any], Ending]
+    send: Callable[[Any], TurnResult]
     close: Callable[[], None] = lambda: None
 
 
-def refuse_graph_fields(case: Case, sends_config: bool = False) -> None:
-    """For a target that is no local graph, and would run as if the case had not asked for these."""
-    config = case.config or {}
-    given = (config, config.get("configurable") or {}, case.context or {})
-    yielded = [
-        each.value for table in given for each in table.values() if type(each) is SharedValue
-    ]
-    # A copy serves as well as a name or a number itself, but not as a list that is to be filled.
-    unsent = [
-        each for each in yielded if not (sends_config and isinstance(each, str | int | float))
-    ]
-    asked = {
-        "`node`": case.node,
-        "`store`": case.store,
-        "`new_thread`": case.new_threads,
-        "what the fixture yields": unsent,
-    }
-    for name in filter(asked.get, asked):
-        raise Unscored(
-            f"{name} can reach only a graph that runs here. Make such a graph the target"
-        )
-
-
 class Target(ABC):
-    """What is under test, once it is loaded."""
+    """A loaded target.
 
-    remote = False  # True where the models behind it cannot be seen, so it may be noisy
-    sight = CAPTURE_FULL  # how much of what it does can be seen
+    A worker opens it once, starts a `Conversation` for each attempt, and closes it at the end.
+    Only `start` must be written for a new kind of target.
+    """
+
+    # True if it makes its calls on another machine. Its models are unseen, so it may be noisy.
+    remote = False
+    # The capture level: how much of what it does can be recorded.
+    sight = CAPTURE_FULL
 
     @abstractmethod
     def start(self, case: Case) -> Conversation:
-        """A conversation that shares nothing with another. Many threads may call this at once."""
+        """Return a conversation that shares no state with another.
+
+        Many threads may call this at once.
+        """
 
     def structure(self) -> Structure:
+        """Return the nodes and edges that the target declares."""
         return Structure()
 
     def input_schema(self) -> dict[str, Any]:
-        """The JSON Schema of its input, or nothing where that is unknown."""
+        """Return the JSON Schema of the target's input, or an empty dict if it is unknown."""
         return {}
 
     def hidden_fields(self) -> Mapping[str, str]:
-        """Those of its state that the state's class hides, each with its `HiddenKey`."""
+        """Return the fields that the class of its state hides, each with its `HiddenKey`."""
         return {}
 
-    def held(self) -> Any:
-        """What it runs, in which its tools are looked for."""
+    def tool_search_root(self) -> Any:
+        """Return the object from which a search for the target's tools starts."""
         return self
 
     def diagnostics(self, case: Case) -> list[Diagnostic]:
-        """What its user should know of how it ran this case."""
+        """Return what the user should know about how the target ran this case."""
         return []
 
     def may_send_again(self, error: Exception) -> bool:
@@ -86,11 +73,42 @@ class Target(ABC):
         return False
 
     def secrets(self) -> tuple[str, ...]:
-        """What it sends that must never be stored, once it is open."""
+        """Return the values that the open target sends, and that must never be stored."""
         return ()
 
     def open(self) -> None:  # noqa: B027
-        """Called once before the first attempt in a process."""
+        """Prepare the target. This is called once, before the first attempt in a process."""
 
     def close(self) -> None:  # noqa: B027
-        """Called once after the last, also when `open` failed, and after Ctrl-C."""
+        """Clean up after the last attempt, also when `open` failed and after Ctrl-C."""
+
+
+def refuse_graph_fields(case: Case, sends_config: bool = False) -> None:
+    """Raise `Unscored` if the case asks for something that only a local graph can be given.
+
+    Any other target would run as if the case had not asked for it.
+    """
+    graph_fields = {
+        "`node`": case.node,
+        "`store`": case.store,
+        "`new_thread`": case.new_threads,
+        "what the fixture yields": _has_unsendable_fixture_value(case, sends_config),
+    }
+    for name, is_used in graph_fields.items():
+        if is_used:
+            raise Unscored(
+                f"{name} can reach only a graph that runs here. Make such a graph the target"
+            )
+
+
+def _has_unsendable_fixture_value(case: Case, sends_config: bool) -> bool:
+    config = case.config or {}
+    for settings in (config, config.get("configurable") or {}, case.context or {}):
+        for setting in settings.values():
+            if type(setting) is not SharedValue:
+                continue
+            # A copy of a name or a number serves as well as the original. A copy of a list that
+            # the target is meant to fill does not.
+            if not (sends_config and isinstance(setting.value, str | int | float)):
+                return True
+    return False

@@ -1,4 +1,4 @@
-"""Loading a target, and leaving no trace for the next one to trip on."""
+"""This module loads a target, and afterwards leaves nothing behind for the next one to trip on."""
 
 import os
 import sys
@@ -20,45 +20,58 @@ from ageval.core.references import (
 )
 from ageval.core.values import digest
 from ageval.targets.base import Target
-from ageval.targets.factories import Factory, target_from
-from ageval.targets.langgraph.config import Defaults
-from ageval.targets.langgraph.declared import name_on_server, store_index, unhonoured_keys
+from ageval.targets.factories import FactoryTarget, target_from_object
+from ageval.targets.langgraph.config import RunDefaults
+from ageval.targets.langgraph.server_settings import (
+    ignored_setting_notes,
+    load_store_index,
+    name_on_server,
+)
 from ageval.targets.prompt import PromptTarget
-from ageval.targets.spec import Spec, langgraph_json
-from ageval.targets.variables import UNTRACED, environment, target_variables
+from ageval.targets.spec import TargetSpec, read_langgraph_json
+from ageval.targets.variables import TRACING_OFF, target_variables, with_variables
 
 
 @contextmanager
-def opened(given: Spec | Any, label: str = "", traced: bool = False) -> Iterator[Target]:
-    """The target of a spec or an object, ready for attempts and in its environment."""
-    with ExitStack() as stack:
-        stack.callback(os.chdir, Path.cwd())  # or one that moves would take the reports with it
-        if isinstance(given, Spec):
-            stack.enter_context(environment(target_variables(given) | ({} if traced else UNTRACED)))
-            stack.enter_context(_own_imports())
-            target = load_target(given)
+def open_target(
+    spec_or_object: TargetSpec | Any, label: str = "", traced: bool = False
+) -> Iterator[Target]:
+    """Yield a target that is ready for attempts, with its environment variables set."""
+    spec = spec_or_object if isinstance(spec_or_object, TargetSpec) else None
+    with ExitStack() as cleanup:
+        # A target that changes the folder would otherwise move the reports too.
+        cleanup.callback(os.chdir, Path.cwd())
+        if spec:
+            variables = target_variables(spec)
+            if not traced:
+                variables |= TRACING_OFF
+            cleanup.enter_context(with_variables(variables))
+            cleanup.enter_context(_temporary_imports())
+            target = load_target(spec)
         else:
-            target = target_from(given, label, Defaults())
-        stack.callback(target.close)
+            target = target_from_object(spec_or_object, label, RunDefaults())
+        cleanup.callback(target.close)
         target.open()
-        if isinstance(given, Spec) and given.checkout and target.sight == CAPTURE_STREAM:
+        if spec and spec.checkout and target.sight == CAPTURE_STREAM:
             raise AgevalError(
-                f"{given.text} runs on a server, which has only what is deployed now, so it has no "
+                f"{spec.text} runs on a server, which has only what is deployed now, so it has no "
                 "version at a commit. Compare it with a baseline, or with another deployment."
             )
         yield target
 
 
-def load_target(spec: Spec) -> Target:
+def load_target(spec: TargetSpec) -> Target:
+    """Return the kind of target that a spec's settings name. It is not yet open."""
     settings = spec.settings
+    # The first two are imported late, because only they need httpx.
     if settings.url:
-        from ageval.targets.http.service import HttpTarget  # httpx is needed only here
+        from ageval.targets.http.service import HttpTarget
 
         return HttpTarget(spec.text, settings, spec.root)
     if settings.server:
         from ageval.targets.deployed.graph import DeployedTarget
 
-        return DeployedTarget.at(settings, f"[targets.{spec.text}]")
+        return DeployedTarget.from_settings(settings, f"[targets.{spec.text}]")
     if settings.prompt:
         return PromptTarget(settings, spec.root)
     if settings.graph is None:
@@ -69,103 +82,124 @@ def load_target(spec: Spec) -> Target:
     return _load_graph(spec, parse_reference(settings.graph))
 
 
-def _load_graph(spec: Spec, reference: Reference) -> Target:
-    for local in langgraph_json(spec.root).get("dependencies") or ():
-        folders = (spec.root / local, spec.root / local / "src")
+def _load_graph(spec: TargetSpec, reference: Reference) -> Target:
+    for dependency in read_langgraph_json(spec.root).get("dependencies") or ():
+        folders = (spec.root / dependency, spec.root / dependency / "src")
         sys.path[:0] = [str(folder.resolve()) for folder in folders if folder.is_dir()]
-    root = spec.root if spec.declared else _where_typed(reference, spec.root)
-    _forget_namesakes((root / reference.module).parent if reference.is_file else root)
-    found = import_object(reference, root)
-    served_as = name_on_server(spec, reference, root)
-    defaults = Defaults(
-        spec.settings.config, spec.settings.context, served_as, store_index(spec.root)
+    if spec.is_named_in_settings:
+        base = spec.root
+    else:
+        sys.path[:0] = [str(folder) for folder in (spec.root, spec.root / "src") if folder.is_dir()]
+        base = _base_of_typed_path(reference, spec.root)
+    if reference.is_file:
+        _unload_shadowing_modules((base / reference.module).parent)
+    else:
+        _unload_shadowing_modules(base)
+    user_object = import_object(reference, base)
+    defaults = RunDefaults(
+        config=spec.settings.config,
+        context=spec.settings.context,
+        served_as=name_on_server(spec, reference, base),
+        index=load_store_index(spec.root),
     )
     if reference.arguments is None:
-        return target_from(found, spec.text, defaults)
-    arguments, keywords = reference.arguments
-    factory = partial(found, *arguments, **keywords) if callable(found) else found
-    return Factory(factory, spec.text, defaults)
+        return target_from_object(user_object, spec.text, defaults)
+    if callable(user_object):
+        arguments, keywords = reference.arguments
+        user_object = partial(user_object, *arguments, **keywords)
+    return FactoryTarget(user_object, spec.text, defaults)
 
 
-def _where_typed(reference: Reference, root: Path) -> Path:
-    here = Path.cwd()
-    sys.path[:0] = [str(each) for each in (root, root / "src") if each.is_dir()]
-    elsewhere = reference.is_file and not (here / reference.module).exists()
-    return root if elsewhere and (root / reference.module).exists() else here
+def _base_of_typed_path(reference: Reference, project_root: Path) -> Path:
+    """Return the current folder, or the project's if the file exists only there."""
+    current = Path.cwd()
+    is_missing_here = reference.is_file and not (current / reference.module).exists()
+    if is_missing_here and (project_root / reference.module).exists():
+        return project_root
+    return current
 
 
-def _users_modules() -> dict[str, Path]:
-    files = {name: vars(module).get("__file__") for name, module in _modules()}
-    return {
-        name: Path(file)
-        for name, file in files.items()
-        if isinstance(file, str) and file.endswith(".py") and is_users_file(file)
-    }
+def _user_modules() -> dict[str, Path]:
+    """Return the file of each imported module that is the user's own code."""
+    files = {}
+    for name, module in list(sys.modules.items()):
+        # Reading `__dict__` does not make a lazy module load itself.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(".py") and is_users_file(file):
+            files[name] = Path(file)
+    return files
 
 
-def _modules() -> list[tuple[str, Any]]:
-    return [(name, each) for name, each in list(sys.modules.items()) if hasattr(each, "__dict__")]
-
-
-def _forget_namesakes(folder: Path) -> None:
-    """Drop modules from elsewhere that would stand in for the target's own of the same name."""
+def _unload_shadowing_modules(folder: Path) -> None:
+    """Forget modules from elsewhere that have the name of one in the target's folder."""
     folder = folder.resolve()
-    for name, file in _users_modules().items():
+    for name, file in _user_modules().items():
         top = name.partition(".")[0]
-        own = (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
-        if own and top != "__main__" and folder not in file.resolve().parents:
+        is_in_folder = (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
+        if is_in_folder and top != "__main__" and folder not in file.resolve().parents:
             del sys.modules[name]
 
 
 @contextmanager
-def _own_imports() -> Iterator[None]:
-    """Afterwards, forget the modules that the target brought, so another version loads its own."""
-    path = list(sys.path)
-    known = {name: sys.modules[name] for name in _users_modules()}
-    before = set(sys.modules)
+def _temporary_imports() -> Iterator[None]:
+    """Forget the user's modules that this block imports, so that another version loads its own."""
+    original_path = list(sys.path)
+    original_user_modules = {name: sys.modules[name] for name in _user_modules()}
+    already_imported = set(sys.modules)
     try:
         with without_bytecode():
             yield
     finally:
-        brought = _users_modules().keys() - before
-        parents = {name.rpartition(".")[0] for name in brought} - before
-        for name in brought | parents:  # a namespace package has no file, yet holds its children
+        imported = _user_modules().keys() - already_imported
+        # A namespace package has no file, yet it holds on to its children.
+        parents = {name.rpartition(".")[0] for name in imported} - already_imported
+        for name in imported | parents:
             sys.modules.pop(name, None)
-        sys.modules.update(known)
-        sys.path[:] = path
+        sys.modules.update(original_user_modules)
+        sys.path[:] = original_path
 
 
-def sources_of(spec: Spec) -> dict[Path, str]:
-    """A digest of each file of a loaded target's code. A prompt's template is such a file."""
-    sources, prompt = loaded_sources(), spec.settings.prompt
-    if prompt and (template := spec.root / prompt).is_file():
-        sources[template] = file_digest(template)
-    return sources
+def source_digests(spec: TargetSpec) -> dict[Path, str]:
+    """Return a digest of each file of a loaded target's code, a prompt's template included."""
+    digests = imported_source_digests()
+    if spec.settings.prompt:
+        template = spec.root / spec.settings.prompt
+        if template.is_file():
+            digests[template] = file_digest(template)
+    return digests
 
 
-def loaded_sources() -> dict[Path, str]:
-    files = {file for name, file in _users_modules().items() if name != "__main__"}
+def imported_source_digests() -> dict[Path, str]:
+    """Return a digest of each of the user's modules that this process has imported."""
+    files = {file for name, file in _user_modules().items() if name != "__main__"}
     return {file: file_digest(file) for file in files if file.is_file()}
 
 
 def file_digest(file: Path) -> str:
+    """Return a digest of any file, which is the same whatever its line endings."""
     return digest(file.read_text("latin-1"))
 
 
-def diagnostics_of(spec: Spec) -> list[Diagnostic]:
-    """Return what there is to say of the settings that have no effect."""
+def settings_diagnostics(spec: TargetSpec) -> list[Diagnostic]:
+    """Return a diagnostic for each of a target's settings that has no effect."""
     if spec.settings.server:
-        return [doubt("variable_not_sent", text) for text in _unsent_variables(spec)]
-    texts = unhonoured_keys(spec.root) if spec.settings.graph else []
-    return [note("server_feature_ignored", text) for text in texts]
+        return _unsent_variable_doubts(spec)
+    if spec.settings.graph:
+        return [note("server_feature_ignored", text) for text in ignored_setting_notes(spec.root)]
+    return []
 
 
-def _unsent_variables(spec: Spec) -> list[str]:
+def _unsent_variable_doubts(spec: TargetSpec) -> list[Diagnostic]:
     settings = spec.settings
+    if not isinstance(settings.env, dict):
+        return []
     sent = " ".join([settings.server or "", *settings.headers.values()])
-    return [
-        f"The target {spec.text} sets {name}, which never reaches its server. Take it out of "
-        "`env`, and set it there or pass the value in `context`."
-        for name in (settings.env if isinstance(settings.env, dict) else ())
-        if f"${{{name}}}" not in sent
-    ]
+    doubts = []
+    for name in settings.env:
+        if "${" + name + "}" not in sent:
+            text = (
+                f"The target {spec.text} sets {name}, which never reaches its server. Take it out "
+                "of `env`, and set it there or pass the value in `context`."
+            )
+            doubts.append(doubt("variable_not_sent", text))
+    return doubts

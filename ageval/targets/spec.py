@@ -1,9 +1,10 @@
-"""What a target's text names, by way of `ageval.toml` and `langgraph.json`."""
+"""This module looks up what a target's text names, in `ageval.toml` and `langgraph.json`."""
 
 import json
 import re
 from contextlib import nullcontext
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -11,104 +12,123 @@ from ageval.core.errors import AgevalError, suggest
 from ageval.core.settings import Project, TargetSettings, read_project, read_toml
 from ageval.targets.checkout.checkout import Checkout
 
+# A requirement is compared without its spaces, and a URL in it may hold a password.
+_SPACES_AND_CREDENTIALS = re.compile(r"\s+|(?<=//)[^/@]*@")
+
 
 @dataclass(frozen=True)
-class Spec:
-    """A target's text, looked up: all that loading it takes, and none of the other settings."""
+class TargetSpec:
+    """All that a process needs to load a named target. It pickles, so a worker can be sent it."""
 
-    text: str
+    text: str  # as the user typed it, without a ref
     settings: TargetSettings
-    declared: bool  # by a file, so its paths start at `root` and not where it was typed
+    # If a file of settings names it, its paths start at `root`, and not in the current folder.
+    is_named_in_settings: bool
     working_root: Path  # the project's folder in the working tree
-    checkout: Checkout | None = None
+    checkout: Checkout | None = None  # for a target at a ref
 
     @property
     def root(self) -> Path:
-        """The project's folder in the version that is loaded."""
-        return self.twin_of(self.working_root)
+        """Return the project's folder in the version that is loaded."""
+        return self.path_in_version(self.working_root)
 
-    def twin_of(self, path: Path) -> Path:
-        """Where a path of the working tree is in that version."""
-        return self.checkout.twin_of(path) if self.checkout else path
-
-
-def spec_of(text: str, project: Project, checkout: Checkout | None = None) -> Spec:
-    """With a checkout, a name means what it meant at that commit."""
-    with checkout.in_errors() if checkout else nullcontext():
-        then = read_project(checkout.twin_of(project.root)) if checkout else project
-        targets = named_targets(then)
-        settings = targets.get(text) or _unnamed(text, targets)
-    return Spec(text, settings, text in targets, project.root, checkout)
+    def path_in_version(self, path: Path) -> Path:
+        """Return where a path of the working tree is in the version that is loaded."""
+        return self.checkout.path_in_version(path) if self.checkout else path
 
 
-def langgraph_json(root: Path) -> dict[str, Any]:
-    path = root / "langgraph.json"
-    if not path.is_file():
-        return {}
-    try:
-        declared = json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise AgevalError(f"{path} is not valid UTF-8 JSON: {error}. Mend it there.") from None
-    if wanted := _misshapen(declared):
-        raise AgevalError(f"{path} must hold {wanted}.")
-    return dict(declared)
-
-
-def _misshapen(declared: Any) -> str | None:
-    """An example of the first part that is not as LangGraph's server wants it."""
-    graphs = declared.get("graphs", {}) if isinstance(declared, dict) else None
-    if not isinstance(graphs, dict) or not all(_place_of(each) for each in graphs.values()):
-        return '{"graphs": {"name": "./file.py:graph"}}'
-    needs = declared.get("dependencies") or []
-    if not isinstance(needs, list) or not all(isinstance(each, str) for each in needs):
-        return '"dependencies" as a list of texts, such as ["."]'
-    if not isinstance(declared.get("env") or {}, str | dict):
-        return '"env" as one path, such as ".env", or as a mapping'
-    return None
-
-
-def _place_of(graph: Any) -> str | None:
-    place = graph.get("path") if isinstance(graph, dict) else graph
-    return place if isinstance(place, str) else None
-
-
-def declared_graphs(root: Path) -> dict[str, str]:
-    """Each graph of `langgraph.json`, with its place."""
-    declared = langgraph_json(root).get("graphs", {})
-    return {name: _place_of(graph) or "" for name, graph in declared.items()}
+def resolve_spec(text: str, project: Project, checkout: Checkout | None = None) -> TargetSpec:
+    """Look a target up. With a checkout, a name means what it meant at that commit."""
+    with checkout.naming_commit_in_errors() if checkout else nullcontext():
+        if checkout:
+            targets = named_targets(read_project(checkout.path_in_version(project.root)))
+        else:
+            targets = named_targets(project)
+        settings = targets.get(text) or _settings_of_reference(text, targets)
+    return TargetSpec(text, settings, text in targets, project.root, checkout)
 
 
 def named_targets(project: Project) -> dict[str, TargetSettings]:
-    """`ageval.toml` may add settings to a name from `langgraph.json`, or refer to one."""
+    """Return the targets that the project names.
+
+    `ageval.toml` may add settings to a name from `langgraph.json`, or refer to one.
+    """
     graphs = declared_graphs(project.root)
     targets = {name: TargetSettings(graph=graph) for name, graph in graphs.items()}
     for name, settings in project.settings.targets.items():
-        graph = graphs.get(settings.graph or name, settings.graph)
-        targets[name] = settings.model_copy(update={} if settings.server else {"graph": graph})
+        if settings.server:  # its `graph` is a name on that server
+            targets[name] = settings
+        else:
+            graph = graphs.get(settings.graph or name, settings.graph)
+            targets[name] = settings.model_copy(update={"graph": graph})
     return targets
 
 
-def _unnamed(text: str, targets: dict[str, TargetSettings]) -> TargetSettings:
+def _settings_of_reference(text: str, targets: dict[str, TargetSettings]) -> TargetSettings:
+    """Return the settings for a text such as `agent.py:graph`, or raise if it is not one."""
     if ":" in text:
         return TargetSettings(graph=text)
     if text.endswith(".py"):
         raise AgevalError(f"{text} names only a file. Add the graph's name: {text}:graph")
     fix = suggest(text, targets) or "Write path/file.py:name or package.module:name."
-    as_ref = "" if fix.endswith("?") else f" If it is a git ref, write TARGET@{text}."
-    raise AgevalError(f"There is no target or stored run {text!r}. {fix}{as_ref}")
+    if not get_close_matches(text, targets):
+        fix += f" If it is a git ref, write TARGET@{text}."
+    raise AgevalError(f"There is no target or stored run {text!r}. {fix}")
+
+
+def read_langgraph_json(root: Path) -> dict[str, Any]:
+    """Return the content of the project's `langgraph.json`, or an empty dict if it has none."""
+    path = root / "langgraph.json"
+    if not path.is_file():
+        return {}
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise AgevalError(f"{path} is not valid UTF-8 JSON: {error}. Fix it there.") from None
+    _check_shape(content, path)
+    return dict(content)
+
+
+def _check_shape(content: Any, path: Path) -> None:
+    """Raise for the first part of `langgraph.json` that LangGraph's server would not accept."""
+    graphs = content.get("graphs", {}) if isinstance(content, dict) else None
+    if not isinstance(graphs, dict) or not all(map(_graph_reference, graphs.values())):
+        raise AgevalError(f'{path} must hold {{"graphs": {{"name": "./file.py:graph"}}}}.')
+    dependencies = content.get("dependencies") or []
+    if not isinstance(dependencies, list) or not all(
+        isinstance(name, str) for name in dependencies
+    ):
+        raise AgevalError(f'{path} must hold "dependencies" as a list of texts, such as ["."].')
+    if not isinstance(content.get("env") or {}, str | dict):
+        raise AgevalError(f'{path} must hold "env" as one path, such as ".env", or as a mapping.')
+
+
+def _graph_reference(entry: Any) -> str:
+    """Return the `file.py:name` in an entry of "graphs", or an empty text if it has none."""
+    reference = entry.get("path") if isinstance(entry, dict) else entry
+    return reference if isinstance(reference, str) else ""
+
+
+def declared_graphs(root: Path) -> dict[str, str]:
+    """Return the reference of each graph that `langgraph.json` lists, by name."""
+    graphs = read_langgraph_json(root).get("graphs", {})
+    return {name: _graph_reference(entry) for name, entry in graphs.items()}
 
 
 def declared_dependencies(root: Path) -> tuple[str, ...]:
-    """What the project says that it needs, wherever it says so."""
-    found = [each for each in langgraph_json(root).get("dependencies") or () if each[:1] != "."]
-    if (requirements := root / "requirements.txt").is_file():
-        lines = requirements.read_text("utf-8-sig", errors="replace").splitlines()
-        found += [line.partition("#")[0] for line in lines]
+    """Return the packages that the project says it needs, from every file that can say so."""
+    requirements = []
+    for dependency in read_langgraph_json(root).get("dependencies") or ():
+        if not dependency.startswith("."):  # that would be a folder of the project
+            requirements.append(dependency)
+    requirements_file = root / "requirements.txt"
+    if requirements_file.is_file():
+        lines = requirements_file.read_text("utf-8-sig", errors="replace").splitlines()
+        requirements += [line.partition("#")[0] for line in lines]
     if (root / "pyproject.toml").is_file():
-        declared = read_toml(root / "pyproject.toml")
-        found += declared.get("project", {}).get("dependencies", [])
-        poetry = declared.get("tool", {}).get("poetry", {}).get("dependencies", {})
-        found += [f"{name} {version}" for name, version in poetry.items()]
-    # A URL may hold a password.
-    bare = {re.sub(r"\s+|(?<=//)[^/@]*@", "", each) for each in found}
-    return tuple(sorted(bare - {""}))
+        pyproject = read_toml(root / "pyproject.toml")
+        requirements += pyproject.get("project", {}).get("dependencies", [])
+        poetry = pyproject.get("tool", {}).get("poetry", {}).get("dependencies", {})
+        requirements += [f"{name} {version}" for name, version in poetry.items()]
+    normalized = {_SPACES_AND_CREDENTIALS.sub("", requirement) for requirement in requirements}
+    return tuple(sorted(normalized - {""}))

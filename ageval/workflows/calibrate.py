@@ -21,7 +21,7 @@ from ageval.core.values import MISSING, brief, canonical_json, lookup, to_plain
 from ageval.datasets.files import DataFile, format_location
 from ageval.datasets.golden.loading import read_file
 from ageval.datasets.golden.tables import DataTable, HeaderSpec, describe_ragged_row, iter_data_rows
-from ageval.targets.variables import environment, project_variables
+from ageval.targets.variables import project_variables, with_variables
 
 _BINARY = {
     **dict.fromkeys(("pass", "true", "yes", "1"), "pass"),
@@ -236,7 +236,7 @@ def _cases(
 
 def _ask(project: Project, cases: Iterator[tuple[Case, Attempt]]) -> list[Score]:
     scores = []
-    with environment(project_variables(project)):
+    with with_variables(project_variables(project)):
         scorer = Scorer(project.root, project.settings.judge)
         redactor = Redactor(project.settings.redact)  # a server's error may quote the key
         for case, attempt in cases:

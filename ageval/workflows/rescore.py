@@ -15,7 +15,7 @@ from ageval.core.redaction import MASK, Redactor
 from ageval.core.settings import Project
 from ageval.core.values import to_plain
 from ageval.datasets.golden.loading import FILE_DOUBTS, GoldenSet
-from ageval.targets.variables import environment, project_variables
+from ageval.targets.variables import project_variables, with_variables
 
 _REDACTED = "Some values were redacted: the checks now saw only their masks."
 _DEFINED_ELSEWHERE = {"python", "json_schema", "judge"}  # so they can change while a case does not
@@ -25,7 +25,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
     if not stored.manifest.id:
         raise AgevalError("A baseline holds no outputs to score again. Name a stored run.")
     settings, cases = project.settings, golden.required()
-    with environment(project_variables(project)):
+    with with_variables(project_variables(project)):
         scorer = Scorer(project.root, settings.judge, settings.refusal_markers)
         scorer.prepare(cases)
         redactor = Redactor(settings.redact)

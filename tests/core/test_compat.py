@@ -17,7 +17,7 @@ from ageval.core import compat
 from ageval.instrument import patches
 from ageval.instrument.context import scoped
 from ageval.instrument.recorder.handler import Recorder
-from ageval.targets.langgraph.coroutines import needs_event_loop
+from ageval.targets.langgraph.async_support import needs_event_loop
 from tests.instrument.provider import package
 from tests.support import OLD_LANGGRAPH, ROOT
 

@@ -24,7 +24,7 @@ from ageval.execution.pool import open_pool, pickle_request
 from ageval.execution.session import Session
 from ageval.storage.runs import StorageOptions
 from ageval.targets.loading import file_digest
-from ageval.targets.spec import spec_of
+from ageval.targets.spec import resolve_spec
 from tests.execution.subject import (
     RUN,
     TARGET,
@@ -93,7 +93,7 @@ def in_the_project(tmp_path, monkeypatch):
 
 
 def plan_of(text, project):
-    return Plan(spec_of(text, project), text)
+    return Plan(resolve_spec(text, project), text)
 
 
 def run_here(out=None, **pace):

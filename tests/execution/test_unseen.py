@@ -10,7 +10,7 @@ from langgraph.pregel.remote import RemoteGraph
 
 import ageval
 from ageval.core.cases import Case
-from ageval.targets.langgraph.config import Defaults
+from ageval.targets.langgraph.config import RunDefaults
 from tests.instrument.scripted import Studio
 from tests.support import OLD_LANGGRAPH, write
 from tests.targets.services import Raw, serving
@@ -103,7 +103,7 @@ def test_a_dropped_setting_is_a_doubt_if_it_is_the_targets_own():
 
     builder = StateGraph(TypedDict("State", {"n": int}), context_schema=Context)
     graph = builder.add_node("a", lambda _: {}).add_edge(START, "a").compile()
-    found = Defaults(context={"modle": "b"}).diagnostics(Case(input={}, context={"x": 1}), graph)
+    found = RunDefaults(context={"modle": "b"}).diagnostics(Case(input={}, context={"x": 1}), graph)
     assert [(each.code, each.reason) for each in found] == [
         ("target_context_dropped", "unfaithful"),
         ("context_dropped", None),

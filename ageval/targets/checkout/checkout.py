@@ -1,62 +1,81 @@
-"""A temporary copy of a repository at one commit, as whole as it can be made."""
+"""This module makes a temporary copy of a repository at one commit, as complete as it can be.
+
+The copy has the commit's files and submodules. It links to what git ignores in the working tree,
+such as `.env` or a search index, and to the folders beside the repository.
+"""
 
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from ageval.core import git
 from ageval.core.errors import AgevalError
 from ageval.targets.checkout import mirror
-from ageval.targets.checkout.files import Overrides, override
-from ageval.targets.checkout.ignored import copy_small_files
-from ageval.targets.checkout.mirror import holds_packages
-from ageval.targets.checkout.scratch import scratch_folder
+from ageval.targets.checkout.files import FileOverrides, replace_file
+from ageval.targets.checkout.mirror import Mirror, holds_packages, is_worth_copying
 
-_NEVER_SHARED = re.compile(r"(^|/)(__pycache__|\.ageval)/|\.pyc$")
-_OF_VARIABLES = re.compile(r"^\.env|\.env$")
-_SUBMODULE, _SYMLINK = "160000", "120000"
-_FOLDERS_ABOVE = 3
-_MOST_NEIGHBOURS = 1000  # a folder with more entries is no workspace
+# A mix gets its own copy of this much of the ignored files at once. The mirror copies the rest
+# only when they are about to be changed.
+MAX_COPIED_BYTES = 64 * 1024 * 1024
+MAX_COPIED_ENTRIES = 2000
+
+_NEVER_LINKED = re.compile(r"(^|/)(__pycache__|\.ageval)/|\.pyc$")
+_ENV_FILE_NAME = re.compile(r"^\.env|\.env$")
+_SUBMODULE_MODE = "160000"
+_SYMLINK_MODE = "120000"
+_LINKED_PARENT_LEVELS = 3
+_MAX_NEIGHBOURS = 1000  # a folder with more entries is no workspace
+# This program waits for its input to close, which happens when ageval ends in any way. The pause
+# lets the workers, which learn of it in the same way, end first.
+_CLEANUP_PROGRAM = (
+    "import sys; sys.stdin.read(); import shutil, time; time.sleep(2); "
+    "shutil.rmtree(sys.argv[1], ignore_errors=True)"
+)
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """A commit's files, in a temporary folder."""
+    """A commit's files in a temporary folder, and how they relate to the working tree."""
 
     original: Path  # the top of the working tree
-    copy: Path
-    site: Path  # the mirror's folder
+    copy: Path  # the top of the copy
+    site: Path  # the folder with the mirror's code, settings and notes
     commit: str
-    overrides: Overrides | None = None
-    missing: tuple[str, ...] = ()  # submodules whose commit this clone lacks
-    ignored: frozenset[Path] = frozenset()  # the files and folders of the working tree that it got
-    committed: float = 0.0  # when, in seconds since the epoch
+    overrides: FileOverrides | None = None  # set for a mix of two versions
+    missing: tuple[str, ...] = ()  # the submodules whose commit this clone does not have
+    ignored: frozenset[Path] = frozenset()  # the ignored files and folders that the copy was given
+    commit_time: float = 0.0  # in seconds since the epoch
 
-    def twin_of(self, path: Path) -> Path:
-        """Where a path of the working tree is in the copy. Any other path is itself."""
+    def path_in_version(self, path: Path) -> Path:
+        """Return where a path of the working tree is in the copy. Any other path stays as it is."""
         path = path.resolve()
-        inside = path.is_relative_to(self.original)
-        return self.copy / path.relative_to(self.original) if inside else path
+        if path.is_relative_to(self.original):
+            return self.copy / path.relative_to(self.original)
+        return path
 
     @cached_property
-    def tracked(self) -> frozenset[Path]:
-        """The files of the working tree that git tracks now."""
-        listed = git.list_names(self.original, "ls-files", "--recurse-submodules")
-        return frozenset(self.original / name for name in listed)
+    def _tracked_files(self) -> frozenset[Path]:
+        names = git.list_names(self.original, "ls-files", "--recurse-submodules")
+        return frozenset(self.original / name for name in names)
 
     def lacks(self, path: Path) -> bool:
-        """Whether a path of the working tree is in no version, and so not in the copy."""
-        if path.is_relative_to(self.original) and os.path.lexists(self.twin_of(path)):
+        """Return whether a path of the working tree is untracked, and so missing from the copy."""
+        if path.is_relative_to(self.original) and os.path.lexists(self.path_in_version(path)):
             return False
         if path.is_dir():
-            return not any(each.is_relative_to(path) for each in self.tracked)
-        return path.exists() and path not in self.tracked
+            return not any(file.is_relative_to(path) for file in self._tracked_files)
+        return path.exists() and path not in self._tracked_files
 
     def is_ignored(self, path: Path) -> bool:
         """Return whether git ignores a path of the working tree, which the copy therefore got."""
@@ -66,14 +85,14 @@ class Checkout:
         """Return whether an ignored file may have been built by a later version than this one."""
         if not (self.is_ignored(path) and path.is_file()):
             return False
-        folders = (each for each in path.parents if self.original in each.parents)
-        if _OF_VARIABLES.search(path.name) or any(map(holds_packages, folders)):
+        folders = [folder for folder in path.parents if self.original in folder.parents]
+        if _ENV_FILE_NAME.search(path.name) or any(map(holds_packages, folders)):
             return False
-        return path.stat().st_mtime >= self.committed
+        return path.stat().st_mtime >= self.commit_time
 
     @contextmanager
-    def in_errors(self) -> Iterator[None]:
-        """An error in this block names the commit, in place of the temporary folder."""
+    def naming_commit_in_errors(self) -> Iterator[None]:
+        """Make an error in this block name the commit, and not the temporary folder."""
         try:
             yield
         except AgevalError as error:
@@ -82,99 +101,169 @@ class Checkout:
 
 
 @contextmanager
-def checkout(ref: str, folder: Path, overrides: Overrides | None = None) -> Iterator[Checkout]:
+def checkout(ref: str, folder: Path, overrides: FileOverrides | None = None) -> Iterator[Checkout]:
+    """Yield a copy, at a ref, of the repository that holds a folder. It is removed afterwards."""
     commit = git.resolve(ref, folder)
     top = Path(git.output(folder, "rev-parse", "--show-toplevel")).resolve()
     with scratch_folder() as scratch:
-        # It has the folders above it too, so that `../shared` leads where it does in the original.
-        copy, site = scratch / "tree" / top.relative_to(top.anchor), scratch / "site"
+        # The copy has the same parent folders, so that `../shared` leads where it does in the
+        # working tree.
+        copy = scratch / "tree" / top.relative_to(top.anchor)
+        site = scratch / "site"
         site.mkdir()
-        (site / mirror.SETTINGS).write_text(json.dumps([str(top), str(copy), bool(overrides)]))
+        (site / mirror.SETTINGS_FILE).write_text(json.dumps([str(top), str(copy), bool(overrides)]))
         shutil.copy(mirror.__file__, site / "sitecustomize.py")
-        ignored: list[Path] = []
-        lacking = _copy_commit(top, commit, copy, site, ignored)
-        missing = tuple(os.path.relpath(submodule, top) for submodule in lacking)
+        builder = _CopyBuilder(site)
+        builder.copy_commit(top, commit, copy)
         if overrides:
-            _make_mix(overrides, ignored, site)
+            builder.apply_overrides(overrides)
         _link_neighbours(top, copy)
-        committed = float(
-            git.output(top, "log", "-1", "--no-show-signature", "--format=%ct", commit)
+        commit_time = git.output(top, "log", "-1", "--no-show-signature", "--format=%ct", commit)
+        yield Checkout(
+            original=top,
+            copy=copy,
+            site=site,
+            commit=commit,
+            overrides=overrides,
+            missing=tuple(os.path.relpath(path, top) for path in builder.missing_submodules),
+            ignored=frozenset(builder.ignored),
+            commit_time=float(commit_time),
         )
-        yield Checkout(top, copy, site, commit, overrides, missing, frozenset(ignored), committed)
 
 
-def _make_mix(overrides: Overrides, ignored: list[Path], site: Path) -> None:
-    paths = mirror.Mirror(site)
-    for name, file in sorted(overrides.files, key=lambda each: each[1] is not None):
-        override(paths.copy, name, file)
-        if file and file.kind == "link":
-            _keep_inside(paths.copy / name, paths)
-    for name in overrides.withheld:
-        paths.detach(paths.copy / name, with_content=False)
-        (paths.copy / name).unlink(missing_ok=True)
-    links = [paths.copy / real.relative_to(paths.original) for real in ignored]
-    if linked := copy_small_files(links, paths):
-        (site / mirror.LINKED).write_text(json.dumps([str(path) for path in linked]))
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder that does not outlive this process, even after `kill -9`."""
+    with tempfile.TemporaryDirectory(prefix="ageval-") as name:
+        cleaner = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _CLEANUP_PROGRAM, name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        with cleaner:
+            try:
+                yield Path(name).resolve()
+            finally:
+                cleaner.kill()
 
 
-def _copy_commit(
-    top: Path, commit: str, copy: Path, site: Path, ignored: list[Path]
-) -> Iterator[Path]:
-    """Copy it with its submodules, yield those that cannot be had, and add to `ignored`."""
-    # An index of our own; `git archive` would leave out export-ignored files.
-    index = {"GIT_INDEX_FILE": str(site / "index")}
-    copy.mkdir(parents=True, exist_ok=True)
-    git.output(top, "read-tree", commit, **index)
-    git.output(top, "checkout-index", "--all", f"--prefix={copy}/", **index)
-    for entry in git.list_names(top, "ls-files", "--stage", **index):
-        about, _, name = entry.partition("\t")
-        mode, content, _ = about.split()
-        if mode == _SYMLINK and (copy / name).is_symlink():
-            _keep_inside(copy / name, mirror.Mirror(site))
-        elif mode == _SUBMODULE:
-            yield from _copy_submodule(top / name, content, copy / name, site, ignored)
-    ignored += _share_ignored(top, copy, mirror.Mirror(site))
+class _CopyBuilder:
+    """Fills a copy's folder, and keeps track of what it linked and what it could not get."""
+
+    def __init__(self, site: Path) -> None:
+        self._site = site
+        self._mirror = Mirror(site)
+        self.ignored: list[Path] = []  # as paths of the working tree
+        self.missing_submodules: list[Path] = []
+
+    def copy_commit(self, repository: Path, commit: str, copy: Path) -> None:
+        """Write a commit of the repository, or of a submodule, into a folder."""
+        # This uses an index of its own. `git archive` would leave out export-ignored files.
+        own_index = {"GIT_INDEX_FILE": str(self._site / "index")}
+        copy.mkdir(parents=True, exist_ok=True)
+        git.output(repository, "read-tree", commit, **own_index)
+        git.output(repository, "checkout-index", "--all", f"--prefix={copy}/", **own_index)
+        for entry in git.list_names(repository, "ls-files", "--stage", **own_index):
+            details, _, name = entry.partition("\t")
+            mode, object_id, _ = details.split()
+            if mode == _SYMLINK_MODE and (copy / name).is_symlink():
+                self._keep_link_inside(copy / name)
+            elif mode == _SUBMODULE_MODE:
+                self._copy_submodule(repository / name, object_id, copy / name)
+        self._link_ignored(repository, copy)
+
+    def _copy_submodule(self, submodule: Path, commit: str, copy: Path) -> None:
+        is_fetched = (submodule / ".git").exists()
+        if is_fetched and git.run_git(submodule, "cat-file", "-e", commit).returncode == 0:
+            self.copy_commit(submodule, commit, copy)
+            return
+        is_empty_in_both = submodule.is_dir() and not any(submodule.iterdir())
+        if not is_empty_in_both:
+            self.missing_submodules.append(submodule)
+
+    def _keep_link_inside(self, link: Path) -> None:
+        """Redirect a link with an absolute path, which would lead back to the working tree."""
+        target = link.readlink()
+        if target.is_absolute():
+            link.unlink()
+            link.symlink_to(self._mirror.redirect(str(target)))
+
+    def _link_ignored(self, repository: Path, copy: Path) -> None:
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
+        for name in git.list_names(repository, "ls-files", *options):
+            link, real = copy / name, repository / name
+            if _NEVER_LINKED.search(name) or not link.parent.is_dir() or os.path.lexists(link):
+                continue
+            try:
+                link.symlink_to(self._mirror.redirect(str(real)) if real.is_symlink() else real)
+            except OSError:  # Windows allows links only in its developer mode
+                _copy_unless_packages(real, link)
+            self.ignored.append(real)
+
+    def apply_overrides(self, overrides: FileOverrides) -> None:
+        """Turn the copy into a mix, which must not change the working tree's ignored files."""
+        copy = self._mirror.copy
+        # Deletions come first, since a new file may take the place of a deleted folder.
+        for name, file in sorted(overrides.files, key=lambda change: change[1] is not None):
+            replace_file(copy, name, file)
+            if file and file.kind == "link":
+                self._keep_link_inside(copy / name)
+        for name in overrides.withheld:
+            self._mirror.detach(copy / name, with_content=False)
+            (copy / name).unlink(missing_ok=True)
+        links = [copy / real.relative_to(self._mirror.original) for real in self.ignored]
+        still_linked = self._copy_small_files(links)
+        if still_linked:
+            listing = json.dumps([str(path) for path in still_linked])
+            (self._site / mirror.STILL_LINKED_FILE).write_text(listing)
+
+    def _copy_small_files(self, links: Iterable[Path]) -> list[Path]:
+        """Replace links by copies, the shallowest first, and return those that are over a limit."""
+        queue = deque(links)
+        bytes_left = MAX_COPIED_BYTES
+        entries_left = MAX_COPIED_ENTRIES
+        too_large = []
+        while queue:
+            path = queue.popleft()
+            with suppress(OSError):  # what cannot be read stays a link
+                if not is_worth_copying(path):
+                    continue
+                size = 0
+                names = []
+                if path.is_dir():
+                    with os.scandir(path) as entries:
+                        names = sorted(entry.name for entry in islice(entries, entries_left + 1))
+                else:
+                    size = path.stat().st_size
+                if size > bytes_left or len(names) > entries_left:
+                    too_large.append(path)
+                    continue
+                self._mirror.detach(path, with_content=True)
+                bytes_left -= size
+                entries_left -= len(names)
+                queue.extend(path / name for name in names)
+        return too_large
 
 
-def _copy_submodule(
-    top: Path, commit: str, copy: Path, site: Path, ignored: list[Path]
-) -> Iterator[Path]:
-    if (top / ".git").exists() and not git.run_git(top, "cat-file", "-e", commit).returncode:
-        yield from _copy_commit(top, commit, copy, site, ignored)
-    elif not top.is_dir() or any(top.iterdir()):  # one that was never fetched is empty in both
-        yield top
-
-
-def _keep_inside(link: Path, paths: mirror.Mirror) -> None:
-    """A link by an absolute path would lead back to the working tree."""
-    if (target := link.readlink()).is_absolute():
-        link.unlink()
-        link.symlink_to(paths.twin(str(target)))
-
-
-def _share_ignored(top: Path, copy: Path, paths: mirror.Mirror) -> Iterator[Path]:
-    """Link to what git ignores, such as `.env` or a search index, and yield each such path."""
-    listing = ("--others", "--ignored", "--exclude-standard", "--directory")
-    for name in git.list_names(top, "ls-files", *listing):
-        link, real = copy / name, top / name
-        if _NEVER_SHARED.search(name) or not link.parent.is_dir() or os.path.lexists(link):
-            continue
-        try:
-            link.symlink_to(paths.twin(str(real)) if real.is_symlink() else real)
-        except OSError:  # Windows allows links only in its developer mode
-            _copy_unless_installed(real, link)
-        yield real
-
-
-def _copy_unless_installed(real: Path, copy: Path) -> None:
-    if not holds_packages(real):
-        with suppress(OSError):  # a side that wants it will say so
-            shutil.copytree(real, copy) if real.is_dir() else shutil.copy2(real, copy)
+def _copy_unless_packages(real: Path, copy: Path) -> None:
+    if holds_packages(real):
+        return
+    with suppress(OSError):  # a side that needs it will say so
+        if real.is_dir():
+            shutil.copytree(real, copy)
+        else:
+            shutil.copy2(real, copy)
 
 
 def _link_neighbours(top: Path, copy: Path) -> None:
-    for real, mirrored in zip(top.parents[:_FOLDERS_ABOVE], copy.parents, strict=False):
-        with suppress(OSError):  # as above
-            neighbours = [each for each in real.iterdir() if not top.is_relative_to(each)]
-            for each in neighbours if len(neighbours) <= _MOST_NEIGHBOURS else ():
-                (mirrored / each.name).symlink_to(each)
+    """Link to what lies beside the repository, and beside its nearest parent folders."""
+    real_parents = top.parents[:_LINKED_PARENT_LEVELS]
+    for real_parent, copied_parent in zip(real_parents, copy.parents, strict=False):
+        with suppress(OSError):  # a side that needs it will say so
+            neighbours = [path for path in real_parent.iterdir() if not top.is_relative_to(path)]
+            if len(neighbours) > _MAX_NEIGHBOURS:
+                continue
+            for neighbour in neighbours:
+                (copied_parent / neighbour.name).symlink_to(neighbour)

@@ -1,46 +1,51 @@
-"""A file of a version, as git would keep it: its bytes, and what kind of file it is."""
+"""This module describes a file as git keeps it, and writes such files into a commit's copy."""
 
 import os
 import shutil
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 
 @dataclass(frozen=True)
-class File:
-    """A file's bytes and its kind."""
+class GitFile:
+    """All that git keeps of a file: its bytes and its kind."""
 
-    content: bytes  # of a link, where it leads
+    content: bytes  # for a link, the path that it leads to
     kind: Literal["plain", "program", "link"] = "plain"
 
     @classmethod
-    def at(cls, path: Path) -> "File | None":
+    def at(cls, path: Path) -> "GitFile | None":
+        """Return the file or the link at a path, or None if there is neither."""
         if path.is_symlink():
             return cls(os.fsencode(path.readlink()), "link")
         if not path.is_file():
             return None
-        return cls(path.read_bytes(), "program" if path.stat().st_mode & 0o100 else "plain")
+        is_executable = path.stat().st_mode & stat.S_IXUSR
+        return cls(path.read_bytes(), "program" if is_executable else "plain")
 
 
-# Path from the top of the repository → what is there in place of the commit's file, if anything.
-Files = tuple[tuple[str, File | None], ...]
+# Each path, from the top of the repository, with its new file, or None if it is deleted.
+FileChanges = tuple[tuple[str, GitFile | None], ...]
 
 
 @dataclass(frozen=True)
-class Overrides:
-    """What turns a commit's copy into a mix of two versions."""
+class FileOverrides:
+    """The changes that turn a commit's copy into a mix of two versions."""
 
-    files: Files = ()
+    files: FileChanges = ()
     withheld: frozenset[str] = frozenset()  # ignored files that the mix must build for itself
 
 
-def override(top: Path, name: str, file: File | None) -> None:
+def replace_file(top: Path, name: str, file: GitFile | None) -> None:
+    """Put a file in the place of whatever a copy has under that name. None only deletes."""
     path = top / name
-    # A link above it may lead to the working tree, which is never written to.
-    for folder in reversed(Path(name).parents[:-1]):
-        if file and ((top / folder).is_symlink() or (top / folder).is_file()):
-            (top / folder).unlink()
+    if file:
+        # A link among its folders may lead to the working tree, which is never written to.
+        for parent in reversed(Path(name).parents[:-1]):
+            if (top / parent).is_symlink() or (top / parent).is_file():
+                (top / parent).unlink()
     if not path.parent.resolve().is_relative_to(top):
         return
     if path.is_dir() and not path.is_symlink():

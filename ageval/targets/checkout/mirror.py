@@ -1,7 +1,16 @@
-"""Keeping a process, and the processes that it starts, to a commit's copy of the repository.
+"""This module keeps a process, and the processes that it starts, inside a commit's copy.
+
+It does three things.
+
+1. **It redirects.** Paths into the working tree are replaced by their places in the copy: in
+   `sys.path`, in imports, in environment variables, and in the commands of child processes.
+2. **It takes notes.** An audit listener writes down where a process still strays, for `fidelity.py`
+   to judge.
+3. **It copies on write.** The copy has links to what git ignores. Before a process changes anything
+   behind such a link, the link is replaced by a real copy, so the change stays in this version.
 
 A child may be any Python, so this file uses only the standard library. It is copied beside the
-copy, where children import it as `sitecustomize`.
+checkout, where children import it as `sitecustomize`.
 """
 
 from __future__ import annotations
@@ -14,19 +23,30 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
-SETTINGS, NOTES = "mirror.json", "notes.jsonl"
-LINKED = "linked.json"  # the ignored paths that a mix has no copy of yet, packages apart
-_READS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
-# The events that change or remove a name, and those that change what it holds: where the path is.
-_CHANGES_NAME = {
+# The files in the mirror's folder.
+SETTINGS_FILE = "mirror.json"
+NOTES_FILE = "notes.jsonl"
+STILL_LINKED_FILE = "linked.json"  # the ignored paths that a mix has no copy of yet, packages apart
+
+# The kinds of note.
+REACHED = "reached"  # the process read this path in the working tree
+LACKED = "lacked"  # it looked for this path in the copy, and only the working tree has it
+ESCAPED = "escaped"  # it started this program, which ignores the mirror
+BARRED = "barred"  # it is a mix, and was kept from changing this path in the working tree
+TOO_LARGE = "too_large"  # it is a mix, and this program could change files too large to copy
+
+_READ_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
+# The events that create or remove a name, each with the position of that path among its arguments.
+_NAME_EVENTS = {
     "os.remove": 0,
     "os.rmdir": 0,
     "os.mkdir": 0,
@@ -34,7 +54,8 @@ _CHANGES_NAME = {
     "os.symlink": 1,
     "os.link": 1,
 }
-_CHANGES_CONTENT = (
+# The events that need, or change, the content of the path that is their first argument.
+_CONTENT_EVENTS = (
     "os.truncate",
     "os.chmod",
     "os.chown",
@@ -43,203 +64,272 @@ _CHANGES_CONTENT = (
     "os.link",
     "shutil.rmtree",
 )
-# After these events, code runs whose writes raise none.
-_STARTS = frozenset({"subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn"})
-_CALLS_NATIVE = "ctypes.dlsym"
+# After one of these events, code runs whose writes raise no event.
+_START_EVENTS = frozenset(
+    {"subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn"}
+)
+_NATIVE_CALL_EVENT = "ctypes.dlsym"
+_ALL_EVENTS = frozenset(
+    {*_READ_EVENTS, *_NAME_EVENTS, *_CONTENT_EVENTS, *_START_EVENTS, _NATIVE_CALL_EVENT}
+)
+
 # These libraries change or delete files in native code.
 _NATIVE_WRITERS = frozenset(
     {"apsw", "chromadb", "duckdb", "faiss", "h5py", "hnswlib", "kuzu", "lancedb", "lmdb"}
     | {"milvus_lite", "plyvel", "polars", "pyarrow", "rocksdict", "tantivy", "_dbm", "_gdbm"}
 )
-_ASKS_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
+# These modules start programs only to ask about the machine.
+_HARMLESS_STARTERS = ("platform", "ctypes.util", "uuid")
+# These modules of ageval read the working tree on purpose, to compare it with the copy.
+_AGEVAL_READERS = (
+    "ageval.core.file_stamps",
+    "ageval.core.git",
+    "ageval.instrument.opened_files",
+    "ageval.targets.checkout",
+    "ageval.targets.spec",
+)
+_STANDARD_MODULES = getattr(sys, "stdlib_module_names", {"importlib", "_frozen_importlib_external"})
+
 # A mix that has more than this left to copy is stopped.
-_MOST_BYTES, _MOST_ENTRIES = 2 << 30, 100_000
-_WATCHED = frozenset({*_READS, *_CHANGES_NAME, *_CHANGES_CONTENT, *_STARTS, _CALLS_NATIVE})
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_MAX_BYTES = 2 * 1024**3
+_MAX_ENTRIES = 100_000
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _READ_ONLY_DATABASE = re.compile(r"^file:.*[?&](mode=ro|immutable=1)")
-_NEVER_THE_USERS = frozenset({"__pycache__", ".ageval"})
+_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")  # they hold part of a database
+_TOOL_FOLDERS = frozenset({"__pycache__", ".ageval"})
 _INSTALLED = re.compile(r"(site|dist)-packages")
 _PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages", ".egg-info", ".dist-info")
-_OF_THE_MACHINE = ("HOME", "TMPDIR", "OLDPWD")
+_MACHINE_VARIABLES = ("HOME", "TMPDIR", "OLDPWD")  # these are never redirected
 
 
 class Mirror:
-    """The way from the working tree to the copy. Where a process strays, it leaves a note.
+    """The mapping from the working tree to one copy. `enter` applies it to this process.
 
-    `reached`: it read this in the working tree. `lacked`: it looked for this in the copy, and only
-    the working tree has it. `escaped`: it started this program, which ignores the mirror.
-    `barred`: it is a mix, and was kept from changing this in the working tree. `too_large`: it
-    is a mix, and was kept from running this, which could change ignored files too large to copy.
-
-    The copy links to what git ignores. Before a process changes anything behind such a link, the
-    link is replaced by a copy of its own, so that the change stays in this version.
+    It is also the import hook that `enter` installs.
     """
 
     def __init__(self, site: Path) -> None:
         self._site = site
-        original, copy, self._is_mix = json.loads((site / SETTINGS).read_text())
-        self.original, self.copy = Path(original), Path(copy)
-        self._detaching = threading.local()
+        original, copy, self._is_mix = json.loads((site / SETTINGS_FILE).read_text())
+        self.original = Path(original)
+        self.copy = Path(copy)
+        self._this_thread = threading.local()
         self._noted: set[tuple[str, str]] = set()
 
-    def twin(self, path: str) -> str:
-        """Where a path of the working tree is in the copy. An installed package has no twin."""
-        real = Path(os.path.realpath(path))
-        if _INSTALLED.search(path) or not self._is_original(real):
-            return path
-        twin = self.copy / real.relative_to(self.original)
-        if twin.resolve() != real:
-            return str(twin)
-        # Git ignores it. A program must stay in its environment, and a socket's path must be short.
-        in_environment = any((each / "pyvenv.cfg").exists() for each in (real, *real.parents))
-        return path if in_environment or real.is_socket() else str(twin)
+    def enter(self, add_listener: Callable[[Collection[str], Any], None]) -> None:
+        """Keep this process inside the copy for the rest of its life.
 
-    def _is_original(self, real: Path) -> bool:
+        `add_listener` takes the names of audit events, and the function that is to hear of them.
+        """
+        for position, entry in enumerate(sys.path):
+            if Path(entry).is_dir() and entry != str(self._site):
+                sys.path[position] = self.redirect(entry or ".")
+        os.environ.update(self._child_variables(os.environ))
+        sys.meta_path.insert(0, self)
+        add_listener(_ALL_EVENTS, self._on_audit_event)
+        self._redirect_child_processes()
+
+    # Redirecting
+
+    def redirect(self, path: str) -> str:
+        """Return where a path of the working tree is in the copy. An installed package stays."""
+        real = Path(os.path.realpath(path))
+        if _INSTALLED.search(path) or not self._is_in_working_tree(real):
+            return path
+        copied = self.copy / real.relative_to(self.original)
+        is_ignored = copied.resolve() == real  # the copy only links to it
+        # A program must stay in its virtual environment, and a socket's path must stay short.
+        if is_ignored and (_is_in_virtual_environment(real) or real.is_socket()):
+            return path
+        return str(copied)
+
+    def _is_in_working_tree(self, real: Path) -> bool:
+        # The temporary folder may itself lie inside the working tree.
         return real.is_relative_to(self.original) and not real.is_relative_to(self._site.parent)
 
-    def moved(self, text: str) -> str:
-        """A variable's value or a command, with each absolute path that has a twin changed."""
+    def _redirect_text(self, text: str) -> str:
+        """Return a variable's value or a command, with each path that the copy has redirected."""
+        if os.path.isabs(text) and os.path.lexists(text):  # noqa: PTH117
+            # Taken whole, the path may have spaces in it.
+            redirected = self.redirect(text)
+            if redirected != text and os.path.lexists(redirected):
+                return redirected
 
-        def move(match: re.Match[str]) -> str:
-            return twin if os.path.lexists(twin := self.twin(match[0])) else match[0]
+        def replacement(match: re.Match[str]) -> str:
+            redirected = self.redirect(match[0])
+            return redirected if os.path.lexists(redirected) else match[0]
 
-        whole = self.twin(text) if os.path.isabs(text) and os.path.lexists(text) else text  # noqa: PTH117
-        if whole != text and os.path.lexists(whole):
-            return whole
-        return re.sub(rf"{re.escape(str(self.original))}[^\s\"'{os.pathsep}]*", move, text)
+        path_pattern = rf"{re.escape(str(self.original))}[^\s\"'{os.pathsep}]*"
+        return re.sub(path_pattern, replacement, text)
 
-    def variables(self, given: Any) -> dict[str, str]:
-        named = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-        return {k: v if k in _OF_THE_MACHINE else self.moved(v) for k, v in named.items()}
+    def redirect_variables(self, variables: Any) -> dict[str, str]:
+        """Return environment variables, given as text or bytes, with their paths redirected."""
+        redirected = {}
+        for raw_name, raw_value in variables.items():
+            name, value = os.fsdecode(raw_name), os.fsdecode(raw_value)
+            redirected[name] = value if name in _MACHINE_VARIABLES else self._redirect_text(value)
+        return redirected
 
-    def enter(self) -> None:
-        """For the rest of this process."""
-        folders = [each for each in sys.path if Path(each).is_dir() and each != str(self._site)]
-        sys.path[:] = [self.twin(each or ".") if each in folders else each for each in sys.path]
-        os.environ.update(self._for_a_child(os.environ))
-        sys.meta_path.insert(0, self)
-        sys.addaudithook(self._audit)
-        self._steer_children()
-
-    def _for_a_child(self, given: Any) -> dict[str, str]:
-        variables = self.variables(given)
-        path = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
-        variables["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([str(self._site), *path]))
+    def _child_variables(self, variables: Any) -> dict[str, str]:
+        """Return the variables with which a Python child enters this mirror too."""
+        redirected = self.redirect_variables(variables)
+        folders = [str(self._site)]
+        for folder in redirected.get("PYTHONPATH", "").split(os.pathsep):
+            if folder and folder not in folders:
+                folders.append(folder)
+        redirected["PYTHONPATH"] = os.pathsep.join(folders)
         # `uv run` would install the copy into the environment that both versions share.
-        return {**variables, "UV_NO_SYNC": "1"}
+        redirected["UV_NO_SYNC"] = "1"
+        return redirected
 
-    def _steer_children(self) -> None:
-        """An MCP client, for one, gives its server an environment of its own choosing."""
-        start = subprocess.Popen.__init__
+    def _redirect_child_processes(self) -> None:
+        """Patch `Popen`, since a caller such as an MCP client may choose its child's variables."""
+        original_init = subprocess.Popen.__init__
 
-        @wraps(start)
-        def steered(process: Any, args: Any, *rest: Any, **options: Any) -> None:
-            if self._is_ours("open"):
-                return start(process, args, *rest, **options)
-            is_text = isinstance(args, (str, bytes, os.PathLike))
-            words = [self.moved(os.fsdecode(each)) for each in ([args] if is_text else args)]
+        @wraps(original_init)
+        def init(process: Any, args: Any, *rest: Any, **options: Any) -> None:
+            if _is_ageval_or_importer("open", sys._getframe(1)):
+                return original_init(process, args, *rest, **options)
+            is_one_text = isinstance(args, (str, bytes, os.PathLike))
+            raw_words = [args] if is_one_text else args
+            words = [self._redirect_text(os.fsdecode(word)) for word in raw_words]
             if options.get("env") is not None:
-                options["env"] = self._for_a_child(options["env"])
+                options["env"] = self._child_variables(options["env"])
             if options.get("cwd"):
-                options["cwd"] = self.moved(os.fsdecode(options["cwd"]))
-            if words and "python" in Path(words[0]).name and {"-I", "-E"} & set(words[1:3]):
-                self._note("escaped", shlex.join(words))
-            return start(process, words[0] if is_text else words, *rest, **options)
+                options["cwd"] = self._redirect_text(os.fsdecode(options["cwd"]))
+            is_python = bool(words) and "python" in Path(words[0]).name
+            if is_python and {"-I", "-E"} & set(words[1:3]):
+                self._note(ESCAPED, shlex.join(words))
+            return original_init(process, words[0] if is_one_text else words, *rest, **options)
 
-        subprocess.Popen.__init__ = steered  # type: ignore[method-assign, assignment]
+        subprocess.Popen.__init__ = init  # type: ignore[method-assign, assignment]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """An editable install may use a finder of its own, which `sys.path` does not steer."""
+        """Find a module in the copy, even if an editable install's own finder knows another."""
         if name.partition(".")[0] == "ageval":
             return None
         if name in _NATIVE_WRITERS and self._is_mix and PathFinder.find_spec(name):
-            self._copy_the_rest(name)
-        path = path and [self.twin(each) for each in path]
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        found = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
-        spec = next(filter(None, found), None)
+            self._copy_all_ignored(name)
+        if path:
+            path = [self.redirect(folder) for folder in path]
+        spec = self._ask_later_finders(name, path, target)
         if not (spec and spec.has_location and spec.origin):
             return spec
-        if (twin := self.twin(spec.origin)) == spec.origin:
+        origin = self.redirect(spec.origin)
+        if origin == spec.origin:
             return spec
-        if not Path(twin).is_file():
+        if not Path(origin).is_file():
             raise ModuleNotFoundError(f"No module named {name!r} at this ref", name=name)
-        return spec_from_file_location(name, twin)
+        return spec_from_file_location(name, origin)
 
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _WATCHED or getattr(self._detaching, "is_on", False):
-            return
-        if event in _STARTS or event == _CALLS_NATIVE:
-            if self._is_mix and (code := self._unseen_code(event, arguments)):
-                self._copy_the_rest(code)
-            return
-        is_read = event in _READS and not (event == "open" and arguments[2] & os.O_WRONLY)
-        given = _path_in(arguments[0]) if is_read else None
-        if given and not (_INSTALLED.search(given) or self._is_ours(event)):
-            self._note_read(given)
-        for path, with_content in _changes(event, arguments):
-            if _NEVER_THE_USERS.isdisjoint(path.parts):
-                self._before_change(path, with_content, event)
+    def _ask_later_finders(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec:
+                return spec
+        return None
 
-    def _unseen_code(self, event: str, arguments: tuple[Any, ...]) -> str | None:
-        """Return the program or native function that is about to run without the mirror."""
-        frame = sys._getframe(2)
-        while frame.f_back and (module := frame.f_globals.get("__name__", "")):
-            if module in _ASKS_ABOUT_THE_MACHINE:
+    # Listening
+
+    def _on_audit_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        if getattr(self._this_thread, "is_copying", False):
+            return
+        if event in _START_EVENTS or event == _NATIVE_CALL_EVENT:
+            program = self._unwatched_program(event, arguments, frame) if self._is_mix else None
+            if program:
+                self._copy_all_ignored(program)
+            return
+        is_write_only = event == "open" and arguments[2] & os.O_WRONLY
+        if event in _READ_EVENTS and not is_write_only:
+            name = _path_argument(arguments[0])
+            if name and not (_INSTALLED.search(name) or _is_ageval_or_importer(event, frame)):
+                self._note_read(name)
+        for path, with_content in _paths_to_be_changed(event, arguments):
+            if _TOOL_FOLDERS.isdisjoint(path.parts):
+                self._prepare_for_change(path, with_content, event)
+
+    def _note_read(self, name: str) -> None:
+        real = Path(os.path.realpath(name))
+        copied_root = self._site.with_name("tree")  # it stands for the root of the file system
+        if self._is_in_working_tree(real):
+            self._note(REACHED, str(real))
+        elif real.is_relative_to(copied_root) and not real.exists():
+            original = Path(self.original.anchor) / real.relative_to(copied_root)
+            if original.exists():
+                self._note(LACKED, str(original))
+
+    def _note(self, kind: str, subject: str) -> None:
+        if (kind, subject) not in self._noted:
+            self._noted.add((kind, subject))
+            with (self._site / NOTES_FILE).open("a") as file:
+                file.write(json.dumps([kind, subject]) + "\n")
+
+    def _unwatched_program(
+        self, event: str, arguments: tuple[Any, ...], frame: FrameType
+    ) -> str | None:
+        """Return the program or native function that is about to run without the mirror, if any."""
+        while frame.f_back and _module_name(frame):
+            module = _module_name(frame)
+            if module in _HARMLESS_STARTERS:
                 return None
-            if module.split(".")[0] not in _STANDARD and module != __name__:
+            if not _is_standard_library(frame) and module != __name__:
                 break
             frame = frame.f_back
-        if event == _CALLS_NATIVE:  # many libraries load native code that writes nothing
+        if event == _NATIVE_CALL_EVENT:
+            # Many libraries load native code that writes nothing, so only the user's counts.
             is_users = Path(frame.f_code.co_filename).is_relative_to(self.copy)
             return str(arguments[1]) if is_users else None
-        if frame.f_globals.get("__name__", "").startswith(_OWN_READERS):
+        if _module_name(frame).startswith(_AGEVAL_READERS):
             return None
-        program = os.fsdecode(arguments[event == "os.spawn"])
-        is_mirrored = event != "os.system" and Path(program).name.startswith("python")
-        return None if is_mirrored else program
+        program = os.fsdecode(arguments[1] if event == "os.spawn" else arguments[0])
+        enters_mirror = event != "os.system" and Path(program).name.startswith("python")
+        return None if enters_mirror else program
 
-    def _copy_the_rest(self, code: str) -> None:
+    # Copying on write
+
+    def _copy_all_ignored(self, program: str) -> None:
         """Give a mix its own copy of every ignored file, or stop it if they are too large."""
-        if not (listing := self._site / LINKED).exists():
+        listing = self._site / STILL_LINKED_FILE
+        if not listing.exists():
             return
-        with self._alone():
-            paths = _all_behind(map(Path, json.loads(listing.read_text())), self.copy)
+        with self._copying():
+            paths = _walk_within_limits(map(Path, json.loads(listing.read_text())), self.copy)
         if paths is None:
-            self._note("too_large", code)
-            raise PermissionError(f"A mix of two versions may not run {code}")
+            self._note(TOO_LARGE, program)
+            raise PermissionError(f"A mix of two versions may not run {program}")
         for path in paths:
             self.detach(path, with_content=True)
-        with self._alone():
+        with self._copying():
             listing.write_text("[]")
 
-    def _before_change(self, path: Path, with_content: bool, event: str) -> None:
+    def _prepare_for_change(self, path: Path, with_content: bool, event: str) -> None:
+        """Make sure that a change stays in the copy. Stop a mix that would change the original."""
         if event == "os.mkdir" and path.exists():
             return  # it will fail, as `makedirs` expects
         if event == "open" and not with_content:
             self.detach(path, with_content=False)
-            if path.is_relative_to(self.copy) and self._leads_out(path) and path.is_file():
+            if path.is_relative_to(self.copy) and self._links_outside(path) and path.is_file():
                 path.unlink()  # it is about to be emptied, so there is nothing to copy
-        # SQLite keeps part of a database in files beside it.
-        for ending in ("-wal", "-shm", "-journal") if event == "sqlite3.connect" else ():
-            self.detach(Path(f"{path}{ending}"), with_content=True)
+        if event == "sqlite3.connect":
+            for ending in _SQLITE_SIDE_FILES:
+                self.detach(Path(f"{path}{ending}"), with_content=True)
         self.detach(path, with_content)
-        is_followed = with_content or event == "open"
-        real = (
-            Path(os.path.realpath(path))
-            if is_followed
-            else Path(os.path.realpath(path.parent), path.name)
-        )
-        if self._is_mix and self._is_original(real) and not self._is_temporary(real):
-            self._note("barred", str(real))
+        follows_link = with_content or event == "open"
+        if follows_link:
+            real = Path(os.path.realpath(path))
+        else:
+            real = Path(os.path.realpath(path.parent), path.name)
+        if self._is_mix and self._is_in_working_tree(real) and not self._is_temporary(real):
+            self._note(BARRED, str(real))
             raise PermissionError(f"A mix of two versions may not change {real}")
 
     def _is_temporary(self, real: Path) -> bool:
-        """Return whether a path is under TMPDIR, where that lies in the working tree."""
-        folder = self._site.parent.parent
-        return self.original in folder.parents and real.is_relative_to(folder)
+        """Return whether a path is under TMPDIR, where that lies inside the working tree."""
+        temporary_folder = self._site.parent.parent
+        return self.original in temporary_folder.parents and real.is_relative_to(temporary_folder)
 
-    def _leads_out(self, path: Path) -> bool:
+    def _links_outside(self, path: Path) -> bool:
         return path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.copy)
 
     def detach(self, path: Path, with_content: bool) -> None:
@@ -247,24 +337,29 @@ class Mirror:
         if not path.is_relative_to(self.copy):
             return
         parts = path.relative_to(self.copy).parts
-        place = self.copy
-        for part in parts if with_content else parts[:-1]:
-            place = place / part
-            if self._leads_out(place):  # perhaps by way of another link, whose copy it must share
-                self.detach(Path(os.path.normpath(place.parent / place.readlink())), True)
-            if self._leads_out(place):
-                with self._alone():
-                    self._replace_link(place)
+        if not with_content:
+            parts = parts[:-1]
+        current = self.copy
+        for part in parts:
+            current = current / part
+            if self._links_outside(current):
+                # It may lead there by way of another link, whose copy it must then share.
+                next_link = Path(os.path.normpath(current.parent / current.readlink()))
+                self.detach(next_link, with_content=True)
+            if self._links_outside(current):
+                with self._copying():
+                    self._replace_link(current)
 
     def _replace_link(self, link: Path) -> None:
-        """Turn a link to a file into a copy, and one to a folder into a folder of links."""
-        if not self._leads_out(link):
+        """Turn a link to a file into a copy, and a link to a folder into a folder of links."""
+        if not self._links_outside(link):
             return  # another thread or process was first
-        real, draft = link.resolve(), self._site / "draft"
+        real = link.resolve()
+        draft = self._site / "draft"
         if real.is_dir():
             draft.mkdir()
             for entry in real.iterdir():
-                target = self.twin(str(entry)) if entry.is_symlink() else str(entry)
+                target = self.redirect(str(entry)) if entry.is_symlink() else str(entry)
                 (draft / entry.name).symlink_to(target)
             link.unlink()
             draft.rename(link)
@@ -273,9 +368,9 @@ class Mirror:
             draft.replace(link)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Keep other threads and processes out of this block, and our own hook quiet in it."""
-        self._detaching.is_on = True
+    def _copying(self) -> Iterator[None]:
+        """Keep other threads and processes out of this block, and the listener quiet in it."""
+        self._this_thread.is_copying = True
         try:
             with (self._site / "lock").open("w") as lock:
                 with suppress(ImportError):  # Windows has no such lock
@@ -284,31 +379,7 @@ class Mirror:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
         finally:
-            self._detaching.is_on = False
-
-    def _note_read(self, given: str) -> None:
-        real, mirrored = Path(os.path.realpath(given)), self._site.with_name("tree")
-        if self._is_original(real):
-            self._note("reached", str(real))
-        elif real.is_relative_to(mirrored) and not real.exists():
-            original = Path(self.original.anchor) / real.relative_to(mirrored)
-            if original.exists():
-                self._note("lacked", str(original))
-
-    def _is_ours(self, event: str) -> bool:
-        """Whether the importer is only searching, or ageval is comparing the two."""
-        frame = sys._getframe(1).f_back
-        while frame and frame.f_globals.get("__name__", "").split(".")[0] in _STANDARD:
-            if event != "open" and "importlib" in frame.f_code.co_filename:
-                return True
-            frame = frame.f_back
-        return frame is not None and frame.f_globals.get("__name__", "").startswith(_OWN_READERS)
-
-    def _note(self, kind: str, subject: str) -> None:
-        if (kind, subject) not in self._noted:
-            self._noted.add((kind, subject))
-            with (self._site / NOTES).open("a") as notes:
-                notes.write(json.dumps([kind, subject]) + "\n")
+            self._this_thread.is_copying = False
 
 
 def holds_packages(folder: Path) -> bool:
@@ -318,73 +389,101 @@ def holds_packages(folder: Path) -> bool:
 
 
 def is_worth_copying(path: Path) -> bool:
-    """The caches of linters and test runners carry this tag, and would use up the limits."""
+    """Return False for packages and for tools' caches, which would use up the limits."""
     if path.is_dir():
         return not (holds_packages(path) or (path / "CACHEDIR.TAG").exists())
     return path.is_file()
 
 
-def _all_behind(links: Iterable[Path], copy: Path) -> list[Path] | None:
+def _is_in_virtual_environment(path: Path) -> bool:
+    return any((folder / "pyvenv.cfg").exists() for folder in (path, *path.parents))
+
+
+def _walk_within_limits(links: Iterable[Path], copy: Path) -> list[Path] | None:
     """Return these paths and those inside them, or None if they are too many or too large."""
-    paths, size = list(links), 0
-    folders: set[Path] = set()  # a link may lead back to one
-    for path in paths:  # it grows as it is read
+    paths = list(links)
+    total_bytes = 0
+    seen_folders: set[Path] = set()  # a link may lead back to one
+    for path in paths:  # the list grows as it is read
         with suppress(OSError):  # it is gone, or cannot be read
             real = path.resolve()
             if real.is_file():
-                size += 0 if real.is_relative_to(copy) else real.stat().st_size
-            elif real not in folders:
-                folders.add(real)
-                paths += filter(is_worth_copying, path.iterdir())
-        if size > _MOST_BYTES or len(paths) > _MOST_ENTRIES:
+                if not real.is_relative_to(copy):
+                    total_bytes += real.stat().st_size
+            elif real not in seen_folders:
+                seen_folders.add(real)
+                paths.extend(entry for entry in path.iterdir() if is_worth_copying(entry))
+        if total_bytes > _MAX_BYTES or len(paths) > _MAX_ENTRIES:
             return None
     return paths
 
 
-def _path_in(argument: Any) -> str | None:
+def _path_argument(argument: Any) -> str | None:
     """Return the path that an event's argument names, unless it is a descriptor or no file."""
     if not isinstance(argument, (str, bytes, os.PathLike)):
         return None
-    path = re.sub(r"^file:(.*?)(\?.*)?$", r"\1", os.fsdecode(argument))
-    return None if "\0" in path or path == ":memory:" else path or "."
+    path = re.sub(r"^file:(.*?)(\?.*)?$", r"\1", os.fsdecode(argument))  # SQLite takes URIs
+    if "\0" in path or path == ":memory:":
+        return None
+    return path or "."
 
 
-def _changes(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Path, bool]]:
-    """Yield each path that an event is about to change, and whether what it holds is needed."""
-    changed = []
-    if event == "open" and arguments[2] & _WRITING:
-        changed.append((arguments[0], not arguments[2] & os.O_TRUNC))
+def _paths_to_be_changed(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[Path, bool]]:
+    """Yield each path that an event is about to change, and whether its content is needed."""
+    changes = []
+    if event == "open" and arguments[2] & _WRITE_FLAGS:
+        changes.append((arguments[0], not arguments[2] & os.O_TRUNC))
     elif event == "sqlite3.connect" and not _READ_ONLY_DATABASE.search(str(arguments[0])):
-        changed.append((arguments[0], True))
+        changes.append((arguments[0], True))
     elif event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
-        return  # as in `rmtree`, whose own event came first: the path is not from this folder
-    if event in _CHANGES_CONTENT:
-        changed.append((arguments[0], True))
-    if event in _CHANGES_NAME:
-        changed.append((arguments[_CHANGES_NAME[event]], False))
-    for argument, with_content in changed:
-        if path := _path_in(argument):
+        # The path is relative to a descriptor, as in `rmtree`, whose own event came first.
+        return
+    if event in _CONTENT_EVENTS:
+        changes.append((arguments[0], True))
+    if event in _NAME_EVENTS:
+        changes.append((arguments[_NAME_EVENTS[event]], False))
+    for argument, with_content in changes:
+        path = _path_argument(argument)
+        if path:
             yield Path(os.path.abspath(path)), with_content  # noqa: PTH100
 
 
-_STANDARD = getattr(sys, "stdlib_module_names", {"importlib", "_frozen_importlib_external"})
-_OWN_READERS = (
-    "ageval.core.file_stamps",
-    "ageval.core.git",
-    "ageval.targets.checkout",
-    "ageval.instrument.opened_files",
-    "ageval.targets.spec",
-)
+def _module_name(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
 
 
-def _customize() -> None:
-    """Enter the mirror, and then run the `sitecustomize` that this file hides."""
+def _is_standard_library(frame: FrameType) -> bool:
+    return _module_name(frame).partition(".")[0] in _STANDARD_MODULES
+
+
+def _is_ageval_or_importer(event: str, frame: FrameType | None) -> bool:
+    """Return whether the importer is only searching, or ageval is comparing the two trees."""
+    while frame and _is_standard_library(frame):
+        if event != "open" and "importlib" in frame.f_code.co_filename:
+            return True
+        frame = frame.f_back
+    return frame is not None and _module_name(frame).startswith(_AGEVAL_READERS)
+
+
+def _add_standalone_listener(events: Collection[str], listener: Any) -> None:
+    """Do the job of ageval's audit hook in a child, where ageval may not be installed."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in events:
+            listener(event, arguments, sys._getframe().f_back or sys._getframe())
+
+    sys.addaudithook(hook)
+
+
+def _run_as_sitecustomize() -> None:
+    """Enter the mirror, and then run the `sitecustomize` that this file hides, if there is one."""
     site = Path(__file__).parent
-    Mirror(site).enter()
-    spec = PathFinder.find_spec(__name__, [each for each in sys.path if each != str(site)])
+    Mirror(site).enter(_add_standalone_listener)
+    other_folders = [folder for folder in sys.path if folder != str(site)]
+    spec = PathFinder.find_spec(__name__, other_folders)
     if spec and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))
 
 
 if __name__ == "sitecustomize":
-    _customize()
+    _run_as_sitecustomize()

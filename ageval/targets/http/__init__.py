@@ -1,1 +1,1 @@
-"""An HTTP service as a target."""
+"""An HTTP chat service can be a target. Each turn is one request."""

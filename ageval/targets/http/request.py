@@ -1,4 +1,8 @@
-"""An HTTP target's request template. A case's text enters it only as data."""
+"""This module fills in an HTTP target's request for each turn.
+
+A case's text enters the request only as data: it is quoted in a URL, refused in a header if it
+holds a line break, and can never choose the host.
+"""
 
 import os
 import re
@@ -9,127 +13,163 @@ from urllib.parse import quote
 from ageval.core.errors import AgevalError
 from ageval.core.settings import TargetSettings
 from ageval.core.values import to_plain
-from ageval.targets.templates import PLACEHOLDER, as_text, paths_in, value_of, written
+from ageval.targets.templates import (
+    PLACEHOLDER,
+    as_text,
+    placeholder,
+    placeholder_paths,
+    placeholder_value,
+)
 
-_NAMES = ("input", "history", "messages", "session", "setup")
+MIN_SECRET_LENGTH = 8  # masking a shorter value, such as "en", would mangle answers
+
+_PLACEHOLDER_NAMES = ("input", "history", "messages", "session", "setup")
 _VARIABLE = re.compile(r"\$\{(?P<variable>\w+)\}")
-_SLOT = re.compile(f"{_VARIABLE.pattern}|{PLACEHOLDER.pattern}")
-_SECRET_NAME = re.compile(r"key|token|secret|password", re.I)
-_SHORTEST_SECRET = 8  # masking a shorter value, such as "en", would mangle answers
+_SLOT = re.compile(f"{_VARIABLE.pattern}|{PLACEHOLDER.pattern}")  # anything that is filled in
+_SECRET_NAME = re.compile(r"key|token|secret|password", re.IGNORECASE)
+_SCHEME_AND_HOST = re.compile(r"https?://[^/?#\s]+[/?]", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[\w.-]+", re.ASCII)
 
 
 class RequestTemplate:
-    """A target's url, headers and body, to be filled in for each turn."""
+    """A target's url, headers and body, with `${VARIABLE}` and `{{ placeholder }}` slots."""
 
-    def __init__(self, settings: TargetSettings, place: str) -> None:
-        self._url, self._headers = settings.url or "", settings.headers
-        self._body, self._place = to_plain(settings.body), place
-        text = "\n".join(_texts([self._url, self._headers, self._body]))
-        self._paths = paths_in(text, _NAMES, place)
-        if not any(path.partition(".")[0] in ("input", "messages") for path in self._paths):
+    def __init__(self, settings: TargetSettings, source: str) -> None:
+        """`source` names the target's settings in error messages."""
+        self._url = settings.url or ""
+        self._headers = settings.headers
+        self._body = to_plain(settings.body)
+        self._source = source
+        all_text = "\n".join(_texts_in([self._url, self._headers, self._body]))
+        self._paths = placeholder_paths(all_text, _PLACEHOLDER_NAMES, source)
+        if not any(_first_name(path) in ("input", "messages") for path in self._paths):
             raise AgevalError(
-                f'{place} never sends the case. Add body = {{ message = "{written("input")}" }}.'
+                f"{source} never sends the case. "
+                f'Add body = {{ message = "{placeholder("input")}" }}.'
             )
-        self._variables = {name: self._variable(name) for name in _VARIABLE.findall(text)}
+        self._variables = {name: self._read_variable(name) for name in _VARIABLE.findall(all_text)}
 
-    def _variable(self, name: str) -> str:
-        if not (value := os.environ.get(name, "").strip()):
-            raise AgevalError(f"{self._place} needs ${{{name}}}. Set it in the shell or in .env.")
+    def _read_variable(self, name: str) -> str:
+        value = os.environ.get(name, "").strip()
+        if not value:
+            raise AgevalError(f"{self._source} needs ${{{name}}}. Set it in the shell or in .env.")
         return value
 
     def secrets(self, setup: Mapping[str, Any]) -> tuple[str, ...]:
-        """Every variable, and what the set-up made that is sent in a header or named as secret."""
-        in_headers = PLACEHOLDER.findall("\n".join(self._headers.values()))
-        made = (
-            as_text(to_plain(value))
-            for key, value in setup.items()
-            if f"setup.{key}" in in_headers or _SECRET_NAME.search(str(key))
-        )
-        long = [
-            each for each in (*self._variables.values(), *made) if len(each) >= _SHORTEST_SECRET
-        ]
-        return tuple({*long, *map(_quoted, long)})
+        """Return the values to mask, also as a URL would quote them.
+
+        Those are all variables, and what the set-up made that is in a header or named as a secret.
+        """
+        paths_in_headers = PLACEHOLDER.findall("\n".join(self._headers.values()))
+        values = list(self._variables.values())
+        for key, value in setup.items():
+            if f"setup.{key}" in paths_in_headers or _SECRET_NAME.search(str(key)):
+                values.append(as_text(to_plain(value)))
+        secrets = [value for value in values if len(value) >= MIN_SECRET_LENGTH]
+        return tuple({*secrets, *map(_quote_for_url, secrets)})
 
     def check(self, setup: Mapping[str, Any]) -> None:
-        """What the set-up made must fill its placeholders, and settle which server is asked."""
+        """Raise unless the set-up fills its placeholders, and the host is known without a case."""
         values = {"setup": to_plain(setup)}
         for path in self._paths:
-            if path.partition(".")[0] == "setup":
-                value_of(path, values, self._place)
-        from_case = (m for m in PLACEHOLDER.finditer(self._url) if not _is_fixed(m))
-        first = next(from_case, None)
-        start = self._fill_url(self._url[: first.start()] if first else f"{self._url}/", values)
-        if not re.match(r"https?://[^/?#\s]+[/?]", start, re.I):
+            if _first_name(path) == "setup":
+                placeholder_value(path, values, self._source)
+        if not _SCHEME_AND_HOST.match(self._fill_url(self._fixed_start_of_url(), values)):
             raise AgevalError(
-                f"{self._place} has the url {self._url}, which names no server. It must begin "
+                f"{self._source} has the url {self._url}, which names no server. It must begin "
                 "like https://host/, and a case cannot choose the host."
             )
 
+    def _fixed_start_of_url(self) -> str:
+        """Return the part of the url before the first slot that a case fills."""
+        for slot in PLACEHOLDER.finditer(self._url):
+            if not _is_same_for_all_cases(slot):
+                return self._url[: slot.start()]
+        return f"{self._url}/"
+
     def fill(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments of an httpx request."""
+        """Return the arguments of an httpx request."""
         headers = {name: self._fill_header(name, values) for name in self._headers}
         return {
             "method": "GET" if self._body is None else "POST",
             "url": self._fill_url(self._url, values),
             "headers": {name: value for name, value in headers.items() if value},
-            "json": self._fill_data(self._body, values),
+            "json": self._fill_body(self._body, values),
         }
 
-    def _text(self, slot: re.Match[str], values: Mapping[str, Any]) -> str:
+    def _slot_text(self, slot: re.Match[str], values: Mapping[str, Any]) -> str:
         if slot["variable"]:
             return self._variables[slot["variable"]]
-        value = value_of(slot["path"], values, self._place)
+        value = placeholder_value(slot["path"], values, self._source)
         return "" if value is None else as_text(value)
 
-    def _fill_url(self, url: str, values: Mapping[str, Any]) -> str:
-        def fill(slot: re.Match[str]) -> str:
-            is_address = _is_fixed(slot) and "?" not in url[: slot.start()]
-            text = self._text(slot, values)
-            return text if is_address else _quoted(text)
+    def _fill_text(self, template: str, values: Mapping[str, Any]) -> str:
+        return _SLOT.sub(lambda slot: self._slot_text(slot, values), template)
 
-        return _SLOT.sub(fill, url)
+    def _fill_url(self, url: str, values: Mapping[str, Any]) -> str:
+        def replacement(slot: re.Match[str]) -> str:
+            text = self._slot_text(slot, values)
+            is_in_query = "?" in url[: slot.start()]
+            if _is_same_for_all_cases(slot) and not is_in_query:
+                return text  # it may be the server's address, which must keep its slashes
+            return _quote_for_url(text)
+
+        return _SLOT.sub(replacement, url)
 
     def _fill_header(self, name: str, values: Mapping[str, Any]) -> bytes:
-        value = _SLOT.sub(lambda slot: self._text(slot, values), self._headers[name]).strip()
-        if not (value.isprintable() and re.fullmatch(r"[\w.-]+", name, re.ASCII)):
+        value = self._fill_text(self._headers[name], values).strip()
+        if not (value.isprintable() and _HEADER_NAME.fullmatch(name)):
             raise AgevalError(
-                f"{self._place}: the header {name!r} would hold a line break or another "
+                f"{self._source}: the header {name!r} would hold a line break or another "
                 "character that a header cannot. Remove it, or send that text in the body."
             )
         return value.encode()
 
-    def _fill_data(self, data: Any, values: Mapping[str, Any]) -> Any:
-        if isinstance(data, dict):
-            filled = {key: self._fill_data(item, values) for key, item in data.items()}
+    def _fill_body(self, template: Any, values: Mapping[str, Any]) -> Any:
+        if isinstance(template, dict):
+            filled = {key: self._fill_body(item, values) for key, item in template.items()}
             return {key: item for key, item in filled.items() if item is not None}
-        if isinstance(data, list):
-            parts = [(item, self._fill_data(item, values)) for item in data]
-            return [each for item, part in parts for each in (part if _spreads(item) else [part])]
-        if not isinstance(data, str):
-            return data
-        if alone := PLACEHOLDER.fullmatch(data):
-            return value_of(alone["path"], values, self._place)  # it keeps its JSON type
-        return _SLOT.sub(lambda slot: self._text(slot, values), data)
+        if isinstance(template, list):
+            items = []
+            for item in template:
+                if _is_conversation_slot(item):  # its messages go among the other items
+                    items.extend(self._fill_body(item, values))
+                else:
+                    items.append(self._fill_body(item, values))
+            return items
+        if not isinstance(template, str):
+            return template
+        lone_slot = PLACEHOLDER.fullmatch(template)
+        if lone_slot:  # the value keeps its JSON type
+            return placeholder_value(lone_slot["path"], values, self._source)
+        return self._fill_text(template, values)
 
 
-def _spreads(item: Any) -> bool:
-    """In a list, the conversation takes its place among the other messages."""
-    alone = PLACEHOLDER.fullmatch(item) if isinstance(item, str) else None
-    return bool(alone and alone["path"] in ("history", "messages"))
+def _first_name(path: str) -> str:
+    return path.partition(".")[0]
 
 
-def _is_fixed(slot: re.Match[str]) -> bool:
-    return not slot["path"] or slot["path"].partition(".")[0] == "setup"
+def _is_conversation_slot(item: Any) -> bool:
+    slot = PLACEHOLDER.fullmatch(item) if isinstance(item, str) else None
+    return slot is not None and slot["path"] in ("history", "messages")
 
 
-def _quoted(text: str) -> str:
-    # A bare ".." would climb out of the path.
-    return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
+def _is_same_for_all_cases(slot: re.Match[str]) -> bool:
+    """Return whether a slot is a variable, or a value from the set-up."""
+    return not slot["path"] or _first_name(slot["path"]) == "setup"
 
 
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts(item)
+def _quote_for_url(text: str) -> str:
+    if not text.strip("."):  # a bare ".." would climb out of the path
+        return text.replace(".", "%2E")
+    return quote(text, safe="")
+
+
+def _texts_in(data: Any) -> Iterator[str]:
+    if isinstance(data, dict):
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            yield from _texts_in(item)
     elif isinstance(data, str):
         yield data

@@ -1,1 +1,1 @@
-"""A LangGraph graph as a target."""
+"""A local LangGraph graph is the usual target. `graph.py` runs it, with the help of the rest."""

@@ -1,9 +1,8 @@
-"""The config and context of a run, as the LangGraph server makes them."""
+"""This module builds the config and the context of a run, as the LangGraph server would."""
 
 import inspect
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from itertools import count
@@ -21,127 +20,167 @@ from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.values import safe_copy
 
 RECURSION_LIMIT = 250
-# Never above LangGraph's own, or a case could pass here and hit the limit in production.
+# It is never above LangGraph's own, or a case could pass here and hit the limit in production.
 DEFAULT_LIMIT = min(default_recursion_limit(), RECURSION_LIMIT)
 TAKES_CONTEXT = "context" in inspect.signature(Pregel.invoke).parameters
 
-_ASSISTANTS = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")  # the server's namespace for their ids
-_NOBODY = {"user_id": "", "langgraph_auth_user_id": "", "langgraph_auth_user": None}
-# A plain `ToolRuntime` expects no context, so pydantic prints the one that mirrors `configurable`.
-_UNTYPED_CONTEXT = r"Pydantic serializer warnings:\s+\w+\(Expected `none`.*field_name='context'"
-_DROPPED = (
+# The namespace from which the server derives an assistant's id.
+_ASSISTANT_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
+_NO_USER = {"user_id": "", "langgraph_auth_user_id": "", "langgraph_auth_user": None}
+# A plain `ToolRuntime` expects no context, so pydantic warns of one that mirrors `configurable`.
+_UNTYPED_CONTEXT_WARNING = (
+    r"Pydantic serializer warnings:\s+\w+\(Expected `none`.*field_name='context'"
+)
+_DROPPED_SETTING = (
     "The graph's context has no field {!r}, so that setting was dropped, as the LangGraph server "
     "drops it. Its fields are: {}."
 )
 
 
 @dataclass(frozen=True)
-class Defaults:
-    """What a target's attempts are given. Each case's config and context are merged into these."""
+class RunDefaults:
+    """What every attempt of a target is given. A case's config and context are merged into it.
+
+    As on the server, `configurable` and `context` mirror each other. Their union is called the
+    *settings* here.
+    """
 
     config: dict[str, Any] = field(default_factory=dict)
     context: dict[str, Any] = field(default_factory=dict)
     served_as: str | None = None  # the graph's name in langgraph.json
-    index: Any = None  # of the store, from langgraph.json
-    # These two are set for a single attempt, whose factory has already seen them.
+    index: Any = None  # the store's search index, from langgraph.json
+    # These two are set only for a single attempt, whose factory has already been given them.
     thread_id: str | None = None
     store: BaseStore | None = None
 
     def config_for(self, case: Case, limit: int = DEFAULT_LIMIT, graph: Any = None) -> Any:
-        """Its `configurable` holds the context too, but for what the graph's schema drops."""
+        """Return the config of an attempt, with the server's ids and all its settings."""
         config = {"recursion_limit": limit} | self.merged_config(case)
-        return config | {"configurable": self._ids() | self.settings_for(case, graph)}
-
-    def merged_config(self, case: Case) -> dict[str, Any]:
-        config: dict[str, Any] = {}
-        for given in filter(None, (self.config, case.config)):
-            for key, value in safe_copy(given).items():
-                both = isinstance(value, dict) and isinstance(config.get(key), dict)
-                config[key] = config[key] | value if both else value
+        config["configurable"] = self._server_ids() | self.settings_for(case, graph)
         return config
 
+    def merged_config(self, case: Case) -> dict[str, Any]:
+        """Return the target's config with the case's on top. Dicts are merged one level deep."""
+        merged: dict[str, Any] = {}
+        for config in (self.config, case.config):
+            if not config:
+                continue
+            for key, value in safe_copy(config).items():
+                if isinstance(value, dict) and isinstance(merged.get(key), dict):
+                    merged[key] = merged[key] | value
+                else:
+                    merged[key] = value
+        return merged
+
     def settings_for(self, case: Case, graph: Any = None) -> dict[str, Any]:
-        """`configurable` and `context` as one. The case's outrank the target's, in either form."""
+        """Return `configurable` and `context` as one dict. The case's outrank the target's."""
         settings: dict[str, Any] = {}
         for config, context in ((self.config, self.context), (case.config, case.context)):
-            settings |= (config or {}).get("configurable") or {}
-            settings |= _declared(context, graph) if context else {}
+            if config:
+                settings |= config.get("configurable") or {}
+            if context:
+                settings |= _keep_context_fields(context, graph)
         return safe_copy(settings) if settings else settings
 
     def context_option(self, case: Case, graph: Any) -> dict[str, Any]:
-        """The keyword by which a graph takes its context, if it takes one."""
+        """Return the `context` keyword for invoking a graph, or nothing if it should get none."""
         if not TAKES_CONTEXT:
             return {}
-        context = _declared(self.settings_for(case, graph), graph)
-        schema = graph.context_schema
-        if schema is None and context and not (self.context or case.context):
-            warnings.filterwarnings("ignore", _UNTYPED_CONTEXT)
-        if schema is None or self.context or case.context:
-            return {"context": context} if context or schema else {}
-        with suppress(TypeError, ValueError):  # a field is missing, and the graph may not need it
-            schema(**context)
-            return {"context": context}
-        return {}
+        context = _keep_context_fields(self.settings_for(case, graph), graph)
+        was_asked_for = bool(self.context or case.context)
+        if graph.context_schema is None:
+            if not context:
+                return {}
+            if not was_asked_for:
+                warnings.filterwarnings("ignore", _UNTYPED_CONTEXT_WARNING)
+        elif not was_asked_for:
+            try:
+                graph.context_schema(**context)
+            except (TypeError, ValueError):  # a field is missing, and the graph may not need it
+                return {}
+        return {"context": context}
 
     def diagnostics(self, case: Case, graph: Any) -> list[Diagnostic]:
-        return self.dropped(case, _fields(graph)) if self.context or case.context else []
+        if not (self.context or case.context):
+            return []
+        return self.dropped_context_diagnostics(case, _context_fields(graph))
 
-    def dropped(self, case: Case, names: list[str]) -> list[Diagnostic]:
-        """Report each key that is not among the fields of the graph's context, if it has any.
+    def dropped_context_diagnostics(self, case: Case, field_names: list[str]) -> list[Diagnostic]:
+        """Report each key of the context that is not among the graph's fields, if it has any.
 
-        A target that loses a setting of its own is not the version that it names. A case's may be
-        meant for another version.
+        A target that loses a setting of its own is not the version that it names, which is a
+        doubt. A case's setting may be meant for another version, so losing it is only a note.
         """
-        given = self.context | (case.context or {})
-        found = []
-        for key in sorted(given.keys() - names) if names else ():
-            text = _DROPPED.format(key, ", ".join(names))
+        if not field_names:
+            return []
+        context = self.context | (case.context or {})
+        diagnostics = []
+        for key in sorted(context.keys() - field_names):
+            text = _DROPPED_SETTING.format(key, ", ".join(field_names))
             if key in self.context:
                 remedy = " Correct it in the target's `context`, or take it out."
-                found.append(doubt("target_context_dropped", text + remedy))
+                diagnostics.append(doubt("target_context_dropped", text + remedy))
             else:
-                found.append(note("context_dropped", text))
-        return found
+                diagnostics.append(note("context_dropped", text))
+        return diagnostics
 
-    def for_run(self, config: Any) -> Any:
-        """Each turn and resumption is a run. One with the last one's id would ignore its input."""
+    def with_run_id(self, config: Any) -> Any:
+        """Return the config with a new run id, if the graph is one of the server's.
+
+        Each turn and each resumption needs its own. With the last one's, it would ignore its input.
+        """
         if not self.served_as:
             return config
         return config | {"configurable": config["configurable"] | {"run_id": str(uuid4())}}
 
-    def _ids(self) -> dict[str, Any]:
+    def _server_ids(self) -> dict[str, Any]:
         name = self.served_as or "agent"
-        thread = self.thread_id or str(uuid4())
-        ids = {"thread_id": thread, "graph_id": name, "assistant_id": _assistant_id(name)}
-        return ids | _NOBODY | {"langgraph_auth_permissions": []} if self.served_as else ids
+        ids: dict[str, Any] = {
+            "thread_id": self.thread_id or str(uuid4()),
+            "graph_id": name,
+            "assistant_id": _assistant_id(name),
+        }
+        if self.served_as:
+            ids |= _NO_USER
+            ids["langgraph_auth_permissions"] = []
+        return ids
 
 
 @cache
-def _assistant_id(name: str) -> str:
-    return str(uuid5(_ASSISTANTS, name))
+def _assistant_id(graph_name: str) -> str:
+    return str(uuid5(_ASSISTANT_NAMESPACE, graph_name))
 
 
-def by_turn(config: Any, case: Case) -> Iterator[Any]:
-    """The config of each turn. One with `new_thread` and those after it have another thread."""
+def turn_configs(config: Any, case: Case) -> Iterator[Any]:
+    """Yield the config of each turn. A turn with `new_thread` changes the thread from there on."""
     for turn in count():
         if turn in case.new_threads:
-            thread = {"thread_id": str(uuid4())}
-            tables = (name for name in ("configurable", "metadata") if name in config)
-            config = config | {name: config[name] | thread for name in tables}
+            thread_id = str(uuid4())
+            config = dict(config)
+            for key in ("configurable", "metadata"):
+                if key in config:
+                    config[key] = config[key] | {"thread_id": thread_id}
         yield config
 
 
-def _declared(settings: dict[str, Any], graph: Any) -> dict[str, Any]:
-    names = _fields(graph) if settings else ()
-    return {key: value for key, value in settings.items() if key in names} if names else settings
+def _keep_context_fields(settings: dict[str, Any], graph: Any) -> dict[str, Any]:
+    """Return the settings that the graph's context has fields for. With no fields, it takes any."""
+    field_names = _context_fields(graph) if settings else ()
+    if not field_names:
+        return settings
+    return {key: value for key, value in settings.items() if key in field_names}
 
 
-def _fields(graph: Any) -> list[str]:
-    """Those of a graph's context. With none, it takes any."""
+def _context_fields(graph: Any) -> list[str]:
     schema: Any = getattr(graph, "context_schema", None)
     if is_dataclass(schema):
-        return [each.name for each in fields(schema) if each.init]
+        return [schema_field.name for schema_field in fields(schema) if schema_field.init]
     if isinstance(schema, type) and issubclass(schema, BaseModel):
-        aliases = {name: each.validation_alias for name, each in schema.model_fields.items()}
-        return [alias if isinstance(alias, str) else name for name, alias in aliases.items()]
-    return list(schema.__annotations__) if is_typeddict(schema) else []
+        names = []
+        for name, model_field in schema.model_fields.items():
+            alias = model_field.validation_alias
+            names.append(alias if isinstance(alias, str) else name)
+        return names
+    if is_typeddict(schema):
+        return list(schema.__annotations__)
+    return []

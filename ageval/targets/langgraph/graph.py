@@ -1,4 +1,4 @@
-"""A compiled graph as a target, given what the LangGraph server would give it."""
+"""This module runs a compiled graph, or any other Runnable, as the LangGraph server would."""
 
 from __future__ import annotations
 
@@ -15,190 +15,243 @@ from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import Unscored
 from ageval.core.records import Structure
 from ageval.core.values import safe_copy
-from ageval.instrument.following import recording
-from ageval.targets.base import Conversation, Ending, Target
+from ageval.instrument.recorder.handler import current_recorder
+from ageval.targets.base import Conversation, Target, TurnResult
 from ageval.targets.event_loop import wait_for
-from ageval.targets.langgraph.bridging import invoke_bridged, is_targets_fault
-from ageval.targets.langgraph.config import DEFAULT_LIMIT, Defaults, by_turn
-from ageval.targets.langgraph.coroutines import needs_event_loop, wants_event_loop
-from ageval.targets.langgraph.durability import allow_durability
-from ageval.targets.langgraph.isolation import own_graph, with_own_graphs
-from ageval.targets.langgraph.one_node import with_only, written_in
-from ageval.targets.langgraph.state_schema import hidden_fields, state_schema
-from ageval.targets.langgraph.topology import (
+from ageval.targets.langgraph.async_support import (
+    invoke_bridged,
+    is_async_only_error,
+    needs_event_loop,
+    would_fail_on_loop_too,
+)
+from ageval.targets.langgraph.config import DEFAULT_LIMIT, RunDefaults, turn_configs
+from ageval.targets.langgraph.isolation import isolated_copy, replace_graphs
+from ageval.targets.langgraph.one_node import merge_updates, single_node_graph
+from ageval.targets.langgraph.structure import (
     has_static_interrupts,
-    structure_of,
-    wrapped_by,
+    hidden_state_fields,
+    read_structure,
+    schema_from_annotations,
+    wrapped_runnables,
 )
 
-_PREBUILT_LIMIT = 9_999  # which `create_agent` sets on itself, to mean none
-_IDS = ("thread_id", "assistant_id", "graph_id")
+_PREBUILT_LIMIT = 9_999  # `create_agent` sets this recursion limit on itself, to mean none
+_METADATA_IDS = ("thread_id", "assistant_id", "graph_id")
 _TOO_LATE_FOR_LOOP = (
     "part of the target proved to be only async, and starting again on an event loop would repeat "
     "what had run. Make any node `async def`, and it starts there"
 )
 
-allow_durability()
-
 
 class NeedsEventLoop(Unscored):
-    """Part of the target proved to be async, and its later attempts start on an event loop."""
+    """Part of the target proved to be async, so its later attempts start on an event loop."""
 
 
 class RunnableTarget(Target):
-    """Any Runnable. It is invoked synchronously if it can be, since `ainvoke` costs far more."""
+    """Any Runnable, which may wrap graphs. It is invoked synchronously wherever it can be."""
 
-    def __init__(self, runnable: Any, defaults: Defaults) -> None:
-        self.runnable, self.defaults = runnable, defaults
+    def __init__(self, runnable: Any, defaults: RunDefaults) -> None:
+        self.runnable = runnable
+        self.defaults = defaults
         self.is_async = needs_event_loop(runnable, served=bool(defaults.served_as))
-        self._limit = _own_limit(runnable) or DEFAULT_LIMIT
-        self._graph = next(_graphs_in(runnable), None)
-        self._hidden = hidden_fields(_graphs_in(runnable))
+        self._recursion_limit = _users_recursion_limit(runnable) or DEFAULT_LIMIT
+        graphs = list(_graphs_in(runnable))
+        self._first_graph = graphs[0] if graphs else None
+        self._hidden_fields = hidden_state_fields(graphs)
 
     def start(self, case: Case) -> Conversation:
-        runnable = with_own_graphs(self.runnable, partial(self._wrapped_graph, case))
+        runnable = replace_graphs(self.runnable, partial(self._isolate_wrapped_graph, case))
         if case.resume and runnable is not self.runnable:
             raise Unscored("`resume` cannot reach a wrapped graph. Make the graph the target")
-        if case.node or (case.store and not (self._graph or self.defaults.store)):
+        if case.node or (case.store and not (self._first_graph or self.defaults.store)):
             name = "node" if case.node else "store"
             raise Unscored(f"`{name}` can reach only a graph. Make the graph itself the target")
-        configs = by_turn(self.defaults.config_for(case, self._limit, self._graph), case)
-        return Conversation(lambda given: Ending(self._invoke(runnable, given, next(configs))))
+        config = self.defaults.config_for(case, self._recursion_limit, self._first_graph)
+        configs = turn_configs(config, case)
+
+        def send(turn_input: Any) -> TurnResult:
+            return TurnResult(self._invoke(runnable, turn_input, next(configs)))
+
+        return Conversation(send)
 
     def hidden_fields(self) -> Mapping[str, str]:
-        return self._hidden
+        return self._hidden_fields
 
     def diagnostics(self, case: Case) -> list[Diagnostic]:
-        return self.defaults.diagnostics(case, self._graph)
+        return self.defaults.diagnostics(case, self._first_graph)
 
-    def _wrapped_graph(self, case: Case, graph: Any) -> Any:
-        """Its context is bound to it, since few wrappers would pass one on."""
-        own = own_graph(graph, case, case.is_conversation, self.defaults)
+    def _isolate_wrapped_graph(self, case: Case, graph: Any) -> Any:
+        """Return an attempt's copy of a graph, bound to its context, which few wrappers pass on."""
+        isolated = isolated_copy(graph, case, case.is_conversation, self.defaults)
         options = self.defaults.context_option(case, graph)
-        return own.bind(**options) if options else own
+        return isolated.bind(**options) if options else isolated
 
-    def _invoke(self, runnable: Any, given: Any, config: Any, **options: Any) -> Any:
-        config = self.defaults.for_run(config)
+    def _invoke(self, runnable: Any, turn_input: Any, config: Any, **options: Any) -> Any:
+        config = self.defaults.with_run_id(config)
         if self.is_async:
-            return wait_for(runnable.ainvoke(given, config, **options))
+            return wait_for(runnable.ainvoke(turn_input, config, **options))
         try:
-            output = invoke_bridged(runnable, given, config, **options)
+            output = invoke_bridged(runnable, turn_input, config, **options)
         except Exception as error:
-            self._switch_if_async(error)
+            self._raise_if_loop_is_needed([error])
             raise
-        self._switch_if_async()
+        self._raise_if_loop_is_needed([])
         return output
 
-    def _switch_if_async(self, *raised: BaseException) -> None:
-        """A call's error counts too, as a `ToolNode` or a middleware may have swallowed it."""
-        recorder = recording.get()
-        swallowed = [each.error for each in recorder.recoveries.failed] if recorder else []
-        for error in filter(wants_event_loop, (*raised, *swallowed)):
-            if not is_targets_fault(error, self.runnable):
+    def _raise_if_loop_is_needed(self, errors: list[BaseException]) -> None:
+        """Switch to an event loop, and give up this try, if an error shows that one is needed."""
+        # A `ToolNode` or a middleware may have swallowed such an error.
+        recorder = current_recorder()
+        if recorder:
+            errors = errors + [failure.error for failure in recorder.recoveries.failed]
+        for error in errors:
+            if is_async_only_error(error) and not would_fail_on_loop_too(error, self.runnable):
                 self.is_async = True
                 raise NeedsEventLoop(_TOO_LATE_FOR_LOOP) from error
 
 
 class GraphTarget(RunnableTarget):
-    """A compiled graph, whose interrupts are given the case's `resume` answers."""
+    """A compiled graph. When it pauses, it is resumed with the case's `resume` answers."""
 
-    def __init__(self, graph: Pregel[Any], defaults: Defaults) -> None:
+    def __init__(self, graph: Pregel[Any], defaults: RunDefaults) -> None:
         super().__init__(graph, defaults)
-        self._pauses_statically = has_static_interrupts(graph)
+        self._has_static_interrupts = has_static_interrupts(graph)
 
     def structure(self) -> Structure:
-        return structure_of(self.runnable)
+        return read_structure(self.runnable)
 
     def input_schema(self) -> dict[str, Any]:
         try:
             return dict(self.runnable.get_input_jsonschema())
         except Exception:  # pydantic cannot describe every state, and no run depends on it
-            return state_schema(self.runnable)
+            return schema_from_annotations(self.runnable)
 
     def start(self, case: Case) -> Conversation:
-        remembers = bool(case.is_conversation or case.resume or self._pauses_statically)
-        graph = with_only(self.runnable, case.node) if case.node else self.runnable
-        graph = own_graph(graph, case, remembers, self.defaults)
-        config = self.defaults.config_for(case, self._limit, graph)
-        # LangGraph would add these itself, to a `ChainMap` that is slow to copy at every step.
-        ids = {key: config["configurable"][key] for key in _IDS}
+        needs_checkpointer = bool(
+            case.is_conversation or case.resume or self._has_static_interrupts
+        )
+        graph = single_node_graph(self.runnable, case.node) if case.node else self.runnable
+        graph = isolated_copy(graph, case, needs_checkpointer, self.defaults)
+        config = self.defaults.config_for(case, self._recursion_limit, graph)
+        # LangGraph would add these itself, but to a `ChainMap` that is slow to copy at every step.
+        ids = {key: config["configurable"][key] for key in _METADATA_IDS}
         config["metadata"] = ids | config.get("metadata", {})
         options = self.defaults.context_option(case, graph)
-        answers, configs = safe_copy(list(case.resume)), by_turn(config, case)
+        answers = safe_copy(list(case.resume))  # each is removed as it is used
         if case.node:
             return Conversation(partial(self._send_to_node, graph, config, options, answers))
+        configs = turn_configs(config, case)
+        return Conversation(partial(self._send, graph, configs, options, answers))
 
-        def send(given: Any) -> Ending:
-            unused, config = len(answers), next(configs)
-            output = self._invoke(graph, given, config, **options)
-            while answers and (state := graph.get_state(config)).tasks and is_paused(state):
-                output = self._invoke(graph, resumption(state, answers), config, **options)
-            waiting = graph.get_state(config).next if self._pauses_statically else ()
-            return Ending(_without_ids(output), min(waiting, default=None), unused - len(answers))
-
-        return Conversation(send)
+    def _send(
+        self,
+        graph: Any,
+        configs: Iterator[Any],
+        options: dict[str, Any],
+        answers: list[Any],
+        turn_input: Any,
+    ) -> TurnResult:
+        """Run one turn, and resume it for as long as it pauses and answers are left."""
+        answers_before = len(answers)
+        config = next(configs)
+        output = self._invoke(graph, turn_input, config, **options)
+        while answers:
+            state = graph.get_state(config)
+            if not (state.tasks and is_paused(state)):
+                break
+            output = self._invoke(graph, resume_command(state, answers), config, **options)
+        paused_at = None
+        if self._has_static_interrupts:  # those leave no trace in the output
+            paused_at = min(graph.get_state(config).next, default=None)
+        return TurnResult(_without_interrupt_ids(output), paused_at, answers_before - len(answers))
 
     def _send_to_node(
-        self, graph: Any, config: Any, options: dict[str, Any], answers: list[Any], given: Any
-    ) -> Ending:
-        """Only the node's own interrupts are answered, or the next node would run."""
-        unused, options = len(answers), options | {"stream_mode": "updates"}
+        self, graph: Any, config: Any, options: dict[str, Any], answers: list[Any], turn_input: Any
+    ) -> TurnResult:
+        """Run one node. Only its own interrupts are answered, or the next node would run too."""
+        answers_before = len(answers)
+        options = options | {"stream_mode": "updates"}
         try:
-            chunks = self._invoke(graph, given, config, **options)
-            while answers and any(task.interrupts for task in graph.get_state(config).tasks):
-                answer = resumption(graph.get_state(config), answers)
-                chunks = self._invoke(graph, answer, config, **options)
-        except ParentCommand as hand_off:  # of a subgraph's node
+            chunks = self._invoke(graph, turn_input, config, **options)
+            while answers:
+                state = graph.get_state(config)
+                if not any(task.interrupts for task in state.tasks):
+                    break
+                chunks = self._invoke(graph, resume_command(state, answers), config, **options)
+        except ParentCommand as hand_off:  # a subgraph's node sent a command to its parent
             chunks = [{"": hand_off.args[0].update}]
-        return Ending(_without_ids(written_in(chunks)), None, unused - len(answers))
+        output = _without_interrupt_ids(merge_updates(chunks))
+        return TurnResult(output, None, answers_before - len(answers))
 
 
 def _graphs_in(runnable: Any) -> Iterator[Any]:
     if isinstance(runnable, Pregel):
         yield runnable
-    for part in wrapped_by(runnable):
+    for part in wrapped_runnables(runnable):
         yield from _graphs_in(part)
 
 
-def _own_limit(runnable: Any) -> int | None:
-    """The recursion limit that the user set on a graph, or on what wraps it."""
+def _users_recursion_limit(runnable: Any) -> int | None:
+    """Return the recursion limit that the user set on a graph, or on what wraps it."""
     config = getattr(runnable, "config", None)
-    limit = config.get("recursion_limit") if isinstance(config, dict) else None
-    if config and limit == _PREBUILT_LIMIT and "ls_integration" in config.get("metadata", ()):
-        return None
-    return limit or max(filter(None, map(_own_limit, wrapped_by(runnable))), default=None)
+    if isinstance(config, dict) and config.get("recursion_limit"):
+        limit: int = config["recursion_limit"]
+        is_prebuilt = limit == _PREBUILT_LIMIT and "ls_integration" in config.get("metadata", ())
+        return None if is_prebuilt else limit
+    inner_limits = [_users_recursion_limit(part) for part in wrapped_runnables(runnable)]
+    return max((limit for limit in inner_limits if limit), default=None)
 
 
 def is_paused(state: Any) -> bool:
+    """Return whether a graph's state snapshot shows it waiting to be resumed."""
     return bool(state.next or any(task.interrupts for task in state.tasks))
 
 
-def resumption(state: Any, answers: list[Any]) -> Any:
-    """Take the answers that the waiting interrupts need, in the order of the path."""
-    tasks = sorted((task for task in state.tasks if task.result is None), key=lambda t: t.name)
-    waiting = [(task, interrupt) for task in tasks for interrupt in task.interrupts]
-    waiting = waiting or [(task, each) for task in state.tasks for each in task.interrupts]
-    if not waiting:  # `interrupt_before` and `interrupt_after` ask nothing: any answer goes on
+def resume_command(state: Any, answers: list[Any]) -> Any:
+    """Return the input that resumes a paused graph, and remove the answers that it uses.
+
+    Interrupts that wait together get their answers in the order of the path.
+    """
+    unfinished = [task for task in state.tasks if task.result is None]
+    unfinished.sort(key=lambda task: task.name)
+    waiting = _interrupts_of(unfinished) or _interrupts_of(state.tasks)
+    if not waiting:  # `interrupt_before` and `interrupt_after` ask nothing, so any answer will do
         answers.pop(0)
         return None
-    if hasattr(waiting[0][1], "id"):
-        ids = _in_path_order([each.id for _, each in waiting])
-        return Command(resume={each: answers.pop(0) for each in ids[: len(answers)]})
+    first_task, first_interrupt = waiting[0]
+    if hasattr(first_interrupt, "id"):
+        answer_by_id = {}
+        for interrupt_id in _in_path_order([interrupt.id for _, interrupt in waiting]):
+            if answers:
+                answer_by_id[interrupt_id] = answers.pop(0)
+        return Command(resume=answer_by_id)
+    # LangGraph 0.2 has no ids. It takes a false answer only if that is addressed to a task, which
+    # works only in the top graph.
     answer = answers.pop(0)
-    # LangGraph 0.2 takes a false answer only when it is addressed to its task, in the top graph.
-    if not answer and len(waiting[0][1].ns or ()) > 1:
+    if answer:
+        return Command(resume=answer)
+    if len(first_interrupt.ns or ()) > 1:
         raise Unscored(f"this LangGraph cannot resume a subgraph with {answer!r}. Upgrade it")
-    return Command(resume=answer or {waiting[0][0].id: answer})
+    return Command(resume={first_task.id: answer})
 
 
-def _in_path_order(ids: list[str]) -> list[str]:
-    """A subgraph lists its interrupts as its nodes happened to end. The recorder saw where."""
-    recorder = recording.get()
-    path = [each.id for each in recorder.interrupts()] if recorder else []
-    return sorted(ids, key=lambda each: path.index(each) if each in path else len(path))
+def _interrupts_of(tasks: Any) -> list[tuple[Any, Any]]:
+    return [(task, interrupt) for task in tasks for interrupt in task.interrupts]
 
 
-def _without_ids(output: Any) -> Any:
+def _in_path_order(interrupt_ids: list[str]) -> list[str]:
+    """Sort by the recorded path, since a subgraph lists interrupts as its nodes happened to end."""
+    recorder = current_recorder()
+    path = [interrupt.id for interrupt in recorder.interrupts()] if recorder else []
+
+    def position(interrupt_id: str) -> int:
+        return path.index(interrupt_id) if interrupt_id in path else len(path)
+
+    return sorted(interrupt_ids, key=position)
+
+
+def _without_interrupt_ids(output: Any) -> Any:
+    """Replace each open interrupt in an output by its question, since its id is random."""
     if not isinstance(output, dict) or "__interrupt__" not in output:
         return output
-    return output | {"__interrupt__": [each.value for each in output["__interrupt__"]]}
+    return output | {"__interrupt__": [interrupt.value for interrupt in output["__interrupt__"]]}

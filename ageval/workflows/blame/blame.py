@@ -17,8 +17,8 @@ from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guard import advice_on_read_only
 from ageval.execution.session import Session
 from ageval.execution.variant import Variant
-from ageval.targets.checkout.scratch import scratch_folder
-from ageval.targets.variables import declared_variables, environment
+from ageval.targets.checkout.checkout import scratch_folder
+from ageval.targets.variables import all_variable_sets, with_variables
 from ageval.workflows.blame.edits import Edit, Edits, is_text
 from ageval.workflows.blame.history import History, commits_of, subject_of
 from ageval.workflows.blame.inquiry import Inquiry, OutOfBudget
@@ -170,8 +170,8 @@ def _first_passing(
 
 def _redactor(runner: Session) -> Redactor:
     redactor = Redactor(runner.project.settings.redact)
-    for variables in declared_variables(runner.project):
-        with environment(variables):
+    for variables in all_variable_sets(runner.project):
+        with with_variables(variables):
             redactor.learn(known_secrets())
     return redactor
 

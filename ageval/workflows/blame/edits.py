@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import lru_cache
 
-from ageval.targets.checkout.files import File, Files
+from ageval.targets.checkout.files import FileChanges, GitFile
 from ageval.workflows.blame.lines import Choice, Cut
 
 _PROSE = (".md", ".txt", ".rst", ".prompt", ".j2", ".jinja", ".jinja2")
@@ -32,7 +32,7 @@ class Edit:
 class Edits:
     """All of them, in the order of files and lines."""
 
-    def __init__(self, old: Mapping[str, File], new: Mapping[str, File]) -> None:
+    def __init__(self, old: Mapping[str, GitFile], new: Mapping[str, GitFile]) -> None:
         """Each mapping has that version's files, of those that differ."""
         moves = _renames(old, new)
         names = [(moves.get(n, n), n) for n in sorted({*old, *new} - {*moves.values()})]
@@ -44,7 +44,7 @@ class Edits:
         patches = (patch for patch in self._patches if name in patch.names)
         return [file.content for patch in patches for file in patch.versions]
 
-    def mix(self, chosen: Collection[Edit]) -> Files:
+    def mix(self, chosen: Collection[Edit]) -> FileChanges:
         """The files in which the old version with these edits differs from the old version."""
         patches = (each for each in self._patches if any(edit in chosen for edit in each.edits))
         return tuple(file for patch in patches for file in patch.mixed(chosen))
@@ -57,7 +57,7 @@ class Edits:
 class _Patch:
     """The edits of one file."""
 
-    def __init__(self, old_name: str, name: str, old: File | None, new: File | None) -> None:
+    def __init__(self, old_name: str, name: str, old: GitFile | None, new: GitFile | None) -> None:
         self.names, self._old, self._new = (old_name, name), old, new
         self.versions = [file for file in (old, new) if file]
         self._move = Edit(name, 1, old_name, name, kind="renamed") if old_name != name else None
@@ -75,12 +75,12 @@ class _Patch:
             self._whole = Edit(name, 1, (before or "").strip(), (after or "").strip(), kind=kind)
         self.edits = [*filter(None, (self._move, self._whole)), *self._of_choice.values()]
 
-    def mixed(self, chosen: Collection[Edit]) -> Iterator[tuple[str, File | None]]:
+    def mixed(self, chosen: Collection[Edit]) -> Iterator[tuple[str, GitFile | None]]:
         if is_moved := self._move in chosen:
             yield self.names[0], None
         yield self.names[is_moved], self._file(chosen)
 
-    def _file(self, chosen: Collection[Edit]) -> File | None:
+    def _file(self, chosen: Collection[Edit]) -> GitFile | None:
         if self._cut and self._old:
             text = self._cut.mixed(lambda choice: self._of_choice[choice] in chosen)
             return replace(self._old, content=text.encode(errors="surrogateescape"))
@@ -96,7 +96,7 @@ class _Patch:
 
 
 @lru_cache(maxsize=256)
-def _parses(name: str, file: File | None) -> bool:
+def _parses(name: str, file: GitFile | None) -> bool:
     with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if file:
@@ -110,14 +110,14 @@ def is_text(content: bytes) -> bool:
     return b"\0" not in content and len(content) <= _LARGEST
 
 
-def _text_of(file: File | None) -> str | None:
+def _text_of(file: GitFile | None) -> str | None:
     """None for what is binary. Any other bytes come back as they were, whatever their encoding."""
     if file is None or not is_text(file.content):
         return None
     return file.content.decode(errors="surrogateescape")
 
 
-def _renames(old: Mapping[str, File], new: Mapping[str, File]) -> dict[str, str]:
+def _renames(old: Mapping[str, GitFile], new: Mapping[str, GitFile]) -> dict[str, str]:
     """New name → old name, where at least half of a file's lines moved with it."""
     gone, came = sorted(old.keys() - new.keys()), sorted(new.keys() - old.keys())
     if len(gone) * len(came) > _MOST_RENAMES:
@@ -130,5 +130,5 @@ def _renames(old: Mapping[str, File], new: Mapping[str, File]) -> dict[str, str]
     return moves
 
 
-def _likeness(one: File, other: File) -> float:
+def _likeness(one: GitFile, other: GitFile) -> float:
     return SequenceMatcher(None, one.content.splitlines(), other.content.splitlines()).quick_ratio()

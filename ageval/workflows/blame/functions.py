@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
-from ageval.targets.checkout.files import Files
+from ageval.targets.checkout.files import FileChanges
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def unwritten_functions(
-    files: Files, versions_of: Callable[[str], Iterable[bytes]]
+    files: FileChanges, versions_of: Callable[[str], Iterable[bytes]]
 ) -> dict[str, frozenset[int]]:
     """Return, for each file that has any, the first lines of the functions that no version has."""
     found = {}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ageval.core import git
 from ageval.targets.checkout.checkout import Checkout, checkout
-from ageval.targets.checkout.files import File
+from ageval.targets.checkout.files import GitFile
 from ageval.workflows.blame.edits import Edit, Edits
 
 
@@ -49,17 +49,17 @@ class History:
             paths = (Path(folder, name) for name in (*folders, *files))
             yield from (each.relative_to(version.copy).as_posix() for each in paths)
 
-    def _file(self, version: Checkout | None, name: str) -> File | None:
+    def _file(self, version: Checkout | None, name: str) -> GitFile | None:
         """With what git ignores, which a copy links to, as it is in the working tree."""
         if version is None:
-            return File.at(self.top / name)
+            return GitFile.at(self.top / name)
         path = version.copy / name
         if not path.is_symlink():
-            return File.at(path)
+            return GitFile.at(path)
         target = path.readlink()
         if target == self.top / name:
-            return File.at(target)
-        return File(os.fsencode(str(target).replace(str(version.copy), str(self.top))), "link")
+            return GitFile.at(target)
+        return GitFile(os.fsencode(str(target).replace(str(version.copy), str(self.top))), "link")
 
     def commit_of(self, edit: Edit) -> str | None:
         """None if it is not committed."""
@@ -96,7 +96,7 @@ class History:
 
     def _content_at(self, commit: str | None, name: str) -> bytes | None:
         if commit is None:
-            return file.content if (file := File.at(self.top / name)) else None
+            return file.content if (file := GitFile.at(self.top / name)) else None
         done = git.run_git(self.top, "cat-file", "--filters", f"{commit}:{name}")
         return None if done.returncode else done.stdout
 

@@ -26,7 +26,7 @@ from ageval.execution.progress import Progress
 from ageval.execution.session import Session
 from ageval.execution.side import Side
 from ageval.execution.variant import Variant
-from ageval.targets.checkout.files import Files, Overrides
+from ageval.targets.checkout.files import FileChanges, FileOverrides
 from ageval.workflows.blame.edits import Edits
 from ageval.workflows.blame.functions import unwritten_functions
 from ageval.workflows.blame.hints import hinted, touched
@@ -121,7 +121,7 @@ class Mixes:
 
     def _run(self, mix: Mix, cases: Sequence[str], runner: Session) -> dict[str, Attempt]:
         files = self._edits.mix(mix)
-        variant = replace(self._variant, overrides=Overrides(files, self.caches))
+        variant = replace(self._variant, overrides=FileOverrides(files, self.caches))
         runner = replace(runner, guard=self._guard_of(files))
         golden, began = GoldenSet([self._cases[case][0] for case in cases]), time.monotonic()
         with runner.open(variant, golden) as side:
@@ -154,7 +154,7 @@ class Mixes:
         self.displacement = displaced_code_warnings(side)
         return attempts
 
-    def _guard_of(self, files: Files) -> Guard | None:
+    def _guard_of(self, files: FileChanges) -> Guard | None:
         def versions_of(name: str) -> Iterator[bytes]:
             return chain(self._edits.versions_of(name), self._history.versions_of(name))
 

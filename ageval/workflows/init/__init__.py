@@ -11,7 +11,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.settings import SETTINGS_FILE, Project
 from ageval.core.values import plural
 from ageval.environment.world import Inventory
-from ageval.targets.spec import named_targets, spec_of
+from ageval.targets.spec import named_targets, resolve_spec
 from ageval.workflows.init.finding import find_graphs
 from ageval.workflows.init.outputs import only_written
 from ageval.workflows.init.samples import starter_cases, without_keys
@@ -81,10 +81,10 @@ def _from_root(target: str, root: Path) -> str:
 def _look_at(name: str, project: Project) -> tuple[dict[str, Any], Inventory]:
     """Its input's schema and its tools. A graph may take its whole state: outputs are left out."""
     from ageval.environment.inventory import take_inventory
-    from ageval.targets.loading import loaded_sources, opened
+    from ageval.targets.loading import imported_source_digests, open_target
 
-    with opened(spec_of(name, project)) as target:
-        schema, outputs = target.input_schema(), only_written(loaded_sources())
+    with open_target(resolve_spec(name, project)) as target:
+        schema, outputs = target.input_schema(), only_written(imported_source_digests())
         inventory = take_inventory(target)
     return without_keys(schema, outputs), inventory
 

@@ -11,7 +11,7 @@ from ageval.core.secrets import known_secrets
 from ageval.core.settings import SETTINGS_FILE, ModelSettings, Project
 from ageval.execution.timeouts import call_with_timeout
 from ageval.instrument.context import Abandoned
-from ageval.targets.variables import environment, project_variables
+from ageval.targets.variables import project_variables, with_variables
 
 
 def author_of(project: Project) -> ModelSettings:
@@ -31,7 +31,7 @@ def asking(
     author: ModelSettings, project: Project, timeout: float | None
 ) -> Iterator[Callable[[str], str]]:
     """A function from a prompt to the model's reply."""
-    with environment(project_variables(project)):
+    with with_variables(project_variables(project)):
         model = load_model(author, project.root, temperature=1)
         redactor = Redactor(project.settings.redact, known_secrets(author.options))
 

@@ -17,7 +17,7 @@ from ageval.execution.session import Session
 from ageval.execution.side import Side
 from ageval.execution.tool_names import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.execution.variant import Variant
-from ageval.targets.checkout.scratch import scratch_folder
+from ageval.targets.checkout.checkout import scratch_folder
 from ageval.workflows.mutate.bench import SideBench, require_nothing_past_guard
 from ageval.workflows.mutate.survey import Reach, sample, survey
 from ageval.workflows.mutate.verdicts import MOST_WITH_FAULT, MOST_WITHOUT, Examiner, Mutant

@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from ageval.targets.checkout import ignored
+from ageval.targets.checkout import checkout as checkout_module
 from ageval.targets.checkout.checkout import checkout
-from ageval.targets.checkout.fidelity import Notes
-from ageval.targets.checkout.files import Overrides
+from ageval.targets.checkout.fidelity import MirrorNotes
+from ageval.targets.checkout.files import FileOverrides
 
 CHANGES = """
 import os, shutil, sqlite3
@@ -58,7 +58,7 @@ def python(copy, program):
     )
 
 
-@pytest.mark.parametrize("overrides", [None, Overrides()], ids=["commit", "mix"])
+@pytest.mark.parametrize("overrides", [None, FileOverrides()], ids=["commit", "mix"])
 def test_python_changes_only_the_copy(shop, overrides):
     before = contents(shop.root)
     with checkout("main", shop.root, overrides) as copy:
@@ -69,22 +69,22 @@ def test_python_changes_only_the_copy(shop, overrides):
 
 def test_another_program_changes_only_the_copy_of_a_mix(shop):
     before = contents(shop.root)
-    with checkout("main", shop.root, Overrides()) as copy:
+    with checkout("main", shop.root, FileOverrides()) as copy:
         script = "echo new > store; echo new > data/current/a; rm -r data/deep/"
         subprocess.run(script, shell=True, cwd=copy.copy, check=True)
     assert contents(shop.root) == before
 
 
 def test_a_mix_may_not_write_by_an_absolute_path(shop):
-    with checkout("main", shop.root, Overrides()) as copy:
+    with checkout("main", shop.root, FileOverrides()) as copy:
         done = python(copy, f"import shutil; shutil.rmtree({str(shop.root / 'data')!r})")
     assert "may not change" in done.stderr and (shop.root / "data/log").exists()
 
 
 def test_packages_and_what_is_large_are_linked_and_not_copied(shop, monkeypatch):
-    monkeypatch.setattr(ignored, "MOST_BYTES", 100)
+    monkeypatch.setattr(checkout_module, "MAX_COPIED_BYTES", 100)
     shop.put(".venv/pyvenv.cfg", "")
-    with checkout("main", shop.root, Overrides()) as copy:
+    with checkout("main", shop.root, FileOverrides()) as copy:
         names = (".venv", "data/shop.db", "data", "data/log")
         assert [(copy.copy / name).is_symlink() for name in names] == [True, True, False, False]
 
@@ -98,12 +98,12 @@ def test_packages_and_what_is_large_are_linked_and_not_copied(shop, monkeypatch)
     ],
 )
 def test_what_is_large_is_copied_before_code_runs_that_cannot_be_seen(shop, monkeypatch, program):
-    monkeypatch.setattr(ignored, "MOST_BYTES", 0)
-    monkeypatch.setattr(ignored, "MOST_ENTRIES", 0)
+    monkeypatch.setattr(checkout_module, "MAX_COPIED_BYTES", 0)
+    monkeypatch.setattr(checkout_module, "MAX_COPIED_ENTRIES", 0)
     shop.put("native.py", "import ctypes; assert ctypes.CDLL(None).unlink(b'data/log') == 0")
     shop.commit()
     before = contents(shop.root)
-    with checkout("main", shop.root, Overrides()) as copy:
+    with checkout("main", shop.root, FileOverrides()) as copy:
         assert python(copy, program).stderr == ""
     assert contents(shop.root) == before
 
@@ -113,8 +113,8 @@ def test_a_mix_starts_no_program_if_the_ignored_files_are_too_large_to_copy(shop
         sparse.truncate(3 << 30)
     harmless = "import platform, subprocess, sys; platform.processor()\n"
     harmless += "subprocess.run([sys.executable, '-c', ''], check=True)"
-    with checkout("main", shop.root, Overrides()) as copy:
+    with checkout("main", shop.root, FileOverrides()) as copy:
         assert python(copy, harmless).stderr == ""
         assert "may not run" in python(copy, "import os; os.system('echo > data/index')").stderr
-        assert [each.code for each in Notes(copy).take()[0]] == ["mix_too_large"]
+        assert [each.code for each in MirrorNotes(copy).take()[0]] == ["mix_too_large"]
     assert (shop.root / "data/index").stat().st_size == 3 << 30

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from ageval.core.errors import Unscored
-from ageval.targets.deployed.client import Server
+from ageval.targets.deployed.client import ServerClient
 from tests.targets.services import Raw, serving
 
 
@@ -18,5 +18,5 @@ def test_a_refusal_gives_away_no_part_of_a_secret():
         httpx.Client(base_url=service.url, trust_env=False) as client,
         pytest.raises(Unscored) as raised,
     ):
-        Server(client, "staging", secrets).ask("POST", "/threads", json={})
+        ServerClient(client, "staging", secrets).request_json("POST", "/threads", json={})
     assert str(raised.value).endswith(json.dumps(["[redacted]"] * 3))

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ageval.targets.checkout.files import File
+from ageval.targets.checkout.files import GitFile
 from ageval.workflows.blame.edits import Edits
 
 
 def between(old, new, name="prompt.md"):
-    return Edits({name: File(old.encode())}, {name: File(new.encode())})
+    return Edits({name: GitFile(old.encode())}, {name: GitFile(new.encode())})
 
 
 def told(edits):
@@ -40,7 +40,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 @given(TEXTS, TEXTS, st.sampled_from(["a.md", "a.py"]))
 def test_no_edit_gives_the_old_text_and_all_of_them_the_new(old, new, name):
     edits = between(old, new, name)
-    assert dict(edits.mix(edits.all)).get(name, File(old.encode())).content.decode() == new
+    assert dict(edits.mix(edits.all)).get(name, GitFile(old.encode())).content.decode() == new
     assert edits._patches[0]._file(()).content.decode() == old
 
 
@@ -78,13 +78,13 @@ def test_lines_are_paired_by_likeness_and_a_removal_names_the_line_after_it():
 def test_files_that_came_went_moved_or_are_binary():
     moved = "one\ntwo\nthree\n"
     old = {
-        "gone": File(b"x"),
-        "a.txt": File(moved.encode()),
-        "pic": File(b"\0a"),
-        "run": File(b"r"),
+        "gone": GitFile(b"x"),
+        "a.txt": GitFile(moved.encode()),
+        "pic": GitFile(b"\0a"),
+        "run": GitFile(b"r"),
     }
-    new = {"came": File(b"y"), "b.txt": File(moved.replace("two", "2").encode())}
-    edits = Edits(old, new | {"pic": File(b"\0b"), "run": File(b"r", "program")})
+    new = {"came": GitFile(b"y"), "b.txt": GitFile(moved.replace("two", "2").encode())}
+    edits = Edits(old, new | {"pic": GitFile(b"\0b"), "run": GitFile(b"r", "program")})
     assert [(each.file, each.kind) for each in edits.all] == [
         *[("b.txt", "renamed"), ("b.txt", "text"), ("came", "added"), ("gone", "deleted")],
         *[("pic", "replaced"), ("run", "replaced")],
@@ -98,8 +98,8 @@ def test_a_mix_keeps_a_files_bytes(encoding):
     old, new, mixed = (
         f"{a}\r\n같음\r\n{b}\r\n".encode(encoding) for a, b in ("가나", "다라", "다나")
     )
-    edits = Edits({"p.txt": File(old)}, {"p.txt": File(new)})
-    assert edits.mix({edits.all[0]}) == (("p.txt", File(mixed)),)
+    edits = Edits({"p.txt": GitFile(old)}, {"p.txt": GitFile(new)})
+    assert edits.mix({edits.all[0]}) == (("p.txt", GitFile(mixed)),)
 
 
 def test_half_of_a_statement_is_not_worth_running():

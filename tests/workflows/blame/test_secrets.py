@@ -4,7 +4,7 @@ import pytest
 
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
-from ageval.targets.checkout.files import File
+from ageval.targets.checkout.files import GitFile
 from ageval.workflows.blame.edits import Edits
 from ageval.workflows.blame.secrets import FileSecrets
 
@@ -13,7 +13,7 @@ def excerpts(name, template):
     """Return the masked edits between two versions, which differ at each @."""
     old, new = (template.replace("@", each) for each in ("OldHorse9", "NewHorse8"))
     secrets = FileSecrets(name, [old, new], Redactor(RedactSettings(keys=("iban",))))
-    edits = Edits({name: File(old.encode())}, {name: File(new.encode())}).all
+    edits = Edits({name: GitFile(old.encode())}, {name: GitFile(new.encode())}).all
     return [secrets.masked(text) for edit in edits for text in (edit.old, edit.new)]
 
 

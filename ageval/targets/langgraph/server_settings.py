@@ -1,4 +1,4 @@
-"""What `langgraph.json` asks of the server for a graph, and which of that is not done here."""
+"""This module applies what `langgraph.json` asks of the server, and says what it cannot apply."""
 
 import asyncio
 import inspect
@@ -11,10 +11,10 @@ from langchain_core.embeddings import Embeddings
 from ageval.core.errors import AgevalError, Unscored
 from ageval.core.references import Reference, import_object, parse_reference
 from ageval.targets.event_loop import wait_for
-from ageval.targets.spec import Spec, declared_graphs, langgraph_json
+from ageval.targets.spec import TargetSpec, declared_graphs, read_langgraph_json
 
-# A key that can change what a graph does → what its attempts get in its place.
-_NOT_HONOURED = {
+# Each key can change what a graph does. Its text says what an attempt gets instead.
+_IGNORED_SETTINGS = {
     "auth": "no user is signed in, and no handler runs. Set langgraph_auth_user in the config",
     "http.app": "its lifespan, middleware and routes do not run",
     "http.configurable_headers": "no header reaches the config. Set their values in the config",
@@ -25,63 +25,70 @@ _NOT_HONOURED = {
 }
 
 
-def name_on_server(spec: Spec, reference: Reference, root: Path) -> str | None:
-    """The name under which `langgraph.json` lists this very object, however it was typed."""
+def name_on_server(spec: TargetSpec, reference: Reference, base: Path) -> str | None:
+    """Return the name under which `langgraph.json` lists this object, however it was typed."""
     graphs = declared_graphs(spec.root)
-    if spec.declared and graphs.get(spec.text) == spec.settings.graph:
+    if spec.is_named_in_settings and graphs.get(spec.text) == spec.settings.graph:
         return spec.text
-    own = _identity(reference, root)
-    places = ((name, place) for name, place in graphs.items() if ":" in place)
-    for name, place in places:
-        module, _, attribute = place.rpartition(":")
-        if _identity(Reference(module, attribute), spec.root) == own:
+    location = _file_and_name(reference, base)
+    for name, text in graphs.items():
+        module, colon, attribute = text.rpartition(":")
+        if colon and _file_and_name(Reference(module, attribute), spec.root) == location:
             return name
     return None
 
 
-def _identity(reference: Reference, root: Path) -> tuple[Path, str]:
-    file = root / reference.module
-    if not reference.is_file:
+def _file_and_name(reference: Reference, base: Path) -> tuple[Path, str]:
+    if reference.is_file:
+        file = base / reference.module
+    else:
         relative = reference.module.replace(".", "/") + ".py"
-        file = root / relative if (root / relative).is_file() else root / "src" / relative
+        file = base / relative
+        if not file.is_file():
+            file = base / "src" / relative
     return file.resolve(), reference.name
 
 
-def unhonoured_keys(root: Path) -> list[str]:
-    declared = langgraph_json(root)
+def ignored_setting_notes(root: Path) -> list[str]:
+    """Return a sentence for each setting of `langgraph.json` that only a real server applies."""
+    settings = read_langgraph_json(root)
     return [
         f"langgraph.json sets {key}, which ageval does not honour: {instead}. To test that too, "
         "make a running server the target."
-        for key, instead in _NOT_HONOURED.items()
-        if _at(declared, key)
+        for key, instead in _IGNORED_SETTINGS.items()
+        if _get_setting(settings, key)
     ]
 
 
-def _at(declared: Any, key: str) -> Any:
-    for part in key.split("."):
-        declared = declared.get(part) if isinstance(declared, dict) else None
-    return declared
+def _get_setting(settings: Any, dotted_key: str) -> Any:
+    for key in dotted_key.split("."):
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings
 
 
-def store_index(root: Path) -> dict[str, Any] | None:
-    """The `index` of the server's store, with its embeddings loaded."""
-    if not (index := _at(langgraph_json(root), "store.index")):
+def load_store_index(root: Path) -> dict[str, Any] | None:
+    """Return the `index` of the server's store, with its embeddings loaded, if it has one."""
+    index = _get_setting(read_langgraph_json(root), "store.index")
+    if not index:
         return None
-    if not isinstance(embed := _at(index, "embed"), str):
+    embed = _get_setting(index, "embed")
+    if not isinstance(embed, str):
         raise AgevalError(
             f'{root / "langgraph.json"} must hold "store.index" as {{"dims": 1536, "embed": '
             '"openai:text-embedding-3-small"}, or with "./file.py:function" for "embed".'
         )
     if ".py:" not in embed:
-        return {**index, "embed": _Provider(embed)}
-    found = import_object(parse_reference(embed), root)
-    if not isinstance(found, Embeddings) and not callable(found):
+        return {**index, "embed": _LazyEmbeddings(embed)}
+    embeddings = import_object(parse_reference(embed), root)
+    if not isinstance(embeddings, Embeddings) and not callable(embeddings):
         raise AgevalError(f"{embed}, in langgraph.json, must be a function or an Embeddings.")
-    return {**index, "embed": _Coroutine(found) if inspect.iscoroutinefunction(found) else found}
+    if inspect.iscoroutinefunction(embeddings):
+        embeddings = _AsyncFunctionEmbeddings(embeddings)
+    return {**index, "embed": embeddings}
 
 
-class _Coroutine(Embeddings):
-    """An async function of texts. As on the server, it also serves a node that is not async."""
+class _AsyncFunctionEmbeddings(Embeddings):
+    """An async function that embeds texts. As on the server, synchronous nodes can use it too."""
 
     def __init__(self, function: Any) -> None:
         self._function = function
@@ -93,7 +100,7 @@ class _Coroutine(Embeddings):
         return (await self.aembed_documents([text]))[0]
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        if asyncio._get_running_loop():
+        if asyncio._get_running_loop():  # waiting here would block that loop for ever
             raise asyncio.InvalidStateError("In async code, await the store's aput and asearch")
         return wait_for(self.aembed_documents(texts))
 
@@ -101,8 +108,8 @@ class _Coroutine(Embeddings):
         return self.embed_documents([text])[0]
 
 
-class _Provider(Embeddings):
-    """A `provider:model`, made at its first use, so a graph that stores nothing needs no key."""
+class _LazyEmbeddings(Embeddings):
+    """A `provider:model` that loads on first use, so a graph that stores nothing needs no key."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -2,7 +2,7 @@ from inspect import signature
 
 import pytest
 
-from ageval.targets.langgraph.factory_arguments import builds_a_graph
+from ageval.targets.factories import builds_a_graph
 
 graph = None
 

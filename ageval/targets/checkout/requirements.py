@@ -1,4 +1,4 @@
-"""Whether the installed packages are those that a commit declares."""
+"""This module checks whether the installed packages are those that a commit declares."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ def unmet_requirements(declared: Collection[str], today: Collection[str]) -> Ite
     """Yield the requirements of a commit that the installed packages do not meet.
 
     One that is not installed, or that cannot be checked, counts only if the project has since
-    changed it: otherwise both versions do without it alike.
+    changed it. Otherwise both versions do without it alike.
     """
     for text in declared:
         is_met = _is_met(text)
@@ -27,39 +27,47 @@ def unmet_requirements(declared: Collection[str], today: Collection[str]) -> Ite
 
 
 def unmet_pins(root: Path, working_root: Path) -> Iterator[str]:
-    """Yield the versions that a commit locks and today's project does not, unless installed."""
-    today = _locked(working_root)
-    for name, versions in _locked(root).items():
-        if versions != today.get(name) and _installed(name) not in (None, *versions):
+    """Yield each version that a commit locks, today's project does not, and is not installed."""
+    locked_today = _locked_versions(working_root)
+    for name, versions in _locked_versions(root).items():
+        if versions == locked_today.get(name):
+            continue
+        installed = _installed_version(name)
+        if installed is not None and installed not in versions:
             yield f"{name}=={max(versions)}"
 
 
 def _is_met(text: str) -> bool | None:
+    """Return whether a requirement is met, or None if that cannot be told."""
     try:
         requirement = Requirement(text)
         if requirement.marker and not requirement.marker.evaluate():
             return True
-        if requirement.url or (installed := _installed(requirement.name)) is None:
+        installed = _installed_version(requirement.name)
+        if requirement.url or installed is None:
             return None
         return requirement.specifier.contains(installed, prereleases=True)
     except (InvalidRequirement, InvalidVersion):
         return None
 
 
-def _installed(name: str) -> str | None:
+def _installed_version(name: str) -> str | None:
     try:
         return version(name)
     except PackageNotFoundError:
         return None
 
 
-def _locked(root: Path) -> dict[str, set[str]]:
+def _locked_versions(root: Path) -> dict[str, set[str]]:
     """Return the versions of each package. A lock file may hold one for each platform."""
-    found: dict[str, set[str]] = {}
-    for path in (root / name for name in _LOCK_FILES if (root / name).is_file()):
-        with suppress(AgevalError):  # as in the middle of a merge
-            for package in read_toml(path).get("package", ()):
-                is_own = not {"editable", "virtual"}.isdisjoint(package.get("source", ()))
-                if "version" in package and not is_own:
-                    found.setdefault(package["name"], set()).add(package["version"])
-    return found
+    versions: dict[str, set[str]] = {}
+    for name in _LOCK_FILES:
+        if not (root / name).is_file():
+            continue
+        with suppress(AgevalError):  # it may be unreadable, as in the middle of a merge
+            for package in read_toml(root / name).get("package", ()):
+                source = package.get("source", ())
+                is_projects_own = "editable" in source or "virtual" in source
+                if "version" in package and not is_projects_own:
+                    versions.setdefault(package["name"], set()).add(package["version"])
+    return versions

@@ -1,6 +1,6 @@
 from importlib.metadata import version
 
-from ageval.targets.checkout.packages import unmet_pins, unmet_requirements
+from ageval.targets.checkout.requirements import unmet_pins, unmet_requirements
 from tests.support import write
 
 
