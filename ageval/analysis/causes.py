@@ -1,18 +1,40 @@
-"""Causes: why a case changed, as the first error, fork or write that differs."""
+"""Causes: why a case changed, as the first error, fork or write in which its sides differ.
+
+A cause is where to look, and not a proof. Cases with equal causes are reported as one group.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any, Literal
 
 from ageval.analysis.changes import Change, ChangeGroup, group_changes
-from ageval.analysis.paths import Superstep, Wiring, names, supersteps
-from ageval.analysis.renames import Renames
-from ageval.analysis.worlds import world_changes
-from ageval.analysis.writes import Write, WriteComparer
-from ageval.core.records import Attempt, Structure
-from ageval.core.values import canonical_json
+from ageval.analysis.paths import (
+    DeclaredEdges,
+    NodeRenames,
+    Superstep,
+    Visit,
+    node_names,
+    supersteps,
+)
+from ageval.analysis.value_diff import world_changes, write_digest
+from ageval.core.records import STORE_KEY, Attempt, Score, Step, Structure
+from ageval.core.values import MISSING, canonical_json
+
+_REPEATS_TO_LEARN_FROM = 3
+
+
+@dataclass(frozen=True)
+class Write:
+    """A node, and the keys under which it wrote something different."""
+
+    node: str
+    keys: tuple[str, ...]
+
+    def __str__(self) -> str:
+        article = "" if self.keys[0].endswith("s") else "a "  # as in `messages`
+        return f"{self.node} wrote {article}different {', '.join(self.keys)}"
 
 
 @dataclass(frozen=True)
@@ -38,25 +60,26 @@ class Cause:
         if self.kind == "route":
             return f"{self.place}: {self.change}"
         if self.kind == "write" and self.node:
-            article = "" if self.keys[0].endswith("s") else "a "  # as in `messages`
-            return f"{self.node} wrote {article}different {', '.join(self.keys)}"
+            return str(Write(self.node, self.keys))
         if self.kind == "check":
             return "the same output was scored differently"
         return "the world changed" if self.kind == "world" else "the output changed"
 
     @property
     def place(self) -> str:
+        """Where a route forked, as in "after triage"."""
         return f"after {self.node}" if self.node else "the route"
 
     @property
+    def fork(self) -> str:
+        """Where each side of a route went next, as in "refund → other"."""
+        nowhere = "pause" if self.paused else "end"
+        return f"{_describe_nodes(self.old) or nowhere} → {_describe_nodes(self.new) or nowhere}"
+
+    @property
     def change(self) -> str:
-        stop = "pause" if self.paused else "end"
-        text = f"{_nodes(self.old) or stop} → {_nodes(self.new) or stop}"
-        return (
-            f"{text} ({Cause('write', self.write.node, keys=self.write.keys)})"
-            if self.write
-            else text
-        )
+        """The `fork`, with the write that differed before it if there is one."""
+        return f"{self.fork} ({self.write})" if self.write else self.fork
 
     def to_dict(self) -> dict[str, Any]:
         result: dict[str, Any] = {"kind": self.kind, "node": self.node}
@@ -66,12 +89,14 @@ class Cause:
             result["write"] = {"node": self.write.node, "keys": list(self.write.keys)}
         if self.kind == "write":
             result["keys"] = list(self.keys)
-        return result | ({"side": self.side} if self.side else {})
+        if self.side:
+            result["side"] = self.side
+        return result
 
 
-def _nodes(nodes: tuple[str, ...]) -> str:
-    counts = Counter(nodes).items()
-    return " + ".join(node if n == 1 else f"{node} ×{n}" for node, n in counts)
+def _describe_nodes(nodes: tuple[str, ...]) -> str:
+    counts = Counter(nodes)
+    return " + ".join(node if count == 1 else f"{node} ×{count}" for node, count in counts.items())
 
 
 @dataclass
@@ -82,17 +107,23 @@ class CauseGroup:
     cases: list[str]
     broken: int
     fixed: int
-    changes: list[ChangeGroup]  # what happened inside the loop, in those cases
+    changes: list[ChangeGroup]  # what happened inside the agent's loop, in those cases
 
     def to_dict(self) -> dict[str, Any]:
-        changes = [each.to_dict() for each in self.changes]
+        changes = [group.to_dict() for group in self.changes]
         return self.cause.to_dict() | {"cases": self.cases, "changes": changes}
 
     @property
+    def counts(self) -> dict[str, int]:
+        """How many of its cases are `broken`, `fixed` and otherwise `changed`, where any are."""
+        others = len(self.cases) - self.broken - self.fixed
+        counts = {"broken": self.broken, "fixed": self.fixed, "changed": others}
+        return {outcome: count for outcome, count in counts.items() if count}
+
+    @property
     def effect(self) -> str:
-        other = len(self.cases) - self.broken - self.fixed
-        counts = {"broken": self.broken, "fixed": self.fixed, "changed": other}
-        return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+        """The `counts` in words, as in "2 broken, 1 changed"."""
+        return ", ".join(f"{count:,} {outcome}" for outcome, count in self.counts.items())
 
 
 def group_causes(
@@ -101,143 +132,275 @@ def group_causes(
     broken: Collection[str],
     fixed: Collection[str],
 ) -> list[CauseGroup]:
-    cases: dict[Cause, list[str]] = defaultdict(list)
+    """Group the cases by their causes, those that broke the most first."""
+    cases_by_cause: dict[Cause, list[str]] = defaultdict(list)
     for case_id in sorted(causes):
-        cases[causes[case_id]].append(case_id)
-    groups = [
-        CauseGroup(
-            cause
-            if all(causes[i].write == cause.write for i in ids)
-            else replace(cause, write=None),
-            ids,
-            broken=sum(case_id in broken for case_id in ids),
-            fixed=sum(case_id in fixed for case_id in ids),
-            changes=group_changes({case_id: changes[case_id] for case_id in ids}),
+        cases_by_cause[causes[case_id]].append(case_id)
+    groups = []
+    for cause, case_ids in cases_by_cause.items():
+        if any(causes[case_id].write != cause.write for case_id in case_ids):
+            cause = replace(cause, write=None)
+        group = CauseGroup(
+            cause,
+            case_ids,
+            broken=sum(case_id in broken for case_id in case_ids),
+            fixed=sum(case_id in fixed for case_id in case_ids),
+            changes=group_changes({case_id: changes[case_id] for case_id in case_ids}),
         )
-        for cause, ids in cases.items()
-    ]
+        groups.append(group)
     return sorted(groups, key=lambda group: (-group.broken, -len(group.cases), str(group.cause)))
 
 
 class CauseFinder:
-    """Finds the cause of a change, from an old attempt and a new one."""
+    """Finds the cause of a change, from an old attempt and a new one.
+
+    A `Comparison` first shows the unchanged cases to `writes`, and asks for causes afterwards.
+    """
 
     def __init__(self, old: Structure, new: Structure) -> None:
-        self.renames = Renames(old, new)
-        renamed = self.renames.structure(old)
+        self.renames = NodeRenames(old, new)
+        renamed = self.renames.apply_to_structure(old)
         self.writes = WriteComparer(renamed, new)
-        both = replace(renamed, edges=old.edges + renamed.edges)
-        self._wiring = (Wiring(both), Wiring(new))
+        # An old attempt may be compared under either set of names.
+        self._old_edges = DeclaredEdges(replace(renamed, edges=old.edges + renamed.edges))
+        self._new_edges = DeclaredEdges(new)
 
-    def cause(self, old: Attempt, new: Attempt) -> Cause:
-        """A node's new name is the cause only where nothing else changed."""
-        renamed = self.renames.applied(old)
-        is_all = renamed.path == new.path and old.status == new.status
-        return self._cause(old if is_all else renamed, new)
+    def find(self, old: Attempt, new: Attempt) -> Cause:
+        """Return the cause. A node's new name is the cause only where nothing else changed."""
+        renamed = self.renames.apply_to_attempt(old)
+        only_names_differ = renamed.path == new.path and old.status == new.status
+        return self._first_difference(old if only_names_differ else renamed, new)
 
-    def _cause(self, old: Attempt, new: Attempt) -> Cause:
+    def _first_difference(self, old: Attempt, new: Attempt) -> Cause:
         if error := _error_on_one_side(old, new):
             return error
         write = self.writes.first_difference(old, new)
-        if old.path != new.path and (
-            fork := self._fork(supersteps(old.steps), supersteps(new.steps))
-        ):
-            sides = ((old, fork.old), (new, fork.new))
-            paused = any(_waits(attempt, fork.node) for attempt, ahead in sides if not ahead)
-            return replace(fork, write=write, paused=paused)
-        changed = _changed_readings(old, new)
-        write = write or self.writes.first_among(changed, old, new)
-        if write and not _same_output(old, new):
+        if old.path != new.path:
+            fork = self._find_fork(supersteps(old.steps), supersteps(new.steps))
+            if fork:
+                old_waits = not fork.old and _waits_at_interrupt(old, fork.node)
+                new_waits = not fork.new and _waits_at_interrupt(new, fork.node)
+                return replace(fork, write=write, paused=old_waits or new_waits)
+        changed_keys = _keys_read_differently(old, new)
+        write = write or self.writes.first_difference_in(changed_keys, old, new)
+        if write and not _has_same_output(old, new):
             return Cause("write", write.node, keys=write.keys)
         if world_changes([old], [new]):
             return Cause("world")
-        if not changed:
+        if not changed_keys:
             return Cause("check")
         return Cause("write" if old.steps or new.steps else "output")
 
-    def _fork(
+    def _find_fork(
         self, old: list[Superstep], new: list[Superstep], parent: str | None = None
     ) -> Cause | None:
-        shared: list[str] = []
+        """Return the first place, at any depth, where the sides went on to different nodes."""
+        previous: list[str] = []
         ended: Superstep = []
         for before, after in zip_longest(old, new, fillvalue=ended):
-            if names(before) == names(after):
-                for one, other in zip(before, after, strict=True):
-                    if fork := self._fork(one.inner, other.inner, one.step.node):
-                        return fork
-                shared = names(after)
-                continue
-            opens = all(side[0].step.order == "first" for side in (before, after) if side)
-            if not shared or (opens and parent):
-                return _route(parent, names(before), names(after))
-            return self._blame(shared, names(before), names(after))
+            old_next, new_next = node_names(before), node_names(after)
+            if old_next != new_next:
+                starts = all(side[0].step.order == "first" for side in (before, after) if side)
+                if not previous or (starts and parent):
+                    return _route_cause(parent, old_next, new_next)
+                return self._attribute_fork(previous, old_next, new_next)
+            for old_visit, new_visit in zip(before, after, strict=True):
+                if fork := self._find_fork(old_visit.inner, new_visit.inner, old_visit.step.node):
+                    return fork
+            previous = new_next
         return None
 
-    def _blame(self, shared: list[str], *sides: list[str]) -> Cause:
-        """Of parallel nodes, only the declared edges tell whose router chose differently."""
-        if len(set(shared)) == 1:
-            return _route(shared[0], *sides)
-        counts = [Counter(side) for side in sides]
-        suspects = [
-            set(wiring.sources(node, shared))
-            for wiring, own, other in zip(self._wiring, counts, counts[::-1], strict=True)
-            for node in own - other
-        ]
-        certain = sorted({min(each) for each in suspects if len(each) == 1})
-        if not certain:
-            return _route(None, *sides)
-        led_to = (
-            [node for node in side if certain[0] in wiring.sources(node, shared)]
-            for wiring, side in zip(self._wiring, sides, strict=True)
-        )
-        return _route(certain[0], *led_to)
+    def _attribute_fork(self, previous: list[str], old: list[str], new: list[str]) -> Cause:
+        """Name the node whose router chose differently. Of parallel ones, only edges can tell."""
+        if len(set(previous)) == 1:
+            return _route_cause(previous[0], old, new)
+        certain_sources = []
+        for edges, own, other in ((self._old_edges, old, new), (self._new_edges, new, old)):
+            for node in Counter(own) - Counter(other):
+                sources = edges.sources(node, previous)
+                if len(sources) == 1:
+                    certain_sources += sources
+        if not certain_sources:
+            return _route_cause(None, old, new)
+        router = min(certain_sources)
+        old_targets = [node for node in old if router in self._old_edges.sources(node, previous)]
+        new_targets = [node for node in new if router in self._new_edges.sources(node, previous)]
+        return _route_cause(router, old_targets, new_targets)
 
 
 def _error_on_one_side(old: Attempt, new: Attempt) -> Cause | None:
-    """Where each side stopped in a node of its own, it is the one that stopped first."""
+    """Return the error that sets the sides apart. If each has its own, it is the earlier one."""
     if {old.status, new.status} <= {"pass", "fail"}:
         return None  # at most a call was refused, which is itself the fault
     if old.error and new.error and (old.status, old.error.node) == (new.status, new.error.node):
         return None
-    went_on = len(new.path) > len(old.path) and new.path[: len(old.path)] == old.path
-    if old.error and (not new.error or (went_on and old.status == new.status)):
+    new_went_further = len(new.path) > len(old.path) and new.path[: len(old.path)] == old.path
+    if old.error and (not new.error or (new_went_further and old.status == new.status)):
         return Cause("error", old.error.node, side="old", unscored=old.status == "unscored")
     if new.error:
         return Cause("error", new.error.node, side="new", unscored=new.status == "unscored")
     return None
 
 
-def _route(node: str | None, *sides: list[str]) -> Cause:
-    old, new = sides
+def _route_cause(node: str | None, old: list[str], new: list[str]) -> Cause:
     if set(old) != set(new):  # then how many `Send`s there were is beside the point
         old, new = list(dict.fromkeys(old)), list(dict.fromkeys(new))
     return Cause("route", node, tuple(old), tuple(new))
 
 
-def _waits(attempt: Attempt, node: str | None) -> bool:
-    """Whether the attempt stopped at an interrupt: for good, or in `node` until it was answered."""
-    answered = any(step.node == node and step.ended == "paused" for step in attempt.steps)
-    return answered or attempt.paused_at is not None
+def _waits_at_interrupt(attempt: Attempt, node: str | None) -> bool:
+    """Return whether it stopped at an interrupt: for good, or in `node` until it was answered."""
+    was_answered = any(step.node == node and step.ended == "paused" for step in attempt.steps)
+    return was_answered or attempt.paused_at is not None
 
 
-def _same_output(old: Attempt, new: Attempt) -> bool:
-    """Whether checks of the output alone disagree about one and the same output."""
-    differ = any(a.actual != b.actual for a, b in zip(old.scores, new.scores, strict=False))
-    return old.output is not None and old.output == new.output and not differ
+def _has_same_output(old: Attempt, new: Attempt) -> bool:
+    """Return whether the outputs are equal, and so is all that the checks read."""
+    if old.output is None or old.output != new.output:
+        return False
+    scores = zip(old.scores, new.scores, strict=False)
+    return not any(before.actual != after.actual for before, after in scores)
 
 
-def _changed_readings(old: Attempt, new: Attempt) -> set[str]:
-    """The state's keys under which a check read another value than it did before."""
-    before = {(score.check, score.key, score.turn): score for score in old.scores}
+def _keys_read_differently(old: Attempt, new: Attempt) -> set[str]:
+    """Return the state's keys under which a check read another value than it did before."""
+    old_scores = {(score.check, score.key, score.turn): score for score in old.scores}
     keys: set[str] = set()
     for score in new.scores:
-        earlier = before.get((score.check, score.key, score.turn))
-        if earlier and canonical_json([earlier.actual, earlier.missing]) != canonical_json(
-            [score.actual, score.missing]
-        ):
-            keys |= (
-                {score.key, score.key.partition(".")[0]} if score.key else {"answer", "messages"}
-            )
-    if not keys and None not in (old.output, new.output) and not new.steps:
-        return {"answer"} if canonical_json(old.output) != canonical_json(new.output) else keys
+        earlier = old_scores.get((score.check, score.key, score.turn))
+        if earlier is None or _value_read(earlier) == _value_read(score):
+            continue
+        if score.key:
+            keys |= {score.key, score.key.partition(".")[0]}
+        else:
+            keys |= {"answer", "messages"}
+    if keys or new.steps or old.output is None or new.output is None:
+        return keys
+    # A target that is no graph has only its output.
+    return {"answer"} if canonical_json(old.output) != canonical_json(new.output) else set()
+
+
+def _value_read(score: Score) -> str:
+    return canonical_json([score.actual, score.missing])
+
+
+class WriteComparer:
+    """Compares what the nodes of two attempts wrote, ignoring UUIDs and clocks.
+
+    It learns from unchanged cases which writes differ anyway, and passes over those.
+    """
+
+    def __init__(self, old: Structure, new: Structure) -> None:
+        self._state_keys = (old.state_keys, new.state_keys)
+        self._seen_equal: set[tuple[str, str]] = set()  # pairs of a node and a key
+        self._seen_different: set[tuple[str, str]] = set()
+
+    def learn(self, old: Attempt, new: Attempt) -> None:
+        """Note which writes are equal, and which differ, in a case that did not change."""
+        for before, after in zip(_steps_on_path(old), _steps_on_path(new), strict=False):
+            for key in _written_keys(before, after):
+                write = (after.node, key)
+                if write in self._seen_equal:
+                    continue
+                if _write_differs(key, before, old, after, new):
+                    self._seen_different.add(write)
+                else:
+                    self._seen_equal.add(write)
+
+    def learn_from_repeats(self, attempts: list[Attempt]) -> None:
+        """Note the writes that differ within one version, for when no case is unchanged."""
+        for first, second in pairwise(attempts[:_REPEATS_TO_LEARN_FROM]):
+            if first.path != second.path:
+                continue
+            for before, after in zip(first.steps, second.steps, strict=False):
+                for key in before.writes.keys() & after.writes.keys():
+                    if _write_differs(key, before, first, after, second):
+                        self._seen_different.add((after.node, key))
+
+    def first_difference(self, old: Attempt, new: Attempt) -> Write | None:
+        """Return the first write before the paths fork that differs, and does not always."""
+        always_differ = self._seen_different - self._seen_equal
+        return self._find(old, new, lambda node, key: (node, key) not in always_differ)
+
+    def first_difference_in(self, keys: set[str], old: Attempt, new: Attempt) -> Write | None:
+        """Return the first write to one of these keys that differs, even if it always does."""
+        return self._find(old, new, lambda _, key: key in keys)
+
+    def _find(
+        self, old: Attempt, new: Attempt, is_wanted: Callable[[str, str], bool]
+    ) -> Write | None:
+        for pair in _pair_steps(_ordered_supersteps(old), _ordered_supersteps(new)):
+            if pair is None:
+                break
+            before, after = pair
+            differing = []
+            for key in sorted(_written_keys(before, after)):
+                matters = is_wanted(after.node, key) and self._is_in_state(after, key)
+                if matters and _write_differs(key, before, old, after, new):
+                    differing.append(key)
+            if differing:
+                return Write(after.node, tuple(differing))
+        return None
+
+    def _is_in_state(self, step: Step, key: str) -> bool:
+        """Return whether a key may be in the state. LangGraph drops others: they cause nothing."""
+        if key == STORE_KEY:
+            return True
+        graph = step.node.rpartition("/")[0] if step.depth else ""
+        return any(graph not in keys or key in keys[graph] for keys in self._state_keys)
+
+
+def _steps_on_path(attempt: Attempt) -> list[Step]:
+    return [step for step in attempt.steps if not step.aside]
+
+
+def _written_keys(*steps: Step) -> set[str]:
+    keys: set[str] = set()
+    for step in steps:
+        keys.update(step.writes, step.digests)
     return keys
+
+
+def _write_differs(key: str, before: Step, old: Attempt, after: Step, new: Attempt) -> bool:
+    if key in before.writes and repr(before.writes[key]) == repr(after.writes.get(key, MISSING)):
+        return False  # which spares most writes their digests
+    return _written_digest(key, before, old) != _written_digest(key, after, new)
+
+
+def _written_digest(key: str, step: Step, attempt: Attempt) -> str | None:
+    """Return the digest of a write. A baseline has only that, and not the value."""
+    if key in step.writes:
+        return write_digest(step.writes[key], attempt.started)
+    return step.digests.get(key)
+
+
+def _ordered_supersteps(attempt: Attempt) -> list[Superstep]:
+    """Return its supersteps, with the `Send`s to one node in an order that is not by chance."""
+
+    def sort_key(visit: Visit) -> tuple[str, str]:
+        step = visit.step
+        digests = {key: _written_digest(key, step, attempt) for key in _written_keys(step)}
+        return step.node, canonical_json(digests)
+
+    def sort_sends(level: list[Superstep]) -> None:
+        for superstep in level:
+            if len(set(node_names(superstep))) < len(superstep):
+                superstep.sort(key=sort_key)
+            for visit in superstep:
+                sort_sends(visit.inner)
+
+    top_level = supersteps(attempt.steps)
+    sort_sends(top_level)
+    return top_level
+
+
+def _pair_steps(old: list[Superstep], new: list[Superstep]) -> Iterator[tuple[Step, Step] | None]:
+    """Yield pairs of steps in the order that they ended, children first. None marks a fork."""
+    for before, after in zip(old, new, strict=False):
+        if node_names(before) != node_names(after):
+            yield None
+        for old_visit, new_visit in zip(before, after, strict=False):
+            yield from _pair_steps(old_visit.inner, new_visit.inner)
+            yield old_visit.step, new_visit.step
+    if len(old) != len(new):
+        yield None

@@ -1,51 +1,59 @@
 """One pass over the cases of two runs, gathering the evidence that the gate weighs."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ageval.analysis.bill import Bill
 from ageval.analysis.causes import Cause, CauseFinder
-from ageval.analysis.changes import ChangeFinder
-from ageval.analysis.changes.parts import Field
-from ageval.analysis.effects.verdicts import EffectVerdicts
-from ageval.analysis.flips import Flip, count
-from ageval.analysis.known_failures import lost_check, records_of_checks
-from ageval.analysis.metrics import Averages, case_metrics, is_checked
-from ageval.analysis.movements import (
-    COSTS,
-    METRIC_READERS,
-    Movement,
-    cost_with_overruns,
-    finished_cost,
-    spending,
-)
-from ageval.analysis.policy import Policy
-from ageval.analysis.prices import Prices
-from ageval.analysis.run import Run
-from ageval.analysis.scoring import (
+from ageval.analysis.change_finder import ChangeFinder
+from ageval.analysis.comparability import (
+    at_common_capture_level,
+    changed_seeds,
     changed_settings,
     failed_slots,
     fails_regardless,
-    is_of_world,
+    has_same_input,
+    is_world_setting,
     redefined_checks,
-    sways,
+    setting_affects,
 )
-from ageval.analysis.sight import seen_alike
-from ageval.analysis.statistics import Count, Pair
-from ageval.analysis.summary import Usage
-from ageval.analysis.worlds import changed_seeds, world_changes
+from ageval.analysis.costs import CostBreakdown, Prices, Usage, missing_price_notes
+from ageval.analysis.effects.verdicts import EffectVerdicts
+from ageval.analysis.flips import Flip, count_checks, count_passes, lost_check
+from ageval.analysis.metrics import (
+    COSTS,
+    METRIC_READERS,
+    Averages,
+    MetricDelta,
+    case_metrics,
+    cost_reader,
+    if_finished,
+    if_finished_or_overrun,
+    is_checked,
+)
+from ageval.analysis.policy import Policy
+from ageval.analysis.run import Run
+from ageval.analysis.statistics import PairedValues, PassCount
+from ageval.analysis.summary import NO_CHECKS, describe_cases
+from ageval.analysis.unknown_names import name_diagnostics
+from ageval.analysis.value_diff import FieldDiff, world_changes
 from ageval.core.cases import Case
+from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.ledger import Ledger
-from ageval.core.records import Attempt, CaseResult, NodePath, Status, majority_status
+from ageval.core.records import Attempt, CaseResult, Manifest, NodePath, Status, majority_status
+from ageval.core.values import MISSING, brief
+
+RERUN_OLD_SIDE = (
+    "Compare with its code, as in `ageval diff TARGET@REF`, or run `ageval accept` on that code"
+)
 
 
 @dataclass
 class SideTotals:
     """One side's cost over the cases on both sides, and its metrics over the judged ones."""
 
-    bill: Bill
+    dollars: CostBreakdown
     ledger: Ledger = field(default_factory=Ledger)
     usage: Usage = field(default_factory=Usage)
     overall: Averages = field(default_factory=Averages)
@@ -56,103 +64,135 @@ class SideTotals:
         for trial in result.trials:
             self.ledger.add(trial.steps, weight)
             self.usage.add(trial.calls, weight)
-            self.bill.add(trial, weight)
+            self.dollars.add(trial, weight)
 
     def add_metrics(self, result: CaseResult, tags: Iterable[str]) -> None:
         metrics, checked = case_metrics(result), is_checked(result)
-        for averages in (self.overall, *(self.tags[tag] for tag in tags)):
-            averages.add(metrics, checked)
+        self.overall.add(metrics, checked)
+        for tag in tags:
+            self.tags[tag].add(metrics, checked)
 
 
 class Comparison:
-    """The evidence about two runs, case by case.
+    """The evidence about two runs, case by case. It decides nothing: the `Gate` does that.
 
-    A case is judged if both sides scored it in the same way, and it is not quarantined.
+    A case is judged if both sides scored it in the same way, and it is not quarantined. Only judged
+    cases count in the metrics. Cases are read one at a time, and only those that differ are kept.
     """
 
     def __init__(self, old: Run, new: Run, policy: Policy) -> None:
-        self.old, self.new, self.policy = old, new, policy
+        self.old, self.new = old, new
+        self.policy = policy
         self.noisy = old.summary.noisy or new.summary.noisy
-        self.prices = prices = Prices(old.manifest.prices | new.manifest.prices)
-        bills = Bill(prices, old.manifest.remote), Bill(prices, new.manifest.remote)
-        self.totals = (SideTotals(bills[0]), SideTotals(bills[1]))
-        self.compared = 0  # judged cases
-        self.edited: set[str] = set()
-        self._rescored: set[str] = set()  # of those, the ones whose edit may sway their scores
-        self.unscored = set(new.summary.unscored)
+        self.prices = Prices(old.manifest.prices | new.manifest.prices)
+
+        # What became of each case.
+        self.compared = 0  # how many were judged
+        self.flips: dict[str, Flip] = {}
+        self.lost_checks: dict[str, str] = {}  # a case that was failing → a check that it now fails
         self.fixed: set[str] = set()
         self.still_failing: set[str] = set()
-        self.lost_checks: dict[str, str] = {}  # a case that was failing → a check that it now fails
-        self.wavering: set[str] = set()  # their attempts disagree, but they did not flip to failing
-        self.flips: dict[str, Flip] = {}
-        self.path_changes: dict[str, tuple[NodePath, NodePath]] = {}
-        self.pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
-        self.world_changes: dict[str, Field] = {}  # the first, where the status is the same
-        self.reseeded: dict[str, list[str]] = defaultdict(list)  # what a world is built from
-        self.redefined: dict[str, list[str]] = defaultdict(list)  # a kind of check → its cases
-        self.pass_counts: Counter[Count] = Counter()  # of both sides' trials together
-        self.pass_pairs: dict[str, Pair] = {}  # where those disagree
-        self.movements = {name: Movement(name) for name in self._measures()}
-        self.swayed: dict[str, set[str]] = defaultdict(set)  # a changed setting → its cases
-        self._settings = changed_settings(old.manifest, new.manifest)
-        self._raised: list[str] = []  # in some attempt, so their cost is added last
+        self.unstable: set[str] = set()  # their attempts disagree, but they did not flip to failing
+        self.unscored = set(new.summary.unscored)
+        self.pass_counts: Counter[PassCount] = Counter()  # of both sides' trials together
+        self.pass_pairs: dict[str, PairedValues] = {}  # the cases in which those disagree
+
+        # What differs between the sides, apart from the target.
+        self.edited: set[str] = set()
+        self._scored_differently: set[str] = set()  # those whose edit may affect their scores
+        self._reseeded: dict[str, list[str]] = defaultdict(list)  # a world's seed → its cases
+        self._redefined: dict[str, list[str]] = defaultdict(list)  # a kind of check → its cases
+        self._changed_settings = changed_settings(old.manifest, new.manifest)
+        self.cases_by_setting: dict[str, set[str]] = defaultdict(set)  # those that it may affect
+
+        # What the target did differently.
         self.changed: dict[str, int] = {}  # the cases that have a cause → the trial that shows it
-        self._finder = CauseFinder(old.manifest.structure, new.manifest.structure)
-        self.changes = ChangeFinder(old, new, self._finder.renames)
+        self.path_changes: dict[str, tuple[NodePath, NodePath]] = {}
+        self._pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
+        self._world_changes: dict[str, FieldDiff] = {}  # the first, where the status is the same
+        self._cause_finder = CauseFinder(old.manifest.structure, new.manifest.structure)
+        self.changes = ChangeFinder(old, new, self._cause_finder.renames)
         self.effects = EffectVerdicts(policy, self.noisy, ChainMap(new.texts, old.texts))
+
+        # Metrics and cost.
+        self.totals = (
+            SideTotals(CostBreakdown(self.prices, old.manifest.remote)),
+            SideTotals(CostBreakdown(self.prices, new.manifest.remote)),
+        )
+        self.deltas = {name: MetricDelta(name) for name in self._measure_names()}
+        self.overruns: list[MetricDelta] = []  # costs again, with the attempts that ran away
+        self._raised: list[str] = []  # cases that raised in some attempt, whose cost is added last
+
         for case_id in new.cases:
             if case_id in old.cases:
                 results = old.result(case_id), new.result(case_id)
-                self._add(*seen_alike(*results))
+                self._add_case(*at_common_capture_level(*results))
                 self._add_effects(*results)
-        self.overruns = [
-            overrun
-            for movement in self.movements.values()
-            if movement.is_cost and (overrun := self._add_raised(movement)) != movement
-        ]
+        for delta in self.deltas.values():
+            if delta.is_cost:
+                self._add_cost_of_raised(delta)
 
     @cached_property
     def causes(self) -> dict[str, Cause]:
-        return {case_id: self._cause(case_id) for case_id in self.changed}
+        """The cause of each changed case. It needs what all the unchanged ones have shown."""
+        causes = {}
+        for case_id in self.changed:
+            old, new = self._results(case_id)
+            causes[case_id] = self._cause_finder.find(old.typical, _attempt_to_explain(old, new))
+        return causes
 
     def _results(self, case_id: str) -> tuple[CaseResult, CaseResult]:
-        return seen_alike(self.old.result(case_id), self.new.result(case_id))
+        return at_common_capture_level(self.old.result(case_id), self.new.result(case_id))
 
-    def _cause(self, case_id: str) -> Cause:
-        old, new = self._results(case_id)
-        return self._finder.cause(old.typical, _telling(old, new))
+    @property
+    def under_other_settings(self) -> set[str]:
+        """The cases whose scores a changed setting may have affected."""
+        return set().union(*self.cases_by_setting.values())
 
     @cached_property
     def critical_failures(self) -> dict[str, bool]:
         """The critical cases that fail and are no flip, each with whether it is accepted."""
-        accounted = self.unscored.union(self.flips.keys() - self.lost_checks, *self.swayed.values())
-        failing = self.new.summary.not_passing.keys() - accounted
-        critical = sorted(each for each in failing if _is_guarded(self.new.cases[each]))
-        return {case_id: self._is_accepted(case_id) for case_id in critical}
+        flipped = self.flips.keys() - self.lost_checks.keys()
+        accounted_for = self.unscored | flipped | self.under_other_settings
+        failing = self.new.summary.not_passing.keys() - accounted_for
+        critical = sorted(case_id for case_id in failing if _must_pass(self.new.cases[case_id]))
+        return {case_id: self._is_accepted_failure(case_id) for case_id in critical}
 
-    def _is_accepted(self, case_id: str) -> bool:
+    def _is_accepted_failure(self, case_id: str) -> bool:
         """Return whether a baseline holds this very case as critical and failing."""
         for run in (self.old if self.old.is_baseline else None, self.policy.baseline()):
             if run and run.fingerprints.get(case_id) == self.new.fingerprints[case_id]:
                 result = run.result(case_id)
-                if _is_guarded(result.case) and result.status != "pass":
+                if _must_pass(result.case) and result.status != "pass":
                     return True
         return False
 
     @property
     def calls_a_model(self) -> bool:
-        """In a case whose cost counts, or in one that a selection left out."""
-        model_calls = self.movements.get("model_calls")
-        return bool(model_calls and model_calls.cases) or any(
+        """Whether a model is called in a case whose cost counts, or one that was not selected."""
+        model_calls = self.deltas.get("model_calls")
+        if model_calls and model_calls.cases:
+            return True
+        return any(
             run.whole and run.whole.summary.models - run.summary.models
             for run in (self.old, self.new)
         )
 
-    def _measures(self) -> list[str]:
+    def flip_between(self, old: CaseResult, new: CaseResult) -> Flip:
+        """Return the counts of a flipped case, or those of its lost check if it was failing."""
+        flip = Flip.between(old, new)
+        check = self.lost_checks.get(new.case.id)
+        if check is None:
+            return flip
+        by_check = {counts.check: counts for counts in count_checks(old, new, trials_only=False)}
+        return replace(flip, old=by_check[check].old, new=by_check[check].new)
+
+    def _measure_names(self) -> list[str]:
+        """Return the metrics and the costs that these runs have."""
         old, new = self.old.summary, self.new.summary
-        costs = (
-            ["node_calls", "model_calls", "tokens"] if old.models or new.models else ["node_calls"]
-        )
+        costs = ["node_calls"]
+        if old.models or new.models:
+            costs += ["model_calls", "tokens"]
         if old.spent.tool_calls or new.spent.tool_calls:
             costs.append("tool_calls")
         if "dollars" in self.policy.thresholds:
@@ -160,181 +200,296 @@ class Comparison:
         names = (*METRIC_READERS, *COSTS)
         return [name for name in names if name in costs or name in new.overall.counts]
 
-    def _add(self, old: CaseResult, new: CaseResult) -> None:
+    def _add_case(self, old: CaseResult, new: CaseResult) -> None:
         case = new.case
         for totals, result in zip(self.totals, (old, new), strict=True):
             totals.add_cost(result)
-        edited = self._add_edits(old, new)
+        is_edited = self._add_edits(old, new)
         if case.quarantine:
             return
         before, after = self._statuses(old, new)
         if "unscored" in (before, after):
-            self.unscored.add(case.id)
-            if old.trials and new.trials and (old.status, new.status).count("unscored") == 1:
-                self.changed[case.id] = new.typical.trial
+            self._add_unscored(old, new)
             return
-        same_input = not edited or _same_input(old, new)
+        same_input = not is_edited or has_same_input(old, new)
         self.changes.add(old, new, same_input)
         if same_input:
-            self._add_spending(old, new)
-        if (same_input and self._path_changed(old, new)) or before != after:
-            self.changed[case.id] = _telling(old, new).trial
-            self._finder.writes.learn_from_repeats(new.attempts)
-        elif not edited and old.typical.path == new.typical.path:
-            self._finder.writes.learn(old.typical, new.typical)
-            self._add_pause(old, new)
+            self._add_costs(old, new)
+            self._add_path_change(old, new)
+        if case.id in self.path_changes or before != after:
+            self.changed[case.id] = _attempt_to_explain(old, new).trial
+            self._cause_finder.writes.learn_from_repeats(new.attempts)
+        elif not is_edited and old.typical.path == new.typical.path:
+            self._cause_finder.writes.learn(old.typical, new.typical)
+            self._add_pause_change(old, new)
         if same_input and before == after and new.typical.world is not None:
-            self._add_world(old, new)
-        self._add_outcome(old, new, before == "pass", after == "pass")
+            self._add_world_change(old, new)
+        self._add_outcome(old, new, passed=before == "pass", passes=after == "pass")
 
     def _add_edits(self, old: CaseResult, new: CaseResult) -> bool:
-        for name in (seeds := changed_seeds(old, new)):
-            self.reseeded[name].append(new.case.id)
-        is_rewritten = old.fingerprint != new.fingerprint or bool(seeds)
-        is_edited, is_rescored = is_rewritten, is_rewritten
-        if checks := redefined_checks(old, new):
-            for name in {name for name, *_ in checks}:
-                self.redefined[name].append(new.case.id)
-            before, after = failed_slots(old.typical), failed_slots(new.typical)
+        """Note how the case itself was edited, and return whether it was."""
+        case_id = new.case.id
+        seeds = changed_seeds(old, new)
+        for seed in seeds:
+            self._reseeded[seed].append(case_id)
+        is_edited = old.fingerprint != new.fingerprint or bool(seeds)
+        if is_edited:
+            self._scored_differently.add(case_id)
+        if redefined := redefined_checks(old, new):
+            for kind in {kind for kind, _, _ in redefined}:
+                self._redefined[kind].append(case_id)
+            failed_before, failed_now = failed_slots(old.typical), failed_slots(new.typical)
             # One that fails another check too was broken by the target all the same.
-            is_edited |= after <= checks and not new.typical.error
-            is_rescored |= is_edited and not checks.isdisjoint(before | after)
-        self.edited.update([new.case.id] * is_edited)
-        self._rescored.update([new.case.id] * is_rescored)
+            if failed_now <= redefined and not new.typical.error:
+                is_edited = True
+                if redefined & (failed_before | failed_now):
+                    self._scored_differently.add(case_id)
+        if is_edited:
+            self.edited.add(case_id)
         return is_edited
 
-    def _add_world(self, old: CaseResult, new: CaseResult) -> None:
-        if "fixture" not in self._settings and (
-            fields := world_changes(old.attempts, new.attempts)
-        ):
-            self.world_changes[new.case.id] = fields[0]
+    def _statuses(self, old: CaseResult, new: CaseResult) -> tuple[Status, Status]:
+        """Return each side's status.
+
+        A critical case needs every attempt to pass, and also flips where any other case would.
+        """
+        usual = _status(old, self.old, critical=False), _status(new, self.new, critical=False)
+        if not new.case.critical or usual in (("pass", "fail"), ("pass", "error")):
+            return usual
+        return _status(old, self.old, critical=True), _status(new, self.new, critical=True)
+
+    def _add_unscored(self, old: CaseResult, new: CaseResult) -> None:
+        self.unscored.add(new.case.id)
+        both_ran = old.trials and new.trials
+        if both_ran and (old.status == "unscored") != (new.status == "unscored"):
+            self.changed[new.case.id] = new.typical.trial
+
+    def _add_path_change(self, old: CaseResult, new: CaseResult) -> None:
+        if trial := _trial_on_new_path(old, new):
+            self.path_changes[new.case.id] = (old.typical.path, trial.path)
+
+    def _add_pause_change(self, old: CaseResult, new: CaseResult) -> None:
+        """Note an interrupt that came or went. In the last node, it changes no path."""
+        before = {trial.paused_at for trial in old.trials}
+        after = {trial.paused_at for trial in new.trials}
+        if not before.isdisjoint(after):
+            return
+        if node := new.typical.paused_at or old.typical.paused_at:
+            self._pause_changes.setdefault((node, node in after), []).append(new.case.id)
+
+    def _add_world_change(self, old: CaseResult, new: CaseResult) -> None:
+        if "fixture" in self._changed_settings:
+            return
+        if fields := world_changes(old.attempts, new.attempts):
+            self._world_changes[new.case.id] = fields[0]
 
     def _add_outcome(self, old: CaseResult, new: CaseResult, passed: bool, passes: bool) -> None:
         case_id = new.case.id
-        settings = [setting for setting in self._settings if sways(setting, old, new)]
+        settings = [name for name in self._changed_settings if setting_affects(name, old, new)]
         for setting in settings:
-            self.swayed[setting].add(case_id)
+            self.cases_by_setting[setting].add(case_id)
         if passed and not passes and (not settings or fails_regardless(settings, old, new)):
             self.flips[case_id] = Flip.between(old, new)
-        if not (passed or passes or settings):
+        if settings:
+            return
+        if not passed and not passes:
             self._add_known_failure(old, new)
-        if not settings and case_id not in self._rescored:
+        if case_id not in self._scored_differently:
             self._add_judged(old, new, passed, passes)
 
     def _add_known_failure(self, old: CaseResult, new: CaseResult) -> None:
-        """A check that held and now fails is a flip, though its case was failing another."""
+        """Count a check that held and now fails as a flip, though its case was failing another."""
         case_id = new.case.id
         if len(old.trials) + len(new.trials) > 2 or old.typical.scores != new.typical.scores:
-            for record in records_of_checks(old, new, trials_only=True):
-                held, trials = (sum(each) for each in zip(record.old, record.new, strict=True))
-                if 0 < held < trials:  # so luck may fail this check, as it may a shaky case
-                    self.pass_counts[held, trials] += 1
-        if (check := lost_check(old, new)) is not None:
+            for counts in count_checks(old, new, trials_only=True):
+                passes, trials = _add_counts(counts.old, counts.new)
+                if 0 < passes < trials:  # so luck may fail this check, as it may a shaky case
+                    self.pass_counts[passes, trials] += 1
+        check = lost_check(old, new)
+        if check is not None:
             self.lost_checks[case_id] = check
             self.flips[case_id] = self.flip_between(old, new)
             self.changed.setdefault(case_id, new.typical.trial)
 
-    def flip_between(self, old: CaseResult, new: CaseResult) -> Flip:
-        """Return the record of a flipped case, or that of its lost check if it was failing."""
-        flip = Flip.between(old, new)
-        if (check := self.lost_checks.get(new.case.id)) is None:
-            return flip
-        records = records_of_checks(old, new, trials_only=False)
-        record = next(each for each in records if each.check == check)
-        return replace(flip, old=record.old, new=record.new)
+    def _add_judged(self, old: CaseResult, new: CaseResult, passed: bool, passes: bool) -> None:
+        case = new.case
+        self.compared += 1
+        for totals, result in zip(self.totals, (old, new), strict=True):
+            totals.add_metrics(result, case.tags)
+        for name, delta in self.deltas.items():
+            if not delta.is_cost:
+                delta.add(old, new, METRIC_READERS[name])
+        old_count, new_count = count_passes(old.trials), count_passes(new.trials)
+        all_passes, all_trials = _add_counts(old_count, new_count)
+        self.pass_counts[all_passes, all_trials] += 1
+        if 0 < all_passes < all_trials:
+            self.pass_pairs[case.id] = (_as_values(old_count), _as_values(new_count))
+        (old_passes, _), (new_passes, new_trials) = old_count, new_count
+        if passed:
+            if passes and new_passes < new_trials:
+                self.unstable.add(case.id)
+        elif not passes:
+            self.still_failing.add(case.id)
+        elif old_passes and not case.critical:  # it could pass before, so nothing was fixed
+            self.unstable.add(case.id)
+        else:
+            self.fixed.add(case.id)
 
     def _add_effects(self, old: CaseResult, new: CaseResult) -> None:
-        """Another input, or another world, is reason enough for other effects."""
-        if new.case.quarantine or not any(each.calls for each in old.attempts + new.attempts):
+        """Compare a case's effects, unless another input or world is reason enough for others."""
+        if new.case.quarantine or not any(attempt.calls for attempt in old.attempts + new.attempts):
             return
-        world = (setting for setting in self._settings if is_of_world(setting))
-        if _same_input(old, new) and not any(sways(setting, old, new) for setting in world):
+        settings = filter(is_world_setting, self._changed_settings)
+        has_other_world = any(setting_affects(setting, old, new) for setting in settings)
+        if has_same_input(old, new) and not has_other_world:
             self.effects.add(old, new)
 
-    def _add_spending(self, old: CaseResult, new: CaseResult) -> None:
+    def _add_costs(self, old: CaseResult, new: CaseResult) -> None:
         if any(attempt.error for attempt in old.attempts + new.attempts):
             self._raised.append(new.case.id)
             return
-        for name, movement in self.movements.items():
-            if movement.is_cost:
-                movement.add(old, new, finished_cost(spending(name, self.prices)))
+        for name, delta in self.deltas.items():
+            if delta.is_cost:
+                delta.add(old, new, if_finished(cost_reader(name, self.prices)))
 
-    def _add_raised(self, cost: Movement) -> Movement:
-        """Complete a cost, and return its twin that also counts overruns, such as a runaway loop.
+    def _add_cost_of_raised(self, cost: MetricDelta) -> None:
+        """Complete a cost, and keep a copy that also counts overruns, such as a runaway loop.
 
         They are weighed apart, or a known runaway would dwarf a rise in all the other cases.
         """
-        twin, spent = replace(cost, varied=dict(cost.varied)), spending(cost.name, self.prices)
+        with_overruns = replace(cost, varied=dict(cost.varied))
+        read_cost = cost_reader(cost.name, self.prices)
         for case_id in self._raised:
             old, new = self._results(case_id)
-            cost.add(old, new, finished_cost(spent))
-            twin.add(old, new, cost_with_overruns(spent, old.attempts + new.attempts))
-        return twin
+            attempts = old.attempts + new.attempts
+            cost.add(old, new, if_finished(read_cost))
+            with_overruns.add(old, new, if_finished_or_overrun(read_cost, attempts))
+        if with_overruns != cost:
+            self.overruns.append(with_overruns)
 
-    def _statuses(self, old: CaseResult, new: CaseResult) -> tuple[Status, Status]:
-        """A critical case needs every attempt to pass, and also flips where any other would."""
-        usual = _status(old, self.old, False), _status(new, self.new, False)
-        if not new.case.critical or usual in (("pass", "fail"), ("pass", "error")):
-            return usual
-        return _status(old, self.old, True), _status(new, self.new, True)
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        """Yield the diagnostics of both runs that bear on a diff, and those of comparing them."""
+        old, new = self.old.summary, self.new.summary
+        yield from old.manifest.diagnostics
+        yield from new.manifest.diagnostics
+        yield from new.notes_on_quarantine
+        yield from self._setting_doubts()
+        if not (old.overall.checked or new.overall.checked):
+            yield NO_CHECKS
+        if None in (old.usage.tokens, new.usage.tokens):
+            text = "Tokens were not judged in the cases where a model reported none."
+            yield note("no_tokens", text)
+        old_totals, new_totals = self.totals
+        yield from missing_price_notes(old_totals.dollars.unpriced | new_totals.dollars.unpriced)
+        if self.changes.unrecorded:
+            text = (
+                "A side was stored without its prompts and its tools' arguments, so changes to "
+                "them cannot be seen. Once you accept again, with `ageval accept`, diffs will "
+                "explain more."
+            )
+            yield note("prompts_unrecorded", text)
+        yield from _manifest_notes(old.manifest, new.manifest)
+        yield from name_diagnostics(old.name_usage, new.name_usage)
+        yield from self._pause_notes()
+        yield from self._edit_notes()
+        yield from self._world_notes()
+        yield from new.notes_on_turns
 
-    def _path_changed(self, old: CaseResult, new: CaseResult) -> bool:
-        if strayed := _on_a_new_path(old, new):
-            self.path_changes[new.case.id] = (old.typical.path, strayed.path)
-        return bool(strayed)
+    def _setting_doubts(self) -> Iterator[Diagnostic]:
+        for setting, cases in self.cases_by_setting.items():
+            case_ids = sorted(cases)
+            text = (
+                f"The setting {setting} has changed since the old side was scored, so the scores "
+                f"of {describe_cases(case_ids)} cannot be compared. {RERUN_OLD_SIDE}."
+            )
+            yield replace(doubt("setting_changed", text, "settings"), cases=tuple(case_ids))
 
-    def _add_pause(self, old: CaseResult, new: CaseResult) -> None:
-        """An interrupt in the last node changes no path, and perhaps no status."""
-        before, after = ({trial.paused_at for trial in side.trials} for side in (old, new))
-        if before.isdisjoint(after) and (node := new.typical.paused_at or old.typical.paused_at):
-            self.pause_changes.setdefault((node, node in after), []).append(new.case.id)
+    def _pause_notes(self) -> Iterator[Diagnostic]:
+        for (node, waits), cases in self._pause_changes.items():
+            change = "now waits" if waits else "no longer waits"
+            text = (
+                f"The target {change} at an interrupt in {node}, in {describe_cases(cases)}. "
+                "To block on that, add a `paused_at` check."
+            )
+            yield note("interrupt_changed", text)
 
-    def _add_judged(self, old: CaseResult, new: CaseResult, passed: bool, passes: bool) -> None:
-        case_id = new.case.id
-        self.compared += 1
-        for totals, result in zip(self.totals, (old, new), strict=True):
-            totals.add_metrics(result, new.case.tags)
-        for name, movement in self.movements.items():
-            if not movement.is_cost:
-                movement.add(old, new, METRIC_READERS[name])
-        before, after = count(old.trials), count(new.trials)
-        together = (before[0] + after[0], before[1] + after[1])
-        self.pass_counts[together] += 1
-        if 0 < together[0] < together[1]:
-            self.pass_pairs[case_id] = (_as_values(before), _as_values(after))
-        if not passed and not passes:
-            self.still_failing.add(case_id)
-        elif not passed:
-            (self.wavering if before[0] and not new.case.critical else self.fixed).add(case_id)
-        elif passes and after[0] < after[1]:
-            self.wavering.add(case_id)
+    def _edit_notes(self) -> Iterator[Diagnostic]:
+        for kind, cases in sorted(self._redefined.items()):
+            text = f"The sides differ in what a `{kind}` check names, in {describe_cases(cases)}."
+            yield note("check_redefined", text)
+        for seed, cases in sorted(self._reseeded.items()):
+            text = f"The sides differ in {seed}, which makes the world of {describe_cases(cases)}."
+            yield note("world_reseeded", text)
+
+    def _world_notes(self) -> Iterator[Diagnostic]:
+        if not self._world_changes:
+            return
+        case_ids = sorted(self._world_changes)
+        path, *values = self._world_changes[case_ids[0]]
+        old, new = ["nothing" if value is MISSING else brief(value) for value in values]
+        text = (
+            f"The world changed in {describe_cases(case_ids)}, as in {path or 'all of it'}: "
+            f"{old} → {new}. To block on that, add a `world` check."
+        )
+        yield note("world_changed", text)
+
+
+def _manifest_notes(old: Manifest, new: Manifest) -> Iterator[Diagnostic]:
+    """Point out differences between the sides that are no change to the target."""
+    if old.scoring is None and "refusal_markers" in (new.scoring or ()):
+        text = (
+            "The old side does not say which settings it was scored with. If refusal_markers "
+            "has changed since, that alone can move scores. `ageval accept` records them."
+        )
+        yield note("settings_unrecorded", text)
+    if old.langgraph and new.langgraph and old.langgraph != new.langgraph:
+        text = (
+            f"The sides ran on different versions of langgraph ({old.langgraph}, then "
+            f"{new.langgraph}), which alone can change paths and calls."
+        )
+        yield note("langgraph_changed", text)
+    if old.dependencies is None or new.dependencies is None:
+        return
+    if differing := sorted(set(old.dependencies) ^ set(new.dependencies)):
+        text = (
+            f"The sides declare different dependencies ({', '.join(differing)}), but each ran "
+            "on the installed ones."
+        )
+        yield note("dependencies_differ", text)
 
 
 def _status(result: CaseResult, run: Run, critical: bool) -> Status:
+    """Return a case's status, which is unknown until all of its trials are made."""
     if len(result.trials) < run.manifest.required_trials(result.case):
         return "unscored"
     return majority_status(result.deciding_attempts if critical else result.trials, critical)
 
 
-def _same_input(old: CaseResult, new: CaseResult) -> bool:
-    return old.case.input_digest() == new.case.input_digest() and not changed_seeds(old, new)
-
-
-def _is_guarded(case: Case) -> bool:
+def _must_pass(case: Case) -> bool:
     return case.critical and not case.quarantine
 
 
-def _telling(old: CaseResult, new: CaseResult) -> Attempt:
-    """The new attempt that shows how a case changed."""
-    return (_on_a_new_path(old, new) if old.status == new.status else None) or new.typical
+def _attempt_to_explain(old: CaseResult, new: CaseResult) -> Attempt:
+    """Return the new attempt that shows how a case changed."""
+    if old.status == new.status:
+        return _trial_on_new_path(old, new) or new.typical
+    return new.typical
 
 
-def _on_a_new_path(old: CaseResult, new: CaseResult) -> Attempt | None:
-    """A trial on a path that the old side never took: the typical one, if that is such."""
-    taken = {attempt.path for attempt in old.attempts if attempt.status != "unscored"}
-    trials = (each for each in (new.typical, *new.trials) if each.status != "unscored")
-    return next((trial for trial in trials if trial.path not in taken), None)
+def _trial_on_new_path(old: CaseResult, new: CaseResult) -> Attempt | None:
+    """Return a trial on a path that the old side never took: the typical one, if that is such."""
+    old_paths = {attempt.path for attempt in old.attempts if attempt.status != "unscored"}
+    for trial in (new.typical, *new.trials):
+        if trial.status != "unscored" and trial.path not in old_paths:
+            return trial
+    return None
 
 
-def _as_values(passes: Count) -> tuple[float, ...]:
-    return (1.0,) * passes[0] + (0.0,) * (passes[1] - passes[0])
+def _add_counts(old: PassCount, new: PassCount) -> PassCount:
+    return old[0] + new[0], old[1] + new[1]
+
+
+def _as_values(count: PassCount) -> tuple[float, ...]:
+    """Return 1 for each pass and 0 for each failure."""
+    passes, attempts = count
+    return (1.0,) * passes + (0.0,) * (attempts - passes)

@@ -1,23 +1,49 @@
-"""A diff: two runs compared, with the verdict."""
+"""A diff: two runs compared, with the verdict, as the Python API and the JSON give it.
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
+What `ageval blame` adds to a diff is here too, and so is the JSON of `ageval compare`, which sets
+several diffs side by side.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ageval.analysis.blame import Blame
 from ageval.analysis.causes import group_causes
 from ageval.analysis.changes import group_changes
+from ageval.analysis.comparability import comparable_structures
 from ageval.analysis.comparison import Comparison
-from ageval.analysis.flips import evidence
+from ageval.analysis.costs import round_count
+from ageval.analysis.flips import count_passes
 from ageval.analysis.gate import Gate
-from ageval.analysis.metrics import CORE, Averages
+from ageval.analysis.metrics import CORE_METRICS, Averages
 from ageval.analysis.policy import Policy
-from ageval.analysis.run import FORMAT, Run, result_document
-from ageval.analysis.sight import drawn_alike
-from ageval.analysis.summary import tidy
+from ageval.analysis.run import FORMAT, Run, result_to_dict
+from ageval.analysis.statistics import chance_of_fall
 from ageval.core.diagnostics import Diagnostic, doubt_texts, note_texts
 from ageval.core.records import Edge, Structure
 from ageval.core.values import to_plain
+
+# The code of each outcome of a case → its words in a headline, in the headline's order.
+OUTCOME_LABELS = {
+    "broken": "broken",
+    "fixed": "fixed",
+    "flaky": "flaky",
+    "unconfirmed": "unconfirmed",
+    "unscored": "unscored",
+    "added": "added",
+    "removed": "removed",
+    "edited": "edited",
+    "quarantined": "newly quarantined",
+    "critical": "critical and failing",
+    "effects": "with other effects",
+    "approved": "with approved effects",
+    "settings": "under other settings",
+    "tools": "calling tools differently",
+    "path": "on another path",
+    "unchanged": "unchanged",
+}
+
+_COMPARE_LUCK = 0.025  # in each direction, for two targets to differ by more than noise
 
 
 @dataclass(frozen=True)
@@ -39,13 +65,56 @@ class StructureChange:
         )
 
 
+@dataclass(frozen=True)
+class BlamedEdit:
+    """A changed line or sentence, or a whole file."""
+
+    file: str  # from the top of the repository
+    line: int  # in the new version
+    old: str
+    new: str
+    commit: str | None  # None: it is not committed
+    subject: str | None = None  # of that commit
+    kind: str = "text"  # or a file that was `added`, `deleted`, `renamed` or `replaced`
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """The smallest set of edits that breaks some cases."""
+
+    edits: list[BlamedEdit]
+    needs: list[BlamedEdit]  # harmless edits, without which those cannot run
+    cases: list[str]
+    proven: bool
+
+
+@dataclass
+class Blame:
+    """The result of a search among the edits between two versions."""
+
+    edits: int = 0
+    variants: int = 0  # mixes of the two that were run
+    unexplained: list[str] = field(default_factory=list)
+    culprits: list[Culprit] = field(default_factory=list)
+    attempts: int = 0
+    model_calls: int = 0  # that were paid for
+    notes: list[str] = field(default_factory=list)  # on what is unexplained or unproven
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
 class Diff:
-    """What changed between two runs. The lists hold sorted case ids."""
+    """What changed between two runs. The lists hold sorted case ids.
+
+    It makes a `Comparison` of the runs, has a `Gate` weigh it, and presents the result.
+    """
 
     def __init__(self, old: Run, new: Run, policy: Policy | None = None) -> None:
         comparison = Comparison(old, new, policy or Policy())
-        self.gate = gate = Gate(comparison)
+        gate = Gate(comparison)
         self.old, self.new = old, new
+        self.gate = gate
         self.verdict, self.findings = gate.conclude()
         self.reasons = list(dict.fromkeys(finding.kind for finding in self.findings))
 
@@ -69,8 +138,8 @@ class Diff:
         self.causes = group_causes(self.cause_of, explaining, gate.real_flips, comparison.fixed)
         self.changes = group_changes(gate.changes.found)
         self.calling_differently = gate.changes.calling_differently
-        self.structure = StructureChange.between(*drawn_alike(old.manifest, new.manifest))
-        self._totals = comparison.totals
+        self.structure = StructureChange.between(*comparable_structures(old.manifest, new.manifest))
+        self._old_totals, self._new_totals = comparison.totals
         self.blame: Blame | None = None  # what `ageval blame` then found
 
     def __repr__(self) -> str:
@@ -81,10 +150,8 @@ class Diff:
         return document | {"details": dict(document["details"])}
 
     def document(self) -> dict[str, Any]:
-        """Its JSON, with `details` as an iterator of pairs so that it can be streamed."""
-        changed = (self.path_changes, self.cause_of, self.calling_differently, self.approved)
-        named = sorted(set().union(*self.lists.values(), *changed))
-        return {
+        """Return its JSON, with `details` as an iterator of pairs so that it can be streamed."""
+        document = {
             "format": FORMAT,
             "verdict": self.verdict,
             "reasons": self.reasons,
@@ -95,7 +162,7 @@ class Diff:
             "other_effects": self.other_effects,
             "approved": self.approved,
             "warnings": self.warnings,
-            "diagnostics": [each.to_dict() for each in self.diagnostics],
+            "diagnostics": [diagnostic.to_dict() for diagnostic in self.diagnostics],
             "metrics": self.metrics,
             "tags": self.tags,
             "worst_tag": self.worst_tag,
@@ -108,79 +175,103 @@ class Diff:
             "causes": [group.to_dict() for group in self.causes],
             "changes": [group.to_dict() for group in self.changes],
             "runs": {"old": self.old.location, "new": self.new.location},
-            **({"blame": self.blame.to_dict()} if self.blame else {}),
-            "details": ((case_id, self._details(case_id)) for case_id in named),
         }
+        if self.blame:
+            document["blame"] = self.blame.to_dict()
+        changed = (self.path_changes, self.cause_of, self.calling_differently, self.approved)
+        mentioned = sorted(set().union(*self.lists.values(), *changed))
+        document["details"] = ((case_id, self._details(case_id)) for case_id in mentioned)
+        return document
 
     def _details(self, case_id: str) -> dict[str, Any]:
-        old, new = (
-            run.result(case_id) if case_id in run.cases else None for run in (self.old, self.new)
-        )
-        case = self.new.cases.get(case_id) or self.old.cases[case_id]
+        old, new = self.old, self.new
+        case = new.cases.get(case_id) or old.cases[case_id]
         cause = self.cause_of.get(case_id)
         return {
             "input": to_plain(case.inputs if case.turns else case.input),
             "expect": to_plain(case.expect),
-            "old": result_document(old) if old else None,
-            "new": result_document(new) if new else None,
+            "old": result_to_dict(old.result(case_id)) if case_id in old.cases else None,
+            "new": result_to_dict(new.result(case_id)) if case_id in new.cases else None,
             "evidence": self.evidence(case_id),
             "cause": cause.to_dict() if cause else None,
         }
 
     @property
     def lists(self) -> dict[str, list[str]]:
-        names = ("broken", "fixed", "still_failing", "flaky", "unconfirmed", "unscored")
-        return {n: getattr(self, n) for n in (*names, "added", "removed", "edited", "quarantined")}
+        """The lists of cases, by their keys in the JSON."""
+        return {
+            "broken": self.broken,
+            "fixed": self.fixed,
+            "still_failing": self.still_failing,
+            "flaky": self.flaky,
+            "unconfirmed": self.unconfirmed,
+            "unscored": self.unscored,
+            "added": self.added,
+            "removed": self.removed,
+            "edited": self.edited,
+            "quarantined": self.quarantined,
+        }
+
+    @property
+    def cases_by_outcome(self) -> dict[str, Collection[str]]:
+        """The cases that the headline counts, by the codes of `OUTCOME_LABELS` that have any."""
+        outcomes: dict[str, Collection[str]] = dict(self.lists)
+        del outcomes["still_failing"]
+        # A refused call is an effect, though it leaves no score.
+        outcomes["unscored"] = set(self.unscored) - set(self.other_effects)
+        counted = set().union(*outcomes.values())
+        outcomes["quarantined"] = set(self.quarantined) - set(self.old.summary.quarantined)
+        # Any other case is counted once, under the first of these that it is in.
+        for outcome, case_ids in (
+            ("critical", set(self.gate.critical_failures(accepted=False))),
+            ("effects", set(self.other_effects)),
+            ("approved", self.gate.cases_with_effects("approved")),
+            ("settings", self.gate.comparison.under_other_settings),
+            ("tools", set(self.calling_differently)),
+            ("path", set(self.path_changes)),
+            ("unchanged", set(self.new.cases)),
+        ):
+            outcomes[outcome] = case_ids - counted
+            counted |= case_ids
+        return {outcome: case_ids for outcome, case_ids in outcomes.items() if case_ids}
 
     @property
     def tally(self) -> dict[str, Collection[str]]:
-        """The cases that the headline counts, under its words."""
-        tally: dict[str, Collection[str]] = {
-            name: ids for name, ids in self.lists.items() if name != "still_failing"
-        }
-        if "unscored" in tally:  # a refused call is an effect, though it leaves no score
-            tally["unscored"] = set(self.unscored) - set(self.other_effects)
-        named = set().union(*tally.values())
-        tally["newly quarantined"] = set(tally.pop("quarantined")) - {*self.old.summary.quarantined}
-        for words, ids in (
-            ("critical and failing", set(self.gate.critical_failures(accepted=False))),
-            ("with other effects", set(self.other_effects)),
-            ("with approved effects", self.gate.cases_with_effects("approved")),
-            ("under other settings", set().union(*self.gate.comparison.swayed.values())),
-            ("calling tools differently", set(self.calling_differently)),
-            ("on another path", set(self.path_changes)),
-            ("unchanged", set(self.new.cases)),
-        ):
-            tally[words] = ids - named
-            named |= ids
-        return {words: ids for words, ids in tally.items() if ids}
+        """The cases that the headline counts, under its words. It is only for showing them."""
+        return {OUTCOME_LABELS[code]: ids for code, ids in self.cases_by_outcome.items()}
 
     @property
     def headline(self) -> str:
         """What changed, as in "1 broken, 1 fixed, 4 unchanged"."""
-        return ", ".join(f"{len(ids):,} {words}" for words, ids in self.tally.items()) or "no cases"
+        counts = [f"{len(case_ids):,} {label}" for label, case_ids in self.tally.items()]
+        return ", ".join(counts) or "no cases"
 
     def evidence(self, case_id: str) -> str | None:
-        """As in "3 of 3 before, 0 of 7 now", for a case that was attempted more than once."""
+        """Return words such as "3 of 3 before, 0 of 7 now", if a side repeated the case."""
         if case_id not in self.old.cases or case_id not in self.new.cases:
             return None
         old, new = self.old.result(case_id), self.new.result(case_id)
         is_scored = "unscored" not in (old.status, new.status)
         is_repeated = len(old.attempts) + len(new.attempts) > 2
-        return evidence(old, new) if is_scored and is_repeated else None
+        if not (is_scored and is_repeated):
+            return None
+        old_passes, old_attempts = count_passes(old.attempts)
+        new_passes, new_attempts = count_passes(new.attempts)
+        return f"{old_passes} of {old_attempts} before, {new_passes} of {new_attempts} now"
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
-        """Over the unedited cases that both sides scored."""
-        regressed = {movement.name for movement in self.gate.regressed}
-        changes = _changes(*(side.overall for side in self._totals))
-        return {name: each | {"regressed": name in regressed} for name, each in changes.items()}
+        """Each metric on both sides, over the unedited cases that both scored."""
+        regressed = {delta.name for delta in self.gate.regressed}
+        metrics = _compare_averages(self._old_totals.overall, self._new_totals.overall)
+        return {name: values | {"regressed": name in regressed} for name, values in metrics.items()}
 
     @property
     def tags(self) -> dict[str, dict[str, Any]]:
-        old, new = (side.tags for side in self._totals)
+        """The number of cases and the metrics of each tag."""
+        old, new = self._old_totals.tags, self._new_totals.tags
         return {
-            tag: {"cases": new[tag].cases, "metrics": _changes(old[tag], new[tag])}
+            tag: {"cases": new[tag].cases, "metrics": _compare_averages(old[tag], new[tag])}
             for tag in sorted(new)
         }
 
@@ -188,60 +279,135 @@ class Diff:
     def worst_tag(self) -> str | None:
         """The tag that lost the most accuracy, or else the most on a core metric."""
         tags = self.tags
-        for measures in ({"accuracy": 1}, CORE):
-            losses = {tag: _worst_loss(tags[tag]["metrics"], measures) for tag in tags}
-            if hurt := [tag for tag in tags if losses[tag] > 0]:
-                return max(hurt, key=lambda tag: (losses[tag], tags[tag]["cases"]))
+        for directions in ({"accuracy": 1}, CORE_METRICS):
+            losses = {tag: _worst_loss(tags[tag]["metrics"], directions) for tag in tags}
+            if worse := [tag for tag in tags if losses[tag] > 0]:
+                return max(worse, key=lambda tag: (losses[tag], tags[tag]["cases"]))
         return None
 
     @property
     def cost(self) -> dict[str, Any]:
-        """One pass over the cases that are on both sides."""
-        old, new = (side.ledger.hotspots() for side in self._totals)
-        usage = [side.usage.to_dict() for side in self._totals]
+        """The cost of one pass over the cases that are on both sides."""
+        old, new = self._old_totals, self._new_totals
+        old_nodes, new_nodes = old.ledger.hotspots(), new.ledger.hotspots()
+        old_usage, new_usage = old.usage.to_dict(), new.usage.to_dict()
         return {
-            "old_calls": tidy(old["total_calls"]),
-            "new_calls": tidy(new["total_calls"]),
-            "delta": tidy(new["total_calls"] - old["total_calls"]),
+            "old_calls": round_count(old_nodes["total_calls"]),
+            "new_calls": round_count(new_nodes["total_calls"]),
+            "delta": round_count(new_nodes["total_calls"] - old_nodes["total_calls"]),
             "nodes": {
                 node: {
-                    "old": tidy(old["calls"].get(node, 0)),
-                    "new": tidy(new["calls"].get(node, 0)),
+                    "old": round_count(old_nodes["calls"].get(node, 0)),
+                    "new": round_count(new_nodes["calls"].get(node, 0)),
                 }
-                for node in sorted({*old["calls"], *new["calls"]})
+                for node in sorted({*old_nodes["calls"], *new_nodes["calls"]})
             },
-            **{name: {"old": usage[0][name], "new": usage[1][name]} for name in usage[0]},
-            "dollars": {"old": self._totals[0].bill.total, "new": self._totals[1].bill.total},
-            **{f"dollars_by_{kind}": self._dollars_by(kind) for kind in ("node", "model")},
+            **{name: {"old": old_usage[name], "new": new_usage[name]} for name in old_usage},
+            "dollars": {"old": old.dollars.total, "new": new.dollars.total},
+            "dollars_by_node": self._dollars_by("node"),
+            "dollars_by_model": self._dollars_by("model"),
         }
 
     def _dollars_by(self, kind: str) -> dict[str, dict[str, float | None]]:
-        old, new = (side.bill.by(kind) for side in self._totals)
+        old, new = self._old_totals.dollars.by(kind), self._new_totals.dollars.by(kind)
         return {name: {"old": old.get(name, 0.0), "new": new.get(name, 0.0)} for name in new | old}
 
     @property
     def warnings(self) -> list[str]:
         """The texts of the diagnostics that `findings` does not hold."""
         texts = note_texts(self.diagnostics)
-        return texts + doubt_texts(self.diagnostics) if self.verdict == "regression" else texts
+        if self.verdict == "regression":
+            texts += doubt_texts(self.diagnostics)
+        return texts
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """Those that the gate weighed, and the notes that a side added as it closed."""
-        late = (*self.old.manifest.diagnostics, *self.new.manifest.diagnostics)
-        return list(dict.fromkeys((*self.gate.diagnostics, *late)))
+        """The diagnostics that the gate weighed, and the notes that a side added as it closed."""
+        of_sides = (*self.old.manifest.diagnostics, *self.new.manifest.diagnostics)
+        return list(dict.fromkeys((*self.gate.diagnostics, *of_sides)))
 
 
-def _changes(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:
-    before, after = old.means, new.means
-    changes = {}
-    for name in {**after, **before}:
-        one, other = before.get(name), after.get(name)
-        delta = None if one is None or other is None else other - one
-        changes[name] = {"old": one, "new": other, "delta": delta}
-    return changes
+def _compare_averages(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:
+    old_means, new_means = old.means, new.means
+    metrics = {}
+    for name in new_means | old_means:
+        before, after = old_means.get(name), new_means.get(name)
+        delta = None if before is None or after is None else after - before
+        metrics[name] = {"old": before, "new": after, "delta": delta}
+    return metrics
 
 
-def _worst_loss(changes: dict[str, dict[str, Any]], directions: dict[str, int]) -> float:
-    deltas = ((changes.get(name, {}).get("delta") or 0) * sign for name, sign in directions.items())
-    return round(-float(min(deltas)), 9)
+def _worst_loss(metrics: dict[str, dict[str, Any]], directions: Mapping[str, int]) -> float:
+    """Return how far the worst of some metrics moved the wrong way, without rounding errors."""
+    gains = []
+    for name, direction in directions.items():
+        delta = metrics.get(name, {}).get("delta") or 0
+        gains.append(delta * direction)
+    return round(-float(min(gains)), 9)
+
+
+def standings(diffs: Sequence[Diff]) -> dict[str, Any]:
+    """Return the JSON of `ageval compare`. Each diff is of one target against the first."""
+    first = diffs[0].old
+    runs = [first, *(diff.new for diff in diffs)]
+    no_verdict: dict[str, Any] = {
+        "verdict": None,
+        "reasons": [],
+        "broken": [],
+        "fixed": [],
+        "flaky": [],
+        "within_noise": None,
+    }
+    targets = [_target_totals(first) | no_verdict]
+    targets += [_target_totals(diff.new) | _verdict_against_first(diff) for diff in diffs]
+    doubts, warnings, diagnostics = [], [], []
+    for diff in diffs:
+        if diff.verdict == "inconclusive":
+            doubts += [f"{diff.new.manifest.target}: {finding.text}" for finding in diff.findings]
+        warnings += diff.warnings
+        diagnostics += diff.diagnostics
+    case_ids = dict.fromkeys(case_id for run in runs for case_id in run.cases)
+    return {
+        "format": FORMAT,
+        "targets": targets,
+        "cases": [{"id": case_id, "statuses": _statuses(case_id, runs)} for case_id in case_ids],
+        "diagnostics": [diagnostic.to_dict() for diagnostic in dict.fromkeys(diagnostics)],
+        "warnings": list(dict.fromkeys(doubts + warnings)),
+    }
+
+
+def _target_totals(run: Run) -> dict[str, Any]:
+    summary = run.summary
+    return {
+        "target": run.manifest.target,
+        "run": run.location,
+        "commit": run.manifest.commit,
+        "accuracy": summary.accuracy,
+        "accuracy_interval": to_plain(summary.interval),
+        "node_calls": round_count(summary.ledger.hotspots()["total_calls"]),
+        **summary.usage.to_dict(),
+        "dollars": summary.dollars.total,
+    }
+
+
+def _verdict_against_first(diff: Diff) -> dict[str, Any]:
+    # The same cases ran on both, so a paired test tells more than whether two intervals overlap.
+    comparison = diff.gate.comparison
+    pairs = list(comparison.pass_pairs.values())
+    luck = min(chance_of_fall(pairs), chance_of_fall((new, old) for old, new in pairs))
+    return {
+        "verdict": diff.verdict,
+        "reasons": diff.reasons,
+        "broken": diff.broken,
+        "fixed": diff.fixed,
+        "flaky": diff.flaky,
+        "within_noise": luck > _COMPARE_LUCK if comparison.compared else None,
+    }
+
+
+def _statuses(case_id: str, runs: list[Run]) -> list[str | None]:
+    """Return a case's status in each run, or None where the run does not have it."""
+    return [
+        run.summary.not_passing.get(case_id, "pass") if case_id in run.cases else None
+        for run in runs
+    ]

@@ -1,103 +1,222 @@
-"""Flips: cases that passed and no longer do, and whether each is broken or flaky."""
+"""Flips: cases that passed and no longer do, and whether each is broken or only flaky.
 
-from collections.abc import Iterable, Mapping
+In a case that was already failing, a check that held and now fails counts as a flip too.
+`gate.py` explains the method that these rules are part of.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ageval.analysis.movements import REPEATS
-from ageval.analysis.statistics import Count, Reliability
+from ageval.analysis.statistics import MIN_REPEATS, PassCount, Reliability
+from ageval.core.cases import Case, Turn
 from ageval.core.records import Attempt, CaseResult
+from ageval.core.values import canonical_json, to_plain
 
-Decision = Literal["broken", "flaky", "unconfirmed"]
+FlipDecision = Literal["broken", "flaky", "unconfirmed"]
 
-MOST_ATTEMPTS = 30  # on each side of one case
-MOST_IF_RARE = 60  # on the new side, for a case that still passes now and then
+MAX_ATTEMPTS = 30  # on each side of one case
+MAX_ATTEMPTS_IF_RARE = 60  # on the new side, for a case that still passes now and then
 FALSE_ALARMS = 0.003  # expected in a diff of two equal versions
-_WITH_MARGIN = 0.001  # where luck has more ways to reach that
-_WITH_WIDE_MARGIN = 0.0002  # with reruns on both sides, many mixed records cross it at some moment
-_RARELY = 0.1  # the pass rate of a case that is broken, though not wholly
-_LUCKY_SHARE = 0.02  # of the cases that are convicted together
+# Reruns go on to a stricter bar where luck has more ways to reach that one: in a set that mostly
+# fails, and for mixed results that are rerun on both sides, many of which cross it at some moment.
+_BAR_IF_MOSTLY_FAILING = 0.001
+_BAR_IF_BOTH_RERUN = 0.0002
+_RARE_PASS_RATE = 0.1  # of a case that is broken, though not wholly
+_FALSE_DISCOVERY_RATE = 0.02  # among the cases that are called broken together
+
+_FINISHES = ""  # stands for the check that every case has: running to the end without raising
 
 
-def count(attempts: Iterable[Attempt]) -> Count:
+def count_passes(attempts: Iterable[Attempt]) -> PassCount:
+    """Return how many of the attempts passed, and how many were scored."""
     statuses = [attempt.status for attempt in attempts]
     return statuses.count("pass"), len(statuses) - statuses.count("unscored")
-
-
-def evidence(old: CaseResult, new: CaseResult) -> str:
-    return "{} of {} before, {} of {} now".format(*count(old.attempts), *count(new.attempts))
 
 
 @dataclass(frozen=True, slots=True)
 class Flip:
     """A case that passed and no longer does, as each side's passes and attempts."""
 
-    old: Count
-    new: Count
+    old: PassCount
+    new: PassCount
     old_was_rerun: bool
     new_was_rerun: bool = False
 
     @classmethod
     def between(cls, old: CaseResult, new: CaseResult) -> "Flip":
-        return cls(count(old.attempts), count(new.attempts), bool(old.reruns), bool(new.reruns))
+        old_count, new_count = count_passes(old.attempts), count_passes(new.attempts)
+        return cls(old_count, new_count, bool(old.reruns), bool(new.reruns))
 
     @property
     def is_clean(self) -> bool:
-        """It never failed before, and has never passed since."""
-        return self.old[0] == self.old[1] and not self.new[0]
+        """Whether it never failed before, and has never passed since."""
+        (old_passes, old_attempts), (new_passes, _) = self.old, self.new
+        return old_passes == old_attempts and not new_passes
 
-    def decide(self, reliability: Reliability) -> Decision:
-        """By its own attempts. `unconfirmed` means that more of them could still decide."""
+    def decide(self, reliability: Reliability) -> FlipDecision:
+        """Judge it by its own attempts. `unconfirmed` means that more of them could decide."""
         (old_passes, old_attempts), (passes, attempts) = self.old, self.new
-        if old_passes * 2 <= old_attempts or (passes > 1 and passes * 5 >= attempts * 2):
+        seldom_passed = old_passes * 2 <= old_attempts  # in half of its attempts or fewer
+        still_passes_often = passes > 1 and passes * 5 >= attempts * 2  # in two of five or more
+        if seldom_passed or still_passes_often:
             return "flaky"
         if reliability.lucky_drops(self.old, self.new) <= FALSE_ALARMS:
             return "broken"
         if self.is_clean:
             return "unconfirmed"
-        was_shaky = old_passes * 4 <= old_attempts * 3
-        if was_shaky and self.new_was_rerun and passes * 3 >= attempts:
+        was_shaky = old_passes * 4 <= old_attempts * 3  # it failed a quarter or more
+        passes_a_third = passes * 3 >= attempts
+        if was_shaky and self.new_was_rerun and passes_a_third:
             return "flaky"
-        reachable = self._could_convict(reliability, (passes, max(attempts, MOST_ATTEMPTS)))
-        never_rerun = attempts == 1
-        return "unconfirmed" if reachable or never_rerun else "flaky"
+        if_all_others_fail = (passes, max(attempts, MAX_ATTEMPTS))
+        if attempts == 1 or self._could_be_confirmed(reliability, if_all_others_fail):
+            return "unconfirmed"
+        return "flaky"
 
     def is_worth_rerunning(self, reliability: Reliability) -> bool:
-        """Whether it is undecided, or so near the line that its decision may not last."""
+        """Return whether it is undecided, or so near the line that its decision may not last."""
         decision = self.decide(reliability)
         if decision == "broken":
             luck = reliability.lucky_drops(self.old, self.new)
             if self.old_was_rerun and not self.is_clean:
-                return luck > _WITH_WIDE_MARGIN
-            return reliability.mostly_fails and luck > _WITH_MARGIN
+                return luck > _BAR_IF_BOTH_RERUN
+            return reliability.mostly_fails and luck > _BAR_IF_MOSTLY_FAILING
         return decision == "unconfirmed" or self._may_pass_rarely(reliability)
 
     def _may_pass_rarely(self, reliability: Reliability) -> bool:
-        """Whether it never failed before, and a lucky start may be all that acquits it."""
-        passes, attempts = self.new
-        if self.old[0] < self.old[1] or (passes - 1) * 3 >= attempts:
+        """Return whether it never failed before, and only a lucky start may make it look flaky."""
+        (old_passes, old_attempts), (passes, attempts) = self.old, self.new
+        passes_a_third_even_without_one = (passes - 1) * 3 >= attempts
+        if old_passes < old_attempts or passes_a_third_even_without_one:
             return False
-        to_come = int(_RARELY * (MOST_IF_RARE - attempts))
-        return self._could_convict(reliability, (passes + to_come, MOST_IF_RARE))
+        passes_to_come = int(_RARE_PASS_RATE * (MAX_ATTEMPTS_IF_RARE - attempts))
+        at_the_end = (passes + passes_to_come, MAX_ATTEMPTS_IF_RARE)
+        return self._could_be_confirmed(reliability, at_the_end)
 
-    def _could_convict(self, reliability: Reliability, new: Count) -> bool:
-        """With this count, if the old side passed every attempt that it has left."""
+    def _could_be_confirmed(self, reliability: Reliability, new: PassCount) -> bool:
+        """Return whether this new count is a break, if the old side passes all its next reruns."""
         passes, attempts = self.old
-        room = max(0, MOST_ATTEMPTS - attempts) if self.old_was_rerun else 0
-        return reliability.lucky_drops((passes + room, attempts + room), new) <= FALSE_ALARMS
+        reruns_left = max(0, MAX_ATTEMPTS - attempts) if self.old_was_rerun else 0
+        best_old = (passes + reruns_left, attempts + reruns_left)
+        return reliability.lucky_drops(best_old, new) <= FALSE_ALARMS
 
 
 def broken_together(flips: Mapping[str, Flip], reliability: Reliability) -> list[str]:
-    """Of flips with one cause, the most of which luck could explain only a small share.
+    """Return the most flips with one cause of which luck could explain only a small share.
 
     This is the step-up rule of Benjamini and Hochberg, with the first case given no allowance.
     Luck is counted over the whole set, so it does not matter how these cases were picked. Each is
     weighed by its own attempts: the others lower its bar, but lend it no failures.
     """
-    ranked = sorted(
-        (reliability.lucky_drops(flip.old, flip.new), case)
-        for case, flip in flips.items()
-        if flip.is_clean and flip.new_was_rerun and flip.new[1] >= REPEATS
-    )
-    within = (n + 1 for n, (luck, _) in enumerate(ranked) if n and luck <= n * _LUCKY_SHARE)
-    return [case for _, case in ranked[: max(within, default=0)]]
+    ranked = []
+    for case_id, flip in flips.items():
+        _, new_attempts = flip.new
+        if flip.is_clean and flip.new_was_rerun and new_attempts >= MIN_REPEATS:
+            ranked.append((reliability.lucky_drops(flip.old, flip.new), case_id))
+    ranked.sort()
+    confirmed = 0
+    for rank, (luck, _) in enumerate(ranked):
+        if rank > 0 and luck <= rank * _FALSE_DISCOVERY_RATE:
+            confirmed = rank + 1
+    return [case_id for _, case_id in ranked[:confirmed]]
+
+
+# Lost checks, in cases that failed before and still do
+
+
+@dataclass(frozen=True)
+class CheckCounts:
+    """How often one check held on each side of a case, as passes and attempts."""
+
+    check: str
+    old: PassCount
+    new: PassCount
+
+
+def count_checks(old: CaseResult, new: CaseResult, trials_only: bool) -> list[CheckCounts]:
+    """Return the counts of each check that both versions of the case have, and both scored."""
+    old_checks, new_checks = _identify_checks(old.case), _identify_checks(new.case)
+    before = [_check_results(attempt, old_checks) for attempt in _scored(old, trials_only)]
+    after = [_check_results(attempt, new_checks) for attempt in _scored(new, trials_only)]
+    shared = [check for check in new_checks if check in old_checks]
+    counts = []
+    for check in (_FINISHES, *shared):
+        old_results = [results[check] for results in before if check in results]
+        new_results = [results[check] for results in after if check in results]
+        if old_results and new_results:
+            old_count = (sum(old_results), len(old_results))
+            new_count = (sum(new_results), len(new_results))
+            counts.append(CheckCounts(check, old_count, new_count))
+    return counts
+
+
+def lost_check(old: CaseResult, new: CaseResult) -> str | None:
+    """Return the check that usually held and now usually fails, or the worst of several.
+
+    In a critical case it is one that always held, and has failed once.
+    """
+    is_critical = new.case.critical
+    lost = []
+    for counts in count_checks(old, new, trials_only=not is_critical):
+        (old_passes, old_attempts), (new_passes, new_attempts) = counts.old, counts.new
+        old_rate, new_rate = old_passes / old_attempts, new_passes / new_attempts
+        lost_majority = old_rate > 0.5 and new_rate <= 0.5
+        lost_certainty = old_rate == 1 and new_rate < 1
+        if lost_majority or (is_critical and lost_certainty):
+            lost.append((new_rate - old_rate, counts.check))
+    if not lost:
+        return None
+    _, worst = min(lost)
+    return worst
+
+
+def check_holds(check: str, attempt: Attempt, case: Case) -> bool | None:
+    """Return whether a check of `lost_check` held in an attempt, or None if that is unknown."""
+    if attempt.status == "unscored":
+        return None
+    return _check_results(attempt, _identify_checks(case)).get(check)
+
+
+def _scored(result: CaseResult, trials_only: bool) -> list[Attempt]:
+    attempts = result.trials if trials_only else result.attempts
+    return [attempt for attempt in attempts if attempt.status != "unscored"]
+
+
+def _identify_checks(case: Case) -> dict[str, tuple[str, int]]:
+    """Name each check by all that it asks, and give its kind and its place among that kind."""
+    seen: Counter[str] = Counter()
+    checks = {}
+    parts: list[Case | Turn] = [*case.turns, case]
+    for number, part in enumerate(parts):
+        turn = number if isinstance(part, Turn) else None
+        for kind, argument in _written_checks(part):
+            checks[canonical_json([turn, kind, to_plain(argument)])] = kind, seen[kind]
+            seen[kind] += 1
+    return checks
+
+
+def _written_checks(part: Case | Turn) -> Iterator[tuple[str, object]]:
+    """Yield the kind and the argument of each check, in the order in which they are scored."""
+    for key_and_value in part.expect.items():
+        yield "expect", key_and_value
+    for check in part.checks:
+        yield from check.items()
+
+
+def _check_results(attempt: Attempt, checks: dict[str, tuple[str, int]]) -> dict[str, bool]:
+    """Return which checks held. An attempt that stopped early has only some of their scores."""
+    if attempt.error and attempt.error.kind == "raised":
+        return {_FINISHES: False}
+    passed_by_kind: dict[str, list[bool | None]] = {}
+    for score in attempt.scores:
+        passed_by_kind.setdefault(score.check, []).append(score.passed)
+    expected_by_kind = Counter(kind for kind, _ in checks.values())
+    # A `resume` score says that an interrupt has gone.
+    results = {_FINISHES: "resume" not in passed_by_kind}
+    for check, (kind, place) in checks.items():
+        passed = passed_by_kind.get(kind, [])
+        if len(passed) == expected_by_kind[kind] and passed[place] is not None:
+            results[check] = bool(passed[place])
+    return results

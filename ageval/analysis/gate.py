@@ -1,4 +1,43 @@
-"""The verdict: which changes block, and which are only noise."""
+"""The gate: which changes between two runs block, and which are only noise.
+
+The verdict is `regression` if something that the policy names got worse, and that is established.
+Otherwise it is `inconclusive` if anything is unknown or unconfirmed, and only then `pass`.
+
+The method
+----------
+
+A steady target gives the same result every time, so its verdict is exact: one flip from passing to
+failing blocks, and so does any move past a threshold. A noisy target, such as one that calls a
+model, fails some cases by luck in every run. For such a target the gate asks of each change how
+often luck alone would produce it anywhere in the set:
+
+1. One case. `Reliability` estimates, from the passes of the whole set, how many of its cases are
+   sure and how many are shaky. A flip is a break if at most `FALSE_ALARMS` cases would drop so far
+   by luck. It is flaky if no number of attempts could show that, and else unconfirmed (`flips.py`).
+   So a reliable set confirms a break in a few attempts, while a large or shaky one asks for more.
+2. Cases with one cause. Luck seldom fails several cases again and again in the same way, so they
+   need less evidence each (`broken_together`).
+3. Many cases. A change can make every case a little less reliable, and break none. A permutation
+   test weighs those together (`_broad_loss`).
+4. Metrics and costs. A move past its threshold must also pass that test, or else repeat itself in
+   the few cases that have it (`MetricDelta`).
+5. Effects. A changed action is judged as a flip is (`effects/verdicts.py`).
+
+The gate makes no attempts. `execution/reruns.py` asks it what is still open, adds attempts to the
+runs, and compares them again. docs/reference/verdict.md gives the measured error rates.
+
+Invariants
+----------
+
+- The verdict is a pure function of the two runs and the policy. It uses no random numbers and no
+  timings, so stored runs give the same verdict on any machine.
+- A pass is a claim that ageval saw everything. An unscored case, an unconfirmed change, an
+  incomplete run or any doubt forbids it.
+- A doubt never hides a regression that is established, and a fix never cancels a break.
+- A critical case has no allowance for luck: one failing attempt blocks.
+- Luck is counted over the whole set, and estimated from trials alone. So it does not matter that
+  the cases which are rerun were picked for failing.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -7,24 +46,28 @@ from functools import cached_property
 from typing import Literal
 
 from ageval.analysis.causes import Cause
-from ageval.analysis.changes import Changes
-from ageval.analysis.comparison import Comparison
-from ageval.analysis.effects.changes import marked, merged
-from ageval.analysis.effects.differences import Lead
-from ageval.analysis.effects.verdicts import ChangedEffect
-from ageval.analysis.effects.verdicts import Decision as EffectDecision
-from ageval.analysis.flips import MOST_ATTEMPTS, Decision, Flip, broken_together
-from ageval.analysis.movements import REPEATS, Movement
-from ageval.analysis.statistics import Reliability, chance_of_fall, mean
-from ageval.analysis.summary import tidy
-from ageval.analysis.warnings import RUN_IT_ANEW, diagnostics_of, some_cases
-from ageval.core.diagnostics import note
+from ageval.analysis.change_finder import CaseChanges
+from ageval.analysis.comparison import RERUN_OLD_SIDE, Comparison
+from ageval.analysis.costs import round_count
+from ageval.analysis.effects.differences import SuspectedChange
+from ageval.analysis.effects.verdicts import (
+    ChangedEffect,
+    EffectDecision,
+    add_effects,
+    mark_effects,
+)
+from ageval.analysis.flips import MAX_ATTEMPTS, Flip, FlipDecision, broken_together
+from ageval.analysis.metrics import DeltaDecision, MetricDelta
+from ageval.analysis.statistics import MIN_REPEATS, Reliability, chance_of_fall, mean
+from ageval.analysis.summary import describe_cases
+from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.settings import FindingKind
 from ageval.core.values import format_dollars, plural
 
 Verdict = Literal["pass", "regression", "inconclusive"]
-_BROAD = 6  # a loss in fewer cases is for their own reruns to judge
-_BROAD_LUCK = 0.025  # of a bound that is several times the true chance
+
+_BROAD_LOSS_CASES = 6  # a loss in fewer cases is for their own reruns to judge
+_BROAD_LOSS_LUCK = 0.025  # for a bound that is several times the true chance
 _LOST_A_CHECK = "failed before, and now raised or failed a check that had held"
 _UNRECORDED = (
     "cannot show a changed tool call, as a side was stored without its calls. "
@@ -32,13 +75,13 @@ _UNRECORDED = (
 )
 _THIN_OLD_SIDE = (
     "The old side has too few attempts for reruns to confirm a break. "
-    f"{RUN_IT_ANEW}, with --trials 3."
+    f"{RERUN_OLD_SIDE}, with --trials 3."
 )
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that decides the verdict."""
+    """One thing that decides the verdict: a regression, or a reason that it is inconclusive."""
 
     kind: str
     text: str
@@ -46,227 +89,293 @@ class Finding:
 
 
 class Gate:
-    """Weighs a comparison against a policy and against noise, to reach the verdict."""
+    """Weighs a `Comparison` against its policy and against noise.
+
+    Making one decides each flip, effect and delta. `conclude` then gives the verdict, and a `Diff`
+    presents it all.
+    """
 
     def __init__(self, comparison: Comparison) -> None:
-        self.comparison, self.policy = comparison, comparison.policy
-        policy = self.policy
-        decided: dict[Decision, set[str]] = defaultdict(set)
-        together = self.broken_together(comparison.flips)
-        for case_id, flip in comparison.flips.items():
-            is_sure = case_id in together or self._is_exact(case_id)
-            decided["broken" if is_sure else flip.decide(self._reliability)].add(case_id)
-        self.real_flips, self.open_flips = decided["broken"], decided["unconfirmed"]
+        self.comparison = comparison
+        self.policy = comparison.policy
+
+        flips = self._decide_flips()
+        self.real_flips = flips["broken"]
+        self.open_flips = flips["unconfirmed"]
         self.broken = self.real_flips - comparison.edited
-        self._all_effects = comparison.effects.weigh(self.real_flips)
-        self.effects = self.judged(self._all_effects)
-        self.changes = self._changes()
-        self.flaky = decided["flaky"] | comparison.wavering
-        self.unconfirmed = set(self.open_flips)  # and, once weighed, the cases of an open movement
-        if policy.watches_effects:
-            self.unconfirmed |= self.cases_with_effects("unconfirmed") - self.real_flips
-            self.unconfirmed -= self.cases_with_effects("real") - self.open_flips
-        self.diagnostics = [*diagnostics_of(comparison), *policy.diagnostics()]
-        if "tools" in policy.fail_on and (cases := comparison.changes.undecided()):
-            text = f"{some_cases(cases)} gave a tool other free text or ids, and had no rerun."
-            self.diagnostics.append(note("free_text_differs", text))
-        if self._old_side_is_thin():
-            self.diagnostics.append(note("thin_old_side", _THIN_OLD_SIDE))
+        self.flaky = flips["flaky"] | comparison.unstable
+
+        all_effects = comparison.effects.weigh(self.real_flips)
+        self.effects = self.judged(all_effects)
+        self.changes = self._changes_with_effects(all_effects)
+
+        # Weighing the deltas adds to both of these.
+        self.unconfirmed = self._unconfirmed_flips_and_effects()
+        self.diagnostics = list(self._diagnostics())
+
+        # The metrics and costs that are past their thresholds, and those that are not noise.
         self.moved = [
-            movement
-            for movement in (*comparison.movements.values(), *comparison.overruns)
-            if movement.passes_threshold(policy.thresholds) and self._counts(movement)
+            delta
+            for delta in (*comparison.deltas.values(), *comparison.overruns)
+            if delta.exceeds_threshold(self.policy.thresholds) and self._is_watched(delta)
         ]
-        real = {each.name: each for each in self.moved if self._weigh(each) == "real"}
+        real = {delta.name: delta for delta in self.moved if self._weigh_delta(delta) == "real"}
         self.regressed = list(real.values())  # a cost once, with its overruns if they count
+
+    # Flips
 
     @cached_property
     def _reliability(self) -> Reliability:
         return Reliability(self.comparison.pass_counts)
 
+    def _decide_flips(self) -> dict[FlipDecision, set[str]]:
+        cases_by_decision: dict[FlipDecision, set[str]] = defaultdict(set)
+        together = self.broken_together(self.comparison.flips)
+        for case_id, flip in self.comparison.flips.items():
+            if case_id in together or self._one_flip_is_a_break(case_id):
+                cases_by_decision["broken"].add(case_id)
+            else:
+                cases_by_decision[flip.decide(self._reliability)].add(case_id)
+        return cases_by_decision
+
+    def _one_flip_is_a_break(self, case_id: str) -> bool:
+        return not self.comparison.noisy or self.comparison.new.cases[case_id].critical
+
+    def is_worth_rerunning(self, case_id: str, flip: Flip) -> bool:
+        return not self._one_flip_is_a_break(case_id) and flip.is_worth_rerunning(self._reliability)
+
+    def broken_together(self, flips: Mapping[str, Flip]) -> set[str]:
+        """Return the flips that others with the same cause confirm. An edit is its own cause."""
+        if not self.comparison.noisy:
+            return set()
+        flips_by_cause: dict[Cause, dict[str, Flip]] = defaultdict(dict)
+        for case_id, flip in flips.items():
+            if case_id not in self.comparison.edited:
+                flips_by_cause[self.comparison.causes[case_id]][case_id] = flip
+        broken: set[str] = set()
+        for group in flips_by_cause.values():
+            broken.update(broken_together(group, self._reliability))
+        return broken
+
+    def critical_failures(self, *, accepted: bool) -> list[str]:
+        """Return the critical cases that fail without being broken."""
+        return [
+            case_id
+            for case_id, is_accepted in self.comparison.critical_failures.items()
+            if is_accepted == accepted and case_id not in self.real_flips
+        ]
+
+    # Effects
+
     def judged(self, effects: list[ChangedEffect]) -> list[ChangedEffect]:
-        """Return those that can block. A case that was fixed or edited is meant to differ."""
+        """Return the effects that can block. A case that was fixed or edited is meant to differ."""
         comparison = self.comparison
         # A failing case that a refused call cut short may be fixed too, and is left unscored.
         maybe_fixed = comparison.unscored & comparison.old.summary.not_passing.keys()
         exempt = comparison.fixed | comparison.edited | maybe_fixed
-        return [each for each in effects if each.case not in exempt]
+        return [effect for effect in effects if effect.case not in exempt]
 
     @cached_property
     def effects_by_case(self) -> dict[str, list[ChangedEffect]]:
+        """The effects to report: the decided ones, and the open ones of unconfirmed cases."""
         by_case: dict[str, list[ChangedEffect]] = defaultdict(list)
-        for each in self.effects:
-            if each.decision != "unconfirmed" or each.case in self.unconfirmed:
-                by_case[each.case].append(each)
+        for effect in self.effects:
+            if effect.decision != "unconfirmed" or effect.case in self.unconfirmed:
+                by_case[effect.case].append(effect)
         return dict(by_case)
 
-    def critical_failures(self, *, accepted: bool) -> list[str]:
-        """Return the critical cases that fail without being broken."""
-        failures = self.comparison.critical_failures.items()
-        return [case for case, held in failures if held == accepted and case not in self.real_flips]
-
     def cases_with_effects(self, decision: EffectDecision) -> set[str]:
-        return {each.case for each in self.effects if each.decision == decision}
+        return {effect.case for effect in self.effects if effect.decision == decision}
 
-    def _changes(self) -> Changes:
+    def _changes_with_effects(self, effects: list[ChangedEffect]) -> CaseChanges:
         """Return each case's first difference, with all of its changed effects."""
-        changes = self.comparison.changes.conclude(self.real_flips, self.comparison.changed)
-        leads: dict[str, list[Lead]] = defaultdict(list)
-        for each in self._all_effects:
-            if not (each.decision == "unconfirmed" and each.lead.may_be_fresh_id):
-                leads[each.case].append(each.lead)
-        for case_id, own in leads.items():
+        comparison = self.comparison
+        changes = comparison.changes.conclude(self.real_flips, comparison.changed)
+        suspects_by_case: dict[str, list[SuspectedChange]] = defaultdict(list)
+        for effect in effects:
+            if not (effect.decision == "unconfirmed" and effect.suspected.may_be_fresh_id):
+                suspects_by_case[effect.case].append(effect.suspected)
+        for case_id, suspects in suspects_by_case.items():
             found = changes.found.get(case_id, [])
-            changes.found[case_id] = merged(found, own, self.comparison.effects.is_steady)
+            changes.found[case_id] = add_effects(found, suspects, comparison.effects.is_steady)
             if case_id in changes.explaining:
-                changes.explaining[case_id] = marked(changes.explaining[case_id], own)
+                changes.explaining[case_id] = mark_effects(changes.explaining[case_id], suspects)
         return changes
 
-    def _old_side_is_thin(self) -> bool:
-        leads = (each.lead for each in self.effects if each.decision == "unconfirmed")
-        if any(lead.old_attempts == 1 and lead.new_attempts >= REPEATS for lead in leads):
-            return self.policy.watches_effects
-        flips = (self.comparison.flips[case_id] for case_id in self.open_flips)
-        return any(flip.old[1] < REPEATS and flip.new[1] >= MOST_ATTEMPTS for flip in flips)
+    def _unconfirmed_flips_and_effects(self) -> set[str]:
+        if not self.policy.watches_effects:
+            return set(self.open_flips)
+        already_decided = self.real_flips | self.cases_with_effects("real")
+        return self.open_flips | (self.cases_with_effects("unconfirmed") - already_decided)
 
-    def _is_exact(self, case_id: str) -> bool:
-        """Whether one flip of this case is a break."""
-        return not self.comparison.noisy or self.comparison.new.cases[case_id].critical
+    # Metrics and costs
 
-    def is_worth_rerunning(self, case_id: str, flip: Flip) -> bool:
-        return not self._is_exact(case_id) and flip.is_worth_rerunning(self._reliability)
-
-    def broken_together(self, flips: Mapping[str, Flip]) -> set[str]:
-        """Those that others with the same cause help to convict. An edited case has its own."""
-        groups: dict[Cause, dict[str, Flip]] = defaultdict(dict)
-        for case_id, flip in flips.items():
-            if self.comparison.noisy and case_id not in self.comparison.edited:
-                groups[self.comparison.causes[case_id]][case_id] = flip
-        return {
-            case for each in groups.values() for case in broken_together(each, self._reliability)
-        }
-
-    def _counts(self, movement: Movement) -> bool:
-        """Node calls stand in for cost where no model is called, or where the user asks."""
-        if movement.name != "node_calls" or "node_calls" in self.policy.thresholds:
+    def _is_watched(self, delta: MetricDelta) -> bool:
+        """Return whether it counts. Node calls do if no model is called, or with a threshold."""
+        if delta.name != "node_calls" or "node_calls" in self.policy.thresholds:
             return True
         return not self.comparison.calls_a_model
 
-    def blocks_on(self, movement: Movement) -> bool:
-        return _kind_of(movement) in self.policy.fail_on
+    def blocks_on(self, delta: MetricDelta) -> bool:
+        return _finding_kind(delta) in self.policy.fail_on
 
-    def _weigh(self, movement: Movement) -> str:
-        """Whether a move is real. One that is not leaves a warning, or cases to confirm."""
-        if not self.comparison.noisy and movement.steady:
+    def _weigh_delta(self, delta: MetricDelta) -> DeltaDecision:
+        """Decide a move. One that is not real leaves a note, and perhaps cases to confirm."""
+        if not self.comparison.noisy and delta.steady:
             return "real"
-        state, cases = movement.against_noise(self.flaky | self.open_flips, self.policy.thresholds)
-        if state == "unconfirmed" and self.blocks_on(movement):
+        unsure = self.flaky | self.open_flips
+        decision, cases = delta.weigh_against_noise(unsure, self.policy.thresholds)
+        if decision == "unconfirmed" and self.blocks_on(delta):
             self.unconfirmed.update(set(cases) - self.broken)
-            text = f"{self.describe(movement)}. Too few attempts to confirm it."
+            text = f"{self.describe(delta)}. Too few attempts to confirm it."
             self.diagnostics.append(note("move_unconfirmed", text))
-        elif state == "noise" and movement.name != "exact_match":
-            text = f"{self.describe(movement)}, which is within its noise."
+        elif decision == "noise" and delta.name != "exact_match":
+            text = f"{self.describe(delta)}, which is within its noise."
             self.diagnostics.append(note("move_within_noise", text))
-        return state
+        return decision
+
+    def describe(self, delta: MetricDelta) -> str:
+        """Return a move in words, such as "tokens rose from 100 to 150 (+50%)"."""
+        if delta.is_cost:
+            show = format_dollars if delta.name == "dollars" else _format_count
+            name = delta.name.replace("_", " ")
+            rise = f" (+{delta.new / delta.old - 1:.0%})" if delta.old else ""
+            return f"{name} rose from {show(delta.old)} to {show(delta.new)}{rise}"
+        old, new = [totals.overall.means[delta.name] for totals in self.comparison.totals]
+        verb = "rose" if delta.new > delta.old else "fell"
+        return f"{delta.name} {verb} from {old:.3f} to {new:.3f}"
+
+    # Diagnostics
+
+    def _diagnostics(self) -> Iterator[Diagnostic]:
+        yield from self.comparison.diagnostics()
+        yield from self.policy.diagnostics()
+        if "tools" in self.policy.fail_on and (cases := self.comparison.changes.undecided()):
+            text = f"{describe_cases(cases)} gave a tool other free text or ids, and had no rerun."
+            yield note("free_text_differs", text)
+        if self._old_side_is_too_thin():
+            yield note("thin_old_side", _THIN_OLD_SIDE)
+
+    def _old_side_is_too_thin(self) -> bool:
+        """Return whether something stays unconfirmed because the old side has too few attempts."""
+        for effect in self.effects:
+            suspected = effect.suspected
+            is_thin = suspected.old_attempts == 1 and suspected.new_attempts >= MIN_REPEATS
+            if effect.decision == "unconfirmed" and is_thin:
+                return self.policy.watches_effects
+        for case_id in self.open_flips:
+            flip = self.comparison.flips[case_id]
+            (_, old_attempts), (_, new_attempts) = flip.old, flip.new
+            if old_attempts < MIN_REPEATS and new_attempts >= MAX_ATTEMPTS:
+                return True
+        return False
+
+    # The verdict
 
     def conclude(self) -> tuple[Verdict, list[Finding]]:
-        kinds = set(self.policy.fail_on)
-        if "broken" in kinds:
-            kinds.add("critical")
-        if blocking := [each for each in self._regressions() if each.kind in kinds]:
-            return "regression", blocking
-        doubts = [
-            Finding(each.reason, each.text, each.cases) for each in self.diagnostics if each.reason
-        ]
-        doubts = [*dict.fromkeys(doubts), *self._doubts()]
-        return "inconclusive" if doubts else "pass", doubts
+        """Return the verdict, and the findings that decide it."""
+        blocking_kinds = set(self.policy.fail_on)
+        if "broken" in blocking_kinds:
+            blocking_kinds.add("critical")
+        regressions = [finding for finding in self._regressions() if finding.kind in blocking_kinds]
+        if regressions:
+            return "regression", regressions
+        doubts = [*self._diagnostic_doubts(), *self._case_doubts(), *self._run_doubts()]
+        if doubts:
+            return "inconclusive", doubts
+        return "pass", []
 
-    def _regressions(self) -> list[Finding]:
-        edited, lost = self.real_flips & self.comparison.edited, self.comparison.lost_checks.keys()
-        return [
-            *_about("broken", self.broken - lost, "passed before and failed now"),
-            *_about("broken", self.broken & lost, _LOST_A_CHECK),
-            *self._broad_loss(),
-            *self._unaccepted(),
-            *_about("edited", edited, "passed before being edited, and failed now"),
-            *(
-                Finding(_kind_of(each), self.describe(each), tuple(each.worst_cases))
-                for each in self.regressed
-            ),
-            *_about("effects", self.cases_with_effects("real"), "had other effects"),
-            *_about("path", self.comparison.path_changes, "took another path"),
-            *_about("tools", self.changes.calling_differently, "called tools differently"),
-        ]
+    def _regressions(self) -> Iterator[Finding]:
+        """Yield all that got worse, whether or not the policy blocks on it."""
+        comparison = self.comparison
+        lost_a_check = self.broken & comparison.lost_checks.keys()
+        yield from _if_any("broken", self.broken - lost_a_check, "passed before and failed now")
+        yield from _if_any("broken", lost_a_check, _LOST_A_CHECK)
+        yield from self._broad_loss()
+        if critical := self.critical_failures(accepted=False):
+            text = (
+                f"critical and failing: {describe_cases(critical)}. Fix it, or run `ageval accept` "
+                "to hold it as a known failure"
+            )
+            yield Finding("critical", text, tuple(critical))
+        edited = self.real_flips & comparison.edited
+        yield from _if_any("edited", edited, "passed before being edited, and failed now")
+        for delta in self.regressed:
+            yield Finding(_finding_kind(delta), self.describe(delta), tuple(delta.worst_cases))
+        yield from _if_any("effects", self.cases_with_effects("real"), "had other effects")
+        yield from _if_any("path", comparison.path_changes, "took another path")
+        yield from _if_any("tools", self.changes.calling_differently, "called tools differently")
 
-    def _broad_loss(self) -> list[Finding]:
-        """Many cases each a little less reliable, which no single case's reruns can show."""
+    def _broad_loss(self) -> Iterator[Finding]:
+        """Yield a finding if many cases are a little less reliable, which no rerun can show."""
         if not self.comparison.noisy:
-            return []
-        pairs = {k: v for k, v in self.comparison.pass_pairs.items() if k not in self.broken}
-        falls = {case_id: mean(old) - mean(new) for case_id, (old, new) in pairs.items()}
+            return
+        pairs = self.comparison.pass_pairs
+        falls = {
+            case_id: mean(old) - mean(new)
+            for case_id, (old, new) in pairs.items()
+            if case_id not in self.broken
+        }
         fell = sorted(case_id for case_id, fall in falls.items() if fall > 0)
-        if len(fell) < _BROAD or chance_of_fall(self.comparison.pass_pairs.values()) > _BROAD_LUCK:
-            return []
+        if len(fell) < _BROAD_LOSS_CASES or chance_of_fall(pairs.values()) > _BROAD_LOSS_LUCK:
+            return
         rose = sum(fall < 0 for fall in falls.values())
         text = f"{len(fell):,} cases pass less often and {rose:,} more often: too many to be luck"
-        return [Finding("broken", text, tuple(fell))]
+        yield Finding("broken", text, tuple(fell))
 
-    def _unaccepted(self) -> list[Finding]:
-        cases = self.critical_failures(accepted=False)
-        text = (
-            f"critical and failing: {some_cases(cases)}. Fix it, or run `ageval accept` to hold "
-            "it as a known failure"
-        )
-        return [Finding("critical", text, tuple(cases))] if cases else []
-
-    def _doubts(self) -> list[Finding]:
-        comparison = self.comparison
-        unconfirmed = set(self.unconfirmed)
-        if "broken" not in self.policy.fail_on:
-            unconfirmed -= self.open_flips - comparison.edited
-        if self.policy.watches_effects:
-            unconfirmed |= self.cases_with_effects("unconfirmed")
-        doubts = [
-            *_about("unscored", comparison.unscored, "could not be scored"),
-            *_about("unconfirmed", unconfirmed, "got worse, but reruns are needed to confirm it"),
+    def _diagnostic_doubts(self) -> list[Finding]:
+        """Return a finding for each distinct diagnostic that forbids a pass."""
+        findings = [
+            Finding(diagnostic.reason, diagnostic.text, diagnostic.cases)
+            for diagnostic in self.diagnostics
+            if diagnostic.reason
         ]
-        unrecorded = set(comparison.effects.unrecorded if self.policy.watches_effects else ())
-        if "tools" in self.policy.fail_on:
+        return list(dict.fromkeys(findings))
+
+    def _case_doubts(self) -> Iterator[Finding]:
+        """Yield the cases about which too little is known, as far as the policy cares."""
+        comparison, policy = self.comparison, self.policy
+        unconfirmed = set(self.unconfirmed)
+        unrecorded: set[str] = set()
+        if "broken" not in policy.fail_on:
+            unconfirmed -= self.open_flips - comparison.edited
+        if policy.watches_effects:
+            unconfirmed |= self.cases_with_effects("unconfirmed")
+            unrecorded |= comparison.effects.unrecorded
+        if "tools" in policy.fail_on:
             unrecorded.update(comparison.changes.unrecorded)
-        doubts += _about("unrecorded", unrecorded, _UNRECORDED)
+        yield from _if_any("unscored", comparison.unscored, "could not be scored")
+        text = "got worse, but reruns are needed to confirm it"
+        yield from _if_any("unconfirmed", unconfirmed, text)
+        yield from _if_any("unrecorded", unrecorded, _UNRECORDED)
+
+    def _run_doubts(self) -> Iterator[Finding]:
+        """Yield what is unknown about a whole side."""
+        comparison = self.comparison
         if "cost" in self.policy.fail_on and "dollars" in self.policy.thresholds:
-            doubts += self._unpriced()
+            for side, totals in zip(("old", "new"), comparison.totals, strict=True):
+                if totals.dollars.total is None:
+                    fix = "Add the model to [prices]" if totals.dollars.unpriced else RERUN_OLD_SIDE
+                    text = f"Dollars have a threshold, and the {side} side's are unknown. {fix}."
+                    yield Finding("unpriced", text)
         for side, run in (("old", comparison.old), ("new", comparison.new)):
             if run.summary.incomplete:
-                doubts.append(Finding("incomplete", f"the {side} run is incomplete"))
+                yield Finding("incomplete", f"the {side} run is incomplete")
             elif run.total and run.summary.unfinished:
-                doubts.append(Finding("unfinished", f"no case ran to its end on the {side} side"))
-        if not (comparison.compared or comparison.swayed):
-            doubts.append(Finding("uncompared", "no case could be compared"))
-        return doubts
-
-    def _unpriced(self) -> Iterator[Finding]:
-        for side, totals in zip(("old", "new"), self.comparison.totals, strict=True):
-            if totals.bill.total is None:
-                fix = "Add the model to [prices]" if totals.bill.unpriced else RUN_IT_ANEW
-                text = f"Dollars have a threshold, and the {side} side's are unknown. {fix}."
-                yield Finding("unpriced", text)
-
-    def describe(self, movement: Movement) -> str:
-        if movement.is_cost:
-            rise = f" (+{movement.new / movement.old - 1:.0%})" if movement.old else ""
-            name = movement.name.replace("_", " ")
-            show = format_dollars if name == "dollars" else lambda count: f"{tidy(count):,}"
-            return f"{name} rose from {show(movement.old)} to {show(movement.new)}{rise}"
-        old, new = (side.overall.means[movement.name] for side in self.comparison.totals)
-        verb = "rose" if movement.new > movement.old else "fell"
-        return f"{movement.name} {verb} from {old:.3f} to {new:.3f}"
+                yield Finding("unfinished", f"no case ran to its end on the {side} side")
+        if not (comparison.compared or comparison.cases_by_setting):
+            yield Finding("uncompared", "no case could be compared")
 
 
-def _kind_of(movement: Movement) -> FindingKind:
-    return "cost" if movement.is_cost else "metric"
+def _finding_kind(delta: MetricDelta) -> FindingKind:
+    return "cost" if delta.is_cost else "metric"
 
 
-def _about(kind: str, cases: Collection[str], text: str) -> list[Finding]:
-    subject = plural(len(cases), "case")
-    return [Finding(kind, f"{subject} {text}", tuple(sorted(cases)))] if cases else []
+def _format_count(count: float) -> str:
+    return f"{round_count(count):,}"
+
+
+def _if_any(kind: str, cases: Collection[str], predicate: str) -> Iterator[Finding]:
+    """Yield a finding such as "2 cases took another path", if there are any cases."""
+    if cases:
+        yield Finding(kind, f"{plural(len(cases), 'case')} {predicate}", tuple(sorted(cases)))

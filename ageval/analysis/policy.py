@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from ageval.analysis.movements import COSTS
+from ageval.analysis.metrics import COSTS
 from ageval.analysis.run import Run
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError, suggest
@@ -22,22 +22,25 @@ class Policy:
     fail_on: Collection[str] = DEFAULT_FAIL_ON
     thresholds: Mapping[Any, float] = field(default_factory=dict)
     read_only_tools: Collection[str] = ()
-    # The working tree's, which approves effects and critical failures. Few diffs need to read it.
+    # Returns the working tree's baseline, which approves effects and critical failures. It is a
+    # function because few diffs need to read it.
     baseline: Callable[[], Run | None] = _no_baseline
 
     @classmethod
-    def of(cls, settings: Settings, fail_on: Collection[str] | None = None) -> "Policy":
-        """`fail_on`, which may be separated by commas, outranks the settings."""
-        kinds = settings.fail_on if fail_on is None else _kinds_in(fail_on)
+    def from_settings(cls, settings: Settings, fail_on: Collection[str] | None = None) -> "Policy":
+        """Return a project's policy. `fail_on` outranks the settings, and may hold commas."""
+        kinds = settings.fail_on if fail_on is None else _parse_fail_on(fail_on)
         return cls(kinds, settings.thresholds, settings.read_only_tools)
+
+    of = from_settings
 
     @property
     def watches_effects(self) -> bool:
-        """Whether a changed effect blocks. `tools` means any tool."""
+        """Whether a changed effect blocks. `tools` means any tool, so it includes effects."""
         return "effects" in self.fail_on or "tools" in self.fail_on
 
     def diagnostics(self) -> Iterator[Diagnostic]:
-        """Point out what lets nearly anything pass, and so is most likely a slip."""
+        """Point out what lets nearly anything pass, and so is most likely a mistake."""
         if not self.fail_on:
             text = "fail_on is empty, so nothing can block. Remove it, or name the kinds that do."
             yield note("nothing_blocks", text)
@@ -50,12 +53,14 @@ class Policy:
                 yield note("loose_threshold", text)
 
 
-def _kinds_in(fail_on: Collection[str]) -> tuple[str, ...]:
-    given = fail_on if isinstance(fail_on, str) else ",".join(fail_on)
-    kinds = given.replace(",", " ").split()
-    if not kinds and (fail_on or isinstance(fail_on, str)):  # an unset variable, most likely
-        raise AgevalError(f"--fail-on is empty. Name some of {', '.join(get_args(FindingKind))}.")
+def _parse_fail_on(fail_on: Collection[str]) -> tuple[str, ...]:
+    known = get_args(FindingKind)
+    text = fail_on if isinstance(fail_on, str) else ",".join(fail_on)
+    kinds = text.replace(",", " ").split()
+    # An empty list is deliberate, whereas an empty string is most likely an unset variable.
+    if not kinds and (fail_on or isinstance(fail_on, str)):
+        raise AgevalError(f"--fail-on is empty. Name some of {', '.join(known)}.")
     for kind in kinds:
-        if kind not in get_args(FindingKind):
-            raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, get_args(FindingKind))}")
+        if kind not in known:
+            raise AgevalError(f"Cannot fail on {kind!r}. {suggest(kind, known)}")
     return tuple(kinds)

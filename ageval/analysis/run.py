@@ -1,4 +1,4 @@
-"""A run: the attempts of one target."""
+"""A run: the attempts of one target, and their JSON."""
 
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from ageval.analysis.flips import count
+from ageval.analysis.flips import count_passes
 from ageval.analysis.summary import Summary, summarize
 from ageval.core.answers import find_answer
 from ageval.core.cases import Case
@@ -15,6 +15,7 @@ from ageval.core.records import (
     CaseResult,
     Failure,
     Manifest,
+    Score,
     decode_attempt,
     encode_attempt,
 )
@@ -35,7 +36,8 @@ class Run:
         self.cases: dict[str, Case] = {}
         self.fingerprints: dict[str, str] = {}
         self.texts: dict[str, Any] = {}  # what its models were given, by digest
-        # Kept as JSON and parsed when asked for: as objects they take four times the memory.
+        # Each case's attempts as lines of JSON, perhaps compressed. They are parsed when asked
+        # for, because as objects they take four times the memory.
         self._lines: dict[str, bytes] = {}
         self._summary: Summary | None = None
 
@@ -52,9 +54,10 @@ class Run:
 
     @property
     def summary(self) -> Summary:
+        """Its totals, which are worked out again after a case or an attempt is added."""
         if self._summary is None:
             self._summary = summarize(self.manifest, self.results())
-            self._summary.spelling.look_for_missing_keys(self.results())
+            self._summary.name_usage.look_for_missing_keys(self.results())
         return self._summary
 
     def to_dict(self) -> dict[str, Any]:
@@ -62,7 +65,7 @@ class Run:
         return document | {"cases": list(document["cases"])}
 
     def document(self) -> dict[str, Any]:
-        """Its JSON, with `cases` as an iterator so that it can be streamed."""
+        """Return its JSON, with `cases` as an iterator so that it can be streamed."""
         summary = self.summary
         return {
             "format": FORMAT,
@@ -74,18 +77,19 @@ class Run:
             "accuracy_interval": to_plain(summary.interval),
             "pass_hat_k": summary.pass_hat_k,
             "tags": {
-                tag: {"total": each.cases, "passed": each.passed, "metrics": each.means}
-                for tag, each in sorted(summary.tags.items())
+                tag: {"total": averages.cases, "passed": averages.passed, "metrics": averages.means}
+                for tag, averages in sorted(summary.tags.items())
             },
             "ledger": to_plain(summary.ledger.nodes),
             "hotspots": summary.ledger.hotspots(),
             **summary.usage.to_dict(),
-            "dollars": summary.bill.total,
-            **{f"dollars_by_{kind}": summary.bill.by(kind) for kind in ("node", "model")},
+            "dollars": summary.dollars.total,
+            "dollars_by_node": summary.dollars.by("node"),
+            "dollars_by_model": summary.dollars.by("model"),
             "spent": {
                 "attempts": summary.attempts,
                 **summary.spent.to_dict(),
-                "dollars": summary.spent_bill.total,
+                "dollars": summary.spent_dollars.total,
             },
             "coverage": {
                 "nodes_missed": summary.nodes_missed,
@@ -93,8 +97,10 @@ class Run:
             },
             "doubts": summary.doubts,
             "warnings": summary.warnings,
-            "diagnostics": [each.to_dict() for each in summary.diagnostics],
-            "cases": ({"id": each.case.id, **result_document(each)} for each in self.results()),
+            "diagnostics": [diagnostic.to_dict() for diagnostic in summary.diagnostics],
+            "cases": (
+                {"id": result.case.id, **result_to_dict(result)} for result in self.results()
+            ),
         }
 
     def add_case(self, case: Case, fingerprint: str) -> None:
@@ -104,7 +110,8 @@ class Run:
 
     def add_line(self, case_id: str, line: bytes, compressed: bool = False) -> None:
         """Add an encoded attempt. It replaces an earlier one of the same trial."""
-        lines = b"\n".join([*self._lines_of(case_id), line])
+        lines = b"\n".join([*self._case_lines(case_id), line])
+        # The case's own id is the key, so that a large run keeps one copy of each id.
         self._lines[self.cases[case_id].id] = zlib.compress(lines, 1) if compressed else lines
         self._summary = None
 
@@ -112,20 +119,27 @@ class Run:
         self.add_line(attempt.case, encode_attempt(attempt))
 
     def take_attempts(self, other: "Run") -> None:
-        """Those of a run of the same cases, in place of its own."""
-        self._lines, self.texts, self._summary = other._lines, other.texts, None
+        """Replace its attempts by those of another run of the same cases."""
+        self._lines = other._lines
+        self.texts = other.texts
+        self._summary = None
 
     def lines(self) -> Iterator[bytes]:
-        """Every attempt, encoded."""
-        return (line for case_id in self._lines for line in self._lines_of(case_id))
+        """Yield every attempt, encoded."""
+        for case_id in self._lines:
+            yield from self._case_lines(case_id)
 
-    def _lines_of(self, case_id: str) -> list[bytes]:
-        if not (lines := self._lines.get(case_id)):
+    def _case_lines(self, case_id: str) -> list[bytes]:
+        lines = self._lines.get(case_id)
+        if not lines:
             return []
-        return (lines if lines.startswith(b"{") else zlib.decompress(lines)).split(b"\n")
+        if not lines.startswith(b"{"):
+            lines = zlib.decompress(lines)
+        return lines.split(b"\n")
 
     def result(self, case_id: str) -> CaseResult:
-        attempts = [decode_attempt(line) for line in self._lines_of(case_id)]
+        """Parse and return all that it knows about one case."""
+        attempts = [decode_attempt(line) for line in self._case_lines(case_id)]
         if len(attempts) > 1:
             latest = {attempt.trial: attempt for attempt in attempts}
             attempts = [latest[trial] for trial in sorted(latest)]
@@ -137,60 +151,79 @@ class Run:
         )
 
     def results(self) -> Iterator[CaseResult]:
-        """In the golden set's order."""
+        """Return each case's result, one at a time, in the golden set's order."""
         return map(self.result, self.cases)
 
     def scored_trials(self) -> set[tuple[str, int]]:
-        """The (case, trial) pairs that need not be made again."""
-        trials = (trial for case_id in self._lines for trial in self.result(case_id).trials)
-        return {(each.case, each.trial) for each in trials if each.status != "unscored"}
+        """Return the pairs of a case and a trial that a resumed run need not make again."""
+        scored = set()
+        for case_id in self._lines:
+            for attempt in self.result(case_id).trials:
+                if attempt.status != "unscored":
+                    scored.add((attempt.case, attempt.trial))
+        return scored
 
     def only(self, case_ids: Collection[str]) -> "Run":
-        """A copy with those of the cases that it has, to which attempts can be added."""
-        part = self._copy({key: case for key, case in self.cases.items() if key in case_ids})
+        """Return a copy with only these cases, to which attempts can be added."""
+        kept = {case_id: case for case_id, case in self.cases.items() if case_id in case_ids}
+        part = self._copy(kept)
         part.whole = self.whole or self
         return part
 
     def renamed(self, ids: Mapping[str, str]) -> "Run":
+        """Return a copy in which some cases have other ids. `ids` maps each old one to its new."""
         renamed = {old: replace(self.cases[old], id=new) for old, new in ids.items()}
         return self._copy(self.cases | renamed)
 
     def _copy(self, cases: Mapping[str, Case]) -> "Run":
+        """Return a run of these cases, which are keyed by the ids that they have in this run."""
         copy = Run(replace(self.manifest))
-        copy.location, copy.texts, copy.is_baseline = self.location, self.texts, self.is_baseline
-        for own_id, case in cases.items():
-            copy.add_case(case, self.fingerprints[own_id])
-            if own_id in self._lines:
-                copy._lines[case.id] = self._lines[own_id]
+        copy.location = self.location
+        copy.texts = self.texts
+        copy.is_baseline = self.is_baseline
+        for id_here, case in cases.items():
+            copy.add_case(case, self.fingerprints[id_here])
+            if id_here in self._lines:
+                copy._lines[case.id] = self._lines[id_here]
         return copy
 
 
-def _error_document(error: Failure) -> dict[str, Any]:
-    place = {"file": error.file, "line": error.line, "traceback": list(error.traceback)}
-    return {"node": error.node, "message": error.message, **place}
-
-
-def _conversation_document(case: Case, attempt: Attempt) -> dict[str, Any]:
-    pairs = zip_longest([*to_plain(case.inputs), *attempt.said], attempt.replies)
-    turns = [
-        {"input": given, "answer": reply and find_answer(reply.output)} for given, reply in pairs
-    ]
-    return {"turns": turns, "reached_max_turns": attempt.out_of_turns}
-
-
-def result_document(result: CaseResult) -> dict[str, Any]:
-    """The JSON of one case on one side."""
+def result_to_dict(result: CaseResult) -> dict[str, Any]:
+    """Return the JSON of one case on one side."""
     attempt = result.typical
-    error = attempt.error
+    passed_trials, _ = count_passes(result.trials)
     return {
         "status": result.status,
         "path": list(attempt.path),
         "output": attempt.output,
-        "error": _error_document(error) if error else None,
+        "error": _error_to_dict(attempt.error) if attempt.error else None,
         "paused_at": attempt.paused_at,
         "world": attempt.world,
-        "conversation": _conversation_document(result.case, attempt) if result.case.user else None,
-        "passed_trials": count(result.trials)[0],
+        "conversation": _conversation_to_dict(result.case, attempt) if result.case.user else None,
+        "passed_trials": passed_trials,
         "trials": len(result.trials),
-        "scores": [{key: getattr(each, key) for key in _SCORE_KEYS} for each in attempt.scores],
+        "scores": [_score_to_dict(score) for score in attempt.scores],
     }
+
+
+def _score_to_dict(score: Score) -> dict[str, Any]:
+    return {key: getattr(score, key) for key in _SCORE_KEYS}
+
+
+def _error_to_dict(error: Failure) -> dict[str, Any]:
+    return {
+        "node": error.node,
+        "message": error.message,
+        "file": error.file,
+        "line": error.line,
+        "traceback": list(error.traceback),
+    }
+
+
+def _conversation_to_dict(case: Case, attempt: Attempt) -> dict[str, Any]:
+    inputs = [*to_plain(case.inputs), *attempt.said]
+    turns = [
+        {"input": turn_input, "answer": find_answer(reply.output) if reply else None}
+        for turn_input, reply in zip_longest(inputs, attempt.replies)
+    ]
+    return {"turns": turns, "reached_max_turns": attempt.out_of_turns}

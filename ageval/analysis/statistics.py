@@ -1,12 +1,25 @@
-"""The statistics behind the verdict. See docs/reference/verdict.md; tests check them by SciPy."""
+"""The statistics behind the verdict, which docs/reference/verdict.md explains for users.
+
+They use no random numbers, so two stored runs give the same verdict on any machine. Tests check
+them against SciPy.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
-Count = tuple[int, int]  # passes, attempts
-Pair = tuple[tuple[float, ...], tuple[float, ...]]  # one case's values, old and new
+PassCount = tuple[int, int]  # passes, attempts
+PairedValues = tuple[tuple[float, ...], tuple[float, ...]]  # one case's values, old and new
+
+MIN_REPEATS = 3  # attempts at a case before a change in that case alone is believed
+
+_Z_95 = 1.959963984540054
+_PASS_RATES = [step / 40 for step in range(41)]  # the grid on which reliability is estimated
+_ESTIMATION_ROUNDS = 40
+# Chernoff's bound holds for any exponent. These multiples of the one that is best for a normal
+# distribution are tried, and the tightest bound is kept.
+_EXPONENT_FACTORS = (0.25, 0.4, 0.6, 0.8, 1, 1.3, 2, 4, 16, 64)
 
 
 def mean(values: Sequence[float]) -> float:
@@ -14,100 +27,136 @@ def mean(values: Sequence[float]) -> float:
 
 
 def wilson_interval(passes: int, total: int) -> tuple[float, float]:
-    """The 95% interval of a pass rate."""
-    z = 1.959963984540054
+    """Return the 95% confidence interval of a pass rate."""
+    z = _Z_95
     centre = (passes + z * z / 2) / (total + z * z)
     margin = z * math.sqrt(passes * (total - passes) / total + z * z / 4) / (total + z * z)
     return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
-def pass_hat_k(counts: Mapping[Count, int]) -> list[float]:
-    """For k from 1 up, the unbiased estimate of the chance that k attempts at a case all pass."""
-    cases = sum(counts.values())
-    most = min((trials for _, trials in counts), default=0)
-    return [
-        sum(n * math.comb(s, k) / math.comb(t, k) for (s, t), n in counts.items()) / cases
-        for k in range(1, most + 1)
-    ]
+def pass_hat_k(counts: Mapping[PassCount, int]) -> list[float]:
+    """Return, for k from 1 up, the unbiased estimate that k attempts at a case all pass.
 
-
-_RATES = [i / 40 for i in range(41)]
+    `counts` says how many cases had each count of passes and trials.
+    """
+    total_cases = sum(counts.values())
+    fewest_trials = min((trials for _, trials in counts), default=0)
+    estimates = []
+    for k in range(1, fewest_trials + 1):
+        passing_cases = sum(
+            cases * math.comb(passes, k) / math.comb(trials, k)
+            for (passes, trials), cases in counts.items()
+        )
+        estimates.append(passing_cases / total_cases)
+    return estimates
 
 
 @cache
-def _chances(passes: int, attempts: int) -> list[float]:
-    """The chance of exactly this count, at each pass rate."""
+def _chance_of_exactly(passes: int, attempts: int) -> list[float]:
+    """Return the chance of exactly this many passes, at each pass rate of the grid."""
     ways = math.comb(attempts, passes)
-    return [ways * rate**passes * (1 - rate) ** (attempts - passes) for rate in _RATES]
+    return [ways * rate**passes * (1 - rate) ** (attempts - passes) for rate in _PASS_RATES]
 
 
 @cache
-def at_most(passes: int, attempts: int) -> list[float]:
-    """The chance of this many passes or fewer, at each pass rate."""
-    rows = [_chances(count, attempts) for count in range(passes + 1)]
-    return [sum(row[i] for row in rows) for i in range(len(_RATES))]
+def chance_of_at_most(passes: int, attempts: int) -> list[float]:
+    """Return the chance of this many passes or fewer, at each pass rate of the grid."""
+    rows = [_chance_of_exactly(count, attempts) for count in range(passes + 1)]
+    return [sum(row[index] for row in rows) for index in range(len(_PASS_RATES))]
 
 
 class Reliability:
-    """How many of a set's cases pass at each rate, estimated from their counts.
+    """An empirical Bayes estimate of how many of a set's cases pass at each rate.
 
     Luck can only fake a break in a case that rarely passes. Knowing how many such cases there are
-    lets a steady set convict quickly, and keeps a large or shaky one from raising more alarms.
+    lets a steady set confirm a break quickly, and keeps a large or shaky one from raising more
+    false alarms.
     """
 
-    def __init__(self, counts: Mapping[Count, int]) -> None:
-        self.mostly_fails = sum(n * (2 * s - t) for (s, t), n in counts.items()) < 0
-        # Expectation-maximisation, with one imagined case of unknown rate, to rule none out.
-        unknown = 1 / len(_RATES)
-        self.cases = [unknown] * len(_RATES)
-        for _ in range(40):
-            shares = [unknown] * len(_RATES)
-            for count, cases in counts.items():
-                joint = [a * b for a, b in zip(self.cases, _chances(*count), strict=True)]
-                scale = cases / sum(joint)
-                shares = [share + each * scale for share, each in zip(shares, joint, strict=True)]
-            self.cases = shares
+    def __init__(self, counts: Mapping[PassCount, int]) -> None:
+        """`counts` says how many cases had each count of passes and attempts."""
+        surplus_of_passes = sum(
+            cases * (2 * passes - attempts) for (passes, attempts), cases in counts.items()
+        )
+        self.mostly_fails = surplus_of_passes < 0
+        self._cases_by_rate = _estimate_cases_by_rate(counts)
 
-    def lucky_drops(self, old: Count, new: Count) -> float:
-        """How many cases would drop this far, or further, if nothing had changed."""
-        as_good = (1 - chance for chance in at_most(old[0] - 1, old[1]))
-        return sum(n * a * b for n, a, b in zip(self.cases, as_good, at_most(*new), strict=True))
+    def lucky_drops(self, old: PassCount, new: PassCount) -> float:
+        """Return how many cases would drop this far, or further, if nothing had changed."""
+        old_passes, old_attempts = old
+        rows = zip(
+            self._cases_by_rate,
+            chance_of_at_most(old_passes - 1, old_attempts),
+            chance_of_at_most(*new),
+            strict=True,
+        )
+        return sum(cases * (1 - old_was_worse) * as_bad for cases, old_was_worse, as_bad in rows)
 
 
-def chance_of_fall(pairs: Iterable[Pair]) -> float:
-    """A bound on the chance that the cases' means fall this far in sum, if nothing had changed.
+def _estimate_cases_by_rate(counts: Mapping[PassCount, int]) -> list[float]:
+    """Return how many cases have each pass rate of the grid, by expectation-maximisation."""
+    # One imagined case of unknown rate is always included, so that no rate is ruled out.
+    imagined_case = [1 / len(_PASS_RATES)] * len(_PASS_RATES)
+    estimate = imagined_case
+    for _ in range(_ESTIMATION_ROUNDS):
+        improved = imagined_case
+        for count, cases in counts.items():
+            chances = _chance_of_exactly(*count)
+            weights = [prior * chance for prior, chance in zip(estimate, chances, strict=True)]
+            scale = cases / sum(weights)
+            improved = [
+                so_far + weight * scale for so_far, weight in zip(improved, weights, strict=True)
+            ]
+        estimate = improved
+    return estimate
+
+
+def chance_of_fall(pairs: Iterable[PairedValues]) -> float:
+    """Return a bound on the chance that the cases' means fall this far in sum, by luck alone.
 
     This is the paired permutation test, which shuffles each case's attempts between the sides.
-    Chernoff's bound stands in for the shuffling: it needs no dice, and is never too low.
+    Chernoff's bound stands in for the shuffling: it needs no random numbers, and is never too low.
     """
-    cases = Counter(pairs)
-    fall = sum(n * (mean(old) - mean(new)) for (old, new), n in cases.items())
-    shuffles = [(_shares(old, new), len(old), n) for (old, new), n in cases.items()]
-    variance = sum(
-        n * size * (len(shares) - size) / (len(shares) - 1) * mean([s * s for s in shares])
-        for shares, size, n in shuffles
-    )
+    distinct = Counter(pairs)
+    fall = sum(cases * (mean(old) - mean(new)) for (old, new), cases in distinct.items())
+    shuffles = [
+        (_shares_of_fall(old, new), len(old), cases) for (old, new), cases in distinct.items()
+    ]
+    variance = sum(_shuffle_variance(*shuffle) for shuffle in shuffles)
     if fall <= 0 or variance <= 0:
         return 1.0
-    best = 0.0
-    for factor in (0.25, 0.4, 0.6, 0.8, 1, 1.3, 2, 4, 16, 64):
-        t = factor * fall / variance
-        logs = (n * _log_mean_exp([t * s for s in shares], size) for shares, size, n in shuffles)
-        best = min(best, sum(logs) - t * fall)
-    return math.exp(best)
+    log_bound = 0.0
+    for factor in _EXPONENT_FACTORS:
+        exponent = factor * fall / variance
+        log_moments = []
+        for shares, old_size, cases in shuffles:
+            scaled = [exponent * share for share in shares]
+            log_moments.append(cases * _log_mean_exp(scaled, old_size))
+        log_bound = min(log_bound, sum(log_moments) - exponent * fall)
+    return math.exp(log_bound)
 
 
-def _shares(old: Sequence[float], new: Sequence[float]) -> list[float]:
-    """What each value adds to the case's fall when it is dealt to the old side."""
-    centre, weight = mean([*old, *new]), 1 / len(old) + 1 / len(new)
+def _shares_of_fall(old: Sequence[float], new: Sequence[float]) -> list[float]:
+    """Return what each value adds to the case's fall when it is dealt to the old side."""
+    centre = mean([*old, *new])
+    weight = 1 / len(old) + 1 / len(new)
     return [(value - centre) * weight for value in (*old, *new)]
 
 
+def _shuffle_variance(shares: list[float], old_size: int, cases: int) -> float:
+    """Return the variance of the summed fall of so many equal cases, over all shuffles."""
+    mean_square = mean([share * share for share in shares])
+    return cases * old_size * (len(shares) - old_size) / (len(shares) - 1) * mean_square
+
+
 def _log_mean_exp(values: list[float], size: int) -> float:
-    """log(mean(exp(sum(subset)))) over all subsets of a size, by summing symmetric polynomials."""
-    sums = [0.0] + [-math.inf] * size
+    """Return log(mean(exp(sum(subset)))) over all subsets of a size.
+
+    The sum over subsets is an elementary symmetric polynomial, which is built up value by value.
+    """
+    log_sums = [0.0] + [-math.inf] * size
     for seen, value in enumerate(values, 1):
         for k in range(min(seen, size), 0, -1):
-            low, high = sorted((sums[k], sums[k - 1] + value))
-            sums[k] = high + math.log1p(math.exp(low - high))
-    return sums[size] - math.log(math.comb(len(values), size))
+            low, high = sorted((log_sums[k], log_sums[k - 1] + value))
+            log_sums[k] = high + math.log1p(math.exp(low - high))
+    return log_sums[size] - math.log(math.comb(len(values), size))

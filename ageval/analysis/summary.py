@@ -1,75 +1,65 @@
-"""A run's totals, from one pass over its results."""
+"""A run's totals and its diagnostics, from one pass over its results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ageval.analysis.bill import Bill, note_on_prices
+from ageval.analysis.comparability import has_model_as_user
+from ageval.analysis.costs import CostBreakdown, Prices, Usage, missing_price_notes, round_count
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
-from ageval.analysis.paths import Wiring, supersteps
-from ageval.analysis.prices import Prices
-from ageval.analysis.scoring import is_played_by_model
-from ageval.analysis.statistics import pass_hat_k, wilson_interval
-from ageval.analysis.unknown_names import Spelling, doubtful_names, unknown_keys
+from ageval.analysis.paths import DeclaredEdges, supersteps
+from ageval.analysis.statistics import PassCount, pass_hat_k, wilson_interval
+from ageval.analysis.unknown_names import NameUsage, name_diagnostics, unknown_key_messages
 from ageval.core.diagnostics import Diagnostic, doubt_texts, note, note_texts
 from ageval.core.ledger import Ledger
-from ageval.core.records import Call, CaseResult, Edge, Manifest, Status, Step, total_tokens
+from ageval.core.records import CaseResult, Edge, Manifest, Status, Step, Structure
+from ageval.core.text import take_first
 from ageval.core.values import brief, plural
 
 NO_CHECKS = note("no_checks", "No case has a check: paths and cost only.")
 
-
-@dataclass
-class Usage:
-    """The model calls, tool calls and tokens of some attempts."""
-
-    model_calls: float = 0
-    tool_calls: float = 0
-    tokens: float | None = 0  # None once a model has not reported its own
-
-    def add(self, calls: list[Call], weight: float = 1) -> None:
-        if calls:
-            self.model_calls += sum(call.kind == "model" for call in calls) * weight
-            self.tool_calls += sum(call.counts_as_tool for call in calls) * weight
-            known, tokens = self.tokens, total_tokens(calls)
-            self.tokens = None if known is None or tokens is None else known + tokens * weight
-
-    def to_dict(self) -> dict[str, float | None]:
-        return {name: tidy(value) for name, value in vars(self).items()}
+_NAMED_CASES = 3
+_MAX_ID_LENGTH = 40
 
 
-def tidy(count: Any) -> Any:
-    """A mean over trials, as a whole number where it is one."""
-    if count is None or isinstance(count, int):
-        return count
-    return round(count) if abs(count - round(count)) < 1e-6 else round(count, 3)
+def describe_cases(case_ids: Sequence[str]) -> str:
+    """Return how many cases there are, with the first few ids: "4 cases (a, b, c, …)"."""
+    shown, left_out = take_first(case_ids, _NAMED_CASES)
+    names = [brief(case_id, _MAX_ID_LENGTH) for case_id in shown]
+    if left_out:
+        names.append("…")
+    return f"{plural(len(case_ids), 'case')} ({', '.join(names)})"
 
 
 @dataclass
 class Summary:
-    """A run's totals. `ledger`, `usage` and `edges` are of one pass: the mean of the trials."""
+    """A run's totals, which `summarize` adds up and `Run.summary` keeps.
+
+    `dollars`, `ledger`, `usage` and `edges` are those of one pass over the cases: the mean of the
+    trials. `spent` and `spent_dollars` are what all attempts really used, reruns included.
+    """
 
     manifest: Manifest
-    bill: Bill
-    spent_bill: Bill
+    dollars: CostBreakdown
+    spent_dollars: CostBreakdown
     overall: Averages = field(default_factory=Averages)
     tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
     not_passing: dict[str, Status] = field(default_factory=dict)
-    quarantined: dict[str, str] = field(default_factory=dict)  # id → its warning
+    quarantined: dict[str, str] = field(default_factory=dict)  # id → the text of its note
     ledger: Ledger = field(default_factory=Ledger)
     usage: Usage = field(default_factory=Usage)
-    spent: Usage = field(default_factory=Usage)  # on every attempt, reruns too
+    spent: Usage = field(default_factory=Usage)
     attempts: int = 0
-    edges: dict[Edge, float] = field(default_factory=lambda: defaultdict(int))
-    pass_counts: Counter[tuple[int, int]] = field(default_factory=Counter)  # (passes, trials)
+    edges: dict[Edge, float] = field(default_factory=dict)  # how often each was taken
+    pass_counts: Counter[PassCount] = field(default_factory=Counter)
     finished: int = 0  # cases that ran to their end, or to an interrupt, at least once
     incomplete: int = 0  # cases with trials still to make
     models: set[str] = field(default_factory=set)
     disagrees: bool = False  # the attempts of some case differ in status or path
     simulates: bool = False  # a model plays the user of some case
     out_of_turns: list[str] = field(default_factory=list)  # the cases that reached `max_turns`
-    spelling: Spelling = field(default_factory=Spelling)
+    name_usage: NameUsage = field(default_factory=NameUsage)
 
     @property
     def total(self) -> int:
@@ -85,6 +75,7 @@ class Summary:
 
     @property
     def interval(self) -> tuple[float, float] | None:
+        """The 95% confidence interval of the accuracy."""
         return None if self.accuracy is None else wilson_interval(self.passed, self.total)
 
     @property
@@ -93,18 +84,23 @@ class Summary:
 
     @property
     def noisy(self) -> bool:
+        """Whether two attempts at one case may differ by chance."""
         return bool(self.manifest.remote or self.models or self.simulates or self.disagrees)
 
     @property
     def unscored(self) -> list[str]:
-        """Without quarantined cases, which count in no verdict."""
-        unscored = (case for case, status in self.not_passing.items() if status == "unscored")
-        return [case for case in unscored if case not in self.quarantined]
+        """The unscored cases, except quarantined ones, which count in no verdict."""
+        return [
+            case_id
+            for case_id, status in self.not_passing.items()
+            if status == "unscored" and case_id not in self.quarantined
+        ]
 
     @property
     def unfinished(self) -> bool:
-        """No case that counts ran to its end."""
-        return not self.finished and not 0 < len(self.quarantined) == self.total
+        """Whether no case that counts ran to its end."""
+        all_are_quarantined = self.total > 0 and len(self.quarantined) == self.total
+        return not self.finished and not all_are_quarantined
 
     @property
     def inconclusive(self) -> bool:
@@ -120,10 +116,10 @@ class Summary:
 
     @property
     def notes_on_turns(self) -> list[Diagnostic]:
-        cases = [brief(case, 40) for case in self.out_of_turns]
-        names = ", ".join(cases[:3]) + ", …" * bool(cases[3:])
-        text = f"The conversation was cut off at max_turns in {plural(len(cases), 'case')}"
-        return [note("max_turns", f"{text} ({names}).")] if cases else []
+        if not self.out_of_turns:
+            return []
+        text = f"The conversation was cut off at max_turns in {describe_cases(self.out_of_turns)}."
+        return [note("max_turns", text)]
 
     @property
     def notes_on_quarantine(self) -> list[Diagnostic]:
@@ -139,7 +135,7 @@ class Summary:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """What to know about this run alone."""
+        """All that there is to say about this run alone."""
         found = [*self.manifest.diagnostics, *self.notes_on_quarantine]
         if self.incomplete:
             text = (
@@ -154,102 +150,128 @@ class Summary:
             found.append(note("all_pass", text))
         found += self.notes_on_turns
         if self.usage.tokens is None:
-            silent = [name for name, amount in self.bill.models.items() if amount is None]
-            names = ", ".join(sorted(set(silent) - self.bill.unpriced or silent))
-            text = f"A model reported no tokens ({names}). If it streams, set stream_usage=True."
-            found.append(note("no_tokens", text))
-        found += note_on_prices(self.spent_bill.unpriced | self.bill.unpriced)
+            found.append(self._missing_tokens_note())
+        found += missing_price_notes(self.spent_dollars.unpriced | self.dollars.unpriced)
         if routers := self.manifest.structure.open_routers:
             text = (
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
                 "missed are unknown. Give it a path map or a Literal return type."
             )
             found.append(note("open_router", text))
-        found += [note("unknown_key", text) for text in unknown_keys(self.spelling)]
-        return found + doubtful_names(self.spelling)
+        found += [note("unknown_key", text) for text in unknown_key_messages(self.name_usage)]
+        return found + name_diagnostics(self.name_usage)
+
+    def _missing_tokens_note(self) -> Diagnostic:
+        unknown_cost = {name for name, amount in self.dollars.models.items() if amount is None}
+        # A missing price explains an unknown cost too, so such models are named only if all are.
+        suspects = (unknown_cost - self.dollars.unpriced) or unknown_cost
+        names = ", ".join(sorted(suspects))
+        text = f"A model reported no tokens ({names}). If it streams, set stream_usage=True."
+        return note("no_tokens", text)
 
 
 def summarize(manifest: Manifest, results: Iterable[CaseResult]) -> Summary:
+    """Add up the results of a run, reading each of them once."""
     prices = Prices(manifest.prices)
-    summary = Summary(manifest, Bill(prices, manifest.remote), Bill(prices, manifest.remote))
-    shapes = _Shapes()
+    summary = Summary(
+        manifest, CostBreakdown(prices, manifest.remote), CostBreakdown(prices, manifest.remote)
+    )
+    edge_counter = _EdgeCounter()
     for result in results:
         _add_scores(summary, result)
-        weight = result.weight
-        for trial in result.trials:
-            summary.ledger.add(trial.steps, weight)
-            if calls := trial.calls:
-                summary.usage.add(calls, weight)
-                summary.bill.add(trial, weight)
-            if not result.case.node:  # which runs alone, and takes no edge
-                shapes.add(trial.steps, weight)
-            if not result.case.quarantine:  # it may expect what is not built yet
-                summary.spelling.add(trial)
+        _add_trials(summary, result, edge_counter)
         _add_attempts(summary, result)
-        summary.spelling.add_inputs(result.case)
-    shapes.count_edges(summary)
-    summary.spelling.nodes |= {*manifest.structure.nodes, *summary.ledger}
-    summary.spelling.state_keys = manifest.structure.state_keys.get("", ())
+        summary.name_usage.add_inputs(result.case)
+    summary.edges = edge_counter.count(manifest.structure)
+    summary.name_usage.nodes |= {*manifest.structure.nodes, *summary.ledger}
+    summary.name_usage.state_keys = manifest.structure.state_keys.get("", ())
     for row in summary.ledger.values():
-        row.update({name: tidy(value) for name, value in row.items()}, ms=round(row["ms"], 3) + 0.0)
+        milliseconds = float(round(row["ms"], 3))
+        row.update({name: round_count(value) for name, value in row.items()}, ms=milliseconds)
     return summary
 
 
-class _Shapes:
-    """The few distinct shapes of a run's attempts, so that edges are worked out once for each."""
+class _EdgeCounter:
+    """Counts the edges that trials took.
+
+    A run's trials have few distinct shapes, so the edges are worked out once for each shape.
+    """
 
     def __init__(self) -> None:
-        self.seen: dict[tuple[Any, ...], list[Any]] = {}
+        self._examples: dict[tuple[Any, ...], tuple[Step, ...]] = {}
+        self._weights: dict[tuple[Any, ...], float] = defaultdict(int)
 
     def add(self, steps: tuple[Step, ...], weight: float) -> None:
         shape = tuple([(step.node, step.order, step.ended, step.aside) for step in steps])
-        self.seen.setdefault(shape, [steps, 0])[1] += weight
+        if shape not in self._examples:
+            self._examples[shape] = steps
+        self._weights[shape] += weight
 
-    def count_edges(self, summary: Summary) -> None:
-        wiring = Wiring(summary.manifest.structure)
-        for steps, weight in self.seen.values():
-            for edge in wiring.edges_taken(supersteps(steps)):
-                summary.edges[edge] += weight
-        summary.edges = {edge: tidy(count) for edge, count in summary.edges.items()}
+    def count(self, structure: Structure) -> dict[Edge, float]:
+        declared = DeclaredEdges(structure)
+        counts: dict[Edge, float] = defaultdict(int)
+        for shape, steps in self._examples.items():
+            for edge in declared.edges_taken(supersteps(steps)):
+                counts[edge] += self._weights[shape]
+        return {edge: round_count(count) for edge, count in counts.items()}
 
 
 def _add_scores(summary: Summary, result: CaseResult) -> None:
+    """Add a case's status and metrics."""
     case, status = result.case, result.status
-    metrics, checked = case_metrics(result), is_checked(result)
-    summary.overall.add(metrics, checked, status != "unscored")
+    metrics, checked, scored = case_metrics(result), is_checked(result), status != "unscored"
+    summary.overall.add(metrics, checked, scored)
     for tag in case.tags:
-        summary.tags[tag].add(metrics, checked, status != "unscored")
+        summary.tags[tag].add(metrics, checked, scored)
     statuses = [trial.status for trial in result.trials]
     passes = statuses.count("pass")
-    trials = summary.manifest.required_trials(case)
-    summary.pass_counts[passes, max(len(statuses), trials)] += 1
-    summary.incomplete += len(statuses) < trials
+    planned_trials = summary.manifest.required_trials(case)
+    summary.pass_counts[passes, max(len(statuses), planned_trials)] += 1
+    if len(statuses) < planned_trials:
+        summary.incomplete += 1
     if status != "pass":
         summary.not_passing[case.id] = status
     if case.quarantine:
         summary.quarantined[case.id] = (
             f"{case.id} is quarantined ({case.quarantine}): it passed {passes} of {len(statuses)}."
         )
-    else:
-        summary.finished += bool(passes or "fail" in statuses or _ran_unscored(result))
+    elif passes or "fail" in statuses or _finished_unscored(result):
+        summary.finished += 1
 
 
-def _ran_unscored(result: CaseResult) -> bool:
+def _finished_unscored(result: CaseResult) -> bool:
+    """Return whether a trial ran to its end, and only a check then broke."""
     return any(trial.error is None and trial.status == "unscored" for trial in result.trials)
 
 
+def _add_trials(summary: Summary, result: CaseResult, edge_counter: _EdgeCounter) -> None:
+    """Add a case's share of one pass over the set."""
+    weight = result.weight
+    for trial in result.trials:
+        summary.ledger.add(trial.steps, weight)
+        if calls := trial.calls:
+            summary.usage.add(calls, weight)
+            summary.dollars.add(trial, weight)
+        if not result.case.node:  # a node that runs alone takes no edge
+            edge_counter.add(trial.steps, weight)
+        if not result.case.quarantine:  # a quarantined case may expect what is not built yet
+            summary.name_usage.add(trial)
+
+
 def _add_attempts(summary: Summary, result: CaseResult) -> None:
-    attempts = result.attempts
+    """Add what all of a case's attempts spent, and any sign that the target is noisy."""
+    case, attempts = result.case, result.attempts
     summary.attempts += len(attempts)
-    if result.case.user:
-        summary.simulates |= is_played_by_model(result.case) and not result.case.quarantine
-        summary.out_of_turns += [result.case.id] * any(each.out_of_turns for each in result.trials)
+    if case.user:
+        summary.simulates |= has_model_as_user(case) and not case.quarantine
+        if any(trial.out_of_turns for trial in result.trials):
+            summary.out_of_turns.append(case.id)
     for attempt in attempts:
         if calls := attempt.calls:
             summary.spent.add([call for call in calls if not call.from_cache])
-            summary.spent_bill.add(attempt, cache_hits=False)
-            if not result.case.quarantine:
+            summary.spent_dollars.add(attempt, count_cache_hits=False)
+            if not case.quarantine:
                 summary.models.update(call.name for call in calls if call.kind == "model")
-    if len(attempts) > 1 and not result.case.quarantine:
+    if len(attempts) > 1 and not case.quarantine:
         scored = [attempt for attempt in attempts if attempt.status != "unscored"]
-        summary.disagrees |= len({(each.status, each.path) for each in scored}) > 1
+        summary.disagrees |= len({(attempt.status, attempt.path) for attempt in scored}) > 1

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import PlainValidator, StrictBool
 
-from ageval.analysis.paths import is_or_holds
+from ageval.analysis.paths import matches_node
 from ageval.checks.registry import (
     ONE_OR_MORE,
     Check,
@@ -207,7 +207,7 @@ def forbidden_nodes(subject: Subject, names: Texts) -> Score:
     agents = {nfc(step.agent) for step in steps if step.agent}
     ran = []
     for name in names:
-        if name in agents or any(is_or_holds(path, name) for path in paths):
+        if name in agents or any(matches_node(path, name) for path in paths):
             ran.append(name)
     return make_score(f"{list_values(ran)} ran" if ran else None, expected=names, actual=ran)
 
@@ -216,7 +216,7 @@ def forbidden_nodes(subject: Subject, names: Texts) -> Score:
 def paused_at(subject: Subject, node: Text | None) -> Score:
     """Pass if the graph paused at this node, or with None if it ran to its end."""
     actual = subject.attempt.paused_at
-    passed = is_or_holds(actual, node) if actual and node else actual == node
+    passed = matches_node(actual, node) if actual and node else actual == node
     wanted = f"a pause at {node}" if node else "no pause"
     happened = f"paused at {actual}" if actual else "ran to its end"
     failure = None if passed else f"expected {wanted}, but it {happened}"

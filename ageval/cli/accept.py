@@ -6,10 +6,10 @@ from typing import Any
 import click
 from locket import lock_file
 
-from ageval.analysis.movements import REPEATS
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.unknown_names import doubtful_names, refuse_unknown_keys
+from ageval.analysis.statistics import MIN_REPEATS
+from ageval.analysis.unknown_names import name_diagnostics, refuse_unknown_keys
 from ageval.cli import options
 from ageval.cli.output import claim_stdout, remember
 from ageval.cli.progress import stop_progress
@@ -121,7 +121,7 @@ def _run(target: str | None, flags: dict[str, Any], project: Project) -> Run:
     golden, runner = options.golden_from(flags, project), options.runner_from(flags, project)
     run = runner.run(runner.variant(target), golden, for_baseline=flags["trials"] is None)
     remember(project, run)
-    refuse_unknown_keys(run.summary.spelling)
+    refuse_unknown_keys(run.summary.name_usage)
     return run
 
 
@@ -147,9 +147,9 @@ def _summary(accepted: Acceptance, name: str, old: Run | None) -> Iterator[str]:
             yield from (_about(case_id, baseline) for case_id in ids[:_SHOWN])
         if len(ids) > _SHOWN:
             yield f"  and {len(ids) - _SHOWN:,} more"
-    if summary.noisy and any(trials < REPEATS for _, trials in summary.pass_counts):
+    if summary.noisy and any(trials < MIN_REPEATS for _, trials in summary.pass_counts):
         yield from ("", *_FEW_TRIALS)
-    for diagnostic in doubtful_names(summary.spelling):
+    for diagnostic in name_diagnostics(summary.name_usage):
         yield from ("", diagnostic.text)
     yield from ("", "Review and commit it. After your next change, run: ageval diff")
 
@@ -163,7 +163,7 @@ def _resolution(baseline: Run, name: str, parents: list[Run], policy: Policy) ->
             yield f"  {case_id}   {brief(failure_reason(baseline.result(case_id)), 160)}"
     if effects := effects_new_to_parents(parents, baseline, policy):
         yield from ("", "Effects that neither parent had, and that are now accepted")
-        yield from (f"  {each.case}   {describe_effect(each.lead)}" for each in effects)
+        yield from (f"  {each.case}   {describe_effect(each.suspected)}" for each in effects)
     if costs := costs_above_parents(parents, baseline, policy):
         yield from ("", "Costs above those of both parents, which are now accepted")
         yield from (f"  against one parent, {text}" for text in costs)

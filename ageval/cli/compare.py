@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ageval.analysis.standings import standings
+from ageval.analysis.diff import standings
 from ageval.cli import options
 from ageval.cli.diff import golden_for
 from ageval.cli.output import DocumentOutput, document_options, run_status

@@ -38,7 +38,7 @@ def command(target: str | None, **flags: Any) -> int:
     golden = options.golden_from(flags, project)
     runner = options.runner_from(flags, project)
     run = runner.run(runner.variant(target), golden)
-    refuse_unknown_keys(run.summary.spelling)
+    refuse_unknown_keys(run.summary.name_usage)
     remember(project, run)
     notify_about(run)
     output.publish(run)

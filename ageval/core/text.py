@@ -55,10 +55,8 @@ def split_sentences(
     if not text:
         return []
     spans = sentence_spans(text, join_wrapped=join_wrapped)
-    if leading_space:
-        cuts = [stop for _, stop in spans[:-1]]
-    else:
-        cuts = [start for start, _ in spans[1:]]
+    gaps = [(stop, start) for (_, stop), (start, _) in pairwise(spans)]
+    cuts = [gap_start if leading_space else gap_stop for gap_start, gap_stop in gaps]
     return [text[start:stop] for start, stop in pairwise([0, *cuts, len(text)])]
 
 

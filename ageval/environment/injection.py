@@ -16,7 +16,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Command
 
-from ageval.analysis.paths import within
+from ageval.analysis.paths import qualify_node
 from ageval.core.compat import current_config, wrap_node_writer, wrap_router
 from ageval.core.ledger import state_updates
 from ageval.core.tools import DECLARATIONS, tool_names
@@ -57,7 +57,7 @@ def _node_path(config: Any) -> str | None:
         return None
     enclosing = recorder.node_under(getattr(config.get("callbacks"), "parent_run_id", None))
     # A graph's start is no step, nor are the writes that follow `Command.PARENT`.
-    return enclosing if enclosing.rpartition("/")[2] == node else within(enclosing, node)
+    return enclosing if enclosing.rpartition("/")[2] == node else qualify_node(enclosing, node)
 
 
 def _without_sentence(prompt: Any, sentence: str) -> Any:

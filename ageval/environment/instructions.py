@@ -6,7 +6,7 @@
 import re
 from collections.abc import Iterator
 
-from ageval.analysis.changes.masks import alike
+from ageval.analysis.value_diff import may_be_equal
 from ageval.core.text import LIST_MARKER, sentence_spans
 
 _LONE_TAG = re.compile(r"</?[\w -]+>")
@@ -22,7 +22,7 @@ def list_instructions(prompt: str) -> list[str]:
 def remove_instruction(prompt: str, sentence: str) -> str:
     """Return the prompt without a sentence. A mask in the sentence stands for any text."""
     for start, stop in reversed(list(_spans(prompt))):
-        if alike(sentence, " ".join(prompt[start:stop].split())):
+        if may_be_equal(sentence, " ".join(prompt[start:stop].split())):
             prompt = prompt[:start] + prompt[stop:].lstrip(" ")
     return prompt
 

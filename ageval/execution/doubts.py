@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ageval.analysis.comparability import failed_slots
 from ageval.analysis.run import Run
-from ageval.analysis.scoring import failed_slots
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError

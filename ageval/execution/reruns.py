@@ -11,9 +11,10 @@ from itertools import pairwise
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.verdicts import ChangedEffect
-from ageval.analysis.flips import MOST_ATTEMPTS, MOST_IF_RARE, Flip
+from ageval.analysis.flips import MAX_ATTEMPTS, MAX_ATTEMPTS_IF_RARE, Flip
 from ageval.analysis.gate import Gate
-from ageval.analysis.movements import REPEATS, Movement
+from ageval.analysis.metrics import MetricDelta
+from ageval.analysis.statistics import MIN_REPEATS
 from ageval.core.diagnostics import doubt, note
 from ageval.core.records import Attempt, CaseResult, Failure
 from ageval.core.values import brief
@@ -85,7 +86,7 @@ class _Reruns:
             flipped = sorted(diff.gate.real_flips)
             sample = [case for case in flipped if not diff.new.cases[case].critical]
             if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
-                attempts = _SEEDS if self._unseeded else REPEATS
+                attempts = _SEEDS if self._unseeded else MIN_REPEATS
                 self._top_up((sample + diff.fixed)[:_SAMPLE], attempts)
 
     def settle_flips(self, diff: Diff) -> None:
@@ -169,7 +170,7 @@ class _Reruns:
         effects = gate.effects
         if effects and verdicts.is_steady:  # a model may be called where no callback sees it
             sample = [each.case for each in _in_hand(effects)][:_SAMPLE]
-            self._top_up(list(dict.fromkeys(sample)), REPEATS)
+            self._top_up(list(dict.fromkeys(sample)), MIN_REPEATS)
             effects = self._reweigh(diff, sample)
         while self.budget:
             turns = {each: self._turn_for(each, gate) for each in effects}
@@ -189,16 +190,16 @@ class _Reruns:
 
     def _turn_for(self, effect: ChangedEffect, gate: Gate) -> Side | None:
         """Return the side whose next attempt would tell the most, or None if none is needed."""
-        lead, steady = effect.lead, gate.comparison.effects.is_steady
+        lead, steady = effect.suspected, gate.comparison.effects.is_steady
         if effect.decision == "real" or (effect.decision == "approved" and steady):
             return None
         decides = effect.decision == "unconfirmed" and gate.policy.watches_effects
-        most = MOST_ATTEMPTS if decides else REPEATS
+        most = MAX_ATTEMPTS if decides else MIN_REPEATS
         sides = [self._new, self._old]
-        if effect.is_supported:
+        if effect.is_corroborated:
             sides = [self._new]
         elif lead.never_repeats and lead.old_attempts == 1 and not self._old:
-            most = REPEATS  # no number of them can show whether the old side varied too
+            most = MIN_REPEATS  # no number of them can show whether the old side varied too
         able = [side for side in sides if side and _can_rerun(side, effect.case, most)]
         if effect.decision == "unconfirmed" and lead.may_be_fresh_id and lead.new_attempts == 1:
             return next(iter(able), None)
@@ -206,7 +207,7 @@ class _Reruns:
 
     def repeat_moves(self, diff: Diff) -> None:
         for movement in _open_movements(diff):
-            self._top_up(_worst_of(movement, diff), REPEATS)
+            self._top_up(_worst_of(movement, diff), MIN_REPEATS)
 
     def settle_moves(self, diff: Diff) -> None:
         """A move that lasted through the repeats needs a larger sample if its values vary.
@@ -221,7 +222,7 @@ class _Reruns:
 
     def repeat_changes(self, diff: Diff) -> None:
         """One attempt cannot tell a changed tool call from a model's whim, or a random id."""
-        self._top_up(diff.gate.comparison.changes.worth_repeating(REPEATS), REPEATS)
+        self._top_up(diff.gate.comparison.changes.worth_repeating(MIN_REPEATS), MIN_REPEATS)
 
     def _flip(self, diff: Diff, case: str) -> Flip:
         return diff.gate.comparison.flip_between(*self._results(diff, case))
@@ -234,7 +235,7 @@ class _Reruns:
 
     def _whose_turn(self, case: str, flip: Flip) -> Side | None:
         """The side with fewer attempts, while it has any left and its service answers."""
-        limits = MOST_ATTEMPTS, MOST_IF_RARE if flip.new[0] else MOST_ATTEMPTS
+        limits = MAX_ATTEMPTS, MAX_ATTEMPTS_IF_RARE if flip.new[0] else MAX_ATTEMPTS
         sides = zip((self._old, self._new), limits, strict=True)
         able = [side for side, most in sides if side and _can_rerun(side, case, most)]
         return min(able, key=lambda side: len(side.run.result(case).attempts), default=None)
@@ -266,7 +267,7 @@ class _Reruns:
 
     def _seed(self, number: int) -> str:
         """The old side's comes first, so that only the code differs."""
-        number %= REPEATS if self._first_seed or self._old else _SEEDS  # each costs an import
+        number %= MIN_REPEATS if self._first_seed or self._old else _SEEDS  # each costs an import
         return self._first_seed if self._first_seed and not number else str(1000 + number)
 
 
@@ -275,9 +276,9 @@ def _in_hand(effects: list[ChangedEffect]) -> list[ChangedEffect]:
     chosen: list[ChangedEffect] = []
     kinds: Counter[frozenset[object]] = Counter()
     for effect in effects:
-        kind = frozenset(effect.lead.topics)
+        kind = frozenset(effect.suspected.topics)
         kinds[kind] += 1
-        is_short = effect.is_supported or effect.decision == "approved"
+        is_short = effect.is_corroborated or effect.decision == "approved"
         if is_short or (kinds[kind] <= _OF_A_KIND and len(chosen) < _AT_ONCE):
             chosen.append(effect)
     return chosen
@@ -295,7 +296,7 @@ def _fell_back(attempt: Attempt) -> bool:
     return bool(answered) and any(each not in answered for each in failed)
 
 
-def _open_movements(diff: Diff) -> Iterator[Movement]:
+def _open_movements(diff: Diff) -> Iterator[MetricDelta]:
     gate = diff.gate
     for movement in gate.moved:
         # A judge may be noisy where the target is not. `exact_match` moves only by flips.
@@ -305,7 +306,7 @@ def _open_movements(diff: Diff) -> Iterator[Movement]:
             yield movement
 
 
-def _worst_of(movement: Movement, diff: Diff) -> list[str]:
+def _worst_of(movement: MetricDelta, diff: Diff) -> list[str]:
     """A flip's metrics follow its status, which has had its reruns."""
     flips = () if movement.is_cost else diff.gate.comparison.flips
     return [case for case in movement.worst_cases if case not in flips][:_SAMPLE]

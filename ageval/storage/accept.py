@@ -18,13 +18,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from ageval.analysis.changes import lacks_records
+from ageval.analysis.comparability import (
+    changed_seeds,
+    changed_settings,
+    redefined_checks,
+    setting_affects,
+    setting_applies,
+)
 from ageval.analysis.diff import Diff
-from ageval.analysis.effects.differences import Arguments, CaseEffects
+from ageval.analysis.effects.differences import CaseEffects, KnownArguments
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.scoring import applies, changed_settings, redefined_checks, sways
-from ageval.analysis.worlds import changed_seeds, world_changes
+from ageval.analysis.trajectory import lacks_records
+from ageval.analysis.value_diff import world_changes
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import CaseResult, Manifest
 from ageval.core.settings import FindingKind
@@ -159,7 +165,7 @@ def _with_scoring_settings(manifest: Manifest, untouched: Run, run: Run) -> Mani
 
 
 def _was_scored_with(setting: str, run: Run) -> bool:
-    return any(applies(setting, result) for result in run.results())
+    return any(setting_applies(setting, result) for result in run.results())
 
 
 def _new_entries(result: CaseResult, trimmer: AttemptTrimmer) -> list[CaseResult]:
@@ -177,7 +183,7 @@ def _still_holds(old: CaseResult, new: CaseResult, run: Run, settings: Collectio
     """
     if old.fingerprint != new.fingerprint or redefined_checks(old, new):
         return False
-    if any(sways(setting, old, new) for setting in settings):
+    if any(setting_affects(setting, old, new) for setting in settings):
         return False
     if lacks_records(old.typical):
         return False
@@ -207,9 +213,9 @@ def _has_no_other_effects(old: CaseResult, new: CaseResult, policy: Policy) -> b
     effects = CaseEffects(new, old, policy.read_only_tools)
     if not effects.tools:
         return True
-    arguments = Arguments()
+    arguments = KnownArguments()
     arguments.learn_from(effects)
-    return old.typical.sight == new.typical.sight and not effects.leads(arguments)
+    return old.typical.sight == new.typical.sight and not effects.suspected_changes(arguments)
 
 
 def _build_baseline(

@@ -10,10 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ageval.analysis.changes.masks import abridged
-from ageval.analysis.effects.moments import may_move_with_the_day, without_readings
-from ageval.analysis.worlds import steady_world
-from ageval.analysis.writes import write_digest
+from ageval.analysis.effects.calls import mask_clock_readings, may_move_with_the_day
+from ageval.analysis.value_diff import abridge, masked_world, write_digest
 from ageval.core.answers import content_text, find_answer
 from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import (
@@ -92,7 +90,7 @@ class AttemptTrimmer:
             started=_start_hour_if_needed(attempt),
             paused_at=attempt.paused_at,
             transcript=tuple(_trim_message(message, started) for message in attempt.transcript),
-            world=steady_world(attempt),
+            world=masked_world(attempt),
             seeds=attempt.seeds,
             out_of_turns=attempt.out_of_turns,
         )
@@ -118,8 +116,8 @@ class AttemptTrimmer:
         result = mask_clock(parse_if_json(call.result), started)
         return replace(
             call,
-            args=without_readings(call.args, started),
-            result=abridged(result, _MAX_TEXT_LENGTH),
+            args=mask_clock_readings(call.args, started),
+            result=abridge(result, _MAX_TEXT_LENGTH),
             error=mask_clock(call.error, started),
             given=self._trim_model_input(call.given, started) if call.given else None,
             batch=None,
@@ -159,9 +157,9 @@ def _trim_message(message: dict[str, Any], started: float) -> dict[str, Any]:
     role = message.get("role")
     text = mask_clock(content_text(message.get("content")), started)
     if role == "tool":
-        text = abridged(text, _MAX_TOOL_MESSAGE_LENGTH)
+        text = abridge(text, _MAX_TOOL_MESSAGE_LENGTH)
     elif role != "user":  # a user's message is kept whole, as it may hold the prompt
-        text = abridged(text, _MAX_TEXT_LENGTH)
+        text = abridge(text, _MAX_TEXT_LENGTH)
     tool_calls = mask_clock(message.get("tool_calls"), started)
     fields = {"role": role, "content": text, "tool_calls": tool_calls}
     return {name: value for name, value in fields.items() if value}
@@ -173,7 +171,7 @@ def _start_hour_if_needed(attempt: Attempt) -> float:
     "In 14 days" is another date tomorrow. Any other attempt keeps no time, and so never changes.
     """
     arguments = [call.args for call in attempt.calls if call.kind == "tool"]
-    values = leaves(without_readings(arguments, attempt.started))
+    values = leaves(mask_clock_readings(arguments, attempt.started))
     if any(may_move_with_the_day(value) for value in values):
         return attempt.started // _SECONDS_IN_HOUR * _SECONDS_IN_HOUR
     return 0.0

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.verdicts import ChangedEffect
-from ageval.analysis.known_failures import lost_check
+from ageval.analysis.flips import lost_check
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
 
+from ageval.analysis.costs import round_count
 from ageval.analysis.run import Run
-from ageval.analysis.summary import tidy
 from ageval.core.errors import AgevalError
 from ageval.core.records import Status, codec, to_data
 from ageval.storage.earlier_formats import upgrade_cost
@@ -40,14 +40,18 @@ class Totals:
 def compute_totals(run: Run) -> Totals:
     """Work out a run's totals from its attempts."""
     summary = run.summary
-    node_calls = tidy(summary.ledger.hotspots()["total_calls"])
+    node_calls = round_count(summary.ledger.hotspots()["total_calls"])
     return Totals(
         golden=_golden_set_digest(run.fingerprints),
         total=summary.total,
         passed=summary.passed,
         accuracy=summary.accuracy,
         judge_score=summary.overall.means.get("judge_score"),
-        cost={"node_calls": node_calls, **summary.usage.to_dict(), "dollars": summary.bill.total},
+        cost={
+            "node_calls": node_calls,
+            **summary.usage.to_dict(),
+            "dollars": summary.dollars.total,
+        },
         not_passing=summary.not_passing,
         incomplete=bool(summary.incomplete),
     )

@@ -77,7 +77,7 @@ def _diff(
     warn_of_unseen_stubs(golden, old, new)
     report_misspelt_tools(golden, old, new)
     runs = align_runs(before, after, golden.selection)
-    refuse_unknown_keys(*(run.summary.spelling for run in runs))
+    refuse_unknown_keys(*(run.summary.name_usage for run in runs))
     diff = Diff(*runs, policy)
     if not any(sides):
         return diff

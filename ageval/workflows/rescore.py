@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from ageval.analysis.comparability import world_settings
 from ageval.analysis.run import Run
-from ageval.analysis.scoring import of_the_world
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.checks import Scorer
 from ageval.checks.registry import written_checks
@@ -32,7 +32,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
         partial = bool(golden.selection or stored.manifest.selection)
         run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=partial))
         _report_on_file(run.manifest, golden, redactor)
-        run.manifest.scoring = settings.scoring() | of_the_world(stored.manifest)
+        run.manifest.scoring = settings.scoring() | world_settings(stored.manifest)
         run.texts = {name: redactor.data(text) for name, text in stored.texts.items()}
         same_settings = stored.manifest.scoring == run.manifest.scoring
         # The run may be from before something was redacted, in its cases' names too.
@@ -63,7 +63,7 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 line, revised = redactor.line_and_case(attempt, run.cases[hidden.id])
                 run.cases[hidden.id] = revised or run.cases[hidden.id]
                 run.add_line(hidden.id, line)
-    refuse_unknown_keys(run.summary.spelling)
+    refuse_unknown_keys(run.summary.name_usage)
     if any(MASK.encode() in line for line in stored.lines()):
         run.manifest.report(note("rescored_on_masks", _REDACTED))
     return run

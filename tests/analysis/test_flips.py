@@ -7,7 +7,7 @@ import pytest
 
 import ageval
 from ageval import Case
-from ageval.analysis.flips import MOST_IF_RARE, Flip, broken_together
+from ageval.analysis.flips import MAX_ATTEMPTS_IF_RARE, Flip, broken_together
 from ageval.analysis.statistics import Reliability
 from benchmarks.gate import FOUR_BROKEN, MIXED, simulate
 from tests.analysis.test_gate import Script
@@ -101,9 +101,9 @@ def test_a_lucky_start_does_not_acquit_a_case_that_then_keeps_failing():
     assert diff(Script(a="FFPPF")).broken == ["a"]
 
 
-@pytest.mark.parametrize(("script", "most"), [("FPP", 3), ("FP", 6), ("FFP", MOST_IF_RARE)])
+@pytest.mark.parametrize(("script", "most"), [("FPP", 3), ("FP", 6), ("FFP", MAX_ATTEMPTS_IF_RARE)])
 def test_a_case_that_passes_often_stays_flaky_and_its_reruns_end(script, most):
-    target = Script(a=script * MOST_IF_RARE)
+    target = Script(a=script * MAX_ATTEMPTS_IF_RARE)
     change = diff(target)
     assert (change.verdict, change.flaky) == ("pass", ["a"])
     assert target.calls.count("a") <= most

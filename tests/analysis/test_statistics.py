@@ -6,7 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from ageval.analysis.statistics import at_most, chance_of_fall, mean, pass_hat_k, wilson_interval
+from ageval.analysis.statistics import (
+    chance_of_at_most,
+    chance_of_fall,
+    mean,
+    pass_hat_k,
+    wilson_interval,
+)
 
 VALUES = st.lists(st.sampled_from([0.0, 1.0, 2.5, 900.0]), min_size=1, max_size=3).map(tuple)
 
@@ -18,7 +24,9 @@ def test_the_interval_is_scipys(passes, total):
 
 
 def test_the_binomial_tail_is_scipys():
-    assert at_most(2, 9) == pytest.approx([stats.binom.cdf(2, 9, i / 40) for i in range(41)])
+    assert chance_of_at_most(2, 9) == pytest.approx(
+        [stats.binom.cdf(2, 9, i / 40) for i in range(41)]
+    )
 
 
 def test_pass_hat_k_is_the_share_of_subsets_that_all_pass():

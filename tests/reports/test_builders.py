@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import ageval
-from ageval.analysis.standings import standings
+from ageval.analysis.diff import standings
 from ageval.reports import write_document
 from ageval.reports.builders.compare import build_compare
 from ageval.reports.builders.history import build_history

@@ -1,38 +1,55 @@
-"""An attempt's effects, each with its arguments as plain values by their dotted paths."""
+"""An attempt's effects, and whether two calls to a tool did the same thing."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from ageval.analysis.changes.masks import as_text
-from ageval.analysis.effects.moments import is_same_moment, without_readings
+from ageval.analysis.value_diff import as_text
 from ageval.core.nested import parse_if_json
 from ageval.core.records import Attempt, Call
 from ageval.core.redaction import MASK
 from ageval.core.text import is_named_as_prose, is_wording
 from ageval.core.tools import is_effect
 from ageval.core.values import MISSING, canonical_json, nfc
-from ageval.core.volatile import mask_random_ids
+from ageval.core.volatile import (
+    NOW,
+    find_times_of_day,
+    has_iso_date,
+    mask_clock,
+    mask_random_ids,
+    parse_exact_timestamp,
+    shift_iso_dates,
+)
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
-_KEY = re.compile(r"[0-9a-f]{6,}|0\.\d{8,}")  # a random number, in decimal or hexadecimal
-_QUANTITY = re.compile("amount|price|total|cost|cents|quantity|balance|limit", re.IGNORECASE)
+_RANDOM_NUMBER = re.compile(r"[0-9a-f]{6,}|0\.\d{8,}")  # in decimal or hexadecimal
+_QUANTITY_PATH = re.compile("amount|price|total|cost|cents|quantity|balance|limit", re.IGNORECASE)
+
+_START_UNCERTAINTY = 4200  # seconds: a baseline knows only the hour in which an attempt started
+_MINUTES_AFTER_START = 10  # within which a time of day may be the clock's
+_LOCAL_AND_UTC = (None, timezone.utc)
 
 
 class Effect:
-    """One call that changed something, or would have without ageval."""
+    """One call that changed something, or would have without ageval.
+
+    Its arguments are single values by their dotted paths, such as `flights.0.date`.
+    """
 
     def __init__(self, call: Call, node: str | None, started: float) -> None:
-        self.call, self.node, self._started = call, node, started
+        self.call = call
+        self.node = node
+        self._started = started
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
         """Every value at any depth. A null is left out, as a model may or may not send it."""
-        values = (*_flattened(self.call.defaults), *_flattened(self.call.args))
+        values = (*_flatten(self.call.defaults), *_flatten(self.call.args))
         return {path: value for path, value in values if value is not None}
 
     def leaves_out(self, path: str) -> bool:
@@ -41,8 +58,8 @@ class Effect:
 
     @cached_property
     def digests(self) -> dict[str, str | None]:
-        """The digest of each redacted argument: None where its release kept none."""
-        values = _flattened(self.call.args, parse=False)
+        """The digest of each redacted argument, or None where none was recorded."""
+        values = _flatten(self.call.args, open_json=False)
         paths = [path for path, value in values if isinstance(value, str) and MASK in value]
         if len(paths) != len(self.call.masked):
             return dict.fromkeys(paths)
@@ -53,42 +70,43 @@ class Effect:
 
     def value(self, path: str) -> str | None:
         """Return an argument in a form that is equal for equal values, or None if it is absent."""
-        return self._values.get(path)
+        return self._comparable_values.get(path)
 
     @cached_property
-    def _values(self) -> dict[str, str]:
-        return {path: self._comparable(path) for path in self.arguments}
-
-    def _comparable(self, path: str) -> str:
-        value = without_readings(self.arguments[path], self._started)
-        # A tool gets the same number from 79, 79.0 and "79".
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        return nfc(as_text(value)) + (self.digests.get(path) or "")
+    def _comparable_values(self) -> dict[str, str]:
+        values = {}
+        for path, argument in self.arguments.items():
+            value = mask_clock_readings(argument, self._started)
+            # A tool gets the same number from 79, 79.0 and "79".
+            if isinstance(value, float) and value.is_integer():
+                value = int(value)
+            values[path] = nfc(as_text(value)) + (self.digests.get(path) or "")
+        return values
 
     @cached_property
     def key(self) -> str:
-        """What is equal for two calls that did the same, and is quick to compare."""
-        firm = (path for path in self.arguments if not self.is_free_text(path))
-        return canonical_json({path: self.value(path) for path in firm})
+        """A text that is equal for two calls that did the same, and is quick to compare."""
+        paths = [path for path in self.arguments if not self.is_free_text(path)]
+        return canonical_json({path: self.value(path) for path in paths})
 
     def differs_from(self, old: "Effect") -> list[str]:
         """Return the paths of the arguments that are neither the same nor free text."""
         paths = old.arguments | self.arguments
         if "" in paths and len(paths) == 2:  # a tool takes its only argument with or without a name
-            values = [side.value(path) for side in (old, self) for path in side.arguments]
+            values = [*old._comparable_values.values(), *self._comparable_values.values()]
             if len(values) == 2 and values[0] == values[1]:
                 return []
-        return [path for path in paths if not self._is_same(old, path)]
+        return [path for path in paths if not self._has_same_argument(old, path)]
 
-    def _is_same(self, old: "Effect", path: str) -> bool:
-        before, after = (side.arguments.get(path, MISSING) for side in (old, self))
+    def _has_same_argument(self, old: "Effect", path: str) -> bool:
         if old.value(path) == self.value(path):
             return True
         if old.is_free_text(path) or self.is_free_text(path):
             return old._may_be_free_text(path) and self._may_be_free_text(path)
-        if MISSING in (before, after):  # an argument that the tool gained or lost is no change
+        if path not in old.arguments or path not in self.arguments:
+            # An argument with a default that the tool gained or lost is no change.
             return old.leaves_out(path) and self.leaves_out(path)
+        before, after = old.arguments[path], self.arguments[path]
         if isinstance(before, str) != isinstance(after, str) and _are_one_number(before, after):
             return True
         if path in old.digests and path in self.digests:
@@ -96,50 +114,49 @@ class Effect:
             return before == after and not (old.digests[path] and self.digests[path])
         if old.digests.get(path) == "" or self.digests.get(path) == "":
             return True  # a recording gave the mask in place of the value
-        return before == after or is_same_moment(
-            without_readings(before, old._started),
-            old._started,
-            without_readings(after, self._started),
-            self._started,
-        )
+        return before == after or _moved_with_the_clock(before, old._started, after, self._started)
 
     def _may_be_free_text(self, path: str) -> bool:
-        """A text may be left out, and one that is named as prose may be a single word."""
+        """Return whether an argument may stand where another call has free text.
+
+        A text may be left out, and one that is named as prose may be a single word.
+        """
         value = self.arguments.get(path, MISSING)
         if value is MISSING or self.is_free_text(path):
             return True
-        is_chosen = value in self.call.choices
-        return isinstance(value, str) and not is_chosen and is_named_as_prose(path)
+        is_enumerated = value in self.call.choices
+        return isinstance(value, str) and not is_enumerated and is_named_as_prose(path)
 
     def has_id_at(self, path: str) -> bool:
+        """Return whether an argument looks like an id, whether a random or a chosen one."""
         value = self.arguments.get(path)
         if isinstance(value, str) and mask_random_ids(value) != value:
             return True
-        return bool(_KEY.fullmatch(str(value))) and not _QUANTITY.search(path)
+        return bool(_RANDOM_NUMBER.fullmatch(str(value))) and not _QUANTITY_PATH.search(path)
 
 
-def _are_one_number(one: Any, other: Any) -> bool:
+def _are_one_number(first: Any, second: Any) -> bool:
     """Return whether a text such as "79.00" is the number that the other value is."""
-    texts = [str(one), str(other)]
-    return all(map(_NUMBER.fullmatch, texts)) and Decimal(texts[0]) == Decimal(texts[1])
+    if not (_NUMBER.fullmatch(str(first)) and _NUMBER.fullmatch(str(second))):
+        return False
+    return Decimal(str(first)) == Decimal(str(second))
 
 
-def _flattened(value: Any, path: str = "", parse: bool = True) -> Iterator[tuple[str, Any]]:
-    """Yield the values inside plain data, by sorted path. `parse` also opens JSON in a text."""
-    if parse and isinstance(value, str) and MASK not in value:
+def _flatten(value: Any, path: str = "", open_json: bool = True) -> Iterator[tuple[str, Any]]:
+    """Yield the values inside plain data by sorted path, and perhaps those of JSON in a string."""
+    if open_json and isinstance(value, str) and MASK not in value:
         value = parse_if_json(value)
-    if path and value in ([], {}):  # which may clear something
+    prefix = f"{path}." if path else ""
+    if path and value in ([], {}):  # an empty argument counts, since it may clear something
         yield path, value
-        return
-    if isinstance(value, dict):
-        items = [(key, value[key]) for key in sorted(value)]
+    elif isinstance(value, dict):
+        for key in sorted(value):
+            yield from _flatten(value[key], f"{prefix}{key}", open_json)
     elif isinstance(value, list):
-        items = [(str(index), item) for index, item in enumerate(value)]
+        for index, item in enumerate(value):
+            yield from _flatten(item, f"{prefix}{index}", open_json)
     else:
         yield path, value
-        return
-    for key, item in items:
-        yield from _flattened(item, f"{path}.{key}" if path else key, parse)
 
 
 @dataclass
@@ -150,36 +167,39 @@ class AttemptEffects:
     by_tool: dict[str, list[Effect]]
 
     @classmethod
-    def of(
+    def from_attempt(
         cls, attempt: Attempt, read_only_tools: Collection[str], with_repeats: bool
     ) -> "AttemptEffects":
-        """`with_repeats` counts a call once more for each time that a resumed node ran it."""
+        """Collect them. `with_repeats` counts a call again for each time a resumed node ran it."""
         by_tool: dict[str, list[Effect]] = defaultdict(list)
-        placed = [(step.node, step.calls) for step in attempt.steps]
-        for node, calls in (*placed, (None, attempt.outside)):
+        calls_by_node = [(step.node, step.calls) for step in attempt.steps]
+        for node, calls in (*calls_by_node, (None, attempt.outside)):
             for call in calls:
                 if is_effect(call, read_only_tools):
                     times = 1 + call.repeats if with_repeats else 1
-                    by_tool[call.name] += (
+                    by_tool[call.name] += [
                         Effect(call, node, attempt.started) for _ in range(times)
-                    )
+                    ]
         return cls(attempt, dict(by_tool))
 
+    of = from_attempt
+
     def __iter__(self) -> Iterator[Effect]:
-        return (effect for effects in self.by_tool.values() for effect in effects)
+        for effects in self.by_tool.values():
+            yield from effects
 
     @property
     def is_cut_short(self) -> bool:
         """Whether ageval refused a call, so that the attempt may not have done all it meant to."""
         return bool(self.attempt.error and self.attempt.error.kind == "refused")
 
-    def tells_of(self, tool: str) -> bool:
-        """Return whether the attempt is evidence about a tool."""
+    def is_evidence_about(self, tool: str) -> bool:
+        """Return whether the attempt shows how a tool is used, even if that is not at all."""
         if self.is_cut_short:
             return any(effect.call.stub == "refused" for effect in self.by_tool.get(tool, ()))
         return self.attempt.status != "unscored"
 
-    def was_told(self, text: str, before: Effect | None = None) -> bool:
+    def tool_returned(self, text: str, before: Effect | None = None) -> bool:
         """Return whether a tool returned a value, as a word of its own, `before` an effect.
 
         Later results may merely echo what that effect was given.
@@ -195,3 +215,65 @@ class AttemptEffects:
     @cached_property
     def _results(self) -> list[tuple[Call, str]]:
         return [(call, as_text(call.result)) for call in self.attempt.calls if call.kind != "model"]
+
+
+# Dates and times among the arguments, which may move with the day of the run
+
+
+def mask_clock_readings(value: Any, started: float) -> Any:
+    """Mask the readings of the clock in plain data, and keep the days and times that were chosen.
+
+    "Today at 14:00" is an appointment, which must not look like one at 16:00.
+    """
+    if isinstance(value, dict):
+        return {key: mask_clock_readings(item, started) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_clock_readings(item, started) for item in value]
+    if isinstance(value, str) and _has_only_chosen_times(value, started):
+        return value
+    return mask_clock(value, started)
+
+
+def _has_only_chosen_times(text: str, started: float) -> bool:
+    """Return whether a text names a day or a time, and none of its times looks like the clock's."""
+    times = find_times_of_day(text)
+    if not times:
+        return has_iso_date(text)
+    clocks = [datetime.fromtimestamp(started, zone) for zone in _LOCAL_AND_UTC]
+    local_now, utc_now = [clock.hour * 60 + clock.minute for clock in clocks]
+    for hour, minute, second in times:
+        minutes = hour * 60 + minute
+        is_now = any(0 <= minutes - now <= _MINUTES_AFTER_START for now in (local_now, utc_now))
+        # People choose multiples of five minutes, and time zones differ by multiples of thirty.
+        is_now_in_another_zone = minute % 5 != 0 and (minutes - local_now) % 30 <= 1
+        if second or is_now or is_now_in_another_zone:
+            return False
+    return True
+
+
+def may_move_with_the_day(value: Any) -> bool:
+    """Return whether comparing this value later needs to know when its attempt ran."""
+    return isinstance(value, str) and has_iso_date(value)
+
+
+def _moved_with_the_clock(old: Any, old_started: float, new: Any, new_started: float) -> bool:
+    """Return whether two values differ only because their attempts ran at different times.
+
+    A due date that is always 14 days away is no change. A start is 0 where it is unknown.
+    """
+    old, new = mask_clock_readings(old, old_started), mask_clock_readings(new, new_started)
+    if NOW in str(old) and old == mask_clock(new, new_started):
+        return True
+    if NOW in str(new) and new == mask_clock(old, old_started):
+        return True
+    if not (old_started and new_started and isinstance(old, str) and isinstance(new, str)):
+        return False
+    before, after = parse_exact_timestamp(old), parse_exact_timestamp(new)
+    if before is not None and after is not None:
+        return abs((after - before) - (new_started - old_started)) < _START_UNCERTAINTY
+    for zone in _LOCAL_AND_UTC:
+        old_day = datetime.fromtimestamp(old_started, zone).date()
+        new_day = datetime.fromtimestamp(new_started, zone).date()
+        if shift_iso_dates(old, new_day - old_day) == new:
+            return True
+    return False

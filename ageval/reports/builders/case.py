@@ -6,13 +6,11 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
-from ageval.analysis.causes import Cause
-from ageval.analysis.changes.parts import shared_length
+from ageval.analysis.causes import Cause, Write
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.worlds import world_changes
-from ageval.analysis.writes import Write, write_digest
+from ageval.analysis.value_diff import common_prefix_length, world_changes, write_digest
 from ageval.core.answers import find_answer, role_and_content
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
@@ -173,7 +171,7 @@ def _align_steps(sides: list[tuple[Step, ...]]) -> list[tuple[Step | None, ...]]
     old_nodes = [step.node for step in old]
     new_nodes = [step.node for step in new]
     # What the paths share before they fork always lines up, even where a loop repeats it later.
-    fork = shared_length(old_nodes, new_nodes)
+    fork = common_prefix_length(old_nodes, new_nodes)
     pairs: list[tuple[Step | None, ...]] = list(zip(old[:fork], new[:fork], strict=True))
     old, new = old[fork:], new[fork:]
     matcher = SequenceMatcher(None, old_nodes[fork:], new_nodes[fork:], autojunk=False)

@@ -12,11 +12,11 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
-from ageval.analysis.changes.change import OUTCOMES
-from ageval.analysis.changes.parts import shared_length
+from ageval.analysis.changes import OUTCOME_KINDS
 from ageval.analysis.diff import Diff
-from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.paths import DeclaredEdges, supersteps
 from ageval.analysis.run import Run
+from ageval.analysis.value_diff import common_prefix_length
 from ageval.core.answers import content_text, find_answer
 from ageval.core.records import Attempt, Call, CaseResult, Edge
 from ageval.core.text import split_sentences
@@ -112,7 +112,7 @@ def _case_details(
     conversation = []
     if len(attempts) == len(results):
         changes = diff.gate.changes.found.get(case_id, ()) if diff else ()
-        tools = {change.tool for change in changes if change.kind in OUTCOMES and change.tool}
+        tools = {change.tool for change in changes if change.kind in OUTCOME_KINDS and change.tool}
         conversation = _conversation(attempts, tools)
     return {
         "conversation": _clip_texts(conversation[:_MAX_STEPS]),
@@ -136,7 +136,7 @@ class _RouteIndex:
     """Numbers the sets of nodes and edges that cases used. Thousands of cases share a few."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self._wirings = [Wiring(run.manifest.structure) for run in runs]
+        self._wirings = [DeclaredEdges(run.manifest.structure) for run in runs]
         self.index_by_route: dict[tuple[tuple[str, ...], tuple[Edge, ...]], int] = {}
 
     def add(self, results: list[CaseResult | None]) -> int:
@@ -377,8 +377,8 @@ def _diff_words(old: str, new: str) -> list[WordPiece]:
 
 def _compare(old: list[str], new: list[str]) -> list[_TextSegment]:
     """Compare two lists of sentences or words. Their common start and end cost little."""
-    start = shared_length(old, new)
-    suffix_length = shared_length(old[start:][::-1], new[start:][::-1])
+    start = common_prefix_length(old, new)
+    suffix_length = common_prefix_length(old[start:][::-1], new[start:][::-1])
     old_end, new_end = len(old) - suffix_length, len(new) - suffix_length
     old_middle, new_middle = old[start:old_end], new[start:new_end]
     is_large = len(old_middle) * len(new_middle) > _MAX_WORD_PAIRS

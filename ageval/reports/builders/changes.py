@@ -11,10 +11,9 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from ageval.analysis.causes import CauseGroup
-from ageval.analysis.changes import Change, ChangeGroup
-from ageval.analysis.changes.change import OUTCOMES, group_changes
-from ageval.analysis.changes.parts import shared_length
+from ageval.analysis.changes import OUTCOME_KINDS, Change, ChangeGroup, group_changes
 from ageval.analysis.diff import Diff, StructureChange
+from ageval.analysis.value_diff import common_prefix_length
 from ageval.core.records import NodePath
 from ageval.core.text import join_shortened
 from ageval.core.values import MISSING, brief, canonical_json
@@ -76,7 +75,7 @@ def unexplained_changes(diff: Diff) -> list[ChangeRow]:
         shown = shown_cases_by_key[group.change.key]
         if group.change.effect:
             shown = shown | listed_with_effects
-        if shown and group.change.kind not in OUTCOMES:
+        if shown and group.change.kind not in OUTCOME_KINDS:
             continue
         cases = [case_id for case_id in group.cases if case_id not in shown]
         if cases:
@@ -188,7 +187,7 @@ def _examples(pairs: list[tuple[Any, Any]], max_length: int) -> str:
 def describe_value_change(old: Any, new: Any, max_length: int) -> str:
     """Return an old and a new value. Long texts are shown from a little before they differ."""
     if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > max_length:
-        start = shared_length(old, new) - max_length // 3
+        start = common_prefix_length(old, new) - max_length // 3
         if start > 0:
             old, new = "…" + old[start:], "…" + new[start:]
     return wording.old_to_new(old, new, lambda value: _format_value(value, max_length))
@@ -225,7 +224,7 @@ def cause_rows(groups: Sequence[CauseGroup]) -> list[CauseRow]:
     for group in sorted(merged, key=lambda group: -group.broken):
         changes = change_rows(_rewordings_last(group.changes))
         rows.append(_cause_row(group, changes, already_shown))
-        already_shown.update(change.text for change in changes if change.kind not in OUTCOMES)
+        already_shown.update(change.text for change in changes if change.kind not in OUTCOME_KINDS)
     return rows
 
 
@@ -237,7 +236,11 @@ def _main_change(group: CauseGroup, changes: list[ChangeRow]) -> ChangeRow | Non
     if not changes:
         return None
     first, cause = changes[0], group.cause
-    if first.kind not in OUTCOMES or len(first.ids) < len(group.cases) or cause.kind == "error":
+    if (
+        first.kind not in OUTCOME_KINDS
+        or len(first.ids) < len(group.cases)
+        or cause.kind == "error"
+    ):
         return None
     if cause.kind == "route" and first.kind == "decision":
         # Where a router forked, other tools are only what followed. The fork is the model's own
@@ -268,7 +271,7 @@ def _merge_causes(groups: list[CauseGroup]) -> CauseGroup:
 
 def _rewordings_last(groups: list[ChangeGroup]) -> list[ChangeGroup]:
     """Put last what only rewords a sentence or an unaffected tool, as the least likely cause."""
-    affected_tools = {group.change.tool for group in groups if group.change.kind in OUTCOMES}
+    affected_tools = {group.change.tool for group in groups if group.change.kind in OUTCOME_KINDS}
 
     def is_rewording(group: ChangeGroup) -> bool:
         change = group.change
@@ -297,7 +300,7 @@ def _cause_row(group: CauseGroup, changes: list[ChangeRow], already_shown: set[s
         return CauseRow(text, "", text, "", counts, group.cases, details)
 
     fork = replace(cause, write=None)
-    if changes and changes[0].kind in OUTCOMES:  # which say more than that a write differed
+    if changes and changes[0].kind in OUTCOME_KINDS:  # which say more than that a write differed
         cause = fork
     aside = cause.change.removeprefix(fork.change).strip()
     return CauseRow(str(cause), cause.place, fork.change, aside, counts, group.cases, details)
@@ -364,7 +367,7 @@ def _paths_around_fork(old: NodePath, new: NodePath) -> tuple[str, str]:
     old_text, new_text = wording.path(old), wording.path(new)
     if max(len(old_text), len(new_text)) <= _MAX_WHOLE_PATH:
         return old_text, new_text
-    start = max(0, shared_length(old, new) - _NODES_BEFORE_FORK)
+    start = max(0, common_prefix_length(old, new) - _NODES_BEFORE_FORK)
     stop = start + _NODES_BEFORE_FORK + _NODES_AFTER_FORK
 
     def excerpt(path: NodePath) -> str:

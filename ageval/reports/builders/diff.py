@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ageval.analysis.blame import Blame, BlamedEdit, Culprit
-from ageval.analysis.diff import Diff
+from ageval.analysis.diff import Blame, BlamedEdit, Culprit, Diff
 from ageval.analysis.gate import Finding
-from ageval.analysis.metrics import CORE, ORDER
+from ageval.analysis.metrics import CORE_METRICS, METRIC_ORDER
 from ageval.core.git import split_ref
 from ageval.core.text import and_more, join_shortened, take_first
 from ageval.core.values import plural
@@ -292,14 +291,14 @@ def _structure(diff: Diff) -> NameLists:
 def _metrics(diff: Diff) -> NumberTable:
     metrics = diff.metrics
     rows = []
-    for name in ORDER:
+    for name in METRIC_ORDER:
         change = metrics.get(name)
         if change is None or (change["old"] is None and change["new"] is None):
             continue
         row = NumberRow(
             [name, *_metric_cells(name, change)],
             note="regressed" if change["regressed"] else "",
-            is_notable=name in CORE and _adds_to_accuracy(name, metrics),
+            is_notable=name in CORE_METRICS and _adds_to_accuracy(name, metrics),
         )
         rows.append(row)
     header = ["Metric", "Before", "Now", "Change"]
@@ -325,7 +324,7 @@ def _tags(diff: Diff) -> NumberTable:
     tags = diff.tags
     worst_tag = diff.worst_tag
     other_metrics = []
-    for name in CORE:
+    for name in CORE_METRICS:
         if any(_adds_to_accuracy(name, totals["metrics"]) for totals in tags.values()):
             other_metrics.append(name)
 

@@ -4,7 +4,7 @@ import json
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
-from ageval.analysis.effects.differences import ChangedArgument, Lead
+from ageval.analysis.effects.differences import ChangedArgument, SuspectedChange
 from ageval.core.text import join_shortened, without_free_text
 from ageval.core.tools import read_only_setting_line
 from ageval.core.values import format_call
@@ -20,7 +20,7 @@ def note_on_effects(diff: Diff, case_id: str) -> str:
     """Return what a case now does differently, with the evidence if the target is noisy."""
     texts = []
     for effect in diff.gate.effects_by_case.get(case_id, ()):
-        lead = effect.lead
+        lead = effect.suspected
         text = describe_effect(lead)
         if effect.decision != "approved" and not diff.gate.comparison.effects.is_steady:
             now = f"{lead.new_attempts - lead.agreeing} of {lead.new_attempts}"
@@ -29,7 +29,7 @@ def note_on_effects(diff: Diff, case_id: str) -> str:
     return "; ".join(texts)
 
 
-def describe_effect(lead: Lead) -> str:
+def describe_effect(lead: SuspectedChange) -> str:
     """Return a phrase such as `refund.amount 79 → 7900`."""
     difference = lead.difference
     parts = [_describe_count(lead)] if difference.has_other_count else []
@@ -38,7 +38,7 @@ def describe_effect(lead: Lead) -> str:
     return join_shortened(parts, _MAX_NAMED)
 
 
-def _describe_count(lead: Lead) -> str:
+def _describe_count(lead: SuspectedChange) -> str:
     """Return which calls to a tool were added or dropped."""
     difference = lead.difference
     old, new = len(difference.old), len(difference.new)
@@ -79,8 +79,8 @@ def advice_on_effects(diff: Diff) -> list[str]:
         return []
 
     approve = "If an effect is meant, run `ageval accept`, or pin it in its case"
-    check = _pinning_check(blocking[0].lead)
-    tools = sorted({effect.lead.tool for effect in blocking})
+    check = _pinning_check(blocking[0].suspected)
+    tools = sorted({effect.suspected.tool for effect in blocking})
     condition = f"{tools[0]} only reads" if len(tools) == 1 else "these tools only read"
     setting = read_only_setting_line(tools, gate.policy.read_only_tools)
     return [
@@ -89,7 +89,7 @@ def advice_on_effects(diff: Diff) -> list[str]:
     ]
 
 
-def _pinning_check(lead: Lead) -> str:
+def _pinning_check(lead: SuspectedChange) -> str:
     """Return the JSON of a check that holds the new behaviour, or "" if no short one does."""
     difference = lead.difference
     if not difference.new:

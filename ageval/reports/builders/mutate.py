@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
-from ageval.analysis.changes.parts import shared_length
+from ageval.analysis.value_diff import common_prefix_length
 from ageval.core.values import brief, plural
 from ageval.reports import wording
 from ageval.reports.document import Card, Cards, Document, Notes, Table, Warnings
@@ -121,7 +121,7 @@ def _describe_change(change: dict[str, Any]) -> str:
     old, new = change["old"], change["new"]
     if isinstance(old, list) and isinstance(new, list):
         # Long lists are shown from the last item that they share.
-        start = shared_length(old, new) - 1
+        start = common_prefix_length(old, new) - 1
         if start > 1:
             old, new = ["…", *old[start:]], ["…", *new[start:]]
     return f"{change['in']} {wording.old_to_new(old, new, _format_value)}"

@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.diff import Diff
-from ageval.analysis.flips import count
-from ageval.analysis.metrics import CORE
+from ageval.analysis.flips import count_passes
+from ageval.analysis.metrics import CORE_METRICS
 from ageval.analysis.run import Run
 from ageval.analysis.summary import Summary
 from ageval.core.values import plural
@@ -86,7 +86,7 @@ def run_case_note(run: Run, case_id: str) -> str:
     reason = wording.failure_reason(result)
     if len(result.trials) < 2:
         return reason
-    passes, _ = count(result.trials)
+    passes, _ = count_passes(result.trials)
     trials = f"passed {passes} of {len(result.trials)}"
     return f"{reason} ({trials})" if reason else trials
 
@@ -109,7 +109,7 @@ def _flaky_cases(run: Run) -> list[str]:
     flaky = []
     for case_id in run.cases:
         if case_id not in run.summary.not_passing:
-            passes, scored = count(run.result(case_id).trials)
+            passes, scored = count_passes(run.result(case_id).trials)
             if passes != scored:
                 flaky.append(case_id)
     return flaky
@@ -127,7 +127,7 @@ def _figures(summary: Summary) -> dict[str, str]:
     for name, amount in usage.items():
         if amount:
             figures[name.replace("_", " ")] = wording.count(amount)
-    dollars = summary.bill.total
+    dollars = summary.dollars.total
     if dollars:
         figures["a pass costs"] = wording.money(dollars)
     return figures
@@ -161,7 +161,7 @@ def _tags(summary: Summary) -> NumberTable:
     """Return the accuracy of each tag, worst first, with the core metrics that add to it."""
     means_by_tag = {tag: totals.means for tag, totals in summary.tags.items()}
     other_metrics = []
-    for name in CORE:
+    for name in CORE_METRICS:
         all_means = means_by_tag.values()
         if any(means.get(name) not in (None, 0, means["accuracy"]) for means in all_means):
             other_metrics.append(name)
@@ -193,7 +193,7 @@ def _hotspots(summary: Summary) -> NumberTable:
 def _dollars(summary: Summary) -> NumberTable:
     rows = []
     for kind in ("model", "node"):
-        dollars_by_name = summary.bill.by(kind)
+        dollars_by_name = summary.dollars.by(kind)
         if not any(dollars_by_name.values()):
             continue
         for name, dollars in dollars_by_name.items():

@@ -10,7 +10,7 @@ from langgraph.pregel import Pregel
 from pydantic import TypeAdapter
 from typing_extensions import get_type_hints
 
-from ageval.analysis.paths import within
+from ageval.analysis.paths import qualify_node
 from ageval.core.records import END, Edge, Structure
 from ageval.core.values import hidden_keys
 
@@ -44,19 +44,19 @@ def read_structure(graph: Pregel[Any]) -> Structure:
     for path, subgraph in walk_graphs(graph):
         builder = getattr(subgraph, "builder", None)
         if builder is None:  # the functional API declares only its entrypoint
-            nodes += [within(path, name) for name in subgraph.nodes]
+            nodes += [qualify_node(path, name) for name in subgraph.nodes]
             continue
-        nodes += [within(path, name) for name in builder.nodes]
+        nodes += [qualify_node(path, name) for name in builder.nodes]
         for source, target in _fixed_edges(builder):
-            fixed_edges.add((within(path, source), within(path, target)))
+            fixed_edges.add((qualify_node(path, source), qualify_node(path, target)))
         for source, targets in _routes(builder):
             if targets is None:
-                open_routers.add(within(path, source))
+                open_routers.add(qualify_node(path, source))
                 continue
             for target in targets:
                 # A node may also declare the parent's nodes that it reaches with `Command.PARENT`.
                 if target in builder.nodes or target == END:
-                    routed_edges.add((within(path, source), within(path, target)))
+                    routed_edges.add((qualify_node(path, source), qualify_node(path, target)))
         if hasattr(builder, "channels"):
             state_keys[path] = tuple(sorted(builder.channels))
     edges = tuple(sorted(fixed_edges | routed_edges))
@@ -75,7 +75,9 @@ def walk_graphs(
         with suppress(ValueError):  # LangGraph 0.2 trips on a closure with an unset variable
             subgraph = dict(graph.get_subgraphs(namespace=name)).get(name)
             if isinstance(subgraph, Pregel):
-                yield from walk_graphs(subgraph, within(path, name), (*ancestor_ids, id(graph)))
+                yield from walk_graphs(
+                    subgraph, qualify_node(path, name), (*ancestor_ids, id(graph))
+                )
 
 
 def _fixed_edges(builder: Any) -> Iterator[Edge]:

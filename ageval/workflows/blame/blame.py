@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ageval.analysis.blame import Blame, BlamedEdit, Culprit
-from ageval.analysis.diff import Diff
+from ageval.analysis.diff import Blame, BlamedEdit, Culprit, Diff
 from ageval.analysis.run import Run
-from ageval.analysis.warnings import some_cases
+from ageval.analysis.summary import describe_cases
 from ageval.core import git
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
@@ -108,7 +107,9 @@ _NEVER_COMMITTED = (
 def _about_edited(diff: Diff) -> list[str]:
     if not (cases := sorted(diff.gate.real_flips.intersection(diff.edited))):
         return []
-    return [f"Nothing is blamed for {some_cases(cases)}: an edited case may fail by its own edit."]
+    return [
+        f"Nothing is blamed for {describe_cases(cases)}: an edited case may fail by its own edit."
+    ]
 
 
 def _about_refused(names: list[str], read_only_tools: Sequence[str]) -> list[str]:

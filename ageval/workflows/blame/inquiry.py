@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from ageval.analysis.flips import MOST_ATTEMPTS, Flip
+from ageval.analysis.flips import MAX_ATTEMPTS, Flip
 from ageval.workflows.blame.edits import Edit
 from ageval.workflows.blame.search import Found, Outcome, joined, search, worth_undoing
 
@@ -169,7 +169,7 @@ class Inquiry:
             if self.lab.is_beyond_luck(flip):
                 return cases
             wanted = min(tally, key=lambda each: tally[each].total())
-            if (made := tally[wanted].total()) >= MOST_ATTEMPTS:
+            if (made := tally[wanted].total()) >= MAX_ATTEMPTS:
                 return []
             case = cases[made % len(cases)]
             tally[wanted][self.lab.attempt(mixes[wanted], [case], False) == [wanted]] += 1

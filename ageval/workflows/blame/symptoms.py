@@ -7,9 +7,9 @@ from statistics import fmean
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import AttemptEffects
-from ageval.analysis.effects.differences import Arguments, CaseEffects
-from ageval.analysis.known_failures import check_holds
-from ageval.analysis.movements import Reader, spending
+from ageval.analysis.effects.differences import CaseEffects, KnownArguments
+from ageval.analysis.flips import check_holds
+from ageval.analysis.metrics import ValueReader, cost_reader
 from ageval.core.cases import Case
 from ageval.core.records import Attempt, CaseResult, Status
 from ageval.workflows.blame.search import Outcome
@@ -32,7 +32,7 @@ def symptoms_of(diff: Diff) -> dict[str, Symptom]:
     for case in diff.other_effects if "effects" in diff.reasons else ():
         symptoms.setdefault(case, _OtherEffects(diff, case))
     for movement in (each for each in diff.gate.regressed if each.is_cost):
-        spent = spending(movement.name, diff.gate.comparison.prices)
+        spent = cost_reader(movement.name, diff.gate.comparison.prices)
         for case in movement.worst_cases[:_COSTLIEST] if diff.gate.blocks_on(movement) else ():
             old, new = (_cost(spent, run.result(case).attempts) for run in (diff.old, diff.new))
             ended = {
@@ -73,8 +73,8 @@ class _OtherEffects:
         self._old, self._new = diff.old.result(case), diff.new.result(case)
         self._read_only_tools = diff.gate.comparison.policy.read_only_tools
         changed = diff.gate.effects_by_case[case]
-        self._tools = {each.lead.tool for each in changed if each.decision == "real"}
-        self._known = Arguments()
+        self._tools = {each.suspected.tool for each in changed if each.decision == "real"}
+        self._known = KnownArguments()
         self._known.learn_from(CaseEffects(self._old, self._new, self._read_only_tools))
 
     def __call__(self, attempt: Attempt) -> Outcome:
@@ -82,7 +82,7 @@ class _OtherEffects:
         # A mix that crashes makes no refund either, and says nothing of who left the refund out.
         errors = (each.error for each in self._old.attempts + self._new.attempts)
         has_crashed = attempt.error and not any(errors)
-        if has_crashed or not all(map(effects.tells_of, self._tools)):
+        if has_crashed or not all(map(effects.is_evidence_about, self._tools)):
             return "unresolved"
         if not (changed := self._differing_tools(self._old, attempt)):
             return "passes"
@@ -90,15 +90,17 @@ class _OtherEffects:
 
     def _differing_tools(self, side: CaseResult, attempt: Attempt) -> set[str]:
         mix = replace(self._new, trials=[attempt], reruns=[])
-        leads = CaseEffects(side, mix, self._read_only_tools).leads(self._known)
+        leads = CaseEffects(side, mix, self._read_only_tools).suspected_changes(self._known)
         return {lead.tool for lead in leads} & self._tools
 
 
-def _cost(spent: Reader, attempts: list[Attempt]) -> float:
+def _cost(spent: ValueReader, attempts: list[Attempt]) -> float:
     return fmean(spent(each) or 0 for each in attempts)
 
 
-def _costs_so(spent: Reader, halfway: float, statuses: set[Status], attempt: Attempt) -> Outcome:
+def _costs_so(
+    spent: ValueReader, halfway: float, statuses: set[Status], attempt: Attempt
+) -> Outcome:
     if attempt.status not in statuses - {"unscored"}:
         return "unresolved"
     return "breaks" if _cost(spent, [attempt]) > halfway else "passes"

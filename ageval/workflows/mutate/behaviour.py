@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ageval.analysis.worlds import steady_world
+from ageval.analysis.value_diff import masked_world
 from ageval.core.answers import find_answer
 from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import Attempt, Call
@@ -27,7 +27,7 @@ def traits_of(attempt: Attempt) -> Traits:
             found.setdefault(("argument", call.name, name), []).append(value)
     if not attempt.error:  # or a refused call cut it short
         found[("paused_at",)] = attempt.paused_at
-        if isinstance(world := steady_world(attempt), dict):
+        if isinstance(world := masked_world(attempt), dict):
             found |= {("world", key): value for key, value in world.items()}
         found |= _outputs(attempt.output)
         found[("quotes",)] = _quotes(attempt, calls)

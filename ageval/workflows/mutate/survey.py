@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, get_args
 
-from ageval.analysis.changes.masks import as_text
-from ageval.analysis.paths import Wiring, supersteps
+from ageval.analysis.paths import DeclaredEdges, supersteps
+from ageval.analysis.value_diff import as_text
 from ageval.core.answers import content_text
 from ageval.core.cases import Case
 from ageval.core.nested import leaves
@@ -138,7 +138,7 @@ def _offered(call: Call, texts: Mapping[str, Any]) -> Iterator[str]:
 def _routes(
     attempts: list[Attempt], structure: Structure
 ) -> Iterator[tuple[InjectedFault, str | None]]:
-    wiring, takers = Wiring(structure), defaultdict(list)
+    wiring, takers = DeclaredEdges(structure), defaultdict(list)
     for attempt in attempts:
         for edge in wiring.edges_taken(supersteps(attempt.steps)):
             takers[edge].append(attempt.case)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from ageval.analysis.flips import Flip, count
+from ageval.analysis.flips import Flip, count_passes
 from ageval.analysis.statistics import Reliability
 from ageval.core.records import Attempt
 from ageval.core.redaction import MASK
@@ -54,7 +54,7 @@ class Examiner:
 
     def __init__(self, bench: Bench, unchanged: dict[str, list[Attempt]]) -> None:
         self._bench, self._unchanged, self._usual = bench, unchanged, Usual()
-        self._reliability = Reliability(Counter(map(count, unchanged.values())))
+        self._reliability = Reliability(Counter(map(count_passes, unchanged.values())))
         self._catches: Counter[str] = Counter()
         for case in unchanged:
             self._usual.learn(case, self._passing(case))
@@ -80,7 +80,7 @@ class Examiner:
         """By the gate's own statistics. None if they cannot tell."""
         unchanged = self._unchanged[case]
         while not _holds(attempts[-1]) or attempts[1:]:
-            flip = Flip(count(unchanged), count(attempts), True)
+            flip = Flip(count_passes(unchanged), count_passes(attempts), True)
             decision = flip.decide(self._reliability) if flip.new[1] else "unconfirmed"
             if decision != "unconfirmed" or sum(map(_holds, attempts)) > 1:
                 return decision == "broken"
