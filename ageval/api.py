@@ -24,9 +24,9 @@ File = str | os.PathLike[str]
 Cases = File | Iterable[Case | Mapping[str, Any]]
 
 _RULES_FOR_TOOLS = ("stubs", "unstubbed", "read_only_tools")
-_UNREADABLE = (
-    f"Warning: {SETTINGS_FILE} could not be read, so any tool without a stub in its case is refused. "
-    "`ageval validate` says what is wrong with it."
+_UNREADABLE_SETTINGS = (
+    f"Warning: {SETTINGS_FILE} could not be read, so any tool without a stub in its case is "
+    "refused. `ageval validate` says what is wrong with it."
 )
 
 
@@ -44,9 +44,10 @@ def run(
     """Run a target on every case. Nothing is written unless `out` names a folder.
 
     A target is a graph, a Runnable, a function of the input, or text such as "agent.py:graph".
+    An object runs in this process, and a target given as text in a child process.
     """
-    golden, runner = _prepare([target], cases, trials, concurrency, timeout, judge, out, resume)
-    return runner.run(runner.variant(target), golden)
+    golden, session = _prepare([target], cases, trials, concurrency, timeout, judge, out, resume)
+    return session.run(session.variant(target), golden)
 
 
 async def arun(
@@ -60,15 +61,15 @@ async def arun(
     out: File | None = None,
     resume: bool = False,
 ) -> Run:
-    """`run` without blocking the event loop, on which the target's coroutines then run."""
+    """Do as `run` does, without blocking the event loop, on which an object's coroutines run."""
     from ageval.targets.event_loop import callers_loop
 
-    golden, runner = _prepare([target], cases, trials, concurrency, timeout, judge, out, resume)
+    golden, session = _prepare([target], cases, trials, concurrency, timeout, judge, out, resume)
     token = callers_loop.set(asyncio.get_running_loop())
     try:
-        return await asyncio.to_thread(runner.run, runner.variant(target), golden)
+        return await asyncio.to_thread(session.run, session.variant(target), golden)
     finally:
-        runner.progress.cancelled.set()
+        session.progress.cancelled.set()
         callers_loop.reset(token)
 
 
@@ -84,9 +85,9 @@ def diff(
     fail_on: Collection[str] | None = None,
 ) -> Diff:
     """Compare two sides. Each is a `Run`, a stored run's name, or a target to run on `cases`."""
-    golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
-    policy = project_policy(runner.project, fail_on)
-    return compare(_side(old, runner), _side(new, runner), golden, runner, policy)
+    golden, session = _prepare([old, new], cases, trials, concurrency, timeout, judge)
+    policy = project_policy(session.project, fail_on)
+    return compare(_find_side(old, session), _find_side(new, session), golden, session, policy)
 
 
 def blame(
@@ -102,18 +103,19 @@ def blame(
     budget: int | None = None,
     live_tools: bool = False,
 ) -> Diff:
-    """`diff`, and a search for the edits that broke its cases, which is its `to_dict()["blame"]`.
+    """Do as `diff` does, and then search for the edits that broke its cases.
 
+    What the search finds is the diff's `to_dict()["blame"]`.
     `old` is a target at a ref, such as "agent@main", or a baseline. `new` is a target's text.
     With `live_tools`, a mix may also make effects that neither version made.
     """
     from ageval.workflows.blame.blame import blame, require_versions
 
-    golden, runner = _prepare([old, new], cases, trials, concurrency, timeout, judge)
-    before, after = _side(old, runner), _side(new, runner)
-    variant = require_versions(before, after, runner.project.root)
-    diff = compare(before, after, golden, runner, project_policy(runner.project, fail_on))
-    diff.blame = blame(diff, before, variant, golden, runner, budget, live_tools)
+    golden, session = _prepare([old, new], cases, trials, concurrency, timeout, judge)
+    old_side, new_side = _find_side(old, session), _find_side(new, session)
+    variant = require_versions(old_side, new_side, session.project.root)
+    diff = compare(old_side, new_side, golden, session, project_policy(session.project, fail_on))
+    diff.blame = blame(diff, old_side, variant, golden, session, budget, live_tools)
     return diff
 
 
@@ -127,12 +129,16 @@ def _prepare(
     out: File | None = None,
     resume: bool = False,
 ) -> tuple[GoldenSet, Session]:
-    """A call that names nothing on disk takes only the rules for tools from `ageval.toml`."""
-    on_disk = any(isinstance(each, str | os.PathLike) for each in (*targets, cases, out))
-    project = find_project() if on_disk else _project_for_objects()
-    pace = RunOptions.from_settings(project.settings, concurrency=concurrency, timeout=timeout)
+    """Return the golden set and the session of a call.
+
+    A call that names nothing on disk takes only the rules for tools from `ageval.toml`.
+    """
+    arguments = (*targets, cases, out)
+    names_a_file = any(isinstance(argument, str | os.PathLike) for argument in arguments)
+    project = find_project() if names_a_file else _project_for_objects()
+    options = RunOptions.from_settings(project.settings, concurrency=concurrency, timeout=timeout)
     storage = StorageOptions(keep=False, out=Path(out), resume=resume) if out else None
-    return load_golden_set(cases, project), Session(project, trials, pace, storage, judge=judge)
+    return load_golden_set(cases, project), Session(project, trials, options, storage, judge=judge)
 
 
 def _project_for_objects() -> Project:
@@ -141,15 +147,20 @@ def _project_for_objects() -> Project:
     A file that cannot be read must neither stop a target that has no tools, nor let a tool run.
     """
     try:
-        found = find_project().settings
+        settings = find_project().settings
     except (AgevalError, OSError, ImportError):  # Python 3.10 may lack tomli
-        logging.getLogger("ageval").warning(_UNREADABLE)
-        found = Settings(unstubbed="refuse")
-    rules = {name: getattr(found, name) for name in _RULES_FOR_TOOLS}
+        logging.getLogger("ageval").warning(_UNREADABLE_SETTINGS)
+        settings = Settings(unstubbed="refuse")
+    rules = {name: getattr(settings, name) for name in _RULES_FOR_TOOLS}
     return Project(Path.cwd(), Settings(**rules))
 
 
-def _side(given: Any, runner: Session) -> Run | Variant:
-    if isinstance(given, str | os.PathLike):
-        return find_run(os.fspath(given), runner.project) or runner.variant(given)
-    return given if isinstance(given, Run) else runner.variant(given)
+def _find_side(side: Any, session: Session) -> Run | Variant:
+    """Return the run that a side is or names, or else the variant to run."""
+    if isinstance(side, Run):
+        return side
+    if isinstance(side, str | os.PathLike):
+        stored = find_run(os.fspath(side), session.project)
+        if stored:
+            return stored
+    return session.variant(side)

@@ -26,6 +26,7 @@ SLOW_SUITES = [
     "datasets/harvest/test_traces.py",
     "workflows/monitor",
     "execution/test_dask.py",
+    "execution/test_launcher.py",
     "execution/test_pool.py",
     "execution/test_timeouts.py",
     "execution/test_reruns.py",

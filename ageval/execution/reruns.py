@@ -1,12 +1,37 @@
 """Which attempts to repeat, so that noise is not taken for a change, nor a change for noise.
 
-Each round of reruns gets a new process and another hash seed. So a cache that the first attempt
-filled cannot make a break look flaky, nor the order of a set make noise look like a break.
+The method
+----------
+A diff starts from one attempt at each case on each side. That is cheap, and says little about a
+model that answers differently each time. Instead of repeating every case, `confirm` repeats only
+those on which the verdict hangs, until the gate can decide them. It takes these steps in order, and
+compares the two runs again after each step that has changed something:
+
+1. Look for noise. If neither side seems to call a model, repeat a few of the flipped cases all the
+   same, since a model may be called where no callback sees it.
+2. Settle the flips. Repeat each case that passed on one side and failed on the other, on the side
+   with fewer attempts, until the gate has no more use for attempts at it.
+3. Look for state. A case that failed once and passed ever after looks flaky, but may fail in every
+   new process, or only after other cases. Try it in both kinds of process, turn about.
+4. Settle the changed effects, as the flips were settled.
+5. Repeat the worst cases of a metric or cost that moved, and the cases whose tool calls changed.
+6. Settle flips and effects once more, since the attempts of step 5 may have put some in doubt.
+
+Invariants
+----------
+- Reruns only gather evidence. The gate, in `analysis`, alone says what it means, so the stored runs
+  give the same verdict again without running anything.
+- No attempt is deleted. One that is no evidence is set aside, with the reason.
+- Each rerun is paid for from one budget, and each case has a limit on each side, so this ends. What
+  is undecided by then stays undecided, and is not taken for a pass.
+- A case's nth rerun is made in a new process, with the nth hash seed, on both sides alike. So a
+  cache that the first attempt filled cannot make a break look flaky, nor the order of a set make
+  noise look like a break. Only step 3 departs from this, on purpose.
+- A stored side is never run, and a side that has stopped early is not run again.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from ageval.analysis.diff import Diff
@@ -21,19 +46,24 @@ from ageval.core.values import brief
 from ageval.execution.jobs import Job
 from ageval.execution.side import Side
 
-BUDGET = 300  # or the number of cases, if that is more
-_SAMPLE = 5  # cases that stand for the rest, when the question is whether a target is noisy
-_MEASURE_ATTEMPTS = 8
+BUDGET = 300  # attempts, or the number of cases if that is more
+_SAMPLE_SIZE = 5  # cases that stand for the rest
+_ATTEMPTS_TO_MEASURE = 8  # at a case whose metric or cost varies
 _FEW_CASES = 2
-_SEEDS = 8  # against a stored run whose own is unknown, each halves the chance of a false alarm
-_TELLING = 5  # attempts in each kind of process, all alike, that show state to be the cause
-_AT_ONCE = 10  # flips in hand, so that a budget that runs out has still decided some
-_OF_A_KIND = 2  # changed effects in hand that are about the same argument
-_WITNESSES = 50  # settled flips that may support those in hand; more would only slow each round
+_MOST_SEEDS = 8  # if a stored run's own is unknown, each halves the chance of a false alarm
+_FIRST_RERUN_SEED = 1000
+_ATTEMPTS_TO_SHOW_STATE = 5  # in each kind of process, all alike
+_AT_ONCE = 10  # flips or effects in a round, so that a budget that runs out has still decided some
+_EFFECTS_OF_A_KIND = 2  # in a round, that are about the same argument
+_MOST_SUPPORTING = 50  # settled flips that may support a round's; more would only slow each round
+_MOST_LOST_RERUNS = 2  # of one case on one side, after which its service is taken to be down
+_LABEL = "confirming"
 
 _KEEPS_STATE = "The target keeps state between attempts, so its passes there do not count."
-_ONLY_WARM = "{} fails after other cases, and passes in a new process. " + _KEEPS_STATE
-_ONLY_COLD = "{} fails in every new process, and passes when it is repeated. " + _KEEPS_STATE
+_FAILS_IN_USED_PROCESS = "{} fails after other cases, and passes in a new process. " + _KEEPS_STATE
+_FAILS_IN_NEW_PROCESS = (
+    "{} fails in every new process, and passes when it is repeated. " + _KEEPS_STATE
+)
 _MAY_BE_STATE = (
     "A case failed only at its first attempt, which a cache could explain. Give the target as "
     'text, such as "agent.py:graph", and each rerun gets a new process.'
@@ -43,278 +73,382 @@ _FELL_BACK = (
     "Repeat the diff when the model is back."
 )
 
-Sides = Sequence[Side | None]
 
+def confirm(
+    diff: Diff,
+    old: Side | None,
+    new: Side | None,
+    budget: int | None,
+    compare_again: Callable[[], Diff],
+) -> Diff:
+    """Rerun what a diff leaves in doubt, and return the diff that results.
 
-def confirm(diff: Diff, sides: Sides, most: int | None, again: Callable[[], Diff]) -> Diff:
-    """`again` compares the two sides as they now stand."""
-    budget = max(BUDGET, diff.new.total) if most is None else most
-    reruns = _Reruns(sides, budget, diff.old.manifest.hash_seed)
-    for step in (
-        *(reruns.look_for_noise, reruns.settle_flips, reruns.look_for_state),
+    A side that is a stored run is None. `compare_again` compares the two runs as they now stand.
+    """
+    if budget is None:
+        budget = max(BUDGET, diff.new.total)
+    reruns = _Reruns(old, new, budget, diff.old.manifest.hash_seed)
+    steps = (
+        reruns.look_for_noise,
+        reruns.settle_flips,
+        reruns.look_for_state,
         reruns.settle_flips,  # those that proved to be no noise
         reruns.settle_effects,
-        *(reruns.repeat_moves, reruns.settle_moves, reruns.repeat_changes),
-        *(reruns.settle_flips, reruns.settle_effects),  # those that these put in doubt again
-    ):
-        before = reruns.progress
+        reruns.repeat_moved_metrics,
+        reruns.measure_moved_metrics,
+        reruns.repeat_changed_calls,
+        reruns.settle_flips,
+        reruns.settle_effects,
+    )
+    for step in steps:
+        before = reruns.state()
         step(diff)
-        diff = again() if reruns.progress != before else diff
+        if reruns.state() != before:
+            diff = compare_again()
     return diff
 
 
 class _Reruns:
-    """The steps of confirming a diff, and the attempts that are left for them."""
+    """The steps of confirming a diff, and the budget of attempts that is left for them."""
 
-    def __init__(self, sides: Sides, budget: int, first_seed: str | None) -> None:
-        self._old, self._new = sides
-        self._live = [side for side in sides if side]
-        self.budget = budget
-        self._first_seed = first_seed
+    def __init__(
+        self, old: Side | None, new: Side | None, budget: int, old_seed: str | None
+    ) -> None:
+        self._old = old
+        self._new = new
+        self._live_sides = [side for side in (old, new) if side]
+        self._budget = budget
+        self._old_seed = old_seed
         # The old side's order of sets is unknown, and the new side can try others.
-        self._unseeded = bool(self._new and self._new.restart and not (self._old or first_seed))
-        self._warm: set[str] = set()  # cases that the new side reruns in its first process
+        self._is_old_seed_unknown = bool(new and new.restart and not (old or old_seed))
+        self._in_first_process: set[str] = set()  # the cases that the new side reruns there
 
-    @property
-    def progress(self) -> tuple[int, ...]:
-        """What changes whenever a step makes an attempt or reports something."""
-        return self.budget, *(len(side.run.manifest.diagnostics) for side in self._live)
+    def state(self) -> tuple[int, ...]:
+        """Return a value that changes whenever a step makes an attempt or reports something."""
+        return self._budget, *(len(side.run.manifest.diagnostics) for side in self._live_sides)
+
+    # Flips
 
     def look_for_noise(self, diff: Diff) -> None:
-        """A target that seems deterministic may call a model where no callback sees it."""
-        if not diff.gate.comparison.noisy:
-            flipped = sorted(diff.gate.real_flips)
-            sample = [case for case in flipped if not diff.new.cases[case].critical]
-            if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
-                attempts = _SEEDS if self._unseeded else MIN_REPEATS
-                self._top_up((sample + diff.fixed)[:_SAMPLE], attempts)
+        """Repeat a few flipped cases of a target that seems deterministic."""
+        if diff.gate.comparison.noisy:
+            return
+        flipped = sorted(diff.gate.real_flips)
+        sample = [case for case in flipped if not diff.new.cases[case].critical]
+        if sample:  # a fix is as likely to be luck, but a fix alone blocks nothing
+            attempts = _MOST_SEEDS if self._is_old_seed_unknown else MIN_REPEATS
+            self._top_up((sample + diff.fixed)[:_SAMPLE_SIZE], attempts)
 
     def settle_flips(self, diff: Diff) -> None:
-        gate, flips = diff.gate, dict(diff.gate.comparison.flips)
+        """Rerun the flipped cases, a few at a time, until each is known to be real or chance."""
+        gate = diff.gate
+        flips = dict(gate.comparison.flips)
         # What would leave the verdict open comes first.
-        waiting = sorted(self._unsettled(gate, flips), key=lambda c: (c not in gate.open_flips, c))
-        settled = deque(sorted(gate.real_flips.difference(waiting)), _WITNESSES)
-        while waiting and self.budget:
-            turns = {case: self._whose_turn(case, flips[case]) for case in waiting[:_AT_ONCE]}
-            for side in self._live:
-                self._rerun(side, [case for case, turn in turns.items() if turn is side])
-            flips |= {case: self._flip(diff, case) for case in turns}
-            unsettled = self._unsettled(gate, {case: flips[case] for case in (*settled, *turns)})
-            going_on = [case for case, turn in turns.items() if turn and case in unsettled]
-            settled += (case for case in turns if case not in going_on)
-            waiting = going_on + waiting[_AT_ONCE:]
+        waiting = sorted(
+            self._unsettled(gate, flips), key=lambda case: (case not in gate.open_flips, case)
+        )
+        settled = deque(sorted(gate.real_flips.difference(waiting)), _MOST_SUPPORTING)
+        while waiting and self._budget:
+            cases = waiting[:_AT_ONCE]
+            next_sides = {case: self._side_for_flip(case, flips[case]) for case in cases}
+            for side in self._live_sides:
+                self._rerun(side, [case for case in cases if next_sides[case] is side])
+            for case in cases:
+                flips[case] = gate.comparison.flip_between(*self._latest_results(diff, case))
+            unsettled = self._unsettled(gate, {case: flips[case] for case in (*settled, *cases)})
+            continuing = [case for case in cases if next_sides[case] and case in unsettled]
+            settled += (case for case in cases if case not in continuing)
+            waiting = continuing + waiting[_AT_ONCE:]
 
     def _unsettled(self, gate: Gate, flips: Mapping[str, Flip]) -> set[str]:
-        alone = {case for case, flip in flips.items() if gate.is_worth_rerunning(case, flip)}
-        if self._unseeded:  # one unlucky order of a set fails many cases at once
-            return alone
+        """Return the cases that need more attempts. Several that broke together may need none."""
+        cases = {case for case, flip in flips.items() if gate.is_worth_rerunning(case, flip)}
+        if self._is_old_seed_unknown:  # one unlucky order of a set fails many cases at once
+            return cases
         if "broken" not in gate.policy.fail_on:  # the metrics decide, and need these attempts
-            return alone
-        return alone - gate.broken_together(flips)
+            return cases
+        return cases - gate.broken_together(flips)
+
+    def _side_for_flip(self, case: str, flip: Flip) -> Side | None:
+        """Return the side with fewer attempts at a case, of those that can make another."""
+        new_passes = flip.new[0]
+        able = []
+        if self._old and _can_rerun(self._old, case, MAX_ATTEMPTS):
+            able.append(self._old)
+        if self._new and _can_rerun(
+            self._new, case, MAX_ATTEMPTS_IF_RARE if new_passes else MAX_ATTEMPTS
+        ):
+            able.append(self._new)
+        return _with_fewest_attempts(able, case)
+
+    # State
 
     def look_for_state(self, diff: Diff) -> None:
-        """A case may seem flaky because it fails only in a new process, or only in a used one."""
-        if not (side := self._new):
+        """Find the cases that seem flaky because they fail only in a new process, or a used one."""
+        side = self._new
+        if not side:
             return
-        first_only = []
+        suspects = []  # that cannot be tried in a new process
         for case in diff.flaky:
-            first, *later = side.run.result(case).attempts
-            always_passed = all(each.status == "pass" for each in diff.old.result(case).attempts)
-            if always_passed and _fails(first) and later and all(a.status == "pass" for a in later):
-                if side.restart:
-                    self._tell_state_from_noise(side, case, diff)
-                elif not (side.run.manifest.remote or diff.new.summary.models):
-                    first_only.append(case)
-        # Nothing else varied, so state explains those cases as well as noise does.
-        if first_only and first_only == diff.flaky and not diff.old.summary.noisy:
+            if not _failed_only_at_first(diff.old.result(case), side.run.result(case)):
+                continue
+            if side.restart:
+                self._tell_state_from_noise(side, case)
+            elif not (side.run.manifest.remote or diff.new.summary.models):
+                suspects.append(case)
+        if not suspects:
+            return
+        if suspects == diff.flaky and not diff.old.summary.noisy:
+            # Nothing else varied, so state explains those cases as well as noise does.
             side.report(doubt("may_keep_state", _MAY_BE_STATE))
-        elif first_only:
+        else:
             side.report(note("failed_once", _MAY_BE_STATE))
 
-    def _tell_state_from_noise(self, side: Side, case: str, diff: Diff) -> None:
-        # Later trials are made in the first process, and reruns in new ones.
-        fails_warm = len(side.run.result(case).trials) == 1
-        for warm in [fails_warm, not fails_warm] * (_TELLING - 1):
-            self._warm = self._warm | {case} if warm else self._warm - {case}
-            made = len(side.run.result(case).attempts)
-            if warm and fails_warm:
-                self._lead_up_to(side, case)
-            # Under another seed, the order of a set would pass for state.
-            self._rerun(side, [case], side.run.manifest.hash_seed)
-            *_, last = attempts = side.run.result(case).attempts
-            as_foretold = _fails(last) if warm == fails_warm else last.status == "pass"
-            if len(attempts) == made or not as_foretold:
-                self._warm.discard(case)
-                return
-        self._warm = self._warm | {case} if fails_warm else self._warm - {case}
-        why = (_ONLY_WARM if fails_warm else _ONLY_COLD).format(brief(case))
-        side.report(note("keeps_state", why))
-        for attempt in (each for each in attempts if each.status == "pass"):
-            if attempt.rerun:
-                side.set_aside(attempt, Failure(why, kind="aside"))
-            else:  # made again, in its place
-                with side.in_new_process(self._seed(attempt.trial)):
-                    side.run_jobs([side.job(case, attempt.trial)], "confirming")
+    def _tell_state_from_noise(self, side: Side, case: str) -> None:
+        """Try a case in each kind of process. If one kind always fails it, discount its passes."""
+        # Later trials were made in the first process, and reruns in new ones. So if there were no
+        # later trials, the passes came from new processes, and the first is the suspect.
+        fails_when_used = len(side.run.result(case).trials) == 1
+        for _ in range(_ATTEMPTS_TO_SHOW_STATE - 1):
+            for expects_failure in (True, False):
+                in_first_process = fails_when_used == expects_failure
+                if in_first_process and fails_when_used:
+                    self._rerun_previous_case(side, case)
+                if not self._ends_as_expected(side, case, in_first_process, expects_failure):
+                    self._in_first_process.discard(case)
+                    return
 
-    def _lead_up_to(self, side: Side, case: str) -> None:
-        """Repeat the case that ran before it, whose leavings may be what fails it."""
-        before = next((one for one, other in pairwise(side.run.cases) if other == case), None)
-        if before and self.budget > 1 and not side.run.cases[before].critical:
-            self.budget -= 1
-            planned = side.job(before, len(side.run.result(before).attempts), rerun=True)
-            side.run_jobs([planned], "confirming")
+        self._choose_process(case, first=fails_when_used)
+        text = _FAILS_IN_USED_PROCESS if fails_when_used else _FAILS_IN_NEW_PROCESS
+        reason = text.format(brief(case))
+        side.report(note("keeps_state", reason))
+        for attempt in side.run.result(case).attempts:
+            if attempt.status != "pass":
+                continue
+            if attempt.rerun:
+                side.set_aside(attempt, Failure(reason, kind="aside"))
+            else:  # a trial is made again, and replaced
+                with side.in_new_process(self._seed_for_round(attempt.trial)):
+                    side.run_jobs([side.job(case, attempt.trial)], _LABEL)
+
+    def _ends_as_expected(
+        self, side: Side, case: str, in_first_process: bool, expects_failure: bool
+    ) -> bool:
+        """Rerun a case in one kind of process, and return whether it ran and ended as expected."""
+        self._choose_process(case, first=in_first_process)
+        count_before = len(side.run.result(case).attempts)
+        # Under another seed, the order of a set would pass for state.
+        self._rerun(side, [case], side.run.manifest.hash_seed)
+        attempts = side.run.result(case).attempts
+        if len(attempts) == count_before:
+            return False
+        return _fails(attempts[-1]) if expects_failure else attempts[-1].status == "pass"
+
+    def _choose_process(self, case: str, first: bool) -> None:
+        """Have a case's next reruns made in the side's first process, or else in new ones."""
+        if first:
+            self._in_first_process.add(case)
+        else:
+            self._in_first_process.discard(case)
+
+    def _rerun_previous_case(self, side: Side, case: str) -> None:
+        """Repeat the case that ran before this one, since what it leaves may be what fails it."""
+        previous = {later: earlier for earlier, later in pairwise(side.run.cases)}.get(case)
+        if previous and self._budget > 1 and not side.run.cases[previous].critical:
+            self._budget -= 1
+            trial = len(side.run.result(previous).attempts)
+            side.run_jobs([side.job(previous, trial, rerun=True)], _LABEL)
+
+    # Effects
 
     def settle_effects(self, diff: Diff) -> None:
         """Rerun the cases with a changed effect, until each is known to be real or chance."""
-        gate, verdicts = diff.gate, diff.gate.comparison.effects
+        gate = diff.gate
         effects = gate.effects
-        if effects and verdicts.is_steady:  # a model may be called where no callback sees it
-            sample = [each.case for each in _in_hand(effects)][:_SAMPLE]
-            self._top_up(list(dict.fromkeys(sample)), MIN_REPEATS)
-            effects = self._reweigh(diff, sample)
-        while self.budget:
-            turns = {each: self._turn_for(each, gate) for each in effects}
-            due = _in_hand([each for each in effects if turns[each]])
+        # A model may be called where no callback sees it, so a steady target is repeated too.
+        if effects and gate.comparison.effects.is_steady:
+            sample = [effect.case for effect in _effects_for_round(effects)][:_SAMPLE_SIZE]
+            self._top_up(_distinct(sample), MIN_REPEATS)
+            effects = self._reweigh_effects(diff, sample)
+        while self._budget:
+            next_sides = {effect: self._side_for_effect(effect, gate) for effect in effects}
+            due = _effects_for_round([effect for effect in effects if next_sides[effect]])
             if not due:
                 return
-            for side in self._live:
-                cases = (each.case for each in due if turns[each] is side)
-                self._rerun(side, list(dict.fromkeys(cases)))
-            effects = self._reweigh(diff, [each.case for each in due])
+            for side in self._live_sides:
+                cases = [effect.case for effect in due if next_sides[effect] is side]
+                self._rerun(side, _distinct(cases))
+            effects = self._reweigh_effects(diff, [effect.case for effect in due])
 
-    def _reweigh(self, diff: Diff, cases: Sequence[str]) -> list[ChangedEffect]:
-        gate, verdicts = diff.gate, diff.gate.comparison.effects
-        for case in set(cases):
-            verdicts.add(*self._results(diff, case))
+    def _reweigh_effects(self, diff: Diff, cases: Sequence[str]) -> list[ChangedEffect]:
+        """Return all the changed effects, given the latest attempts at these cases."""
+        gate = diff.gate
+        verdicts = gate.comparison.effects
+        for case in _distinct(cases):
+            verdicts.add(*self._latest_results(diff, case))
         return gate.judged(verdicts.weigh(gate.real_flips))
 
-    def _turn_for(self, effect: ChangedEffect, gate: Gate) -> Side | None:
+    def _side_for_effect(self, effect: ChangedEffect, gate: Gate) -> Side | None:
         """Return the side whose next attempt would tell the most, or None if none is needed."""
-        lead, steady = effect.suspected, gate.comparison.effects.is_steady
-        if effect.decision == "real" or (effect.decision == "approved" and steady):
+        if effect.decision == "real":
             return None
-        decides = effect.decision == "unconfirmed" and gate.policy.watches_effects
-        most = MAX_ATTEMPTS if decides else MIN_REPEATS
+        if effect.decision == "approved" and gate.comparison.effects.is_steady:
+            return None
+        lead = effect.suspected
+        is_unconfirmed = effect.decision == "unconfirmed"
+        limit = MAX_ATTEMPTS if is_unconfirmed and gate.policy.watches_effects else MIN_REPEATS
         sides = [self._new, self._old]
         if effect.is_corroborated:
             sides = [self._new]
         elif lead.never_repeats and lead.old_attempts == 1 and not self._old:
-            most = MIN_REPEATS  # no number of them can show whether the old side varied too
-        able = [side for side in sides if side and _can_rerun(side, effect.case, most)]
-        if effect.decision == "unconfirmed" and lead.may_be_fresh_id and lead.new_attempts == 1:
-            return next(iter(able), None)
-        return min(able, key=lambda side: len(side.run.result(effect.case).attempts), default=None)
+            limit = MIN_REPEATS  # no number of them can show whether the old side varied too
+        able = [side for side in sides if side and _can_rerun(side, effect.case, limit)]
+        if able and is_unconfirmed and lead.may_be_fresh_id and lead.new_attempts == 1:
+            return able[0]
+        return _with_fewest_attempts(able, effect.case)
 
-    def repeat_moves(self, diff: Diff) -> None:
-        for movement in _open_movements(diff):
-            self._top_up(_worst_of(movement, diff), MIN_REPEATS)
+    # Metrics, costs and calls
 
-    def settle_moves(self, diff: Diff) -> None:
-        """A move that lasted through the repeats needs a larger sample if its values vary.
+    def repeat_moved_metrics(self, diff: Diff) -> None:
+        """Repeat the worst cases of each metric or cost whose move may be noise."""
+        for movement in _doubtful_movements(diff):
+            self._top_up(_worst_cases(movement, diff), MIN_REPEATS)
 
-        So does a cost that rose in only a case or two, since a model often makes one more look-up
-        three times in a row.
+    def measure_moved_metrics(self, diff: Diff) -> None:
+        """Take a larger sample of a move that lasted through the repeats, if its values vary.
+
+        Do so too for a cost that rose in only a case or two, since a model often makes one more
+        look-up three times in a row.
         """
-        for movement in _open_movements(diff):
-            cases = _worst_of(movement, diff)
+        for movement in _doubtful_movements(diff):
+            cases = _worst_cases(movement, diff)
             if not movement.steady or (movement.is_cost and len(cases) <= _FEW_CASES):
-                self._top_up(cases, _MEASURE_ATTEMPTS)
+                self._top_up(cases, _ATTEMPTS_TO_MEASURE)
 
-    def repeat_changes(self, diff: Diff) -> None:
-        """One attempt cannot tell a changed tool call from a model's whim, or a random id."""
+    def repeat_changed_calls(self, diff: Diff) -> None:
+        """Repeat changed tool calls, which one attempt cannot tell from a whim or a random id."""
         self._top_up(diff.gate.comparison.changes.worth_repeating(MIN_REPEATS), MIN_REPEATS)
 
-    def _flip(self, diff: Diff, case: str) -> Flip:
-        return diff.gate.comparison.flip_between(*self._results(diff, case))
+    # Making the attempts
 
-    def _results(self, diff: Diff, case: str) -> tuple[CaseResult, CaseResult]:
-        """Return what each side knows of a case by now."""
+    def _latest_results(self, diff: Diff, case: str) -> tuple[CaseResult, CaseResult]:
+        """Return what each side knows of a case by now, which may be more than the diff does."""
         old = self._old.run if self._old else diff.old
         new = self._new.run if self._new else diff.new
         return old.result(case), new.result(case)
 
-    def _whose_turn(self, case: str, flip: Flip) -> Side | None:
-        """The side with fewer attempts, while it has any left and its service answers."""
-        limits = MAX_ATTEMPTS, MAX_ATTEMPTS_IF_RARE if flip.new[0] else MAX_ATTEMPTS
-        sides = zip((self._old, self._new), limits, strict=True)
-        able = [side for side, most in sides if side and _can_rerun(side, case, most)]
-        return min(able, key=lambda side: len(side.run.result(case).attempts), default=None)
-
     def _top_up(self, cases: Sequence[str], attempts: int) -> None:
+        """Rerun the cases until each live side has this many attempts at each."""
         for _ in range(attempts):
-            for side in self._live:
+            for side in self._live_sides:
                 self._rerun(side, [case for case in cases if _can_rerun(side, case, attempts)])
 
     def _rerun(self, side: Side, cases: Sequence[str], seed: str | None = None) -> None:
-        results = [side.run.result(case) for case in cases[: self.budget]]
-        self.budget -= len(results)
+        """Make one more attempt at each case, as far as the budget goes."""
+        results = [side.run.result(case) for case in cases[: self._budget]]
+        self._budget -= len(results)
+        # The jobs of one round share a new process. None stands for the side's first process.
         rounds: dict[int | None, list[Job]] = defaultdict(list)
         for result in results:
-            is_warm = side is self._new and result.case.id in self._warm
-            planned = side.job(result.case.id, len(result.attempts), rerun=True)
-            rounds[None if is_warm else len(result.reruns)].append(planned)
-        for number, batch in rounds.items():
-            with (
-                nullcontext() if number is None else side.in_new_process(seed or self._seed(number))
-            ):
-                side.run_jobs(batch, "confirming")
+            job = side.job(result.case.id, len(result.attempts), rerun=True)
+            in_first_process = side is self._new and result.case.id in self._in_first_process
+            rounds[None if in_first_process else len(result.reruns)].append(job)
+        for number, jobs in rounds.items():
+            if number is None:
+                side.run_jobs(jobs, _LABEL)
+            else:
+                with side.in_new_process(seed or self._seed_for_round(number)):
+                    side.run_jobs(jobs, _LABEL)
         for result in results:
-            for rerun in side.run.result(result.case.id).reruns[len(result.reruns) :]:
-                is_scored = rerun.status != "unscored"
-                if is_scored and _fell_back(rerun) and not any(map(_fell_back, result.trials)):
-                    side.set_aside(rerun, Failure(_FELL_BACK, kind="other"))
-                    side.report(note("rerun_fell_back", _FELL_BACK))
+            _set_aside_fallbacks(side, result)
 
-    def _seed(self, number: int) -> str:
-        """The old side's comes first, so that only the code differs."""
-        number %= MIN_REPEATS if self._first_seed or self._old else _SEEDS  # each costs an import
-        return self._first_seed if self._first_seed and not number else str(1000 + number)
+    def _seed_for_round(self, number: int) -> str:
+        """Return a round's hash seed. The old side's comes first, so that only the code differs."""
+        # Each seed costs a launcher, and so an import of LangGraph.
+        number %= MIN_REPEATS if self._old_seed or self._old else _MOST_SEEDS
+        if self._old_seed and number == 0:
+            return self._old_seed
+        return str(_FIRST_RERUN_SEED + number)
 
 
-def _in_hand(effects: list[ChangedEffect]) -> list[ChangedEffect]:
-    """Choose those to rerun next: a few of each kind, since one that is real supports the rest."""
-    chosen: list[ChangedEffect] = []
-    kinds: Counter[frozenset[object]] = Counter()
-    for effect in effects:
-        kind = frozenset(effect.suspected.topics)
-        kinds[kind] += 1
-        is_short = effect.is_corroborated or effect.decision == "approved"
-        if is_short or (kinds[kind] <= _OF_A_KIND and len(chosen) < _AT_ONCE):
-            chosen.append(effect)
-    return chosen
+def _can_rerun(side: Side, case: str, limit: int) -> bool:
+    """Return whether a side has attempts left for a case, and its service still answers."""
+    result = side.run.result(case)
+    lost = 0
+    for rerun in result.reruns:
+        # A refused call is evidence of an effect, and an attempt that was set aside did run.
+        did_run = rerun.error and rerun.error.kind in ("refused", "aside")
+        if rerun.status == "unscored" and not did_run:
+            lost += 1
+    return not side.stopped and len(result.attempts) < limit and lost < _MOST_LOST_RERUNS
+
+
+def _with_fewest_attempts(sides: Iterable[Side], case: str) -> Side | None:
+    return min(sides, key=lambda side: len(side.run.result(case).attempts), default=None)
+
+
+def _distinct(cases: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(cases))
 
 
 def _fails(attempt: Attempt) -> bool:
     return attempt.status in ("fail", "error")
 
 
+def _failed_only_at_first(old: CaseResult, new: CaseResult) -> bool:
+    """Return whether the new side's first attempt failed, and all others on both sides passed."""
+    first, *later = new.attempts
+    if not (later and _fails(first)):
+        return False
+    return all(attempt.status == "pass" for attempt in (*old.attempts, *later))
+
+
+def _set_aside_fallbacks(side: Side, earlier: CaseResult) -> None:
+    """Set aside a case's newest reruns that a fallback model answered, unless a trial's did too."""
+    newest = side.run.result(earlier.case.id).reruns[len(earlier.reruns) :]
+    for rerun in newest:
+        if rerun.status == "unscored" or not _fell_back(rerun):
+            continue
+        if not any(map(_fell_back, earlier.trials)):
+            side.set_aside(rerun, Failure(_FELL_BACK, kind="other"))
+            side.report(note("rerun_fell_back", _FELL_BACK))
+
+
 def _fell_back(attempt: Attempt) -> bool:
-    """Whether a model failed, and never answered that request itself."""
+    """Return whether a model failed, and never answered that request itself."""
     calls = [call for call in attempt.calls if call.kind == "model"]
     answered = [(call.name, call.given) for call in calls if not call.error]
-    failed = ((call.name, call.given) for call in calls if call.error)
-    return bool(answered) and any(each not in answered for each in failed)
+    failed = [(call.name, call.given) for call in calls if call.error]
+    return bool(answered) and any(request not in answered for request in failed)
 
 
-def _open_movements(diff: Diff) -> Iterator[MetricDelta]:
+def _effects_for_round(effects: list[ChangedEffect]) -> list[ChangedEffect]:
+    """Choose those to rerun next: a few of each kind, since one that is real supports the rest."""
+    chosen: list[ChangedEffect] = []
+    kinds: Counter[frozenset[object]] = Counter()
+    for effect in effects:
+        kind = frozenset(effect.suspected.topics)
+        kinds[kind] += 1
+        needs_few_attempts = effect.is_corroborated or effect.decision == "approved"
+        has_room = kinds[kind] <= _EFFECTS_OF_A_KIND and len(chosen) < _AT_ONCE
+        if needs_few_attempts or has_room:
+            chosen.append(effect)
+    return chosen
+
+
+def _doubtful_movements(diff: Diff) -> Iterator[MetricDelta]:
+    """Yield the moves of metrics and costs that would block, but may be noise."""
     gate = diff.gate
     for movement in gate.moved:
-        # A judge may be noisy where the target is not. `exact_match` moves only by flips.
+        if movement.name == "exact_match":  # it moves only by flips
+            continue
+        # A judge may be noisy where the target is not.
         may_be_noise = gate.comparison.noisy or movement.name == "judge_score"
-        is_open = may_be_noise and movement.name != "exact_match" and gate.blocks_on(movement)
-        if is_open and not movement.significant:
+        if may_be_noise and gate.blocks_on(movement) and not movement.significant:
             yield movement
 
 
-def _worst_of(movement: MetricDelta, diff: Diff) -> list[str]:
-    """A flip's metrics follow its status, which has had its reruns."""
+def _worst_cases(movement: MetricDelta, diff: Diff) -> list[str]:
+    """Return the cases that moved most. A flip's metrics follow its status, which had reruns."""
     flips = () if movement.is_cost else diff.gate.comparison.flips
-    return [case for case in movement.worst_cases if case not in flips][:_SAMPLE]
-
-
-def _can_rerun(side: Side, case: str, most: int) -> bool:
-    result = side.run.result(case)
-    lost = (each for each in result.reruns if each.status == "unscored")
-    # A refused call is evidence of an effect, and an attempt that was set aside did run.
-    failures = sum(not (each.error and each.error.kind in ("refused", "aside")) for each in lost)
-    return not side.stopped and len(result.attempts) < most and failures < 2
+    return [case for case in movement.worst_cases if case not in flips][:_SAMPLE_SIZE]

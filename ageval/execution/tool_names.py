@@ -1,11 +1,15 @@
-"""Finding the names in `forbidden_tools` that are misspelt, so that the check could never fail."""
+"""Checking the tools that stubs and `forbidden_tools` name against those that the sides have.
+
+A misspelt stub would let the real tool run, and a misspelt `forbidden_tools` could never fail.
+Each function takes the one or two sides of a command, of which any may be a stored run.
+"""
 
 import re
 from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ageval.analysis.run import Run
 from ageval.core.cases import Case
@@ -13,11 +17,44 @@ from ageval.core.diagnostics import doubt
 from ageval.core.values import nfc
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.validation import StubValidator, tools_seen_in
+from ageval.environment.world import Inventory
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a diff of stored runs imports this module, and needs no side
     from ageval.execution.side import Side
 
 _UNMATCHED_IN_A_TYPO = 2  # characters, as where one is replaced or two are swapped
+
+
+def require_stubs_to_fit(golden: GoldenSet, *sides: "Side | Run") -> None:
+    """Before anything runs, raise if a stub fits no tool of a live side or of the other side."""
+    for side in reversed(_sides_with_stubs(sides)):
+        tools_of_other = None
+        for other in sides:
+            if other is not side:
+                tools_of_other = tools_seen_in(other) if isinstance(other, Run) else other.inventory
+        validator = StubValidator(side.world, golden.required(), is_object=side.spec is None)
+        validator.require(side.run.manifest.target, side.inventory, tools_of_other)
+
+
+def warn_of_unseen_stubs(golden: GoldenSet, *sides: "Side | Run") -> None:
+    """After the attempts, report the stubs whose tool no side has or called."""
+    live = _sides_with_stubs(sides)
+    if not live:
+        return
+    validator = StubValidator(live[-1].world, golden.required())
+    known = [side.inventory for side in live]
+    if any(validator.unseen(known)):
+        known += map(_tools_called, sides)
+        live[-1].report(*validator.unseen(known))
+
+
+def _sides_with_stubs(sides: Iterable["Side | Run"]) -> list["Side"]:
+    return [side for side in sides if not isinstance(side, Run) and side.world.intercepts]
+
+
+def _tools_called(side: "Side | Run") -> Inventory:
+    """Return the tools that a side's attempts show. It reads them all, so call it only at need."""
+    return tools_seen_in(side if isinstance(side, Run) else side.run)
 
 
 def report_misspelt_tools(golden: GoldenSet, *sides: "Side | Run") -> None:
@@ -27,13 +64,18 @@ def report_misspelt_tools(golden: GoldenSet, *sides: "Side | Run") -> None:
     against a tool that was removed.
     """
     live = [side for side in sides if not isinstance(side, Run)]
-    known = {nfc(name) for side in live for name in side.inventory.tools}
-    if not live or not (unknown := _forbidden_in(golden.required()) - known):
+    if not live:
         return
-    for side in sides:  # this reads every attempt, so it is left until there is a need
-        known.update(map(nfc, tools_seen_in(side if isinstance(side, Run) else side.run).tools))
-    for name in sorted(unknown - known):
-        if meant := _meant_by(name, known):
+    forbidden = _forbidden_tools(golden.required())
+    known: set[str] = set()
+    for live_side in live:
+        known.update(map(nfc, live_side.inventory.tools))
+    if forbidden <= known:
+        return
+    for side in sides:
+        known.update(map(nfc, _tools_called(side).tools))
+    for name in sorted(forbidden - known):
+        if meant := _tools_meant(name, known):
             text = (
                 f"Cases forbid the tool {name!r}, but none has that name, so the check cannot "
                 f"fail. Write {', '.join(map(repr, meant))} instead, or remove the name."
@@ -41,53 +83,31 @@ def report_misspelt_tools(golden: GoldenSet, *sides: "Side | Run") -> None:
             live[-1].report(doubt("misspelt_tool", text, "unchecked"))
 
 
-def _forbidden_in(cases: Iterable[Case]) -> set[str]:
+def _forbidden_tools(cases: Iterable[Case]) -> set[str]:
     # A diff of stored runs needs no checks, and starts sooner without them.
     from ageval.checks.registry import parse_check, written_checks
 
-    checks = (written for case in cases for written in written_checks(case))
-    distinct = {repr(written): written for written in checks if "forbidden_tools" in written}
-    return {
-        name for each in distinct.values() for name in parse_check(each, Path()).arguments["names"]
-    }
+    distinct_checks = {}
+    for case in cases:
+        for check in written_checks(case):
+            if "forbidden_tools" in check:
+                distinct_checks[repr(check)] = check
+    names = set()
+    for check in distinct_checks.values():
+        names.update(parse_check(check, Path()).arguments["names"])
+    return names
 
 
-def _meant_by(name: str, tools: Collection[str]) -> list[str]:
+def _tools_meant(name: str, tools: Collection[str]) -> list[str]:
     """Return the tools that the name misspells, or that it would fit if it could be a pattern."""
     return sorted(tool for tool in tools if fnmatchcase(tool, name) or _is_typo(name, tool))
 
 
 def _is_typo(name: str, tool: str) -> bool:
-    first, second = (re.sub(r"[\W_]", "", each.casefold()) for each in (name, tool))
+    first, second = (re.sub(r"[\W_]", "", text.casefold()) for text in (name, tool))
     # `get_user` and `set_user` are two tools, and so are `pay_v1` and `pay_v2`.
     if first[:1] != second[:1] or re.findall(r"\d", first) != re.findall(r"\d", second):
         return False
-    matched = sum(
-        block.size for block in SequenceMatcher(None, first, second).get_matching_blocks()
-    )
+    blocks = SequenceMatcher(None, first, second).get_matching_blocks()
+    matched = sum(block.size for block in blocks)
     return len(first) + len(second) - 2 * matched <= _UNMATCHED_IN_A_TYPO
-
-
-def require_stubs_to_fit(golden: GoldenSet, *sides: Any) -> None:
-    """Of the one or two sides, any may be a stored run."""
-    for side in reversed(_intercepted(sides)):
-        others = (
-            tools_seen_in(s) if isinstance(s, Run) else s.inventory for s in sides if s is not side
-        )
-        names = StubValidator(side.world, golden.required(), is_object=side.spec is None)
-        names.require(side.run.manifest.target, side.inventory, next(others, None))
-
-
-def warn_of_unseen_stubs(golden: GoldenSet, *sides: Any) -> None:
-    if live := _intercepted(sides):
-        names, known = (
-            StubValidator(live[-1].world, golden.required()),
-            [side.inventory for side in live],
-        )
-        if any(names.unseen(known)):  # reading the runs takes time
-            known += [tools_seen_in(side if isinstance(side, Run) else side.run) for side in sides]
-            live[-1].report(*names.unseen(known))
-
-
-def _intercepted(sides: tuple[Any, ...]) -> list["Side"]:
-    return [side for side in sides if not isinstance(side, Run) and side.world.intercepts]

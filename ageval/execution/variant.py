@@ -19,15 +19,15 @@ class Variant:
     overrides: FileOverrides | None = None  # what makes it a mix, and not the commit itself
 
     @classmethod
-    def from_target(cls, given: Any, root: Path) -> "Variant":
-        """From `TARGET`, `TARGET@REF` or an object, in the project at `root`."""
-        if not isinstance(given, str):
-            name = getattr(given, "__name__", None) or getattr(given, "name", None)
-            return cls(str(name or type(given).__name__), given)
-        target, ref = split_ref(given)
+    def from_target(cls, target: Any, root: Path) -> "Variant":
+        """Return the variant of `TARGET`, `TARGET@REF` or an object, in the project at `root`."""
+        if not isinstance(target, str):
+            label = getattr(target, "__name__", None) or getattr(target, "name", None)
+            return cls(str(label or type(target).__name__), target)
+        name, ref = split_ref(target)
         if ref is None:
-            return cls(given, target)
-        return cls(given, _relative(target), resolve(ref, root))
+            return cls(target, name)
+        return cls(target, _with_relative_path(name), resolve(ref, root))
 
     @property
     def is_named(self) -> bool:
@@ -35,8 +35,8 @@ class Variant:
         return isinstance(self.target, str)
 
 
-def _relative(text: str) -> str:
-    """An absolute path would lead out of a commit's copy, back to the working tree."""
+def _with_relative_path(text: str) -> str:
+    """Make a target's path relative, or it would lead from a commit's copy to the working tree."""
     file, separator, name = text.partition(".py:")
     if not (separator and Path(file).is_absolute()):
         return text

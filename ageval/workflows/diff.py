@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
@@ -14,7 +14,7 @@ from ageval.core.errors import AgevalError
 from ageval.core.values import brief
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.execution.aligning import align_runs
-from ageval.execution.doubts import left_by, raise_doubts
+from ageval.execution.doubts import raise_doubts, written_files
 from ageval.execution.tool_names import (
     report_misspelt_tools,
     require_stubs_to_fit,
@@ -22,7 +22,7 @@ from ageval.execution.tool_names import (
 )
 from ageval.execution.variant import Variant
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a diff of stored runs needs neither, and starts sooner without them
     from ageval.execution.session import Session
     from ageval.execution.side import Side
 
@@ -31,99 +31,114 @@ def compare(
     old: Run | Variant,
     new: Run | Variant,
     golden: GoldenSet,
-    runner: "Session | None",
+    session: "Session | None",
     policy: Policy,
     reruns: int | None = None,
 ) -> Diff:
-    """The diff of two sides, with at most `reruns` attempts to confirm what changed."""
-    return compare_each(old, [new], golden, runner, policy, reruns)[0]
+    """Return the diff of two sides, with at most `reruns` attempts to confirm what changed.
+
+    Two stored runs need no session.
+    """
+    return compare_each(old, [new], golden, session, policy, reruns)[0]
 
 
 def compare_each(
     old: Run | Variant,
-    news: Sequence[Run | Variant],
+    new_sides: Sequence[Run | Variant],
     golden: GoldenSet,
-    runner: "Session | None",
+    session: "Session | None",
     policy: Policy,
     reruns: int | None = None,
 ) -> list[Diff]:
-    """The diffs of several sides against one, which runs only once."""
-    stored = [side for side in (*news, old) if isinstance(side, Run)]
-    if golden.cases is None and stored:
-        golden = replace(golden, cases=golden.selection.apply(list(stored[0].cases.values())))
-        if len(stored) <= len(news):
-            _refuse_redacted(golden.required(), stored[0])
+    """Return the diffs of several sides against one, which runs only once."""
+    if golden.cases is None:
+        golden = _take_stored_cases(golden, [*new_sides, old])
     with ExitStack() as stack:
-        sides = _open_sides(old, news, golden, runner, stack) if runner else _stored(old, *news)
-        first, *others = sides
-        before = first if isinstance(first, Run) else first.complete()
-        return [_diff(first, before, each, golden, policy, reruns) for each in others]
+        opened_old, *opened_new = _open_sides([old, *new_sides], golden, session, stack)
+        old_run = _complete(opened_old)
+        return [_diff(opened_old, old_run, new, golden, policy, reruns) for new in opened_new]
 
 
-def _diff(
-    old: "Side | Run",
-    before: Run,
-    new: "Side | Run",
-    golden: GoldenSet,
-    policy: Policy,
-    reruns: int | None,
-) -> Diff:
-    left = {} if isinstance(old, Run) or isinstance(new, Run) else left_by(old)
-    if not isinstance(new, Run):
-        new.old_run = before
-    after = new if isinstance(new, Run) else new.complete()
-    sides = (None if isinstance(old, Run) else old), (None if isinstance(new, Run) else new)
-    raise_doubts(*sides, before, after, left)
-    warn_of_unseen_stubs(golden, old, new)
-    report_misspelt_tools(golden, old, new)
-    runs = align_runs(before, after, golden.selection)
-    refuse_unknown_keys(*(run.summary.name_usage for run in runs))
-    diff = Diff(*runs, policy)
-    if not any(sides):
-        return diff
-    from ageval.execution.reruns import confirm
-
-    return confirm(
-        diff, sides, reruns, lambda: Diff(*align_runs(before, after, golden.selection), policy)
-    )
+def _take_stored_cases(golden: GoldenSet, sides: Sequence[Run | Variant]) -> GoldenSet:
+    """Return the golden set with the cases of the first stored side, if there is one."""
+    stored = [side for side in sides if isinstance(side, Run)]
+    if not stored:
+        return golden
+    golden = replace(golden, cases=golden.selection.apply(list(stored[0].cases.values())))
+    if len(stored) < len(sides):
+        _require_unredacted(golden.required(), stored[0])
+    return golden
 
 
-def _stored(*sides: Run | Variant) -> list["Side | Run"]:
-    """With no runner, every side must be."""
-    return [cast(Run, each) for each in sides]
-
-
-def _open_sides(
-    old: Run | Variant,
-    news: Sequence[Run | Variant],
-    golden: GoldenSet,
-    runner: "Session",
-    stack: ExitStack,
-) -> list["Side | Run"]:
-    """All are loaded before any is paid for."""
-    given = [old, *news]
-    live = [at for at, each in enumerate(given) if isinstance(each, Variant)]
-    sides: list[Side | Run] = [
-        each
-        if isinstance(each, Run)
-        else stack.enter_context(runner.open(each, golden, old=not at))
-        for at, each in enumerate(given)
-    ]
-    for new in sides[1:]:
-        require_stubs_to_fit(golden, sides[0], new)
-    # All take a folder now, or `--resume` after a kill in the old would find an older new side.
-    for at, side in enumerate(sides):
-        if runner.storage and not isinstance(side, Run):
-            side.run.manifest.twin = given[at] in given[at + 1 :]
-            storage = runner.storage if at == live[-1] else replace(runner.storage, out=None)
-            side.store_in(storage, runner.project.root, old=not at)
-    return sides
-
-
-def _refuse_redacted(cases: Iterable[Case], stored: Run) -> None:
+def _require_unredacted(cases: Iterable[Case], stored: Run) -> None:
     for case in cases:
         if case.fingerprint() != stored.fingerprints[case.id]:
             raise AgevalError(
                 f"The stored run holds only a redacted copy of the case {brief(case.id)!r}, which "
                 "cannot be run. Name the golden set, with --cases."
             )
+
+
+def _open_sides(
+    requested: Sequence[Run | Variant],
+    golden: GoldenSet,
+    session: "Session | None",
+    stack: ExitStack,
+) -> list["Side | Run"]:
+    """Load every variant before any is paid for. The first side is the old one."""
+    sides: list[Side | Run] = []
+    live: dict[int, Side] = {}  # by position
+    for index, side in enumerate(requested):
+        if isinstance(side, Run):
+            sides.append(side)
+        else:
+            assert session
+            live[index] = stack.enter_context(session.open(side, golden, old=index == 0))
+            sides.append(live[index])
+    for new in sides[1:]:
+        require_stubs_to_fit(golden, sides[0], new)
+    if not (session and session.storage):
+        return sides
+    # All take a folder now, or `--resume` after a kill in the old would find an older new side.
+    for index, live_side in live.items():
+        live_side.run.manifest.twin = requested[index] in requested[index + 1 :]
+        # `--out` names the folder of the last side that runs.
+        storage = session.storage if index == max(live) else replace(session.storage, out=None)
+        live_side.store_in(storage, session.project.root, old=index == 0)
+    return sides
+
+
+def _complete(side: "Side | Run") -> Run:
+    return side if isinstance(side, Run) else side.complete()
+
+
+def _diff(
+    old: "Side | Run",
+    old_run: Run,
+    new: "Side | Run",
+    golden: GoldenSet,
+    policy: Policy,
+    reruns: int | None,
+) -> Diff:
+    """Run the new side, compare it with the old side's complete run, and confirm what changed."""
+    live_old = None if isinstance(old, Run) else old
+    live_new = None if isinstance(new, Run) else new
+    written_by_old = written_files(live_old) if live_old and live_new else {}
+    if live_new:
+        live_new.old_run = old_run
+    new_run = _complete(new)
+    raise_doubts(live_old, live_new, old_run, new_run, written_by_old)
+    warn_of_unseen_stubs(golden, old, new)
+    report_misspelt_tools(golden, old, new)
+
+    aligned = align_runs(old_run, new_run, golden.selection)
+    refuse_unknown_keys(*(run.summary.name_usage for run in aligned))
+    diff = Diff(*aligned, policy)
+    if not (live_old or live_new):
+        return diff
+    from ageval.execution.reruns import confirm
+
+    def compare_again() -> Diff:
+        return Diff(*align_runs(old_run, new_run, golden.selection), policy)
+
+    return confirm(diff, live_old, live_new, reruns, compare_again)

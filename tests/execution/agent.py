@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import ctypes
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from langgraph.graph import START, StateGraph
 
 HERE = Path(__file__).parent
 OFFSET = 0
+DATABASE = sqlite3.connect(":memory:")  # only the thread that made it may use it
 
 
 def note(event, value=0, pid=None):
@@ -55,6 +57,10 @@ def spawn():
     hang()
 
 
+def debug():
+    breakpoint()
+
+
 def noise():
     print("noise from print")
     os.write(1, b"noise from native code\n")
@@ -62,6 +68,8 @@ def noise():
 
 BEHAVIOURS = {
     **{each.__name__: each for each in (hang, spin, gate, catch, catch_for_ever, spawn, noise)},
+    "debug": debug,
+    "main_thread": lambda: DATABASE.execute("select 1"),
     "slow": lambda: time.sleep(0.3),
     "die": lambda: os._exit(7),
     "exit": lambda: sys.exit(1),

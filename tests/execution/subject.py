@@ -56,11 +56,12 @@ def stored(folder):
     return [json.loads(line) for line in (folder / "attempts.jsonl").read_text().splitlines()]
 
 
-def launch(*arguments, cwd, **env):
+def launch(*arguments, cwd, stdin=None, **env):
     return subprocess.Popen(
         command(*arguments),
         cwd=cwd,
         env=environment(**env),
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",

@@ -1,8 +1,14 @@
 """Whatever a target does to its process, the command's results stay true."""
 
+import json
+import subprocess
+import time
+
 import pytest
 
-from tests.support import cli, cli_json, write, write_jsonl
+import ageval
+from ageval.execution.side import Side
+from tests.support import cli, cli_json, command, environment, write, write_jsonl
 
 CASES = ("--cases", "golden.jsonl")
 
@@ -55,3 +61,73 @@ def test_a_set_has_one_order_on_both_sides(bot, tmp_path):
     flags = ("run", "bot.py:answer", *CASES)
     alone, apart = (cli_json(*flags, *more, cwd=tmp_path) for more in ((), ("--workers", 1)))
     assert alone["cases"] == apart["cases"]
+
+
+def test_a_check_that_ends_the_process_is_no_pass(bot, tmp_path):
+    bot("import os\ndef answer(x): return x\ndef leave(output): os._exit(0)")
+    write_jsonl(tmp_path / "golden.jsonl", [{"input": "a", "checks": [{"python": "bot.py:leave"}]}])
+    done = cli("run", "bot.py:answer", *CASES, cwd=tmp_path, status=3)
+    assert "ended before the command did, with status 0" in done.stderr
+
+
+def test_a_set_has_that_order_in_a_check_too(bot, tmp_path):
+    source = """
+        def answer(x): return list(set("abcdefghijklmnop"))
+        def same(output): return output == answer(None)
+    """
+    bot(source)
+    write_jsonl(tmp_path / "golden.jsonl", [{"input": "a", "checks": [{"python": "bot.py:same"}]}])
+    process = subprocess.run(
+        command("run", "bot.py:answer", *CASES, "--format", "json"),
+        cwd=tmp_path,
+        env=environment(PYTHONHASHSEED=""),
+        capture_output=True,
+        check=True,
+    )
+    assert json.loads(process.stdout)["passed"] == 1
+
+
+def test_what_a_target_has_not_flushed_is_written(bot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bot("log = open('sent.log', 'w')\ndef answer(x): return log.write(x)")
+    ageval.run("bot.py:answer", "golden.jsonl")
+    assert (tmp_path / "sent.log").read_text() == "ab"
+
+
+def test_a_check_sees_what_its_own_attempt_left(bot, tmp_path, monkeypatch):
+    source = """
+        import pathlib, time
+        def answer(text): return pathlib.Path("last").write_text(text)
+        def is_last(input): return time.sleep(0.01) or pathlib.Path("last").read_text() == input
+    """
+    monkeypatch.chdir(tmp_path)
+    bot(source)
+    cases = [{"input": text, "checks": [{"python": "bot.py:is_last"}]} for text in "abcdefgh"]
+    assert ageval.run("bot.py:answer", cases).passed == 8
+
+
+def test_an_attempt_that_called_a_tool_is_stored_before_the_next_begins(bot, tmp_path, monkeypatch):
+    source = '''
+        from langchain_core.tools import tool
+
+        @tool
+        def count_stored() -> int:
+            """Count the stored attempts."""
+            return len(open("run/attempts.jsonl").readlines())
+
+        def answer(n): return {"stored": count_stored.invoke({})}
+    '''
+    monkeypatch.chdir(tmp_path)
+    bot(source)
+    store = Side._store
+    monkeypatch.setattr(Side, "_store", lambda *args: time.sleep(0.01) or store(*args))
+    cases = [{"input": n, "expect": {"stored": n}} for n in range(8)]
+    assert ageval.run("bot.py:answer", cases, out="run").passed == 8
+
+
+def test_a_death_among_quick_attempts_is_charged_to_its_own_case(bot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bot("import os\ndef answer(n): return os._exit(1) if n == 9 else {'n': n}")
+    cases = [{"id": str(n), "input": n, "expect": {"n": n}} for n in range(30)]
+    run = ageval.run("bot.py:answer", cases)
+    assert (run.passed, run.result("9").status) == (29, "unscored")

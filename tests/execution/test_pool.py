@@ -1,5 +1,9 @@
 import json
+import os
 import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -17,7 +21,7 @@ from tests.execution.subject import (
     statuses,
     stored,
 )
-from tests.support import cli, cli_json
+from tests.support import cli, cli_json, environment
 
 
 def test_results_and_order_are_the_same_however_cases_are_spread(tmp_path):
@@ -85,3 +89,52 @@ def test_a_target_that_kills_its_worker_as_it_loads_is_bad_input(tmp_path):
     edit(project(tmp_path, "fine"), "OFFSET = 0", "os._exit(9)")
     done = cli(*RUN, "--workers", 1, cwd=tmp_path, status=2)
     assert f"Loading {TARGET} failed: its worker process died with status 9" in done.stderr
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_breakpoint_in_a_node_outlasts_the_timeout(tmp_path, concurrency):
+    project(tmp_path, "debug")
+    flags = ("--timeout", 1, "--concurrency", concurrency, "--format", "json")
+    process = launch(*RUN, *flags, cwd=tmp_path, stdin=subprocess.PIPE)
+    eventually(lambda: started(tmp_path))
+    time.sleep(6)  # longer than the time-out and the silence that means a frozen worker
+    output, errors = process.communicate("p 6 * 7\ncontinue\n", timeout=60)
+    assert "(Pdb) 42" in errors
+    assert statuses(json.loads(output)) == ["pass"]
+
+
+def test_a_breakpoint_reads_the_terminal(tmp_path):
+    project(tmp_path, "debug")
+    keyboard, terminal = os.openpty()
+    # The command leads a session whose controlling terminal this is, as under a shell.
+    take_terminal = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)"
+    program = f"{take_terminal}; from ageval.cli import main; main()"
+    with subprocess.Popen(
+        [sys.executable, "-c", program, *RUN],
+        cwd=tmp_path,
+        env=environment(PYTHONHASHSEED="1"),
+        stdin=terminal,
+        stdout=terminal,
+        stderr=terminal,
+        start_new_session=True,
+    ) as process:
+        eventually(lambda: started(tmp_path))
+        os.write(keyboard, b"p 6 * 7\ncontinue\n")
+        assert process.wait(60) == 0
+    screen = os.read(keyboard, 100_000).decode()
+    os.close(keyboard)
+    os.close(terminal)
+    assert "(Pdb) 42" in screen
+
+
+def test_a_kill_repeats_no_attempt_but_the_one_in_flight(tmp_path):
+    project(tmp_path, *["fine"] * 20, "gate", "fine")
+    flags = (*RUN, "--out", "run")
+    process = launch(*flags, cwd=tmp_path)
+    eventually(lambda: 20 in started(tmp_path) and len(stored(tmp_path / "run")) == 20)
+    process.kill()
+    process.communicate(timeout=60)
+    assert_all_end(tmp_path)
+    (tmp_path / "open").touch()
+    assert cli_json(*flags, "--resume", cwd=tmp_path, status=0)["passed"] == 22
+    assert started(tmp_path) == [*range(21), 20, 21]

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -6,8 +7,8 @@ import threading
 import pytest
 
 import ageval
-from tests.execution.subject import RUN, eventually, project, statuses
-from tests.support import OLD_LANGGRAPH, cli, environment, said_by_langgraph, write
+from tests.execution.subject import RUN, eventually, project, statuses, stored
+from tests.support import OLD_LANGGRAPH, cli, cli_json, environment, said_by_langgraph, write
 
 HANGS = {
     "graph": ["hang", "spin", "catch"],
@@ -90,3 +91,18 @@ def test_attempts_share_a_few_threads_but_never_one_that_hung_and_leave_none_beh
     assert (run.passed, hung in threads.values()) == (39, False)
     assert len(set(threads.values())) <= 2
     eventually(lambda: not any(each.is_alive() for each in (hung, *threads.values())))
+
+
+def test_without_an_alarm_signal_attempts_stay_on_the_importing_thread_and_time_out(tmp_path):
+    """As on Windows."""
+    project(tmp_path, "spin", "hang", "main_thread")
+    write(
+        tmp_path / "site/sitecustomize.py", "import signal\ndel signal.setitimer, signal.getitimer"
+    )
+    path = os.pathsep.join([str(tmp_path / "site"), environment()["PYTHONPATH"]])
+    flags = ("--timeout", 1, "--out", "run")
+    report = cli_json(*RUN, *flags, cwd=tmp_path, status=3, PYTHONPATH=path)
+    assert statuses(report) == ["unscored", "unscored", "pass"]
+    spun, hung, _ = stored(tmp_path / "run")
+    assert spun["error"] == {"message": "timed out after 1 s", "node": "work", "kind": "timeout"}
+    assert hung["error"]["message"] == "timed out after 1 s"

@@ -1,0 +1,117 @@
+"""Children are forked from one launcher, or spawned, and cannot tell the difference."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import ageval
+from ageval.execution import launcher
+from tests.execution.subject import RUN, TARGET, assert_all_end, eventually, log, project
+from tests.support import cli, environment, write
+
+linux_only = pytest.mark.skipif(not launcher.CAN_FORK, reason="only Linux has a launcher")
+both_ways = pytest.mark.parametrize("forks", [pytest.param(True, marks=linux_only), False])
+
+REPORTER = """
+    import os, random, sys
+    import own_module
+
+    def parent_of(pid):
+        return int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
+
+    def report(_):
+        print("printed in", own_module.NAME)
+        return {
+            "cwd": os.getcwd(),
+            "variables": sorted(name for name in os.environ if name.startswith("ONLY_IN_")),
+            "module": own_module.NAME,
+            "dice": random.random(),
+            "parent": os.getppid(),
+            "launcher": parent_of(os.getppid()) if os.path.exists("/proc") else None,
+        }
+"""
+WITHOUT_FORK = "from ageval.execution import launcher; launcher.CAN_FORK = False"
+MAIN = "from ageval.cli import main; main()"
+
+
+def output_of(target):
+    (result,) = ageval.run(target, [{"input": "x"}]).results()
+    return result.typical.output
+
+
+@both_ways
+def test_each_child_has_its_own_projects_folder_variables_path_and_streams(
+    tmp_path, monkeypatch, capfd, forks
+):
+    monkeypatch.setattr(launcher, "CAN_FORK", forks)
+    outputs = []
+    for name in ("A", "B"):
+        write(tmp_path / name / "bot.py", REPORTER)
+        write(tmp_path / f"library of {name}" / "own_module.py", f"NAME = {name!r}")
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path / name)
+            patch.setenv(f"ONLY_IN_{name}", "1")
+            patch.syspath_prepend(tmp_path / f"library of {name}")
+            outputs.append(output := output_of("bot.py:report"))
+        assert output["cwd"] == str(tmp_path / name)
+        assert (output["variables"], output["module"]) == ([f"ONLY_IN_{name}"], name)
+        assert capfd.readouterr().out == f"printed in {name}\n"
+    first, second = outputs
+    assert first["dice"] != second["dice"]
+    assert (first["parent"] == os.getpid()) == (not forks)
+    if forks:
+        assert first["launcher"] == second["launcher"]
+
+
+@linux_only
+def test_a_launcher_is_replaced_if_it_dies_or_a_variable_is_read_on_import(tmp_path, monkeypatch):
+    write(tmp_path / "bot.py", REPORTER)
+    write(tmp_path / "own_module.py", "NAME = 'A'")
+    monkeypatch.chdir(tmp_path)
+    usual = output_of("bot.py:report")["launcher"]
+    monkeypatch.setenv("LANGGRAPH_DEFAULT_RECURSION_LIMIT", "77")
+    other = output_of("bot.py:report")["launcher"]
+    assert other != usual
+    os.kill(other, signal.SIGKILL)
+    os.waitid(os.P_PID, other, os.WEXITED | os.WNOWAIT)
+    assert output_of("bot.py:report")["launcher"] not in (usual, other)
+
+
+@both_ways
+def test_a_target_can_read_a_file_that_is_named_by_descriptor(tmp_path, monkeypatch, forks):
+    monkeypatch.setattr(launcher, "CAN_FORK", forks)
+    monkeypatch.chdir(tmp_path)
+    with write(tmp_path / "prompt.txt", "Be brief.").open() as file:
+        os.set_inheritable(file.fileno(), True)
+        write(tmp_path / "bot.py", f"def read(_): return open('/dev/fd/{file.fileno()}').read()")
+        assert output_of("bot.py:read") == "Be brief."
+
+
+@linux_only
+def test_a_diff_against_a_ref_imports_langgraph_once(shop):
+    shop.commit()
+    done = cli("diff", f"{TARGET}@HEAD", cwd=shop.root, status=0, PYTHONPROFILEIMPORTTIME="1")
+    for module in ("langgraph.graph.state", "langchain_core", "langsmith"):
+        assert len(re.findall(rf"\| +{module}$", done.stderr, re.MULTILINE)) == 1
+
+
+def test_without_fork_a_child_that_dies_or_hangs_costs_only_its_attempt(tmp_path, monkeypatch):
+    monkeypatch.setattr(launcher, "CAN_FORK", False)
+    monkeypatch.chdir(project(tmp_path, "die", "spawn", "fine"))
+    results = list(ageval.run(TARGET, "cases.jsonl", timeout=2).results())
+    assert [result.status for result in results] == ["unscored", "unscored", "pass"]
+    assert results[0].typical.error.message == "its worker process died with status 7"
+    assert_all_end(tmp_path)
+
+
+def test_without_fork_no_process_outlives_a_command_that_is_killed(tmp_path):
+    project(tmp_path, "spawn")
+    program = [sys.executable, "-c", f"{WITHOUT_FORK}; {MAIN}", *RUN]
+    with subprocess.Popen(program, cwd=tmp_path, env=environment()) as process:
+        eventually(lambda: log(tmp_path, "child"))
+        process.kill()
+    assert_all_end(tmp_path)
