@@ -16,7 +16,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Folders and files in which most tests start processes or wait. One test elsewhere can be marked.
 SLOW_SUITES = [
     "workflows/blame/test_blame.py",
-    "instrument/clients",
+    "instrument/test_http_calls.py",
+    "instrument/test_provider_formats.py",
+    "instrument/test_requests.py",
     "environment/cassette/test_agents.py",
     "environment/cassette/test_commands.py",
     "cli/test_init.py",

@@ -34,8 +34,8 @@ from ageval.environment.repeats import RepeatBudget
 from ageval.environment.stubs import Refused, fits
 from ageval.environment.world import Guard, Inventory, World
 from ageval.instrument.chain import Interception
-from ageval.instrument.clients.dialects import message_in
 from ageval.instrument.context import current_context
+from ageval.instrument.provider_formats import reply_message
 from ageval.instrument.provider_http import HttpReply
 from ageval.instrument.recorder.handler import Recorder, current_recorder
 from ageval.instrument.requests import Request
@@ -237,7 +237,7 @@ def requested_tool_calls(reply: Any) -> list[Call]:
     requested: list[Any] = []
     if isinstance(reply, HttpReply):
         if reply.status < _FIRST_HTTP_ERROR:
-            requested = message_in(reply).get("tool_calls", [])
+            requested = reply_message(reply).get("tool_calls", [])
     elif isinstance(reply, ChatResult):
         for generation in reply.generations:
             requested += getattr(generation.message, "tool_calls", [])

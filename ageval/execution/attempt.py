@@ -45,7 +45,7 @@ from ageval.instrument.recorder import unattributed
 from ageval.instrument.recorder.handler import Recorder
 from ageval.instrument.retries import with_retries
 from ageval.instrument.side_effects import SideEffects
-from ageval.instrument.tracebacks import located
+from ageval.instrument.tracebacks import with_traceback
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 
@@ -115,7 +115,7 @@ class AttemptTry:
             self._total_ms = round((time.perf_counter() - began) * 1000)
         error = environment.fault
         if error and self.can_be_scored:
-            self._failure = located(failure_from_error(error, None), error, self._root)
+            self._failure = with_traceback(failure_from_error(error, None), error, self._root)
 
     def _run_target(self, case: Case, interceptors: Sequence[Interceptor]) -> None:
         timeout = self._options.timeout
@@ -203,7 +203,9 @@ class AttemptTry:
             return
         raise_if_caused_by_proxy(error)
         recovered = [call.error for call in self._recorder.recoveries.failed if call.recovered]
-        self._failure = located(failure_from_error(error, node, recovered), error, self._root)
+        self._failure = with_traceback(
+            failure_from_error(error, node, recovered), error, self._root
+        )
 
     def _find_caught_outages(self) -> None:
         """Fail the attempt if a `try` or a `ToolNode` swallowed an outage, and so spoilt it."""
@@ -221,7 +223,7 @@ class AttemptTry:
                 continue
             self.outages.append(error)
             if self.can_be_scored:
-                self._failure = located(failure, error, self._root)
+                self._failure = with_traceback(failure, error, self._root)
                 self._cause = error
 
     def fail_with(self, error: BaseException, cause: str | None = None) -> None:

@@ -173,7 +173,7 @@ class Worker:
         if cassette:
             result.recorded = self._recording.lines_for(cassette, attempt)
             diagnostics += cassette.doubts()
-        result.files = self._files.take_news()
+        result.files = self._files.take_new_stamps()
         result.cpu = time.process_time() - began
         return result
 

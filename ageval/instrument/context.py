@@ -108,7 +108,7 @@ def current_context() -> AttemptContext:
     return handoff.context if handoff else context
 
 
-class scoped:  # noqa: N801
+class scoped:
     """A block in which some fields of the current context have other values."""
 
     __slots__ = ("_changes", "_token")

@@ -176,10 +176,7 @@ _THROUGH_CHAIN: dict[str, Callable[[Function, MakeRequest], Function]] = {
 
 
 def mark_as_model(original: Function, _name: str) -> Function:
-    """Wrap a method of a model, so that `in_model` is true inside it.
-
-    A stream is marked chunk by chunk, since what its reader does between two is not the model's.
-    """
+    """Wrap a method of a model, so that `in_model` is true inside it."""
 
     def method(*args: Any, **kwargs: Any) -> Any:
         with scoped(in_model=True):
@@ -188,6 +185,17 @@ def mark_as_model(original: Function, _name: str) -> Function:
     async def async_method(*args: Any, **kwargs: Any) -> Any:
         with scoped(in_model=True):
             return await original(*args, **kwargs)
+
+    innermost = inspect.unwrap(original)
+    if inspect.isasyncgenfunction(innermost):
+        return _marked_async_stream(original)
+    if inspect.isgeneratorfunction(innermost):
+        return _marked_stream(original)
+    return async_method if inspect.iscoroutinefunction(innermost) else method
+
+
+def _marked_stream(original: Function) -> Function:
+    """Mark a stream chunk by chunk, since what its reader does between two is not the model's."""
 
     def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
         with closing(original(*args, **kwargs)) as chunks:
@@ -198,7 +206,11 @@ def mark_as_model(original: Function, _name: str) -> Function:
                     return
                 yield chunk
 
-    async def async_stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    return stream
+
+
+def _marked_async_stream(original: Function) -> Function:
+    async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         async with aclosing(original(*args, **kwargs)) as chunks:
             while True:
                 with scoped(in_model=True):
@@ -207,9 +219,4 @@ def mark_as_model(original: Function, _name: str) -> Function:
                     return
                 yield chunk
 
-    innermost = inspect.unwrap(original)
-    if inspect.isasyncgenfunction(innermost):
-        return async_stream
-    if inspect.isgeneratorfunction(innermost):
-        return stream
-    return async_method if inspect.iscoroutinefunction(innermost) else method
+    return stream

@@ -121,31 +121,33 @@ def reachable_objects(frames: Iterable[FrameType], others: Iterable[Any] = ()) -
     seen: dict[int, Any] = {}  # it holds the objects, so that no id is used again
     names: set[str] = set()
     not_yet_named: dict[str, list[Any]] = defaultdict(list)
-
-    def enter(value: Any) -> None:
-        if type(value) is CodeType:
-            names.update(value.co_names)
-        if not _is_plain_object(value):
-            waiting.extend(filter(_may_lead_further, parts_of(value)))
-            return
-        for name, attribute in _attributes(value):
-            is_special_method = name.startswith("__") and type(attribute) is FunctionType
-            if is_special_method and name not in _HARMLESS_METHODS:
-                waiting.append(attribute)
-            else:
-                not_yet_named[name].append(attribute)
-
     while waiting and len(seen) < MOST_OBJECTS:
         value = waiting.pop()
         if id(value) not in seen:
             seen[id(value)] = value
             yield value
-            enter(value)
+            if type(value) is CodeType:
+                names.update(value.co_names)
+            waiting += _follow(value, not_yet_named)
         if not waiting:
             may_use_any = not names.isdisjoint(_DYNAMIC_ACCESS)
             for name in list(not_yet_named):
                 if may_use_any or name in names:
                     waiting += not_yet_named.pop(name)
+
+
+def _follow(value: Any, not_yet_named: dict[str, list[Any]]) -> list[Any]:
+    """Return the parts of an object that any use of it reaches, and file the others by name."""
+    if not _is_plain_object(value):
+        return [part for part in parts_of(value) if gc.is_tracked(part) or type(part) is CodeType]
+    special_methods = []
+    for name, attribute in _attributes(value):
+        is_special = name.startswith("__") and type(attribute) is FunctionType
+        if is_special and name not in _HARMLESS_METHODS:
+            special_methods.append(attribute)
+        else:
+            not_yet_named[name].append(attribute)
+    return special_methods
 
 
 def holds_open_channel(error: BaseException) -> bool:
@@ -163,10 +165,6 @@ def _is_open_channel(value: Any) -> bool:
         return not value.closed and value.writable() and value.fileno() > _STANDARD_ERROR
     is_database = hasattr(value_type, "commit") and hasattr(value_type, "rollback")
     return is_database or issubclass(value_type, queue.Queue | queue.SimpleQueue)
-
-
-def _may_lead_further(value: Any) -> bool:
-    return gc.is_tracked(value) or type(value) is CodeType
 
 
 def _is_plain_object(value: Any) -> bool:

@@ -18,7 +18,7 @@ def invoke(runnable, given, is_async):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_links_answer_pass_on_and_see_errors_in_order(is_async):
+def test_interceptors_answer_pass_on_and_see_errors_in_order(is_async):
     seen = []
 
     def watching(request):

@@ -210,4 +210,4 @@ def test_a_search_for_installed_packages_is_no_read_of_the_project(tmp_path, mon
     monkeypatch.syspath_prepend(tmp_path)
     with OpenedFiles(tmp_path).watching() as files:
         assert list(metadata.distributions(name="no-such-package")) == []
-    assert files.take_news() == {}
+    assert files.take_new_stamps() == {}

@@ -55,11 +55,10 @@ from ageval.environment.cassette.tool_state import (
 from ageval.instrument import patches
 from ageval.instrument.chain import Interception
 from ageval.instrument.context import current_context, note_if_borrowed, scoped, thread_start_number
-from ageval.instrument.model_settings import is_users
 from ageval.instrument.network import blocking_network
 from ageval.instrument.outages import is_outage, outage_kind
 from ageval.instrument.provider_http import HttpReply, writes_reply
-from ageval.instrument.requests import Request
+from ageval.instrument.requests import Request, is_users_model
 
 # The keys under which a model's reply holds the arguments of the tools that it asks for.
 _ARGUMENT_KEYS = ("args", "arguments", "input")
@@ -156,7 +155,7 @@ class Cassette:
         outer = current_context().cassette_call
         if outer is None or outer.request.kind != "model" or not self.replay.records:
             return False
-        return not is_users(outer.request.callee)
+        return not is_users_model(outer.request.callee)
 
     def leaves_live(self, request: Request) -> bool:
         """Return whether the user asked for this call to be neither recorded nor replayed."""

@@ -13,8 +13,7 @@ from langchain_core.messages import BaseMessage
 from ageval.core.compat import current_config
 from ageval.core.values import as_list, canonical_json, to_plain
 from ageval.instrument.context import current_context, scoped
-from ageval.instrument.model_settings import is_data
-from ageval.instrument.requests import Request
+from ageval.instrument.requests import Request, is_data
 
 
 def injected_state(request: Request) -> dict[str, Any]:

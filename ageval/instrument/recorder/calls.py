@@ -1,4 +1,4 @@
-"""The half of the recorder that hears calls to models, tools and retrievers."""
+"""The half of the recorder that hears of calls to models, tools and retrievers."""
 
 import threading
 from typing import Any
@@ -6,114 +6,157 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import LLMResult
+from langchain_core.outputs import Generation, LLMResult
 from langgraph.errors import GraphInterrupt, ParentCommand
 
-from ageval.core.compat import current_config, starting_tool
+from ageval.core.compat import current_run_id, starting_tool
 from ageval.core.errors import describe_error
 from ageval.core.records import UNSEEN_MODEL, Call, Step
 from ageval.core.tools import is_known_read_only
 from ageval.core.values import to_plain
 from ageval.instrument.context import Abandoned, current_context, note_if_borrowed, update_context
-from ageval.instrument.hosted import hosted_calls
-from ageval.instrument.recorder.asked import AskedCalls, requests_in
-from ageval.instrument.recorder.recovery import Placed, Recoveries, nodes_around, question_of
-from ageval.instrument.recorder.schemas import note_schema
-from ageval.instrument.recorder.snapshots import count_tokens, tool_result
+from ageval.instrument.hosted_tools import hosted_calls_in_message
+from ageval.instrument.recorder.asked_calls import AskedCalls, tool_calls_asked_by
+from ageval.instrument.recorder.recovery import PlacedCall, Recoveries, question_asked
+from ageval.instrument.recorder.snapshots import note_schema, note_tokens, snapshot_result
 from ageval.instrument.recorder.transcript import Transcript
-from ageval.instrument.recorder.tree import Execution, Scope, ToolRun
+from ageval.instrument.recorder.tree import CallEntry, NodeExecution, RunScope
 from ageval.instrument.recorder.unattributed import note_unattributed
 
 
-class CallListener(BaseCallbackHandler):
-    """A listener that files each call under the node execution in which it was made."""
+class CallRecorder(BaseCallbackHandler):
+    """A callback handler that files each call under the node execution in which it was made.
+
+    LangChain gives every *run*, of a node, a call or anything between, an id and its parent's id.
+    A `RunScope` is kept for each, so that a call finds its node through its parent. The subclass
+    `Recorder` adds the scopes of nodes.
+    """
 
     run_inline = True  # or events lose their order
     raise_error = True  # or our own faults are hidden
     ignore_chain = False  # read at every event, and a property in the base class
 
     def __init__(self) -> None:
-        self.root = Execution(Step("", depth=-1), began=0.0)
-        self.recoveries = Recoveries(self._place)
+        self.root = NodeExecution(Step("", depth=-1), began=0.0)
+        self.recoveries = Recoveries(self._place_call)
         self.transcript = Transcript()
         self.called_tool = False
-        self.abandoned = False
+        self.abandoned = False  # its attempt was given up, so nothing more may start
         self.is_over = False  # its attempt has ended, and what it hears now is lost
         # Runs go by their ids' numbers: hashing a `UUID` is a call into Python.
-        self._scopes: dict[int | None, Scope] = {}
+        self._scopes: dict[int | None, RunScope] = {}
         self._parents: dict[int, int | None] = {}
-        self._names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
-        self._fallbacks: set[int] = set()  # the runs of `with_fallbacks`
-        self._threaded: set[int | None] = set()  # the runs that are seen only through a loan
-        self._calls: dict[UUID, ToolRun] = {}
+        self._run_names: dict[int, Any] = {}  # of the runs inside nodes, some of which are graphs
+        self._fallback_runs: set[int] = set()  # those of `with_fallbacks`
+        self._borrowed_runs: set[int | None] = set()  # those that are seen only through a handoff
+        self._open_calls: dict[UUID, CallEntry] = {}
         self._asked = AskedCalls()
-        self._paused: dict[str, Execution] = {}  # by namespace, which a resumed one shares
+        self._paused: dict[str, NodeExecution] = {}  # by namespace, which a resumed one shares
         self._lock = threading.Lock()
 
-    def _running_node(self) -> Any:
-        return current_context().running_node
-
-    def _set_running_node(self, execution: Execution) -> None:
-        update_context(running_node=(self, execution))
-
-    def _scope_without_parent(self) -> Scope:
-        recorder, execution = self._running_node() or (self, self.root)
-        while execution.began is None and execution.parent:
-            execution = execution.parent
-        return Scope(None, execution if recorder is self else self.root)
+    # Where runs are
 
     def knows(self, run_id: UUID) -> bool:
+        """Return whether it has heard of the start of a run."""
         return run_id.int in self._scopes
 
-    def _scope_under(self, parent_run_id: UUID | None) -> Scope:
+    def node_under(self, run_id: UUID | None) -> str:
+        """Return the name of the node that a run is in, or "" outside any."""
+        return self._scope_under(run_id).execution.step.node
+
+    def current_execution(self) -> NodeExecution:
+        """Return the node execution in which the calling code runs."""
+        return self._scope_under(current_run_id()).execution
+
+    def running_call(self, name: str) -> CallEntry | None:
+        """Return the call to a tool or a retriever of this name that an interceptor is inside."""
+        # A retriever has no config to say which call is its own, and is taken to be the latest.
+        latest_first = reversed(list(self._open_calls.values()))
+        for entry in (self._open_calls.get(current_run_id()), *latest_first):
+            if entry is None or entry.call.kind == "model" or entry.call.stub:
+                continue
+            if entry.call.name == name:
+                return entry
+        return None
+
+    def _running_node(self) -> Any:
+        """Return the recorder and the execution of the node that the calling code last entered."""
+        return current_context().running_node
+
+    def _set_running_node(self, execution: NodeExecution) -> None:
+        update_context(running_node=(self, execution))
+
+    def _scope_under(self, parent_run_id: UUID | None) -> RunScope:
         parent = parent_run_id.int if parent_run_id else None
         return self._scopes.get(parent) or self._scope_without_parent()
 
-    def node_under(self, run_id: UUID | None) -> str:
-        """The node in which a run is, or "" outside any."""
-        return self._scope_under(run_id).execution.step.node
+    def _scope_without_parent(self) -> RunScope:
+        """Place a run that has lost its parent under the node that is running.
 
-    def execution_here(self) -> Execution:
-        """Return the node execution in which the calling code runs."""
-        run_id = getattr(current_config().get("callbacks"), "parent_run_id", None)
-        return self._scope_under(run_id).execution
-
-    def reserve(self, batches: int, ranks: int) -> tuple[int, int]:
-        """Set numbers aside for replayed calls. See `AskedCalls.reserve`."""
-        with self._lock:
-            return self._asked.reserve(batches, ranks)
-
-    def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> ToolRun:
-        if self.abandoned:
-            raise Abandoned
-        scope = self._scope_under(parent_run_id)
-        run = self._calls[run_id] = ToolRun(call)
-        scope.execution.calls.append(run)
-        tool = run if call.kind == "tool" else scope.tool
-        self._scopes[run_id.int] = Scope(scope.namespace, scope.execution, tool)
-        self._note_parent(run_id.int, parent_run_id.int if parent_run_id else None)
-        call.threaded = run_id.int in self._threaded
-        if self.is_over:
-            note_unattributed(UNSEEN_MODEL if call.kind == "model" else call.name)
-        self.recoveries.began(run_id.int, call)
-        return run
+        That happens when a node passes callbacks of its own, or passes no config in async code on
+        Python 3.10.
+        """
+        recorder, execution = self._running_node() or (None, None)
+        if recorder is not self:
+            return RunScope(None, self.root)
+        while execution.began is None and execution.parent:  # it has ended
+            execution = execution.parent
+        return RunScope(None, execution)
 
     def _note_parent(self, run: int, parent: int | None) -> None:
-        """Some versions of `with_fallbacks` report its choices as its siblings."""
-        if self._fallbacks:
-            around = getattr(current_config().get("callbacks"), "parent_run_id", None)
-            if around and around.int in self._fallbacks and self._parents[around.int] == parent:
+        if self._fallback_runs:
+            # Some versions of `with_fallbacks` report its choices as its siblings.
+            around = current_run_id()
+            if around and around.int in self._fallback_runs and self._parents[around.int] == parent:
                 parent = around.int
         self._parents[run] = parent
-        if parent in self._threaded if parent in self._scopes else note_if_borrowed():
-            self._threaded.add(run)
+        is_borrowed = (
+            parent in self._borrowed_runs if parent in self._scopes else note_if_borrowed()
+        )
+        if is_borrowed:
+            self._borrowed_runs.add(run)
 
-    def _place(self, run: int, call: Call) -> Placed:
-        entries = {each: each.step.entries for each in nodes_around(self._scopes[run].execution)}
+    def _place_call(self, run: int, call: Call) -> PlacedCall:
+        nodes = self._scopes[run].execution.with_ancestors()
+        entries = {execution: execution.step.entries for execution in nodes}
         runs = {run: ""}
-        while (parent := self._parents.get(run)) and parent not in runs:
-            run, runs[parent] = parent, self._names.get(parent) or ""
-        return Placed(call, question_of(call, self.transcript), runs, entries)
+        parent = self._parents.get(run)
+        while parent and parent not in runs:
+            runs[parent] = self._run_names.get(parent) or ""
+            parent = self._parents.get(parent)
+        return PlacedCall(call, question_asked(call, self.transcript), runs, entries)
+
+    # Any kind of call
+
+    def _start_call(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> CallEntry:
+        if self.abandoned:
+            raise Abandoned
+        run, scope = run_id.int, self._scope_under(parent_run_id)
+        entry = self._open_calls[run_id] = CallEntry(call)
+        scope.execution.calls.append(entry)
+        tool = entry if call.kind == "tool" else scope.tool
+        self._scopes[run] = RunScope(scope.namespace, scope.execution, tool)
+        self._note_parent(run, parent_run_id.int if parent_run_id else None)
+        call.threaded = run in self._borrowed_runs
+        if self.is_over:
+            note_unattributed(UNSEEN_MODEL if call.kind == "model" else call.name)
+        self.recoveries.on_start(run, call)
+        return entry
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        entry = self._open_calls.pop(run_id, None)
+        if entry is None:
+            return
+        if isinstance(error, GraphInterrupt):
+            entry.paused = True
+        elif not isinstance(error, ParentCommand | GeneratorExit):  # those are no failures
+            entry.call.error = to_plain(describe_error(error))
+            entry.call.tokens = 0 if entry.call.kind == "model" else None
+            self.recoveries.on_error(run_id.int, entry.call, error)
+
+    on_llm_error = on_retriever_error = on_tool_error
+
+    # Models
 
     def on_llm_start(
         self,
@@ -125,45 +168,63 @@ class CallListener(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        outer = self._open_calls.get(parent_run_id) if parent_run_id else None
+        if outer and outer.call.kind == "model":  # a model that wraps another is one call
+            return
         name = (metadata or {}).get("ls_model_name") or (serialized or {}).get("name") or "model"
-        outer = self._calls.get(parent_run_id) if parent_run_id else None
-        if outer is None or outer.call.kind != "model":  # a model that wraps another is one call
-            asked = prompts[0] if prompts else []
-            messages = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
-            given = self.transcript.given(messages, kwargs.get("invocation_params") or {})
-            self._start_call(Call("model", str(name), given=given), run_id, parent_run_id)
+        prompt = prompts[0] if prompts else []
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        model_input = self.transcript.add_input(messages, kwargs.get("invocation_params") or {})
+        self._start_call(Call("model", str(name), given=model_input), run_id, parent_run_id)
 
     on_chat_model_start = on_llm_start  # type: ignore[assignment]
 
     def on_direct_start(self, call: Call, run_id: UUID, parent_run_id: UUID | None) -> None:
-        """A call by another client. Its retry replaces it, as LangChain's retries are not seen."""
+        """Add a call by another client.
+
+        If it is that client's retry, it replaces the failed call, since a LangChain model's own
+        retries are not seen either.
+        """
         self._start_call(call, run_id, parent_run_id)
-        runs = self._scopes[run_id.int].execution.calls
+        entries = self._scopes[run_id.int].execution.calls
         with self._lock:
-            failed = (run for run in runs if run.call.direct and run.call.error)
-            if tried := next((run for run in failed if run.call.given == call.given), None):
-                runs.remove(tried)
-                self.recoveries.forget(tried.call)
+            for entry in entries:
+                if entry.call.direct and entry.call.error and entry.call.given == call.given:
+                    entries.remove(entry)
+                    self.recoveries.forget(entry.call)
+                    break
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        if (run := self._calls.pop(run_id, None)) is None:
+        entry = self._open_calls.pop(run_id, None)
+        if entry is None:
             return
-        self.recoveries.returned(run_id.int)
-        count_tokens(run.call, response)
-        messages = [getattr(each, "message", None) for row in response.generations for each in row]
-        if first := next((each for row in response.generations for each in row), None):
-            text = {"role": "assistant", "content": first.text}
-            run.call.reply = self.transcript.reply(getattr(first, "message", text))
-        scope = self._scopes[run_id.int]
-        for message in messages:
-            self.on_hosted_calls(hosted_calls(message), run_id)
-            if asked := requests_in(message):
+        self.recoveries.on_success(run_id.int)
+        note_tokens(entry.call, response)
+        generations: list[Generation] = []
+        for alternatives in response.generations:
+            generations += alternatives
+        if generations:
+            as_text = {"role": "assistant", "content": generations[0].text}
+            entry.call.reply = self.transcript.add_reply(
+                getattr(generations[0], "message", as_text)
+            )
+        for generation in generations:
+            message = getattr(generation, "message", None)
+            self.on_hosted_calls(hosted_calls_in_message(message), run_id)
+            if tool_calls := tool_calls_asked_by(message):
                 with self._lock:
-                    self._asked.add(asked, scope.execution, scope.tool)
+                    self._asked.add(tool_calls, self._scopes[run_id.int].tool)
 
     def on_hosted_calls(self, calls: list[Call], run_id: UUID) -> None:
-        """The provider ran these tools during a model's call."""
-        self._scopes[run_id.int].execution.calls.extend(map(ToolRun, calls))
+        """Add the tools that the provider ran during a model's call."""
+        self._scopes[run_id.int].execution.calls.extend(map(CallEntry, calls))
+
+    def reserve(self, batches: int, ranks: int) -> tuple[int, int]:
+        """Set numbers aside for replayed calls. See `AskedCalls.reserve`."""
+        with self._lock:
+            return self._asked.reserve(batches, ranks)
+
+    # Tools and retrievers
 
     def on_tool_start(
         self,
@@ -177,104 +238,76 @@ class CallListener(BaseCallbackHandler):
     ) -> None:
         name = (serialized or {}).get("name") or kwargs.get("name") or "tool"
         call = Call("tool", name, to_plain(input_str if inputs is None else inputs))
-        if (tool := starting_tool()) is not None:
+        tool = starting_tool()
+        if tool is not None:
             call.read_only = is_known_read_only(tool)
             note_schema(call, tool)
         scope, call_id = self._scope_under(parent_run_id), kwargs.get("tool_call_id")
-        run = self._start_call(call, run_id, parent_run_id)
-        run.inputs, self.called_tool = call.args, True
+        entry = self._start_call(call, run_id, parent_run_id)
+        entry.inputs = call.args
+        self.called_tool = True
         with self._lock:
-            asked = self._asked.claim(call, call_id, scope.tool)
-            earlier = self._take_over(run, scope.execution) if scope.execution.resumed else None
-        call.nested = earlier.call.nested if earlier else scope.tool is not None and not asked
-        self._match(run, call_id)
-
-    def _take_over(self, run: ToolRun, execution: Execution) -> ToolRun | None:
-        """A resumed node starts again, and enters its tools again. Each is still one call."""
-        calls = self._paused[execution.namespace].calls
-        namesakes = [each for each in calls if each.call.name == run.call.name and each is not run]
-        same = [each for each in namesakes if each.inputs == run.inputs]
-        earlier = next(iter(same or [each for each in namesakes if each.paused]), None)
+            was_asked = self._asked.claim(call, call_id, scope.tool)
+            earlier = self._replace_paused_entry(entry, scope.execution)
         if earlier:
-            calls.remove(earlier)
-            run.first = earlier.first or earlier
-            had_ended = not (earlier.paused or earlier.call.error or earlier.call.failed)
-            run.call.repeats = earlier.call.repeats + had_ended
+            call.nested = earlier.call.nested
+        else:
+            call.nested = scope.tool is not None and not was_asked
+        self._match_to_asked(entry, call_id)
+
+    def _replace_paused_entry(self, entry: CallEntry, execution: NodeExecution) -> CallEntry | None:
+        """Remove and return this call's entry from before an interrupt, if it has one.
+
+        A resumed node starts again, and enters its tools again. Each is still one call.
+        """
+        if not execution.resumed:
+            return None
+        entries = self._paused[execution.namespace].calls
+        namesakes = [
+            old for old in entries if old.call.name == entry.call.name and old is not entry
+        ]
+        candidates = [old for old in namesakes if old.inputs == entry.inputs]
+        if not candidates:
+            candidates = [old for old in namesakes if old.paused]
+        if not candidates:
+            return None
+        earlier = candidates[0]
+        entries.remove(earlier)
+        entry.first = earlier.first or earlier
+        entry.call.repeats = earlier.call.repeats
+        had_succeeded = not (earlier.paused or earlier.call.error or earlier.call.failed)
+        if had_succeeded:
+            entry.call.repeats += 1
         return earlier
 
-    def running_call(self, name: str) -> ToolRun | None:
-        """The call that a link is in. A retriever has no config to say so, and is the latest."""
-        run_id: Any = getattr(current_config().get("callbacks"), "parent_run_id", None)
-        runs = (self._calls.get(run_id), *reversed(list(self._calls.values())))
-        own = (run for run in runs if run and run.call.kind != "model" and not run.call.stub)
-        return next((run for run in own if run.call.name == name), None)
+    def _match_to_asked(self, entry: CallEntry, call_id: str | None) -> None:
+        """Give a call the order that its model asked for, and arguments with no injected ones."""
+        asked = None if call_id is None else self._asked.known.get(call_id)
+        if asked is None:
+            return
+        entry.call.batch, entry.rank = asked.batch, asked.rank
+        # A reviewer or a middleware may have edited the arguments, and the call is what ran.
+        inputs = entry.inputs if isinstance(entry.inputs, dict) else asked.args
+        if all(key in inputs and inputs[key] == value for key, value in asked.args.items()):
+            entry.call.args = asked.args
 
     def on_handled_tool_error(self, error: BaseException, run_id: UUID) -> None:
-        """The tool goes on to return the error's text, which may hide an outage."""
-        if run := self._calls.get(run_id):
-            run.call.failed = True
-            self.recoveries.raised(run_id.int, run.call, error)
+        """Note an error whose text the tool goes on to return, which may hide an outage."""
+        if entry := self._open_calls.get(run_id):
+            entry.call.failed = True
+            self.recoveries.on_error(run_id.int, entry.call, error)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if run := self._calls.pop(run_id, None):
-            if run.call.batch is None:
-                self._match(run, getattr(output, "tool_call_id", None))
-            run.call.result = tool_result(output)
-            if getattr(output, "status", None) == "error":  # a tool that handled its own failure
-                run.call.failed = True
-            else:
-                self.recoveries.returned(run_id.int)
-
-    def _match(self, run: ToolRun, call_id: str | None) -> None:
-        """The model's request has the order, and the arguments without injected ones."""
-        if call_id is None or (request := self._asked.known.get(call_id)) is None:
+        entry = self._open_calls.pop(run_id, None)
+        if entry is None:
             return
-        run.call.batch, run.rank = request.batch, request.rank
-        # A reviewer or a middleware may have edited them, and the call is what ran.
-        given = run.inputs if isinstance(run.inputs, dict) else request.args
-        if all(key in given and given[key] == value for key, value in request.args.items()):
-            run.call.args = request.args
-
-    def _read_messages(self, execution: Execution, updates: list[tuple[str, Any]]) -> None:
-        """Find the tool calls that show only in what a node wrote."""
-        for _, value in updates:
-            last = value[-1] if type(value) is list and value else value
-            if type(last) is AIMessage and (asked := requests_in(last)):
-                self._note_asked(execution, asked)
-            if self._asked.open:
-                self._note_answered(execution, value)
-
-    def _note_asked(self, execution: Execution, calls: list[Any]) -> None:
-        with self._lock:
-            if new := [call for call in calls if call["id"] not in self._asked.known]:
-                self._asked.add(new, execution, None)
-                asked = (Call("tool", call["name"], to_plain(call["args"])) for call in new)
-                execution.step.asked += tuple(asked)
-
-    def _note_answered(self, execution: Execution, written: Any) -> None:
-        with self._lock:
-            answers = list(self._asked.answered_in(written))
-        if execution.prebuilt or self._paused_after_asking(execution):
-            return  # it confirms structured output, or passes on what a person said
-        for asked, result in answers:
-            call = Call(
-                "tool", asked.name, asked.args, result, batch=asked.batch, ran_as="function"
-            )
-            execution.calls.append(ToolRun(call, asked.rank))
-            self.called_tool = True
-
-    def _paused_after_asking(self, execution: Execution) -> bool:
-        """A resumed node asks its model again, and the interrupt between is then silent."""
-        earlier = self._paused[execution.namespace].calls if execution.resumed else ()
-        return any(run.call.kind == "model" for run in earlier)
-
-    def note_stored(self, namespace: tuple[str, ...], key: str, value: Any) -> None:
-        """The running node put an item in the store, or deleted one if `value` is None."""
-        execution = self._scope_without_parent().execution
-        item = to_plain({"namespace": namespace, "key": key, "value": value})
-        with self._lock:
-            execution.stored = execution.stored or {}
-            execution.stored[namespace, key] = item
+        if entry.call.batch is None:
+            self._match_to_asked(entry, getattr(output, "tool_call_id", None))
+        entry.call.result = snapshot_result(output)
+        if getattr(output, "status", None) == "error":  # a tool that handled its own failure
+            entry.call.failed = True
+        else:
+            self.recoveries.on_success(run_id.int)
 
     def on_retriever_start(
         self,
@@ -291,13 +324,45 @@ class CallListener(BaseCallbackHandler):
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self.on_tool_end(documents, run_id=run_id)
 
-    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        run = self._calls.pop(run_id, None)
-        if run and isinstance(error, GraphInterrupt):
-            run.paused = True
-        elif run and not isinstance(error, ParentCommand | GeneratorExit):
-            run.call.error = to_plain(describe_error(error))
-            run.call.tokens = 0 if run.call.kind == "model" else None
-            self.recoveries.raised(run_id.int, run.call, error)
+    # Tool calls that show only in the messages that a node wrote
 
-    on_llm_error = on_retriever_error = on_tool_error
+    def _find_calls_in_updates(
+        self, execution: NodeExecution, updates: list[tuple[str, Any]]
+    ) -> None:
+        for _, value in updates:
+            last = value[-1] if type(value) is list and value else value
+            if type(last) is AIMessage and (tool_calls := tool_calls_asked_by(last)):
+                self._note_asked(execution, tool_calls)
+            if self._asked.open:
+                self._note_answered(execution, value)
+
+    def _note_asked(self, execution: NodeExecution, tool_calls: list[Any]) -> None:
+        """Note the calls that a node asks for, and that no model was seen to ask for."""
+        with self._lock:
+            new = [call for call in tool_calls if call["id"] not in self._asked.known]
+            if new:
+                self._asked.add(new, None)
+                calls = [Call("tool", call["name"], to_plain(call["args"])) for call in new]
+                execution.step.asked += tuple(calls)
+
+    def _note_answered(self, execution: NodeExecution, written: Any) -> None:
+        """Add the asked calls that a node has answered by itself, with no LangChain tool."""
+        with self._lock:
+            answers = list(self._asked.close_answered(written))
+        if execution.prebuilt or self._paused_after_asking(execution):
+            return  # it confirms structured output, or passes on what a person said
+        for asked, result in answers:
+            call = Call(
+                "tool", asked.name, asked.args, result, batch=asked.batch, ran_as="function"
+            )
+            execution.calls.append(CallEntry(call, asked.rank))
+            self.called_tool = True
+
+    def _paused_after_asking(self, execution: NodeExecution) -> bool:
+        """Return whether a resumed node had called a model before it paused.
+
+        It then asks its model again, and the interrupt between the two is silent.
+        """
+        if not execution.resumed:
+            return False
+        return any(entry.call.kind == "model" for entry in self._paused[execution.namespace].calls)

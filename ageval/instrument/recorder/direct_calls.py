@@ -9,15 +9,15 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from ageval.core.compat import current_run_id
 from ageval.core.records import UNSEEN_MODEL, Call
 from ageval.instrument.chain import Interception
-from ageval.instrument.clients.dialects import (
-    hosted_in,
-    message_in,
-    messages_of,
-    model_in,
-    settings_of,
-    tokens_in,
-)
 from ageval.instrument.context import is_attributed
+from ageval.instrument.provider_formats import (
+    reply_hosted_calls,
+    reply_message,
+    reply_model,
+    reply_tokens,
+    request_messages,
+    request_settings,
+)
 from ageval.instrument.provider_http import UNNAMED_MODEL, HttpReply, writes_reply
 from ageval.instrument.recorder.handler import current_recorder
 from ageval.instrument.recorder.unattributed import note_unattributed
@@ -34,8 +34,8 @@ def record_direct_call(request: Request) -> Interception:
             note_unattributed(UNSEEN_MODEL)
         return (yield None)
 
-    messages = [_langchain_message(message) for message in messages_of(request)]
-    model_input = recorder.transcript.given(messages, settings_of(request))
+    messages = [_langchain_message(message) for message in request_messages(request)]
+    model_input = recorder.transcript.add_input(messages, request_settings(request))
     call = Call("model", request.name, given=model_input, direct=True)
     run_id = uuid4()
     recorder.on_direct_start(call, run_id, current_run_id())
@@ -49,15 +49,15 @@ def record_direct_call(request: Request) -> Interception:
         recorder.on_llm_error(ValueError(f"the provider answered {reply.status}"), run_id=run_id)
         return reply
     if call.name == UNNAMED_MODEL:
-        call.name = model_in(reply) or UNNAMED_MODEL
+        call.name = reply_model(reply) or UNNAMED_MODEL
     recorder.on_llm_end(_langchain_result(reply), run_id=run_id)
-    recorder.on_hosted_calls(hosted_in(reply), run_id)
+    recorder.on_hosted_calls(reply_hosted_calls(reply), run_id)
     return reply
 
 
 def _langchain_result(reply: HttpReply) -> LLMResult:
-    message: Any = _langchain_message(message_in(reply))
-    if tokens := tokens_in(reply):
+    message: Any = _langchain_message(reply_message(reply))
+    if tokens := reply_tokens(reply):
         message.usage_metadata = {
             "input_tokens": tokens.input,
             "output_tokens": tokens.output,

@@ -11,7 +11,7 @@ from ageval.core.ledger import Ledger
 from ageval.instrument.patching import Hook, holding_patches
 from ageval.instrument.recorder.handler import Recorder
 from ageval.instrument.recorder.transcript import Transcript
-from ageval.instrument.recorder.tree import Execution
+from ageval.instrument.recorder.tree import NodeExecution
 
 # A profile is no attempt, and may be taken around a run or inside one. So it has its own variables.
 _profiler: ContextVar["_Profiler | None"] = ContextVar("ageval_profiler", default=None)
@@ -66,17 +66,17 @@ class _Profiler(Recorder):
             ledger.add(steps)
         self.transcript = Transcript()
         self._scopes.clear()
-        self._names.clear()
+        self._run_names.clear()
         self._invocations.clear()
 
     def _end_run(self, run_id: UUID) -> None:
         with self._lock:
             self._active_runs.discard(run_id)
-            if not self._active_runs and not self._calls:
+            if not self._active_runs and not self._open_calls:
                 self.flush()
 
     def _running_node(self) -> Any:
         return _profiled_node.get()
 
-    def _set_running_node(self, execution: Execution) -> None:
+    def _set_running_node(self, execution: NodeExecution) -> None:
         _profiled_node.set((self, execution))

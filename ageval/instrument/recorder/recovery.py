@@ -1,27 +1,34 @@
-"""Which failed calls the target recovered from, by a retry or a fallback that succeeded."""
+"""Which failed calls the target recovered from, by a retry or a fallback that succeeded.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import chain
+An outage that the target recovered from does not keep its attempt from being scored. Only a later
+call can take a failed call's place: a fixed reply such as "Sorry" is no recovery.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ageval.core.records import Call
 from ageval.instrument.recorder.transcript import Transcript
-from ageval.instrument.recorder.tree import Execution
+from ageval.instrument.recorder.tree import NodeExecution
 
-FALLBACKS = "RunnableWithFallbacks"
+FALLBACKS_RUN = "RunnableWithFallbacks"  # the name of the run around a call and its fallbacks
 # The settings by which providers are asked for structured output.
-_STRUCTURED = {"response_format", "format", "response_json_schema", "response_schema"}
+_STRUCTURED_OUTPUT = {"response_format", "format", "response_json_schema", "response_schema"}
 
 
 @dataclass(eq=False)
-class Placed:
-    """A call, and all that it was made inside, the innermost first."""
+class PlacedCall:
+    """A call, and all that it was made inside. Both mappings have the innermost first."""
 
     call: Call
     question: Any  # equal for two calls that ask the same, though of different models
     runs: dict[int, str]  # its own run and those around it, with their names
-    entries: dict[Execution, int]  # the nodes, with how often each had been entered
+    entries: dict[NodeExecution, int]  # the nodes, with how often each had been entered
+
+    @property
+    def run(self) -> int:
+        return next(iter(self.runs))
 
     @property
     def node(self) -> str | None:
@@ -30,94 +37,114 @@ class Placed:
 
 @dataclass(eq=False)
 class FailedCall:
+    """A call that raised."""
+
     error: BaseException
-    placed: Placed
+    placed: PlacedCall
     recovered: bool = False
 
 
-@dataclass
 class Recoveries:
-    """The failed calls of an attempt. It does no work until there is one."""
+    """The failed calls of an attempt. The recorder tells it of each call's start and end.
 
-    place: Callable[[int, Call], Placed]
-    failed: list[FailedCall] = field(default_factory=list)
-    _open: list[FailedCall] = field(default_factory=list)
-    _standing_in: dict[int, list[FailedCall]] = field(default_factory=dict)
+    It does no work until a call has failed. `place` takes a call's run and the call.
+    """
 
-    def began(self, run: int, call: Call) -> None:
-        if self._open:
-            placed = self.place(run, call)
-            self._standing_in[run] = [f for f in self._open if _stands_in(placed, f.placed)]
+    def __init__(self, place: Callable[[int, Call], PlacedCall]) -> None:
+        self.failed: list[FailedCall] = []
+        self._place = place
+        self._failed_this_turn: list[FailedCall] = []
+        self._replaced_by: dict[int, list[FailedCall]] = {}  # by the run of a call under way
 
-    def raised(self, run: int, call: Call, error: BaseException) -> None:
-        self._standing_in.pop(run, None)
-        self.failed.append(failure := FailedCall(error, self.place(run, call)))
-        self._open.append(failure)
+    def on_start(self, run: int, call: Call) -> None:
+        if self._failed_this_turn:
+            later = self._place(run, call)
+            self._replaced_by[run] = [
+                failed for failed in self._failed_this_turn if _replaces(later, failed.placed)
+            ]
 
-    def returned(self, run: int) -> None:
-        """What failed inside a call that is made good, as a tool's model, is made good with it."""
-        for failure in self._standing_in.pop(run, ()):
-            its_run = next(iter(failure.placed.runs))
-            for each in self._open:
-                each.recovered |= its_run in each.placed.runs
+    def on_error(self, run: int, call: Call, error: BaseException) -> None:
+        self._replaced_by.pop(run, None)
+        failed = FailedCall(error, self._place(run, call))
+        self.failed.append(failed)
+        self._failed_this_turn.append(failed)
 
-    def raised_again(self, error: BaseException) -> None:
-        """As `with_fallbacks` does with the first error, if a fallback fails after its call."""
-        for each in self._open:
-            each.recovered &= each.error is not error
+    def on_success(self, run: int) -> None:
+        """Mark the calls that this one replaces, and those that failed inside them."""
+        for replaced in self._replaced_by.pop(run, ()):
+            for failed in self._failed_this_turn:
+                if replaced.placed.run in failed.placed.runs:
+                    failed.recovered = True
+
+    def on_reraise(self, error: BaseException) -> None:
+        """Take a recovery back. `with_fallbacks` raises the first error if a fallback fails."""
+        for failed in self._failed_this_turn:
+            if failed.error is error:
+                failed.recovered = False
 
     def forget(self, call: Call) -> None:
-        self.failed[:] = [each for each in self.failed if each.placed.call is not call]
+        self.failed[:] = [failed for failed in self.failed if failed.placed.call is not call]
 
     def end_turn(self) -> None:
-        """Its answer is given, and no later call can mend it."""
-        self._open = []
+        """Close the turn's failures. Its answer is given, so no later call can make up for them."""
+        self._failed_this_turn = []
 
 
-def question_of(call: Call, transcript: Transcript) -> Any:
+def question_asked(call: Call, transcript: Transcript) -> Any:
+    """Return what a call asks, apart from which model it asks."""
     if call.given is None:
         return call.name, call.args
-    history = [_unmarked(transcript.messages[start:stop]) for start, stop in call.given.history]
-    text = transcript.texts.get(call.given.settings)
-    is_free_text = not call.given.tools and _STRUCTURED.isdisjoint(text.value if text else ())
-    return call.given.instructions, list(chain(*history)), is_free_text
+    history = []
+    for start, stop in call.given.history:
+        history += _without_cache_marks(transcript.messages[start:stop])
+    settings = transcript.texts.get(call.given.settings)
+    is_structured = settings is not None and not _STRUCTURED_OUTPUT.isdisjoint(settings.value)
+    wants_free_text = not call.given.tools and not is_structured
+    return call.given.instructions, history, wants_free_text
 
 
-def _unmarked(data: Any) -> Any:
-    """Without Anthropic's marks for its cache, which a fallback to another provider drops."""
+def _without_cache_marks(data: Any) -> Any:
+    """Drop Anthropic's marks for its cache, as a fallback to another provider does."""
     if isinstance(data, dict):
-        return {key: _unmarked(item) for key, item in data.items() if key != "cache_control"}
-    return [_unmarked(item) for item in data] if isinstance(data, list) else data
+        return {
+            key: _without_cache_marks(item) for key, item in data.items() if key != "cache_control"
+        }
+    if isinstance(data, list):
+        return [_without_cache_marks(item) for item in data]
+    return data
 
 
-def nodes_around(execution: Execution | None) -> Iterator[Execution]:
-    while execution:
-        yield execution
-        execution = execution.parent
-
-
-def _stands_in(later: Placed, failed: Placed) -> bool:
-    """A fixed reply such as "Sorry" is no recovery: only a call can take a call's place."""
+def _replaces(later: PlacedCall, failed: PlacedCall) -> bool:
+    """Return whether a later call is a retry of a failed one, or its fallback."""
     if later.call.kind != failed.call.kind:
         return False
-    around_both = next((name for run, name in later.runs.items() if run in failed.runs), "")
-    if around_both == FALLBACKS:
+    common_run = _innermost_common_run(later, failed)
+    if common_run == FALLBACKS_RUN:
         return True
-    if around_both.startswith("RunnableParallel") or _in_parallel_nodes(later, failed):
+    if common_run.startswith("RunnableParallel") or _in_parallel_nodes(later, failed):
         return False
-    is_retry = any(count > failed.entries.get(node, count) for node, count in later.entries.items())
-    return bool(later.question == failed.question) or (is_retry and _alike(later, failed))
-
-
-def _alike(later: Placed, failed: Placed) -> bool:
-    """A node that is retried may word its request anew, as with the time, or change its model."""
-    return later.node == failed.node and (
-        later.call.kind == "model" or later.call.name == failed.call.name
+    if later.question == failed.question:
+        return True
+    # A node that is retried may word its request anew, as with the time, or change its model.
+    is_node_retried = any(
+        entries > failed.entries.get(node, entries) for node, entries in later.entries.items()
     )
+    is_same_callee = later.call.kind == "model" or later.call.name == failed.call.name
+    return is_node_retried and later.node == failed.node and is_same_callee
 
 
-def _in_parallel_nodes(one: Placed, other: Placed) -> bool:
-    """Tasks share a superstep even if one follows another."""
-    pairs = zip(reversed(one.entries), reversed(other.entries), strict=False)
-    parted = next(((mine, theirs) for mine, theirs in pairs if mine is not theirs), None)
-    return bool(parted and not parted[0].functional and parted[0].superstep == parted[1].superstep)
+def _innermost_common_run(one: PlacedCall, other: PlacedCall) -> str:
+    """Return the name of the innermost run around both calls, or "" if there is none."""
+    for run, name in one.runs.items():
+        if run in other.runs:
+            return name
+    return ""
+
+
+def _in_parallel_nodes(one: PlacedCall, other: PlacedCall) -> bool:
+    """Return whether two calls are under different nodes of one superstep."""
+    for node, other_node in zip(reversed(one.entries), reversed(other.entries), strict=False):
+        if node is not other_node:
+            # Tasks of the functional API share a superstep even if one follows another.
+            return not node.functional and node.superstep == other_node.superstep
+    return False

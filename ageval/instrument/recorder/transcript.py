@@ -6,65 +6,76 @@ from typing import Any
 from ageval.core.answers import content_text
 from ageval.core.records import ModelInput, SharedText
 from ageval.core.values import as_list, canonical_json, digest, to_plain
-from ageval.instrument.recorder.asked import malformed_calls
-from ageval.instrument.requests import parameters_in
+from ageval.instrument.recorder.asked_calls import malformed_calls
+from ageval.instrument.requests import request_parameters
 
-_INSTRUCTING = ("system", "developer")
+_INSTRUCTION_ROLES = ("system", "developer")
 
 
 class Transcript:
-    """The messages of one attempt. A history is mostly the last one and more, so it is a slice."""
+    """The messages of one attempt, and the instructions, tools and settings of its model calls.
+
+    A call's history is mostly that of the call before with a few more messages. So its `ModelInput`
+    holds slices of `messages`, and names the other parts by their digests in `texts`.
+    """
 
     def __init__(self) -> None:
         self.messages: list[Any] = []
         self.texts: dict[str, SharedText] = {}
-        self._keys: list[Any] = []  # of the messages
-        self._places: dict[Any, int] = {}  # key → where it first stands
+        self._keys: list[Any] = []  # one for each message
+        self._first_index: dict[Any, int] = {}  # by key
         self._lock = threading.Lock()
 
-    def given(self, messages: list[Any], settings: dict[str, Any]) -> ModelInput:
-        """The messages are LangChain's, or plain ones with a role."""
+    def add_input(self, messages: list[Any], settings: dict[str, Any]) -> ModelInput:
+        """Add what a model was given. The messages are LangChain's, or plain ones with a role."""
         instructions: list[str] = []
-        history: list[list[int]] = []
+        slices: list[list[int]] = []
         with self._lock:
             for message in messages:
-                key = _key_of(message)
-                if key[0] in _INSTRUCTING:
+                key = _message_key(message)
+                if key[0] in _INSTRUCTION_ROLES:
                     instructions.append(content_text(to_plain(message)["content"]))
                 else:
-                    self._follow(history, key, message)
-        parameters = to_plain(parameters_in(settings))
+                    self._extend_slices(slices, key, message)
+        parameters = to_plain(request_parameters(settings))
         tools = parameters.pop("tools", None) or parameters.pop("functions", None) or ()
+        instructions_name = self._add_text("\n\n".join(instructions))
+        tool_names = sorted(self._add_text(canonical_json(tool)) for tool in as_list(tools))
         return ModelInput(
-            self._text("\n\n".join(instructions)),
-            self._text(sorted(self._text(canonical_json(tool)) for tool in as_list(tools))),
-            self._text({name: _schema_as_text(value) for name, value in parameters.items()}),
-            tuple((start, stop) for start, stop in history),
+            instructions_name,
+            self._add_text(tool_names),
+            self._add_text({name: _schema_as_text(value) for name, value in parameters.items()}),
+            tuple((start, stop) for start, stop in slices),
         )
 
-    def reply(self, message: Any) -> int:
+    def add_reply(self, message: Any) -> int:
+        """Add what a model wrote, and return its index."""
         with self._lock:
-            return self._add(_key_of(message), message)
+            return self._add_message(_message_key(message), message)
 
-    def _follow(self, history: list[list[int]], key: Any, message: Any) -> None:
+    def _extend_slices(self, slices: list[list[int]], key: Any, message: Any) -> None:
         """Lengthen the last slice if the message comes next, and else begin another."""
-        following = history[-1][1] if history else -1
-        if following == len(self._keys):
-            history[-1][1] = self._add(key, message) + 1
-            return
-        if history and self._keys[following] == key:
-            history[-1][1] += 1
-            return
-        place = self._places[key] if key in self._places else self._add(key, message)
-        history.append([place, place + 1])
+        if slices:
+            last, next_index = slices[-1], slices[-1][1]
+            if next_index == len(self._keys):
+                self._add_message(key, message)
+            if self._keys[next_index] == key:
+                last[1] += 1
+                return
+        index = self._first_index.get(key)
+        if index is None:
+            index = self._add_message(key, message)
+        slices.append([index, index + 1])
 
-    def _add(self, key: Any, message: Any) -> int:
-        self._places.setdefault(key, len(self._keys))
+    def _add_message(self, key: Any, message: Any) -> int:
+        index = len(self._keys)
+        self._first_index.setdefault(key, index)
         self._keys.append(key)
-        self.messages.append(_snapshot(message))
-        return len(self._keys) - 1
+        self.messages.append(_snapshot_message(message))
+        return index
 
-    def _text(self, value: Any) -> str:
+    def _add_text(self, value: Any) -> str:
+        """Keep a value under its digest, and return that. An empty value has the empty name."""
         if not value:
             return ""
         name = digest(value)
@@ -72,27 +83,33 @@ class Transcript:
         return name
 
 
-def _snapshot(message: Any) -> Any:
-    """Add the malformed calls that `plain` leaves out. Stored digests keep it from changing."""
+def _snapshot_message(message: Any) -> Any:
+    """Return a message as plain data, with its malformed calls.
+
+    `to_plain` leaves those out, and must go on doing so, since stored digests depend on it.
+    """
     data = to_plain(message)
     if malformed := malformed_calls(message):
-        requests = [{"name": call["name"], "args": call["args"]} for call in malformed]
-        data["tool_calls"] = [*data.get("tool_calls", ()), *to_plain(requests)]
+        calls = [{"name": call["name"], "args": call["args"]} for call in malformed]
+        data["tool_calls"] = [*data.get("tool_calls", ()), *to_plain(calls)]
     return data
 
 
-def _key_of(message: Any) -> tuple[Any, ...]:
-    """The role, and what tells the message from others. Most are only text, which is quick."""
+def _message_key(message: Any) -> tuple[Any, ...]:
+    """Return a message's role, followed by what tells it from other messages."""
     fields = getattr(message, "__dict__", None)
-    has_calls = fields and (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
-    if fields and type(fields["content"]) is str and not has_calls:
-        role = fields.get("role") or fields["type"]
-        return "ai" if role == "AIMessageChunk" else role, fields["content"], fields["name"]
-    data = _snapshot(message)
+    if fields and type(fields["content"]) is str:
+        has_calls = fields.get("tool_calls") or fields.get("invalid_tool_calls")
+        if not has_calls:  # most messages are only text, and need no snapshot
+            role = fields.get("role") or fields["type"]
+            return "ai" if role == "AIMessageChunk" else role, fields["content"], fields["name"]
+    data = _snapshot_message(message)
     return data.get("role"), canonical_json(data)
 
 
 def _schema_as_text(value: Any) -> Any:
-    """What a schema says under a key such as "password" is no secret, and must not seem one."""
-    text = canonical_json(value) if isinstance(value, dict | list) else ""
+    """Turn a schema into text, or what it says under a key like "password" would be redacted."""
+    if not isinstance(value, dict | list):
+        return value
+    text = canonical_json(value)
     return text if '"properties"' in text else value

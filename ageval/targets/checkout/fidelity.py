@@ -21,7 +21,7 @@ from urllib.request import url2pathname
 from ageval.core.diagnostics import Diagnostic, doubt
 from ageval.core.errors import AgevalError
 from ageval.instrument import audit
-from ageval.instrument.opened_files import top_of
+from ageval.instrument.opened_files import repository_top
 from ageval.targets.checkout import mirror
 from ageval.targets.checkout.checkout import Checkout
 
@@ -173,7 +173,7 @@ def find_stale_installs(
     root: Path, path_in_version: Callable[[Path], Path]
 ) -> Iterator[StaleInstall]:
     """Yield the repository's installed packages that differ from the version under test."""
-    top = top_of(root)
+    top = repository_top(root)
     for folder in sys.path:
         # An installer writes this file for a package that came from a folder or a URL.
         for record in Path(folder).glob("*-info/direct_url.json"):

@@ -6,9 +6,9 @@ import pytest
 
 from ageval import Case
 from tests.instrument import provider as providers
-from tests.instrument.clients.test_clients import CLIENTS, graph_of, openai_client
 from tests.instrument.provider import KEY, package
 from tests.instrument.scripted import first, line_of
+from tests.instrument.test_http_calls import CLIENTS, graph_of, openai_client
 from tests.support import OLD_LANGGRAPH
 
 QUERY = {"query": "weather"}

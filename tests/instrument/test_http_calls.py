@@ -245,7 +245,7 @@ def test_an_endpoint_that_ageval_does_not_know_is_replayed(studio, provider):
 def test_a_checks_own_calls_are_replayed_or_stopped(studio, provider):
     package("openai")
     source = f"""
-from tests.instrument.clients.test_clients import ask, by_urllib, forgiving
+from tests.instrument.test_http_calls import ask, by_urllib, forgiving
 def asks(output):
     return bool(ask("{provider.url}"))
 def posts(output):

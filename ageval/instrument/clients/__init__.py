@@ -1,1 +1,0 @@
-"""Calls to models by other clients than LangChain's, seen as the HTTP requests that they send."""
