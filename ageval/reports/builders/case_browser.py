@@ -13,7 +13,7 @@ from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from ageval.analysis.changes import OUTCOME_KINDS
-from ageval.analysis.diff import Diff
+from ageval.analysis.diff import OUTCOME_LABELS, Diff
 from ageval.analysis.paths import DeclaredEdges, supersteps
 from ageval.analysis.run import Run
 from ageval.analysis.value_diff import common_prefix_length
@@ -28,13 +28,8 @@ from ageval.reports.document import CaseList, CauseRow
 MAX_CASES = 10_000  # those with something to report come first
 _MAX_STEPS = 200
 _MAX_TEXT_LENGTH = 4_000
-# Keys of `Diff.tally` for cases that the headline counts, and that no `CaseList` holds.
-_UNLISTED_OUTCOMES = (
-    "critical and failing",
-    "under other settings",
-    "calling tools differently",
-    "on another path",
-)
+# The headline counts the cases with these outcomes, but no `CaseList` holds them.
+_UNLISTED_OUTCOMES = ("critical", "settings", "tools", "path")
 
 
 def build_browser_data(
@@ -88,9 +83,9 @@ def _outcomes_by_case(
     """Return each case's outcomes, in the order in which the page lists the cases."""
     ids_by_outcome = {case_list.outcome: case_list.ids for case_list in case_lists}
     # They are counted as the headline counts them, so that no two numbers on the page disagree.
-    tally = diff.tally if diff else {}
+    counted = diff.cases_by_outcome if diff else {}
     for outcome in _UNLISTED_OUTCOMES:
-        ids_by_outcome[outcome] = sorted(tally.get(outcome, ()))
+        ids_by_outcome[OUTCOME_LABELS[outcome]] = sorted(counted.get(outcome, ()))
 
     outcomes: dict[str, list[str]] = defaultdict(list)
     for outcome, ids in ids_by_outcome.items():

@@ -13,6 +13,7 @@ from typing import Any
 from ageval.analysis.causes import CauseGroup
 from ageval.analysis.changes import OUTCOME_KINDS, Change, ChangeGroup, group_changes
 from ageval.analysis.diff import Diff, StructureChange
+from ageval.analysis.trajectory import never_run_label
 from ageval.analysis.value_diff import common_prefix_length
 from ageval.core.records import NodePath
 from ageval.core.text import join_shortened
@@ -113,9 +114,9 @@ def describe_change(changes: Sequence[Change]) -> str:
 
 def _describe_decision(old: list[str], new: list[str]) -> str:
     before, after = " + ".join(old), " + ".join(new)
-    if old and new == [f"{name} (never run)" for name in old]:
+    if old and new == [never_run_label(name) for name in old]:
         return f"asked for {before}, which never ran"
-    if new and old == [f"{name} (never run)" for name in new]:
+    if new and old == [never_run_label(name) for name in new]:
         return f"ran {after}, which it only asked for before"
     if old and new:
         return f"called {after} instead of {before}"
@@ -288,22 +289,14 @@ def _cause_row(group: CauseGroup, changes: list[ChangeRow], already_shown: set[s
     main_change = _main_change(group, changes)
     other_changes = [change for change in changes if change is not main_change]
     details = _cause_details(other_changes, len(group.cases), already_shown)
-    counts = {
-        "broken": group.broken,
-        "fixed": group.fixed,
-        "changed": len(group.cases) - group.broken - group.fixed,
-    }
-    counts = {outcome: count for outcome, count in counts.items() if count}
-
     if main_change or cause.kind != "route":
         text = main_change.text if main_change else str(cause)
-        return CauseRow(text, "", text, "", counts, group.cases, details)
+        return CauseRow(text, "", text, "", group.counts, group.cases, details)
 
-    fork = replace(cause, write=None)
     if changes and changes[0].kind in OUTCOME_KINDS:  # which say more than that a write differed
-        cause = fork
-    aside = cause.change.removeprefix(fork.change).strip()
-    return CauseRow(str(cause), cause.place, fork.change, aside, counts, group.cases, details)
+        cause = replace(cause, write=None)
+    aside = f"({cause.write})" if cause.write else ""
+    return CauseRow(str(cause), cause.place, cause.fork, aside, group.counts, group.cases, details)
 
 
 def _cause_details(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ageval.analysis.diff import Blame, BlamedEdit, Culprit, Diff
+from ageval.analysis.diff import OUTCOME_LABELS, Blame, BlamedEdit, Culprit, Diff
 from ageval.analysis.gate import Finding
 from ageval.analysis.metrics import CORE_METRICS, METRIC_ORDER
 from ageval.core.git import split_ref
@@ -130,7 +130,11 @@ def _title_and_headline(diff: Diff) -> tuple[str, str]:
     """Return the verdict and the counts. A pass with flaky cases says so in its title."""
     if diff.verdict != "pass" or not diff.flaky:
         return diff.verdict.upper(), diff.headline
-    others = [f"{len(ids):,} {name}" for name, ids in diff.tally.items() if name != "flaky"]
+    others = [
+        f"{len(ids):,} {OUTCOME_LABELS[outcome]}"
+        for outcome, ids in diff.cases_by_outcome.items()
+        if outcome != "flaky"
+    ]
     return f"PASS, {len(diff.flaky):,} flaky", ", ".join(others)
 
 
@@ -162,7 +166,7 @@ def finding_text(diff: Diff, finding: Finding) -> str:
     """Return a finding's text, with the cases behind it if no list of cases shows them."""
     if finding.kind == "path":
         # The headline counts each case once, so it may count fewer than the finding does.
-        only_rerouted = len(diff.tally.get("on another path", ()))
+        only_rerouted = len(diff.cases_by_outcome.get("path", ()))
         if only_rerouted and only_rerouted != len(finding.cases):
             return f"{finding.text}, {only_rerouted:,} of them with no other change"
     elif finding.kind == "cost" and finding.cases:
@@ -428,6 +432,6 @@ def _can_blame(diff: Diff) -> bool:
 def _has_something_to_approve(diff: Diff) -> bool:
     if diff.verdict != "pass":
         return True
-    changed_cases = diff.tally.keys() - {"unchanged", "flaky", "with approved effects"}
+    changed_cases = diff.cases_by_outcome.keys() - {"unchanged", "flaky", "approved"}
     has_other_structure = any(vars(diff.structure).values())
     return bool(changed_cases or diff.changes or has_other_structure or diff.gate.moved)

@@ -20,27 +20,27 @@ def note_on_effects(diff: Diff, case_id: str) -> str:
     """Return what a case now does differently, with the evidence if the target is noisy."""
     texts = []
     for effect in diff.gate.effects_by_case.get(case_id, ()):
-        lead = effect.suspected
-        text = describe_effect(lead)
+        change = effect.suspected
+        text = describe_effect(change)
         if effect.decision != "approved" and not diff.gate.comparison.effects.is_steady:
-            now = f"{lead.new_attempts - lead.agreeing} of {lead.new_attempts}"
-            text += f" (0 of {lead.old_attempts} before, {now} now)"
+            now = f"{change.new_attempts - change.agreeing} of {change.new_attempts}"
+            text += f" (0 of {change.old_attempts} before, {now} now)"
         texts.append(text)
     return "; ".join(texts)
 
 
-def describe_effect(lead: SuspectedChange) -> str:
+def describe_effect(change: SuspectedChange) -> str:
     """Return a phrase such as `refund.amount 79 → 7900`."""
-    difference = lead.difference
-    parts = [_describe_count(lead)] if difference.has_other_count else []
-    arguments = [_describe_argument(lead.tool, argument) for argument in difference.arguments]
+    difference = change.difference
+    parts = [_describe_count(change)] if difference.has_other_count else []
+    arguments = [_describe_argument(change.tool, argument) for argument in difference.arguments]
     parts.extend(dict.fromkeys(arguments))
     return join_shortened(parts, _MAX_NAMED)
 
 
-def _describe_count(lead: SuspectedChange) -> str:
+def _describe_count(change: SuspectedChange) -> str:
     """Return which calls to a tool were added or dropped."""
-    difference = lead.difference
+    difference = change.difference
     old, new = len(difference.old), len(difference.new)
     calls = join_shortened(dict.fromkeys(map(_describe_call, difference.unpaired)), _MAX_NAMED)
     if not new:
@@ -48,7 +48,7 @@ def _describe_count(lead: SuspectedChange) -> str:
     if not old:
         return f"now calls {calls}"
     verb = "adds" if new > old else "drops"
-    return f"calls {lead.tool} {_times(new)}, not {_times(old)}: {verb} {calls}"
+    return f"calls {change.tool} {_times(new)}, not {_times(old)}: {verb} {calls}"
 
 
 def _times(count: int) -> str:
@@ -89,11 +89,11 @@ def advice_on_effects(diff: Diff) -> list[str]:
     ]
 
 
-def _pinning_check(lead: SuspectedChange) -> str:
+def _pinning_check(change: SuspectedChange) -> str:
     """Return the JSON of a check that holds the new behaviour, or "" if no short one does."""
-    difference = lead.difference
+    difference = change.difference
     if not difference.new:
-        return json.dumps({"forbidden_tools": [lead.tool]}, ensure_ascii=False)
+        return json.dumps({"forbidden_tools": [change.tool]}, ensure_ascii=False)
 
     candidates = list(difference.new)
     if difference.old:
@@ -110,6 +110,6 @@ def _pinning_check(lead: SuspectedChange) -> str:
     # The other arguments tell which call is meant. An id among them may be new in every attempt.
     stable = {key for key in without_free_text(effect.call.args) if not effect.has_id_at(key)}
     pinned = {key: value for key, value in effect.call.args.items() if key in changed | stable}
-    call = {"name": lead.tool, "args": pinned}
+    call = {"name": change.tool, "args": pinned}
     check = json.dumps({"tools": {"calls": [call], "match": "superset"}}, ensure_ascii=False)
     return check if len(check) <= _MAX_CHECK_LENGTH else ""
