@@ -312,8 +312,6 @@ class AttemptEnvironment:
             "out_of_turns": self._is_out_of_turns,
         }
 
-    links, fault, recorded = interceptors, fixture_error, attempt_fields
-
     def review(self, calls: Iterable[Call]) -> None:
         """Report the tools that ran against the rules, where no interceptor could stop them.
 

@@ -91,8 +91,6 @@ class StubValidator:
             else:
                 yield note("unused_stub", text)
 
-    unseen = unused_stubs
-
     def _unstoppable_tools(self, label: str, own: Inventory) -> Iterator[str]:
         """Yield a problem for each rule that no interceptor could enforce."""
         if own.is_remote:

@@ -140,8 +140,6 @@ class World:
             guard=guard,
         )
 
-    of = from_project
-
     def stubs_for(self, case: Case) -> Stubs:
         """Return the rules for each tool in a case: the case's own, and then the project's."""
         own = CaseWorld.of(case).stubs if case.stubs else {}

@@ -113,7 +113,7 @@ class AttemptTry:
                 self._run_target(case, interceptors)
         if environment.takes_time:
             self._total_ms = round((time.perf_counter() - began) * 1000)
-        error = environment.fault
+        error = environment.fixture_error
         if error and self.can_be_scored:
             self._failure = with_traceback(failure_from_error(error, None), error, self._root)
 
@@ -355,7 +355,7 @@ class AttemptTry:
             started=self._started,
             ms=self._target_ms,
             lasted=self._total_ms,
-            **self._environment.recorded(),
+            **self._environment.attempt_fields(),
         )
 
     def _mark_hidden_fields(self) -> None:

@@ -129,7 +129,7 @@ def using_cassette(cassette: "Cassette") -> Iterator[None]:
     """Record or replay the calls that are made in this block, as a target's are."""
     from ageval.instrument.patches import intercepting
 
-    with intercepting([cassette.link]), cassette.block_network():
+    with intercepting([cassette.intercept]), cassette.block_network():
         yield
 
 

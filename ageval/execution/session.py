@@ -108,7 +108,7 @@ class Session:
     def _make_plan(self, variant: Variant, golden: GoldenSet, old: bool, stack: ExitStack) -> Plan:
         """Return a variant's plan. Its recording and its commit's copy last as the stack does."""
         project = self.project
-        world = World.of(project, golden.required(), self.judge, self.guard)
+        world = World.from_project(project, golden.required(), self.judge, self.guard)
         replay = None
         if self.recording:
             replay = stack.enter_context(self.recording.open(project, variant.label, old))

@@ -263,7 +263,7 @@ class Side:
 
     def _record(self, lines: tuple[str, ...]) -> None:
         if lines and self._plan.replay and self._plan.replay.file:
-            self._plan.replay.file.keep(lines)
+            self._plan.replay.file.append(lines)
 
     def _take_findings(self, result: AttemptResult) -> None:
         """Take what a worker has found besides the attempt: files, diagnostics and stray calls."""

@@ -43,9 +43,9 @@ def warn_of_unseen_stubs(golden: GoldenSet, *sides: "Side | Run") -> None:
         return
     validator = StubValidator(live[-1].world, golden.required())
     known = [side.inventory for side in live]
-    if any(validator.unseen(known)):
+    if any(validator.unused_stubs(known)):
         known += map(_tools_called, sides)
-        live[-1].report(*validator.unseen(known))
+        live[-1].report(*validator.unused_stubs(known))
 
 
 def _sides_with_stubs(sides: Iterable["Side | Run"]) -> list["Side"]:

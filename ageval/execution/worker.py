@@ -211,7 +211,7 @@ class Worker:
         this_try = AttemptTry(self._target, job.case, environment, self._plan.options, self._root)
         with ExitStack() as stack:
             interceptors = [stack.enter_context(factory()) for factory in job.interceptors]
-            this_try.run(interceptors + environment.links())
+            this_try.run(interceptors + environment.interceptors())
         return this_try
 
 

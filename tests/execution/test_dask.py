@@ -174,7 +174,7 @@ def test_a_fixture_and_what_it_imports_are_among_the_files_that_are_compared(tmp
     ]
     write(tmp_path / "echo.py", "def echo(text): return text")
     here = read_project(tmp_path)
-    plan = replace(plan_of("echo.py:echo", here), world=World.of(here, []))
+    plan = replace(plan_of("echo.py:echo", here), world=World.from_project(here, []))
     with open_pool(plan, ProcessState()) as workers:
         assert [workers.target_info.sources[each] for each in files] == [*map(file_digest, files)]
 

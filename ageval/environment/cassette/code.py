@@ -56,7 +56,7 @@ class CodeUnit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ObservedCall:
+class CallFacts:
     """What is known of a call before its dependencies are followed."""
 
     ran: set[CodeUnit]
@@ -165,7 +165,7 @@ class ProjectCode:
     def _select(self, units: frozenset[CodeUnit], has_wiring: bool = True) -> "CodeSelection":
         return CodeSelection(self, units, has_wiring)
 
-    def used_by(self, call: ObservedCall, observer: Observer) -> CodeUsed:
+    def used_by(self, call: CallFacts, observer: Observer) -> CodeUsed:
         """Return the code that a call depended on, by applying the rules until they add nothing."""
         # Other threads may still be adding to what the observer has seen, so it is copied.
         seen = {site: called.copy() for site, called in observer.callees.copy().items()}

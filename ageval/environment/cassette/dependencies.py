@@ -32,10 +32,10 @@ from ageval.core.file_stamps import ABSENT, file_digest, file_stamp
 from ageval.core.references import Reference, is_users_file
 from ageval.core.values import digest, to_plain
 from ageval.environment.cassette.code import (
+    CallFacts,
     CodeSelection,
     CodeUnit,
     CodeUsed,
-    ObservedCall,
     ProjectCode,
 )
 from ageval.environment.cassette.encoding import loaded_subclasses
@@ -159,7 +159,7 @@ class Dependencies:
     def collect(self, call: CallInputs, activity: Activity, made_calls: bool) -> DependencyDigests:
         """Return what a call that has ended depended on. It `made_calls` to a model or a graph."""
         request, callee = call.request, call.request.callee
-        observed = ObservedCall(
+        observed = CallFacts(
             ran=self._code.units(activity.sites.copy()) | self._tool_units(callee),
             modules=self._modules_loaded,
             variables=self._variables_holding(callee),

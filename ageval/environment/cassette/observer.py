@@ -7,6 +7,7 @@ second, so they keep working. Where something may have run unseen, the observer 
 Nothing can be observed inside a child process, so its files are found from its command line.
 """
 
+import inspect
 import os
 import re
 import sys
@@ -34,7 +35,8 @@ _UNRESERVED_TOOL_IDS = (4, 3)  # the others are for debuggers, coverage, profile
 # From Python 3.14, these evaluate the annotations of a function that has not been called.
 _SIGNATURE_CODE = ("__annotate__", "<generic parameters")
 _PROCESS_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.fork"})
-_MULTIPROCESSING_START = BaseProcess.start.__code__
+# This module may be imported while that method is patched, and all patches share one wrapper.
+_MULTIPROCESSING_START = inspect.unwrap(BaseProcess.start).__code__
 
 _SHELL_WORD = re.compile(r"""[^\s"'=;&|<>():`,]+""")
 _FOLDER_FLAGS = ("cd", "--directory", "--cwd", "--prefix")  # each precedes a folder to run in

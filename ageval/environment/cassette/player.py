@@ -148,8 +148,6 @@ class Cassette:
         call.record_result(result)
         return result
 
-    link = intercept
-
     def _is_part_of_outer_call(self) -> bool:
         """Return whether a library's model is sending this, whose own reply is being recorded."""
         outer = current_context().cassette_call

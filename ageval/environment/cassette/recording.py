@@ -298,8 +298,6 @@ class RecordingFile:
         with self._lock():
             self.journal(lines)
 
-    keep = append
-
     def journal(self, lines: Iterable[str]) -> None:
         """Add lines without the lock, in one write so that those of two processes do not mix."""
         with report_write_errors(self.path), self.path.open("ab") as file:

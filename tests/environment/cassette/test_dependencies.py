@@ -5,6 +5,7 @@ import sqlite3
 import sys
 import textwrap
 from contextlib import closing
+from importlib.util import module_from_spec, spec_from_file_location
 
 import pytest
 
@@ -224,29 +225,36 @@ def test_a_result_is_shared_only_by_targets_and_cases_with_the_same_tool(studio,
     assert first(studio.replay("shop.py:by_input", [Case(id="a", input="b")])).status == "unscored"
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="sys.monitoring has a slot for each tool")
-def test_beside_a_profiler_every_function_counts(studio, monkeypatch):
+@pytest.fixture
+def inline_target(studio, monkeypatch):
+    """A target that is an object, and so runs in this process, beside its profiler or tracer."""
     monkeypatch.chdir(studio.folder)
     write(studio.folder / "shop.py", TWO_GRAPHS)
+    spec = spec_from_file_location("shop", studio.folder / "shop.py")
+    shop = module_from_spec(spec)
+    spec.loader.exec_module(shop)
+    return shop.one
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="sys.monitoring has a slot for each tool")
+def test_beside_a_profiler_every_function_counts(studio, inline_target):
     before = sys.getprofile()
     sys.setprofile(profiler := lambda *_: None)
     try:
-        studio.record("shop.py:one", CASES)
+        studio.record(inline_target, CASES)
         assert sys.getprofile() is profiler
     finally:
         sys.setprofile(before)
     edit(studio, "shop.py", "+ 0", "+ 1")
-    assert "shop.py:same" in first(studio.replay("shop.py:one", CASES)).error.message
+    assert "shop.py:same" in first(studio.replay(inline_target, CASES)).error.message
 
 
-def test_a_tracer_keeps_working_as_those_of_coverage_and_debuggers_do(studio, monkeypatch):
-    monkeypatch.chdir(studio.folder)
-    write(studio.folder / "shop.py", TWO_GRAPHS)
+def test_a_tracer_keeps_working_as_those_of_coverage_and_debuggers_do(studio, inline_target):
     traced, before = set(), sys.gettrace()
     sys.settrace(lambda frame, *_: traced.add(frame.f_code.co_name))
     try:
-        studio.record("shop.py:one", CASES)
+        studio.record(inline_target, CASES)
     finally:
         sys.settrace(before)
     edit(studio, "shop.py", "+ 0", "+ 1")
-    assert "fee" in traced and first(studio.replay("shop.py:one", CASES)).output == 1
+    assert "fee" in traced and first(studio.replay(inline_target, CASES)).output == 1

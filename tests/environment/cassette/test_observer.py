@@ -1,8 +1,12 @@
 """The project's files that a command, such as a local MCP server's, depends on."""
 
+import runpy
+
 import pytest
 
+from ageval.environment.cassette import observer
 from ageval.environment.cassette.observer import StartedCommand
+from ageval.instrument import patches
 from tests.support import write
 
 FILES = {
@@ -37,3 +41,9 @@ def test_they_are_those_that_it_names_or_imports(tmp_path, command, files):
         write(tmp_path / name, text)
     found = StartedCommand(tuple(command.split()), tmp_path).files()
     assert {file.relative_to(tmp_path).as_posix() for file in found} == files
+
+
+def test_a_patched_call_is_not_taken_for_the_start_of_a_process():
+    with patches.installed():
+        imported_in_a_run = runpy.run_path(observer.__file__)
+    assert imported_in_a_run["_MULTIPROCESSING_START"].co_name == "start"
