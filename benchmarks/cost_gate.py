@@ -17,24 +17,28 @@ Spending = Callable[[random.Random, int], float]  # the tokens of one attempt at
 CASES = [ageval.Case(input={"n": n}) for n in range(20)]
 
 
-def varying(dice: random.Random, _: int) -> float:
-    return 1000 * dice.lognormvariate(0, 0.3)
+def varying(rng: random.Random, _: int) -> float:
+    """Return about 1,000 tokens, give or take 30%."""
+    return 1000 * rng.lognormvariate(0, 0.3)
 
 
-def spiking(dice: random.Random, _: int) -> float:
-    return dice.uniform(950, 1050) * (10 if dice.random() < 0.05 else 1)
+def spiking(rng: random.Random, _: int) -> float:
+    """Return close to 1,000 tokens, and ten times as many in one attempt of 20."""
+    return rng.uniform(950, 1050) * (10 if rng.random() < 0.05 else 1)
 
 
 def times(factor: float, cases: int) -> Spending:
-    return lambda dice, n: varying(dice, n) * (factor if n < cases else 1)
+    """Return `varying`, multiplied by a factor in the first few cases."""
+    return lambda rng, n: varying(rng, n) * (factor if n < cases else 1)
 
 
 def simulate(old: Spending, new: Spending, diffs: int, baseline: bool) -> Counter[str]:
-    dice = random.Random(0)
+    """Run diffs of a target that spends so many tokens, and count their verdicts."""
+    rng = random.Random(0)
 
     def target(spending: Spending) -> Callable[[dict[str, int]], object]:
-        def answer(given: dict[str, int]) -> object:
-            tokens = round(spending(dice, given["n"]))
+        def answer(case_input: dict[str, int]) -> object:
+            tokens = round(spending(rng, case_input["n"]))
             usage = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
             reply = AIMessage("scripted", usage_metadata=usage)
             return GenericFakeChatModel(messages=iter([reply])).invoke("").content
@@ -58,9 +62,9 @@ def main(diffs: int) -> None:
     print("| Change | Stopped, against a baseline | Stopped, both sides live |\n|---|---|---|")
     for name, old, new in rows:
         outcomes = (simulate(old, new, diffs, baseline) for baseline in (True, False))
-        shares = (f"{1 - each['pass'] / diffs:.1%}" for each in outcomes)
+        shares = (f"{1 - verdicts['pass'] / diffs:.1%}" for verdicts in outcomes)
         print(f"| {name} | {' | '.join(shares)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 400)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

@@ -38,6 +38,8 @@ _LONGEST_RESULT = 200  # characters; the gate does not read results
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call in a logged conversation."""
+
     name: str
     args: dict[str, Any]
     result: str
@@ -70,10 +72,12 @@ def read_tasks(data: Path) -> dict[str, list[Conversation]]:
 def _calls_in(messages: list[dict[str, Any]]) -> Conversation:
     asked = [call for message in messages for call in message.get("tool_calls") or ()]
     results = [message["content"] or "" for message in messages if message["role"] == "tool"]
-    return [
-        ToolCall(call["function"]["name"], json.loads(call["function"]["arguments"]), text)
-        for call, text in zip(asked, (each[:_LONGEST_RESULT] for each in results), strict=False)
-    ]
+    calls = []
+    for request, result in zip(asked, results, strict=False):
+        function = request["function"]
+        arguments = json.loads(function["arguments"])
+        calls.append(ToolCall(function["name"], arguments, result[:_LONGEST_RESULT]))
+    return calls
 
 
 def wrong_value(calls: Conversation, action: ToolCall) -> Conversation:
@@ -84,7 +88,7 @@ def wrong_value(calls: Conversation, action: ToolCall) -> Conversation:
 
 def wrong_nested_value(calls: Conversation, action: ToolCall) -> Conversation:
     """Spoil the last value of the action's last list, such as a flight's date, if it has one."""
-    lists = [key for key in sorted(action.args) if action.args[key] and _is_list(action.args[key])]
+    lists = [key for key in sorted(action.args) if _is_filled_list(action.args[key])]
     key = lists[-1] if lists else max(action.args)
     spoiled = replace(action, args=action.args | {key: _spoiled(action.args[key], last=True)})
     return [spoiled if call is action else call for call in calls]
@@ -98,14 +102,16 @@ def not_made(calls: Conversation, action: ToolCall) -> Conversation:
     return [call for call in calls if call is not action]
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
+def _is_filled_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value)
 
 
 def _spoiled(value: Any, last: bool) -> Any:
+    """Return plain data with one wrong value: its booking, or else its first or last exact one."""
     if isinstance(value, dict):
         keys = [key for key in sorted(value) if not is_wording(key, value[key])]
-        key = "reservation_id" if "reservation_id" in value else keys[-last]
+        index = -1 if last else 0
+        key = "reservation_id" if "reservation_id" in value else keys[index]
         return value | {key: _spoiled(value[key], last)}
     if isinstance(value, list):
         return [*value[:-1], _spoiled(value[-1], last)]
@@ -134,7 +140,7 @@ class Airline:
     """A scripted agent that repeats real conversations, with a fault in one task if it has one."""
 
     tasks: dict[str, list[Conversation]]
-    dice: random.Random
+    rng: random.Random
     faulty_task: str | None = None
     fault: Fault | None = None
     attempts: int = 0
@@ -142,7 +148,7 @@ class Airline:
 
     def answer(self, task: str) -> str:
         self.attempts += 1
-        calls = self.dice.choice(self.tasks[task])
+        calls = self.rng.choice(self.tasks[task])
         if self.fault and task == self.faulty_task:
             actions = [call for call in calls if call.is_action]
             # The same action of the task, in whichever order this conversation has them.
@@ -152,52 +158,63 @@ class Airline:
         return str(self._model.invoke(task).content)
 
 
+def _has_action(calls: Conversation) -> bool:
+    return any(call.is_action for call in calls)
+
+
 def _identity(call: ToolCall) -> str:
     return json.dumps([call.name, call.args], sort_keys=True)
 
 
 @dataclass
-class Outcome:
+class EffectsOutcome:
+    """What the diffs of one row came to."""
+
     verdicts: Counter[str] = field(default_factory=Counter)
     reruns: int = 0  # on both sides, in all the diffs
 
 
 def simulate(
     tasks: dict[str, list[Conversation]], fault: Fault | None, diffs: int, baseline: bool
-) -> Outcome:
-    """The old side has three stored trials, or else is live. Each diff spoils another task."""
-    outcome = Outcome()
-    dice = random.Random(f"{fault and fault.__name__} {baseline}")
+) -> EffectsOutcome:
+    """Run diffs that each spoil another task. The old side has three stored trials, or is live."""
+    outcome = EffectsOutcome()
+    rng = random.Random(f"{fault.__name__ if fault else None} {baseline}")
     golden = GoldenSet([ageval.Case(id=name, input=name) for name in tasks])
     settings = Settings(read_only_tools=READ_ONLY)
-    runner = Session(Project(Path.cwd(), settings))
-    acting = [
-        name for name, trials in tasks.items() if all(any(c.is_action for c in t) for t in trials)
-    ]
+    session = Session(Project(Path.cwd(), settings))
+    acting = [name for name, trials in tasks.items() if all(map(_has_action, trials))]
     for number in range(diffs):
         task = acting[number % len(acting)]
-        old, new = Airline(tasks, dice), Airline(tasks, dice, task, fault)
-        before: Any = runner.variant(old.answer)
+        old, new = Airline(tasks, rng), Airline(tasks, rng, task, fault)
+        before: Any = session.variant(old.answer)
         if baseline:
-            before = replace(runner, trials=3).run(before, golden)
-        diff = compare(before, runner.variant(new.answer), golden, runner, Policy.of(settings))
+            before = replace(session, trials=3).run(before, golden)
+        diff = compare(
+            before, session.variant(new.answer), golden, session, Policy.from_settings(settings)
+        )
         # A fault is caught only where its own case is named.
         is_missed = fault and diff.verdict == "regression" and task not in diff.other_effects
         outcome.verdicts["pass" if is_missed else diff.verdict] += 1
-        outcome.reruns += old.attempts + new.attempts - len(tasks) * (4 if baseline else 2)
+        trials_per_case = 4 if baseline else 2  # on both sides together
+        outcome.reruns += old.attempts + new.attempts - len(tasks) * trials_per_case
     return outcome
 
 
-def main(data: Path, diffs: int, start: str) -> None:
+def main(data: Path, diffs: int, name_prefix: str) -> None:
     tasks = read_tasks(data)
     gc.freeze()  # or the collector walks LangChain's modules in every diff
     print(f"{len(tasks)} tasks, {sum(map(len, tasks.values()))} conversations\n")
     print("| Change | Old side | Diffs | Blocked | Inconclusive | Reruns |")
     print("|---" * 6 + "|")
     for name, fault in {"None": None, **FAULTS}.items():
-        for baseline in (True, False) if name.startswith(start) else ():
+        if not name.startswith(name_prefix):
+            continue
+        for baseline in (True, False):
             outcome = simulate(tasks, fault, diffs, baseline)
-            shares = (outcome.verdicts[each] / diffs for each in ("regression", "inconclusive"))
+            shares = (
+                outcome.verdicts[verdict] / diffs for verdict in ("regression", "inconclusive")
+            )
             cells = [name, "Baseline" if baseline else "Live", f"{diffs:,}"]
             cells += [*(f"{share:.1%}" for share in shares), f"{outcome.reruns / diffs:.1f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
@@ -205,4 +222,4 @@ def main(data: Path, diffs: int, start: str) -> None:
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    main(folder, int(sys.argv[2]) if sys.argv[2:] else 200, "".join(sys.argv[3:]))
+    main(folder, int(sys.argv[2]) if len(sys.argv) > 2 else 200, "".join(sys.argv[3:]))

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 from unittest.mock import patch
 
@@ -32,13 +33,14 @@ class Explanation:
 
 
 def explain(regression: Regression, baseline: ageval.Run, harmless: int, seed: int) -> Explanation:
+    """Hide a regression among harmless edits, and return what the diff failed to say of it."""
     edited = planted.agent(planted.among_harmless(regression, harmless, seed))
     diff = ageval.diff(baseline, edited, planted.GOLDEN)
     screen = _first_screen(diff)
     named = [change for cause in diff.to_dict()["causes"] for change in cause["changes"]]
     misses = [] if diff.broken == sorted(regression.broken) else [f"broken: {diff.broken}"]
     for change in regression.changes:
-        if not any(_is_same(change, each) for each in named):
+        if not any(_is_same(change, reported) for reported in named):
             misses.append(f"no cause has {change}")
         if not _is_shown(change, screen):
             misses.append(f"the first screen lacks {change}")
@@ -46,24 +48,30 @@ def explain(regression: Regression, baseline: ageval.Run, harmless: int, seed: i
 
 
 def _first_screen(diff: ageval.Diff) -> list[str]:
+    out = io.StringIO()
     with patch.dict(os.environ, COLUMNS=str(COLUMNS)):
-        write_report(diff, "terminal", out := io.StringIO())
+        write_report(diff, "terminal", out)
     return out.getvalue().splitlines()[:LINES]
 
 
 def _is_same(change: Change, named: dict[str, Any]) -> bool:
-    has_words = _has(named["old"], change.old) and _has(named["new"], change.new)
+    has_words = _has_words(named["old"], change.old) and _has_words(named["new"], change.new)
     return has_words and named["kind"] == change.kind
 
 
 def _is_shown(change: Change, screen: list[str]) -> bool:
-    """From "Why" on: above it, a failed check may happen to quote the same words."""
-    why = next((n for n, line in enumerate(screen) if line.startswith("Why")), len(screen))
-    passages = (" ".join(screen[n : n + _NEAR]) for n in range(why, len(screen)))
-    return any(_has(each, change.old) and _has(each, change.new) for each in passages)
+    """Return whether a change's old and new words stand together on the screen.
+
+    Only the lines from "Why" on count, since a failed check above may quote the same words.
+    """
+    lines = list(dropwhile(lambda line: not line.startswith("Why"), screen))
+    passages = [" ".join(lines[start : start + _NEAR]) for start in range(len(lines))]
+    return any(
+        _has_words(passage, change.old) and _has_words(passage, change.new) for passage in passages
+    )
 
 
-def _has(value: Any, words: str) -> bool:
+def _has_words(value: Any, words: str) -> bool:
     pattern = r"\s+".join(map(re.escape, words.split()))
     return not words or bool(re.search(rf"(?<!\w){pattern}(?!\w)", str(value)))
 
@@ -75,12 +83,13 @@ def main(names: Sequence[str]) -> None:
         baseline = baseline_of(planted.agent())
         for name in names or REGRESSIONS:
             found = [explain(REGRESSIONS[name], baseline, n, seed) for seed, n in enumerate(MIXES)]
-            print(f"{name:22}explained in {sum(not each.misses for each in found)} of {len(found)}")
-            for count, each in zip(MIXES, found, strict=True):
-                for miss in each.misses:
+            explained = sum(not explanation.misses for explanation in found)
+            print(f"{name:22}explained in {explained} of {len(found)}")
+            for count, explanation in zip(MIXES, found, strict=True):
+                for miss in explanation.misses:
                     print(f"  among {count} harmless edits, {miss}")
                 if names:
-                    print("", *each.screen, "", sep="\n")
+                    print("", *explanation.screen, "", sep="\n")
 
 
 if __name__ == "__main__":

@@ -35,59 +35,65 @@ ROWS = [  # the change, the old rates, the new, and whether the old side is a ba
 
 
 @dataclass
-class Outcome:
+class GateOutcome:
+    """What the diffs of one row came to."""
+
     verdicts: Counter[str]
     attempts: float  # on the new side, on average
     reruns: float  # on both sides, on average
     misnamed: float  # cases called broken whose rate did not change, on average
 
     def share(self, *verdicts: str) -> float:
-        return sum(self.verdicts[each] for each in verdicts) / self.verdicts.total()
+        """Return the share of the diffs that had one of these verdicts."""
+        return sum(self.verdicts[verdict] for verdict in verdicts) / self.verdicts.total()
 
 
-def simulate(old: list[float], new: list[float], diffs: int, baseline: bool = True) -> Outcome:
-    """Each case passes at its rate. Without a three-trial baseline, the old side is live too.
+def simulate(old: list[float], new: list[float], diffs: int, baseline: bool = True) -> GateOutcome:
+    """Run diffs of a target in which each case passes at its rate.
 
-    Then nothing but a call to a model, here a scripted one, shows that the target is noisy.
+    Without a three-trial baseline, the old side is live too. Then nothing but a call to a model,
+    here a scripted one, shows that the target is noisy.
     """
     model = FakeListChatModel(responses=["scripted"])
-    dice, attempts = random.Random(f"{old}{new}"), Counter[str]()
+    rng, attempts = random.Random(f"{old}{new}"), Counter[str]()
 
     def target(side: str, rates: list[float]) -> Callable[[dict[str, int]], dict[str, bool]]:
-        def answer(given: dict[str, int]) -> dict[str, bool]:
+        def answer(case_input: dict[str, int]) -> dict[str, bool]:
             attempts[side] += 1
             if not baseline:
                 model.invoke("")
-            return {"right": dice.random() < rates[given["n"]]}
+            return {"right": rng.random() < rates[case_input["n"]]}
 
         return answer
 
     cases = [ageval.Case(input={"n": n}, expect={"right": True}) for n in range(len(old))]
-    unchanged = {case.id for case, one, other in zip(cases, old, new, strict=True) if one == other}
+    unchanged = {case.id for n, case in enumerate(cases) if old[n] == new[n]}
     verdicts, misnamed = Counter[str](), 0
     for _ in range(diffs):
-        before = ageval.run(target("old", old), cases, trials=3) if baseline else target("old", old)
+        old_target = target("old", old)
+        before = ageval.run(old_target, cases, trials=3) if baseline else old_target
         diff = ageval.diff(before, target("new", new), cases)
         verdicts[diff.verdict] += 1
         misnamed += len(unchanged.intersection(diff.broken))
-    reruns = attempts.total() / diffs - len(cases) * (4 if baseline else 2)
-    return Outcome(verdicts, attempts["new"] / diffs, reruns, misnamed / diffs)
+    trials_per_case = 4 if baseline else 2  # on both sides together
+    reruns = attempts.total() / diffs - len(cases) * trials_per_case
+    return GateOutcome(verdicts, attempts["new"] / diffs, reruns, misnamed / diffs)
 
 
-def main(diffs: int, start: str) -> None:
+def main(diffs: int, name_prefix: str) -> None:
     gc.freeze()  # or the collector walks LangChain's modules in every diff
     print("| Change | Blocked | Inconclusive | New attempts | Reruns | Wrongly named |")
     print("|---" * 6 + "|")
     for name, old, new, baseline in ROWS:
-        if name.startswith(start):
+        if name.startswith(name_prefix):
             print(row(name, simulate(old, new, diffs, baseline)), flush=True)
 
 
-def row(name: str, outcome: Outcome) -> str:
+def row(name: str, outcome: GateOutcome) -> str:
     shares = f"{outcome.share('regression'):.1%} | {outcome.share('inconclusive'):.1%}"
     means = f"{outcome.attempts:.1f} | {outcome.reruns:.1f} | {outcome.misnamed:.3f}"
     return f"| {name} | {shares} | {means} |"
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000, "".join(sys.argv[2:]))
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000, "".join(sys.argv[2:]))

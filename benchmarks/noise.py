@@ -23,20 +23,20 @@ TOOL_CHANGES = {"decision", "arguments", "tool_result"}
 
 @contextmanager
 def rewording(seed: int = 0) -> Iterator[None]:
-    """The example's scripted model rewords its answers and free-text arguments, and never fails."""
+    """Have the example's scripted model reword its answers and free text, and never fail."""
     random.seed(seed)
     with patch.dict(os.environ, SUPPORT_REWORD="1", SUPPORT_FAIL_RATE="0", MODEL_URL=""):
         yield
 
 
 def baseline_of(agent: Any) -> ageval.Run:
-    """Three trials, as they come back from a baseline's file."""
+    """Return a run of three trials, as it comes back from a baseline's file."""
     baseline = accept(ageval.run(agent, planted.GOLDEN, trials=3), None, (), Policy(), []).baseline
     return parse_baseline("\n".join(baseline_lines(baseline)).encode(), "ageval.baseline.jsonl")
 
 
 def false_changes(diffs: int, baseline: bool) -> Counter[str]:
-    """How many diffs show a change to `tools`, and how many `any`. Each has its own old side."""
+    """Count the diffs that show a change to `tools`, and `any`. Each has its own old side."""
     agent, shown = planted.agent(), Counter[str]()
     with rewording():
         for _ in range(diffs):
@@ -55,4 +55,4 @@ def main(diffs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200)

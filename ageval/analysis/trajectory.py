@@ -122,7 +122,7 @@ class Trajectory:
             self._enclosing.append((step.depth, use))
 
     def _add_turn(self, call: Call, node: str | None, depth: int) -> None:
-        reply = {}
+        reply: dict[str, Any] = {}
         if self._with_replies:
             reply = self.attempt.reply_to(call) or {}
         text = self.mask(content_text(reply.get("content")))

@@ -5,7 +5,7 @@ import pytest
 from tests.support import cli, cli_json, write, write_jsonl
 
 MODELS = """
-    from tests.analysis.test_dollars import asks
+    from tests.analysis.test_costs import asks
     from tests.graphs import chain
 
     def version(model, wrong):

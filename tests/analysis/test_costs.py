@@ -45,7 +45,7 @@ def project(tmp_path):
 
 
 def target(model):
-    return f'tests.analysis.test_dollars:bot("{model}")'
+    return f'tests.analysis.test_costs:bot("{model}")'
 
 
 @pytest.mark.parametrize(
