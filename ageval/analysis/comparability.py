@@ -187,8 +187,8 @@ def comparable_structures(old: Manifest, new: Manifest) -> tuple[Structure, Stru
 
 def _capture_level(result: CaseResult) -> int:
     for trial in result.trials:
-        if trial.sight != _CAPTURE_BASIC:
-            return min(trial.sight, _CAPTURE_ALL_CALLS)
+        if trial.capture_level != _CAPTURE_BASIC:
+            return min(trial.capture_level, _CAPTURE_ALL_CALLS)
     return _CAPTURE_BASIC
 
 

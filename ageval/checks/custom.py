@@ -44,7 +44,7 @@ def _load_check_function(reference: Any, info: ValidationInfo) -> UserFunction:
     if not isinstance(reference, str):
         raise AgevalError('name the function as text, such as "checks.py:is_polite".')
     function = load_function(reference, info.context or Path(), _ARGUMENT_GETTERS)
-    if inspect.iscoroutinefunction(function.bare):
+    if inspect.iscoroutinefunction(function.original):
         raise AgevalError(f"{reference} is not a plain function. Write it with `def`.")
     return function
 
@@ -55,7 +55,7 @@ def python(
 ) -> Score:
     """Pass if the function returns True. It fails by returning False or failing an assertion."""
     # `to_plain` copies, so the function cannot change the record.
-    arguments = {name: to_plain(_ARGUMENT_GETTERS[name](subject)) for name in function.wants}
+    arguments = {name: to_plain(_ARGUMENT_GETTERS[name](subject)) for name in function.requested}
     if "answer" in arguments and not (arguments["answer"] or "").strip():
         return make_score(f"{function.name} reads the answer, and there is none")
     actual = _copy_observed_arguments(arguments)

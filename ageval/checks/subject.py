@@ -41,7 +41,7 @@ class Subject:
     @property
     def traced_attempt(self) -> Attempt:
         """The attempt, for a check that reads its steps or calls."""
-        if self.attempt.sight == CAPTURE_NONE:
+        if self.attempt.capture_level == CAPTURE_NONE:
             raise Unscored(
                 "the nodes and calls inside a service are not seen. Make the graph or its "
                 "LangGraph server the target, or choose the other cases with --tag"

@@ -28,7 +28,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt_texts, note_texts
@@ -237,7 +237,8 @@ class Attempt:
     transcript: tuple[Any, ...] = ()  # the messages that its models were given or wrote
     # The texts that its calls refer to. They only travel here: the run stores them apart.
     texts: tuple[SharedText, ...] = ()
-    sight: int = 0  # its capture level: see `CAPTURE_FULL`
+    # How much of the target could be seen: see `CAPTURE_FULL`. Its stored key is `sight`.
+    capture_level: Annotated[Safe[int], Field(alias="sight")] = 0
     started: float = 0.0  # in seconds since the epoch
     ms: float = 0.0  # how long the target took
 
@@ -452,7 +453,9 @@ def to_data(record: Any) -> dict[str, Any]:
     """Return a record as the plain data that is stored for it."""
     record_type: Any = type(record)
     adapter = codec(record_type)
-    data: dict[str, Any] = adapter.dump_python(record, mode="json", exclude_defaults=True)
+    data: dict[str, Any] = adapter.dump_python(
+        record, mode="json", exclude_defaults=True, by_alias=True
+    )
     return data
 
 
@@ -461,7 +464,7 @@ _ATTEMPT_CODEC = codec(Attempt)
 
 def encode_attempt(attempt: Attempt) -> bytes:
     """Return an attempt as one line of JSON. To store one, use `Redactor.line`."""
-    return _ATTEMPT_CODEC.serializer.to_json(attempt, exclude_defaults=True)
+    return _ATTEMPT_CODEC.serializer.to_json(attempt, exclude_defaults=True, by_alias=True)
 
 
 def decode_attempt(line: bytes) -> Attempt:

@@ -117,17 +117,17 @@ class UserFunction:
 
     text: str  # the reference, as the user wrote it
     name: str
-    found: partial[Any]  # the function, with the reference's arguments bound to it
-    wants: tuple[str, ...]  # those of the offered names that it has as parameters
-    read: frozenset[str] = frozenset()  # the project's files that were read as it was imported
+    bound: partial[Any]  # the function, with the reference's arguments bound to it
+    requested: tuple[str, ...]  # those of the offered names that it has as parameters
+    files_read: frozenset[str] = frozenset()  # the project's files that its import read
 
     @property
-    def bare(self) -> Callable[..., Any]:
+    def original(self) -> Callable[..., Any]:
         """The function itself, without the reference's arguments."""
-        return self.found.func
+        return self.bound.func
 
     def __call__(self, **offered: Any) -> Any:
-        return self.found(**{name: offered[name] for name in self.wants})
+        return self.bound(**{name: offered[name] for name in self.requested})
 
 
 def load_function(text: str, root: Path, offered: Collection[str]) -> UserFunction:

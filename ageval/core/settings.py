@@ -160,7 +160,7 @@ class CaseWorld(SettingsTable):
     store: tuple[StoreItem, ...] = ()
 
     @classmethod
-    def of(cls, case: Case) -> "CaseWorld":
+    def from_case(cls, case: Case) -> "CaseWorld":
         """Parse a case's world, in which `world_problems` has found nothing wrong."""
         return cls.model_validate(_world_fields(case))
 

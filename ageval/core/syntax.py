@@ -111,7 +111,7 @@ class SourceFile:
         nodes = [node for node in self.whole.node.body if not _is_docstring(node)]
         return [CodeFragment(self.whole.file, node) for node in nodes]
 
-    def setting(self, name: str) -> list[CodeFragment]:
+    def statements_setting(self, name: str) -> list[CodeFragment]:
         """Return the statements that may give a variable of the module its value."""
         return [CodeFragment(self.whole.file, node) for node in self._setters.get(name, [])]
 
@@ -232,7 +232,7 @@ def _code_defining(source: SourceFile, name: str) -> list[CodeFragment]:
         for statement in source.statements
         if isinstance(statement.node, DEFINITION_NODES) and statement.node.name == name
     ]
-    return [*definitions[-1:], *source.setting(name)]
+    return [*definitions[-1:], *source.statements_setting(name)]
 
 
 def _imports_of_name(source: SourceFile, name: str) -> Iterator[CodeFragment]:

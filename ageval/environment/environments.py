@@ -256,7 +256,7 @@ class AttemptEnvironment:
     def inputs(self, replies: Sequence[TurnResult]) -> Iterator[Any]:
         """Yield the case's inputs, and then the user's. The caller adds to `replies` after each."""
         yield from self._case.inputs
-        user = CaseWorld.of(self._case).user if self._case.user else None
+        user = CaseWorld.from_case(self._case).user if self._case.user else None
         if user:
             yield from self._simulate_user(user, replies)
 

@@ -49,13 +49,15 @@ def load_fixture(reference: str, root: Path) -> UserFunction:
     read: set[str] = set()
     with scoped(files_read=read):
         fixture = load_function(reference, root, ("input", "meta"))
-    found = fixture.found
+    found = fixture.bound
     if not (inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found)):
         raise AgevalError(
             f"{reference} is no generator function. Give it a `yield` between its set-up and its "
             "teardown, and no decorator."
         )
-    return replace(fixture, read=_files_read_at_import.setdefault(fixture.bare, frozenset(read)))
+    return replace(
+        fixture, files_read=_files_read_at_import.setdefault(fixture.original, frozenset(read))
+    )
 
 
 class Fixture:
@@ -74,7 +76,7 @@ class Fixture:
         self._is_torn_down = False
         self.context_values: ContextValues = []  # the context variables that its set-up set
         self.provided: list[Any] | None = None  # the objects that it gave the target, once it has
-        self.files_read = set(function.read)
+        self.files_read = set(function.files_read)
         self.world: Any = None  # what its teardown yielded, as plain data
         self.error: Unscored | None = None
 

@@ -110,7 +110,7 @@ def _other_code(source: SourceFile, references: Collection[str]) -> set[CodeFrag
     pending = list(found)
     while pending:
         for name in pending.pop().outer_names - named:
-            new = set(source.setting(name)) - found
+            new = set(source.statements_setting(name)) - found
             found |= new
             pending += new
     return found
@@ -140,7 +140,7 @@ class Seeds:
         names = set(read) - self._files.mutable - {self._file_name(fixture.text)}
         seeds = {name: self._digest_file(name) for name in sorted(names)}
         seeds["the fixture"] = self._digest_code(fixture.text)
-        if "meta" in fixture.wants:
+        if "meta" in fixture.requested:
             seeds["meta"] = digest(to_plain(case.meta))
         return seeds
 

@@ -60,7 +60,7 @@ class StubValidator:
             if not case.stubs:
                 continue
             place = case_places[index] if case_places else f"case {brief(case.id)!r}"
-            for name, rules in CaseWorld.of(case).stubs.items():
+            for name, rules in CaseWorld.from_case(case).stubs.items():
                 self._stubs.append(_WrittenStub(place, name, rules))
         self._some_cases_refuse = any(map(world.refuses, cases))
         self._all_cases_refuse = all(map(world.refuses, cases))

@@ -142,7 +142,7 @@ class World:
 
     def stubs_for(self, case: Case) -> Stubs:
         """Return the rules for each tool in a case: the case's own, and then the project's."""
-        own = CaseWorld.of(case).stubs if case.stubs else {}
+        own = CaseWorld.from_case(case).stubs if case.stubs else {}
         return {name: own.get(name, ()) + self.stubs.get(name, ()) for name in own | self.stubs}
 
     def refuses(self, case: Case) -> bool:
@@ -156,7 +156,7 @@ def unmet_requirements(case: Case, settings: Settings, has_model: bool = False) 
         yield f'the check `world` needs a fixture. Add fixture = "file.py:name" to {SETTINGS_FILE}.'
     if any("world" in check for turn in case.turns for check in turn.checks):
         yield "the world is known only after the last turn. Move `world` to the case's checks."
-    user = CaseWorld.of(case).user if case.user else None
+    user = CaseWorld.from_case(case).user if case.user else None
     if not user:
         return
     if user.goal and not (has_model or settings.user or settings.judge):

@@ -72,7 +72,7 @@ class AttemptTry:
         self._environment = environment
         self._options = options
         self._root = root
-        self._capture_level = target.sight
+        self._capture_level = target.capture_level
         self._hidden_fields = target.hidden_fields()
         self._lifetime = AttemptLifetime()
         self._side_effects = SideEffects()
@@ -351,7 +351,7 @@ class AttemptTry:
             replies=tuple(self._turns) if self._case.is_conversation else (),
             transcript=tuple(self._recorder.transcript.messages),
             texts=tuple(self._recorder.transcript.texts.values()),
-            sight=self._capture_level,
+            capture_level=self._capture_level,
             started=self._started,
             ms=self._target_ms,
             lasted=self._total_ms,

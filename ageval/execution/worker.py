@@ -243,7 +243,7 @@ def _copy_todays_world(
 
 def _describe_target(target: Target, plan: Plan) -> TargetInfo:
     manifest = Manifest(plan.label, structure=target.structure(), remote=target.remote)
-    if target.sight != CAPTURE_STREAM:  # a server has its own
+    if target.capture_level != CAPTURE_STREAM:  # a server has its own
         manifest.langgraph = version("langgraph")
     hash_seed = os.environ.get("PYTHONHASHSEED", "")
     if hash_seed.isdigit():

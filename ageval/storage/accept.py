@@ -215,7 +215,9 @@ def _has_no_other_effects(old: CaseResult, new: CaseResult, policy: Policy) -> b
         return True
     arguments = KnownArguments()
     arguments.learn_from(effects)
-    return old.typical.sight == new.typical.sight and not effects.suspected_changes(arguments)
+    return old.typical.capture_level == new.typical.capture_level and not effects.suspected_changes(
+        arguments
+    )
 
 
 def _build_baseline(

@@ -86,7 +86,7 @@ class AttemptTrimmer:
             outside=tuple(self._trim_call(call, started) for call in attempt.outside),
             scores=tuple(_trim_score(score, is_typical) for score in attempt.scores),
             metrics=attempt.metrics,
-            sight=attempt.sight,
+            capture_level=attempt.capture_level,
             started=_start_hour_if_needed(attempt),
             paused_at=attempt.paused_at,
             transcript=tuple(_trim_message(message, started) for message in attempt.transcript),

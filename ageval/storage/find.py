@@ -84,7 +84,7 @@ def project_policy(project: Project, fail_on: Collection[str] | None = None) -> 
         except AgevalError:  # a baseline that is missing or in conflict approves nothing
             return None
 
-    return replace(Policy.of(project.settings, fail_on), baseline=load_baseline)
+    return replace(Policy.from_settings(project.settings, fail_on), baseline=load_baseline)
 
 
 @dataclass(frozen=True)

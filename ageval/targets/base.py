@@ -39,7 +39,7 @@ class Target(ABC):
     # True if it makes its calls on another machine. Its models are unseen, so it may be noisy.
     remote = False
     # The capture level: how much of what it does can be recorded.
-    sight = CAPTURE_FULL
+    capture_level = CAPTURE_FULL
 
     @abstractmethod
     def start(self, case: Case) -> Conversation:

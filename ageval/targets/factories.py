@@ -221,7 +221,7 @@ class FactoryTarget(Target):
         except (Exception, SystemExit) as error:
             raise loading_error(f"Calling {self._label} failed", error) from error
         self.remote = self._built.remote
-        self.sight = self._built.sight
+        self.capture_level = self._built.capture_level
 
     def _build_first(self) -> Target:
         return _call_factory(self._factory, self._label, self._defaults, self._cleanup)

@@ -52,7 +52,7 @@ def open_target(
             target = target_from_object(spec_or_object, label, RunDefaults())
         cleanup.callback(target.close)
         target.open()
-        if spec and spec.checkout and target.sight == CAPTURE_STREAM:
+        if spec and spec.checkout and target.capture_level == CAPTURE_STREAM:
             raise AgevalError(
                 f"{spec.text} runs on a server, which has only what is deployed now, so it has no "
                 "version at a commit. Compare it with a baseline, or with another deployment."

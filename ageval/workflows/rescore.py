@@ -57,8 +57,12 @@ def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
                 )
             for attempt in attempts:
                 attempt.case = hidden.id
-                if stored.manifest.remote and not (attempt.sight or attempt.steps or attempt.calls):
-                    attempt.sight = CAPTURE_NONE  # which run format 1 did not say of a service
+                if stored.manifest.remote and not (
+                    attempt.capture_level or attempt.steps or attempt.calls
+                ):
+                    attempt.capture_level = (
+                        CAPTURE_NONE  # which run format 1 did not say of a service
+                    )
                 _score_again(scorer, case, attempt, same_checks)
                 line, revised = redactor.line_and_case(attempt, run.cases[hidden.id])
                 run.cases[hidden.id] = revised or run.cases[hidden.id]

@@ -229,7 +229,7 @@ def test_calls_that_are_newly_seen_are_no_new_cost(studio, provider):
     released, result = Run(old.manifest), old.result("hello")
     released.add_case(result.case, result.fingerprint)
     steps = tuple(replace(step, calls=()) for step in first(old).steps)
-    released.add(replace(first(old), steps=steps, sight=0))
+    released.add(replace(first(old), steps=steps, capture_level=0))
     assert Diff(released, new).verdict == "pass"
     released.add(replace(first(old), steps=steps))  # one that would have seen them
     assert Diff(released, new).verdict != "pass"

@@ -595,7 +595,7 @@ def test_what_an_older_run_could_not_see_is_no_new_cost_and_no_new_path():
     golden = cases(6, expect={"answer": "ok"})
     old = ageval.run(graph, golden)
     for attempt in map(decode_attempt, list(old.lines())):
-        attempt.sight, attempt.steps, attempt.steps[0].calls = 0, attempt.steps[:1], ()
+        attempt.capture_level, attempt.steps, attempt.steps[0].calls = 0, attempt.steps[:1], ()
         old.add_line(attempt.case, encode_attempt(attempt))
     diff = ageval.diff(old, graph, golden).to_dict()
     assert (diff["verdict"], diff["path_changes"]) == ("pass", [])

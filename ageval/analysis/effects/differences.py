@@ -113,7 +113,7 @@ class CaseEffects:
     def __init__(self, old: CaseResult, new: CaseResult, read_only_tools: Collection[str]) -> None:
         attempts = old.attempts + new.attempts
         is_fully_captured = all(
-            attempt.sight == CAPTURE_FULL for attempt in attempts if attempt.calls
+            attempt.capture_level == CAPTURE_FULL for attempt in attempts if attempt.calls
         )
         if not is_fully_captured:
             # What a library says of a tool also holds where that was not recorded.

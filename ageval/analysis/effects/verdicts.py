@@ -119,7 +119,9 @@ class EffectVerdicts:
 
     def _only_one_side_could_record(self, old: CaseResult, new: CaseResult) -> bool:
         """Return whether one side has an effect of a kind that the other could not record."""
-        if (old.typical.sight == CAPTURE_NONE) != (new.typical.sight == CAPTURE_NONE):
+        if (old.typical.capture_level == CAPTURE_NONE) != (
+            new.typical.capture_level == CAPTURE_NONE
+        ):
             return True
         reduced_old, reduced_new = at_common_capture_level(old, new)
         recorded = sum(map(self._count_effects, old.trials + new.trials))

@@ -82,7 +82,7 @@ class CassettePolicy:
             if inner_stubs:
                 digests["stubs"] = digest(inner_stubs)
         if self.fixture:
-            takes_input = "input" in self.fixture.wants
+            takes_input = "input" in self.fixture.requested
             first_input = to_plain(self.cassette.case.inputs[:1]) if takes_input else None
             digests["fixture"] = digest([self.fixture_seeds(), first_input])
         return digests

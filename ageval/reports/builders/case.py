@@ -188,7 +188,7 @@ def _differing_keys(old: Step, old_attempt: Attempt, new: Step, new_attempt: Att
     new_digests = _write_digests(new, new_attempt)
     keys = {key for key, _ in old_digests.items() ^ new_digests.items()}
     # Below capture level 1, writes to the store were not recorded.
-    if (old_attempt.sight >= 1) != (new_attempt.sight >= 1):
+    if (old_attempt.capture_level >= 1) != (new_attempt.capture_level >= 1):
         keys.discard(STORE_KEY)
     return keys
 

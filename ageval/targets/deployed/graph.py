@@ -45,7 +45,7 @@ class DeployedTarget(Target):
     """A graph or an assistant on a LangGraph server, written in any language."""
 
     remote = True
-    sight = CAPTURE_STREAM
+    capture_level = CAPTURE_STREAM
 
     def __init__(self, server: ServerClient, name: str, defaults: RunDefaults) -> None:
         self._server = server

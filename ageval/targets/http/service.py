@@ -62,7 +62,7 @@ class HttpTarget(Target):
     """A service that is sent a request for each turn, and replies with JSON or a stream."""
 
     remote = True
-    sight = CAPTURE_NONE
+    capture_level = CAPTURE_NONE
 
     def __init__(self, name: str, settings: TargetSettings, root: Path) -> None:
         self._settings = settings

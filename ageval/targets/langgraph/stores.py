@@ -35,7 +35,7 @@ def seed_store(store: BaseStore, case: Case) -> None:
     """Put the case's items in a store, without recording them as the target's writes."""
     if case.store:
         with scoped(recorder=None):
-            for item in CaseWorld.of(case).store:
+            for item in CaseWorld.from_case(case).store:
                 store.put(item.namespace, item.key, safe_copy(item.value))
 
 

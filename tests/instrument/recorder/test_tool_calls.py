@@ -221,7 +221,7 @@ def as_released(made):
         for step in attempt.steps:
             step.writes.pop(STORE_KEY, None)
             step.calls = tuple(call for call in step.calls if not call.ran_as)
-        older.add(replace(attempt, sight=0))
+        older.add(replace(attempt, capture_level=0))
     return older
 
 
