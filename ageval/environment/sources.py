@@ -163,13 +163,13 @@ class Seeds:
         for value in provided:
             module = sys.modules.get(getattr(value, "__module__", ""))
             file = getattr(module, "__file__", None)
-            if file and self._files.name_of(file) not in (None, own_file):
+            if file and self._files.project_name(file) not in (None, own_file):
                 return {name: seed for name, seed in seeds.items() if not name.endswith(".py")}
         return seeds
 
     def _file_name(self, reference: str) -> str | None:
         file = find_source_file(reference, self._root)
-        return self._files.name_of(file) if file else None
+        return self._files.project_name(file) if file else None
 
 
 def _digest_file(path: Path) -> str:

@@ -23,7 +23,6 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
 from ageval.instrument.context import current_context, is_attributed, is_left_over
-from ageval.instrument.following import AttemptVar
 from ageval.instrument.requests import Request
 from ageval.instrument.retries import with_async_retries, with_retries
 
@@ -93,6 +92,3 @@ async def acall(
 def _needs_retries(request: Request) -> bool:
     """Return whether a call is another client's. `langchain_calls` retries LangChain's own."""
     return request.direct and not current_context().in_model
-
-
-links: AttemptVar[Any] = AttemptVar("interceptors")  # until its last callers have switched

@@ -62,7 +62,7 @@ class OpenedFiles:
         finally:
             _watching.remove(self)
 
-    def name_of(self, path: Any) -> str | None:
+    def project_name(self, path: Any) -> str | None:
         """Return the name of a file, or None if it is not the project's."""
         text = _FILE_URI.sub(r"\1", os.fsdecode(path))
         if text == ":memory:" or "\0" in text or not is_users_file(text or "."):
@@ -119,7 +119,7 @@ class OpenedFiles:
         if not isinstance(path, str | bytes | os.PathLike):
             return
         with suppress(OSError, ValueError):  # the target's own call will raise that, or do without
-            name = self.name_of(path)
+            name = self.project_name(path)
             if name is not None and not is_not_the_targets(frame):
                 self._note_opened(name, flags, frame, is_database=event == "sqlite3.connect")
 

@@ -91,7 +91,7 @@ class ProjectCode:
         path = Path(os.path.realpath(file))
         if not (is_users_file(file) and path.is_file()):
             return None
-        if name := self._files.name_of(file):
+        if name := self._files.project_name(file):
             return name
         folders = [folder for folder in _import_folders() if path.is_relative_to(folder)]
         deepest = max(folders, key=lambda folder: len(folder.parts), default=path.parent)

@@ -274,7 +274,7 @@ class Dependencies:
         """Return what tells a tool from others of its name, and how its MCP server is started."""
         connection = mcp_connection(callee) or {}
         server_arguments = [
-            self._files.name_of(argument) if Path(argument).is_absolute() else argument
+            self._files.project_name(argument) if Path(argument).is_absolute() else argument
             for argument in map(str, connection.get("args", ()))
         ]
         variables = _portable_variables(connection.get("env") or {})
@@ -343,7 +343,7 @@ class Dependencies:
                 paths_by_folder[folder] |= paths
         for folder, paths in paths_by_folder.items():
             for file in files_named(paths, folder):
-                name = self._files.name_of(file)
+                name = self._files.project_name(file)
                 if name and not name.endswith(".py") and self._files.is_only_named(name):
                     yield name
 
@@ -354,7 +354,7 @@ class Dependencies:
             if self._code.units(starters.copy()) & used.everything:
                 commands.add(command)
         for command in commands:
-            yield from filter(None, map(self._files.name_of, self._command_files(command)))
+            yield from filter(None, map(self._files.project_name, self._command_files(command)))
 
 
 # Labels
