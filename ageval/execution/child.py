@@ -105,7 +105,7 @@ def main(requests: int, replies: int) -> NoReturn:
     channel = _ParentChannel(requests, replies)
     try:
         _adopt(channel.receive())
-    except EOFError:  # the parent was stopped as this process started
+    except (EOFError, pickle.UnpicklingError):  # the parent was stopped as this process started
         _exit()
     try:
         signal.signal(signal.SIGINT, interrupt)

@@ -294,16 +294,16 @@ class _Reruns:
             return None
         if effect.decision == "approved" and gate.comparison.effects.is_steady:
             return None
-        lead = effect.suspected
+        suspected = effect.suspected
         is_unconfirmed = effect.decision == "unconfirmed"
         limit = MAX_ATTEMPTS if is_unconfirmed and gate.policy.watches_effects else MIN_REPEATS
         sides = [self._new, self._old]
         if effect.is_corroborated:
             sides = [self._new]
-        elif lead.never_repeats and lead.old_attempts == 1 and not self._old:
+        elif suspected.never_repeats and suspected.old_attempts == 1 and not self._old:
             limit = MIN_REPEATS  # no number of them can show whether the old side varied too
         able = [side for side in sides if side and _can_rerun(side, effect.case, limit)]
-        if able and is_unconfirmed and lead.may_be_fresh_id and lead.new_attempts == 1:
+        if able and is_unconfirmed and suspected.may_be_fresh_id and suspected.new_attempts == 1:
             return able[0]
         return _with_fewest_attempts(able, effect.case)
 
@@ -311,8 +311,8 @@ class _Reruns:
 
     def repeat_moved_metrics(self, diff: Diff) -> None:
         """Repeat the worst cases of each metric or cost whose move may be noise."""
-        for movement in _doubtful_movements(diff):
-            self._top_up(_worst_cases(movement, diff), MIN_REPEATS)
+        for delta in _doubtful_deltas(diff):
+            self._top_up(_worst_cases(delta, diff), MIN_REPEATS)
 
     def measure_moved_metrics(self, diff: Diff) -> None:
         """Take a larger sample of a move that lasted through the repeats, if its values vary.
@@ -320,9 +320,9 @@ class _Reruns:
         Do so too for a cost that rose in only a case or two, since a model often makes one more
         look-up three times in a row.
         """
-        for movement in _doubtful_movements(diff):
-            cases = _worst_cases(movement, diff)
-            if not movement.steady or (movement.is_cost and len(cases) <= _FEW_CASES):
+        for delta in _doubtful_deltas(diff):
+            cases = _worst_cases(delta, diff)
+            if not delta.steady or (delta.is_cost and len(cases) <= _FEW_CASES):
                 self._top_up(cases, _ATTEMPTS_TO_MEASURE)
 
     def repeat_changed_calls(self, diff: Diff) -> None:
@@ -436,19 +436,19 @@ def _effects_for_round(effects: list[ChangedEffect]) -> list[ChangedEffect]:
     return chosen
 
 
-def _doubtful_movements(diff: Diff) -> Iterator[MetricDelta]:
+def _doubtful_deltas(diff: Diff) -> Iterator[MetricDelta]:
     """Yield the moves of metrics and costs that would block, but may be noise."""
     gate = diff.gate
-    for movement in gate.moved:
-        if movement.name == "exact_match":  # it moves only by flips
+    for delta in gate.moved:
+        if delta.name == "exact_match":  # it moves only by flips
             continue
         # A judge may be noisy where the target is not.
-        may_be_noise = gate.comparison.noisy or movement.name == "judge_score"
-        if may_be_noise and gate.blocks_on(movement) and not movement.significant:
-            yield movement
+        may_be_noise = gate.comparison.noisy or delta.name == "judge_score"
+        if may_be_noise and gate.blocks_on(delta) and not delta.significant:
+            yield delta
 
 
-def _worst_cases(movement: MetricDelta, diff: Diff) -> list[str]:
+def _worst_cases(delta: MetricDelta, diff: Diff) -> list[str]:
     """Return the cases that moved most. A flip's metrics follow its status, which had reruns."""
-    flips = () if movement.is_cost else diff.gate.comparison.flips
-    return [case for case in movement.worst_cases if case not in flips][:_SAMPLE_SIZE]
+    flips = () if delta.is_cost else diff.gate.comparison.flips
+    return [case for case in delta.worst_cases if case not in flips][:_SAMPLE_SIZE]

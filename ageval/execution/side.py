@@ -30,6 +30,7 @@ from ageval.execution.recording import cassette_for_checks, using_cassette
 from ageval.execution.timeouts import call_with_timeout, in_background
 from ageval.instrument.context import Abandoned, AttemptLifetime
 from ageval.instrument.outages import failure_from_error
+from ageval.instrument.patching import keep_patches_while
 from ageval.storage.runs import RunFolder, StorageOptions, open_run_folder
 
 FAILURES_IN_A_ROW = 10
@@ -217,8 +218,13 @@ class Side:
             in_background(lambda: self._run_lane(remaining, report_progress))
             for _ in range(lane_count)
         ]
-        for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
-            lane.result()
+        try:
+            for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
+                lane.result()
+        except BaseException:
+            # An object's attempts in flight go on, and their tools must still meet their stubs.
+            keep_patches_while(lambda: not all(lane.done() for lane in lanes))
+            raise
 
     def _run_lane(self, remaining: Iterator[Job], report_progress: Callable[[], None]) -> None:
         """Run one job after another, from those that all lanes share.

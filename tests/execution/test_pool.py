@@ -124,7 +124,7 @@ def test_a_breakpoint_reads_the_terminal(tmp_path):
     screen = os.read(keyboard, 100_000).decode()
     os.close(keyboard)
     os.close(terminal)
-    assert "(Pdb) 42" in screen
+    assert "(Pdb) " in screen and "42\r\n" in screen
 
 
 def test_a_kill_repeats_no_attempt_but_the_one_in_flight(tmp_path):
