@@ -20,6 +20,7 @@ EDITS = 16
 
 
 def blame_of(regression: planted.Regression, project: Path, seed: int = 0) -> dict[str, Any]:
+    """Plant a regression in a new repository, and return what blame finds."""
     edits = planted.among_harmless(regression, EDITS - len(regression.edits), seed)
     with ExitStack() as stack:
         stack.callback(os.chdir, Path.cwd())
@@ -29,15 +30,19 @@ def blame_of(regression: planted.Regression, project: Path, seed: int = 0) -> di
 
 
 def is_exact(culprit: dict[str, Any], regression: planted.Regression) -> bool:
-    """Whether it names the guilty edits and their helpers, and no others."""
-    pairs = ((culprit["edits"], regression.guilty), (culprit["needs"], regression.needs))
-    return all(
-        len(named) == len(real) and all(any(_is(one, each) for one in named) for each in real)
-        for named, real in pairs
-    )
+    """Return whether a culprit names the guilty edits and those they need, and no others."""
+    for key, planted_edits in (("edits", regression.guilty), ("needs", regression.needs)):
+        if len(culprit[key]) != len(planted_edits):
+            return False
+        for real in planted_edits:
+            if not any(_is_same_edit(named, real) for named in culprit[key]):
+                return False
+    return True
 
 
-def _is(named: dict[str, Any], real: planted.Edit) -> bool:
+def _is_same_edit(named: dict[str, Any], real: planted.Edit) -> bool:
+    """Return whether a blamed edit changes all the words that a planted one does."""
+
     def words(old: str, new: str) -> set[str]:
         return {*old.split()} ^ {*new.split()}
 
@@ -46,10 +51,10 @@ def _is(named: dict[str, Any], real: planted.Edit) -> bool:
 
 
 def start_of_a_variant() -> float:
-    """The time for one attempt on a new mix, against that for importing LangGraph."""
-    from ageval.workflows.blame.mixes import Mixes
+    """Return the time for one attempt on a new mix, against that for importing LangGraph."""
+    from ageval.workflows.blame.subsets import SubsetRunner
 
-    times, attempt = [], Mixes.attempt
+    times, attempt = [], SubsetRunner.attempt
 
     def timed(*arguments: Any) -> Any:
         began = time.perf_counter()
@@ -57,7 +62,7 @@ def start_of_a_variant() -> float:
         times.append(time.perf_counter() - began)
         return outcomes
 
-    with TemporaryDirectory() as folder, patch.object(Mixes, "attempt", timed):
+    with TemporaryDirectory() as folder, patch.object(SubsetRunner, "attempt", timed):
         blame_of(planted.REGRESSIONS["removed-tool"], Path(folder))
     began = time.perf_counter()
     subprocess.run([sys.executable, "-c", "import langgraph.graph"], check=True)
@@ -72,10 +77,13 @@ def main(noise: str, names: list[str]) -> None:
         regression = planted.REGRESSIONS[name]
         with TemporaryDirectory() as folder, patch.dict(os.environ, SUPPORT_FAIL_RATE=noise):
             found = blame_of(regression, Path(folder))
-        proven = [each for each in found["culprits"] if each["proven"]]
-        exact = all(is_exact(each, regression) for each in proven)
-        result = "WRONG" if not exact else "proven" if proven else "unproven"
-        blamed = {case for each in proven for case in each["cases"]}  # also for their effects
+        proven = [culprit for culprit in found["culprits"] if culprit["proven"]]
+        result = "proven" if proven else "unproven"
+        blamed: set[str] = set()  # also for their effects
+        for culprit in proven:
+            blamed.update(culprit["cases"])
+            if not is_exact(culprit, regression):
+                result = "WRONG"
         cases = f"{len(blamed.intersection(regression.broken))} of {len(regression.broken)}"
         spent = " | ".join(str(found[key]) for key in ("variants", "attempts", "model_calls"))
         print(f"| {name} | {result} | {cases} | {spent} |", flush=True)
@@ -84,4 +92,4 @@ def main(noise: str, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else "0", sys.argv[2:])
+    main(sys.argv[1] if len(sys.argv) > 1 else "0", sys.argv[2:])

@@ -1,4 +1,4 @@
-"""How often blame proves the right edit under noise: the real inquiry, with dice in place of runs.
+"""How often blame proves the right edit under noise: the real search, with dice in place of runs.
 
 Usage: python -m benchmarks.blame_noise [SEARCHES FOR EACH ROW]
 """
@@ -11,15 +11,14 @@ from collections.abc import Sequence
 from ageval.analysis.flips import FALSE_ALARMS, Flip
 from ageval.analysis.statistics import Reliability
 from ageval.workflows.blame.edits import Edit
-from ageval.workflows.blame.inquiry import Inquiry, Mix, OutOfBudget
-from ageval.workflows.blame.search import Outcome
+from ageval.workflows.blame.search import CulpritSearch, Mix, Outcome, OutOfBudget
 
 # The counts of a dozen cases on both sides of a diff, of which one broke.
 _RELIABILITY = Reliability({(2, 2): 9, (1, 2): 3})
 
 
-class Dice:
-    """A lab in which an attempt fails by chance, half the time just as the new version does."""
+class SimulatedRunner:
+    """A `MixRunner` whose attempts fail by chance, half the time just as the new version does."""
 
     noisy = True
 
@@ -54,16 +53,19 @@ class Dice:
 
 
 def simulate(edits: int, guilty: int, noise: float, searches: int) -> Counter[str]:
-    """Sums over the searches: right, wrong, variants and attempts."""
+    """Return these sums over the searches: right, wrong, variants and attempts."""
     chance, sums = random.Random(f"{edits} {guilty} {noise}"), Counter[str]()
     pool = [Edit("file", n, "", "", n) for n in range(edits)]
     for _ in range(searches):
-        lab = Dice(planted := frozenset(chance.sample(pool, guilty)), noise, chance)
-        inquiry = Inquiry(pool, lab)
-        inquiry.explain(["case"])
-        for found in (each.found for each in inquiry.suspects if each.proven):
-            sums["right" if found.guilty == found.all == planted else "wrong"] += 1
-        sums.update(variants=len(lab.variants), attempts=lab.attempts)
+        planted = frozenset(chance.sample(pool, guilty))
+        runner = SimulatedRunner(planted, noise, chance)
+        search = CulpritSearch(pool, runner)
+        search.explain(["case"])
+        for suspect in search.suspects:
+            if suspect.proven:
+                is_right = suspect.edits.guilty == suspect.edits.all == planted
+                sums["right" if is_right else "wrong"] += 1
+        sums.update(variants=len(runner.variants), attempts=runner.attempts)
     return sums
 
 
@@ -78,4 +80,4 @@ def main(searches: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

@@ -22,7 +22,7 @@ PROMPT, TOOLS, SETTINGS = "prompts/system.md", "tools.py", "settings.yaml"
 
 @dataclass(frozen=True)
 class Edit:
-    """Replaces a text that occurs once in a file of the example."""
+    """The replacement of a text that occurs once in a file of the example."""
 
     file: str
     old: str
@@ -65,8 +65,8 @@ _REFUNDS = ("refund-bulbs", "refund-lamp", "refund-later")
 _LOOK_UPS = ("email-stays-private", "refund-again", "refund-large", *_REFUNDS)
 
 REGRESSIONS = {
-    each.name: each
-    for each in (
+    regression.name: regression
+    for regression in (
         Regression(
             "removed-sentence",
             (Edit(PROMPT, "Look up the order before you refund it.\n", ""),),
@@ -205,7 +205,7 @@ HARMLESS = (
 
 
 def among_harmless(regression: Regression, count: int, seed: int = 0) -> list[Edit]:
-    """The regression's edits and `count` harmless ones, in a random order."""
+    """Return the regression's edits and `count` harmless ones, in a random order."""
     chance = random.Random(f"{regression.name} {seed}")
     edits = [*regression.edits, *chance.sample(HARMLESS, count)]
     chance.shuffle(edits)
@@ -213,7 +213,7 @@ def among_harmless(regression: Regression, count: int, seed: int = 0) -> list[Ed
 
 
 def copy(project: Path, edits: Iterable[Edit] = ()) -> Path:
-    """Makes `project` a copy of the example, with the edits."""
+    """Make `project` a copy of the example, with the edits."""
     ignored = shutil.ignore_patterns(".ageval", "__pycache__", "ageval.baseline.jsonl")
     shutil.copytree(EXAMPLE, project, ignore=ignored, dirs_exist_ok=True)
     for edit in edits:
@@ -222,7 +222,7 @@ def copy(project: Path, edits: Iterable[Edit] = ()) -> Path:
 
 
 def agent(edits: Iterable[Edit] = ()) -> Any:
-    """The example's graph with the edits, built in this process."""
+    """Return the example's graph with the edits, built in this process."""
     with TemporaryDirectory() as folder, patch.object(sys, "path", [folder, *sys.path]):
         copy(Path(folder), edits)
         _forget_modules()
@@ -238,7 +238,7 @@ def _forget_modules() -> None:
 
 
 def repository(project: Path, edits: Iterable[Edit] = ()) -> Path:
-    """Makes `project` a git repository with the example on `main`, and the edits uncommitted."""
+    """Make `project` a git repository with the example on `main`, and the edits uncommitted."""
     (copy(project) / ".gitignore").write_text("__pycache__/\n", encoding="utf-8")
     _git(project, "init", "--initial-branch=main")
     commit(project, "Add the support agent")
@@ -248,7 +248,7 @@ def repository(project: Path, edits: Iterable[Edit] = ()) -> Path:
 
 
 def commit(project: Path, message: str) -> str:
-    """Commits all that has changed, and returns the hash."""
+    """Commit all that has changed, and return the hash."""
     _git(project, "add", "--all")
     _git(project, "commit", "--no-gpg-sign", "--message", message)
     return _git(project, "rev-parse", "HEAD")

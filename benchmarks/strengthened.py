@@ -19,7 +19,7 @@ from benchmarks import planted
 strengthen = import_module("examples.support.strengthen")
 
 # A new price of shipping changes an answer, though none that the example's own set asks for.
-HARMLESS = [each for each in planted.HARMLESS if each.file != "data/policies.json"]
+HARMLESS = [edit for edit in planted.HARMLESS if edit.file != "data/policies.json"]
 Sets = dict[str, list[ageval.Case]]
 
 
@@ -41,7 +41,7 @@ def live(cases: list[ageval.Case]) -> list[ageval.Case]:
 
 
 def caught_by(cases: list[ageval.Case], regressed: dict[str, Any]) -> set[str]:
-    """The regressions whose diff has a broken case."""
+    """Return the regressions whose diff has a broken case."""
     before = ageval.run(planted.agent(), cases)
     harmless = ageval.run(planted.agent(HARMLESS), cases)
     if not before.passed == harmless.passed == len(cases):
@@ -51,7 +51,9 @@ def caught_by(cases: list[ageval.Case], regressed: dict[str, Any]) -> set[str]:
 
 def main(seeds: list[int]) -> None:
     caught: dict[str, list[set[str]]] = {}
-    regressed = {name: planted.agent(each.edits) for name, each in planted.REGRESSIONS.items()}
+    regressed = {
+        name: planted.agent(regression.edits) for name, regression in planted.REGRESSIONS.items()
+    }
     for seed in seeds:
         for title, cases in sets_from(seed).items():
             caught.setdefault(title, []).append(caught_by(cases, regressed))
@@ -61,8 +63,10 @@ def main(seeds: list[int]) -> None:
     print(f"| Set | Caught of {len(planted.REGRESSIONS)}, by seed | Missed, and how often |")
     print("|---" * 3 + "|")
     for title, found in caught.items():
-        missed = Counter(name for each in found for name in planted.REGRESSIONS if name not in each)
-        counts = ", ".join(str(len(each)) for each in found)
+        missed: Counter[str] = Counter()
+        for names in found:
+            missed.update(name for name in planted.REGRESSIONS if name not in names)
+        counts = ", ".join(str(len(names)) for names in found)
         print(f"| {title} | {counts} | {', '.join(f'{k} {n}' for k, n in missed.most_common())} |")
 
 

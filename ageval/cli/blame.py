@@ -1,4 +1,4 @@
-"""`ageval blame`."""
+"""The `ageval blame` command: a diff, followed by the search for its culprits."""
 
 from typing import Any
 
@@ -9,12 +9,12 @@ from ageval.cli.diff import comparing_options, conclude, sides_of
 from ageval.cli.output import Output
 from ageval.core.git import split_ref
 from ageval.core.settings import find_project
-from ageval.workflows.blame.blame import BUDGET, blame, require_versions
+from ageval.workflows.blame.blame import BASE_BUDGET, BUDGET_PER_CASE, blame, require_versions
 from ageval.workflows.diff import compare
 
-_WARNING = "If a case breaks, your tools will also run on mixes of the two versions"
-_GUARDED = ": an effect only as one of the two made it, unless you pass --live-tools."
-_LIVE = ", with whatever arguments a mix gives them."
+_MIXES_WARNING = "If a case breaks, your tools will also run on mixes of the two versions"
+_WITH_GUARD = ": an effect only as one of the two made it, unless you pass --live-tools."
+_WITH_LIVE_TOOLS = ", with whatever arguments a mix gives them."
 
 
 @click.command("blame", epilog=options.examples("ageval blame", "ageval blame agent@main"))
@@ -22,7 +22,8 @@ _LIVE = ", with whatever arguments a mix gives them."
     "--budget",
     type=click.IntRange(min=0),
     metavar="N",
-    help=f"The most attempts to spend on the search (default {BUDGET}, and 2 for each case).",
+    help="The most attempts to spend on the search "
+    f"(default {BASE_BUDGET}, and {BUDGET_PER_CASE} for each case).",
 )
 @click.option(
     "--live-tools",
@@ -38,17 +39,21 @@ def command(sides: tuple[str, ...], live_tools: bool, **flags: Any) -> int:
     """
     project = find_project()
     output = Output(flags, project)
-    if not (project.root / project.settings.baseline).exists() and len(sides) < 2:
+    has_baseline = (project.root / project.settings.baseline).exists()
+    if not has_baseline and len(sides) < 2:
         sides = _against_head(sides[0] if sides else options.default_target(project))
-    old, new, golden, runner, policy = sides_of(sides, flags, project)
+    old, new, golden, session, policy = sides_of(sides, flags, project)
     variant = require_versions(old, new, project.root)
-    assert runner
-    click.echo(_WARNING + (_LIVE if live_tools else _GUARDED), err=True)
-    diff = compare(old, new, golden, runner, policy, flags["reruns"])
-    diff.blame = blame(diff, old, variant, golden, runner, flags["budget"], live_tools)
+    assert session
+    click.echo(_MIXES_WARNING + (_WITH_LIVE_TOOLS if live_tools else _WITH_GUARD), err=True)
+    diff = compare(old, new, golden, session, policy, flags["reruns"])
+    diff.blame = blame(diff, old, variant, golden, session, flags["budget"], live_tools)
     return conclude(diff, flags, project, output)
 
 
 def _against_head(side: str) -> tuple[str, ...]:
-    is_old = split_ref(side)[1] or side.endswith(".jsonl")
-    return (side,) if is_old else (f"{side}@HEAD", side)
+    """Compare a target with itself at HEAD, unless the one side given is already an old version."""
+    _, ref = split_ref(side)
+    if ref or side.endswith(".jsonl"):
+        return (side,)
+    return f"{side}@HEAD", side

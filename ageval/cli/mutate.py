@@ -1,4 +1,4 @@
-"""`ageval mutate`."""
+"""The `ageval mutate` command: how many planted faults the golden set catches."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,6 @@ from ageval.cli import options
 from ageval.cli.output import DocumentOutput, document_options
 from ageval.core.settings import find_project
 from ageval.reports.builders.mutate import build_mutate
-from ageval.workflows.mutate.document import document_of
 from ageval.workflows.mutate.mutate import mutate
 
 
@@ -38,8 +37,10 @@ def command(target: str | None, limit: int | None, live_tools: bool, **flags: An
     """
     project = find_project()
     output = DocumentOutput(flags, project)
+    # Here `--limit` counts faults, so it must not select cases.
     golden = options.golden_from(flags | {"limit": None}, project)
-    runner = options.runner_from(flags, project)
-    variant = runner.variant(target or options.default_target(project))
-    result = mutate(variant, golden, runner, limit, live_tools, partial(click.echo, err=True))
-    output.publish_document(build_mutate(document_of(result)))
+    session = options.runner_from(flags, project)
+    variant = session.variant(target or options.default_target(project))
+    announce = partial(click.echo, err=True)
+    result = mutate(variant, golden, session, limit, live_tools, announce)
+    output.publish_document(build_mutate(result.to_dict()))

@@ -1,38 +1,64 @@
-"""A diff, and then the search for the edits behind what it blocks on."""
+"""The blame workflow: from a diff to the culprits of what it blocks on.
+
+It chooses the cases to blame and the commit to start from, runs the search, and puts the result in
+the form that reports show. The package's docstring explains the method.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from ageval.analysis.diff import Blame, BlamedEdit, Culprit, Diff
+from ageval.analysis.effects.calls import AttemptEffects
+from ageval.analysis.effects.differences import CaseEffects, KnownArguments
+from ageval.analysis.flips import check_holds
+from ageval.analysis.metrics import ValueReader, cost_reader
 from ageval.analysis.run import Run
 from ageval.analysis.summary import describe_cases
 from ageval.core import git
+from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
+from ageval.core.records import Attempt, CaseResult
 from ageval.core.redaction import Redactor
 from ageval.core.secrets import known_secrets
-from ageval.core.values import brief, plural, to_plain
+from ageval.core.text import join_shortened
+from ageval.core.values import plural, to_plain
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guard import advice_on_read_only
 from ageval.execution.session import Session
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.checkout import scratch_folder
 from ageval.targets.variables import all_variable_sets, with_variables
-from ageval.workflows.blame.edits import Edit, Edits, is_text
-from ageval.workflows.blame.history import History, commits_of, subject_of
-from ageval.workflows.blame.inquiry import Inquiry, OutOfBudget
-from ageval.workflows.blame.mixes import Mixes
+from ageval.workflows.blame.edits import Edit, EditSet, is_text
+from ageval.workflows.blame.history import GitHistory, commits_that_changed
+from ageval.workflows.blame.search import OLD_VERSION, CulpritSearch, Outcome, OutOfBudget, Suspect
 from ageval.workflows.blame.secrets import FileSecrets
-from ageval.workflows.blame.symptoms import symptoms_of
+from ageval.workflows.blame.subsets import BlamedCase, Classifier, SubsetRunner
 
-BUDGET = 200  # attempts, and two more for each case that there is to blame
-_LONGEST = 400  # characters of an edit that are kept
-_SAMPLE = 4  # cases that tell whether a commit is one to start from
+# The default budget, in attempts. Proving a case takes one attempt in each direction.
+BASE_BUDGET = 200
+BUDGET_PER_CASE = 2
+
+_MAX_COSTLY_CASES = 3  # on which a rise in cost is blamed
+_MAX_SAMPLE_CASES = 4  # that tell whether a commit is the one to start from
+_MAX_EXCERPT_LENGTH = 400  # characters
+_MAX_FILES_TO_CHECK = 100  # for whether git ignores them, which takes a process for each
+_MAX_NAMED_FILES = 5  # in a note
+
+_NEVER_COMMITTED = (
+    "No commit is known to hold the old version. Commit the baseline with the code that it was "
+    "made from, or name a ref, as in `ageval blame TARGET@main`."
+)
 
 
 def require_versions(old: Run | Variant, new: Run | Variant, root: Path) -> Variant:
-    """The new side, once it is known that there are files to mix. Before anything is paid for."""
-    git.resolve("HEAD", root)
+    """Return the new side, or raise if the two sides are not versions of files that can be mixed.
+
+    Call it before the diff, so that nothing has been paid for when it raises.
+    """
+    git.resolve("HEAD", root)  # raises outside a repository
     if not (isinstance(new, Variant) and new.is_named):
         raise AgevalError(
             "blame runs the new version's code, so NEW must be a target's name or file.py:name."
@@ -50,69 +76,387 @@ def blame(
     old: Run | Variant,
     new: Variant,
     golden: GoldenSet,
-    runner: Session,
+    session: Session,
     budget: int | None = None,
     live_tools: bool = False,
 ) -> Blame:
-    """The culprits of the diff's broken cases, of its changed effects, and of its costliest.
+    """Find the culprits of the diff's broken cases, of its changed effects, and of a rise in cost.
 
     With `live_tools`, a mix may also make effects that neither version made.
     """
-    root, symptoms = runner.project.root, symptoms_of(diff)
-    starts, result = _starts(old, new, root), Blame()
-    histories = (History(root, commit, new.commit) for commit in starts)
-    unversioned = list(_not_the_targets(runner, golden))
-    if not (symptoms and starts):
-        result.unexplained = sorted(symptoms)
-        result.edits = next((len(each.edits(unversioned).all) for each in histories), 0)
-        result.notes = [_NEVER_COMMITTED] if symptoms else _about_edited(diff)
+    root = session.project.root
+    classifiers = _make_classifiers(diff)
+    commits = _candidate_commits(old, new, root)
+    excluded = _evaluation_files(session, golden)
+    if not (classifiers and commits):
+        result = Blame(unexplained=sorted(classifiers))
+        if commits:
+            result.edits = len(GitHistory(root, commits[0], new.commit).find_edits(excluded).all)
+        result.notes = [_NEVER_COMMITTED] if classifiers else _note_on_edited_cases(diff)
         return result
-    known = {case.fingerprint(): case for case in golden.cases or diff.new.cases.values()}
-    cases = {name: (known[diff.new.fingerprints[name]], each) for name, each in symptoms.items()}
+
+    cases = _blamed_cases(diff, golden, classifiers)
+    if budget is None:
+        budget = BASE_BUDGET + BUDGET_PER_CASE * len(cases)
     with scratch_folder() as scratch:
-        budget = BUDGET + 2 * len(cases) if budget is None else budget
-        lab = Mixes(diff, new, cases, runner, budget, scratch, live_tools)
-        start = _first_passing(starts, new, _sample(diff, list(cases)), lab, root)
-        history = History(root, start, new.commit)
-        edits = history.edits(unversioned)
-        lab.start_from(replace(new, commit=start), edits, history)
-        inquiry = Inquiry(edits.all, lab)
-        inquiry.explain(list(cases))
-        result = Blame(len(edits.all), len(lab.variants), sorted(inquiry.unexplained))
-        result.attempts, result.model_calls = lab.attempts, lab.model_calls
-    redactor = _redactor(runner)
-    files = {edit.file for each in inquiry.suspects for edit in each.found.all}
-    secrets = {name: FileSecrets(name, _texts_of(name, edits), redactor) for name in files}
-    for each in inquiry.suspects:
-        guilty, needs = (
-            [_described(edit, history, secrets[edit.file]) for edit in edits.all if edit in chosen]
-            for chosen in (each.found.guilty, each.found.needs)
-        )
-        proven = each.proven and not lab.is_replayed
-        result.culprits.append(Culprit(guilty, needs, sorted(each.cases), proven))
-    result.notes = [redactor.text(each) for each in _notes(inquiry, lab, diff, start, root)]
-    result.notes += _about_refused(
-        sorted(lab.refused_tools), runner.project.settings.read_only_tools
-    )
-    result.notes += _about_edited(diff)
-    return result
+        runner = SubsetRunner(diff, new, cases, session, budget, scratch, live_tools)
+        start = _choose_start(commits, new, _sample_cases(diff, list(cases)), runner, root)
+        history = GitHistory(root, start, new.commit)
+        edits = history.find_edits(excluded)
+        runner.start_from(history, edits)
+        search = CulpritSearch(edits.all, runner)
+        search.explain(list(cases))
+        model_calls = runner.model_calls  # counted from a file in the scratch folder
 
-
-_NEVER_COMMITTED = (
-    "No commit is known to hold the old version. Commit the baseline with the code that it was "
-    "made from, or name a ref, as in `ageval blame TARGET@main`."
-)
-
-
-def _about_edited(diff: Diff) -> list[str]:
-    if not (cases := sorted(diff.gate.real_flips.intersection(diff.edited))):
-        return []
-    return [
-        f"Nothing is blamed for {describe_cases(cases)}: an edited case may fail by its own edit."
+    redactor = _make_redactor(session)
+    notes = [
+        *_notes_on_unexplained(search, runner, diff, start, root),
+        *_notes_on_proof(search, runner),
     ]
+    return Blame(
+        edits=len(edits.all),
+        variants=len(runner.variants),
+        unexplained=sorted(search.unexplained),
+        culprits=_describe_culprits(search.suspects, edits, history, redactor, runner.is_replayed),
+        attempts=runner.attempts,
+        model_calls=model_calls,
+        notes=[
+            *map(redactor.text, notes),
+            *_note_on_refused_tools(runner, session.project.settings.read_only_tools),
+            *_note_on_edited_cases(diff),
+        ],
+    )
 
 
-def _about_refused(names: list[str], read_only_tools: Sequence[str]) -> list[str]:
+# Which cases to blame, and what it means for a mix to break each
+
+
+def _blamed_cases(
+    diff: Diff, golden: GoldenSet, classifiers: dict[str, Classifier]
+) -> dict[str, BlamedCase]:
+    """Pair each classifier with its case as the user wrote it, since a run's cases are redacted."""
+    written_cases = golden.cases or diff.new.cases.values()
+    by_fingerprint = {case.fingerprint(): case for case in written_cases}
+    return {
+        case_id: BlamedCase(by_fingerprint[diff.new.fingerprints[case_id]], classify)
+        for case_id, classify in classifiers.items()
+    }
+
+
+def _make_classifiers(diff: Diff) -> dict[str, Classifier]:
+    """Return a classifier for each case to blame, in the order in which to search them.
+
+    Broken cases come first, grouped by cause, then those with other effects, then the costliest.
+    """
+    cause_ranks = {}
+    for rank, cause in enumerate(diff.causes):
+        for case in cause.cases:
+            cause_ranks[case] = rank
+    classifiers = {}
+    for case in sorted(diff.broken, key=lambda case: cause_ranks.get(case, len(cause_ranks))):
+        classifiers[case] = _failure_classifier(diff, case)
+
+    if "effects" in diff.reasons:
+        for case in diff.other_effects:
+            if case not in classifiers:
+                classifiers[case] = _EffectsClassifier(diff, case)
+
+    for delta in diff.gate.regressed:
+        if not (delta.is_cost and diff.gate.blocks_on(delta)):
+            continue
+        read_cost = cost_reader(delta.name, diff.gate.comparison.prices)
+        for case in delta.worst_cases[:_MAX_COSTLY_CASES]:
+            if case not in classifiers:
+                classifiers[case] = _CostClassifier(diff, case, read_cost)
+    return classifiers
+
+
+def _failure_classifier(diff: Diff, case: str) -> Classifier:
+    """Return the classifier of a broken case, which looks for the new version's usual failure."""
+    attempts = diff.new.result(case).attempts
+    failed = [attempt for attempt in attempts if attempt.status in ("fail", "error")]
+    signatures = [_failure_signature(attempt) for attempt in failed]
+    usual = max(signatures, key=signatures.count)
+    lost_check = diff.gate.comparison.lost_checks.get(case)
+    if lost_check is None:
+        return partial(_classify_by_failure, usual)
+    return partial(_classify_by_lost_check, lost_check, diff.new.cases[case], usual)
+
+
+def _failure_signature(attempt: Attempt) -> object:
+    """Return the class and node of an attempt's error, or else the set of its failed checks.
+
+    The rest of an error's message, and a check's reason, may vary between attempts.
+    """
+    if attempt.error:
+        error_class = attempt.error.message.partition(":")[0]
+        return error_class, attempt.error.node
+    failed = [score for score in attempt.scores if score.passed is False]
+    return {(score.check, score.key, score.turn) for score in failed}
+
+
+def _classify_by_failure(new_signature: object, attempt: Attempt) -> Outcome:
+    if attempt.status == "pass":
+        return "passes"
+    if attempt.status == "unscored":
+        return "unresolved"
+    signature = _failure_signature(attempt)
+    if isinstance(signature, set) and isinstance(new_signature, set):
+        is_same = signature <= new_signature  # another edit may fail one more check of the case
+    else:
+        is_same = signature == new_signature
+    return "breaks" if is_same else "unresolved"
+
+
+def _classify_by_lost_check(
+    check: str, case: Case, new_signature: object, attempt: Attempt
+) -> Outcome:
+    """Classify by the one check that tells the versions apart, where the old one fails too."""
+    holds = check_holds(check, attempt, case)
+    if holds is None:
+        return "unresolved"
+    if holds:
+        return "passes"
+    has_another_error = attempt.error and _failure_signature(attempt) != new_signature
+    return "unresolved" if has_another_error else "breaks"
+
+
+class _EffectsClassifier:
+    """Classifies by an attempt's effects, for a case whose effects changed and broke no check."""
+
+    def __init__(self, diff: Diff, case: str) -> None:
+        self._old = diff.old.result(case)
+        self._new = diff.new.result(case)
+        self._read_only_tools = diff.gate.comparison.policy.read_only_tools
+        changes = diff.gate.effects_by_case[case]
+        self._changed_tools = {
+            change.suspected.tool for change in changes if change.decision == "real"
+        }
+        self._arguments = KnownArguments()
+        self._arguments.learn_from(CaseEffects(self._old, self._new, self._read_only_tools))
+
+    def __call__(self, attempt: Attempt) -> Outcome:
+        # A mix that crashes makes no refund either, and says nothing of who left the refund out.
+        versions_crash = any(known.error for known in self._old.attempts + self._new.attempts)
+        if attempt.error and not versions_crash:
+            return "unresolved"
+        effects = AttemptEffects.from_attempt(attempt, self._read_only_tools, with_repeats=True)
+        if not all(effects.is_evidence_about(tool) for tool in self._changed_tools):
+            return "unresolved"
+        unlike_old = self._differing_tools(self._old, attempt)
+        if not unlike_old:
+            return "passes"
+        unlike_both = unlike_old & self._differing_tools(self._new, attempt)
+        return "unresolved" if unlike_both else "breaks"
+
+    def _differing_tools(self, version: CaseResult, attempt: Attempt) -> set[str]:
+        """Return those of the changed tools that an attempt uses otherwise than a version does."""
+        mix = replace(self._new, trials=[attempt], reruns=[])
+        differences = CaseEffects(version, mix, self._read_only_tools).suspected_changes(
+            self._arguments
+        )
+        return {difference.tool for difference in differences} & self._changed_tools
+
+
+class _CostClassifier:
+    """Classifies by whether an attempt's cost is nearer to the new version's or to the old's."""
+
+    def __init__(self, diff: Diff, case: str, read_cost: ValueReader) -> None:
+        self._read_cost = read_cost
+        old, new = diff.old.result(case).attempts, diff.new.result(case).attempts
+        self._halfway = (self._mean_cost(old) + self._mean_cost(new)) / 2
+        # The cost of an attempt that ends in some other way cannot be compared.
+        self._statuses = {attempt.status for attempt in old + new} - {"unscored"}
+
+    def __call__(self, attempt: Attempt) -> Outcome:
+        if attempt.status not in self._statuses:
+            return "unresolved"
+        return "breaks" if self._mean_cost([attempt]) > self._halfway else "passes"
+
+    def _mean_cost(self, attempts: list[Attempt]) -> float:
+        return fmean(self._read_cost(attempt) or 0 for attempt in attempts)
+
+
+# Where the search starts
+
+
+def _candidate_commits(old: Run | Variant, new: Variant, root: Path) -> list[str]:
+    """Return the commits that may hold the old version, the likeliest first."""
+    if isinstance(old, Variant):
+        return [old.commit or ""]
+    if old.manifest.id:  # a stored run, which knows its commit
+        return [git.resolve(old.manifest.commit, root)] if old.manifest.commit else []
+    # A baseline is usually committed with the code that it was made from.
+    name, ref = git.split_ref(old.location or "")
+    path = Path(name) if Path(name).exists() else root / name
+    return commits_that_changed(path.resolve(), root, ref or new.commit)
+
+
+def _evaluation_files(session: Session, golden: GoldenSet) -> list[Path]:
+    """Return the files whose changes are no edits, since both versions run with today's."""
+    project = session.project
+    paths = [project.root / project.settings.baseline]
+    if golden.path:
+        paths.append(golden.path)
+    if session.recording:
+        paths.append(session.recording.path)
+    return paths
+
+
+def _sample_cases(diff: Diff, cases: list[str]) -> list[str]:
+    """Return the first case of each of the first few causes."""
+    first_by_cause: dict[object, str] = {}
+    for case in cases:
+        first_by_cause.setdefault(diff.cause_of.get(case), case)
+    return list(first_by_cause.values())[:_MAX_SAMPLE_CASES]
+
+
+def _choose_start(
+    commits: list[str], new: Variant, cases: list[str], runner: SubsetRunner, root: Path
+) -> str:
+    """Return the first commit at which the cases pass, or else the first at which most do."""
+    if len(commits) == 1:
+        return commits[0]
+    passing_counts = {}
+    for commit in commits:
+        runner.start_from(GitHistory(root, commit, new.commit), EditSet({}, {}))
+        try:
+            failing = _failing_on_old_version(cases, runner)
+            if failing and runner.noisy:
+                failing = _failing_on_old_version(failing, runner)
+        except OutOfBudget:
+            break  # the search runs out too, and reports it
+        # With displaced code the commit may really pass, and an earlier one adds innocent edits.
+        if not failing or runner.displaced_code:
+            return commit
+        passing_counts[commit] = len(cases) - len(failing)
+    return max(passing_counts, key=lambda commit: passing_counts[commit], default=commits[0])
+
+
+def _failing_on_old_version(cases: list[str], runner: SubsetRunner) -> list[str]:
+    outcomes = runner.attempt(OLD_VERSION, cases, reuse=False)
+    return [case for case, outcome in zip(cases, outcomes, strict=True) if outcome != "passes"]
+
+
+# The culprits, as reports show them
+
+
+def _make_redactor(session: Session) -> Redactor:
+    """Return a redactor that knows the secrets among the variables of every target."""
+    redactor = Redactor(session.project.settings.redact)
+    for variables in all_variable_sets(session.project):
+        with with_variables(variables):
+            redactor.learn(known_secrets())
+    return redactor
+
+
+def _describe_culprits(
+    suspects: list[Suspect],
+    edits: EditSet,
+    history: GitHistory,
+    redactor: Redactor,
+    is_replayed: bool,
+) -> list[Culprit]:
+    """Return the suspects with their commits, and with no secret in their excerpts."""
+    secrets_by_file: dict[str, FileSecrets] = {}
+
+    def describe(chosen: frozenset[Edit]) -> list[BlamedEdit]:
+        described = []
+        for edit in edits.all:
+            if edit not in chosen:
+                continue
+            if edit.file not in secrets_by_file:
+                secrets_by_file[edit.file] = _find_secrets(edit.file, edits, redactor)
+            described.append(_describe_edit(edit, history, secrets_by_file[edit.file]))
+        return described
+
+    culprits = []
+    for suspect in suspects:
+        guilty, needs = describe(suspect.edits.guilty), describe(suspect.edits.needs)
+        proven = suspect.proven and not is_replayed
+        culprits.append(Culprit(guilty, needs, sorted(suspect.cases), proven))
+    return culprits
+
+
+def _find_secrets(name: str, edits: EditSet, redactor: Redactor) -> FileSecrets:
+    contents = [content for content in edits.versions_of(name) if is_text(content)]
+    texts = [to_plain(content.decode(errors="surrogateescape")) for content in contents]
+    return FileSecrets(name, texts, redactor)
+
+
+def _describe_edit(edit: Edit, history: GitHistory, secrets: FileSecrets) -> BlamedEdit:
+    commit = history.find_commit(edit)
+    subject = secrets.masked(history.subject(commit)) if commit else None
+    old, new = _excerpt(edit.old, secrets), _excerpt(edit.new, secrets)
+    return BlamedEdit(to_plain(edit.file), edit.line, old, new, commit, subject, edit.kind)
+
+
+def _excerpt(text: str, secrets: FileSecrets) -> str:
+    """Redact a text, and only then shorten it: half of a secret would not be recognised."""
+    masked = secrets.masked(to_plain(text))
+    if len(masked) <= _MAX_EXCERPT_LENGTH:
+        return masked
+    return masked[: _MAX_EXCERPT_LENGTH - 1] + "…"
+
+
+# Notes
+
+
+def _notes_on_unexplained(
+    search: CulpritSearch, runner: SubsetRunner, diff: Diff, start: str, root: Path
+) -> Iterator[str]:
+    reasons = set(search.unexplained.values()) - {"refused"}  # which has a note of its own
+    if not reasons:
+        return
+    if "old_does_not_pass" in reasons:
+        yield f"At commit {start[:12]}, what is unexplained does not pass either."
+        yield from runner.displaced_code
+    if "new_does_not_break" in reasons:
+        yield "With every edit, and alone in a new process, what is unexplained does not break."
+    differences = "; ".join(_differences_outside_git(diff, runner.opened_files, root))
+    yield f"What else may differ: {differences}."
+    if runner.last_error:
+        yield f"A version could not be run. {runner.last_error}"
+
+
+def _differences_outside_git(diff: Diff, opened: Collection[str], root: Path) -> Iterator[str]:
+    """Yield what may differ between the two runs without being an edit."""
+    old, new = diff.old, diff.new
+    old_models = ", ".join(sorted(old.summary.models)) or "none"
+    new_models = ", ".join(sorted(new.summary.models)) or "none"
+    if old.summary.models != new.summary.models:
+        yield f"the model, {old_models} → {new_models}"
+    elif new.summary.models:
+        yield f"the model behind the name {new_models}"
+    if old.manifest.langgraph != new.manifest.langgraph:
+        yield f"LangGraph, {old.manifest.langgraph} → {new.manifest.langgraph}"
+    ignored = []
+    for name in sorted({*opened, ".env"})[:_MAX_FILES_TO_CHECK]:
+        if (root / name).exists() and git.is_ignored(root / name, root):
+            ignored.append(name)
+    if ignored:
+        yield f"{_list_files(ignored)}, which git ignores"
+    yield "an installed package, a variable or a service"
+
+
+def _notes_on_proof(search: CulpritSearch, runner: SubsetRunner) -> Iterator[str]:
+    if search.out_of_budget:
+        spent = plural(runner.attempts, "attempt")
+        yield f"The budget ended after {spent}. Raise --budget to go on."
+    elif not all(suspect.proven for suspect in search.suspects):
+        yield "Fresh attempts did not confirm an unproven culprit in both directions."
+    if runner.caches:
+        yield f"Each mix built its own {_list_files(runner.caches)}, which git ignores."
+    if runner.is_replayed and search.suspects:
+        yield "Replayed replies prove nothing. Leave out --replay for a proof."
+
+
+def _list_files(names: Collection[str]) -> str:
+    return join_shortened([to_plain(name) for name in sorted(names)], _MAX_NAMED_FILES)
+
+
+def _note_on_refused_tools(runner: SubsetRunner, read_only_tools: Sequence[str]) -> list[str]:
+    names = sorted(runner.refused_tools)
     if not names:
         return []
     return [
@@ -122,106 +466,10 @@ def _about_refused(names: list[str], read_only_tools: Sequence[str]) -> list[str
     ]
 
 
-def _starts(old: Run | Variant, new: Variant, root: Path) -> list[str]:
-    """The commits that may hold the old version, the likeliest first."""
-    if isinstance(old, Variant):
-        return [old.commit or ""]
-    if old.manifest.id:  # a stored run, which knows its commit
-        return [git.resolve(old.manifest.commit, root)] if old.manifest.commit else []
-    name, ref = git.split_ref(old.location or "")
-    path = Path(name) if Path(name).exists() else root / name
-    return commits_of(path.resolve(), root, ref or new.commit)
-
-
-def _not_the_targets(runner: Session, golden: GoldenSet) -> Iterator[Path]:
-    """Both versions are run on today's cases, so these files hold no edits."""
-    project = runner.project
-    yield project.root / project.settings.baseline
-    yield from filter(None, (golden.path, runner.recording and runner.recording.path))
-
-
-def _sample(diff: Diff, cases: list[str]) -> list[str]:
-    """One case of each cause."""
-    firsts = {diff.cause_of.get(case): case for case in reversed(cases)}
-    return sorted(firsts.values(), key=cases.index)[:_SAMPLE]
-
-
-def _first_passing(
-    starts: list[str], new: Variant, cases: list[str], lab: Mixes, root: Path
-) -> str:
-    """The first commit at which the cases pass, or else the first at which most do."""
-    passing: dict[str, int] = {}
-    try:
-        for commit in starts if starts[1:] else ():
-            lab.start_from(
-                replace(new, commit=commit), Edits({}, {}), History(root, commit, new.commit)
-            )
-            failing = cases
-            for _ in range(1 + lab.noisy):
-                outcomes = zip(failing, lab.attempt(frozenset(), failing, False), strict=True)
-                if not (failing := [case for case, got in outcomes if got != "passes"]):
-                    return commit
-            if lab.displacement:  # it may really pass, and an earlier one has innocent edits
-                return commit
-            passing[commit] = len(cases) - len(failing)
-    except OutOfBudget:
-        pass  # which the search then says
-    return max(passing, key=passing.__getitem__, default=starts[0])
-
-
-def _redactor(runner: Session) -> Redactor:
-    redactor = Redactor(runner.project.settings.redact)
-    for variables in all_variable_sets(runner.project):
-        with with_variables(variables):
-            redactor.learn(known_secrets())
-    return redactor
-
-
-def _texts_of(name: str, edits: Edits) -> list[str]:
-    texts = (content for content in edits.versions_of(name) if is_text(content))
-    return [to_plain(content.decode(errors="surrogateescape")) for content in texts]
-
-
-def _described(edit: Edit, history: History, secrets: FileSecrets) -> BlamedEdit:
-    """Redact an edit, and only then shorten it: half of a secret would not be recognised."""
-    commit = history.commit_of(edit)
-    subject = commit and secrets.masked(subject_of(commit, history.top))
-    texts = (secrets.masked(to_plain(each)) for each in (edit.old, edit.new))
-    old, new = (each if len(each) <= _LONGEST else each[: _LONGEST - 1] + "…" for each in texts)
-    return BlamedEdit(to_plain(edit.file), edit.line, old, new, commit, subject, edit.kind)
-
-
-def _notes(inquiry: Inquiry, lab: Mixes, diff: Diff, start: str, root: Path) -> Iterator[str]:
-    strays = set(inquiry.unexplained.values()) - {"refused"}  # which has a note of its own
-    if "old" in strays:
-        yield f"At commit {start[:12]}, what is unexplained does not pass either."
-        yield from lab.displacement
-    if "new" in strays:
-        yield "With every edit, and alone in a new process, what is unexplained does not break."
-    if strays:
-        yield f"What else may differ: {'; '.join(_other_differences(diff, lab.opened, root))}."
-    if strays and lab.problem:
-        yield f"A version could not be run. {lab.problem}"
-    if inquiry.out_of_budget:
-        yield f"The budget ended after {plural(lab.attempts, 'attempt')}. Raise --budget to go on."
-    elif not all(each.proven for each in inquiry.suspects):
-        yield "Fresh attempts did not confirm an unproven culprit in both directions."
-    if lab.caches:
-        yield f"Each mix built its own {brief(', '.join(sorted(lab.caches)))}, which git ignores."
-    if lab.is_replayed and inquiry.suspects:
-        yield "Replayed replies prove nothing. Leave out --replay for a proof."
-
-
-def _other_differences(diff: Diff, opened: Collection[str], root: Path) -> Iterator[str]:
-    old, new = diff.old, diff.new
-    if old.summary.models != new.summary.models:
-        before, after = (", ".join(sorted(run.summary.models)) or "none" for run in (old, new))
-        yield f"the model, {before} → {after}"
-    elif new.summary.models:
-        yield f"the model behind the name {', '.join(sorted(new.summary.models))}"
-    if old.manifest.langgraph != new.manifest.langgraph:
-        yield f"LangGraph, {old.manifest.langgraph} → {new.manifest.langgraph}"
-    files = [name for name in sorted({*opened, ".env"})[:100] if (root / name).exists()]
-    if ignored := [name for name in files if git.is_ignored(root / name, root)]:
-        yield f"{brief(', '.join(ignored))}, which git ignores"
-    yield "an installed package, a variable or a service"
+def _note_on_edited_cases(diff: Diff) -> list[str]:
+    cases = sorted(diff.gate.real_flips.intersection(diff.edited))
+    if not cases:
+        return []
+    return [
+        f"Nothing is blamed for {describe_cases(cases)}: an edited case may fail by its own edit."
+    ]

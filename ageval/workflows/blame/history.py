@@ -1,4 +1,4 @@
-"""What git knows of two versions: the files that differ, and the commit that made an edit."""
+"""What git knows about two versions: the edits between them, and the commits that made those."""
 
 import os
 import re
@@ -11,122 +11,157 @@ from pathlib import Path
 from ageval.core import git
 from ageval.targets.checkout.checkout import Checkout, checkout
 from ageval.targets.checkout.files import GitFile
-from ageval.workflows.blame.edits import Edit, Edits
+from ageval.workflows.blame.edits import Edit, EditSet
+
+# One line in the output of `git blame --line-porcelain`: its commit, its number and its text.
+_BLAMED_LINE = re.compile(r"^([0-9a-f]{40,}) \d+ (\d+).*\n(?:[^\t].*\n)*\t(.*)", re.MULTILINE)
 
 
-class History:
-    """A repository, from an old commit to a new one, or to the working tree."""
+class GitHistory:
+    """A repository's history from an old commit to a new one.
 
-    def __init__(self, root: Path, old: str, new: str | None) -> None:
+    Wherever a commit or a checkout may be None here, None stands for the working tree.
+    """
+
+    def __init__(self, root: Path, old_commit: str, new_commit: str | None) -> None:
         self.top = Path(git.output(root, "rev-parse", "--show-toplevel")).resolve()
-        self._old, self._new = old, new
-        self._text, self._authors = cache(self._read), cache(self._blame)
-        self._commits, self._content = cache(self._log), cache(self._content_at)
+        self.old_commit = old_commit
+        self._new_commit = new_commit
+        self._head = new_commit or "HEAD"
+        # Many edits ask the same of one file, and each answer takes a git process.
+        self._content = cache(self._read_content)
+        self._single_spaced = cache(self._read_single_spaced)
+        self._commits = cache(self._read_log)
+        self._blamed_lines = cache(self._read_blame)
 
-    def edits(self, but: Collection[Path]) -> Edits:
-        """The files are compared as checked out, so filters and submodules need no thought."""
+    # The edits
+
+    def find_edits(self, excluded: Collection[Path]) -> EditSet:
+        """Return the edits between the two versions, in all files but the excluded ones.
+
+        Files are compared as they are checked out, which takes care of filters and submodules.
+        """
+        old_files, new_files = {}, {}
         with ExitStack() as stack:
-            old = stack.enter_context(checkout(self._old, self.top))
-            new = stack.enter_context(checkout(self._new, self.top)) if self._new else None
-            names = {*self._names(old), *self._names(new)}
-            names -= {
-                os.path.relpath(each.resolve(), self.top).replace(os.sep, "/") for each in but
-            }
-            pairs = ((name, self._file(old, name), self._file(new, name)) for name in names)
-            differing = [each for each in pairs if each[1] != each[2]]
-        return Edits(
-            {name: file for name, file, _ in differing if file},
-            {name: file for name, _, file in differing if file},
-        )
+            old = stack.enter_context(checkout(self.old_commit, self.top))
+            new = None
+            if self._new_commit:
+                new = stack.enter_context(checkout(self._new_commit, self.top))
+            names = {*self._list_files(old), *self._list_files(new)}
+            for path in excluded:
+                names.discard(os.path.relpath(path.resolve(), self.top).replace(os.sep, "/"))
+            for name in names:
+                old_file, new_file = self._read_file(old, name), self._read_file(new, name)
+                if old_file == new_file:
+                    continue
+                if old_file:
+                    old_files[name] = old_file
+                if new_file:
+                    new_files[name] = new_file
+        return EditSet(old_files, new_files)
 
-    def _names(self, version: Checkout | None) -> Iterator[str]:
+    def _list_files(self, version: Checkout | None) -> Iterator[str]:
         if version is None:
             yield from git.list_names(self.top, "ls-files", "--recurse-submodules")
             untracked = git.list_names(self.top, "ls-files", "--others", "--exclude-standard")
             yield from (name for name in untracked if "__pycache__/" not in name)
             return
-        for folder, folders, files in os.walk(version.copy):
-            paths = (Path(folder, name) for name in (*folders, *files))
-            yield from (each.relative_to(version.copy).as_posix() for each in paths)
+        for parent, folders, files in os.walk(version.copy):
+            for name in (*folders, *files):  # a link to a folder is listed among the folders
+                yield Path(parent, name).relative_to(version.copy).as_posix()
 
-    def _file(self, version: Checkout | None, name: str) -> GitFile | None:
-        """With what git ignores, which a copy links to, as it is in the working tree."""
+    def _read_file(self, version: Checkout | None, name: str) -> GitFile | None:
+        """Return a file of a version, with nothing in it that depends on where its copy is."""
         if version is None:
             return GitFile.at(self.top / name)
         path = version.copy / name
         if not path.is_symlink():
             return GitFile.at(path)
         target = path.readlink()
-        if target == self.top / name:
+        if target == self.top / name:  # a copy links to the working tree's ignored files
             return GitFile.at(target)
-        return GitFile(os.fsencode(str(target).replace(str(version.copy), str(self.top))), "link")
+        original_target = str(target).replace(str(version.copy), str(self.top))
+        return GitFile(os.fsencode(original_target), "link")
 
-    def commit_of(self, edit: Edit) -> str | None:
-        """None if it is not committed."""
-        head = self._new or "HEAD"
+    # The commits
+
+    def find_commit(self, edit: Edit) -> str | None:
+        """Return the commit that made an edit, or None if it is not committed."""
         if edit.kind == "text" and edit.new:
-            author, line = self._authors(edit.file).get(edit.line, (None, ""))
-            if line.strip() == edit.new and (not author or author in self._commits(edit.file)):
-                return author
-        if not self._new and self._makes(edit, head, None):
+            commit, line = self._blamed_lines(edit.file).get(edit.line, (None, ""))
+            is_whole_line = line.strip() == edit.new
+            if is_whole_line and (commit is None or commit in self._commits(edit.file)):
+                return commit
+        if not self._new_commit and self._is_made_between(edit, self._head, None):
             return None
-        made = (each for each in self._commits(edit.file) if self._makes(edit, f"{each}^", each))
-        # The old version may have gone on since the two parted, and the edit be the lack of that.
-        undoing = replace(edit, old=edit.new, new=edit.old)
-        theirs = self._commits(edit.file, f"{head}..{self._old}")
-        undone = (each for each in theirs if self._makes(undoing, f"{each}^", each))
-        return next(made, None) or next(undone, None)
+        for commit in self._commits(edit.file):
+            if self._is_made_between(edit, f"{commit}^", commit):
+                return commit
+        # The old version may have moved on since the two parted. The edit is then the lack of a
+        # commit which only the old version has.
+        reverse = replace(edit, old=edit.new, new=edit.old)
+        for commit in self._commits(edit.file, f"{self._head}..{self.old_commit}"):
+            if self._is_made_between(reverse, f"{commit}^", commit):
+                return commit
+        return None
 
-    def _makes(self, edit: Edit, before: str, after: str | None) -> bool:
-        """Whether a step between two versions takes out its old text, or brings its new."""
-        one, other = self._text(before, edit.file), self._text(after, edit.file)
-        if edit.kind in ("added", "deleted", "renamed"):
-            return (one is None) != (other is None)
-        if edit.kind == "replaced" or not (edit.old or edit.new) or one is None or other is None:
-            return one != other
-        old, new = (" ".join(text.split()) for text in (edit.old, edit.new))
-        brings = new and other.count(new) > one.count(new)
-        return bool(brings or (old and other.count(old) < one.count(old)))
+    def subject(self, commit: str) -> str:
+        """Return the first line of a commit's message."""
+        return git.output(self.top, "log", "-1", "--format=%s", commit)
 
     def versions_of(self, name: str) -> Iterator[bytes]:
         """Yield what a file holds in the working tree, and after each commit that changed it."""
         for commit in (None, *self._commits(name)):
-            if (content := self._content(commit, name)) is not None:
+            content = self._content(commit, name)
+            if content is not None:
                 yield content
 
-    def _content_at(self, commit: str | None, name: str) -> bytes | None:
+    def _is_made_between(self, edit: Edit, earlier: str, later: str | None) -> bool:
+        """Return whether the step between two commits adds an edit's new text or drops its old."""
+        before = self._single_spaced(earlier, edit.file)
+        after = self._single_spaced(later, edit.file)
+        if edit.kind in ("added", "deleted", "renamed"):
+            return (before is None) != (after is None)
+        has_words = edit.kind == "text" and (edit.old or edit.new)
+        if not has_words or before is None or after is None:
+            return before != after
+        old, new = " ".join(edit.old.split()), " ".join(edit.new.split())
+        adds_new = bool(new) and after.count(new) > before.count(new)
+        drops_old = bool(old) and after.count(old) < before.count(old)
+        return adds_new or drops_old
+
+    def _read_content(self, commit: str | None, name: str) -> bytes | None:
         if commit is None:
-            return file.content if (file := GitFile.at(self.top / name)) else None
-        done = git.run_git(self.top, "cat-file", "--filters", f"{commit}:{name}")
-        return None if done.returncode else done.stdout
+            file = GitFile.at(self.top / name)
+            return file.content if file else None
+        process = git.run_git(self.top, "cat-file", "--filters", f"{commit}:{name}")
+        return None if process.returncode else process.stdout
 
-    def _read(self, commit: str | None, name: str) -> str | None:
+    def _read_single_spaced(self, commit: str | None, name: str) -> str | None:
         content = self._content(commit, name)
-        text = (content or b"").decode(errors="surrogateescape")
-        return None if content is None else " ".join(text.split())
+        if content is None:
+            return None
+        return " ".join(content.decode(errors="surrogateescape").split())
 
-    def _log(self, name: str, span: str | None = None) -> list[str]:
-        """The latest first."""
-        span = span or f"{self._old}..{self._new or 'HEAD'}"
-        log = ("log", "--format=%H", "--no-merges", span, "--", f":(literal){name}")
-        return git.output(self.top, *log).split()
+    def _read_log(self, name: str, revisions: str | None = None) -> list[str]:
+        """Return the commits that changed a file, by default since the old one, latest first."""
+        revisions = revisions or f"{self.old_commit}..{self._head}"
+        arguments = ("--format=%H", "--no-merges", revisions, "--", f":(literal){name}")
+        return git.output(self.top, "log", *arguments).split()
 
-    def _blame(self, name: str) -> dict[int, tuple[str | None, str]]:
-        """Each line of the new version, with the commit that last changed it."""
-        version = [self._new] if self._new else []
-        done = git.run_git(self.top, "blame", "--line-porcelain", "-M", *version, "--", name)
-        text = done.stdout.decode(errors="surrogateescape")
-        entries = re.findall(r"^([0-9a-f]{40,}) \d+ (\d+).*\n(?:[^\t].*\n)*\t(.*)", text, re.M)
-        return {
-            int(n): (commit if commit.strip("0") else None, line) for commit, n, line in entries
-        }
-
-
-def commits_of(path: Path, root: Path, until: str | None) -> list[str]:
-    """Those that changed a file, the latest first."""
-    done = git.run_git(root, "log", "--format=%H", until or "HEAD", "--", f":(literal){path}")
-    return done.stdout.decode().split()
+    def _read_blame(self, name: str) -> dict[int, tuple[str | None, str]]:
+        """Return the last commit and the text of each line of the new version, by its number."""
+        revision = [self._new_commit] if self._new_commit else []
+        process = git.run_git(self.top, "blame", "--line-porcelain", "-M", *revision, "--", name)
+        output = process.stdout.decode(errors="surrogateescape")
+        lines = {}
+        for commit, number, text in _BLAMED_LINE.findall(output):
+            is_committed = bool(commit.strip("0"))
+            lines[int(number)] = (commit if is_committed else None, text)
+        return lines
 
 
-def subject_of(commit: str, root: Path) -> str:
-    return git.output(root, "log", "-1", "--format=%s", commit)
+def commits_that_changed(path: Path, root: Path, until: str | None) -> list[str]:
+    """Return all the commits that changed a file, up to a ref or else HEAD, the latest first."""
+    process = git.run_git(root, "log", "--format=%H", until or "HEAD", "--", f":(literal){path}")
+    return process.stdout.decode().split()

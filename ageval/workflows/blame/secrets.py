@@ -11,155 +11,221 @@ from functools import cache
 from itertools import takewhile
 
 from ageval.core.redaction import MASK, Redactor
-from ageval.workflows.blame.lines import split_sentences
+from ageval.core.text import LIST_MARKER
+from ageval.workflows.blame.edits import editable_sentences
 
-_CODE = (".py", ".pyi", ".js", ".mjs", ".jsx", ".ts", ".tsx")
-_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_CODE_SUFFIXES = (".py", ".pyi", ".js", ".mjs", ".jsx", ".ts", ".tsx")
+_SPACED_KEY_SUFFIXES = (".properties", ".conf", "Dockerfile")  # where `key value` is a setting
+_INI_SUFFIXES = (".ini", ".cfg")
+_MIN_LENGTH_ELSEWHERE = 6  # a shorter value is masked only on its own line
+
+# Keys
 _NAME = r"""(?<![\w.-])(?P<name>[\w.-]+)(?:["']\]?)?"""
 # `key: `, `key = `, `"key": `, `key: str = ` and `<key>`. In code, also `getenv("KEY", `.
 _KEY = re.compile(rf"{_NAME}\s*(?::\s*[\w.\[\]| ]+?\s=|:=|[:=]=?|(?<=\w)>)\s*")
 _KEY_IN_CODE = re.compile(rf"""{_KEY.pattern}|(?:env|get|default)\(["'](?P<variable>\w+)["'],""")
-_BEFORE_KEY = re.compile(r"""[\ufeff\s#;/"'<-]*(?:(?:export|set|ENV|ARG)\s+)?""")
+_BEFORE_FIRST_KEY = re.compile(r"""[\ufeff\s#;/"'<-]*(?:(?:export|set|ENV|ARG)\s+)?""")
 _SPACED_KEY = re.compile(r"\ufeff?\s*(?:(?:ENV|ARG)\s+)?(?P<name>[\w.-]+)\s+(?=[^\s=:])")
+_NESTED_KEY = re.compile(r"[\w.-]+(?::| =) +(?=\S)")
 _SECTION = re.compile(r"\ufeff?\s*\[+(?P<name>[^\]]+)\]+\s*$")
-_NAMED_VALUE = re.compile(r"""[\s-]*["']?(?:name|key)["']?:\s*["']?(?P<name>[\w.-]+)["']?,?\s*$""")
+# `name: KEY` on one line and `value: ...` on the next, as in a container's list of variables.
+_NAME_FIELD = re.compile(r"""[\s-]*["']?(?:name|key)["']?:\s*["']?(?P<name>[\w.-]+)["']?,?\s*$""")
+_VALUE_FIELD = re.compile(r"""\s*["']?value["']?:""")
 # A key in the middle of a line: `--key value`, `a key: value`, `key[a] = value`, `"key" value="`.
-_LOOSE_KEY = re.compile(
+_MID_LINE_KEY = re.compile(
     r"""(?<![\w.-])(?=(?:--(?P<option>[\w-]+) +|(?P<name>[\w.-]+)"""
     r"""(?:(?:\[\w*\])?["']?\s*[:=]\s*|["']\s+value=))"""
     r"""["']?(?:(?:Basic|Bearer|Token) )?(?P<value>[^\s"',}\]]{8,512}))"""
 )
+# Under these names, only a value that looks generated is a secret: `sort_key: date` is none.
+_AMBIGUOUS_NAME = re.compile(r"(token|key|pass|pw|auth|authorization|credentials?)$", re.IGNORECASE)
+
+# Values
+_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _INLINE_VALUE = re.compile(rf"{_STRING}|\[[^\]]*\]|\{{[^}}]*\}}|[^,}}\]]*")
 _LITERAL = re.compile(rf"{_STRING}|(?<![\w.])\d+(?:\.\d+)?\b")
-_OPENING = re.compile(r"[{\[]")
+_OPENING_BRACKET = re.compile(r"[{\[]")
+_CODE_PUNCTUATION = re.compile(r"""["'()=]""")
 _TRIPLE_QUOTE = re.compile("\"\"\"|'''")
-# Under these names, only a value that looks generated is a secret: `sort_key: date` is none.
-_MAYBE_SECRET = re.compile(r"(token|key|pass|pw|auth|authorization|credentials?)$", re.IGNORECASE)
-_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
-_NO_VALUE = re.compile(r"[\W_]*|[|>][+-]?\d?|true|false|null|none", re.IGNORECASE)
-_SHORTEST_ECHO = 6  # a shorter value is masked only on its own line
+_LOOKS_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
+_NOT_A_VALUE = re.compile(r"[\W_]*|[|>][+-]?\d?|true|false|null|none", re.IGNORECASE)
+_PRIVATE_KEY = re.compile(r"BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class _Secret:
-    """A value, or one line of a value, with the line of the file that holds it."""
+class _SecretValue:
+    """A secret value, or one line of it, with the line of the file that holds it."""
 
     value: str
     line: str
 
 
+@dataclass(frozen=True)
+class _KeyedValue:
+    """A key, with the part of its value that is on the same line, and the lines that follow."""
+
+    key: str
+    start: str
+    further_lines: Iterable[str] = ()
+
+
 class FileSecrets:
-    """The values that versions of one file keep under secret keys."""
+    """The values that the versions of one file keep under secret keys.
+
+    The project's `Redactor` says which keys are secret, and masks what it can find by itself.
+    """
 
     def __init__(self, name: str, versions: Sequence[str], redactor: Redactor) -> None:
-        self._redactor, self._is_code = redactor, name.endswith(_CODE)
-        self._has_spaced_keys = name.endswith((".properties", ".conf", "Dockerfile"))
-        self._is_ini = name.endswith((".ini", ".cfg"))
-        self._is_secret_key = cache(self._names_secret)
-        self._secrets = {each for text in versions for each in self._find(text.splitlines())}
-        self._keys = [key for text in versions for key in _private_keys(text)]
+        self._redactor = redactor
+        self._is_code = name.endswith(_CODE_SUFFIXES)
+        self._has_spaced_keys = name.endswith(_SPACED_KEY_SUFFIXES)
+        self._is_ini = name.endswith(_INI_SUFFIXES)
+        self._is_secret_key = cache(self._is_masked_by_redactor)
+        self._secrets: set[_SecretValue] = set()
+        self._private_keys: list[str] = []
+        for text in versions:
+            self._secrets.update(self._find_secrets(text.splitlines()))
+            self._private_keys += _PRIVATE_KEY.findall(text)
 
     def masked(self, excerpt: str) -> str:
         """Return a part of the file, or a text about it, with a mask for each secret."""
-        if excerpt and any(excerpt in key for key in self._keys):
+        if excerpt and any(excerpt in key for key in self._private_keys):
             return MASK
         values = set()
         for secret in self._secrets:
             is_its_line = excerpt in secret.line or secret.line.strip() in excerpt
-            if is_its_line or len(secret.value) >= _SHORTEST_ECHO:
+            if is_its_line or len(secret.value) >= _MIN_LENGTH_ELSEWHERE:
                 values.add(secret.value)
-            if is_its_line:  # an edit may be one sentence of a value
-                values.update(part.strip() for part in split_sentences(secret.value))
+            if is_its_line:
+                values.update(_sentences_in(secret.value))
         if values:
-            choices = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
-            excerpt = re.sub(rf"(?<![^\W_])(?:{choices})(?![^\W_])", MASK, excerpt)
+            longest_first = sorted(values, key=len, reverse=True)
+            any_value = "|".join(map(re.escape, longest_first))
+            excerpt = re.sub(rf"(?<![^\W_])(?:{any_value})(?![^\W_])", MASK, excerpt)
         return self._redactor.text(excerpt)
 
-    def _find(self, lines: list[str]) -> Iterator[_Secret]:
-        for number, line in enumerate(lines):
-            for name, value, further_lines in self._entries(lines, number):
-                is_secret = self._is_secret_key(name)
-                if not (is_secret or _MAYBE_SECRET.search(name)):
-                    continue
-                for text, whole_line in [(value, line), *((each, each) for each in further_lines)]:
-                    for part in self._values_in(text, is_first=text is value):
-                        if is_secret or _GENERATED.fullmatch(part):
-                            yield _Secret(part, whole_line)
-            # These may be prose, so only a value that looks generated is taken for a secret.
-            for key in () if self._is_code else _LOOSE_KEY.finditer(line):
-                name = key["option"] or key["name"]
-                is_suspect = self._is_secret_key(name) or _MAYBE_SECRET.search(name)
-                if is_suspect and _GENERATED.fullmatch(key["value"]):
-                    yield _Secret(key["value"], line)
+    def _is_masked_by_redactor(self, key: str) -> bool:
+        """Return whether the redactor masks a value under a key, or under a dotted part of it."""
+        names = {key, *key.split(".")}
+        return any(MASK in self._redactor.data({name: "value"}).values() for name in names)
 
-    def _names_secret(self, name: str) -> bool:
-        names = {name, *name.split(".")}
-        return any(MASK in self._redactor.data({each: "value"}).values() for each in names)
+    def _may_hold_secret(self, key: str) -> bool:
+        return self._is_secret_key(key) or bool(_AMBIGUOUS_NAME.search(key))
 
-    def _entries(self, lines: list[str], number: int) -> Iterator[tuple[str, str, Iterable[str]]]:
-        """Yield each key of a line, with its value there and the further lines of that value."""
-        line, later = lines[number], (lines[n] for n in range(number + 1, len(lines)))
+    def _find_secrets(self, lines: list[str]) -> Iterator[_SecretValue]:
+        for index, line in enumerate(lines):
+            for entry in self._read_entries(lines, index):
+                if self._may_hold_secret(entry.key):
+                    yield from self._secrets_in_entry(entry, line)
+            if not self._is_code:
+                yield from self._secrets_in_mid_line(line)
+
+    def _secrets_in_entry(self, entry: _KeyedValue, line: str) -> Iterator[_SecretValue]:
+        values = [(value, line) for value in self._read_values(entry.start, is_first_line=True)]
+        for further_line in entry.further_lines:
+            for value in self._read_values(further_line, is_first_line=False):
+                values.append((value, further_line))
+        for value, its_line in values:
+            if self._is_secret_key(entry.key) or _LOOKS_GENERATED.fullmatch(value):
+                yield _SecretValue(value, its_line)
+
+    def _secrets_in_mid_line(self, line: str) -> Iterator[_SecretValue]:
+        """Yield only values that look generated, since a key in mid-line may be mere prose."""
+        for match in _MID_LINE_KEY.finditer(line):
+            key = match["option"] or match["name"]
+            if self._may_hold_secret(key) and _LOOKS_GENERATED.fullmatch(match["value"]):
+                yield _SecretValue(match["value"], line)
+
+    def _read_entries(self, lines: list[str], index: int) -> Iterator[_KeyedValue]:
+        """Yield the keys of one line, each with its value."""
+        line = lines[index]
+        later_lines = (lines[later] for later in range(index + 1, len(lines)))
         if not self._is_code and (section := _SECTION.match(line)):
-            yield section["name"], "", takewhile(lambda each: not _SECTION.match(each), later)
+            body = takewhile(lambda later: not _SECTION.match(later), later_lines)
+            yield _KeyedValue(section["name"], "", body)
             return
-        if named := _NAMED_VALUE.match(line):  # as in a container's list of variables
-            following = "".join(lines[number + 1 : number + 2])
-            is_value = re.match(r"""\s*["']?value["']?:""", following)
-            yield named["name"], "", [following] if is_value else []
+        if name_field := _NAME_FIELD.match(line):
+            next_line = lines[index + 1] if index + 1 < len(lines) else ""
+            if _VALUE_FIELD.match(next_line):
+                yield _KeyedValue(name_field["name"], "", [next_line])
         if self._has_spaced_keys and (spaced := _SPACED_KEY.match(line)):
-            yield spaced["name"], line[spaced.end() :], _continuation(line, later)
+            further_lines = _continuation_lines(line, later_lines)
+            yield _KeyedValue(spaced["name"], line[spaced.end() :], further_lines)
             return
-        for key in (_KEY_IN_CODE if self._is_code else _KEY).finditer(line):
-            name = key["name"] or key["variable"]
-            if not (self._is_secret_key(name) or _MAYBE_SECRET.search(name)):
-                continue  # at once, since one line of JSON may hold a million keys
-            rest = line[key.end() :]
-            starts_line = bool(_BEFORE_KEY.fullmatch(line, 0, key.start()))
-            if self._is_ini and not re.search("[:=]", line[: key.start()]):
-                starts_line = True  # its keys may have spaces
-            if starts_line and not line.lstrip().startswith("<"):
-                yield name, rest, _continuation(line, later)
-            elif key[0].rstrip().endswith(">"):
-                yield name, rest.partition("</")[0], ()
-            elif self._is_code or rest[:1] in "\"'" or _OPENING.search(line, 0, key.start()):
-                inline = _INLINE_VALUE.match(rest)
-                yield name, inline[0] if inline else "", ()
+        yield from self._read_assignments(line, later_lines)
 
-    def _values_in(self, text: str, is_first: bool) -> Iterator[str]:
-        """Yield what may be secret in one line of a value: in code, only the literals."""
+    def _read_assignments(self, line: str, later_lines: Iterator[str]) -> Iterator[_KeyedValue]:
+        """Yield what a line assigns to keys that may hold a secret."""
+        pattern = _KEY_IN_CODE if self._is_code else _KEY
+        for match in pattern.finditer(line):
+            key = match["name"] or match["variable"]
+            if not self._may_hold_secret(key):
+                continue  # before any slicing, since one line of JSON may hold a million keys
+            rest = line[match.end() :]
+            is_quoted = rest[:1] in "\"'"
+            if self._is_first_key(line, match.start()) and not line.lstrip().startswith("<"):
+                yield _KeyedValue(key, rest, _continuation_lines(line, later_lines))
+            elif match[0].rstrip().endswith(">"):  # an XML element
+                yield _KeyedValue(key, rest.partition("</")[0])
+            elif self._is_code or is_quoted or _OPENING_BRACKET.search(line, 0, match.start()):
+                inline = _INLINE_VALUE.match(rest)
+                yield _KeyedValue(key, inline[0] if inline else "")
+
+    def _is_first_key(self, line: str, position: int) -> bool:
+        """Return whether the key at a position starts its line, so that the rest is its value."""
+        if self._is_ini and not re.search("[:=]", line[:position]):
+            return True  # an INI file's keys may have spaces
+        return bool(_BEFORE_FIRST_KEY.fullmatch(line, 0, position))
+
+    def _read_values(self, text: str, is_first_line: bool) -> list[str]:
+        """Return what may be secret in one line of a value. In code, only the literals may be."""
         text = _TRIPLE_QUOTE.sub(" ", text).strip()
-        is_in_long_string = not is_first and not re.search(r"""["'()=]""", text)
-        if (self._is_code and not is_in_long_string) or re.match(r"""["'\[{]""", text):
-            parts = _LITERAL.findall(text) or ([] if self._is_code else [text])
-        elif not is_first and (key := re.match(r"[\w.-]+(?::| =) +(?=\S)", text)):
-            parts = [text[key.end() :]]
+        is_in_long_string = not is_first_line and not _CODE_PUNCTUATION.search(text)
+        if self._is_code and not is_in_long_string:
+            parts = _LITERAL.findall(text)
+        elif text.startswith(('"', "'", "[", "{")):
+            parts = _LITERAL.findall(text)
+            if not parts and not self._is_code:
+                parts = [text]
+        elif not is_first_line and (nested_key := _NESTED_KEY.match(text)):
+            parts = [text[nested_key.end() :]]
         else:
             parts = [text.removeprefix("- ")]
-        values = (part.strip("\"'\\, ") for part in parts)
-        return (value for value in values if not _NO_VALUE.fullmatch(value))
+        values = [part.strip("\"'\\, ") for part in parts]
+        return [value for value in values if not _NOT_A_VALUE.fullmatch(value)]
 
 
-def _continuation(line: str, later: Iterator[str]) -> Iterator[str]:
+def _sentences_in(value: str) -> list[str]:
+    """Return the parts of a value that an edit may show by themselves."""
+    parts = editable_sentences(value)
+    # What reads as a list's number at the start of the value ends a sentence after the key.
+    if marker := LIST_MARKER.match(value):
+        parts += [marker[0], *editable_sentences(value[marker.end() :])]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _continuation_lines(first_line: str, later_lines: Iterator[str]) -> Iterator[str]:
     """Yield the later lines that belong to the value that starts on a line."""
-    depth = _depth(line)
-    is_quoted = len(_TRIPLE_QUOTE.findall(line)) == 1
-    is_list_open = line.rstrip().endswith("[")
-    previous = line
-    for each in later:
-        is_item = line.rstrip().endswith(":") and _depth(each) == depth + 2
-        goes_on = is_quoted or is_list_open or is_item or previous.endswith("\\")
-        if not (goes_on or not each.strip() or len(each) - len(each.lstrip()) > depth):
+    key_column = _text_column(first_line)
+    may_have_items = first_line.rstrip().endswith(":")
+    is_in_string = len(_TRIPLE_QUOTE.findall(first_line)) == 1
+    is_in_list = first_line.rstrip().endswith("[")
+    previous = first_line
+    for line in later_lines:
+        is_continued = is_in_string or is_in_list or previous.endswith("\\")
+        is_item = may_have_items and _text_column(line) == key_column + len("- ")
+        is_indented = len(line) - len(line.lstrip()) > key_column
+        is_blank = not line.strip()
+        if not (is_continued or is_item or is_indented or is_blank):
             return
-        yield each
-        is_quoted = is_quoted and not _TRIPLE_QUOTE.search(each)
-        is_list_open = is_list_open and not each.rstrip(", ").endswith("]")
-        previous = each
+        yield line
+        if _TRIPLE_QUOTE.search(line):
+            is_in_string = False
+        if line.rstrip(", ").endswith("]"):
+            is_in_list = False
+        previous = line
 
 
-def _depth(line: str) -> int:
+def _text_column(line: str) -> int:
     """Return the column at which a line's text starts, after the dash of a YAML list."""
     return len(line) - len(line.lstrip().removeprefix("- "))
-
-
-def _private_keys(text: str) -> list[str]:
-    return re.findall(r"BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END", text, re.DOTALL)

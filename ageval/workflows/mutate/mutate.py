@@ -1,16 +1,21 @@
-"""From a target and its golden set to the fate of each fault that can be planted in it."""
+"""The mutate workflow: from a target and its golden set to a result for each fault."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ageval.analysis.run import Run
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
-from ageval.core.records import Attempt
-from ageval.core.values import brief, plural
+from ageval.core.records import END, Attempt
+from ageval.core.redaction import MASK
+from ageval.core.text import join_shortened
+from ageval.core.values import MISSING, brief, plural
+from ageval.core.volatile import NOW
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guard import advice_on_read_only, why_unguardable
-from ageval.environment.world import Guard
+from ageval.environment.world import Guard, InjectedFault
 from ageval.execution.doubts import report_missing_files
 from ageval.execution.progress import Progress
 from ageval.execution.session import Session
@@ -18,13 +23,21 @@ from ageval.execution.side import Side
 from ageval.execution.tool_names import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.checkout import scratch_folder
-from ageval.workflows.mutate.bench import SideBench, require_nothing_past_guard
-from ageval.workflows.mutate.survey import Reach, sample, survey
-from ageval.workflows.mutate.verdicts import MOST_WITH_FAULT, MOST_WITHOUT, Examiner, Mutant
+from ageval.workflows.mutate.behaviour import TraitChange
+from ageval.workflows.mutate.faults import CasesByFault, find_faults, sample_faults
+from ageval.workflows.mutate.runner import FaultRunner, require_nothing_past_guard
+from ageval.workflows.mutate.tester import (
+    MAX_ATTEMPTS_WITH_FAULT,
+    MAX_ATTEMPTS_WITHOUT_FAULT,
+    Mutant,
+    MutantTester,
+)
 
-TRIALS = 3  # of the unchanged target, to learn what varies by itself
-_ELSEWHERE = "{} runs elsewhere, so no fault can be planted in it. Name its graph instead."
-_CONSENT = (
+_MIN_TRIALS = 3  # of the unchanged target, to learn what varies by itself
+_MAX_NAMED_CASES = 5  # in a note
+
+_RUNS_ELSEWHERE = "{} runs elsewhere, so no fault can be planted in it. Name its graph instead."
+_HOW_TO_ALLOW_EFFECTS = (
     "mutate makes the agent misbehave on purpose, so it runs no effect that no rule allows. Under "
     '[stubs] in ageval.toml, give each `NAME = { returns = "..." }`, or a harmless one '
     "`NAME = { runs = true }`, which is the only rule for a plain function or a provider's tool. "
@@ -34,71 +47,102 @@ _CONSENT = (
 
 
 @dataclass
-class Mutation:
+class MutationResult:
     """The result of one `mutate`."""
 
     target: str
-    faults: int  # of which `--limit` may have taken a sample
-    mutants: list[Mutant] = field(default_factory=list)
-    attempts: int = 0
-    diagnostics: list[Diagnostic] = field(default_factory=list)
+    faults: int  # all that could be planted, of which `--limit` may have taken a sample
+    mutants: list[Mutant]
+    attempts: int
+    diagnostics: list[Diagnostic]
 
     @property
     def score(self) -> float | None:
-        counted = [each.status for each in self.mutants if each.status != "no_effect"]
-        return counted.count("caught") / len(counted) if counted else None
+        """The share of the mutants that were caught, leaving out those that change nothing."""
+        statuses = [mutant.status for mutant in self.mutants if mutant.status != "no_effect"]
+        return statuses.count("caught") / len(statuses) if statuses else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the JSON of `ageval mutate`, from which its other reports are built too."""
+        return {
+            "format": 1,
+            "target": self.target,
+            "score": self.score,
+            "faults": self.faults,
+            "attempts": self.attempts,
+            "mutants": [_mutant_to_dict(mutant) for mutant in self.mutants],
+            "warnings": [diagnostic.text for diagnostic in self.diagnostics],
+            "diagnostics": [diagnostic.to_dict() for diagnostic in self.diagnostics],
+        }
 
 
 def mutate(
     variant: Variant,
     golden: GoldenSet,
-    runner: Session,
+    session: Session,
     limit: int | None,
     live_tools: bool,
     announce: Callable[[str], None],
-) -> Mutation:
-    _require_local(variant, runner)
+) -> MutationResult:
+    """Plant faults in a variant, at most `limit` of them, and test the golden set against each.
+
+    Unless `live_tools`, no effect runs that no rule allows. `announce` is told how many attempts
+    each stage will take, before it starts.
+    """
+    _require_local(variant, session)
     with scratch_folder() as scratch:
-        runner = replace(
-            runner.reusing_replies(scratch / "replies.jsonl"),
-            trials=max(runner.trials, TRIALS),
-            storage=runner.storage and replace(runner.storage, keep=False),
+        session = replace(
+            session.reusing_replies(scratch / "replies.jsonl"),
+            trials=max(session.trials, _MIN_TRIALS),
+            storage=replace(session.storage, keep=False) if session.storage else None,
             guard=None if live_tools else Guard(),
         )
-        planned = plural(len(golden.required()) * runner.trials, "attempt")
+        planned = plural(len(golden.required()) * session.trials, "attempt")
         announce(f"The unchanged target runs first: {planned}.")
-        run = _run_unchanged(variant, golden, runner)
-        unchanged = _sound_attempts(run)
-        seen = [
-            (run.cases[c], [a for a in each if a.status == "pass"]) for c, each in unchanged.items()
-        ]
-        reach = survey(seen, run.manifest.structure, run.texts)
-        result = Mutation(
-            run.manifest.target, len(reach), [], run.summary.attempts, [*_diagnostics(run)]
-        )
-        reach = sample(reach, limit) if limit else reach
-        announce(_estimate(reach))
-        _plant(reach, unchanged, variant, golden, runner, result)
-    return result
+        run = _run_unchanged(variant, golden, session)
+        unchanged = _trials_of_passing_cases(run)
+
+        all_faults = find_faults(run, unchanged)
+        faults = sample_faults(all_faults, limit) if limit else all_faults
+        announce(_describe_cost(faults))
+        mutants, runner = _test_faults(faults, unchanged, variant, golden, session)
+
+    return MutationResult(
+        target=run.manifest.target,
+        faults=len(all_faults),
+        mutants=[mutant for mutant in mutants if _is_reported(mutant)],
+        attempts=run.summary.attempts + runner.attempts,
+        diagnostics=[*_notes_on_unchanged(run), *_notes_on_mutants(mutants, runner)],
+    )
 
 
-def _require_local(variant: Variant, runner: Session) -> None:
-    settings = runner.project.settings.targets.get(variant.target) if variant.is_named else None
+def _require_local(variant: Variant, session: Session) -> None:
+    if not variant.is_named:
+        return
+    settings = session.project.settings.targets.get(variant.target)
     if settings and (settings.url or settings.server):
-        raise AgevalError(_ELSEWHERE.format(variant.label))
+        raise AgevalError(_RUNS_ELSEWHERE.format(variant.label))
 
 
-def _run_unchanged(variant: Variant, golden: GoldenSet, runner: Session) -> Run:
-    """Run the target without a fault, and stop as soon as it needs an effect that may not run."""
-    with runner.open(variant, golden) as side:
+# The unchanged target
+
+
+def _run_unchanged(variant: Variant, golden: GoldenSet, session: Session) -> Run:
+    """Run the target without a fault, and raise as soon as it needs an effect that may not run."""
+    with session.open(variant, golden) as side:
         if side.run.manifest.remote:  # a `RemoteGraph`, which only loading shows
-            raise AgevalError(_ELSEWHERE.format(side.run.manifest.target))
+            raise AgevalError(_RUNS_ELSEWHERE.format(side.run.manifest.target))
         require_stubs_to_fit(golden, side)
-        if runner.guard and (why := why_unguardable(side.world, side.inventory, golden.required())):
-            raise AgevalError(f"{why} Allow that with --live-tools.")
-        for trials in (1, runner.trials):
+        if session.guard:
+            problem = why_unguardable(side.world, side.inventory, golden.required())
+            if problem:
+                raise AgevalError(f"{problem} Allow that with --live-tools.")
+        # One trial first, so that a missing rule is found before the others are paid for.
+        for trials in (1, session.trials):
             side.complete(trials)
-            attempts = [attempt for result in side.run.results() for attempt in result.trials]
+            attempts = []
+            for result in side.run.results():
+                attempts += result.trials
             _require_no_refusal(side, attempts)
             require_nothing_past_guard(side, attempts)
         report_missing_files(side)
@@ -106,85 +150,159 @@ def _run_unchanged(variant: Variant, golden: GoldenSet, runner: Session) -> Run:
     return side.run
 
 
-def _sound_attempts(run: Run) -> dict[str, list[Attempt]]:
-    """Those of the cases that pass. No other can break."""
-    results = list(run.results())
-    passing = {r.case.id: r.trials for r in results if r.status == "pass" and not r.case.quarantine}
-    if not passing:
-        why = "; ".join(results[0].typical.reasons)
-        raise AgevalError(f"No case passes, so none can catch a fault. {results[0].case.id}: {why}")
-    return passing
-
-
 def _require_no_refusal(side: Side, attempts: list[Attempt]) -> None:
-    calls = [(attempt.case, call) for attempt in attempts for call in attempt.calls]
-    needed = {call.name: case for case, call in calls if call.stub == "refused"}
-    if needed and side.world.guard:
-        named = ", ".join(f"{name} (case {brief(case)})" for name, case in needed.items())
-        advice = advice_on_read_only(list(needed), side.world.read_only_tools)
-        raise AgevalError(f"The unchanged target calls {named}. {_CONSENT} {advice}")
+    """Raise if the guard refused a tool that the unchanged target needs."""
+    if not side.world.guard:
+        return
+    case_by_tool = {}
+    for attempt in attempts:
+        for call in attempt.calls:
+            if call.stub == "refused":
+                case_by_tool[call.name] = attempt.case
+    if case_by_tool:
+        tools = ", ".join(f"{tool} (case {brief(case)})" for tool, case in case_by_tool.items())
+        advice = advice_on_read_only(list(case_by_tool), side.world.read_only_tools)
+        raise AgevalError(f"The unchanged target calls {tools}. {_HOW_TO_ALLOW_EFFECTS} {advice}")
 
 
-def _diagnostics(run: Run) -> Iterator[Diagnostic]:
+def _trials_of_passing_cases(run: Run) -> dict[str, list[Attempt]]:
+    """Return the trials of each case that passes, since no other can break. Raise if none does."""
+    results = list(run.results())
+    trials = {}
+    for result in results:
+        if result.status == "pass" and not result.case.quarantine:
+            trials[result.case.id] = result.trials
+    if not trials:
+        first = results[0]
+        reasons = "; ".join(first.typical.reasons)
+        raise AgevalError(f"No case passes, so none can catch a fault. {first.case.id}: {reasons}")
+    return trials
+
+
+def _notes_on_unchanged(run: Run) -> Iterator[Diagnostic]:
+    """Yield the run's own diagnostics, and notes on where no fault could be planted or caught."""
     yield from run.manifest.diagnostics
-    if failing := sorted(run.summary.not_passing):
-        count, names = plural(len(failing), "case"), brief(", ".join(failing))
-        yield note(
-            "cases_not_passing", f"{count} did not pass, and so could catch nothing: {names}."
-        )
-    calls = [call for each in run.results() for call in each.typical.calls]
+    failing = [brief(case) for case in sorted(run.summary.not_passing)]
+    if failing:
+        count, names = plural(len(failing), "case"), join_shortened(failing, _MAX_NAMED_CASES)
+        text = f"{count} did not pass, and so could catch nothing: {names}."
+        yield note("cases_not_passing", text)
+
+    calls = []
+    for result in run.results():
+        calls += result.typical.calls
     if any(call.direct for call in calls):
         text = "No fault was planted in the calls of other clients than LangChain's."
         yield note("no_fault_in_client", text)
-    if tools := ", ".join(sorted({call.name for call in calls if call.ran_as})):
+    plain_functions = sorted({call.name for call in calls if call.ran_as})
+    if plain_functions:
+        tools = ", ".join(plain_functions)
         text = f"No fault was planted in the results of {tools}, which ran as no LangChain tool."
         yield note("no_fault_in_result", text)
 
 
-def _estimate(reach: Reach) -> str:
-    once = sum(map(len, reach.values()))
-    most = once * MOST_WITH_FAULT + len({c for each in reach.values() for c in each}) * MOST_WITHOUT
+# The mutants
+
+
+def _describe_cost(faults: CasesByFault) -> str:
+    first_attempts = sum(len(cases) for cases in faults.values())
+    distinct_cases = set[str]().union(*faults.values())
+    most = first_attempts * MAX_ATTEMPTS_WITH_FAULT
+    most += len(distinct_cases) * MAX_ATTEMPTS_WITHOUT_FAULT
     return (
-        f"Planting {plural(len(reach), 'fault')} takes up to {plural(once, 'attempt')}, and a few "
-        f"more for each finding, to rule out noise: never more than {most:,}. "
+        f"Planting {plural(len(faults), 'fault')} takes up to {plural(first_attempts, 'attempt')}, "
+        f"and a few more for each finding, to rule out noise: never more than {most:,}. "
         "--limit N plants fewer."
     )
 
 
-def _plant(
-    reach: Reach,
+def _test_faults(
+    faults: CasesByFault,
     unchanged: dict[str, list[Attempt]],
     variant: Variant,
     golden: GoldenSet,
-    runner: Session,
-    result: Mutation,
-) -> None:
-    report = runner.progress.report
-    done: list[Mutant] = []
+    session: Session,
+) -> tuple[list[Mutant], FaultRunner]:
+    """Return a mutant for each fault, and the runner, which knows what they spent and tried."""
+    mutants: list[Mutant] = []
 
-    def tick() -> None:
-        if report:
-            report(f"mutate: {plural(bench.attempts, 'attempt')}", len(done), len(reach))
+    def report_progress(attempts: int) -> None:
+        if session.progress.report:
+            label = f"mutate: {plural(attempts, 'attempt')}"
+            session.progress.report(label, len(mutants), len(faults))
 
-    with replace(runner, progress=Progress()).open(variant, golden) as side:
-        bench = SideBench(side, runner.project, runner.trials, tick)
-        examiner = Examiner(bench, unchanged)
-        for fault, cases in reach.items():
-            done.append(examiner.examine(fault, cases))
-    result.attempts += bench.attempts
-    # A route that changed no path was not a router's choice, but the end of a node's plain run.
-    known = (each for each in done if (each.fault.kind, each.status) != ("route", "no_effect"))
-    result.mutants = [each for each in known if each.status != "unknown"]
-    if unknown := [each.cases[0] for each in done if each.status == "unknown"]:
+    # Progress is counted in faults, so the side is not to report its own.
+    with replace(session, progress=Progress()).open(variant, golden) as side:
+        runner = FaultRunner(side, session.project, session.trials, report_progress)
+        tester = MutantTester(runner, unchanged)
+        for fault, cases in faults.items():
+            mutants.append(tester.test(fault, cases))
+    return mutants, runner
+
+
+def _is_reported(mutant: Mutant) -> bool:
+    if mutant.fault.kind == "route" and mutant.status == "no_effect":
+        return False  # it changed no path, so it was no router's choice but a node's plain end
+    return mutant.status != "unknown"
+
+
+def _notes_on_mutants(mutants: list[Mutant], runner: FaultRunner) -> Iterator[Diagnostic]:
+    unknown = sum(mutant.status == "unknown" for mutant in mutants)
+    if unknown:
         text = (
-            f"{plural(len(unknown), 'fault')} could not be judged, and the score leaves that out: "
+            f"{plural(unknown, 'fault')} could not be judged, and the score leaves that out: "
             "attempts timed out, met an outage or disagreed."
         )
-        result.diagnostics.append(note("faults_not_judged", text))
-    if refused := sorted(bench.refused_tools):
+        yield note("faults_not_judged", text)
+    refused = sorted(runner.refused_tools)
+    if refused:
         text = (
             f"Agents with a fault were stopped before they ran {', '.join(refused)}, so a check of "
             "what follows could not catch them. Stub those tools, or pass --live-tools. "
-            + advice_on_read_only(refused, side.world.read_only_tools)
+            + advice_on_read_only(refused, runner.read_only_tools)
         )
-        result.diagnostics.append(note("mutants_refused", text))
+        yield note("mutants_refused", text)
+
+
+# JSON
+
+
+def _mutant_to_dict(mutant: Mutant) -> dict[str, Any]:
+    suggestion = turn_suggestion = None
+    if mutant.suggestion:
+        check, turn = mutant.suggestion.check, mutant.suggestion.turn
+        if turn:
+            turn_suggestion = {"case": mutant.cases[0], "check": check, "turn": turn}
+        else:
+            suggestion = {"case": mutant.cases[0], "check": check}
+    return {
+        "kind": mutant.fault.kind,
+        "node": mutant.fault.node,
+        "tool": mutant.fault.tool,
+        "text": _describe_fault(mutant.fault),
+        "status": mutant.status,
+        "cases": mutant.cases,
+        "change": _change_to_dict(mutant.change) if mutant.change else None,
+        "suggestion": suggestion,
+        "turn_suggestion": turn_suggestion,
+    }
+
+
+def _describe_fault(fault: InjectedFault) -> str | None:
+    """Return a wrong route as "right → wrong", or else the fault's text with "…" for each mask."""
+    if fault.turn:
+        names = [node.rpartition("/")[2].replace(END, "end") for node in fault.turn]
+        return " → ".join(names)
+    return re.sub(f"{NOW}|{re.escape(MASK)}", "…", fault.text) or None
+
+
+def _change_to_dict(change: TraitChange) -> dict[str, Any]:
+    trait = change.trait
+    place = ".".join(name for name in trait.names if name) or trait.kind
+    if trait.turn:
+        place += f" of turn {trait.turn}"
+    return {
+        "in": place,
+        "old": None if change.old is MISSING else change.old,
+        "new": None if change.new is MISSING else change.new,
+    }

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 import ageval
-from ageval.workflows.blame import mixes
+from ageval.workflows.blame import subsets
 from benchmarks import planted
 from benchmarks.blame import blame_of, is_exact
 from tests.execution.subject import eventually, launch
@@ -97,8 +97,8 @@ def test_two_edits_that_each_break_a_case_are_both_named(bot):
 
 @pytest.mark.parametrize("trouble", ["import time; time.sleep(999)", "import os; os._exit(0)"])
 def test_a_mix_that_hangs_or_crashes_is_passed_over(bot, monkeypatch, trouble):
-    monkeypatch.setattr(mixes, "_GRACE", 3)
-    monkeypatch.setattr(mixes, "_PATIENCE", 1)
+    monkeypatch.setattr(subsets, "_EXTRA_SECONDS", 3)
+    monkeypatch.setattr(subsets, "_TIMEOUT_FACTOR", 1)
     bot.put("a.py", "A = 1")
     bot.put("z.py", "Z = 1")
     edit(bot, "bot.py", "SAID", f"import a, z\nif a.A != z.Z: {trouble}\nSAID")

@@ -3,11 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ageval.targets.checkout.files import GitFile
-from ageval.workflows.blame.edits import Edits
+from ageval.workflows.blame.edits import EditSet
 
 
 def between(old, new, name="prompt.md"):
-    return Edits({name: GitFile(old.encode())}, {name: GitFile(new.encode())})
+    return EditSet({name: GitFile(old.encode())}, {name: GitFile(new.encode())})
 
 
 def told(edits):
@@ -41,7 +41,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 def test_no_edit_gives_the_old_text_and_all_of_them_the_new(old, new, name):
     edits = between(old, new, name)
     assert dict(edits.mix(edits.all)).get(name, GitFile(old.encode())).content.decode() == new
-    assert edits._patches[0]._file(()).content.decode() == old
+    assert edits._files[0].mixed(()).content.decode() == old
 
 
 def test_each_sentence_of_a_rewritten_line_is_an_edit():
@@ -60,6 +60,11 @@ def test_a_sentence_leaves_a_string_in_code_whole():
     edits = between(old, 'PROMPT = "Be warm. Be brief."\n', "agent.py")
     assert told(edits) == [(1, "Be kind.", "Be warm."), (1, "Check the order first.", "")]
     assert text_with(edits, 1) == 'PROMPT = "Be kind. Be brief."\n'
+
+
+@pytest.mark.parametrize("line", ["from . import tools", "const limit = isVip ? 500 : 200;"])
+def test_an_operator_in_code_ends_no_sentence(line):
+    assert told(between("", line + "\n", "agent")) == [(1, "", line)]
 
 
 def test_wrapping_a_paragraph_anew_tears_no_sentence():
@@ -84,7 +89,7 @@ def test_files_that_came_went_moved_or_are_binary():
         "run": GitFile(b"r"),
     }
     new = {"came": GitFile(b"y"), "b.txt": GitFile(moved.replace("two", "2").encode())}
-    edits = Edits(old, new | {"pic": GitFile(b"\0b"), "run": GitFile(b"r", "program")})
+    edits = EditSet(old, new | {"pic": GitFile(b"\0b"), "run": GitFile(b"r", "program")})
     assert [(each.file, each.kind) for each in edits.all] == [
         *[("b.txt", "renamed"), ("b.txt", "text"), ("came", "added"), ("gone", "deleted")],
         *[("pic", "replaced"), ("run", "replaced")],
@@ -98,7 +103,7 @@ def test_a_mix_keeps_a_files_bytes(encoding):
     old, new, mixed = (
         f"{a}\r\n같음\r\n{b}\r\n".encode(encoding) for a, b in ("가나", "다라", "다나")
     )
-    edits = Edits({"p.txt": GitFile(old)}, {"p.txt": GitFile(new)})
+    edits = EditSet({"p.txt": GitFile(old)}, {"p.txt": GitFile(new)})
     assert edits.mix({edits.all[0]}) == (("p.txt", GitFile(mixed)),)
 
 

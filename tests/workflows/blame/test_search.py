@@ -1,4 +1,4 @@
-"""The search, against brute force."""
+"""The search, against brute force and under simulated noise."""
 
 from itertools import combinations
 
@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ageval.workflows.blame.search import search
+from ageval.workflows.blame.search import find_breaking_set
+from benchmarks.blame_noise import simulate
 
 
 def world(guilty, needs=(), tried=None):
@@ -35,11 +36,11 @@ def test_it_finds_what_brute_force_finds(guilty, needs, size):
     outcome = world(guilty, needs)
     mixes = (frozenset(each) for n in range(10) for each in combinations(range(9), n))
     smallest = next(mix for mix in mixes if outcome(mix) == "breaks")
-    assert search(range(9), outcome, lambda edit: edit // size).all == smallest
+    assert find_breaking_set(range(9), outcome, lambda edit: edit // size).all == smallest
 
 
 def test_a_helper_is_told_from_the_guilty_edit():
-    found = search(range(16), world({11}, [(11, 2), (5, 13), (13, 5)]))
+    found = find_breaking_set(range(16), world({11}, [(11, 2), (5, 13), (13, 5)]))
     assert (found.guilty, found.needs) == ({11}, {2})
 
 
@@ -47,7 +48,16 @@ def test_a_helper_is_told_from_the_guilty_edit():
 def test_one_guilty_edit_takes_a_bisection(edits, most):
     for guilty in range(0, edits, 1 + edits // 50):
         tried = set()
-        assert search(range(edits), world({guilty}, tried=tried), lambda n: n // 3).guilty == {
-            guilty
-        }
+        found = find_breaking_set(range(edits), world({guilty}, tried=tried), lambda n: n // 3)
+        assert found.guilty == {guilty}
         assert len(tried) <= most + 1
+
+
+def test_with_a_tenth_of_attempts_failing_it_proves_the_right_edit_and_no_other():
+    sums = simulate(edits=16, guilty=1, noise=0.1, searches=200)
+    assert sums["right"] >= 180 and sums["wrong"] <= 2
+
+
+def test_one_edit_among_sixteen_is_cheap():
+    sums = simulate(edits=16, guilty=1, noise=0, searches=50)
+    assert sums["right"] == 50 and sums["variants"] <= 12 * 50 and sums["attempts"] <= 20 * 50

@@ -5,7 +5,7 @@ import pytest
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
 from ageval.targets.checkout.files import GitFile
-from ageval.workflows.blame.edits import Edits
+from ageval.workflows.blame.edits import EditSet
 from ageval.workflows.blame.secrets import FileSecrets
 
 
@@ -13,7 +13,7 @@ def excerpts(name, template):
     """Return the masked edits between two versions, which differ at each @."""
     old, new = (template.replace("@", each) for each in ("OldHorse9", "NewHorse8"))
     secrets = FileSecrets(name, [old, new], Redactor(RedactSettings(keys=("iban",))))
-    edits = Edits({name: GitFile(old.encode())}, {name: GitFile(new.encode())}).all
+    edits = EditSet({name: GitFile(old.encode())}, {name: GitFile(new.encode())}).all
     return [secrets.masked(text) for edit in edits for text in (edit.old, edit.new)]
 
 
@@ -28,6 +28,7 @@ def excerpts(name, template):
         ("a.yaml", "db: {user: me, password: @}\n", "db: {user: me, password: [redacted]}"),
         ("a.yaml", "- name: DB_PASSWORD\n  value: @\n", "value: [redacted]"),
         ("a.yaml", "password: It is long. Then @ comes. Done.\n", "[redacted]"),
+        ("a.yaml", "password: 1. Then @ comes\n", "[redacted]"),
         ("a.yaml", "# password: @\n", "# password: [redacted]"),
         ("a.yaml", "token: @\n", "token: [redacted]"),
         ("a.yaml", "\ufeffpassword: '@'\r\n", "\ufeffpassword: '[redacted]'"),

@@ -103,7 +103,7 @@ def test_a_change_in_an_earlier_turn_is_seen_and_its_check_belongs_there(tmp_pat
 
 def test_identical_requests_are_answered_once(tmp_path, monkeypatch):
     fault = InjectedFault("tool_result", tool="refund", text=EMPTIED)
-    monkeypatch.setattr("ageval.workflows.mutate.mutate.survey", lambda *_: {fault: ["a"]})
+    monkeypatch.setattr("ageval.workflows.mutate.mutate.find_faults", lambda *_: {fault: ["a"]})
     assert mutated(tmp_path, agent(), [case()])["attempts"] == 3 + 1
     assert len(till.ASKED) == 3 * 3 + 1  # only the mutant's last request is new
 

@@ -15,7 +15,6 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 from ageval import Case
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.workflows.mutate.document import document_of
 from ageval.workflows.mutate.mutate import mutate
 from tests.instrument.scripted import Studio
 
@@ -110,7 +109,7 @@ def mutated(folder, target, cases, limit=None, live_tools=False, said=None, sett
     runner = studio.runner(**pace)
     announce = ([] if said is None else said).append
     variant = runner.variant(target)
-    return document_of(mutate(variant, GoldenSet(cases), runner, limit, live_tools, announce))
+    return mutate(variant, GoldenSet(cases), runner, limit, live_tools, announce).to_dict()
 
 
 def fates(document, kind):

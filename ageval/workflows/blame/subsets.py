@@ -1,0 +1,424 @@
+"""Running mixes of two versions, each in a copy of the repository and a process of its own."""
+
+import ast
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import chain, groupby
+from pathlib import Path
+
+from ageval.analysis.diff import Diff
+from ageval.analysis.flips import FALSE_ALARMS, Flip
+from ageval.analysis.statistics import Reliability
+from ageval.core.cases import Case
+from ageval.core.errors import AgevalError
+from ageval.core.file_stamps import CHANGED, WRITTEN
+from ageval.core.records import Attempt
+from ageval.datasets.golden.loading import GoldenSet
+from ageval.environment.cassette.recording import read_recording
+from ageval.environment.guard import ran_past_guard, refused_by_guard, why_unguardable
+from ageval.environment.repeats import repeatable_calls
+from ageval.environment.validation import StubValidator
+from ageval.environment.world import Guard, Inventory
+from ageval.execution.doubts import displaced_code_warnings
+from ageval.execution.progress import Progress
+from ageval.execution.session import Session
+from ageval.execution.side import Side
+from ageval.execution.variant import Variant
+from ageval.targets.checkout.files import FileChanges, FileOverrides
+from ageval.workflows.blame.edits import Edit, EditSet, parse_python
+from ageval.workflows.blame.history import GitHistory
+from ageval.workflows.blame.search import OLD_VERSION, Mix, Outcome, OutOfBudget
+
+# A mix may hang. It gets a multiple of the time that the two versions took, and some seconds more.
+_TIMEOUT_FACTOR = 5
+_EXTRA_SECONDS = 10
+_EXTRA_SECONDS_WITH_MODELS = 60
+_MAX_CACHE_GROUPS = 3  # that are tried one by one, where they cannot all be withheld together
+_SETTINGS_FILE = re.compile(r"(^|/)(ageval\.toml|langgraph\.json|[^/]*\.env[^/]*)$")
+
+# Says whether an attempt on a mix went as on the old version, as on the new, or as on neither.
+Classifier = Callable[[Attempt], Outcome]
+
+
+@dataclass(frozen=True)
+class BlamedCase:
+    """A case whose culprit is wanted, and how to tell the outcome of an attempt at it."""
+
+    case: Case
+    classify: Classifier
+
+
+class SubsetRunner:
+    """Runs the old version with subsets of the edits, as the `MixRunner` of a `CulpritSearch`.
+
+    It keeps to the budget, guards the tools, and collects what the report needs to know about the
+    mixes. Call `start_from` before the first attempt.
+    """
+
+    def __init__(
+        self,
+        diff: Diff,
+        new: Variant,
+        cases: Mapping[str, BlamedCase],
+        session: Session,
+        budget: int,
+        scratch: Path,
+        live_tools: bool,
+    ) -> None:
+        self.noisy = diff.gate.comparison.noisy
+        self.attempts = 0
+        self.variants: set[tuple[str | None, Mix]] = set()  # each mix that ran, with its commit
+        self.opened_files: set[str] = set()  # by any mix, from the project's folder
+        self.refused_tools: set[str] = set()
+        self.last_error: str | None = None  # of the latest mix that could not be run
+        self.displaced_code: list[str] = []  # why the latest mix may not have been that version
+        # The ignored files that each mix builds for itself, from the top of the repository.
+        self.caches: frozenset[str] = frozenset()
+
+        self._diff = diff
+        self._new = new
+        self._cases = cases
+        self._budget = budget
+        self._report = session.progress.report
+        self._reliability = Reliability(diff.gate.comparison.pass_counts)
+        self._session = _session_for_mixes(session, diff, list(cases))
+        self._replies_file = scratch / "replies.jsonl"
+        self._unrecorded_model_calls = 0
+        self._next_trials: dict[tuple[Mix, str], int] = {}
+        self._guard = None if live_tools else _make_guard(diff, cases, session)
+        self._refusals: dict[tuple[Mix, str], set[str]] = {}  # in the latest attempt
+        self._possible_caches: set[str] = set()  # newer than the old version, and read by a mix
+        self._tried_as_caches: set[str] = set()
+        self._written_files: set[str] = set()  # by the latest mixes
+
+    def start_from(self, history: GitHistory, edits: EditSet) -> None:
+        """Make later mixes from the history's old commit and these edits."""
+        self._history = history
+        self._edits = edits
+        self._old = replace(self._new, commit=history.old_commit)
+        self._edits_left = len(edits.all)  # in the smallest mix that broke a case
+        self._next_trials.clear()
+
+    @property
+    def is_replayed(self) -> bool:
+        """Whether `--replay` keeps every model's reply from being fresh."""
+        return bool(self._session.recording and self._diff.new.summary.models)
+
+    @property
+    def model_calls(self) -> int:
+        """How many calls reached a model, and were not answered with an earlier reply."""
+        if not self._replies_file.exists():
+            return self._unrecorded_model_calls
+        replies = read_recording(self._replies_file)
+        recorded = sum(replies.requests[entry.request]["kind"] == "model" for entry in replies)
+        return self._unrecorded_model_calls + recorded
+
+    # What the search asks
+
+    def attempt(self, mix: Mix, cases: Sequence[str], reuse: bool) -> list[Outcome]:
+        """Make one new attempt at each case, or raise `OutOfBudget`."""
+        if not self._edits.is_well_formed(mix):
+            return ["unresolved" for _ in cases]
+        if self.attempts + len(cases) > self._budget:
+            raise OutOfBudget
+        self.attempts += len(cases)
+        self.variants.add((self._old.commit, mix))
+        try:
+            attempts = self._run(mix, cases, self._reusing_session() if reuse else self._session)
+        except AgevalError as error:
+            self.last_error = str(error)
+            return ["unresolved" for _ in cases]
+
+        outcomes = [self._classify(mix, case, attempts[case]) for case in cases]
+        if "breaks" in outcomes:
+            self._edits_left = min(self._edits_left, len(mix))
+        if self._report:
+            label = f"blame: {self._edits_left:,} edits left, {self.model_calls:,} model calls"
+            self._report(label, self.attempts, self._budget)
+        return outcomes
+
+    def shortlists(self, case: str) -> list[Mix]:
+        """Return the edits whose words the diff points at, and those in files that were read."""
+        edits, root = self._edits.all, self._session.project.root
+        return [
+            _edits_matching_changes(edits, self._diff, case),
+            _edits_in_opened_files(edits, self.opened_files, root, self._history.top),
+        ]
+
+    def is_beyond_luck(self, flip: Flip) -> bool:
+        return not self.noisy or self._reliability.lucky_drops(flip.old, flip.new) <= FALSE_ALARMS
+
+    def was_refused(self, mix: Mix, case: str) -> bool:
+        return bool(self._refusals.get((mix, case)))
+
+    def withhold_caches(self, case: str) -> bool:
+        """Find the ignored files that the two versions build for themselves when they are missing.
+
+        What the diff or an earlier run left in such a cache would answer for the code of every mix.
+        So later mixes do not get them. Return whether any was found.
+        """
+        untried = sorted(self._possible_caches - self._tried_as_caches)
+        if not untried:
+            return False
+        self._tried_as_caches.update(untried)
+        if self._withhold_if_rebuilt(untried, case):
+            return True
+        # Some may be data that the target cannot do without, so try one kind of file at a time.
+        by_kind = groupby(untried, lambda name: (Path(name).parent, Path(name).suffix))
+        groups = [list(names) for _, names in by_kind]
+        if len(groups) == 1:
+            return False
+        found_any = False
+        for names in groups[:_MAX_CACHE_GROUPS]:
+            if self._withhold_if_rebuilt(names, case):
+                found_any = True
+        return found_any
+
+    def _withhold_if_rebuilt(self, names: Sequence[str], case: str) -> bool:
+        """Run both versions without some files, and return whether any of those is a cache.
+
+        A file is one if a version rebuilds it, and both versions still behave as in the diff.
+        """
+        known_caches = self.caches
+        self.caches = known_caches.union(names)
+        self._written_files = set()
+        try:
+            if self.attempt(OLD_VERSION, [case], reuse=True) != ["passes"]:
+                return False
+            if self.attempt(frozenset(self._edits.all), [case], reuse=True) != ["breaks"]:
+                return False
+        finally:
+            self.caches = known_caches
+        rebuilt = self._written_files.intersection(names)
+        self.caches |= rebuilt
+        return bool(rebuilt)
+
+    # Running one mix
+
+    def _classify(self, mix: Mix, case: str, attempt: Attempt) -> Outcome:
+        if self.was_refused(mix, case):
+            return "unresolved"
+        return self._cases[case].classify(attempt)
+
+    def _reusing_session(self) -> Session:
+        """Return a session in which a model is asked each request once, over all the mixes."""
+        if self._session.recording or not self._diff.new.summary.models:
+            return self._session
+        return self._session.reusing_replies(self._replies_file)
+
+    def _run(self, mix: Mix, cases: Sequence[str], session: Session) -> dict[str, Attempt]:
+        """Load a mix, and return one attempt at each case. Raise if it cannot or may not run."""
+        files = self._edits.mix(mix)
+        variant = replace(self._old, overrides=FileOverrides(files, self.caches))
+        session = replace(session, guard=self._guard_for(files))
+        golden = GoldenSet([self._cases[case].case for case in cases])
+        started = time.monotonic()
+        with session.open(variant, golden) as side:
+            self._set_load_timeout(time.monotonic() - started)
+            self._require_safe_to_run(side, golden)
+            ids_in_run = dict(zip(cases, side.run.cases, strict=True))
+            # A trial's number decides which earlier reply it may be given.
+            trials = {case: self._next_trials.get((mix, case), 0) for case in cases}
+            side.run_jobs([side.job(ids_in_run[case], trials[case]) for case in cases])
+
+        attempts = {case: side.run.result(ids_in_run[case]).typical for case in cases}
+        for case, attempt in attempts.items():
+            if session.recording:
+                self._next_trials[mix, case] = trials[case] + 1
+            else:
+                self._unrecorded_model_calls += attempt.model_calls
+            self._record_refusals(mix, case, attempt, side)
+        for diagnostic in side.run.manifest.diagnostics:
+            if diagnostic.reason == "unfaithful":  # what ran may not have been this mix
+                raise AgevalError(diagnostic.text)
+        self._record_files(side)
+        self.displaced_code = displaced_code_warnings(side)
+        return attempts
+
+    def _set_load_timeout(self, first_load_seconds: float) -> None:
+        """Limit how long later mixes may take to load, unless there is a limit already."""
+        options = self._session.options
+        if options.load_timeout is None:
+            timeout = _TIMEOUT_FACTOR * first_load_seconds + _EXTRA_SECONDS
+            self._session = replace(self._session, options=replace(options, load_timeout=timeout))
+
+    def _record_files(self, side: Side) -> None:
+        """Remember which files a mix read and wrote, for shortlists and for finding caches."""
+        assert side.spec and side.spec.checkout
+        checkout = side.spec.checkout
+        self.opened_files.update(side.files)
+        for name, stamp in side.files.items():
+            path = Path(os.path.normpath(side.spec.working_root.resolve() / name))
+            from_top = os.path.relpath(path, checkout.original)
+            if stamp in (CHANGED, WRITTEN):
+                self._written_files.add(from_top)
+            if stamp != WRITTEN and checkout.is_newer(path):
+                self._possible_caches.add(from_top)
+
+    # Guarding its tools
+
+    def _guard_for(self, files: FileChanges) -> Guard | None:
+        """Return the guard for a mix, which knows the functions in it that nobody wrote."""
+
+        def versions_of(name: str) -> Iterator[bytes]:
+            return chain(self._edits.versions_of(name), self._history.versions_of(name))
+
+        if self._guard is None:
+            return None
+        return replace(self._guard, unwritten=_find_unwritten_functions(files, versions_of))
+
+    def _require_safe_to_run(self, side: Side, golden: GoldenSet) -> None:
+        """Raise if a tool of the mix could get past the guard, or past the stub meant for it."""
+        cases = golden.required()
+        if self._guard:
+            problem = why_unguardable(side.world, side.inventory, cases)
+            if problem:
+                raise AgevalError(f"{problem} Allow that with --live-tools.")
+        if side.world.stubs or any(case.stubs or side.world.refuses(case) for case in cases):
+            validator = StubValidator(side.world, cases)
+            validator.require("That mix of edits", side.inventory, self._new_inventory)
+
+    @cached_property
+    def _new_inventory(self) -> Inventory:
+        """The new version's tools, which the stubs were validated against.
+
+        A mix may have one of them under its old name, for which there is no stub.
+        """
+        golden = GoldenSet([blamed.case for blamed in self._cases.values()])
+        with self._session.open(self._new, golden) as side:
+            return side.inventory
+
+    def _record_refusals(self, mix: Mix, case_id: str, attempt: Attempt, side: Side) -> None:
+        """Remember what the guard refused an attempt, and teach the guard what got past it."""
+        if self._guard is None:
+            return
+        case = self._cases[case_id].case
+        refused = refused_by_guard(attempt, side.world, case)
+        self._refusals[mix, case_id] = refused
+        self.refused_tools |= refused
+        # A node may answer with a plain function where a LangChain tool has the same name.
+        missed = ran_past_guard(attempt, side.world, case)
+        if missed:
+            self._guard = replace(self._guard, plain_functions=self._guard.plain_functions | missed)
+
+
+def _attempts_in_diff(diff: Diff, case: str) -> list[Attempt]:
+    return diff.old.result(case).attempts + diff.new.result(case).attempts
+
+
+def _session_for_mixes(session: Session, diff: Diff, cases: list[str]) -> Session:
+    """Return a session that records nothing, uses one process, and gives up on a mix sooner."""
+    attempts = chain.from_iterable(_attempts_in_diff(diff, case) for case in cases)
+    longest_seconds = max(attempt.lasted or attempt.ms for attempt in attempts) / 1000
+    uses_models = diff.new.summary.noisy or diff.new.manifest.judge
+    extra_seconds = _EXTRA_SECONDS_WITH_MODELS if uses_models else _EXTRA_SECONDS
+    timeout = _TIMEOUT_FACTOR * longest_seconds + extra_seconds
+    if session.options.timeout:
+        timeout = min(timeout, session.options.timeout)
+
+    storage, recording = session.storage, session.recording
+    if storage:
+        storage = replace(storage, out=None, resume=False)
+    if recording and recording.records:
+        recording = None
+    return replace(
+        session,
+        trials=1,
+        options=replace(session.options, timeout=timeout, workers=0),
+        storage=storage,
+        recording=recording,
+        progress=Progress(cancelled=session.progress.cancelled),
+        hash_seed=diff.new.manifest.hash_seed or "1",
+    )
+
+
+def _make_guard(diff: Diff, cases: Mapping[str, BlamedCase], session: Session) -> Guard:
+    """Return the guard that lets a mix repeat what the two versions did in each case."""
+    repeatable = {}
+    plain_functions: set[str] = set()
+    for case_id, blamed in cases.items():
+        old, new = diff.old.result(case_id).attempts, diff.new.result(case_id).attempts
+        repeatable[blamed.case.id] = repeatable_calls(old, new)
+        for attempt in old + new:
+            plain_functions.update(call.name for call in attempt.calls if call.ran_as)
+    return Guard(repeatable, {}, frozenset(plain_functions), session.project.settings.redact)
+
+
+# Functions that are in no commit, and so that nobody wrote
+
+
+def _find_unwritten_functions(
+    files: FileChanges, versions_of: Callable[[str], Iterable[bytes]]
+) -> dict[str, frozenset[int]]:
+    """Return, for each file that has any, the first lines of the functions that no version has."""
+    first_lines = {}
+    for name, file in files:
+        if file is None or not name.endswith(".py"):
+            continue
+        unwritten = set(_list_functions(file.content))
+        for version in versions_of(name):
+            written = {code for _, code in _list_functions(version)}
+            unwritten = {(line, code) for line, code in unwritten if code not in written}
+            if not unwritten:
+                break
+        if unwritten:
+            first_lines[name] = frozenset(line for line, _ in unwritten)
+    return first_lines
+
+
+@lru_cache(maxsize=256)
+def _list_functions(source: bytes) -> tuple[tuple[int, str], ...]:
+    """Return each function's first line, as its code object has it, and a dump of its code."""
+    tree = parse_python(source)
+    if tree is None:
+        return ()
+    functions: list[tuple[int, ast.AST]] = []
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.Lambda):
+            functions.append((node.lineno, node))
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            # A tool's docstring is part of the prompt, and a mix of two of them runs the same code.
+            if ast.get_docstring(node) is not None:
+                del node.body[0]
+            decorator_lines = [decorator.lineno for decorator in node.decorator_list]
+            functions.append((min([node.lineno, *decorator_lines]), node))
+    # Only now are the docstrings gone from the functions within a function too.
+    return tuple((line, ast.dump(node)) for line, node in functions)
+
+
+# Which edits to try first. A wrong shortlist costs one attempt, and never changes the answer.
+
+
+def _edits_matching_changes(edits: Sequence[Edit], diff: Diff, case: str) -> Mix:
+    """Return the edits that mostly add or remove words in which the case's calls differ."""
+    changed_words: set[str] = set()
+    for group in diff.changes:
+        if case in group.cases:
+            changed_words |= _differing_words(str(group.change.old), str(group.change.new))
+    matching = []
+    for edit in edits:
+        words = _differing_words(edit.old, edit.new)
+        if len(words & changed_words) * 2 > len(words):
+            matching.append(edit)
+    return frozenset(matching)
+
+
+def _differing_words(old: str, new: str) -> set[str]:
+    return set(re.findall(r"\w+", old)) ^ set(re.findall(r"\w+", new))
+
+
+def _edits_in_opened_files(
+    edits: Sequence[Edit], opened: Collection[str], root: Path, top: Path
+) -> Mix:
+    """Return the edits of settings, of files that a mix read, and in folders that it listed."""
+    opened_paths = {Path(os.path.relpath(root / name, top)) for name in opened}
+    matching = []
+    for edit in edits:
+        path = Path(edit.file)
+        if path in opened_paths or path.parent in opened_paths or _SETTINGS_FILE.search(edit.file):
+            matching.append(edit)
+    return frozenset(matching)
