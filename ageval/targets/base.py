@@ -13,7 +13,7 @@ from ageval.core.values import SharedValue
 
 
 @dataclass(slots=True)
-class TurnResult:
+class TurnReply:
     """What a target gave back for one input."""
 
     output: Any
@@ -25,7 +25,7 @@ class TurnResult:
 class Conversation:
     """One attempt's exchange with a target. It is sent one input at a time, and then closed."""
 
-    send: Callable[[Any], TurnResult]
+    send: Callable[[Any], TurnReply]
     close: Callable[[], None] = lambda: None
 
 

@@ -27,7 +27,7 @@ from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import AgevalError
 from ageval.core.records import Structure
 from ageval.core.references import loading_error
-from ageval.targets.base import Conversation, Target, TurnResult, refuse_graph_fields
+from ageval.targets.base import Conversation, Target, TurnReply, refuse_graph_fields
 from ageval.targets.event_loop import enter_async_context, wait_for
 from ageval.targets.langgraph.config import RunDefaults
 from ageval.targets.langgraph.graph import GraphTarget, RunnableTarget
@@ -164,7 +164,7 @@ class FunctionTarget(Target):
         refuse_graph_fields(case)
         return Conversation(self._send)
 
-    def _send(self, turn_input: Any) -> TurnResult:
+    def _send(self, turn_input: Any) -> TurnReply:
         output = self._function(turn_input)
         if inspect.isawaitable(output):
             output = wait_for(output)
@@ -172,7 +172,7 @@ class FunctionTarget(Target):
             output = _collect_stream(output)
         if isinstance(output, Pregel | StateGraph):  # it was a factory after all
             raise _needs_arguments_error(self._label, self._parameter)
-        return TurnResult(output)
+        return TurnReply(output)
 
 
 def _collect_stream(stream: Any) -> Any:

@@ -17,7 +17,7 @@ from ageval.core.models import load_model
 from ageval.core.references import import_object, parse_reference
 from ageval.core.settings import ModelSettings, TargetSettings
 from ageval.core.values import to_plain
-from ageval.targets.base import Conversation, Target, TurnResult, refuse_graph_fields
+from ageval.targets.base import Conversation, Target, TurnReply, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 from ageval.targets.templates import PLACEHOLDER, as_text, placeholder_paths, placeholder_value
 
@@ -47,7 +47,7 @@ class PromptTarget(Target):
         history: list[BaseMessage] = []
         return Conversation(partial(self._send, history))
 
-    def _send(self, history: list[BaseMessage], turn_input: Any) -> TurnResult:
+    def _send(self, history: list[BaseMessage], turn_input: Any) -> TurnReply:
         messages = _to_messages(self._build_prompt(turn_input))
         if history:
             # Instructions and examples are sent once. A later turn adds only what the user says.
@@ -56,8 +56,8 @@ class PromptTarget(Target):
         reply = self._model.invoke(list(history))
         history.append(reply)
         if reply.additional_kwargs.get("refusal"):
-            return TurnResult(reply)
-        return TurnResult(final_text(reply.content))
+            return TurnReply(reply)
+        return TurnReply(final_text(reply.content))
 
 
 def _to_messages(prompt: Any) -> list[BaseMessage]:

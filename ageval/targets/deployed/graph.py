@@ -17,7 +17,7 @@ from ageval.core.records import CAPTURE_STREAM, END, START, Edge, Structure
 from ageval.core.settings import TargetSettings
 from ageval.core.values import safe_copy
 from ageval.instrument.recorder.handler import Recorder, current_recorder
-from ageval.targets.base import Conversation, Target, TurnResult, refuse_graph_fields
+from ageval.targets.base import Conversation, Target, TurnReply, refuse_graph_fields
 from ageval.targets.deployed.adapter import report_stream
 from ageval.targets.deployed.client import REQUEST_ERRORS, ServerClient, StreamPart
 from ageval.targets.deployed.stream import RunStream, ServerSpan, deserialize
@@ -189,7 +189,7 @@ class _ServerThread:
             with suppress(*REQUEST_ERRORS):
                 self._server.request_json("DELETE", self._path, timeout=5)
 
-    def send(self, turn_input: Any) -> TurnResult:
+    def send(self, turn_input: Any) -> TurnReply:
         """Run one turn, and resume it for as long as it pauses and answers are left."""
         answers_before = len(self._answers)
         output = self._run({"input": turn_input}, is_resumption=False)
@@ -208,7 +208,7 @@ class _ServerThread:
                 output = {}
             output = output | {"__interrupt__": open_questions}
         paused_at = min(state.next, default=None)
-        return TurnResult(output, paused_at, answers_before - len(self._answers))
+        return TurnReply(output, paused_at, answers_before - len(self._answers))
 
     def _run(self, request: dict[str, Any], is_resumption: bool) -> Any:
         """Make one run, record what its stream shows, and return its output."""

@@ -21,7 +21,7 @@ from ageval.core.references import import_object, loading_error, parse_reference
 from ageval.core.settings import TargetSettings
 from ageval.core.values import MISSING, brief, lookup, to_plain
 from ageval.instrument.outages import check_proxies, statuses_in_body, was_turned_away
-from ageval.targets.base import Conversation, Target, TurnResult, refuse_graph_fields
+from ageval.targets.base import Conversation, Target, TurnReply, refuse_graph_fields
 from ageval.targets.event_loop import wait_for
 from ageval.targets.http.events import ServiceEvent, join_answer, read_events
 from ageval.targets.http.request import RequestTemplate
@@ -99,7 +99,7 @@ class HttpTarget(Target):
         is_get = self._settings.body is None  # which changes nothing
         return was_turned_away(error) or is_get
 
-    def _send(self, chat: _ChatState, turn_input: Any) -> TurnResult:
+    def _send(self, chat: _ChatState, turn_input: Any) -> TurnReply:
         session_path = self._settings.session
         turn_input = to_plain(turn_input)
         if chat.history and chat.session is None:
@@ -119,7 +119,7 @@ class HttpTarget(Target):
             if issued_session not in (MISSING, None):
                 chat.session = issued_session
         chat.history = [*messages, {"role": "assistant", "content": as_text(output["answer"])}]
-        return TurnResult(output)
+        return TurnReply(output)
 
     def _request(self, client: httpx.Client, values: dict[str, Any]) -> ServiceReply:
         try:

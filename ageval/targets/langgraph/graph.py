@@ -16,7 +16,7 @@ from ageval.core.errors import Unscored
 from ageval.core.records import Structure
 from ageval.core.values import safe_copy
 from ageval.instrument.recorder.handler import current_recorder
-from ageval.targets.base import Conversation, Target, TurnResult
+from ageval.targets.base import Conversation, Target, TurnReply
 from ageval.targets.event_loop import wait_for
 from ageval.targets.langgraph.async_support import (
     invoke_bridged,
@@ -69,8 +69,8 @@ class RunnableTarget(Target):
         config = self.defaults.config_for(case, self._recursion_limit, self._first_graph)
         configs = turn_configs(config, case)
 
-        def send(turn_input: Any) -> TurnResult:
-            return TurnResult(self._invoke(runnable, turn_input, next(configs)))
+        def send(turn_input: Any) -> TurnReply:
+            return TurnReply(self._invoke(runnable, turn_input, next(configs)))
 
         return Conversation(send)
 
@@ -150,7 +150,7 @@ class GraphTarget(RunnableTarget):
         options: dict[str, Any],
         answers: list[Any],
         turn_input: Any,
-    ) -> TurnResult:
+    ) -> TurnReply:
         """Run one turn, and resume it for as long as it pauses and answers are left."""
         answers_before = len(answers)
         config = next(configs)
@@ -163,11 +163,11 @@ class GraphTarget(RunnableTarget):
         paused_at = None
         if self._has_static_interrupts:  # those leave no trace in the output
             paused_at = min(graph.get_state(config).next, default=None)
-        return TurnResult(_without_interrupt_ids(output), paused_at, answers_before - len(answers))
+        return TurnReply(_without_interrupt_ids(output), paused_at, answers_before - len(answers))
 
     def _send_to_node(
         self, graph: Any, config: Any, options: dict[str, Any], answers: list[Any], turn_input: Any
-    ) -> TurnResult:
+    ) -> TurnReply:
         """Run one node. Only its own interrupts are answered, or the next node would run too."""
         answers_before = len(answers)
         options = options | {"stream_mode": "updates"}
@@ -181,7 +181,7 @@ class GraphTarget(RunnableTarget):
         except ParentCommand as hand_off:  # a subgraph's node sent a command to its parent
             chunks = [{"": hand_off.args[0].update}]
         output = _without_interrupt_ids(merge_updates(chunks))
-        return TurnResult(output, None, answers_before - len(answers))
+        return TurnReply(output, None, answers_before - len(answers))
 
 
 def _graphs_in(runnable: Any) -> Iterator[Any]:
