@@ -28,7 +28,7 @@ from langchain_core.tracers.langchain import wait_for_all_tracers
 from ageval.core.ci_commands import guard_standard_streams
 from ageval.core.errors import AgevalError, describe_error
 from ageval.core.records import Attempt
-from ageval.execution.jobs import Job, Plan
+from ageval.execution.jobs import REPLY_LENGTH, Job, Plan
 from ageval.execution.launcher import LONGEST_TEARDOWN, ProcessState, imported_libraries
 from ageval.execution.signals import interrupt
 from ageval.execution.timeouts import in_background, is_timeout_ignored
@@ -65,7 +65,7 @@ class _ParentChannel:
         if is_last:
             self._unanswered.discard(number)
         with self._lock, suppress(OSError):
-            self._output.write(message)
+            self._output.write(REPLY_LENGTH.pack(len(message)) + message)
             self._output.flush()
 
     def send_new_libraries(self) -> None:

@@ -6,6 +6,7 @@ only what pickles. To tell every attempt something, add a field to the plan. To 
 add a field to the job.
 """
 
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 RETRIES = 3
 FIRST_WAITS = {"connection": 0.25, "quota": 0.5}  # seconds, by the kind of outage
+
+REPLY_LENGTH = struct.Struct("!Q")  # comes before each reply of a child's
 
 # Called anew for each try at an attempt, in the process that holds the target. Its context manager
 # surrounds the try, and yields an interceptor. A `partial` of a module's function pickles.

@@ -6,6 +6,7 @@ the children, and `child.py` is their inside and describes the messages.
 """
 
 import itertools
+import os
 import pickle
 import threading
 import time
@@ -18,13 +19,15 @@ from typing import Any
 
 from ageval.core.errors import AgevalError, describe_error
 from ageval.core.records import Failure
-from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
+from ageval.execution.jobs import REPLY_LENGTH, AttemptResult, Job, Plan, TargetInfo
 from ageval.execution.launcher import LONGEST_TEARDOWN, ProcessState, preload, start_child
 from ageval.execution.timeouts import in_background
 
 _POLL_INTERVAL = 0.5  # seconds
 _SILENT_POLLS = 6  # without a heartbeat, after a time-out, that mean a child is frozen
 _SHORT_TEARDOWN = 5  # seconds
+_GATHERING_TIME = 0.01  # seconds
+_PIPE_SIZE = 1 << 16  # bytes
 _LOAD_REQUEST = 0  # the number of a child's first request
 
 Replies = SimpleQueue[tuple[Any, bool]]  # each with whether it is the last
@@ -48,6 +51,18 @@ def pickle_request(request: Any) -> bytes:
             f"({describe_error(error)}). Use plain data in it, or from Python give the target "
             "itself instead of its name."
         ) from error
+
+
+def _take_message(unread: bytearray) -> bytearray | None:
+    """Remove the first message from the bytes and return it, or return None if it is not whole."""
+    if len(unread) < REPLY_LENGTH.size:
+        return None
+    end = REPLY_LENGTH.size + REPLY_LENGTH.unpack_from(unread)[0]
+    if len(unread) < end:
+        return None
+    message = unread[REPLY_LENGTH.size : end]
+    del unread[:end]
+    return message
 
 
 class _Child:
@@ -112,9 +127,8 @@ class _Child:
             self._process.requests.flush()
 
     def _listen(self) -> None:
-        with self._process.replies, suppress(Exception):  # at their end, or at half a message
-            while True:
-                self._deliver(*pickle.load(self._process.replies))
+        with self._process.replies, suppress(Exception):  # a reply that cannot be read is fatal
+            self._read_replies()
         self.kill()
         self._close_requests()
         death = WorkerDied(f"its worker process died with status {self._process.wait()}")
@@ -124,6 +138,19 @@ class _Child:
             self.loaded.set_exception(death)
         for replies in self._waiting.values():
             replies.put((death, True))
+
+    def _read_replies(self) -> None:
+        """Deliver replies until the child ends."""
+        unread = bytearray()
+        while chunk := os.read(self._process.replies.fileno(), _PIPE_SIZE):
+            unread += chunk
+            is_last = True
+            while message := _take_message(unread):
+                number, reply, is_last = pickle.loads(message)
+                self._deliver(number, reply, is_last)
+            if not (is_last or unread):
+                # Waking for each result of a batch would cost a good part of a quick attempt.
+                time.sleep(_GATHERING_TIME)
 
     def _deliver(self, number: int | None, reply: Any, is_last: bool) -> None:
         self._messages += 1
