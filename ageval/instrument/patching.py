@@ -144,7 +144,7 @@ class _Replacement:
 
     def __init__(self, patch: Patch, owner: Any, name: str, wrapper: Wrapper) -> None:
         self.patch, self.owner, self.name = patch, owner, name
-        self.original = getattr(owner, name, None)
+        self.original: Any = getattr(owner, name, None)
         self._own_value = vars(owner).get(name, MISSING)  # it may be inherited, or absent
         self._function = self._value = wrapper(self.original, name)
         if isinstance(self._function, FunctionType):

@@ -96,7 +96,7 @@ class CallRecorder(BaseCallbackHandler):
         That happens when a node passes callbacks of its own, or passes no config in async code on
         Python 3.10.
         """
-        recorder, execution = self._running_node() or (None, None)
+        recorder, execution = self._running_node() or (self, self.root)
         if recorder is not self:
             return RunScope(None, self.root)
         while execution.began is None and execution.parent:  # it has ended
