@@ -236,14 +236,12 @@ class Diff:
         return {outcome: case_ids for outcome, case_ids in outcomes.items() if case_ids}
 
     @property
-    def tally(self) -> dict[str, Collection[str]]:
-        """The cases that the headline counts, under its words. It is only for showing them."""
-        return {OUTCOME_LABELS[code]: ids for code, ids in self.cases_by_outcome.items()}
-
-    @property
     def headline(self) -> str:
         """What changed, as in "1 broken, 1 fixed, 4 unchanged"."""
-        counts = [f"{len(case_ids):,} {label}" for label, case_ids in self.tally.items()]
+        counts = [
+            f"{len(case_ids):,} {OUTCOME_LABELS[outcome]}"
+            for outcome, case_ids in self.cases_by_outcome.items()
+        ]
         return ", ".join(counts) or "no cases"
 
     def evidence(self, case_id: str) -> str | None:

@@ -32,8 +32,6 @@ class Policy:
         kinds = settings.fail_on if fail_on is None else _parse_fail_on(fail_on)
         return cls(kinds, settings.thresholds, settings.read_only_tools)
 
-    of = from_settings
-
     @property
     def watches_effects(self) -> bool:
         """Whether a changed effect blocks. `tools` means any tool, so it includes effects."""

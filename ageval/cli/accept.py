@@ -69,7 +69,7 @@ def command(run: str | None, **flags: Any) -> None:
             f"{name} holds a merge conflict. Resolve it for every case: ageval accept"
         )
     ids, in_use = (flags["ids"], _in_use(project)) if stored else ((), [])
-    new, policy = stored or _run(run, flags, project), Policy.of(project.settings)
+    new, policy = stored or _run(run, flags, project), Policy.from_settings(project.settings)
     with report_write_errors(path), lock_file(make_ageval_folder(project.root) / "accept.lock"):
         olds = _baselines(project)  # as another `accept` may have left it meanwhile
         old, in_use = _undisputed(olds), [*in_use, *_ids(olds) - _ids(earlier)]

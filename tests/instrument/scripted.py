@@ -99,7 +99,7 @@ class Studio:
     def diff(self, old, new, cases, **given):
         runner = self.runner(**given)
         old, new = (each if isinstance(each, Run) else runner.variant(each) for each in (old, new))
-        return compare(old, new, GoldenSet(cases), runner, Policy.of(Settings()))
+        return compare(old, new, GoldenSet(cases), runner, Policy.from_settings(Settings()))
 
     def both(self, target, cases=HELLO, **given):
         """The first attempt of a replay that went just as the recording did."""

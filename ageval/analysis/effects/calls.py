@@ -182,8 +182,6 @@ class AttemptEffects:
                     ]
         return cls(attempt, dict(by_tool))
 
-    of = from_attempt
-
     def __iter__(self) -> Iterator[Effect]:
         for effects in self.by_tool.values():
             yield from effects
