@@ -34,7 +34,8 @@ SCRIPTED = """
 
     def agent(text):
         said = model.invoke(text).content
-        if os.environ.get("CRASH"):
+        if os.environ.get("COMMAND_TO_KILL"):
+            os.kill(int(os.environ["COMMAND_TO_KILL"]), 9)
             os.kill(os.getpid(), 9)
         return {"said": said, "label": "refund"}
 """
@@ -116,8 +117,10 @@ def test_a_cluster_hands_its_calls_back(tmp_path, monkeypatch):
 def test_a_kill_in_mid_attempt_loses_no_call(tmp_path):
     place = scripted_project(tmp_path)
     run = ("run", "agent.py:agent", "--record", "calls.jsonl")
-    variables = environment(PAID=place["PAID"], CRASH="1")
-    assert subprocess.run(command(*run), cwd=tmp_path, env=variables).returncode == -9
+    variables = environment(PAID=place["PAID"])
+    # The target runs in a child, and kills both the command and itself.
+    doomed = ["sh", "-c", 'COMMAND_TO_KILL=$$ exec "$@"', "sh", *command(*run)]
+    assert subprocess.run(doomed, cwd=tmp_path, env=variables).returncode == -9
     assert (tmp_path / "paid").read_text() == "x"
     cli(*run, status=0, **place)
     assert (tmp_path / "paid").read_text() == "xx"
