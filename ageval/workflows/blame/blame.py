@@ -148,13 +148,7 @@ def _make_classifiers(diff: Diff) -> dict[str, Classifier]:
 
     Broken cases come first, grouped by cause, then those with other effects, then the costliest.
     """
-    cause_ranks = {}
-    for rank, cause in enumerate(diff.causes):
-        for case in cause.cases:
-            cause_ranks[case] = rank
-    classifiers = {}
-    for case in sorted(diff.broken, key=lambda case: cause_ranks.get(case, len(cause_ranks))):
-        classifiers[case] = _failure_classifier(diff, case)
+    classifiers = {case: _failure_classifier(diff, case) for case in _broken_by_cause(diff)}
 
     if "effects" in diff.reasons:
         for case in diff.other_effects:
@@ -169,6 +163,15 @@ def _make_classifiers(diff: Diff) -> dict[str, Classifier]:
             if case not in classifiers:
                 classifiers[case] = _CostClassifier(diff, case, read_cost)
     return classifiers
+
+
+def _broken_by_cause(diff: Diff) -> list[str]:
+    """Return the broken cases in the order of their causes, with those that have none last."""
+    ranks = {}
+    for rank, cause in enumerate(diff.causes):
+        for case in cause.cases:
+            ranks[case] = rank
+    return sorted(diff.broken, key=lambda case: ranks.get(case, len(ranks)))
 
 
 def _failure_classifier(diff: Diff, case: str) -> Classifier:
