@@ -1,13 +1,12 @@
 """The command line: parse, call, print.
 
 `main` is the command as a process. `group.run_command` is the same command as a function.
+Every run of pytest imports this file for the plugin, so it imports the rest of ageval late.
 """
 
 import os
 import sys
 from typing import NoReturn
-
-from ageval.execution.signals import default_hash_seed, stop_on_signals
 
 _COMMANDS_THAT_RUN_TARGETS = ("diff", "blame", "run", "accept", "probe", "compare", "mutate")
 _TIME_TO_EXIT = 2  # seconds
@@ -27,6 +26,7 @@ def main() -> NoReturn:
 
     from ageval.cli.group import run_command
     from ageval.core.ci_commands import guard_standard_streams
+    from ageval.execution.signals import stop_on_signals
 
     exit_at_once = os._exit
     _forbid_early_exit()
@@ -59,6 +59,8 @@ def _fix_hash_seed() -> None:
     The user's checks run in this process, and the order of a set may decide what they say. Windows
     cannot replace a running process, so there the seed is left as it is.
     """
+    from ageval.execution.signals import default_hash_seed
+
     seed = default_hash_seed(os.environ)
     if sys.platform != "win32" and os.environ.get("PYTHONHASHSEED") != seed:
         os.environ["PYTHONHASHSEED"] = seed

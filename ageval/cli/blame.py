@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ageval.cli import options
-from ageval.cli.diff import comparing_options, conclude, sides_of
+from ageval.cli.diff import diff_options, prepare_diff, report_diff
 from ageval.cli.output import Output
 from ageval.core.git import split_ref
 from ageval.core.settings import find_project
@@ -30,7 +30,7 @@ _WITH_LIVE_TOOLS = ", with whatever arguments a mix gives them."
     is_flag=True,
     help="Let mixes also make effects that neither version made, such as a refund of another sum.",
 )
-@comparing_options
+@diff_options
 def command(sides: tuple[str, ...], live_tools: bool, **flags: Any) -> int:
     """Name the edit that broke each case, and prove it.
 
@@ -42,13 +42,13 @@ def command(sides: tuple[str, ...], live_tools: bool, **flags: Any) -> int:
     has_baseline = (project.root / project.settings.baseline).exists()
     if not has_baseline and len(sides) < 2:
         sides = _against_head(sides[0] if sides else options.default_target(project))
-    old, new, golden, session, policy = sides_of(sides, flags, project)
+    old, new, golden, session, policy = prepare_diff(sides, flags, project)
     variant = require_versions(old, new, project.root)
     assert session
     click.echo(_MIXES_WARNING + (_WITH_LIVE_TOOLS if live_tools else _WITH_GUARD), err=True)
     diff = compare(old, new, golden, session, policy, flags["reruns"])
     diff.blame = blame(diff, old, variant, golden, session, flags["budget"], live_tools)
-    return conclude(diff, flags, project, output)
+    return report_diff(diff, flags, project, output)
 
 
 def _against_head(side: str) -> tuple[str, ...]:

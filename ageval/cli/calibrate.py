@@ -1,4 +1,4 @@
-"""`ageval calibrate`: how far a judge agrees with people's labels."""
+"""The `ageval calibrate` command: how far a judge agrees with people's labels."""
 
 import json
 import sys
@@ -8,20 +8,30 @@ from pathlib import Path
 
 import click
 
+from ageval.cli import options
+from ageval.cli.output import EXIT_STATUS
 from ageval.core.errors import AgevalError
 from ageval.core.settings import find_project
 from ageval.core.values import brief, plural
-from ageval.workflows.calibrate import Calibration, Comparison, Labelled, from_file, from_judge
+from ageval.workflows.calibrate import (
+    Calibration,
+    LabelComparison,
+    LabelledFile,
+    calibrate_judge,
+    calibrate_recorded,
+)
 
-_EXAMPLES = """\b
-Examples:
-  ageval calibrate labels.jsonl --rubric "The answer is polite."
-  ageval calibrate graded.csv --label person --verdict judge"""
-_INCONCLUSIVE = 3
+_REASON_LENGTH = 400
 
 
-@click.command("calibrate", epilog=_EXAMPLES)
-@click.argument("file", type=click.Path(path_type=Path))
+@click.command(
+    "calibrate",
+    epilog=options.examples(
+        'ageval calibrate labels.jsonl --rubric "The answer is polite."',
+        "ageval calibrate graded.csv --label person --verdict judge",
+    ),
+)
+@click.argument("file", type=options.PATH)
 @click.option("--label", default="label", metavar="KEY", help="The field with people's labels.")
 @click.option("--verdict", metavar="KEY", help="The field with recorded verdicts: ask no judge.")
 @click.option("--input", default="input", metavar="KEY", help="The field with the input.")
@@ -39,33 +49,33 @@ def command(
     answer: str,
     encoding: str,
     format: str,
-    **judge: object,
+    **judge_flags: object,
 ) -> None:
     """Compare a judge's verdicts with people's labels.
 
     FILE is in any format of golden sets; a KEY may be a dotted path. Without --verdict, the
     project's judge grades each record's answer.
     """
-    options = {name: value for name, value in judge.items() if value is not None}
-    if verdict and options:
-        raise AgevalError(f"--verdict asks no judge, so --{min(options)} does nothing. Drop one.")
-    labelled = Labelled(file, encoding, label, input, [verdict or answer])
+    overrides = {name: value for name, value in judge_flags.items() if value is not None}
+    if verdict and overrides:
+        raise AgevalError(f"--verdict asks no judge, so --{min(overrides)} does nothing. Drop one.")
+    labelled = LabelledFile(file, encoding, label, input, [verdict or answer])
     for warning in labelled.warnings:
         click.echo(f"Warning: {warning}", err=True)
     with redirect_stdout(sys.stderr):  # the user's own model may print
         if verdict:
-            result = from_file(labelled, verdict)
+            result = calibrate_recorded(labelled, verdict)
         else:
-            result = from_judge(labelled, find_project(), options, input, answer)
+            result = calibrate_judge(labelled, find_project(), overrides, answer)
     if format == "json":
         click.echo(json.dumps(result.to_dict(), ensure_ascii=False, indent=2))
     else:
-        click.echo("\n".join(_lines(result)))
+        click.echo("\n".join(_describe_calibration(result)))
     if result.unscored:
-        raise click.exceptions.Exit(_INCONCLUSIVE)
+        raise click.exceptions.Exit(EXIT_STATUS["inconclusive"])
 
 
-def _lines(result: Calibration) -> Iterator[str]:
+def _describe_calibration(result: Calibration) -> Iterator[str]:
     total = len(result.compared)
     kappa = "undefined (only one label)" if result.kappa is None else f"{result.kappa:.3f}"
     agreement = f"{result.agreed / total:.2f} ({result.agreed:,} of {total:,})"
@@ -75,11 +85,13 @@ def _lines(result: Calibration) -> Iterator[str]:
     for title, rows in (("Disagreements", result.disagreements), ("Not asked", result.unscored)):
         if rows:
             yield f"\n{title}"
-            yield from map(_row, rows)
+        for row in rows:
+            yield from _describe_record(row)
 
 
-def _row(row: Comparison) -> str:
+def _describe_record(row: LabelComparison) -> Iterator[str]:
     name = f"line {row.line}" if row.id is None else brief(row.id)
     verdicts = f"label {brief(row.label)}, judge {brief(row.verdict or 'none')}"
-    reason = f"\n      {brief(row.reason, 400)}" if row.reason else ""
-    return f"  {name:<10}  {verdicts:<22}  {row.input}".rstrip() + reason
+    yield f"  {name:<10}  {verdicts:<22}  {row.input}".rstrip()
+    if row.reason:
+        yield f"      {brief(row.reason, _REASON_LENGTH)}"

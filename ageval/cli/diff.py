@@ -1,29 +1,34 @@
-"""`ageval diff`."""
+"""The commands that compare versions: `ageval diff` and `ageval compare`."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ageval.analysis.diff import Diff
+from ageval.analysis.diff import Diff, standings
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.cli import options
-from ageval.cli.notify import notify_about, notifying
-from ageval.cli.output import Output, remember
+from ageval.cli.notify import notify_about, notify_option
+from ageval.cli.output import (
+    EXIT_STATUS,
+    DocumentOutput,
+    Output,
+    document_options,
+    remember_report,
+    run_status,
+)
 from ageval.core.git import split_ref
 from ageval.core.settings import Project, find_project
 from ageval.datasets.golden.loading import CaseSelection, GoldenSet
 from ageval.execution.variant import Variant
 from ageval.storage.find import find_run, is_baseline_name, project_policy, read_baseline
-from ageval.workflows.diff import compare
-from ageval.workflows.monitor.stored import note_verdict
+from ageval.workflows.diff import compare, compare_each
+from ageval.workflows.monitor.history import save_verdict
 
 if TYPE_CHECKING:
     from ageval.execution.session import Session
 
-STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
-
-comparing_options = options.together(
+diff_options = options.combine(
     click.argument("sides", nargs=-1, metavar="[[OLD] NEW]"),
     options.case_options,
     click.option(
@@ -36,7 +41,7 @@ comparing_options = options.together(
     options.reruns_option,
     options.running_options,
     options.report_options,
-    notifying,
+    notify_option,
 )
 
 
@@ -48,8 +53,8 @@ comparing_options = options.together(
         "ageval diff old.py:graph new.py:graph --cases golden.jsonl --report diff.html",
     ),
 )
-@comparing_options
-def command(sides: tuple[str, ...], **flags: Any) -> int:
+@diff_options
+def diff_command(sides: tuple[str, ...], **flags: Any) -> int:
     """Say what changed between two versions, and whether to ship.
 
     Each side is a target (file.py:name, module:name or a name, with @REF for a git ref) or a stored
@@ -60,54 +65,99 @@ def command(sides: tuple[str, ...], **flags: Any) -> int:
     """
     project = find_project()
     output = Output(flags, project)
-    diff = compare(*sides_of(sides, flags, project), flags["reruns"])
-    return conclude(diff, flags, project, output)
+    old, new, golden, session, policy = prepare_diff(sides, flags, project)
+    diff = compare(old, new, golden, session, policy, flags["reruns"])
+    return report_diff(diff, flags, project, output)
 
 
-def conclude(diff: Diff, flags: dict[str, Any], project: Project, output: Output) -> int:
-    """Report a diff, and give its exit status."""
-    remember(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
-    note_verdict(diff, project.root)
-    notify_about(diff)
-    output.publish(diff)
-    return 0 if flags["exit_zero"] else STATUS[diff.verdict]
+@click.command(
+    "compare",
+    epilog=options.examples("ageval compare large small local --report models.html"),
+)
+@click.argument("targets", nargs=-1, metavar="TARGET TARGET...")
+@options.case_options
+@options.reruns_option
+@options.running_options
+@document_options
+def compare_command(targets: tuple[str, ...], **flags: Any) -> int:
+    """Set targets or stored runs side by side: accuracy, dollars, and what each breaks and fixes.
+
+    Each is held against the first. This is no gate: it exits as `ageval run` does.
+    """
+    from ageval.reports.builders.compare import build_compare
+
+    if len(targets) < 2:
+        raise click.UsageError("Name at least two targets or stored runs.")
+    project = find_project()
+    output = DocumentOutput(flags, project)
+    sides = _find_stored_runs(targets, project)
+    golden = _load_golden_if_needed(sides, flags, project)
+    session = options.make_session(flags, project)
+    first, *others = [_as_run_or_variant(side, session) for side in sides]
+    diffs = compare_each(first, others, golden, session, project_policy(project), flags["reruns"])
+    output.publish_document(build_compare(standings(diffs)), diffs[-1].new.manifest)
+    return max(max(run_status(diff.old), run_status(diff.new)) for diff in diffs)
 
 
-def sides_of(
-    sides: tuple[str, ...], flags: dict[str, Any], project: Project
+def prepare_diff(
+    names: tuple[str, ...], flags: options.Flags, project: Project
 ) -> tuple[Run | Variant, Run | Variant, GoldenSet, "Session | None", Policy]:
-    """What `compare` takes. Two stored runs need no runner, which takes time to import."""
-    if len(sides) > 2:
+    """Return the arguments of `compare`. Two stored runs get no session, which is slow to import."""
+    if len(names) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
     policy = project_policy(project, flags["fail_on"] or None)
-    old, new = _both_sides(sides, project)
-    golden = golden_for([old, new], flags, project)
+    old, new = _choose_sides(names, project)
+    golden = _load_golden_if_needed([old, new], flags, project)
     if isinstance(old, Run) and isinstance(new, Run):
         return old, new, golden, None, policy
-    runner = options.runner_from(flags, project)
-    old, new = (runner.variant(side) if isinstance(side, str) else side for side in (old, new))
-    return old, new, golden, runner, policy
+    session = options.make_session(flags, project)
+    old_side = _as_run_or_variant(old, session)
+    new_side = _as_run_or_variant(new, session)
+    return old_side, new_side, golden, session, policy
 
 
-def golden_for(sides: list[Run | str], flags: dict[str, Any], project: Project) -> GoldenSet:
+def report_diff(diff: Diff, flags: options.Flags, project: Project, output: Output) -> int:
+    """Store a diff's verdict, write its reports, and return the exit status."""
+    remember_report(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
+    save_verdict(diff, project.root)
+    notify_about(diff)
+    output.publish(diff)
+    return 0 if flags["exit_zero"] else EXIT_STATUS[diff.verdict]
+
+
+def _choose_sides(names: tuple[str, ...], project: Project) -> tuple[Run | str, Run | str]:
+    """Return the old and the new side, with defaults for those that were not named."""
+    sides = _find_stored_runs(names, project)
+    if len(sides) == 2:
+        return sides[0], sides[1]
+    if sides:  # a lone side that lies in the past is the old one, as in `git diff main`
+        name, ref = split_ref(names[0])
+        if is_baseline_name(name, project):
+            return sides[0], options.default_target(project)
+        if ref:
+            return sides[0], name
+    baseline = project.settings.baseline
+    old = read_baseline(project.root / baseline, baseline)
+    new = sides[0] if sides else options.default_target(project)
+    return old, new
+
+
+def _find_stored_runs(names: tuple[str, ...], project: Project) -> list[Run | str]:
+    """Return the stored run for each name that has one. Any other name is a target's, and stays."""
+    return [find_run(name, project) or name for name in names]
+
+
+def _as_run_or_variant(side: Run | str, session: "Session") -> Run | Variant:
+    return session.variant(side) if isinstance(side, str) else side
+
+
+def _load_golden_if_needed(
+    sides: list[Run | str], flags: options.Flags, project: Project
+) -> GoldenSet:
+    """Return the golden set if a side has to run, or else only the selection of cases."""
     if any(isinstance(side, str) for side in sides):
-        return options.golden_from(flags, project)
+        return options.load_golden(flags, project)
     if flags["cases"]:
         which = "Both" if len(sides) == 2 else "All"
         click.echo(f"{which} sides are stored with their cases, so --cases is not read.", err=True)
     return GoldenSet(selection=CaseSelection(flags["tags"], flags["ids"], flags["limit"]))
-
-
-def _both_sides(sides: tuple[str, ...], project: Project) -> list[Any]:
-    found: list[Any] = [find_run(side, project) or side for side in sides]
-    if len(found) == 2:
-        return found
-    if sides:  # what lies in the past is the old side, as in `git diff main`
-        name, ref = split_ref(sides[0])
-        if is_baseline_name(name, project):
-            return [*found, options.default_target(project)]
-        if ref:
-            return [*found, name]
-    baseline = project.settings.baseline
-    old = read_baseline(project.root / baseline, baseline)
-    return [old, *(found or [options.default_target(project)])]

@@ -1,4 +1,7 @@
-"""The commands, and their exit statuses. Each is imported only when it is used."""
+"""The list of commands, and the exit status of one that fails.
+
+A command's module is imported only when the command is used, so that `ageval --help` is quick.
+"""
 
 import sys
 from importlib import import_module
@@ -7,7 +10,7 @@ import click
 
 from ageval.core.errors import AgevalError
 
-TASKS = {
+_SUMMARIES_BY_SECTION = {
     "Check a change": {
         "diff": "Say what changed between two versions, and whether to ship.",
         "blame": "Name the edit that broke a case, and prove it.",
@@ -33,11 +36,33 @@ TASKS = {
         "promote": "Add chosen probes to the golden set.",
     },
 }
-COMMANDS = [name for commands in TASKS.values() for name in commands]
+# Where each command is defined in this package, as module:name.
+_DEFINITIONS = {
+    "diff": "diff:diff_command",
+    "blame": "blame:command",
+    "show": "show:command",
+    "accept": "accept:command",
+    "init": "golden_sets:init_command",
+    "harvest": "golden_sets:harvest_command",
+    "validate": "golden_sets:validate_command",
+    "mutate": "mutate:command",
+    "run": "runs:run_target_command",
+    "compare": "diff:compare_command",
+    "rescore": "runs:rescore_command",
+    "import": "runs:import_command",
+    "calibrate": "calibrate:command",
+    "history": "monitor:history_command",
+    "probe": "monitor:probe_command",
+    "promote": "monitor:promote_command",
+}
+COMMANDS = list(_DEFINITIONS)
+
+_BAD_INPUT = 2
+_INTERRUPTED = 130
 
 
-class _Commands(click.Group):
-    """The table above, as click wants it."""
+class _LazyGroup(click.Group):
+    """A group that lists its commands from the tables above, and imports one only to run it."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -45,19 +70,19 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = "import_logs" if cmd_name == "import" else cmd_name
-        command: click.Command = import_module(f"ageval.cli.{module}").command
+        module, _, name = _DEFINITIONS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"ageval.cli.{module}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
-        for task, commands in TASKS.items():
-            with formatter.section(task):
-                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
+        for section, summaries in _SUMMARIES_BY_SECTION.items():
+            with formatter.section(section):
+                formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
 
 
 @click.group(
-    cls=_Commands,
+    cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  ageval diff agent.py:graph@main agent.py:graph --cases golden.jsonl",
 )
@@ -78,11 +103,11 @@ def run_command(arguments: list[str]) -> int:
         click.echo("Error: " + "\n".join(map(terminal_line, str(error).split("\n"))), err=True)
     except (click.Abort, KeyboardInterrupt):
         click.echo("Stopped. What has run is kept: repeat the command with --resume.", err=True)
-        return 130
+        return _INTERRUPTED
     except SystemExit as stop:
         # click exits 1 when the reader of a pipe has gone, but 1 means a regression.
-        return 2 if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
+        return _BAD_INPUT if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
     except Exception:
         sys.excepthook(*sys.exc_info())
         click.echo("This is a fault in ageval. Please report it, with the lines above.", err=True)
-    return 2
+    return _BAD_INPUT

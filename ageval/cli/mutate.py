@@ -26,7 +26,7 @@ from ageval.workflows.mutate.mutate import mutate
     help="Let effects that have no stub really run, also with wrong arguments and at wrong times.",
 )
 @options.golden_options
-@options.pace_options
+@options.execution_options
 @document_options
 def command(target: str | None, limit: int | None, live_tools: bool, **flags: Any) -> None:
     """Plant faults in the target, and say which of them the golden set misses.
@@ -38,8 +38,8 @@ def command(target: str | None, limit: int | None, live_tools: bool, **flags: An
     project = find_project()
     output = DocumentOutput(flags, project)
     # Here `--limit` counts faults, so it must not select cases.
-    golden = options.golden_from(flags | {"limit": None}, project)
-    session = options.runner_from(flags, project)
+    golden = options.load_golden(flags | {"limit": None}, project)
+    session = options.make_session(flags, project)
     variant = session.variant(target or options.default_target(project))
     announce = partial(click.echo, err=True)
     result = mutate(variant, golden, session, limit, live_tools, announce)

@@ -1,6 +1,5 @@
-"""`--notify`, for `run` and `diff`."""
+"""The `--notify` option, which alerts someone when a command fails or finds something wrong."""
 
-import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -10,87 +9,72 @@ import click
 
 from ageval.core.errors import AgevalError, describe_error
 from ageval.core.settings import Project, find_project
-from ageval.core.values import to_plain
-from ageval.targets.variables import all_variable_sets, read_env_file, with_variables
-from ageval.workflows.monitor.alerts import VARIABLE, Notifier
+from ageval.targets.variables import with_variables
+from ageval.workflows.monitor.alerts import (
+    NOTIFY_VARIABLE,
+    Notifier,
+    configured_urls,
+    redact_for_alert,
+)
 
 if TYPE_CHECKING:
     from ageval.analysis.diff import Diff
     from ageval.analysis.run import Run
 
 
-def notifying(command: Callable[..., int]) -> Callable[..., int]:
-    """Give a command the option. It tells its result to `notify_about`."""
+def notify_option(command: Callable[..., int]) -> Callable[..., int]:
+    """Add `--notify` to a command, which must pass its result to `notify_about`."""
 
     @click.option(
         "--notify",
         multiple=True,
         metavar="URL",
-        help=f"Alert this Apprise URL when something is wrong. Or set {VARIABLE}.",
+        help=f"Alert this Apprise URL when something is wrong. Or set {NOTIFY_VARIABLE}.",
     )
     @wraps(command)
-    def wrapper(*arguments: Any, notify: tuple[str, ...], **flags: Any) -> int:
-        project = _project()
-        if not (urls := [url for url in notify if url.strip()] or _from_variable(project)):
+    def run_and_notify(*arguments: Any, notify: tuple[str, ...], **flags: Any) -> int:
+        project = _find_project_or_default()
+        urls = [url for url in notify if url.strip()] or configured_urls(project)
+        if not urls:
             return command(*arguments, **flags)
-        notifier, failure = Notifier(urls), None
-        with with_variables({VARIABLE: " ".join(urls)}):  # where redaction learns of it
+        notifier = Notifier(urls)
+        failure = None
+        # Redaction learns from this variable that the URLs are secrets.
+        with with_variables({NOTIFY_VARIABLE: " ".join(urls)}):
             try:
                 return command(*arguments, **flags)
             except Exception as error:
                 failure = error
                 raise
             finally:
-                _send(notifier, project, failure)
+                _send_alert(notifier, project, failure)
 
-    return wrapper
+    return run_and_notify
 
 
 def notify_about(subject: "Run | Diff") -> None:
+    """Note the command's result, from which the alert is made when the command ends."""
     click.get_current_context().meta["subject"] = subject
 
 
-def _project() -> Project:
-    """Bad settings are for the command to refuse, and are themselves worth an alert."""
+def _find_project_or_default() -> Project:
+    """Return a project even if its settings are bad, since the command's refusal needs an alert."""
     try:
         return find_project()
     except AgevalError:
         return Project(Path.cwd())
 
 
-def _from_variable(project: Project) -> list[str]:
-    variables = os.environ if VARIABLE in os.environ else read_env_file(project.root / ".env")
-    return variables.get(VARIABLE, "").split()
-
-
-def _send(notifier: Notifier, project: Project, failure: Exception | None) -> None:
+def _send_alert(notifier: Notifier, project: Project, failure: Exception | None) -> None:
+    """Send an alert if the result calls for one, or else if the command failed."""
     from ageval.reports.alert import failure_alert, result_alert
 
     context = click.get_current_context()
-    message = result_alert(context.meta["subject"]) if "subject" in context.meta else None
-    if failure and not message:
-        is_ours = isinstance(failure, AgevalError | click.ClickException)
-        cause = _redacted(str(failure) if is_ours else describe_error(failure), project)
-        message = failure_alert(context.info_name or "", project.root.name, cause)
-    for warning in notifier.send(*message) if message else ():
-        click.echo(f"Warning: {warning}", err=True)
-
-
-def _redacted(text: str, project: Project) -> str:
-    from ageval.core.redaction import Redactor
-
-    try:
-        return Redactor(project.settings.redact, _secrets(project)).text(text)
-    except AgevalError as error:  # what cannot be redacted is not sent
-        return str(error)
-
-
-def _secrets(project: Project) -> list[str]:
-    """Those of every target, since the one that failed has taken its variables away again."""
-    from ageval.core.secrets import known_secrets
-
-    secrets = list(known_secrets(to_plain(project.settings)))
-    for variables in all_variable_sets(project):
-        with with_variables(variables):
-            secrets += known_secrets()
-    return secrets
+    alert = result_alert(context.meta["subject"]) if "subject" in context.meta else None
+    if failure and not alert:
+        is_expected = isinstance(failure, AgevalError | click.ClickException)
+        cause = redact_for_alert(str(failure) if is_expected else describe_error(failure), project)
+        alert = failure_alert(context.info_name or "", project.root.name, cause)
+    if alert:
+        for warning in notifier.send(*alert):
+            click.echo(f"Warning: {warning}", err=True)

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the objects that their values describe."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,16 +13,18 @@ if TYPE_CHECKING:
     from ageval.datasets.golden.loading import GoldenSet
     from ageval.execution.session import Session
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-Flags = dict[str, Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+Flags = dict[str, Any]  # a command's options by name
 
-DEFAULT_TIMEOUT = 600
-_PATH = click.Path(path_type=Path)
-_COUNT = click.IntRange(min=1)
+DEFAULT_TIMEOUT = 600  # seconds
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
+def combine(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+    """Return one decorator that adds the options, in the order in which `--help` lists them."""
+
+    def apply(command: _Function) -> _Function:
         for option in reversed(options):
             command = option(command)
         return command
@@ -31,10 +33,11 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def examples(*lines: str) -> str:
+    """Return the epilog of a command's help. Its "\\b" keeps click from wrapping the lines."""
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-mapping_options = together(
+mapping_options = combine(
     click.option(
         "--input",
         multiple=True,
@@ -47,20 +50,20 @@ mapping_options = together(
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
 )
 
-golden_options = together(
-    click.option("--cases", type=_PATH, metavar="FILE", help="The golden set."),
+golden_options = combine(
+    click.option("--cases", type=PATH, metavar="FILE", help="The golden set."),
     mapping_options,
     click.option(
         "--tag", "tags", multiple=True, metavar="TAG", help="Only the cases with this tag."
     ),
     click.option("--case", "ids", multiple=True, metavar="ID", help="Only this case."),
 )
-case_options = together(
+case_options = combine(
     golden_options,
-    click.option("--limit", type=_COUNT, metavar="N", help="Only the first N cases."),
+    click.option("--limit", type=COUNT, metavar="N", help="Only the first N cases."),
 )
 
-out_option = click.option("--out", type=_PATH, metavar="DIR", help="The run's own folder.")
+out_option = click.option("--out", type=PATH, metavar="DIR", help="The run's own folder.")
 
 reruns_option = click.option(
     "--reruns",
@@ -69,12 +72,12 @@ reruns_option = click.option(
     help="The most attempts to spend confirming.",
 )
 
-pace_options = together(
-    click.option("--trials", type=_COUNT, metavar="N", help="Attempts at each case."),
+execution_options = combine(
+    click.option("--trials", type=COUNT, metavar="N", help="Attempts at each case."),
     click.option(
-        "--concurrency", type=_COUNT, metavar="N", help="Attempts at once, in each process."
+        "--concurrency", type=COUNT, metavar="N", help="Attempts at once, in each process."
     ),
-    click.option("--workers", type=_COUNT, metavar="N", help="Run cases in N processes."),
+    click.option("--workers", type=COUNT, metavar="N", help="Run cases in N processes."),
     click.option("--scheduler", metavar="ADDRESS", help="Run cases on this Dask cluster."),
     click.option(
         "--timeout",
@@ -83,23 +86,24 @@ pace_options = together(
         help=f"Abandon an attempt after this long (default {DEFAULT_TIMEOUT}; 0 for never).",
     ),
 )
-running_options = together(
-    pace_options,
+running_options = combine(
+    execution_options,
     click.option(
-        "--record", type=_PATH, metavar="FILE", help="Keep calls here, and reuse models' replies."
+        "--record", type=PATH, metavar="FILE", help="Keep calls here, and reuse models' replies."
     ),
-    click.option("--replay", type=_PATH, metavar="FILE", help="Answer those calls from here."),
+    click.option("--replay", type=PATH, metavar="FILE", help="Answer those calls from here."),
     out_option,
     click.option("--resume", is_flag=True, help="Complete the target's last run."),
 )
 
 
-def format_options(formats: Sequence[str], about_files: str) -> Callable[[Command], Command]:
-    printed = "What standard output gets."
-    return together(
-        click.option("--format", type=click.Choice(formats), default="terminal", help=printed),
+def format_options(formats: Sequence[str], report_help: str) -> Callable[[_Function], _Function]:
+    """Return a decorator that adds `--format` and `--report`."""
+    format_help = "What standard output gets."
+    return combine(
+        click.option("--format", type=click.Choice(formats), default="terminal", help=format_help),
         click.option(
-            "--report", "reports", multiple=True, type=_PATH, metavar="FILE", help=about_files
+            "--report", "reports", multiple=True, type=PATH, metavar="FILE", help=report_help
         ),
     )
 
@@ -109,10 +113,15 @@ report_options = format_options(
 )
 
 
-def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
+def load_golden(flags: Flags, project: "Project") -> "GoldenSet":
+    """Return the golden set that the flags name and select from.
+
+    For a command that will run a target on this machine, the launcher is started first, so that it
+    imports its packages while the cases are read.
+    """
     from ageval.datasets.golden.loading import CaseSelection, load_golden_set
 
-    if "scheduler" in flags and not flags["scheduler"]:  # the command will run a target here
+    if "scheduler" in flags and not flags["scheduler"]:
         from ageval.execution.launcher import start_launcher
 
         start_launcher()
@@ -121,8 +130,9 @@ def golden_from(flags: Flags, project: "Project") -> "GoldenSet":
     return load_golden_set(flags["cases"], project, selection, **mapping)
 
 
-def runner_from(flags: Flags, project: "Project") -> "Session":
-    from ageval.cli.progress import watched
+def make_session(flags: Flags, project: "Project") -> "Session":
+    """Return a session that runs as the flags say. A command need not have all of them."""
+    from ageval.cli.progress import track_progress
     from ageval.environment.cassette.recording import RecordingOptions
     from ageval.execution.jobs import RunOptions
     from ageval.execution.session import Session
@@ -133,26 +143,30 @@ def runner_from(flags: Flags, project: "Project") -> "Session":
         raise click.UsageError(
             "Give --record or --replay, not both. --record reuses what it holds."
         )
-    pace = {name: flags.get(name) for name in ("concurrency", "timeout", "workers", "scheduler")}
-    if pace["timeout"] is None and project.settings.timeout is None:
-        pace["timeout"] = DEFAULT_TIMEOUT
+    recording_path = record or replay
+    names = ("concurrency", "timeout", "workers", "scheduler")
+    overrides = {name: flags.get(name) for name in names}
+    if overrides["timeout"] is None and project.settings.timeout is None:
+        overrides["timeout"] = DEFAULT_TIMEOUT
     return Session(
         project,
         flags.get("trials") or 1,
-        RunOptions.from_settings(project.settings, **pace),
+        RunOptions.from_settings(project.settings, **overrides),
         StorageOptions(out=flags.get("out"), resume=bool(flags.get("resume"))),
-        RecordingOptions(path, records=bool(record)) if (path := record or replay) else None,
-        progress=watched(),
+        RecordingOptions(recording_path, records=bool(record)) if recording_path else None,
+        progress=track_progress(),
     )
 
 
 def default_target(project: "Project") -> str:
+    """Return the target that the settings choose, or else the only one that has a name."""
     from ageval.core.errors import AgevalError
     from ageval.targets.spec import named_targets
 
     if project.settings.target:
         return project.settings.target
-    if len(names := named_targets(project)) == 1:
-        return next(iter(names))
+    names = list(named_targets(project))
+    if len(names) == 1:
+        return names[0]
     choices = f"one of {', '.join(names)}" if names else "such as agent.py:graph"
     raise AgevalError(f"No target. Name it ({choices}), or run `ageval init` to set a default.")

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ageval.core.settings import Project
     from ageval.reports.document import Document
 
+EXIT_STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}  # by verdict
+
 ReportWriter = Callable[..., None]  # takes a format, a file and `everything`
 
 document_options = format_options(
@@ -127,7 +129,7 @@ def write_file(write: ReportWriter, path: Path, format: str) -> None:
             write(format, file, everything=True)
 
 
-def remember(project: "Project", *runs: "Run", fail_on: list[str] | None = None) -> None:
+def remember_report(project: "Project", *runs: "Run", fail_on: list[str] | None = None) -> None:
     """Note which runs were reported, for `ageval show`. A read-only folder loses only that."""
     from ageval.storage import find
 
@@ -138,4 +140,4 @@ def remember(project: "Project", *runs: "Run", fail_on: list[str] | None = None)
 
 def run_status(run: "Run") -> int:
     """Return the exit status for a run: 3 if it is inconclusive. Failing cases do not change it."""
-    return 3 if run.summary.inconclusive else 0
+    return EXIT_STATUS["inconclusive"] if run.summary.inconclusive else 0

@@ -12,20 +12,20 @@ import click
 from ageval.execution.progress import Progress
 from ageval.reports.escaping import terminal_line
 
-_QUICK = 1.0  # seconds; a run that ends sooner shows no progress bar
+_DELAY = 1.0  # seconds; a run that ends sooner shows no progress bar
 
 
 class _ProgressBar:
     """A bar that appears only once a run has proved slow."""
 
     def __init__(self) -> None:
-        self._since = time.monotonic()
+        self._created_at = time.monotonic()
         self._bar: Any = None
         self._is_stopped = False
         self._lock = threading.Lock()  # attempts end on many threads
 
     def __call__(self, label: str, done: int, total: int) -> None:
-        if time.monotonic() - self._since <= _QUICK:
+        if time.monotonic() - self._created_at <= _DELAY:
             return
         with self._lock:
             if self._is_stopped:
@@ -36,7 +36,7 @@ class _ProgressBar:
             self._bar.update(done - self._bar.n)
 
     def _start(self, label: str, done: int, total: int) -> None:
-        """Each side and each round of reruns gets a new bar, with its own estimate of time."""
+        """Start a new bar, so that each side and each round of reruns has its own time estimate."""
         from tqdm import tqdm
 
         self._close()
@@ -64,27 +64,29 @@ class _ProgressBar:
 
 
 def progress_bar() -> Callable[[str, int, int], None] | None:
-    """None where nobody watches."""
+    """Return a bar that lasts until the command ends, or None if there is no terminal to show it."""
     if not sys.stderr.isatty():
         return None
     context = click.get_current_context()
-    bar = context.meta["progress"] = _ProgressBar()
+    bar = _ProgressBar()
+    context.meta["progress"] = bar
     context.call_on_close(bar.stop)
     return bar
 
 
 def stop_progress() -> None:
+    """Clear the command's bar, if it has one, so that a report can be printed."""
     if bar := click.get_current_context().meta.get("progress"):
         bar.stop()
 
 
-def watched() -> Progress:
-    """With a bar, and a last word on standard error if more concurrency would have helped."""
+def track_progress() -> Progress:
+    """Return a `Progress` with a bar, which says at the end if more concurrency would have helped."""
     progress = Progress(progress_bar())
 
-    def advise() -> None:
+    def print_advice() -> None:
         if advice := progress.waiting.advice:
             click.echo(advice, err=True)
 
-    click.get_current_context().call_on_close(advise)
+    click.get_current_context().call_on_close(print_advice)
     return progress

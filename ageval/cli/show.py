@@ -1,4 +1,4 @@
-"""`ageval show`."""
+"""The `ageval show` command: a report of stored runs, or one case step by step."""
 
 import sys
 from functools import partial
@@ -34,22 +34,22 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
     if len(runs) > 2:
         raise click.UsageError("Give at most two runs. Name a case with --case ID.")
     project = find_project()
-    last = LastReport(list(runs)) if runs else load_last_report(project)
-    stored = [require_run(name, project) for name in last.runs]
+    report = LastReport(list(runs)) if runs else load_last_report(project)
+    stored = [require_run(name, project) for name in report.runs]
     if case_id is not None:
         write_case(nfc(case_id), stored, sys.stdout)
         return
     subject: Run | Diff = stored[0]
     if len(stored) == 2:
         old, new = align_runs(stored[0], stored[1])
-        subject = Diff(old, new, project_policy(project, last.fail_on))
+        subject = Diff(old, new, project_policy(project, report.fail_on))
     if flags["in_browser"]:
-        _open(subject, project)
+        _open_in_browser(subject, project)
     else:
         Output(flags, project).publish(subject, everything=flags["everything"])
 
 
-def _open(subject: Run | Diff, project: Project) -> None:
+def _open_in_browser(subject: Run | Diff, project: Project) -> None:
     import webbrowser
 
     page = make_ageval_folder(project.root) / "report.html"

@@ -114,8 +114,6 @@ class DataFile:
     def add_problem(self, line: int, message: str) -> None:
         self._problems.setdefault(message, []).append(line)
 
-    problem = add_problem
-
     def report(self, line: int, diagnostic: Diagnostic) -> None:
         """Record a note or a doubt, which does not make the file invalid."""
         self._diagnostics.setdefault(diagnostic, []).append(line)

@@ -1,9 +1,12 @@
-"""How far a judge's verdicts agree with people's labels."""
+"""Measuring how far a judge's verdicts agree with people's labels.
+
+The verdicts are either recorded beside the labels, or the project's judge is asked for them.
+"""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -23,37 +26,39 @@ from ageval.datasets.golden.loading import read_file
 from ageval.datasets.golden.tables import DataTable, HeaderSpec, describe_ragged_row, iter_data_rows
 from ageval.targets.variables import project_variables, with_variables
 
-_BINARY = {
+_PASS_OR_FAIL = {
     **dict.fromkeys(("pass", "true", "yes", "1"), "pass"),
     **dict.fromkeys(("fail", "false", "no", "0"), "fail"),
 }
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d\d?)?")
+_PLAIN_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 _SUBSCRIPT = re.compile(r"""\[["']?(.*?)["']?\]""")
+_PREVIEW_LENGTH = 60
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One record's label beside the judge's verdict."""
+class LabelComparison:
+    """One record's label beside the judge's verdict. The fields' names are JSON keys."""
 
     line: int
     id: str | None
-    input: str  # its start, for a person to know the record by
+    input: str  # only its start, for a person to know the record by
     label: str
-    verdict: str | None  # None: the judge gave none
+    verdict: str | None  # None if the judge gave none
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Every record's label beside its verdict, and the figures that follow."""
+    """Every record's label beside its verdict, and the figures that follow from them."""
 
-    compared: list[Comparison]
-    unscored: list[Comparison]  # the judge could not be asked, so nothing is known
+    compared: list[LabelComparison]
+    unscored: list[LabelComparison]  # the judge could not be asked, so nothing is known
     warnings: list[str]  # about the file
 
     @property
-    def disagreements(self) -> list[Comparison]:
-        return [each for each in self.compared if each.label != each.verdict]
+    def disagreements(self) -> list[LabelComparison]:
+        return [row for row in self.compared if row.label != row.verdict]
 
     @property
     def agreed(self) -> int:
@@ -61,16 +66,20 @@ class Calibration:
 
     @property
     def no_verdict(self) -> int:
-        return sum(each.verdict is None for each in self.compared)
+        return sum(row.verdict is None for row in self.compared)
 
     @property
     def kappa(self) -> float | None:
-        """Cohen's kappa. None where both always say the same one thing, as chance would too."""
+        """Return Cohen's kappa, or None if both always say the same one thing, as chance would."""
         total = len(self.compared)
-        verdicts = Counter(each.verdict for each in self.compared)
-        by_chance = sum(verdicts[each.label] for each in self.compared)
-        room = total * total - by_chance
-        return (self.agreed * total - by_chance) / room if room else None
+        verdict_counts = Counter(row.verdict for row in self.compared)
+        # Each is a share of agreement times `total` squared, which keeps them whole numbers.
+        observed = self.agreed * total
+        by_chance = sum(verdict_counts[row.label] for row in self.compared)
+        perfect = total * total
+        if by_chance == perfect:
+            return None
+        return (observed - by_chance) / (perfect - by_chance)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -80,109 +89,147 @@ class Calibration:
             "agreement": self.agreed / len(self.compared),
             "kappa": self.kappa,
             "no_verdict": self.no_verdict,
-            "disagreements": [asdict(each) for each in self.disagreements],
-            "unscored": [asdict(each) for each in self.unscored],
+            "disagreements": [asdict(row) for row in self.disagreements],
+            "unscored": [asdict(row) for row in self.unscored],
             "warnings": self.warnings,
         }
 
 
-class Labelled:
-    """A file of labelled records."""
+class LabelledFile:
+    """A file of labelled records, in any format of golden sets, read one field at a time.
+
+    `other_keys` name the fields of the answer and the verdict, which a table may lack.
+    """
 
     def __init__(
-        self, path: Path, encoding: str, label: str, input: str, others: Sequence[str] = ()
+        self,
+        path: Path,
+        encoding: str,
+        label_key: str,
+        input_key: str,
+        other_keys: Sequence[str] = (),
     ) -> None:
-        """`others` are the fields of the answer and the verdict, which a table may lack."""
         self.path = path
+        self.input_key = input_key
         self._source = DataFile(path, encoding)
-        self._input = input
-        self._records: list[tuple[int, Any]] = []
+        self._records: list[tuple[int, Any]] = []  # each with its line
+
+        def has_label(record: Any) -> bool:
+            return _read_field(record, label_key) is not MISSING
+
         with self._source.reading():
-            wanted = HeaderSpec([label], "Name the labels' column with --label.")
-            content = read_file(self._source, wanted, lambda it: _value(it, label) is not MISSING)
+            header = HeaderSpec([label_key], "Name the labels' column with --label.")
+            content = read_file(self._source, header, has_label)
             if isinstance(content, DataTable):
-                content = self._rows(
-                    content, [label, input, *others, "id", "reference", "evidence"]
-                )
-            self._records = [(line, to_plain(each)) for line, each in content]
+                keys = [label_key, input_key, *other_keys, "id", "reference", "evidence"]
+                content = self._rows_as_records(content, keys)
+            self._records = [(line, to_plain(record)) for line, record in content]
         self._source.raise_problems()
         if not self._records:
             raise AgevalError(f"{path} is empty. Add records with a label.")
-        self.labels = [str(_category(each)) for each in self.required(label, "--label")]
+        written_labels = self.required_values(label_key, "--label")
+        self.labels = [_normalize_label(label) for label in written_labels]
         self.warnings = self._source.warnings()
 
-    def _rows(self, table: DataTable, keys: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
-        """A table's rows as records, in which each of the keys finds its column."""
+    @property
+    def is_pass_or_fail(self) -> bool:
+        return all(label in _PASS_OR_FAIL for label in self.labels)
+
+    def _rows_as_records(
+        self, table: DataTable, keys: list[str]
+    ) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yield a table's rows as records, in which each of the keys finds its column."""
         try:
-            used = {key: table.index(key) for key in keys if table.has(key)}
+            key_columns = {key: table.index(key) for key in keys if table.has(key)}
         except AgevalError as error:
             self._source.give_up(table.line, str(error))
-        columns = {name.strip(): at for at, name in enumerate(table.names) if name.strip()} | used
-        inputs = [used[self._input]] if self._input in used else []
+        columns = {name.strip(): index for index, name in enumerate(table.names) if name.strip()}
+        columns.update(key_columns)
+        input_columns = [key_columns[self.input_key]] if self.input_key in key_columns else []
         width = max(columns.values()) + 1
-        for line, cells in iter_data_rows(self._source, table, inputs, used.values()):
+        for line, cells in iter_data_rows(self._source, table, input_columns, key_columns.values()):
             if "".join(cells[width:]).strip():
-                self._source.problem(line, describe_ragged_row(cells, width))
-            texts = [cell if cell.strip() else "" for cell in cells] + [""] * width
-            yield line, {key: texts[at] for key, at in columns.items()}
+                self._source.add_problem(line, describe_ragged_row(cells, width))
+            texts = [cell if cell.strip() else "" for cell in cells]
+            texts += [""] * (width - len(texts))
+            yield line, {key: texts[index] for key, index in columns.items()}
 
-    def optional(self, key: str) -> list[Any]:
-        return [None if value in (MISSING, "") else value for value in self._values(key)]
+    def optional_values(self, key: str) -> list[Any]:
+        """Return a field of every record, with None where it is missing or empty."""
+        values = [_read_field(record, key) for _, record in self._records]
+        return [None if value in (MISSING, "") else value for value in values]
 
-    def named(self, key: str, flag: str) -> list[Any]:
-        """A field that some records may lack, but not all."""
-        if all(value is MISSING for value in self._values(key)):
-            first = self._records[0][1]
-            fix = suggest(key, first if isinstance(first, dict) else ())
-            raise AgevalError(f"No record of {self.path} has {key!r}. Name it with {flag}. {fix}")
-        return self.optional(key)
+    def known_values(self, key: str, flag: str) -> list[Any]:
+        """Return a field that some records may lack, and raise if all of them do."""
+        if all(_read_field(record, key) is MISSING for _, record in self._records):
+            _, first = self._records[0]
+            hint = suggest(key, first if isinstance(first, dict) else ())
+            raise AgevalError(f"No record of {self.path} has {key!r}. Name it with {flag}. {hint}")
+        return self.optional_values(key)
 
-    def required(self, key: str, flag: str) -> list[Any]:
-        values = self.named(key, flag)
-        lines = [line for (line, _), v in zip(self._records, values, strict=True) if v is None]
-        if lines:
-            raise AgevalError(f"{format_location(self.path, lines)}: {key!r} is empty. Fill it in.")
+    def required_values(self, key: str, flag: str) -> list[Any]:
+        """Return a field of every record, and raise if it is empty in any."""
+        values = self.known_values(key, flag)
+        empty_lines = [
+            line for (line, _), value in zip(self._records, values, strict=True) if value is None
+        ]
+        if empty_lines:
+            location = format_location(self.path, empty_lines)
+            raise AgevalError(f"{location}: {key!r} is empty. Fill it in.")
         return values
 
-    def beside(self, labels: Sequence[str], verdicts: Sequence[str | None]) -> list[Comparison]:
-        ids = [None if each is None else str(each) for each in self.optional("id")]
-        inputs = ["" if each is None else _gist(each) for each in self.optional(self._input)]
+    def compare_with(self, verdicts: Sequence[str | None]) -> list[LabelComparison]:
+        """Return each record's label beside its verdict."""
+        labels = self.labels
+        if self.is_pass_or_fail:
+            labels = [_PASS_OR_FAIL[label] for label in labels]
         lines = [line for line, _ in self._records]
-        return [Comparison(*row) for row in zip(lines, ids, inputs, labels, verdicts, strict=True)]
+        ids = [None if value is None else str(value) for value in self.optional_values("id")]
+        previews = [_preview(value) for value in self.optional_values(self.input_key)]
+        rows = zip(lines, ids, previews, labels, verdicts, strict=True)
+        return [LabelComparison(*row) for row in rows]
 
-    def _values(self, key: str) -> list[Any]:
-        return [_value(record, key) for _, record in self._records]
 
-
-def _value(record: Any, key: str) -> Any:
+def _read_field(record: Any, key: str) -> Any:
+    """Return the value at a dotted path, which may also be written with subscripts."""
     value = lookup(record, key)
-    return lookup(record, _SUBSCRIPT.sub(r".\1", key)) if value is MISSING else value
+    if value is MISSING:
+        return lookup(record, _SUBSCRIPT.sub(r".\1", key))
+    return value
 
 
-def _gist(value: Any) -> str:
-    return brief(" ".join(value.split()) if isinstance(value, str) else value, 60)
-
-
-def _category(value: Any) -> str | None:
-    """The same for 2, 2.0 and "2", and for `Pass` and `pass`."""
+def _preview(value: Any) -> str:
     if value is None:
-        return None
+        return ""
+    if isinstance(value, str):
+        value = " ".join(value.split())
+    return brief(value, _PREVIEW_LENGTH)
+
+
+def _normalize_label(value: Any) -> str:
+    """Return a text that is the same for 2, 2.0 and "2", and for `Pass` and `pass`."""
     text = value if isinstance(value, str) else canonical_json(value)
     text = unicodedata.normalize("NFKC", text).strip().casefold()
-    return f"{Decimal(text).normalize():f}" if _NUMBER.fullmatch(text) else text
+    if _NUMBER.fullmatch(text):
+        return f"{Decimal(text).normalize():f}"
+    return text
 
 
-def from_file(file: Labelled, verdict: str) -> Calibration:
-    labels = file.labels
-    verdicts = [_category(each) for each in file.named(verdict, "--verdict")]
-    if _BINARY.keys() >= set(labels):
-        labels = [_BINARY[each] for each in labels]
-        verdicts = [each and _BINARY.get(each, each) for each in verdicts]
-    return Calibration(file.beside(labels, verdicts), [], file.warnings)
+def calibrate_recorded(file: LabelledFile, verdict_key: str) -> Calibration:
+    """Compare the labels with the verdicts that the file records."""
+    synonyms = _PASS_OR_FAIL if file.is_pass_or_fail else {}
+    verdicts: list[str | None] = []
+    for value in file.known_values(verdict_key, "--verdict"):
+        if value is None:
+            verdicts.append(None)
+        else:
+            verdict = _normalize_label(value)
+            verdicts.append(synonyms.get(verdict, verdict))
+    return Calibration(file.compare_with(verdicts), [], file.warnings)
 
 
-def from_judge(
-    file: Labelled, project: Project, options: dict[str, Any], input: str, answer: str
+def calibrate_judge(
+    file: LabelledFile, project: Project, overrides: dict[str, Any], answer_key: str
 ) -> Calibration:
     """Ask the project's judge about each record, just as a run's `judge` check would."""
     if project.settings.judge is None:
@@ -190,62 +237,84 @@ def from_judge(
             f"No judge is set. Add [judge] with a model to {SETTINGS_FILE}, or name the field that "
             "holds its recorded verdicts with --verdict."
         )
-    common = [each for each in project.settings.checks if "judge" in each]
-    written = common[0] if common and "rubric" not in options else {"judge": {}}
-    options = {**parse_check(written, project.root).arguments, **options}
-    options.pop("key", None)  # the record holds the answer itself
+    options = _judge_options(project, overrides)
     scale = build_rubric(**parse_check({"judge": options}, project.root).arguments).scale
-    binary = _BINARY.keys() >= set(file.labels)
-    if not binary:
+    is_pass_or_fail = file.is_pass_or_fail
+    if not is_pass_or_fail:
         _refuse_labels_off_scale(file, scale)
-    scores = _ask(project, _cases(file, options, input, answer))
-    labels = [_BINARY[each] for each in file.labels] if binary else file.labels
-    rows = file.beside(labels, [_verdict(score, binary) for score in scores])
-    compared: list[Comparison] = []
-    unscored: list[Comparison] = []
+    scores = _ask_judge(project, _records_as_attempts(file, options, answer_key))
+    rows = file.compare_with([_read_verdict(score, is_pass_or_fail) for score in scores])
+    compared = []
+    unscored = []
     for row, score in zip(rows, scores, strict=True):
-        asked = score.passed is not None or score.digest is not None
-        (compared if asked else unscored).append(replace(row, reason=score.reason))
+        explained = replace(row, reason=score.reason)
+        judge_replied = score.passed is not None or score.digest is not None
+        if judge_replied:
+            compared.append(explained)
+        else:
+            unscored.append(explained)
     if not compared:
         raise AgevalError(f"The judge gave no reply for any record: {unscored[0].reason}")
     return Calibration(compared, unscored, file.warnings)
 
 
-def _refuse_labels_off_scale(file: Labelled, scale: tuple[float, float]) -> None:
+def _judge_options(project: Project, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the overrides on top of the project's own judge check, unless they name a rubric."""
+    project_checks = [check for check in project.settings.checks if "judge" in check]
+    base = project_checks[0] if project_checks and "rubric" not in overrides else {"judge": {}}
+    options = {**parse_check(base, project.root).arguments, **overrides}
+    options.pop("key", None)  # the record holds the answer itself
+    return options
+
+
+def _refuse_labels_off_scale(file: LabelledFile, scale: tuple[float, float]) -> None:
+    low, high = scale
     for label in file.labels:
-        if not (re.fullmatch(r"-?\d+(\.\d+)?", label) and scale[0] <= float(label) <= scale[1]):
+        if not (_PLAIN_DECIMAL.fullmatch(label) and low <= float(label) <= high):
             raise AgevalError(
                 f"{file.path} has the label {label!r}. Label every record pass or fail, or every "
-                f"record with a score from {scale[0]:g} to {scale[1]:g}."
+                f"record with a score from {low:g} to {high:g}."
             )
 
 
-def _cases(
-    file: Labelled, options: dict[str, Any], input: str, answer: str
+def _records_as_attempts(
+    file: LabelledFile, options: dict[str, Any], answer_key: str
 ) -> Iterator[tuple[Case, Attempt]]:
-    asked, answers = file.required(input, "--input"), file.named(answer, "--answer")
-    rows = zip(asked, answers, file.optional("reference"), file.optional("evidence"), strict=True)
-    for question, reply, reference, evidence in rows:
-        check = {**options, **({} if reference is None else {"reference": reference})}
-        text = reply if reply is None or isinstance(reply, str) else canonical_json(reply)
-        found = evidence if isinstance(evidence, list) else [evidence]
-        calls = tuple(Call("retriever", "evidence", result=each) for each in found)
+    """Yield each record as a case with a judge check, and an attempt that gave its answer."""
+    rows = zip(
+        file.required_values(file.input_key, "--input"),
+        file.known_values(answer_key, "--answer"),
+        file.optional_values("reference"),
+        file.optional_values("evidence"),
+        strict=True,
+    )
+    for question, answer, reference, evidence in rows:
+        check = dict(options)
+        if reference is not None:
+            check["reference"] = reference
+        output = answer if answer is None or isinstance(answer, str) else canonical_json(answer)
+        passages = evidence if isinstance(evidence, list) else [evidence]
+        calls = tuple(Call("retriever", "evidence", result=passage) for passage in passages)
         case = Case(input=question, checks=({"judge": check},))
-        yield case, Attempt(case.id, "unscored", output=text, outside=calls)
+        yield case, Attempt(case.id, "unscored", output=output, outside=calls)
 
 
-def _ask(project: Project, cases: Iterator[tuple[Case, Attempt]]) -> list[Score]:
+def _ask_judge(project: Project, attempts: Iterable[tuple[Case, Attempt]]) -> list[Score]:
     scores = []
     with with_variables(project_variables(project)):
         scorer = Scorer(project.root, project.settings.judge)
         redactor = Redactor(project.settings.redact)  # a server's error may quote the key
-        for case, attempt in cases:
+        for case, attempt in attempts:
             scorer.score(case, attempt)
-            scores += [replace(each, reason=redactor.text(each.reason)) for each in attempt.scores]
+            for score in attempt.scores:
+                scores.append(replace(score, reason=redactor.text(score.reason)))
     return scores
 
 
-def _verdict(score: Score, binary: bool) -> str | None:
+def _read_verdict(score: Score, is_pass_or_fail: bool) -> str | None:
+    """Return the judge's verdict in the form that the labels have, or None if it gave none."""
     if score.passed is None:
         return None
-    return _category(("pass" if score.passed else "fail") if binary else score.value)
+    if is_pass_or_fail:
+        return "pass" if score.passed else "fail"
+    return None if score.value is None else _normalize_label(score.value)

@@ -1,4 +1,4 @@
-"""Applying today's checks to a stored run's attempts."""
+"""Applying today's checks to the attempts of a stored run, without running the target."""
 
 from dataclasses import replace
 
@@ -17,89 +17,112 @@ from ageval.core.values import to_plain
 from ageval.datasets.golden.loading import FILE_DOUBTS, GoldenSet
 from ageval.targets.variables import project_variables, with_variables
 
-_REDACTED = "Some values were redacted: the checks now saw only their masks."
-_DEFINED_ELSEWHERE = {"python", "json_schema", "judge"}  # so they can change while a case does not
+_MASKS_NOTE = "Some values were redacted: the checks now saw only their masks."
+# These checks are defined outside the case, so they can change while its fingerprint does not.
+_EXTERNAL_CHECKS = {"python", "json_schema", "judge"}
 
 
 def rescore(stored: Run, golden: GoldenSet, project: Project) -> Run:
+    """Return a new run with the stored run's attempts, scored by the golden set's checks."""
     if not stored.manifest.id:
         raise AgevalError("A baseline holds no outputs to score again. Name a stored run.")
-    settings, cases = project.settings, golden.required()
+    settings = project.settings
+    cases = golden.required()
     with with_variables(project_variables(project)):
         scorer = Scorer(project.root, settings.judge, settings.refusal_markers)
         scorer.prepare(cases)
         redactor = Redactor(settings.redact)
-        partial = bool(golden.selection or stored.manifest.selection)
-        run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=partial))
-        _report_on_file(run.manifest, golden, redactor)
+        is_selection = bool(golden.selection or stored.manifest.selection)
+        run = Run(replace(stored.manifest, judge=scorer.judge_name, selection=is_selection))
+        _replace_file_diagnostics(run.manifest, golden, redactor)
         run.manifest.scoring = settings.scoring() | world_settings(stored.manifest)
         run.texts = {name: redactor.data(text) for name, text in stored.texts.items()}
-        same_settings = stored.manifest.scoring == run.manifest.scoring
-        # The run may be from before something was redacted, in its cases' names too.
-        twins = {redactor.case(case).id: case for case in stored.cases.values()}
+        rescorer = _CaseRescorer(stored, run, scorer, redactor)
         for case in cases:
-            hidden = redactor.case(case)
-            twin = twins.get(hidden.id)
-            if twin is None and stored.manifest.selection:
-                continue
-            if twin and case.fingerprint() == stored.fingerprints[twin.id]:
-                hidden = redactor.with_masks_from(
-                    hidden, twin
-                )  # masked attempts cannot show a secret
-            run.add_case(hidden, case.fingerprint())
-            if twin and _had_input(stored.result(twin.id), redactor.case(twin), hidden):
-                attempts = stored.result(twin.id).attempts
-                same_checks = same_settings and _is_unedited(case, stored.fingerprints[twin.id])
-            else:
-                attempts, same_checks = (
-                    _not_run(hidden, stored.manifest.required_trials(case)),
-                    False,
-                )
-            for attempt in attempts:
-                attempt.case = hidden.id
-                if stored.manifest.remote and not (
-                    attempt.capture_level or attempt.steps or attempt.calls
-                ):
-                    attempt.capture_level = (
-                        CAPTURE_NONE  # which run format 1 did not say of a service
-                    )
-                _score_again(scorer, case, attempt, same_checks)
-                line, revised = redactor.line_and_case(attempt, run.cases[hidden.id])
-                run.cases[hidden.id] = revised or run.cases[hidden.id]
-                run.add_line(hidden.id, line)
+            rescorer.rescore_case(case)
     refuse_unknown_keys(run.summary.name_usage)
     if any(MASK.encode() in line for line in stored.lines()):
-        run.manifest.report(note("rescored_on_masks", _REDACTED))
+        run.manifest.report(note("rescored_on_masks", _MASKS_NOTE))
     return run
 
 
-def _report_on_file(manifest: Manifest, golden: GoldenSet, redactor: Redactor) -> None:
+def _replace_file_diagnostics(manifest: Manifest, golden: GoldenSet, redactor: Redactor) -> None:
     """Put the doubts about today's golden file in place of those about the file as it was."""
-    kept = [each for each in manifest.diagnostics if each.code not in FILE_DOUBTS]
-    todays = [replace(each, text=redactor.text(each.text)) for each in golden.diagnostics]
-    manifest.diagnostics = tuple(dict.fromkeys([*kept, *todays]))
+    kept = [found for found in manifest.diagnostics if found.code not in FILE_DOUBTS]
+    current = [replace(found, text=redactor.text(found.text)) for found in golden.diagnostics]
+    manifest.diagnostics = tuple(dict.fromkeys([*kept, *current]))
 
 
-def _had_input(result: CaseResult, then: Case, now: Case) -> bool:
-    """`meta` counts where a fixture took it."""
-    is_same = to_plain(then.meta) == to_plain(now.meta)
-    is_same = is_same or not any("meta" in each.seeds for each in result.attempts)
-    return is_same and then.input_digest() == now.input_digest()
+class _CaseRescorer:
+    """Finds each case's attempts in the stored run, scores them, and adds them to the new run."""
+
+    def __init__(self, stored: Run, run: Run, scorer: Scorer, redactor: Redactor) -> None:
+        self._stored = stored
+        self._run = run
+        self._scorer = scorer
+        self._redactor = redactor
+        self._has_same_settings = stored.manifest.scoring == run.manifest.scoring
+        # The run may be from before something was redacted, even in the ids of its cases.
+        self._stored_by_redacted_id = {
+            redactor.case(case).id: case for case in stored.cases.values()
+        }
+
+    def rescore_case(self, case: Case) -> None:
+        stored = self._stored
+        redacted = self._redactor.case(case)
+        stored_case = self._stored_by_redacted_id.get(redacted.id)
+        if stored_case is None and stored.manifest.selection:
+            return
+        fingerprint = case.fingerprint()
+        is_unedited = False
+        if stored_case and fingerprint == stored.fingerprints[stored_case.id]:
+            is_unedited = True
+            # The attempts are masked already, so they cannot show again what is a secret.
+            redacted = self._redactor.with_masks_from(redacted, stored_case)
+        self._run.add_case(redacted, fingerprint)
+
+        result = stored.result(stored_case.id) if stored_case else None
+        if result and _has_same_input(result, self._redactor.case(result.case), redacted):
+            attempts = result.attempts
+            same_checks = self._has_same_settings and is_unedited and not _has_external_check(case)
+        else:
+            attempts = _unscored_attempts(redacted, stored.manifest.required_trials(case))
+            same_checks = False
+        for attempt in attempts:
+            attempt.case = redacted.id
+            self._score(case, attempt, same_checks)
+            line, revised_case = self._redactor.line_and_case(attempt, self._run.cases[redacted.id])
+            if revised_case:
+                self._run.cases[redacted.id] = revised_case
+            self._run.add_line(redacted.id, line)
+
+    def _score(self, case: Case, attempt: Attempt, same_checks: bool) -> None:
+        """Score an attempt again.
+
+        A result on masked values counts only where the same checks gave it on the real values.
+        """
+        shows_anything = attempt.capture_level or attempt.steps or attempt.calls
+        if self._stored.manifest.remote and not shows_anything:
+            # An imported log stores no capture level, and may show no steps or calls.
+            attempt.capture_level = CAPTURE_NONE
+        passed_before = [score.passed for score in attempt.scores]
+        self._scorer.score(case, attempt, attempt.scores, masked=not same_checks)
+        if same_checks and [score.passed for score in attempt.scores] != passed_before:
+            self._scorer.score(case, attempt, masked=True)
 
 
-def _is_unedited(case: Case, fingerprint: str) -> bool:
-    names = {name for written in written_checks(case) for name in written}
-    return case.fingerprint() == fingerprint and not names & _DEFINED_ELSEWHERE
+def _has_same_input(result: CaseResult, old: Case, new: Case) -> bool:
+    """Return whether the attempts ran on what `new` gives. `meta` counts if a fixture took it."""
+    fixture_took_meta = any("meta" in attempt.seeds for attempt in result.attempts)
+    if fixture_took_meta and to_plain(old.meta) != to_plain(new.meta):
+        return False
+    return old.input_digest() == new.input_digest()
 
 
-def _score_again(scorer: Scorer, case: Case, attempt: Attempt, same_checks: bool) -> None:
-    """A result on masks counts only where the same checks gave it on the real values."""
-    before = [score.passed for score in attempt.scores]
-    scorer.score(case, attempt, attempt.scores, masked=not same_checks)
-    if same_checks and [score.passed for score in attempt.scores] != before:
-        scorer.score(case, attempt, masked=True)
+def _has_external_check(case: Case) -> bool:
+    return any(_EXTERNAL_CHECKS.intersection(check) for check in written_checks(case))
 
 
-def _not_run(case: Case, trials: int) -> list[Attempt]:
+def _unscored_attempts(case: Case, trials: int) -> list[Attempt]:
     failure = Failure("the run did not have this input, so it needs `ageval run`", kind="other")
-    return [Attempt(case.id, "unscored", n, error=failure) for n in range(trials)]
+    return [Attempt(case.id, "unscored", trial, error=failure) for trial in range(trials)]

@@ -7,10 +7,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 from ageval.core.settings import find_project
-from ageval.workflows.init.finding import find_graphs
-from ageval.workflows.init.outputs import only_written
+from ageval.workflows.init.discovery import find_graphs, find_output_keys
 from ageval.workflows.init.samples import starter_cases
-from ageval.workflows.init.tools import sounds_read_only
+from ageval.workflows.init.scaffold import sounds_read_only
 from tests.support import cli, cli_json, write
 
 CHAT = """
@@ -96,7 +95,7 @@ def test_the_text_goes_to_a_key_that_is_read(tmp_path):
 def test_what_counts_as_an_output(tmp_path, base, body, outputs):
     state = write(tmp_path / "state.py", f"class State({base}):\n out: int\n messages: list")
     nodes = write(tmp_path / "nodes.py", f"def node(state):\n {body}\nprint(run()['out'])")
-    assert only_written([state, nodes]) == outputs
+    assert find_output_keys([state, nodes]) == outputs
 
 
 def test_a_path_typed_in_a_subfolder_is_written_from_the_root(tmp_path):

@@ -8,7 +8,7 @@ from langgraph.prebuilt import ToolNode
 import ageval
 from ageval import AgevalError
 from ageval.core.settings import Project, read_project
-from ageval.workflows.init import start
+from ageval.workflows.init.scaffold import initialize
 from tests.environment import bank
 from tests.environment.bank import (
     FIND,
@@ -175,7 +175,7 @@ def test_a_target_whose_tools_run_elsewhere_refuses_both(fields, tmp_path, monke
 def test_init_lists_the_tools_and_offers_to_refuse_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "desk.py", "from tests.environment.bank import agent\ngraph = agent()")
-    assert "  Taken to have effects: refund" in list(start(Project(tmp_path), "desk.py:graph"))
+    assert "  Taken to have effects: refund" in list(initialize(Project(tmp_path), "desk.py:graph"))
 
     written = (tmp_path / "ageval.toml").read_text("utf-8")
     offered = written[written.index("\n# unstubbed") :].replace("\n# ", "\n")

@@ -1,4 +1,4 @@
-"""A test for each case, and one for the gate.
+"""The tests of `pytest --ageval`: one for each case, and one for the gate.
 
 They relay the JUnit report of a real `ageval diff`, so the two cannot disagree, and the target
 shares no modules, signals or event loop with the other tests.
@@ -23,25 +23,32 @@ from ageval.datasets.golden.loading import load_golden_set
 from ageval.reports.junit import case_test_name
 from ageval.storage.runs import make_ageval_folder
 
-_PREFIX = "ageval::"  # of every node id here
-_NAMED = pytest.StashKey[list[str]]()
+_NODE_ID_PREFIX = "ageval::"
+_NAMED_NODE_IDS = pytest.StashKey[list[str]]()  # those of our tests that the command line names
+_VERDICT_STATUSES = (0, 1, 3)  # the exit statuses of a diff that was made
+_STDERR_SHOWN = 4000  # characters
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection(session: pytest.Session) -> None:
     """Take our node ids from the arguments, where pytest would look for a file of that name."""
     config = session.config
-    config.stash[_NAMED] = [argument for argument in config.args if argument.startswith(_PREFIX)]
-    config.args = [argument for argument in config.args if not argument.startswith(_PREFIX)]
+    config.stash[_NAMED_NODE_IDS] = [
+        argument for argument in config.args if argument.startswith(_NODE_ID_PREFIX)
+    ]
+    config.args = [argument for argument in config.args if not argument.startswith(_NODE_ID_PREFIX)]
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    """Add the golden set to what the session collects."""
     report = yield
     if isinstance(collector, pytest.Session):
-        report.result.append(GoldenSet.from_parent(collector, name="ageval", nodeid="ageval"))
+        report.result.append(
+            GoldenSetCollector.from_parent(collector, name="ageval", nodeid="ageval")
+        )
     return report
 
 
@@ -50,13 +57,13 @@ def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None, None, None]:
     """Keep the gate whenever a case is selected: only it fails on a metric or on cost."""
-    gate = next((item for item in items if isinstance(item, Test) and item.case_id is None), None)
+    gate = _find_gate(items)
     if gate is not None:
-        _keep_named(config.stash[_NAMED], items)
+        _keep_named(config.stash[_NAMED_NODE_IDS], items)
     yield
     if gate is None:
         return
-    selected = {item.case_id for item in items if isinstance(item, Test)}
+    selected = {item.case_id for item in items if isinstance(item, DiffItem)}
     case_ids = {case_id for case_id in selected if case_id is not None}
     # The gate may have failed last time on cases that --lf does not select.
     reruns_gate = gate in items and config.getoption("lf", False)
@@ -69,6 +76,13 @@ def pytest_collection_modifyitems(
             reporter.stats["deselected"].remove(gate)
 
 
+def _find_gate(items: list[pytest.Item]) -> "DiffItem | None":
+    for item in items:
+        if isinstance(item, DiffItem) and item.case_id is None:
+            return item
+    return None
+
+
 def _keep_named(node_ids: list[str], items: list[pytest.Item]) -> None:
     """Drop our other tests, if the command line names some of them."""
     if not node_ids:
@@ -79,12 +93,12 @@ def _keep_named(node_ids: list[str], items: list[pytest.Item]) -> None:
             hint = "To list the tests, run: pytest --ageval --collect-only -q"
             raise pytest.UsageError(escape_commands(f"There is no test {node_id}. {hint}"))
     items[:] = [
-        item for item in items if not isinstance(item, Test) or str(item.nodeid) in node_ids
+        item for item in items if not isinstance(item, DiffItem) or str(item.nodeid) in node_ids
     ]
 
 
-class GoldenSet(pytest.Collector):
-    """The project's cases, and the one diff that their tests share."""
+class GoldenSetCollector(pytest.Collector):
+    """Collects a test for each of the project's cases, and runs the one diff that they share."""
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
@@ -97,8 +111,8 @@ class GoldenSet(pytest.Collector):
         self._selection: list[str] = []
         for case in cases:
             name = escape_commands(f"case[{case_test_name(redactor.case(case).id)}]")
-            yield Test.from_parent(self, name=name, case_id=case.id)
-        yield Test.from_parent(self, name="gate", case_id=None)
+            yield DiffItem.from_parent(self, name=name, case_id=case.id)
+        yield DiffItem.from_parent(self, name="gate", case_id=None)
 
     def select(self, case_ids: set[str]) -> None:
         """Limit the diff to these cases. With none, or all, it is that of the whole golden set."""
@@ -107,7 +121,7 @@ class GoldenSet(pytest.Collector):
 
     @cached_property
     def results(self) -> dict[str | None, ElementTree.Element] | str:
-        """By case id, with None for the gate; or why the diff could not be made."""
+        """Return the JUnit test cases by case id, with None for the gate, or why there is no diff."""
         report = self._shared_report([f"--case={case_id}" for case_id in self._selection])
         if not report.startswith("<?xml"):
             return report
@@ -115,33 +129,35 @@ class GoldenSet(pytest.Collector):
         return dict(zip(keys, ElementTree.fromstring(report).iter("testcase"), strict=False))
 
     def _shared_report(self, selection: list[str]) -> str:
-        """Under pytest-xdist, the first worker makes the diff for all of them."""
-        if not (worker := getattr(self.config, "workerinput", None)):
-            return self._report(selection)
+        """Return the diff's report. Under pytest-xdist, the first worker makes it for all."""
+        worker = getattr(self.config, "workerinput", None)
+        if not worker:
+            return self._run_diff(selection)
         path = make_ageval_folder(self.project.root) / "pytest.xml"
         stamp = f"\n<!-- {worker['testrunuid']} -->"
         with lock_file(path.with_suffix(".lock")):
             if not (path.exists() and path.read_text("utf-8").endswith(stamp)):
-                path.write_text(self._report(selection) + stamp, "utf-8")
+                path.write_text(self._run_diff(selection) + stamp, "utf-8")
             return path.read_text("utf-8").removesuffix(stamp)
 
-    def _report(self, selection: list[str]) -> str:
+    def _run_diff(self, selection: list[str]) -> str:
+        """Return the JUnit report of `ageval diff`, or else the end of its error output."""
         command = [sys.executable, "-m", "ageval", "diff", "--format=junit", *selection]
-        done = subprocess.run(
+        process = subprocess.run(
             command, cwd=self.project.root, capture_output=True, encoding="utf-8", errors="replace"
         )
-        if done.returncode in (0, 1, 3) and done.stdout:
-            return done.stdout
-        return f"ageval diff exited {done.returncode}\n{done.stderr[-4000:]}"
+        if process.returncode in _VERDICT_STATUSES and process.stdout:
+            return process.stdout
+        return f"ageval diff exited {process.returncode}\n{process.stderr[-_STDERR_SHOWN:]}"
 
 
-class Test(pytest.Item):
-    """One case, or the gate."""
+class DiffItem(pytest.Item):
+    """The test of one case or, if `case_id` is None, of the gate. It relays the diff's result."""
 
-    parent: GoldenSet
+    parent: GoldenSetCollector
 
     def __init__(
-        self, *, name: str, parent: GoldenSet, case_id: str | None, **options: Any
+        self, *, name: str, parent: GoldenSetCollector, case_id: str | None, **options: Any
     ) -> None:
         # Given as text, the id is parsed as those in the cache of --lf are, and so equals them.
         super().__init__(name, parent, nodeid=f"{parent.nodeid}::{name}", **options)
@@ -157,8 +173,5 @@ class Test(pytest.Item):
             pytest.fail(escape_commands(outcome.text or ""), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
-        return (
-            self.parent.project.root / (self.parent.project.settings.cases or ""),
-            None,
-            self.name,
-        )
+        project = self.parent.project
+        return project.root / (project.settings.cases or ""), None, self.name

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import ageval
-from ageval.cli.harvest import command
+from ageval.cli.golden_sets import harvest_command
 from ageval.core.errors import AgevalError
 from ageval.core.redaction import Redactor
 from ageval.core.settings import RedactSettings
@@ -37,7 +37,7 @@ with SqliteSaver.from_conn_string("traffic.db") as saver:
 @pytest.fixture
 def typed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *words: CliRunner().invoke(command, words, catch_exceptions=False).stdout
+    return lambda *words: CliRunner().invoke(harvest_command, words, catch_exceptions=False).stdout
 
 
 @pytest.mark.slow

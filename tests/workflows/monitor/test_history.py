@@ -15,9 +15,7 @@ from ageval.reports.builders.history import build_history
 from ageval.reports.document import Trends
 from ageval.storage.runs import save_run
 from ageval.storage.totals import load_totals
-from ageval.workflows.monitor import stored
-from ageval.workflows.monitor.history import case_history, history
-from ageval.workflows.monitor.stored import RUNS, read_shelf
+from ageval.workflows.monitor.history import RUNS, case_history, history, list_runs
 from tests.support import ROOT, cli, cli_json, environment, write
 
 STATUSES = {"p": "pass", "f": "fail", "e": "error", "u": "unscored"}
@@ -36,7 +34,7 @@ def store(root, statuses, target="agent", expect=1, **manifest):
 
 
 def listed(root):
-    return history(read_shelf(root, RUNS))
+    return history(list_runs(root, RUNS))
 
 
 def trends(data):
@@ -107,7 +105,7 @@ def test_changes_are_marked_and_break_the_trend(tmp_path):
 def test_a_case_fails_since_the_start_of_its_last_streak(tmp_path):
     for statuses in "pfpfue":
         store(tmp_path, statuses)
-    (since,) = case_history(read_shelf(tmp_path, RUNS), "a")["failing_since"]
+    (since,) = case_history(list_runs(tmp_path, RUNS), "a")["failing_since"]
     assert (since["id"], since["passed_before"]) == ("003", True)
     assert "No stored run has the case" in cli("history", "--case", "z", cwd=tmp_path).stderr
 
@@ -131,7 +129,7 @@ def test_missing_or_stale_totals_fall_back_on_the_run(tmp_path):
 
 def test_finished_runs_are_not_read(tmp_path, monkeypatch):
     store(tmp_path, "pf")
-    monkeypatch.setattr(stored, "read_run", None)
+    monkeypatch.setattr("ageval.workflows.monitor.history.read_run", None)
     assert listed(tmp_path)["runs"][0]["accuracy"] == 0.5
 
 

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from ageval.workflows.monitor.questions import probe_id, questions_in, write_questions
+from ageval.workflows.monitor.questions import parse_questions, probe_id, write_questions
 from tests.support import cli, cli_json, local_model_url, require, write, write_jsonl
 
 
@@ -33,7 +33,7 @@ def test_near_identical_questions_are_one():
     ],
 )
 def test_questions_are_read_from_the_usual_replies(reply):
-    assert list(questions_in(reply)) == ["Where is it?", "Tell me more"]
+    assert list(parse_questions(reply)) == ["Where is it?", "Tell me more"]
 
 
 @pytest.mark.parametrize(("reply", "found", "asks"), [("asdf", 0, 3), ("Why not?", 1, 4)])

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 
 from ageval.core.cases import Case
+from ageval.datasets.golden.appending import append_cases
 from ageval.datasets.golden.loading import read_golden
-from ageval.workflows.monitor.appending import append
 
 NEW = Case(id="new", input={"text": "환불: #1\n007", "n": "007"}, checks=[{"cites": True}])
 SAFE = {
@@ -29,7 +29,7 @@ UNSAFE = {
 
 def add(path, encoding="utf-8", **mapping):
     read = partial(read_golden, encoding=encoding, **mapping)
-    return append(path, encoding, read(path), [NEW], read)
+    return append_cases(path, encoding, read(path), [NEW], read)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
