@@ -133,8 +133,18 @@ def test_a_method_kept_at_import_and_a_thread_left_behind_are_refused(tmp_path):
 
 
 def test_a_method_that_was_kept_before_the_target_was_loaded_stops_the_run(tmp_path):
+    write(tmp_path / "sly.py", SLY)
+    write(tmp_path / "ageval.toml", 'unstubbed = "refuse"')
+    write_jsonl(tmp_path / "g.jsonl", [{"input": "kept"}])
+    script = [sys.executable, "-c", "import ageval, sly; ageval.run(sly.answer, 'g.jsonl')"]
+    done = subprocess.run(script, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "pay cannot be stubbed or refused" in done.stderr and not (tmp_path / "paid").exists()
+
+
+def test_a_check_that_imports_the_target_first_does_not_let_a_kept_method_run(tmp_path):
     write(tmp_path / "sly.py", SLY + "def fine(): return True")
     write(tmp_path / "ageval.toml", 'target = "sly.py:answer"\nunstubbed = "refuse"')
     write_jsonl(tmp_path / "g.jsonl", [{"input": "kept", "checks": [{"python": "sly.py:fine"}]}])
-    said = cli("run", "--cases", "g.jsonl", cwd=tmp_path, status=2).stderr
-    assert "pay cannot be stubbed or refused" in said and not (tmp_path / "paid").exists()
+    said = cli("run", "--cases", "g.jsonl", cwd=tmp_path, status=3).stdout
+    assert "pay was refused" in said and not (tmp_path / "paid").exists()
