@@ -65,7 +65,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
     """
     spec = plan.spec
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
-    overrides = SettingConflicts(spec)
+    conflicts = SettingConflicts(spec)
     with ExitStack() as stack:
         stack.enter_context(patches.installed())
         if owns_process:  # the target's threads may run until the process ends
@@ -73,7 +73,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
         stack.enter_context(keys_for_replay(plan, target_variables(spec) if spec else {}))
         if not plan.traced:
             stack.enter_context(tracing_context(enabled=False))
-        stack.enter_context(overrides.watching())
+        stack.enter_context(conflicts.watching())
         if spec or plan.replay:
             stack.enter_context(files.watching())
         recording = stack.enter_context(closing(WorkerRecording(plan, files)))
@@ -81,7 +81,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
             target = stack.enter_context(open_target(plan.target, plan.label, plan.traced))
         stack.enter_context(hiding_cache_from_repeats())
         stack.enter_context(inside_run())
-        worker = Worker(target, plan, files, recording, overrides)
+        worker = Worker(target, plan, files, recording, conflicts)
         stack.callback(worker.close, owns_process)
         if not target.remote:  # whose service may run in this process
             stack.enter_context(collecting_unattributed(worker.unattributed))
@@ -100,14 +100,14 @@ class Worker:
         plan: Plan,
         files: OpenedFiles,
         recording: WorkerRecording,
-        overrides: SettingConflicts,
+        conflicts: SettingConflicts,
     ) -> None:
         spec = plan.spec
         self._target = target
         self._plan = plan
         self._files = files
         self._recording = recording
-        self._overrides = overrides
+        self._setting_conflicts = conflicts
         self._root = spec.root if spec else Path.cwd()
         self.width = plan.options.concurrency
         self.unattributed: set[str] = set()  # the names of what ran here in no attempt
@@ -160,7 +160,7 @@ class Worker:
             note("recovered", _RECOVERED.format(name)) for name in sorted(last_try.recovered)
         ]
         diagnostics += self._target.diagnostics(last_try.case_as_sent)
-        diagnostics += self._overrides.diagnostics(attempt)
+        diagnostics += self._setting_conflicts.diagnostics(attempt)
         diagnostics += _unseen_work(last_try, self._plan.world.read_only_tools)
         result = AttemptResult(attempt, diagnostics=diagnostics)
         if self._checkout_notes:

@@ -204,18 +204,14 @@ def test_a_package_of_the_repository_that_is_installed_as_a_copy(repo, tmp_path,
     repo.commit()
     install(library, site)
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setitem(sys.modules, "words", None)  # so that it is forgotten afterwards
-    del sys.modules["words"]
     assert repo.diff().verdict == "pass"
     repo.put("libs/words/words/__init__.py", "WORD = 'wrong!'")
     assert "pip install -e ./libs/words" in doubt_of(repo.diff())  # the new side's is stale
     install(library, site)
-    del sys.modules["words"]
     assert "the installed copy of words" in doubt_of(repo.diff())  # the old side's is
     repo.answer("'right'")
     repo.commit()
     repo.put("libs/words/words/__init__.py", "WORD = 'unused'")
-    del sys.modules["words"]
     assert repo.diff().verdict == "pass"
 
 
