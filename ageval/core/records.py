@@ -133,6 +133,9 @@ class Call:
     cached_tokens: int = 0  # how many of the input tokens the provider had cached
     from_cache: bool = False  # the project's own cache answered, so nothing was spent
     direct: bool = False  # it was made through a client other than LangChain's
+    # Set if nothing was sent, since it got the reply of the old side's `paired` attempt, or a
+    # `recorded` one. It counts in its attempt's calls, tokens and cost all the same.
+    reused: Literal["paired", "recorded"] | None = None
 
     @property
     def counts_as_tool(self) -> bool:
@@ -222,6 +225,10 @@ class Attempt:
     output: Any = None  # what the target returned
     steps: tuple[Step, ...] = ()
     outside: tuple[Call, ...] = ()  # the calls that were made outside any node
+    # The model calls of its judge and simulated user, with only their names and tokens.
+    harness: tuple[Call, ...] = ()
+    # A random token that it shares with the other side's attempt, if one got replies of the other.
+    pair: Safe[str] = ""
     scores: tuple[Score, ...] = ()
     metrics: Safe[dict[str, float]] = field(default_factory=dict)  # such as `exact_match`
     error: Failure | None = None
@@ -255,6 +262,15 @@ class Attempt:
             calls += step.calls
         calls += self.outside
         return calls
+
+    def is_paired_with(self, other: "Attempt") -> bool:
+        """Return whether one of two attempts got at least one reply that the other had got."""
+        return bool(self.pair) and self.pair == other.pair
+
+    @property
+    def has_parted(self) -> bool:
+        """Whether any model's reply in it is not that of a paired attempt on the old side."""
+        return any(call.kind == "model" and call.reused != "paired" for call in self.calls)
 
     def messages_given_to(self, call: Call) -> list[Any]:
         """Return the messages that a model was given in a call, apart from its instructions."""
