@@ -103,7 +103,10 @@ def _describe_update(update: BaselineUpdate, name: str) -> Iterator[str]:
                 yield f"  {and_more(left_out)}"
     if summary.noisy and any(trials < MIN_REPEATS for _, trials in summary.pass_counts):
         yield ""
-        yield "Some cases have fewer than three trials, which may be too few to confirm a later break."
+        yield (
+            "Some cases have fewer than three trials, "
+            "which may be too few to confirm a later break."
+        )
         yield "`ageval accept`, with no run, makes three."
     for diagnostic in name_diagnostics(summary.name_usage):
         yield from ("", diagnostic.text)

@@ -102,7 +102,7 @@ def compare_command(targets: tuple[str, ...], **flags: Any) -> int:
 def prepare_diff(
     names: tuple[str, ...], flags: options.Flags, project: Project
 ) -> tuple[Run | Variant, Run | Variant, GoldenSet, "Session | None", Policy]:
-    """Return the arguments of `compare`. Two stored runs get no session, which is slow to import."""
+    """Return what `compare` takes. Two stored runs skip the slow import of a session."""
     if len(names) > 2:
         raise click.UsageError("Give at most two sides. Quote a target that has arguments.")
     policy = project_policy(project, flags["fail_on"] or None)

@@ -64,7 +64,7 @@ class _ProgressBar:
 
 
 def progress_bar() -> Callable[[str, int, int], None] | None:
-    """Return a bar that lasts until the command ends, or None if there is no terminal to show it."""
+    """Return a bar that lasts until the command ends, or None if there is no terminal."""
     if not sys.stderr.isatty():
         return None
     context = click.get_current_context()
@@ -81,7 +81,7 @@ def stop_progress() -> None:
 
 
 def track_progress() -> Progress:
-    """Return a `Progress` with a bar, which says at the end if more concurrency would have helped."""
+    """Return a `Progress` with a bar. At the end, it says if more concurrency would help."""
     progress = Progress(progress_bar())
 
     def print_advice() -> None:

@@ -121,7 +121,7 @@ class GoldenSetCollector(pytest.Collector):
 
     @cached_property
     def results(self) -> dict[str | None, ElementTree.Element] | str:
-        """Return the JUnit test cases by case id, with None for the gate, or why there is no diff."""
+        """Return the JUnit tests by case id (None for the gate), or why there is no diff."""
         report = self._shared_report([f"--case={case_id}" for case_id in self._selection])
         if not report.startswith("<?xml"):
             return report

@@ -25,7 +25,7 @@ from ageval.storage.runs import (
 )
 from ageval.storage.totals import Totals, compute_totals, load_totals, save_totals
 
-# Runs of the golden set and runs of probes are kept apart, since their scores mean different things.
+# Runs of the golden set and of probes are kept apart, since their scores mean different things.
 RUNS = "runs"
 PROBES = "probes"
 

@@ -125,7 +125,8 @@ class ProbeMaker:
         categories = self._chosen_categories or list(self._settings.categories)
         if not categories:
             raise AgevalError(
-                f"No categories. Add [probe.categories.NAME] to {SETTINGS_FILE}, or pass --category."
+                f"No categories. Add [probe.categories.NAME] to {SETTINGS_FILE}, "
+                "or pass --category."
             )
         sent_before = Counter(record["tags"][0] for record in self._earlier)
         share, remainder = divmod(count, len(categories))
@@ -148,7 +149,7 @@ class ProbeMaker:
         ]
 
     def _question_key(self) -> str:
-        """Return the key of the input that takes a question: as set, or the golden set's only one."""
+        """Return the input key that takes a question: as set, or the golden set's only one."""
         if self._settings.input:
             return self._settings.input
         shapes = {_input_keys(value) for value in _first_inputs(self._golden)}
@@ -286,7 +287,7 @@ def _input_keys(value: Any) -> tuple[str, ...]:
 def send_probes(
     session: "Session", variant: "Variant", probes: list[Case], warnings: Sequence[str]
 ) -> Run:
-    """Run the probes, and store the run under `PROBES`, with the warnings about what was left out."""
+    """Run the probes, and store the run under `PROBES`, with warnings on what was left out."""
     storage = StorageOptions(out=new_run_folder(session.project.root, PROBES))
     notes = [note("probes_left_out", text) for text in warnings]
     return replace(session, storage=storage).run(variant, GoldenSet(probes, diagnostics=notes))

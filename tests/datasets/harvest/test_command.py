@@ -158,3 +158,18 @@ def test_values_are_covered_where_a_field_has_few(in_sqlite, typed, tmp_path, or
     assert len({case.stubs["find"]["when"]["order"] for case in golden}) == len(golden) == cases
     assert "Nothing to add." in typed("traffic.db", "--values")
     assert ageval.run(graphs.looping(), golden).passed == cases
+
+
+def test_encoding_names_that_of_the_source(typed, tmp_path):
+    run = {
+        "id": "a",
+        "trace_id": "a",
+        "name": "graph",
+        "run_type": "chain",
+        "inputs": {"q": "환불"},
+    }
+    (tmp_path / "runs.jsonl").write_text(json.dumps(run, ensure_ascii=False), "cp949")
+    with pytest.raises(AgevalError, match="--encoding"):
+        typed("runs.jsonl")
+    assert "Added 1 case" in typed("runs.jsonl", "--encoding", "cp949")
+    assert ageval.load_cases("golden.yaml")[0].input == {"q": "환불"}
