@@ -20,7 +20,7 @@ from ageval.instrument.recorder.handler import Recorder, current_recorder
 from ageval.instrument.recorder.tree import (
     UNRANKED,
     CallEntry,
-    GraphInvocation,
+    InvokedGraph,
     NodeExecution,
     Position,
 )
@@ -89,7 +89,7 @@ class _ExcerptWriter:
         graphs = [self._write_graph(invocation) for invocation in tuple(execution.invocations)]
         return {"calls": calls, "graphs": [graph for graph in graphs if graph]}
 
-    def _write_graph(self, invocation: GraphInvocation) -> Excerpt | None:
+    def _write_graph(self, invocation: InvokedGraph) -> Excerpt | None:
         executions = tuple(invocation.executions.items())
         steps = [self._write_step(position, execution) for position, execution in executions]
         # A node's retry goes over the invocations of its first entry again, which have no mark.
@@ -204,7 +204,7 @@ class _ExcerptReader:
         self._so_far.calls.remove((execution, entry))
 
 
-def _read_step(data: Excerpt, invocation: GraphInvocation, parent: NodeExecution) -> NodeExecution:
+def _read_step(data: Excerpt, invocation: InvokedGraph, parent: NodeExecution) -> NodeExecution:
     """Add a step to an invocation, and return its execution."""
     step: Step = codec(Step).validate_python(data["step"])
     step.depth = parent.step.depth + 1

@@ -27,7 +27,7 @@ from ageval.instrument.recorder.recovery import FALLBACKS_RUN
 from ageval.instrument.recorder.snapshots import WriteSnapshots
 from ageval.instrument.recorder.tree import (
     CallEntry,
-    GraphInvocation,
+    InvokedGraph,
     NodeExecution,
     RunScope,
     flatten,
@@ -53,7 +53,7 @@ class Recorder(CallRecorder):
         self.clock: Callable[[], float] = perf_counter  # a server's events come after the fact
         self.on_writes: Callable[[dict[str, Any]], None] | None = None
         self._open_nodes: dict[int, tuple[NodeExecution, int]] = {}  # each with its graph's run
-        self._invocations: dict[Any, GraphInvocation] = {}
+        self._invocations: dict[Any, InvokedGraph] = {}
         self._resuming_runs: set[int] = set()  # whose input may take up an interrupted thread
         self._off_thread_runs: set[int] = set()  # that started on another thread than their node
         self._snapshots = WriteSnapshots()
@@ -225,9 +225,7 @@ class Recorder(CallRecorder):
         self._set_running_node(execution)
         return execution
 
-    def _find_invocation(
-        self, scope: RunScope, graph_run: int, task: int | None
-    ) -> GraphInvocation:
+    def _find_invocation(self, scope: RunScope, graph_run: int, task: int | None) -> InvokedGraph:
         """Return the invocation of a graph's run or of a task. Its first node creates it."""
         parent = scope.execution
         key = graph_run if task is None else (parent, task)

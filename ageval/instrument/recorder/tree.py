@@ -1,6 +1,6 @@
 """The tree of node executions that the recorder grows, and its flattening into a path.
 
-A `NodeExecution` holds the calls that it made, and a `GraphInvocation` for each graph that it
+A `NodeExecution` holds the calls that it made, and an `InvokedGraph` for each graph that it
 invoked, which holds that graph's node executions in turn. Events arrive in whatever order threads
 run, so the flattening sorts by things that are the same in every run.
 """
@@ -23,7 +23,7 @@ def _current_marks() -> tuple[object, ...]:
 
 
 @dataclass(slots=True, eq=False)
-class GraphInvocation:
+class InvokedGraph:
     """One invocation of a graph, or one task of the functional API."""
 
     executions: dict[Position, "NodeExecution"] = field(default_factory=dict)
@@ -60,16 +60,16 @@ class NodeExecution:
     began: float | None = None  # None once it has ended
     finished_in: Any = None  # the graph run in which it returned
     error: BaseException | None = None
-    invocations: list[GraphInvocation] = field(default_factory=list)
+    invocations: list[InvokedGraph] = field(default_factory=list)
     invoked: int = 0  # by this entry into the node; a retry goes over the same invocations again
     calls: list[CallEntry] = field(default_factory=list)
     prebuilt: bool = False  # it is the model's node of `create_agent`, which runs no tool
     stored: dict[Any, Any] | None = None  # namespace and key → the item put in the store
 
-    def next_invocation(self) -> GraphInvocation:
+    def next_invocation(self) -> InvokedGraph:
         """Return the invocation for the next graph that this entry into the node invokes."""
         if self.invoked == len(self.invocations):
-            self.invocations.append(GraphInvocation())
+            self.invocations.append(InvokedGraph())
         self.invoked += 1
         return self.invocations[self.invoked - 1]
 
@@ -104,7 +104,7 @@ def node_position(superstep: int, name: str, path: Any) -> Position:
     return superstep, name, send_order
 
 
-def flatten(invocations: list[GraphInvocation]) -> Iterator[NodeExecution]:
+def flatten(invocations: list[InvokedGraph]) -> Iterator[NodeExecution]:
     """Yield executions in the order of a path, each before its children, and set their `order`."""
     if len(invocations) > 1:
         invocations = _in_call_order(invocations)
@@ -140,7 +140,7 @@ def set_aside_siblings(failed: NodeExecution) -> None:
                 is_later_invocation = True
 
 
-def _superstep_in(invocation: GraphInvocation, wanted: NodeExecution) -> float | None:
+def _superstep_in(invocation: InvokedGraph, wanted: NodeExecution) -> float | None:
     """Return the superstep of an execution, or None if it is not in this invocation."""
     for (superstep, _, _), execution in invocation.executions.items():
         if execution is wanted:
@@ -148,7 +148,7 @@ def _superstep_in(invocation: GraphInvocation, wanted: NodeExecution) -> float |
     return None
 
 
-def _in_call_order(invocations: list[GraphInvocation]) -> list[GraphInvocation]:
+def _in_call_order(invocations: list[InvokedGraph]) -> list[InvokedGraph]:
     """Give the invocations that ran side by side an order that is the same in every run."""
     ordered = _sort_ranked(invocations, lambda invocation: invocation.task)
     ordered = _sort_ranked(ordered, lambda invocation: _tool_rank(invocation.tool))
@@ -159,7 +159,7 @@ def _tool_rank(entry: CallEntry | None) -> float | None:
     return entry.rank if entry and entry.call.batch is not None else None
 
 
-def _threaded_rank(invocation: GraphInvocation) -> list[str] | None:
+def _threaded_rank(invocation: InvokedGraph) -> list[str] | None:
     """Rank by its nodes' names an invocation in another thread that has nothing else to go by."""
     is_ranked = invocation.task is not None or (invocation.tool and invocation.tool.call.batch)
     if is_ranked or not invocation.threaded:
