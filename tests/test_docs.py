@@ -199,7 +199,7 @@ def test_python_examples_hold(page, clone):
     run_python(page, clone)
 
 
-def test_the_architectures_link_check_and_target_work(tmp_path):
+def test_the_contributors_interceptor_check_and_target_work(tmp_path):
     then = """
 import ageval
 cases = [ageval.Case(input=text, checks=[{"ends_with": "."}]) for text in ("Yes.", "No")]
@@ -212,7 +212,7 @@ with intercepting([no_mail]):
     mail = StructuredTool.from_function(lambda: 1 / 0, name="send_mail", description="Send it.")
     assert mail.invoke({}) == "sent"
 """
-    run_python("ARCHITECTURE.md", tmp_path, then)
+    run_python("CONTRIBUTING.md", tmp_path, then)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])

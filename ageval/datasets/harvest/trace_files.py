@@ -30,7 +30,7 @@ from ageval.datasets.harvest.threads import (
     UnusableThread,
 )
 from ageval.datasets.harvest.traces import (
-    GraphInvocation,
+    TracedInvocation,
     build_thread,
     find_input_key,
     find_invocations,
@@ -177,7 +177,7 @@ class _SpanStore:
                 yield root.thread_id, root.start, invocation.starts_thread, pickle.dumps(invocation)
 
     def read_thread(self, name: str) -> TrafficThread:
-        invocations: list[GraphInvocation] = []
+        invocations: list[TracedInvocation] = []
         for row in self.threads[name]:
             query = "SELECT invocation FROM invocations WHERE rowid = ?"
             (data,) = self._database.execute(query, [row]).fetchone()

@@ -31,7 +31,7 @@ from ageval.datasets.harvest.threads import (
 
 
 @dataclass(slots=True)
-class GraphInvocation:
+class TracedInvocation:
     """One call of the outermost graph: with an input, or with the answer to an interrupt."""
 
     root: TraceSpan
@@ -49,7 +49,7 @@ class GraphInvocation:
         return bool(steps) and steps[0] <= 1 and not _is_resume(self.root.input)
 
 
-def find_invocations(spans: Iterable[TraceSpan]) -> list[GraphInvocation]:
+def find_invocations(spans: Iterable[TraceSpan]) -> list[TracedInvocation]:
     """Link the spans of one trace into trees, and return the calls of a graph among them."""
     by_id = {span.id: span for span in spans}  # exports may overlap
     tops = []
@@ -68,7 +68,7 @@ def find_invocations(spans: Iterable[TraceSpan]) -> list[GraphInvocation]:
     # An export of root runs alone shows no nodes.
     childless = [top for top in tops if not top.parent and top.kind == "chain" and top.input]
     roots = graphs or orphans[:1] or childless[:1]
-    return [GraphInvocation(root, is_complete=not orphans) for root in roots]
+    return [TracedInvocation(root, is_complete=not orphans) for root in roots]
 
 
 def _find_graph_spans(span: TraceSpan) -> Iterator[TraceSpan]:
@@ -152,7 +152,7 @@ _HIDDEN_VALUE = "__REDACTED__"  # by OpenInference
 
 
 def build_thread(
-    thread_id: str, invocations: list[GraphInvocation], usual_key: str | None
+    thread_id: str, invocations: list[TracedInvocation], usual_key: str | None
 ) -> TrafficThread:
     """Return a thread, up to the first resume that a case could not repeat.
 
@@ -177,7 +177,7 @@ def build_thread(
     return TrafficThread(thread_id, turns, invocations[0].root.metadata)
 
 
-def _require_complete(invocations: list[GraphInvocation]) -> None:
+def _require_complete(invocations: list[TracedInvocation]) -> None:
     """Raise unless the file has all of the thread: a part would expect what never happened."""
     first = invocations[0]
     if _skips_steps(invocations) or not all(invocation.is_complete for invocation in invocations):
@@ -190,7 +190,7 @@ def _require_complete(invocations: list[GraphInvocation]) -> None:
         raise UnusableThread(_SPANS_MISSING)
 
 
-def _skips_steps(invocations: list[GraphInvocation]) -> bool:
+def _skips_steps(invocations: list[TracedInvocation]) -> bool:
     """Return whether a superstep is missing within an invocation, or a turn between two."""
     step_lists = [invocation.steps for invocation in invocations if invocation.steps]
     for steps in step_lists:
@@ -201,11 +201,11 @@ def _skips_steps(invocations: list[GraphInvocation]) -> bool:
     )
 
 
-def _has_hidden_values(invocation: GraphInvocation) -> bool:
+def _has_hidden_values(invocation: TracedInvocation) -> bool:
     return any(_HIDDEN_VALUE in (span.input, span.output) for span in invocation.root.walk())
 
 
-def _has_unexplained_calls(invocations: list[GraphInvocation]) -> bool:
+def _has_unexplained_calls(invocations: list[TracedInvocation]) -> bool:
     """Return whether the last state has tool calls or results that no input or node brought."""
     roots = [invocation.root for invocation in invocations if invocation.steps]
     if not roots:
@@ -255,7 +255,7 @@ class _SpanReader:
         else:
             self._turn.answers += answers
 
-    def read_invocation(self, invocation: GraphInvocation) -> None:
+    def read_invocation(self, invocation: TracedInvocation) -> None:
         turn, root = self._turn, invocation.root
         turn.ending = "done"
         turn.last_node = ""
