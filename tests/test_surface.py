@@ -76,7 +76,7 @@ FLAGS = {
     "import": f"{REPORTS} id trial passed messages encoding out",
     "history": f"{REPORTS} case probes prune-to",
     "probe": f"{REPORTS} count category from input encoding cases",
-    "harvest": "cases limit values format",
+    "harvest": "cases limit values encoding format",
     "promote": "flagged tag ticket cases",
 }
 

@@ -88,9 +88,10 @@ def _inspect_target(name: str, project: Project) -> tuple[dict[str, Any], Invent
     from ageval.environment.inventory import take_inventory
     from ageval.targets.loading import imported_source_digests, open_target
 
+    unrelated_files = set(imported_source_digests())  # those of a program that calls this command
     with open_target(resolve_spec(name, project)) as target:
         schema = target.input_schema()
-        output_keys = find_output_keys(imported_source_digests())
+        output_keys = find_output_keys(imported_source_digests().keys() - unrelated_files)
         inventory = take_inventory(target)
     # A graph may declare its whole state as its input, outputs included.
     return without_keys(schema, output_keys), inventory
