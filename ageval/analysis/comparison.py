@@ -42,7 +42,7 @@ from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.ledger import Ledger
 from ageval.core.records import Attempt, CaseResult, Manifest, NodePath, Status, majority_status
-from ageval.core.values import MISSING, brief
+from ageval.core.values import brief_pair
 
 RERUN_OLD_SIDE = (
     "Compare with its code, as in `ageval diff TARGET@REF`, or run `ageval accept` on that code"
@@ -426,7 +426,7 @@ class Comparison:
             return
         case_ids = sorted(self._world_changes)
         path, *values = self._world_changes[case_ids[0]]
-        old, new = ["nothing" if value is MISSING else brief(value) for value in values]
+        old, new = brief_pair(*values)
         text = (
             f"The world changed in {describe_cases(case_ids)}, as in {path or 'all of it'}: "
             f"{old} → {new}. To block on that, add a `world` check."

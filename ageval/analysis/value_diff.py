@@ -5,7 +5,7 @@ ids differ, and a baseline keeps only the beginning of a long value. None of tha
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import product
@@ -13,14 +13,13 @@ from typing import Any
 
 from ageval.core.records import Attempt
 from ageval.core.redaction import MASK
-from ageval.core.text import normalized_sentences
+from ageval.core.text import cut_around_difference, normalized_sentences
 from ageval.core.values import MISSING, canonical_json, digest
 from ageval.core.volatile import NOW, mask_clock, mask_random_ids, mask_timestamps, mask_uuids
 
 FieldDiff = tuple[str, Any, Any]  # a dotted path, and its value on each side or `MISSING`
 
 MAX_EXCERPT_LENGTH = 300  # characters of a value that a change shows
-_EXCERPT_CONTEXT = 40  # how many of them come before the difference
 _MAX_SHOWN_FIELDS = 8
 _MAX_SENTENCE_PAIRS = 900  # that are compared in one edited passage
 _MIN_REWORDING_SIMILARITY = 0.3
@@ -126,25 +125,12 @@ def excerpts(old: Any, new: Any) -> tuple[Any, Any]:
     new_text = "" if new is MISSING else as_text(new)
     if max(len(old_text), len(new_text)) <= MAX_EXCERPT_LENGTH:
         return old, new
-    start = max(0, common_prefix_length(old_text, new_text) - _EXCERPT_CONTEXT)
-    return _excerpt(old, old_text, start), _excerpt(new, new_text, start)
-
-
-def _excerpt(value: Any, text: str, start: int) -> Any:
-    if start == 0 and len(text) <= MAX_EXCERPT_LENGTH:
-        return value
-    stop = start + MAX_EXCERPT_LENGTH - len("……")
-    opening = "…" if start > 0 else ""
-    closing = "…" if stop < len(text) else ""
-    return opening + text[start:stop] + closing
-
-
-def common_prefix_length(first: Sequence[Any], second: Sequence[Any]) -> int:
-    """Return how many items, or characters, two sequences have in common at their start."""
-    for position, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return position
-    return min(len(first), len(second))
+    before, after = cut_around_difference(old_text, new_text, MAX_EXCERPT_LENGTH)
+    # A value that lost nothing keeps its type.
+    return (
+        old if old is MISSING or before == old_text else before,
+        new if new is MISSING or after == new_text else after,
+    )
 
 
 # Sentences

@@ -20,7 +20,7 @@ from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import Score
 from ageval.core.text import join_shortened
-from ageval.core.values import MISSING, as_list, brief, canonical_json, lookup, nfc
+from ageval.core.values import MISSING, as_list, brief, brief_pair, canonical_json, lookup, nfc
 
 _CheckFunction = TypeVar("_CheckFunction", bound=Callable[..., Any])
 
@@ -138,8 +138,6 @@ def names() -> list[str]:
 # Scores and their reasons
 
 _VALUES_SHOWN = 8
-_BRIEF_LENGTH = 80  # to which `brief` cuts a value
-_CONTEXT_LENGTH = 20  # shown before the first difference between two long values
 
 
 def make_score(failure: str | None, **details: Any) -> Score:
@@ -172,22 +170,10 @@ def no_answer_score(subject: Subject, key: str | None) -> Score:
 
 def describe_difference(expected: Any, actual: Any) -> str:
     """Return `expected a, got b`, written so that what differs can be seen."""
-    if isinstance(expected, str) and isinstance(actual, str):
-        shown = [brief(expected), brief(actual)]
-    else:
-        shown = [brief(canonical_json(expected)), brief(canonical_json(actual))]
-    if shown[0] == shown[1] and len(shown[0]) == _BRIEF_LENGTH:  # they differ beyond the cut
-        texts = [canonical_json(expected), canonical_json(actual)]
-        start = max(0, _common_prefix_length(*texts) - _CONTEXT_LENGTH)
-        shown = [brief("…" + text[start:]) for text in texts]
-    return f"expected {shown[0]}, got {shown[1]}"
-
-
-def _common_prefix_length(first: str, second: str) -> int:
-    for index, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return index
-    return min(len(first), len(second))
+    if not (isinstance(expected, str) and isinstance(actual, str)):
+        expected, actual = canonical_json(expected), canonical_json(actual)
+    wanted, found = brief_pair(expected, actual)
+    return f"expected {wanted}, got {found}"
 
 
 def list_values(values: Iterable[Any]) -> str:

@@ -129,6 +129,8 @@ class Call:
     # The remaining fields are only for a model.
     given: ModelInput | None = None  # None if its input was not recorded
     reply: int | None = None  # the index of its reply in the attempt's transcript
+    # The model that its reply names, which may be a snapshot behind `name`. None if it names none.
+    answered_by: str | None = None
     input_tokens: int | None = None  # how many of `tokens` were input; the others were output
     cached_tokens: int = 0  # how many of the input tokens the provider had cached
     from_cache: bool = False  # the project's own cache answered, so nothing was spent
@@ -428,6 +430,8 @@ class Manifest:
     remote: bool = False  # the target is a server, a service or a log, and does not run here
     judge: str | None = None  # the name of the judge's model
     langgraph: str | None = None  # the version that was installed
+    # The version of each installed package that the target imported, by name, where that is known.
+    packages: dict[str, str] = field(default_factory=dict)
     dependencies: tuple[str, ...] | None = None  # the requirements that the project declares
     source: str | None = None  # a digest of the target's code and settings, for `--resume`
     hash_seed: str | None = None  # PYTHONHASHSEED, which orders sets; None if it was random

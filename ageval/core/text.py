@@ -1,7 +1,7 @@
-"""Working with prose: splitting it into sentences, shortening lists, and telling free text."""
+"""Working with prose: splitting it into sentences, shortening it, and telling free text."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -86,6 +86,36 @@ def _is_wrapped_at(text: str, newline: int) -> bool:
         return True
     ends_list_item = LIST_MARKER.match(line) and not next_line[0].isspace()
     return len(line) >= _WRAP_WIDTH and not ends_list_item
+
+
+# Shortened texts
+
+
+def clip(text: str, limit: int) -> str:
+    """Return at most `limit` characters, of which the last is an ellipsis if any were cut."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def cut_around_difference(old: str, new: str, limit: int) -> tuple[str, str]:
+    """Return at most `limit` characters of each text, which hold the first place where they differ.
+
+    Whatever shows two values side by side cuts them here, so that they never read alike.
+    """
+    longest = max(len(old), len(new))
+    difference = common_prefix_length(old, new)
+    if longest <= limit or old == new or difference <= limit // 2:
+        return clip(old, limit), clip(new, limit)
+    start = min(difference - limit // 3, longest - limit + 1)
+    start = old.find(" ", start - 1, min(difference - 1, start + limit // 6)) + 1 or start
+    return clip("…" + old[start:], limit), clip("…" + new[start:], limit)
+
+
+def common_prefix_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """Return how many items, or characters, two sequences have in common at their start."""
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))
 
 
 # Shortened lists

@@ -27,6 +27,8 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from ageval.core.text import clip, cut_around_difference
+
 MISSING: Final[Any] = object()  # what `lookup` returns where there is no value, not even None
 MAX_DEPTH = 64  # anything that is nested deeper becomes "<nested>"
 
@@ -375,11 +377,22 @@ def brief(value: Any, limit: int = 80) -> str:
 
     A text is shown without quotes, unless that would hide that it is empty, padded or unprintable.
     """
+    return clip(_on_one_line(value), limit)
+
+
+def brief_pair(old: Any, new: Any, limit: int = 80) -> tuple[str, str]:
+    """Return two values as `brief` does, cut around their difference. `MISSING` is "nothing"."""
+    before, after = (
+        "nothing" if value is MISSING else _on_one_line(value, sort_keys=True)
+        for value in (old, new)
+    )
+    return cut_around_difference(before, after, limit)
+
+
+def _on_one_line(value: Any, sort_keys: bool = False) -> str:
     if isinstance(value, str) and value and value == value.strip() and value.isprintable():
-        text = str(value)
-    else:
-        text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str, sort_keys=sort_keys)
 
 
 def format_call(name: str, args: Any) -> str:

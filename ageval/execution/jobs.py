@@ -127,6 +127,7 @@ class AttemptResult:
     files: dict[str, str] = field(default_factory=dict)  # that the target opened → their stamps
     missing_files: Sequence[str] = ()  # of which a commit's copy had no version of its own
     diagnostics: Sequence[Diagnostic] = ()
+    packages: dict[str, str] = field(default_factory=dict)  # as in `Manifest`, after any import
     cpu: float = 0.0  # the seconds that its process computed meanwhile
     unattributed: Sequence[str] = ()  # all that has run there in no attempt: tools, nodes, a model
 

@@ -273,6 +273,9 @@ class Side:
 
     def _take_findings(self, result: AttemptResult) -> None:
         """Take what a worker has found besides the attempt: files, diagnostics and stray calls."""
+        if result.packages:
+            with self._lock:
+                self.run.manifest.packages = self.run.manifest.packages | result.packages
         unattributed = set(result.unattributed) - self._unattributed
         if not (result.files or result.missing_files or result.diagnostics or unattributed):
             return

@@ -25,6 +25,7 @@ from ageval.environment.sources import copy_sources_into, displaced_sources
 from ageval.environment.world import World
 from ageval.execution.attempt import AttemptTry, ExitIfForked
 from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
+from ageval.execution.packages import ImportedPackages
 from ageval.execution.recording import WorkerRecording, keys_for_replay
 from ageval.instrument import network, patches
 from ageval.instrument.background import effects_within_reach, may_work_for_target
@@ -66,6 +67,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
     spec = plan.spec
     files = OpenedFiles(spec.root, spec.working_root) if spec else OpenedFiles(Path.cwd())
     conflicts = SettingConflicts(spec)
+    packages = ImportedPackages(owns_process)
     with ExitStack() as stack:
         stack.enter_context(patches.installed())
         if owns_process:  # the target's threads may run until the process ends
@@ -81,7 +83,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
             target = stack.enter_context(open_target(plan.target, plan.label, plan.traced))
         stack.enter_context(hiding_cache_from_repeats())
         stack.enter_context(inside_run())
-        worker = Worker(target, plan, files, recording, conflicts)
+        worker = Worker(target, plan, files, recording, conflicts, packages)
         stack.callback(worker.close, owns_process)
         if not target.remote:  # whose service may run in this process
             stack.enter_context(collecting_unattributed(worker.unattributed))
@@ -101,6 +103,7 @@ class Worker:
         files: OpenedFiles,
         recording: WorkerRecording,
         conflicts: SettingConflicts,
+        packages: ImportedPackages,
     ) -> None:
         spec = plan.spec
         self._target = target
@@ -108,6 +111,7 @@ class Worker:
         self._files = files
         self._recording = recording
         self._setting_conflicts = conflicts
+        self._packages = packages
         self._root = spec.root if spec else Path.cwd()
         self.width = plan.options.concurrency
         self.unattributed: set[str] = set()  # the names of what ran here in no attempt
@@ -175,6 +179,8 @@ class Worker:
             diagnostics += cassette.doubts()
         result.files = self._files.take_new_stamps()
         result.cpu = time.process_time() - began
+        if not self._target.remote:
+            result.packages = self._packages.take_if_changed()
         return result
 
     def _try_with_retries(

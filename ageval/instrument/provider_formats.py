@@ -23,7 +23,7 @@ _STANDARD_ROLES = {"model": "assistant"}
 _SCHEMA_KEYS = ("input_schema", "parametersJsonSchema", "parameters_json_schema")
 _ARGUMENT_KEYS = ("arguments", "args", "input", "partial_json")
 _ARGUMENT_DELTAS = ("input_json_delta", "arguments_delta")
-_MODEL_PATHS = ("model", "response.model", "interaction.model")
+_MODEL_PATHS = ("model", "message.model", "response.model", "interaction.model", "modelVersion")
 _USAGE_PATHS = ("usage", "message.usage", "response.usage", "usageMetadata")
 _SEARCH_QUERIES_PATH = "candidates.0.groundingMetadata.webSearchQueries"
 # Each group is summed, since Anthropic counts cached input apart, and Gemini counts thinking apart.

@@ -1,11 +1,14 @@
 """How numbers, dates, paths and failures are worded, so that all reports word them alike."""
 
+import json
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
 from ageval.core.records import END, START, CaseResult, Edge
-from ageval.core.values import format_dollars
+from ageval.core.text import clip as clip
+from ageval.core.text import cut_around_difference
+from ageval.core.values import MISSING, format_dollars
 
 ABSENT = "–"
 UNKNOWN = "unknown"
@@ -67,6 +70,27 @@ def old_to_new(old: Any, new: Any, show: Callable[[Any], str] = count) -> str:
     return f"{show(old)} → {show(new)}"
 
 
+def value_change(old: Any, new: Any, limit: int) -> str:
+    """Return two plain values with an arrow between them, cut around their difference.
+
+    A text stands in quotes, and `MISSING` is "(none)".
+    """
+    before, after = cut_around_difference(_in_full(old), _in_full(new), limit)
+    return f"{_quote_if_text(old, before)} → {_quote_if_text(new, after)}"
+
+
+def _in_full(value: Any) -> str:
+    if value is MISSING:
+        return "(none)"
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str, sort_keys=True)
+
+
+def _quote_if_text(value: Any, shown: str) -> str:
+    return f'"{shown}"' if isinstance(value, str) else shown
+
+
 def minute(timestamp: str) -> str:
     """Return the date, hour and minute of a time in ISO 8601."""
     return timestamp[: len("2000-01-01T00:00")].replace("T", " ")
@@ -80,11 +104,6 @@ def date(timestamp: str) -> str:
 def short_commit(commit: str | None) -> str:
     """Return the first seven digits of a commit, or "" if there is none."""
     return (commit or "")[:7]
-
-
-def clip(text: str, limit: int) -> str:
-    """Return at most `limit` characters, of which the last is an ellipsis if any were cut."""
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def node(name: str) -> str:

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from ageval.core.errors import Unscored
 from ageval.core.text import shorten_list
-from ageval.core.values import MISSING, brief, canonical_json, digest
+from ageval.core.values import MISSING, brief_pair, canonical_json, digest
 from ageval.environment.cassette.recording import Recording
 
-_CONTEXT_WIDTH = 24  # characters of common text on each side of a difference
-_VALUE_WIDTH = 160
+_VALUE_WIDTH = 100
 _MAX_CHANGES_SHOWN = 3
 _MAX_CANDIDATES = 200
 # A value that differs adds this, less its similarity, so that even a near one costs something.
@@ -133,32 +132,5 @@ def _describe_change(change: _RequestChange) -> str:
     path, old, new = change
     if path == "case":
         return "the case is new or edited"
-    if isinstance(old, str) and isinstance(new, str):
-        old, new = _trim_to_difference(old, new)
-    return f"{path}: {_describe_value(old)} → {_describe_value(new)}"
-
-
-def _describe_value(value: Any) -> str:
-    return "nothing" if value is MISSING else brief(value, _VALUE_WIDTH)
-
-
-def _trim_to_difference(old: str, new: str) -> tuple[str, str]:
-    """Return both texts without most of what they begin and end with in common."""
-    prefix = _common_prefix_length(old, new)
-    suffix = _common_prefix_length(old[prefix:][::-1], new[prefix:][::-1])
-    cut_from_start = max(0, prefix - _CONTEXT_WIDTH)
-    cut_from_end = max(0, suffix - _CONTEXT_WIDTH)
-    opening = "…" if cut_from_start else ""
-    closing = "…" if cut_from_end else ""
-
-    def trim(text: str) -> str:
-        return opening + text[cut_from_start : len(text) - cut_from_end] + closing
-
-    return trim(old), trim(new)
-
-
-def _common_prefix_length(one: str, other: str) -> int:
-    for index, (left, right) in enumerate(zip(one, other, strict=False)):
-        if left != right:
-            return index
-    return min(len(one), len(other))
+    before, after = brief_pair(old, new, _VALUE_WIDTH)
+    return f"{path}: {before} → {after}"

@@ -18,7 +18,12 @@ from ageval.instrument.context import Abandoned, current_context, note_if_borrow
 from ageval.instrument.hosted_tools import hosted_calls_in_message
 from ageval.instrument.recorder.asked_calls import AskedCalls, tool_calls_asked_by
 from ageval.instrument.recorder.recovery import PlacedCall, Recoveries, question_asked
-from ageval.instrument.recorder.snapshots import note_schema, note_tokens, snapshot_result
+from ageval.instrument.recorder.snapshots import (
+    answering_model,
+    note_schema,
+    note_tokens,
+    snapshot_result,
+)
 from ageval.instrument.recorder.transcript import Transcript
 from ageval.instrument.recorder.tree import CallEntry, NodeExecution, RunScope
 from ageval.instrument.recorder.unattributed import note_unattributed
@@ -200,6 +205,7 @@ class CallRecorder(BaseCallbackHandler):
             return
         self.recoveries.on_success(run_id.int)
         note_tokens(entry.call, response)
+        entry.call.answered_by = answering_model(response)
         generations: list[Generation] = []
         for alternatives in response.generations:
             generations += alternatives

@@ -57,6 +57,7 @@ def record_direct_call(request: Request) -> Interception:
 
 def _langchain_result(reply: HttpReply) -> LLMResult:
     message: Any = _langchain_message(reply_message(reply))
+    message.response_metadata = {"model_name": reply_model(reply)}
     if tokens := reply_tokens(reply):
         message.usage_metadata = {
             "input_tokens": tokens.input,

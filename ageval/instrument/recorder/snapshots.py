@@ -19,6 +19,7 @@ from ageval.core.values import to_plain
 # Beyond these lengths, a value that only grew is stored as its new part. A node that returns the
 # whole message list at each step would otherwise take quadratic time and space.
 _LONG: dict[type, int] = {list: 16, str: 2000}
+_MODEL_KEYS = ("model_version", "model_name", "model", "model_id")  # the most exact first
 
 
 class WriteSnapshots:
@@ -79,6 +80,22 @@ def note_tokens(call: Call, response: LLMResult) -> None:
     counts = (response.llm_output or {}).get("token_usage") or {}
     if isinstance(counts.get("total_tokens"), int):
         call.tokens, call.input_tokens = counts["total_tokens"], counts.get("prompt_tokens")
+
+
+def answering_model(response: LLMResult) -> str | None:
+    """Return the name that a reply gives to the model which wrote it, if it gives one."""
+    holders = []
+    for generations in response.generations:
+        for generation in generations[:1]:
+            message = getattr(generation, "message", None)
+            holders += [getattr(message, "response_metadata", None), generation.generation_info]
+    for holder in filter(None, (*holders, response.llm_output)):
+        for key in _MODEL_KEYS:
+            name = holder.get(key)
+            if name and isinstance(name, str):
+                # LangChain joins the texts of a stream's chunks, and so repeats a name in several.
+                return name[: (name + name).index(name, 1)]
+    return None
 
 
 @dataclass(frozen=True)

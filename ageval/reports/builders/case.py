@@ -10,11 +10,12 @@ from ageval.analysis.causes import Cause, Write
 from ageval.analysis.comparison import Comparison
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.value_diff import common_prefix_length, world_changes, write_digest
+from ageval.analysis.value_diff import world_changes, write_digest
 from ageval.core.answers import find_answer, role_and_content
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import STORE_KEY, Attempt, Call, CaseResult, Score, Step
+from ageval.core.text import common_prefix_length
 from ageval.core.values import format_call, nfc, plural, to_plain
 from ageval.reports.document import CaseSteps, Document
 from ageval.reports.steps import CaseEnding, CaseStory, Fact, StepCell, StepMark, StepRow

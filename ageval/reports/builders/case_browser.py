@@ -16,10 +16,9 @@ from ageval.analysis.changes import OUTCOME_KINDS
 from ageval.analysis.diff import OUTCOME_LABELS, Diff
 from ageval.analysis.paths import DeclaredEdges, supersteps
 from ageval.analysis.run import Run
-from ageval.analysis.value_diff import common_prefix_length
 from ageval.core.answers import content_text, find_answer
 from ageval.core.records import Attempt, Call, CaseResult, Edge
-from ageval.core.text import split_sentences
+from ageval.core.text import common_prefix_length, split_sentences
 from ageval.core.values import format_call
 from ageval.reports import wording
 from ageval.reports.builders.case import build_story, format_in_full, results_in_runs

@@ -14,10 +14,9 @@ from ageval.analysis.causes import CauseGroup
 from ageval.analysis.changes import OUTCOME_KINDS, Change, ChangeGroup, group_changes
 from ageval.analysis.diff import Diff, StructureChange
 from ageval.analysis.trajectory import never_run_label
-from ageval.analysis.value_diff import common_prefix_length
 from ageval.core.records import NodePath
-from ageval.core.text import join_shortened
-from ageval.core.values import MISSING, brief, canonical_json
+from ageval.core.text import common_prefix_length, join_shortened
+from ageval.core.values import MISSING, canonical_json
 from ageval.reports import wording
 from ageval.reports.document import CauseRow, ChangeRow, Reroute
 
@@ -132,7 +131,7 @@ def _describe_arguments(changes: Sequence[Change]) -> str:
 
 def _describe_edit(old: str, new: str) -> str:
     if old and new:
-        return f"changed {describe_value_change(old, new, _MAX_QUOTE_LENGTH)}"
+        return f"changed {wording.value_change(old, new, _MAX_QUOTE_LENGTH)}"
     return f"lost {_quote(old)}" if old else f"gained {_quote(new)}"
 
 
@@ -178,28 +177,11 @@ def _describe_values(
 
 
 def _examples(pairs: list[tuple[Any, Any]], max_length: int) -> str:
-    texts = list(dict.fromkeys(describe_value_change(old, new, max_length) for old, new in pairs))
+    texts = list(dict.fromkeys(wording.value_change(old, new, max_length) for old, new in pairs))
     limit = _MAX_EXAMPLES if len(texts[0]) <= _SHORT_EXAMPLE else 1
     if len(texts) > limit:
         texts = [*texts[:limit], "…"]
     return ", ".join(texts)
-
-
-def describe_value_change(old: Any, new: Any, max_length: int) -> str:
-    """Return an old and a new value. Long texts are shown from a little before they differ."""
-    if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > max_length:
-        start = common_prefix_length(old, new) - max_length // 3
-        if start > 0:
-            old, new = "…" + old[start:], "…" + new[start:]
-    return wording.old_to_new(old, new, lambda value: _format_value(value, max_length))
-
-
-def _format_value(value: Any, max_length: int) -> str:
-    if value is MISSING:
-        return "(none)"
-    if isinstance(value, str):
-        return _quote(value, max_length)
-    return brief(value, max_length)
 
 
 def _quote(text: str, max_length: int = _MAX_QUOTE_LENGTH) -> str:

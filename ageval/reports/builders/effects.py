@@ -9,7 +9,7 @@ from ageval.core.text import join_shortened, without_free_text
 from ageval.core.tools import read_only_setting_line
 from ageval.core.values import format_call
 from ageval.reports import wording
-from ageval.reports.builders.changes import MAX_VALUE_LENGTH, describe_value_change
+from ageval.reports.builders.changes import MAX_VALUE_LENGTH
 
 _MAX_NAMED = 3  # arguments or calls of one tool
 _MAX_CALL_LENGTH = 100
@@ -60,7 +60,7 @@ def _describe_argument(tool: str, argument: ChangedArgument) -> str:
     old, new = argument.values
     if old == new:
         return f"{name} has another value, which is redacted"
-    return f"{name} {describe_value_change(old, new, MAX_VALUE_LENGTH)}"
+    return f"{name} {wording.value_change(old, new, MAX_VALUE_LENGTH)}"
 
 
 def _describe_call(effect: Effect) -> str:

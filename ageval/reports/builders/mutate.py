@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
-from ageval.analysis.value_diff import common_prefix_length
+from ageval.core.text import common_prefix_length
 from ageval.core.values import brief, plural
 from ageval.reports import wording
 from ageval.reports.document import Card, Cards, Document, Notes, Table, Warnings

@@ -1,0 +1,128 @@
+"""The installed packages that a target has imported, with their versions.
+
+`importlib.metadata.packages_distributions` would say much the same, but it parses every file of
+every package, which can take seconds. This reads the same folders with two regular expressions.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+
+_OWN_NAME = "ageval-diff"
+_PACKAGE_OR_MODULE = re.compile(rb"\n(\w+(?:/\w+){0,3}(?=/__init__\.py,)|\w+(?=\.py,))")
+_REQUIREMENT = re.compile(rb"\nRequires-Dist: *([\w.-]+)")
+
+
+@dataclass
+class _Distribution:
+    """An installed package, as its `.dist-info` folder describes it."""
+
+    folder: Path
+    version: str
+
+    @cached_property
+    def modules(self) -> frozenset[str]:
+        """The names by which it is imported. Some packages share their first part."""
+        paths = _PACKAGE_OR_MODULE.findall(self._read("RECORD"))
+        return frozenset(path.decode().replace("/", ".") for path in paths)
+
+    @cached_property
+    def requirements(self) -> list[str]:
+        names = _REQUIREMENT.findall(self._read("METADATA"))
+        return [_normalize(name.decode()) for name in names]
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return b"\n" + (self.folder / name).read_bytes()
+        except OSError:
+            return b""
+
+
+class ImportedPackages:
+    """Finds the packages that a target uses, as it goes on importing them.
+
+    In a process of the target's own, that is all that is loaded. Any other process has loaded more,
+    such as a notebook's kernel. There it is what the project's modules refer to, what was imported
+    since the target was opened, and the loaded requirements of those.
+    """
+
+    def __init__(self, owns_process: bool) -> None:
+        self._loaded_before = set() if owns_process else set(sys.modules)
+        self._module_count = 0
+
+    def take_if_changed(self) -> dict[str, str]:
+        """Return the versions by name, or nothing if there was no import since the last call."""
+        if len(sys.modules) == self._module_count:
+            return {}
+        modules = sys.modules.copy()
+        self._module_count = len(modules)
+        used = modules.keys() - self._loaded_before
+        if self._loaded_before:
+            used.update(_modules_named_by_project(modules.values()))
+        loaded = {
+            name: distribution
+            for name, distribution in _installed().items()
+            if not modules.keys().isdisjoint(distribution.modules) and name != _OWN_NAME
+        }
+        pending = [name for name in loaded if not used.isdisjoint(loaded[name].modules)]
+        versions = {}
+        while pending:
+            name = pending.pop()
+            if name in loaded and name not in versions:
+                versions[name] = loaded[name].version
+                pending += loaded[name].requirements
+        return dict(sorted(versions.items()))
+
+
+def _modules_named_by_project(modules: Iterable[object]) -> Iterator[str]:
+    """Yield the modules, with their parents, that the globals of the project's own come from."""
+    for module in modules:
+        if type(module) is not ModuleType or not _is_of_project(module):
+            continue
+        for value in list(vars(module).values()):
+            # Only these types are asked, since any other object may run code to answer.
+            name = ""
+            if type(value) is ModuleType:
+                name = value.__name__
+            elif issubclass(type(value), type | FunctionType):
+                name = str(value.__module__)
+            while name:
+                yield name
+                name = name.rpartition(".")[0]
+
+
+def _is_of_project(module: ModuleType) -> bool:
+    names = vars(module)
+    package = str(names.get("__name__")).partition(".")[0]
+    is_library = package in sys.stdlib_module_names or "-packages" in str(names.get("__file__"))
+    return package != "ageval" and not is_library
+
+
+def _installed() -> dict[str, _Distribution]:
+    distributions: dict[str, _Distribution] = {}
+    for folder in reversed(sys.path):  # an earlier folder hides a later one
+        try:
+            distributions |= _installed_in(folder, Path(folder).stat().st_mtime_ns)
+        except OSError:  # it is missing, or is a zip file
+            continue
+    return distributions
+
+
+@lru_cache(maxsize=32)
+def _installed_in(folder: str, modified: int) -> dict[str, _Distribution]:
+    """Return a folder's packages by name. `modified` makes a later install miss the cache."""
+    distributions = {}
+    for entry in os.listdir(folder or "."):  # noqa: PTH208
+        if entry.endswith(".dist-info"):
+            name, _, version = entry.removesuffix(".dist-info").rpartition("-")
+            distributions[_normalize(name)] = _Distribution(Path(folder, entry), version)
+    return distributions
+
+
+def _normalize(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
