@@ -173,7 +173,7 @@ def _describe_harvest(result: "HarvestResult", file_name: str) -> Iterator[str]:
         f"Read {plural(result.threads, 'thread')}, with {plural(result.behaviours, 'behaviour')}. "
         f"The golden set had {result.covered:,} of them."
     )
-    coverage = f"The set covers {_percent(result.share)} of the traffic's turns"
+    coverage = f"The set covers {_percent_rounded_down(result.share)} of the traffic's turns"
     if result.cases:
         yield f"Added {plural(len(result.cases), 'case')} to {file_name}:"
         shown, left_out = take_first(result.cases, _CASES_SHOWN)
@@ -183,7 +183,7 @@ def _describe_harvest(result: "HarvestResult", file_name: str) -> Iterator[str]:
             yield f"  {case.id:{width}}   {behaviours}"
         if left_out:
             yield f"  {and_more(left_out)}"
-        yield f"{coverage}, up from {_percent(result.share_before)}."
+        yield f"{coverage}, up from {_percent_rounded_down(result.share_before)}."
     else:
         yield "Nothing to add."
         yield f"{coverage}."
@@ -193,7 +193,7 @@ def _describe_harvest(result: "HarvestResult", file_name: str) -> Iterator[str]:
         yield f"Warning: {warning}"
 
 
-def _percent(share: float) -> str:
-    """Return a share as a percentage that is rounded down, so that 100% means all."""
+def _percent_rounded_down(share: float) -> str:
+    """Return a share as a percentage, in which 100% means all."""
     per_thousand = math.floor(round(share * 1000, 6))  # `round` removes the error of floats
     return f"{per_thousand / 10:g}%"

@@ -14,7 +14,7 @@ from ageval.environment.stubs import argument_names
 from ageval.environment.world import Inventory
 from ageval.instrument.patching import original_attribute
 from ageval.instrument.reach import (
-    MOST_OBJECTS,
+    MAX_OBJECTS,
     globals_named_by,
     is_users_definition,
     names_in,
@@ -45,7 +45,7 @@ def tools_reachable_from(root: Any) -> Inventory:
     inventory = Inventory()
     seen = {id(root): root}  # it keeps each object alive, so that no id is used again
     pending = [root]
-    while pending and len(seen) < MOST_OBJECTS:
+    while pending and len(seen) < MAX_OBJECTS:
         value = pending.pop()
         _add_to_inventory(value, inventory)
         for referent in parts_of(value):

@@ -15,7 +15,7 @@ from ageval.core.nested import parse_if_json
 from ageval.core.settings import SETTINGS_FILE, CaseWorld, Project, StubRule, locate_setting
 from ageval.core.tools import named_tools
 from ageval.core.values import brief
-from ageval.environment.world import Inventory, World, unmet_requirements
+from ageval.environment.world import Inventory, World, missing_from_project
 from ageval.targets.spec import named_targets, resolve_spec
 
 _TYPO_SIMILARITY = 0.9  # how alike two names are if one letter was dropped, added or changed
@@ -225,7 +225,7 @@ def _loading_problems(
         except AgevalError as error:
             yield f"{locate_setting(root, 'fixture')}: {error}"
     for case, place in zip(cases, places, strict=True):
-        for problem in unmet_requirements(case, settings):
+        for problem in missing_from_project(case, settings):
             yield f"{place}: {problem}"
         if reference := (case.user or {}).get("python"):
             from ageval.environment.users import load_user  # it imports LangChain

@@ -150,7 +150,7 @@ class World:
         return (case.unstubbed or self.unstubbed) == "refuse"
 
 
-def unmet_requirements(case: Case, settings: Settings, has_model: bool = False) -> Iterator[str]:
+def missing_from_project(case: Case, settings: Settings, has_model: bool = False) -> Iterator[str]:
     """Yield what a well-formed case asks of its world that the project cannot supply."""
     if not settings.fixture and any("world" in check for check in case.checks):
         yield f'the check `world` needs a fixture. Add fixture = "file.py:name" to {SETTINGS_FILE}.'
@@ -172,7 +172,7 @@ def _require_valid_cases(cases: Sequence[Case], settings: Settings, has_model: b
     for case in cases:
         problems = list(world_problems(case))
         if not problems:
-            problems = list(unmet_requirements(case, settings, has_model))
+            problems = list(missing_from_project(case, settings, has_model))
         messages += [f"case {case.id!r}: {problem}" for problem in problems]
     if messages:
         raise AgevalError("\n".join(messages[:_MAX_PROBLEMS_SHOWN]))

@@ -91,7 +91,7 @@ EVERY_RUN: tuple[Patch | Hook, ...] = (
         why="The recorder hears of graphs and models that are called with no config of ours.",
     ),
     Hook(
-        unattributed.register_witness,
+        unattributed.register_handler,
         why="What runs in a thread of no attempt is named in a doubt.",
     ),
     Patch(

@@ -20,22 +20,23 @@ from typing import Any
 
 from ageval.core.references import is_users_file
 
-MOST_OBJECTS = 500_000  # a search gives up after this many
+MAX_OBJECTS = 500_000  # a search gives up after this many
 
 _NEVER_ENTERED = (
     *(ModuleType, FrameType, logging.Logger),
     *(threading.Thread, asyncio.AbstractEventLoop),
 )
-_TYPED_IN = ("<stdin>", "<string>")  # the file of a program that is given to Python as text
+_PSEUDO_FILES = ("<stdin>", "<string>")  # the file of a program that is given to Python as text
 _STANDARD_ERROR = 2  # the last of the file descriptors that every process has
 _PLAIN_BASES = (object, threading.Thread)
-# Special methods are called without being named. These name every attribute, and use none later.
-_HARMLESS_METHODS = ("__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__")
+# Special methods are called without being named, so they are followed. These are not, because they
+# name every attribute, which would make all of an object reachable.
+_UNFOLLOWED_METHODS = ("__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__")
 _DYNAMIC_ACCESS = {"getattr", "vars", "__dict__"}  # code that names these may use any attribute
 
 
 def is_users_code(code: CodeType) -> bool:
-    return code.co_filename in _TYPED_IN or is_users_file(code.co_filename)
+    return code.co_filename in _PSEUDO_FILES or is_users_file(code.co_filename)
 
 
 def is_users_module(value: Any) -> bool:
@@ -121,7 +122,7 @@ def reachable_objects(frames: Iterable[FrameType], others: Iterable[Any] = ()) -
     seen: dict[int, Any] = {}  # it holds the objects, so that no id is used again
     names: set[str] = set()
     not_yet_named: dict[str, list[Any]] = defaultdict(list)
-    while waiting and len(seen) < MOST_OBJECTS:
+    while waiting and len(seen) < MAX_OBJECTS:
         value = waiting.pop()
         if id(value) not in seen:
             seen[id(value)] = value
@@ -143,7 +144,7 @@ def _follow(value: Any, not_yet_named: dict[str, list[Any]]) -> list[Any]:
     special_methods = []
     for name, attribute in _attributes(value):
         is_special = name.startswith("__") and type(attribute) is FunctionType
-        if is_special and name not in _HARMLESS_METHODS:
+        if is_special and name not in _UNFOLLOWED_METHODS:
             special_methods.append(attribute)
         else:
             not_yet_named[name].append(attribute)

@@ -82,7 +82,7 @@ class _CaseRescorer:
         self._run.add_case(redacted, fingerprint)
 
         result = stored.result(stored_case.id) if stored_case else None
-        if result and _has_same_input(result, self._redactor.case(result.case), redacted):
+        if result and _ran_on_same_input(result, self._redactor.case(result.case), redacted):
             attempts = result.attempts
             same_checks = self._has_same_settings and is_unedited and not _has_external_check(case)
         else:
@@ -111,7 +111,7 @@ class _CaseRescorer:
             self._scorer.score(case, attempt, masked=True)
 
 
-def _has_same_input(result: CaseResult, old: Case, new: Case) -> bool:
+def _ran_on_same_input(result: CaseResult, old: Case, new: Case) -> bool:
     """Return whether the attempts ran on what `new` gives. `meta` counts if a fixture took it."""
     fixture_took_meta = any("meta" in attempt.seeds for attempt in result.attempts)
     if fixture_took_meta and to_plain(old.meta) != to_plain(new.meta):

@@ -27,10 +27,14 @@ _PLACEHOLDER_PREFIX = "[current "  # of what stands in place of a volatile value
 _PARTS_WITH_SCHEMAS = ("parameters", "settings")
 _DIGEST_SIZE = 10
 
-# A target may read the clock as it is imported, and round it down.
+# This is two minutes early, as a target may read the clock as it is imported, and round it down.
 _RUN_STARTED = time.time() - 120
 _UUID_TAIL_DIGITS = 12  # the last ones, which `uuid4` takes unchanged from the random bytes
 _drawn_uuid_tails: deque[str] = deque(maxlen=100_000)
+
+
+def _hide_nothing(text: str) -> str:
+    return text
 
 
 class RequestMatcher:
@@ -62,7 +66,11 @@ class RequestMatcher:
         return digest([case.input_digest(), hidden])
 
     def identify(self, request: Request, **extra: Any) -> tuple[str, dict[str, Any]]:
-        """Return a request's digest and what it asks, in the form that the recording knows."""
+        """Return a request's digest and what it asks, in the form that the recording knows.
+
+        The digest is the first of these that was recorded: with volatile values hidden, with them
+        kept, or as format 1 made it. If none was, it is the first.
+        """
         reported = {"kind": request.kind, "name": request.name, **request.content, **extra}
         complete = _with_all_settings(request, reported)
         key, asked = self._normalize(request, complete, self.volatile.hide)
@@ -101,7 +109,7 @@ class RequestMatcher:
         return (key, self._trial) in self._replay.recording.calls
 
     def _normalize(
-        self, request: Request, asked: dict[str, Any], hide: Callable[[str], str] = str
+        self, request: Request, asked: dict[str, Any], hide: Callable[[str], str] = _hide_nothing
     ) -> tuple[str, dict[str, Any]]:
         """Return the digest and the stored form of a request. `hide` is applied to each text."""
         stored = _restore_names(self._mask(self.redact_request(asked), hide), asked)
@@ -182,7 +190,7 @@ class VolatileValues:
     def __init__(self, recorded: Collection[str], records: bool) -> None:
         """`recorded` were volatile when the recording was made, and its replies may repeat them."""
         self._recorded = recorded
-        self._records = records
+        self._is_recording = records
         self._data: set[str] = set()  # the dates and UUIDs that came from the case or a result
         self.seen: set[str] = set()  # the texts that were found to be volatile
 
@@ -191,8 +199,9 @@ class VolatileValues:
 
         Every other date or UUID in it counts as data from now on.
         """
+        # UUIDs are cut out first, so that their digits are never taken for a time.
         readings = find_clock_readings(UUID4.sub("|", text))
-        if self._records:  # the target may yet read the same text off the clock
+        if self._is_recording:  # the target may yet read the same text off the clock
             for reading in readings:
                 if not reading.has_subseconds and _was_read_in_this_run(reading):
                     self.seen.add(reading.text)

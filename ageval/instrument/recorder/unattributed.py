@@ -31,18 +31,18 @@ def note_unattributed(name: str) -> None:
         names.add(name)
 
 
-def register_witness() -> Callable[[], None]:
+def register_handler() -> Callable[[], None]:
     """Have LangChain report the runs of no attempt, and return the function that stops that."""
-    return register_callback_source(_Witness())
+    return register_callback_source(_UnattributedHandler())
 
 
-class _Witness(BaseCallbackHandler):
+class _UnattributedHandler(BaseCallbackHandler):
     """The callback handler of the threads that belong to no attempt."""
 
     run_inline = True
 
-    def get(self) -> "_Witness | None":
-        """Return the handler for a run that is starting. LangChain asks, as it would a variable."""
+    def get(self) -> "_UnattributedHandler | None":
+        """Return the handler for a new run. LangChain calls this as it would `ContextVar.get`."""
         return self if _collections and not is_attributed() else None
 
     def _note(self, name: str | None, parent_run_id: UUID | None) -> None:

@@ -41,7 +41,8 @@ class BreakingSet(Generic[T]):
     """A set of edits that breaks a case, and from which none can be dropped."""
 
     guilty: frozenset[T]
-    needs: frozenset[T] = frozenset()  # harmless, but the guilty edits cannot run without them
+    # The supporting edits, which are harmless, but without which the guilty ones cannot run.
+    needs: frozenset[T] = frozenset()
 
     @property
     def all(self) -> frozenset[T]:
@@ -153,15 +154,15 @@ def _fewest_to_undo(
     """
 
     def undoing_fixes(undone: frozenset[BreakingSet[T]]) -> Outcome:
-        return _as_outcome(outcome(edits - _merge(undone).guilty) == "passes")
+        return _breaks_if(outcome(edits - _merge(undone).guilty) == "passes")
 
     if len(sets) == 1 or undoing_fixes(frozenset(sets)) != "breaks":
         return sets
     return list(find_breaking_set(sets, undoing_fixes).all)
 
 
-def _as_outcome(condition: bool) -> Outcome:
-    """Let `find_breaking_set` look for the smallest set that meets some other condition."""
+def _breaks_if(condition: bool) -> Outcome:
+    """Return "breaks" if a condition holds, so that `find_breaking_set` can search for it."""
     return "breaks" if condition else "passes"
 
 
@@ -204,7 +205,7 @@ class MixRunner(Protocol):
 
 @dataclass
 class Suspect:
-    """A set of edits, with the cases that it breaks."""
+    """A culprit, proven or not: a set of edits, with the cases that it breaks."""
 
     edits: BreakingSet[Edit]
     cases: list[str]
@@ -287,7 +288,7 @@ class CulpritSearch:
         for version in (OLD_VERSION, self._new_version):
             self._outcome(case, rounds[0], version)
         if self._runner.withhold_caches(case):
-            self._outcomes.clear()
+            self._outcomes.clear()  # a cache may have decided them
 
         found = None
         reasons = []
@@ -332,8 +333,8 @@ class CulpritSearch:
     def _outcome(self, case: str, search_round: _Round, mix: Mix) -> Outcome:
         """Return a mix's most common outcome, making attempts until it leads by the margin."""
         seen = self._outcomes[mix, case, search_round.reuse]
-        most_attempts = 3 * search_round.margin + 1
-        while _lead(seen) < search_round.margin and seen.total() < most_attempts:
+        max_attempts = 3 * search_round.margin + 1
+        while _lead(seen) < search_round.margin and seen.total() < max_attempts:
             seen.update(self._runner.attempt(mix, [case], search_round.reuse))
         outcome, _ = seen.most_common(1)[0]
         return outcome
@@ -369,7 +370,7 @@ class CulpritSearch:
 
         def holds_both_ways(extra: Mix) -> Outcome:
             is_fixed = outcome(self._new_version - found.guilty - extra) == "passes"
-            return _as_outcome(is_fixed and outcome(found.all | extra) == "breaks")
+            return _breaks_if(is_fixed and outcome(found.all | extra) == "breaks")
 
         others = [edit for edit in self._edits if edit not in found.guilty]
         extra = find_breaking_set(others, holds_both_ways, _hunk_key).all
@@ -392,7 +393,12 @@ class CulpritSearch:
 
         applied, undone = tallies["breaks"], tallies["passes"]
         while applied.is_mostly_hits and undone.is_mostly_hits:
-            flip = Flip((undone.hits, undone.total), (applied.misses, applied.total), True)
+            # A flip counts passes, which are hits without the edits and misses with them.
+            flip = Flip(
+                old=(undone.hits, undone.total),
+                new=(applied.misses, applied.total),
+                old_was_rerun=True,
+            )
             if self._runner.is_beyond_luck(flip):
                 return agreeing
             # The direction with less evidence gets the next attempt, and the cases take turns.
