@@ -67,7 +67,7 @@ from ageval.core.values import format_dollars, plural
 Verdict = Literal["pass", "regression", "inconclusive"]
 
 _BROAD_LOSS_CASES = 6  # a loss in fewer cases is for their own reruns to judge
-_BROAD_LOSS_LUCK = 0.025  # for a bound that is several times the true chance
+_BROAD_LOSS_LUCK = 0.025  # the limit on `chance_of_fall`, which overstates it several times
 _LOST_A_CHECK = "failed before, and now raised or failed a check that had held"
 _UNRECORDED = (
     "cannot show a changed tool call, as a side was stored without its calls. "
@@ -100,9 +100,9 @@ class Gate:
         self.policy = comparison.policy
 
         flips = self._decide_flips()
-        self.real_flips = flips["broken"]
+        self.real_flips = flips["broken"]  # confirmed, whether or not the case was edited
         self.open_flips = flips["unconfirmed"]
-        self.broken = self.real_flips - comparison.edited
+        self.broken = self.real_flips - comparison.edited  # those for which the target is to blame
         self.flaky = flips["flaky"] | comparison.unstable
 
         all_effects = comparison.effects.weigh(self.real_flips)
@@ -145,7 +145,10 @@ class Gate:
         return not self._one_flip_is_a_break(case_id) and flip.is_worth_rerunning(self._reliability)
 
     def broken_together(self, flips: Mapping[str, Flip]) -> set[str]:
-        """Return the flips that others with the same cause confirm. An edit is its own cause."""
+        """Return the flips that others with the same cause confirm.
+
+        An edited case is left out, since its own edit may be why it flipped.
+        """
         if not self.comparison.noisy:
             return set()
         flips_by_cause: dict[Cause, dict[str, Flip]] = defaultdict(dict)
@@ -211,7 +214,7 @@ class Gate:
     # Metrics and costs
 
     def _is_watched(self, delta: MetricDelta) -> bool:
-        """Return whether it counts. Node calls do if no model is called, or with a threshold."""
+        """Return whether a move is weighed. Node calls need a threshold if a model is called."""
         if delta.name != "node_calls" or "node_calls" in self.policy.thresholds:
             return True
         return not self.comparison.calls_a_model

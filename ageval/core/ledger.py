@@ -135,7 +135,8 @@ def state_updates(result: Any) -> list[tuple[str, Any]]:
         for item in result:
             updates += state_updates(item)
         return updates
-    if isinstance(result, BaseModel) and not hasattr(result, "additional_kwargs"):  # no message
+    # A message is a pydantic model too, but its fields are no keys of the state.
+    if isinstance(result, BaseModel) and not hasattr(result, "additional_kwargs"):
         set_fields = result.model_fields_set
         return [(key, value) for key, value in result if value is not None or key in set_fields]
     if dataclasses.is_dataclass(result) and not isinstance(result, type):

@@ -1,4 +1,4 @@
-"""Looking inside nested plain data: its leaves, its dotted paths, and JSON held in a string."""
+"""Looking inside nested plain data: its leaves, a schema's enums, and JSON held in a string."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A world, brought to life in the process that holds the target.
+"""Loading a `World` in the process that holds the target, and setting it up for each attempt.
 
 `SharedEnvironment` is loaded once, beside the target. `AttemptEnvironment` is made from it for each
 attempt, and is all that the code which runs an attempt needs to know of this package.
@@ -96,7 +96,7 @@ class SharedEnvironment:
     def next_input(
         self, user: UserSettings, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> tuple[Any, bool]:
-        """Return what a user sends next, or None, and whether those are its last words."""
+        """Return what a user sends next, or None, and whether that is its last message."""
         if user.python:
             said = ask_function(self._user_functions[user.python], outputs)
         else:
@@ -181,7 +181,8 @@ class AttemptEnvironment:
         self._user_inputs: list[Any] = []
         self._is_out_of_turns = False
         self.users_seconds = 0.0  # spent by the simulated user, which is not the target's time
-        self.takes_time = bool(shared.fixture or case.user)  # besides the target's own
+        # Whether a fixture or a simulated user adds time that is not the target's.
+        self.takes_time = bool(shared.fixture or case.user)
 
     def interceptors(self) -> list[Interceptor]:
         """Return its interceptors. Stubs come first, so that their answers are never recorded."""

@@ -1,6 +1,6 @@
-"""The effects that written versions made, and whether another call merely repeats one of them.
+"""The effects that the user's own versions made, and whether another call repeats one of them.
 
-The guard lets code that nobody wrote repeat such an effect, and make no other.
+The guard lets a mix of two versions, or a mutant, repeat such an effect and make no other.
 """
 
 import threading

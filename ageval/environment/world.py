@@ -48,7 +48,7 @@ class InjectedFault:
 
 @dataclass(frozen=True)
 class Guard:
-    """What a side of code that nobody wrote may really do. `guard.AttemptGuard` enforces it."""
+    """What a mix of two versions, or a mutant, may really do. `AttemptGuard` enforces it."""
 
     # By case id: the calls that an attempt may repeat, each as often as it is listed.
     repeatable: Mapping[str, Sequence[RepeatableCall]] = field(default_factory=dict)
@@ -89,7 +89,9 @@ class World:
     judge_as_user: str = ""  # a digest of that model, if it is the judge's
     # The files of the fixture, the users and the model, to be put in a checkout of a commit.
     sources: dict[str, bytes] = field(default_factory=dict)
-    intercepts: bool = False  # there is a guard, or some case has a stub or refuses tools
+    # Whether tools may be stopped: there is a guard, or some case has a stub or refuses tools.
+    # Other interceptors, such as the cassette, run whatever this says.
+    intercepts: bool = False
     digests: dict[str, str] = field(default_factory=dict)  # of the world's settings, by name
     read_only_tools: tuple[str, ...] = ()
     guard: Guard | None = None

@@ -38,7 +38,8 @@ def interceptors_for(is_model: bool) -> Sequence[Interceptor]:
     own = current_context().interceptors
     if is_model:
         return own
-    if is_left_over():  # it may now work for a later attempt, which has other rules
+    # A thread that outlived its attempt may now work for a later one, which has other rules.
+    if is_left_over():
         return tuple(unattributed_interceptors) or own
     if own or is_attributed():
         return own

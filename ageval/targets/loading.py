@@ -1,4 +1,4 @@
-"""This module loads a target, and afterwards leaves nothing behind for the next one to trip on."""
+"""This module loads a target, and afterwards restores the folder, variables and imports."""
 
 import os
 import sys
@@ -176,7 +176,10 @@ def imported_source_digests() -> dict[Path, str]:
 
 
 def file_digest(file: Path) -> str:
-    """Return a digest of any file, which is the same whatever its line endings."""
+    """Return a digest of a target's source file, which is the same whatever its line endings.
+
+    It differs from `file_stamps.file_digest`, so the two must never be compared.
+    """
     return digest(file.read_text("latin-1"))
 
 
