@@ -83,9 +83,14 @@ def diff(
     timeout: float | None = None,
     judge: Any = None,
     fail_on: Collection[str] | None = None,
+    reuse: bool = True,
 ) -> Diff:
-    """Compare two sides. Each is a `Run`, a stored run's name, or a target to run on `cases`."""
-    golden, session = _prepare([old, new], cases, trials, concurrency, timeout, judge)
+    """Compare two sides. Each is a `Run`, a stored run's name, or a target to run on `cases`.
+
+    If both run, a request that the old side has sent to a model gets the same reply on the new
+    side, unless `reuse` is false.
+    """
+    golden, session = _prepare([old, new], cases, trials, concurrency, timeout, judge, reuse=reuse)
     policy = project_policy(session.project, fail_on)
     return compare(_find_side(old, session), _find_side(new, session), golden, session, policy)
 
@@ -102,6 +107,7 @@ def blame(
     fail_on: Collection[str] | None = None,
     budget: int | None = None,
     live_tools: bool = False,
+    reuse: bool = True,
 ) -> Diff:
     """Do as `diff` does, and then search for the edits that broke its cases.
 
@@ -111,7 +117,7 @@ def blame(
     """
     from ageval.workflows.blame.blame import blame, require_versions
 
-    golden, session = _prepare([old, new], cases, trials, concurrency, timeout, judge)
+    golden, session = _prepare([old, new], cases, trials, concurrency, timeout, judge, reuse=reuse)
     old_side, new_side = _find_side(old, session), _find_side(new, session)
     variant = require_versions(old_side, new_side, session.project.root)
     diff = compare(old_side, new_side, golden, session, project_policy(session.project, fail_on))
@@ -128,6 +134,7 @@ def _prepare(
     judge: Any,
     out: File | None = None,
     resume: bool = False,
+    reuse: bool = True,
 ) -> tuple[GoldenSet, Session]:
     """Return the golden set and the session of a call.
 
@@ -136,7 +143,9 @@ def _prepare(
     arguments = (*targets, cases, out)
     names_a_file = any(isinstance(argument, str | os.PathLike) for argument in arguments)
     project = find_project() if names_a_file else _project_for_objects()
-    options = RunOptions.from_settings(project.settings, concurrency=concurrency, timeout=timeout)
+    options = RunOptions.from_settings(
+        project.settings, concurrency=concurrency, timeout=timeout, reuse=reuse
+    )
     storage = StorageOptions(keep=False, out=Path(out), resume=resume) if out else None
     return load_golden_set(cases, project), Session(project, trials, options, storage, judge=judge)
 

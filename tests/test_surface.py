@@ -26,8 +26,9 @@ RUNNING = "*, trials=1, concurrency=None, timeout=None, judge=None"
 FUNCTIONS = {
     "run": f"(target, cases, {RUNNING}, out=None, resume=False)",
     "arun": f"(target, cases, {RUNNING}, out=None, resume=False)",
-    "diff": f"(old, new, cases=None, {RUNNING}, fail_on=None)",
-    "blame": f"(old, new, cases=None, {RUNNING}, fail_on=None, budget=None, live_tools=False)",
+    "diff": f"(old, new, cases=None, {RUNNING}, fail_on=None, reuse=True)",
+    "blame": f"(old, new, cases=None, {RUNNING}, fail_on=None, budget=None, live_tools=False, "
+    "reuse=True)",
     "load_cases": "(path, *, input=(), expect=(), encoding='utf-8')",
     "profile": "()",
 }
@@ -66,9 +67,9 @@ FLAGS = {
     "validate": "input expect encoding",
     "run": f"{CASES} {RUNS} {REPORTS} notify",
     "accept": f"{CASES} {RUNS}",
-    "diff": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero",
-    "blame": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns exit-zero budget live-tools",
-    "compare": f"{CASES} {RUNS} {REPORTS} reruns",
+    "diff": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns no-reuse exit-zero",
+    "blame": f"{CASES} {RUNS} {REPORTS} notify fail-on reruns no-reuse exit-zero budget live-tools",
+    "compare": f"{CASES} {RUNS} {REPORTS} reruns no-reuse",
     "mutate": f"{CASES} {REPORTS} trials concurrency workers scheduler timeout live-tools",
     "show": f"{REPORTS} case all open",
     "rescore": f"{CASES} {REPORTS} out",
@@ -108,7 +109,7 @@ RESULT_KEYS = "status path output error paused_at passed_trials trials scores wo
 LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edited quarantined"
 DIFF_KEYS = (
     f"format verdict reasons findings old_accuracy new_accuracy {LISTS} warnings metrics tags "
-    "worst_tag cost structure path_changes causes changes runs details "
+    "worst_tag cost spent structure path_changes causes changes runs details "
     "other_effects approved diagnostics"
 )
 

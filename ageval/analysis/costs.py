@@ -47,13 +47,13 @@ class Usage:
             return
         self.model_calls += sum(call.kind == "model" for call in calls) * weight
         self.tool_calls += sum(call.counts_as_tool for call in calls) * weight
-        self.tokens = _add_if_known(self.tokens, total_tokens(calls), weight)
+        self.tokens = add_if_known(self.tokens, total_tokens(calls), weight)
 
     def to_dict(self) -> dict[str, float | None]:
         return {name: round_count(value) for name, value in vars(self).items()}
 
 
-def _add_if_known(total: float | None, amount: float | None, weight: float) -> float | None:
+def add_if_known(total: float | None, amount: float | None, weight: float = 1) -> float | None:
     if total is None or amount is None:
         return None
     return total + amount * weight
@@ -86,6 +86,10 @@ class Prices:
         input_cost = uncached_tokens * price.input + call.cached_tokens * cached_rate
         output_cost = (call.tokens - call.input_tokens) * price.output
         return (input_cost + output_cost) / _MILLION
+
+    def lacks_price(self, call: Call) -> bool:
+        """Return whether a call reported its tokens, and its model has no price."""
+        return call.tokens is not None and not self.price_for(call)
 
     def total(self, calls: list[Call]) -> float | None:
         """Return what the model calls among these cost together."""
@@ -132,27 +136,25 @@ class CostBreakdown:
     models: DollarAmounts = field(default_factory=dict)
     unpriced: set[str] = field(default_factory=set)  # the models that have no price
 
-    def add(self, attempt: Attempt, weight: float = 1, count_cache_hits: bool = True) -> None:
+    def add(self, attempt: Attempt, weight: float = 1) -> None:
         for node, call in _model_calls_by_node(attempt):
-            if call.from_cache and not count_cache_hits:
-                continue
             amount = self.prices.dollars(call)
-            if amount is None and call.tokens is not None and not self.prices.price_for(call):
+            if amount is None and self.prices.lacks_price(call):
                 self.unpriced.add(call.name)
-            self.nodes[node] = _add_if_known(self.nodes.get(node, 0.0), amount, weight)
-            self.models[call.name] = _add_if_known(self.models.get(call.name, 0.0), amount, weight)
+            self.nodes[node] = add_if_known(self.nodes.get(node, 0.0), amount, weight)
+            self.models[call.name] = add_if_known(self.models.get(call.name, 0.0), amount, weight)
 
     @property
     def total(self) -> float | None:
         if self.is_remote and not self.models:
             return None
-        return _round_dollars(_sum_if_known(list(self.models.values())))
+        return round_dollars(_sum_if_known(list(self.models.values())))
 
     def by(self, kind: str) -> DollarAmounts:
         """Return the amounts by "node" or by "model", the costliest first."""
         amounts = self.nodes if kind == "node" else self.models
         ranked = sorted(amounts, key=lambda name: (-(amounts[name] or 0), name))
-        return {name: _round_dollars(amounts[name]) for name in ranked}
+        return {name: round_dollars(amounts[name]) for name in ranked}
 
 
 def _model_calls_by_node(attempt: Attempt) -> Iterator[tuple[str, Call]]:
@@ -165,7 +167,7 @@ def _model_calls_by_node(attempt: Attempt) -> Iterator[tuple[str, Call]]:
             yield "", call
 
 
-def _round_dollars(amount: float | None) -> float | None:
+def round_dollars(amount: float | None) -> float | None:
     return None if amount is None else round(amount, _DOLLAR_DIGITS)
 
 

@@ -18,6 +18,7 @@ from ageval.analysis.gate import Gate
 from ageval.analysis.metrics import CORE_METRICS, Averages
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import FORMAT, Run, result_to_dict
+from ageval.analysis.spending import Spending
 from ageval.analysis.statistics import chance_of_fall
 from ageval.core.diagnostics import Diagnostic, doubt_texts, note_texts
 from ageval.core.records import Edge, Structure
@@ -140,6 +141,7 @@ class Diff:
         self.calling_differently = gate.changes.calling_differently
         self.structure = StructureChange.between(*comparable_structures(old.manifest, new.manifest))
         self._old_totals, self._new_totals = comparison.totals
+        self.spent = Spending()  # by the command: on both sides, their reruns and any search
         self.blame: Blame | None = None  # what `ageval blame` then found
 
     def __repr__(self) -> str:
@@ -167,6 +169,7 @@ class Diff:
             "tags": self.tags,
             "worst_tag": self.worst_tag,
             "cost": self.cost,
+            "spent": self.spent.to_dict(),
             "structure": to_plain(asdict(self.structure)),
             "path_changes": [
                 {"id": case_id, "old": list(old), "new": list(new)}
@@ -368,6 +371,7 @@ def standings(diffs: Sequence[Diff]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "targets": targets,
+        "spent": diffs[-1].spent.to_dict(),
         "cases": [{"id": case_id, "statuses": _statuses(case_id, runs)} for case_id in case_ids],
         "diagnostics": [diagnostic.to_dict() for diagnostic in dict.fromkeys(diagnostics)],
         "warnings": list(dict.fromkeys(doubts + warnings)),

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ageval.analysis.flips import count_passes
+from ageval.analysis.spending import Spending
 from ageval.analysis.summary import Summary, summarize
 from ageval.core.answers import find_answer
 from ageval.core.cases import Case
@@ -32,6 +33,7 @@ class Run:
         self.manifest = manifest
         self.location: str | None = None  # how a command names it, once it is stored
         self.is_baseline = False
+        self.spent: Spending | None = None  # by this command, if it ran the run or resumed it
         self.whole: Run | None = None  # the run that this is a part of
         self.cases: dict[str, Case] = {}
         self.fingerprints: dict[str, str] = {}
@@ -86,11 +88,7 @@ class Run:
             "dollars": summary.dollars.total,
             "dollars_by_node": summary.dollars.by("node"),
             "dollars_by_model": summary.dollars.by("model"),
-            "spent": {
-                "attempts": summary.attempts,
-                **summary.spent.to_dict(),
-                "dollars": summary.spent_dollars.total,
-            },
+            "spent": (self.spent or summary.spent).to_dict(),
             "coverage": {
                 "nodes_missed": summary.nodes_missed,
                 "edges_missed": to_plain(summary.edges_missed),

@@ -9,6 +9,7 @@ from ageval.analysis.comparability import has_model_as_user
 from ageval.analysis.costs import CostBreakdown, Prices, Usage, missing_price_notes, round_count
 from ageval.analysis.metrics import Averages, case_metrics, is_checked
 from ageval.analysis.paths import DeclaredEdges, supersteps
+from ageval.analysis.spending import Spending
 from ageval.analysis.statistics import PassCount, pass_hat_k, wilson_interval
 from ageval.analysis.unknown_names import NameUsage, name_diagnostics, unknown_key_messages
 from ageval.core.diagnostics import Diagnostic, doubt_texts, note, note_texts
@@ -37,20 +38,18 @@ class Summary:
     """A run's totals, which `summarize` adds up and `Run.summary` keeps.
 
     `dollars`, `ledger`, `usage` and `edges` are those of one pass over the cases: the mean of the
-    trials. `spent` and `spent_dollars` are what all attempts really used, reruns included.
+    trials. `spent` is what all attempts really paid for, reruns included.
     """
 
     manifest: Manifest
     dollars: CostBreakdown
-    spent_dollars: CostBreakdown
+    spent: Spending
     overall: Averages = field(default_factory=Averages)
     tags: dict[str, Averages] = field(default_factory=lambda: defaultdict(Averages))
     not_passing: dict[str, Status] = field(default_factory=dict)
     quarantined: dict[str, str] = field(default_factory=dict)  # id → the text of its note
     ledger: Ledger = field(default_factory=Ledger)
     usage: Usage = field(default_factory=Usage)
-    spent: Usage = field(default_factory=Usage)
-    attempts: int = 0
     edges: dict[Edge, float] = field(default_factory=dict)  # how often each was taken
     pass_counts: Counter[PassCount] = field(default_factory=Counter)
     finished: int = 0  # cases that ran to their end, or to an interrupt, at least once
@@ -151,7 +150,7 @@ class Summary:
         found += self.notes_on_turns
         if self.usage.tokens is None:
             found.append(self._missing_tokens_note())
-        found += missing_price_notes(self.spent_dollars.unpriced | self.dollars.unpriced)
+        found += missing_price_notes(self.spent.target.unpriced | self.dollars.unpriced)
         if routers := self.manifest.structure.open_routers:
             text = (
                 f"The router after {', '.join(routers)} declares no targets, so the edges that it "
@@ -174,7 +173,7 @@ def summarize(manifest: Manifest, results: Iterable[CaseResult]) -> Summary:
     """Add up the results of a run, reading each of them once."""
     prices = Prices(manifest.prices)
     summary = Summary(
-        manifest, CostBreakdown(prices, manifest.remote), CostBreakdown(prices, manifest.remote)
+        manifest, CostBreakdown(prices, manifest.remote), Spending(is_remote=manifest.remote)
     )
     edge_counter = _EdgeCounter()
     for result in results:
@@ -261,17 +260,15 @@ def _add_trials(summary: Summary, result: CaseResult, edge_counter: _EdgeCounter
 def _add_attempts(summary: Summary, result: CaseResult) -> None:
     """Add what all of a case's attempts spent, and any sign that the target is noisy."""
     case, attempts = result.case, result.attempts
-    summary.attempts += len(attempts)
     if case.user:
         summary.simulates |= has_model_as_user(case) and not case.quarantine
         if any(trial.out_of_turns for trial in result.trials):
             summary.out_of_turns.append(case.id)
     for attempt in attempts:
-        if calls := attempt.calls:
-            summary.spent.add([call for call in calls if not call.from_cache])
-            summary.spent_dollars.add(attempt, count_cache_hits=False)
-            if not case.quarantine:
-                summary.models.update(call.name for call in calls if call.kind == "model")
+        summary.spent.add_attempt(attempt, summary.dollars.prices)
+        calls = attempt.calls
+        if calls and not case.quarantine:
+            summary.models.update(call.name for call in calls if call.kind == "model")
     if len(attempts) > 1 and not case.quarantine:
         scored = [attempt for attempt in attempts if attempt.status != "unscored"]
         summary.disagrees |= len({(attempt.status, attempt.path) for attempt in scored}) > 1

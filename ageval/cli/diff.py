@@ -38,7 +38,7 @@ diff_options = options.combine(
         help="What blocks: broken, edited, metric, cost and effects by default; also path, tools.",
     ),
     click.option("--exit-zero", is_flag=True, help="Exit 0 whatever the verdict."),
-    options.reruns_option,
+    options.two_sides_options,
     options.running_options,
     options.report_options,
     notify_option,
@@ -76,7 +76,7 @@ def diff_command(sides: tuple[str, ...], **flags: Any) -> int:
 )
 @click.argument("targets", nargs=-1, metavar="TARGET TARGET...")
 @options.case_options
-@options.reruns_option
+@options.two_sides_options
 @options.running_options
 @document_options
 def compare_command(targets: tuple[str, ...], **flags: Any) -> int:

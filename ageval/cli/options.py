@@ -65,11 +65,16 @@ case_options = combine(
 
 out_option = click.option("--out", type=PATH, metavar="DIR", help="The run's own folder.")
 
-reruns_option = click.option(
-    "--reruns",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="The most attempts to spend confirming.",
+two_sides_options = combine(
+    click.option(
+        "--reruns",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="The most attempts to spend confirming.",
+    ),
+    click.option(
+        "--no-reuse", is_flag=True, help="Send a model even the requests that the old side sent."
+    ),
 )
 
 execution_options = combine(
@@ -151,7 +156,7 @@ def make_session(flags: Flags, project: "Project") -> "Session":
     return Session(
         project,
         flags.get("trials") or 1,
-        RunOptions.from_settings(project.settings, **overrides),
+        RunOptions.from_settings(project.settings, reuse=not flags.get("no_reuse"), **overrides),
         StorageOptions(out=flags.get("out"), resume=bool(flags.get("resume"))),
         RecordingOptions(recording_path, records=bool(record)) if recording_path else None,
         progress=track_progress(),

@@ -44,6 +44,11 @@ ASYNC_METHODS = (("_arun", "_run"),)
 
 # Private attributes in the table of patches, each in every place where some version keeps it.
 GENAI_USES_AIOHTTP = "google.genai._api_client:BaseApiClient._use_aiohttp"
+HTTPX_FINDS_TRANSPORT = tuple(
+    f"{package}:{client}._transport_for_url"
+    for package in ("httpx", "httpx2")
+    for client in ("Client", "AsyncClient")
+)
 HANDLE_TOOL_ERROR = "langchain_core.tools.base:_handle_tool_error"
 NODE_WRITERS = (
     "langgraph.pregel._write:ChannelWrite.invoke",
@@ -77,6 +82,14 @@ def reported_settings(model: Any) -> dict[str, Any]:
 def model_type_name(model: Any) -> str:
     """Return the name of a model's kind, such as `openai-chat`."""
     return str(model._llm_type)
+
+
+def connection_settings(transport: Any) -> list[Any]:
+    """Return where one of httpx's transports connects, if not to the URL, and whom it trusts."""
+    pool = vars(transport._pool)
+    names = ("_uds", "_local_address", "_proxy", "_proxy_url", "_proxy_headers", "_proxy_auth")
+    verify_mode = getattr(pool.get("_ssl_context"), "verify_mode", None)
+    return [pool.get(name) for name in names] + [verify_mode]
 
 
 def recovers_by_itself(frame: FrameType) -> bool:

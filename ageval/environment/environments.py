@@ -36,6 +36,9 @@ from ageval.environment.users import FinalMessage, ask_function, ask_model, load
 from ageval.environment.world import Inventory, World
 from ageval.instrument.chain import Interceptor
 from ageval.instrument.opened_files import OpenedFiles
+from ageval.instrument.pairing import AttemptReplies
+from ageval.instrument.recorder.handler import Recorder
+from ageval.instrument.recorder.harness import take_model_calls
 from ageval.instrument.requests import Request
 from ageval.targets.base import Target
 
@@ -165,8 +168,10 @@ class AttemptEnvironment:
         case: Case,
         cassette: "Cassette | None",
         warn: Callable[[Diagnostic], None],
+        replies: AttemptReplies | None = None,
     ) -> None:
         world = shared.world
+        self.replies = replies  # if the attempt is one of a pair
         self._shared = shared
         self._case = case
         self._cassette = cassette
@@ -179,6 +184,7 @@ class AttemptEnvironment:
         self._fixture: Fixture | None = None
         self._fixture_seeds: dict[str, str] = {}
         self._user_inputs: list[Any] = []
+        self._user_calls: tuple[Call, ...] = ()
         self._is_out_of_turns = False
         self.users_seconds = 0.0  # spent by the simulated user, which is not the target's time
         # Whether a fixture or a simulated user adds time that is not the target's.
@@ -272,7 +278,11 @@ class AttemptEnvironment:
             outputs = [reply.output for reply in replies]
             speak = partial(self._shared.next_input, user, inputs, outputs)
             started = perf_counter()
-            next_input, is_last = run_as_user(speak, interceptors)
+            recorder = Recorder()
+            try:
+                next_input, is_last = run_as_user(speak, interceptors, recorder, self.replies)
+            finally:
+                self._user_calls += take_model_calls(recorder)
             self.users_seconds += perf_counter() - started
             if next_input is None and not replies:
                 raise Unscored("the simulated user ended the conversation before its first message")
@@ -310,6 +320,7 @@ class AttemptEnvironment:
             "world": fixture.world if fixture else None,
             "seeds": seeds,
             "said": tuple(self._user_inputs),
+            "harness": self._user_calls,
             "out_of_turns": self._is_out_of_turns,
         }
 

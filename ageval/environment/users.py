@@ -15,6 +15,8 @@ from ageval.core.values import safe_copy
 from ageval.environment.messages import Utterance, utterances_in, visible_answer
 from ageval.instrument.chain import Interceptor
 from ageval.instrument.context import update_context
+from ageval.instrument.pairing import AttemptReplies
+from ageval.instrument.recorder.handler import Recorder
 from ageval.targets.event_loop import wait_for
 
 END = "[END]"
@@ -77,14 +79,19 @@ def ask_model(
     return FinalMessage(last_words) if any(map(str.isalnum, last_words)) else None
 
 
-def run_as_user(speak: Callable[[], Any], interceptors: Sequence[Interceptor]) -> Any:
+def run_as_user(
+    speak: Callable[[], Any],
+    interceptors: Sequence[Interceptor],
+    recorder: Recorder,
+    replies: AttemptReplies | None,
+) -> Any:
     """Return what `speak` returns, or raise `Unscored` if it fails.
 
-    The calls that it makes pass only through these interceptors, and do not count as the target's.
+    Its calls pass only through these interceptors, and go to a recorder that is not the target's.
     """
 
     def run() -> Any:
-        update_context(recorder=None, interceptors=interceptors)
+        update_context(recorder=recorder, interceptors=interceptors, replies=replies)
         return speak()
 
     try:

@@ -127,6 +127,8 @@ class AttemptTry:
             stand_ins={},
             retry_policy=self._seconds_to_retry_call,
             side_effects=self._side_effects,
+            # A service is what is under test, even if it is asked as a model is.
+            replies=None if self._target.remote else self._environment.replies,
         )
         try:
             with (

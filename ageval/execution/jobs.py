@@ -44,6 +44,7 @@ class RunOptions:
     workers: int = 0  # processes for a named target, which has one if none are asked for
     scheduler: str | None = None  # the address of a Dask cluster
     load_timeout: float | None = None  # for a child to load the target
+    reuse: bool = True  # whether the sides of a diff are paired
     retries: int = field(default_factory=lambda: RETRIES)
     first_waits: dict[str, float] = field(default_factory=lambda: FIRST_WAITS)
 
@@ -107,6 +108,18 @@ class TargetInfo:
 
 
 @dataclass(slots=True)
+class PairedReplies:
+    """The models' replies that an old side's attempt got, as `AttemptReplies` packs them."""
+
+    pair: str = ""  # the old attempt's `pair`
+    in_attempt: bytes = b""  # to the target and its simulated user
+    in_checks: bytes = b""  # to the judge
+
+    def __bool__(self) -> bool:
+        return bool(self.in_attempt or self.in_checks)
+
+
+@dataclass(slots=True)
 class Job:
     """An attempt that is still to be made. `Side.job` makes one."""
 
@@ -115,6 +128,9 @@ class Job:
     trial: int
     rerun: bool = False
     interceptors: tuple[InterceptorFactory, ...] = ()  # they come first in the chain
+    # For a pair: the old side's job keeps its replies, and the new side's is offered them.
+    keeps_replies: bool = False
+    offered: PairedReplies | None = None
 
 
 @dataclass(slots=True)
@@ -123,6 +139,8 @@ class AttemptResult:
 
     attempt: Attempt
     recorded: tuple[str, ...] = ()  # lines for the recording
+    replies: bytes = b""  # if its job keeps them
+    earlier_tries: Sequence[Attempt] = ()  # that met an outage, and were paid for all the same
     # The next three hold what is new since the worker's last result.
     files: dict[str, str] = field(default_factory=dict)  # that the target opened → their stamps
     missing_files: Sequence[str] = ()  # of which a commit's copy had no version of its own

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.run import Run
+from ageval.analysis.spending import Spending
 from ageval.checks import Scorer
 from ageval.core.errors import AgevalError
 from ageval.core.git import current_commit
@@ -60,6 +61,8 @@ class Session:
     guard: "Guard | None" = None  # for variants that nobody wrote
     # Taken before an open side adds the project's variables, which another version must not see.
     process_state: ProcessState = field(default_factory=ProcessState)
+    # By every side that has closed. The copies of a session share it, so it is the command's.
+    spent: Spending = field(default_factory=Spending)
 
     def __post_init__(self) -> None:
         if self.trials < 1:
@@ -99,6 +102,7 @@ class Session:
             executor = stack.enter_context(self._open_executor(plan))
             stack.enter_context(self._environment_for_checks(plan, golden))
             side = stack.enter_context(closing(self._make_side(variant, golden, plan, executor)))
+            stack.callback(self.spent.add, side.spent)
             try:
                 yield side
             except BaseException:
@@ -149,7 +153,7 @@ class Session:
                     from langsmith import tracing_context
 
                     stack.enter_context(tracing_context(enabled=False))
-                if plan.replay:
+                if plan.replay or self.judge or self.project.settings.judge:
                     from ageval.instrument import patches
 
                     stack.enter_context(patches.installed())

@@ -13,7 +13,9 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+from ageval.analysis.costs import Prices
 from ageval.analysis.run import Run
+from ageval.analysis.spending import Spending
 from ageval.checks import Scorer
 from ageval.checks.registry import written_checks
 from ageval.core.cases import Case
@@ -24,11 +26,19 @@ from ageval.core.records import Attempt, Failure, Score, decode_attempt, encode_
 from ageval.core.redaction import MASK, Redactor
 from ageval.core.tools import is_listed
 from ageval.core.values import canonical_json, nfc, to_plain
-from ageval.execution.jobs import AttemptResult, Executor, InterceptorFactory, Job, Plan
+from ageval.execution.jobs import (
+    AttemptResult,
+    Executor,
+    InterceptorFactory,
+    Job,
+    PairedReplies,
+    Plan,
+)
+from ageval.execution.pairing import ReplyStore
 from ageval.execution.progress import Progress
 from ageval.execution.recording import cassette_for_checks, using_cassette
 from ageval.execution.timeouts import call_with_timeout, in_background
-from ageval.instrument.context import Abandoned, AttemptLifetime
+from ageval.instrument.context import Abandoned, AttemptLifetime, scoped
 from ageval.instrument.outages import failure_from_error
 from ageval.instrument.patching import keep_patches_while
 from ageval.storage.runs import RunFolder, StorageOptions, open_run_folder
@@ -59,6 +69,8 @@ class Side:
     ) -> None:
         info = executor.target_info
         self.run = Run(replace(info.manifest))
+        self.spent = Spending(is_remote=info.manifest.remote)  # by this command
+        self.run.spent = self.spent
         self.spec = plan.spec
         self.world = plan.world
         self.inventory = info.inventory
@@ -66,6 +78,10 @@ class Side:
         self.redactor = redactor
         self.stopped = False  # early, or for good
         self.old_run: Run | None = None  # the other side's, whose judge's verdicts may be reused
+        self.reuses = plan.options.reuse
+        # While attempts are paired, the old side has the first, and the new side the second.
+        self.gives_to: ReplyStore | None = None
+        self.takes_from: ReplyStore | None = None
         self.restart: Restart | None = None  # None where no other process can load the target
         self.files: dict[str, str] = {}  # of the project, that the target opened → their stamps
         self.missing_files: set[str] = set()  # of which its commit's copy had no version
@@ -236,7 +252,7 @@ class Side:
         batch_size = 1
         while not (self.stopped or self._progress.cancelled.is_set()):
             with self._lock:
-                waiting += islice(remaining, max(batch_size - len(waiting), 0))
+                waiting += map(self._pair, islice(remaining, max(batch_size - len(waiting), 0)))
             if not waiting:
                 return
             batch = _until_checks_run_code(waiting[:batch_size])
@@ -249,6 +265,12 @@ class Side:
             if self.width == 1:
                 batch_size = min(2 * taken, _LARGEST_BATCH)
 
+    def _pair(self, job: Job) -> Job:
+        """Have a job keep its replies for the new side, or offer it the old side's."""
+        job.keeps_replies = self.gives_to is not None
+        job.offered = self.takes_from.take(job) if self.takes_from else None
+        return job
+
     def _finish(self, job: Job, result: AttemptResult) -> None:
         """Score an attempt, and add it to the run."""
         self._record(result.recorded)
@@ -258,14 +280,23 @@ class Side:
             self._progress.waiting.add(attempt.ms / 1000, result.cpu)
         attempt.case = job.case_id
         attempt.rerun = job.rerun
-        if self._plan.replay and checks_run_code(job.case):
-            self._score_with_cassette(job, attempt)
-        elif job.case.checks or job.case.turns:
-            self._score_with_timeout(job.case, attempt)
+        judges_replies = b""
+        if self._scorer.uses_judge(job.case):
+            judges_replies = self._score_with_judge(job, attempt)
         else:
-            self._scorer.score(job.case, attempt, masked=self._has_masked_replies)
+            self._score(job, attempt)
+        if self.gives_to:
+            self.gives_to.put(job, PairedReplies(attempt.pair, result.replies, judges_replies))
+        self._add_spending(result)
         self.redactor.learn(self._executor.target_info.secrets)  # a cluster's come late
         self._store(attempt)
+
+    def _add_spending(self, result: AttemptResult) -> None:
+        prices = Prices(self.run.manifest.prices)
+        with self._lock:
+            self.spent.add_attempt(result.attempt, prices)
+            for earlier in result.earlier_tries:
+                self.spent.add_try(earlier, prices)
 
     def _record(self, lines: tuple[str, ...]) -> None:
         if lines and self._plan.replay and self._plan.replay.file:
@@ -305,6 +336,23 @@ class Side:
 
     # Scoring
 
+    def _score(self, job: Job, attempt: Attempt) -> None:
+        if self._plan.replay and checks_run_code(job.case):
+            self._score_with_cassette(job, attempt)
+        elif job.case.checks or job.case.turns:
+            self._score_with_timeout(job.case, attempt)
+        else:
+            self._scorer.score(job.case, attempt, masked=self._has_masked_replies)
+
+    def _score_with_judge(self, job: Job, attempt: Attempt) -> bytes:
+        """Score an attempt, with the judge's calls counted and paired. Return the replies kept."""
+        from ageval.instrument.pairing import AttemptReplies  # which imports LangChain
+
+        replies = AttemptReplies(job.keeps_replies, job.offered.in_checks if job.offered else b"")
+        with self._scorer.counting_judge(job.case, attempt), scoped(replies=replies):
+            self._score(job, attempt)
+        return replies.close()
+
     def _score_with_cassette(self, job: Job, attempt: Attempt) -> None:
         cassette = cassette_for_checks(self._plan, self.redactor, job.case, job.trial)
         with using_cassette(cassette):
@@ -331,11 +379,14 @@ class Side:
             attempt.status = copy.status
             attempt.scores = copy.scores
             attempt.metrics = copy.metrics
+            attempt.harness = copy.harness
 
     def _old_scores(self, attempt: Attempt) -> Sequence[Score]:
         """Return the old side's scores for the same trial, which may spare a call to the judge."""
         old = self.old_run
-        if not (old and self._scorer.judge_name) or attempt.rerun or attempt.case not in old.cases:
+        if not (old and self.reuses and self._scorer.judge_name):
+            return ()
+        if attempt.rerun or attempt.case not in old.cases:
             return ()
         trials = old.result(attempt.case).trials
         return trials[attempt.trial].scores if attempt.trial < len(trials) else ()

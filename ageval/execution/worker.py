@@ -32,6 +32,7 @@ from ageval.instrument.background import effects_within_reach, may_work_for_targ
 from ageval.instrument.context import inside_run, scoped
 from ageval.instrument.llm_cache import hiding_cache_from_repeats
 from ageval.instrument.opened_files import OpenedFiles
+from ageval.instrument.pairing import AttemptReplies
 from ageval.instrument.patching import keep_patches_while
 from ageval.instrument.recorder.unattributed import collecting_unattributed
 from ageval.targets.base import Target
@@ -43,6 +44,8 @@ from ageval.targets.variables import SettingConflicts, target_variables
 
 if TYPE_CHECKING:
     from ageval.environment.cassette.player import Cassette
+
+_PAIR_TOKEN_BYTES = 6
 
 _RECOVERED = (
     "The target recovered from an outage of {}. Those attempts are scored as they ran, and their "
@@ -155,9 +158,13 @@ class Worker:
         """Make the attempt that a job asks for, and return it unscored."""
         began = time.process_time()
         diagnostics: list[Diagnostic] = []
+        replies = None
+        if job.keeps_replies or job.offered:
+            offered = job.offered.in_attempt if job.offered else b""
+            replies = AttemptReplies(job.keeps_replies, offered)
         with scoped(is_repeat=True) if job.trial else nullcontext():
             cassette = self._recording.cassette_for(job.case, job.trial)
-            last_try = self._try_with_retries(job, cassette, diagnostics)
+            *earlier_tries, last_try = self._try_with_retries(job, cassette, replies, diagnostics)
 
         attempt = last_try.to_attempt(job.trial)
         diagnostics += [
@@ -167,6 +174,12 @@ class Worker:
         diagnostics += self._setting_conflicts.diagnostics(attempt)
         diagnostics += _unseen_work(last_try, self._plan.world.read_only_tools)
         result = AttemptResult(attempt, diagnostics=diagnostics)
+        if earlier_tries:
+            result.earlier_tries = [earlier.to_attempt(job.trial) for earlier in earlier_tries]
+        if replies:
+            result.replies = replies.close()
+            if not earlier_tries:
+                attempt.pair = _pair_token(job, replies, result)
         if self._checkout_notes:
             doubts, result.missing_files = self._checkout_notes.take()
             diagnostics += doubts
@@ -184,23 +197,30 @@ class Worker:
         return result
 
     def _try_with_retries(
-        self, job: Job, cassette: "Cassette | None", diagnostics: list[Diagnostic]
-    ) -> AttemptTry:
-        """Return the first try that needs no other, or that may not have one."""
-        retries = 0
+        self,
+        job: Job,
+        cassette: "Cassette | None",
+        replies: AttemptReplies | None,
+        diagnostics: list[Diagnostic],
+    ) -> list[AttemptTry]:
+        """Return the tries, up to the first that needs no other or may not have one.
+
+        Only the first is paired, since a later one exists because of what happened in that.
+        """
+        tries: list[AttemptTry] = []
         while True:
             with self._network_rules(cassette):
-                this_try = self._try(job, cassette, diagnostics)
+                this_try = self._try(job, cassette, None if tries else replies, diagnostics)
             if cassette:
                 cassette.settle_outages(this_try.can_be_scored, this_try.outages)
                 if cassette.miss:
                     this_try.fail_with(cassette.miss, cassette.miss.cause)
             this_try.check_refusals()
-            wait = this_try.seconds_to_retry(retries)
+            wait = this_try.seconds_to_retry(retries=len(tries))
+            tries.append(this_try)
             if wait is None:
-                return this_try
+                return tries
             time.sleep(wait)
-            retries += 1
 
     def _network_rules(self, cassette: "Cassette | None") -> AbstractContextManager[None]:
         """Return the context that decides which requests may leave the process."""
@@ -209,9 +229,15 @@ class Worker:
         return cassette.block_network() if cassette else nullcontext()
 
     def _try(
-        self, job: Job, cassette: "Cassette | None", diagnostics: list[Diagnostic]
+        self,
+        job: Job,
+        cassette: "Cassette | None",
+        replies: AttemptReplies | None,
+        diagnostics: list[Diagnostic],
     ) -> AttemptTry:
-        environment = AttemptEnvironment(self._environment, job.case, cassette, diagnostics.append)
+        environment = AttemptEnvironment(
+            self._environment, job.case, cassette, diagnostics.append, replies
+        )
         if cassette:
             cassette.rewind()
         this_try = AttemptTry(self._target, job.case, environment, self._plan.options, self._root)
@@ -219,6 +245,13 @@ class Worker:
             interceptors = [stack.enter_context(factory()) for factory in job.interceptors]
             this_try.run(interceptors + environment.interceptors())
         return this_try
+
+
+def _pair_token(job: Job, replies: AttemptReplies, result: AttemptResult) -> str:
+    """Return the token of the attempt whose replies were used, or a new one if some were kept."""
+    if job.offered and replies.was_used:
+        return job.offered.pair
+    return os.urandom(_PAIR_TOKEN_BYTES).hex() if result.replies else ""
 
 
 def _unseen_work(last_try: AttemptTry, read_only_tools: Sequence[str]) -> Iterator[Diagnostic]:

@@ -25,7 +25,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 from ageval.instrument.patching import keep_patches_while
 
@@ -69,11 +69,14 @@ class AttemptContext:
     is_exempt_from_blocking: bool = False
     stand_ins: dict[int, tuple[Any, Any]] | None = None  # for checkpointers, stores and caches
     tool_rules: Any = None  # the stubs that apply to `tool.func` and `tool.coroutine`
+    replies: Any = None  # `pairing.AttemptReplies`, if the attempt is one of a pair
     fault: Any = None  # the fault to inject into a node or a router
 
     # Set for one node or one call. A tuple has an item for each enclosing call, outermost first.
     running_node: Any = None  # the recorder, and its `Execution` of the node
     in_model: bool = False  # inside a LangChain model, whose HTTP requests are counted already
+    in_users_model: bool = False  # inside one whose class the project wrote
+    reused_replies: list[Any] | None = None  # of a model's call; each is a value for `Call.reused`
     retriable_calls: tuple[list[str], ...] = ()  # each with the tools that were called inside it
     excerpt_marks: tuple[object, ...] = ()  # of the effects that are being recorded whole
     files_read: set[str] | None = None  # takes the names of the project's files that are read
@@ -126,6 +129,13 @@ class scoped:
 def update_context(**changes: Any) -> None:
     """Change some fields until the enclosing `scoped` block, or else the thread or task, ends."""
     _context.set(current_context().with_changes(changes))
+
+
+def note_reused_reply(source: Literal["paired", "recorded"]) -> None:
+    """Tell the recorder that the model which is being called got a reply that costs nothing."""
+    reused = current_context().reused_replies
+    if reused is not None:
+        reused.append(source)
 
 
 def clear_context() -> None:

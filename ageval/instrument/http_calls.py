@@ -122,10 +122,14 @@ def _raise_audit_event(sent: Any) -> None:
 
 
 def keep_genai_on_httpx(uses_aiohttp: Method, _name: str) -> Method:
-    """Wrap the method by which Google's client chooses aiohttp. A LangChain model's still may."""
+    """Wrap the method by which Google's client chooses aiohttp.
+
+    A LangChain model's calls are seen anyway, so it still may, unless they are to be paired.
+    """
 
     def may_use_aiohttp(client: Any) -> Any:
-        if are_patches_active() and not current_context().in_model:
+        context = current_context()
+        if are_patches_active() and (context.replies is not None or not context.in_model):
             return False
         return uses_aiohttp(client)
 

@@ -22,7 +22,13 @@ from ageval.core.compat import REAL_CALLS
 from ageval.core.values import MISSING
 from ageval.instrument import chain
 from ageval.instrument.context import current_context, scoped
-from ageval.instrument.requests import Request, model_request, retriever_request, tool_request
+from ageval.instrument.requests import (
+    Request,
+    is_users_model,
+    model_request,
+    retriever_request,
+    tool_request,
+)
 from ageval.instrument.retries import (
     note_tool_call,
     with_async_retries,
@@ -178,13 +184,13 @@ _THROUGH_CHAIN: dict[str, Callable[[Function, MakeRequest], Function]] = {
 def mark_as_model(original: Function, _name: str) -> Function:
     """Wrap a method of a model, so that `in_model` is true inside it."""
 
-    def method(*args: Any, **kwargs: Any) -> Any:
-        with scoped(in_model=True):
-            return original(*args, **kwargs)
+    def method(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with scoped(**_model_scope(model)):
+            return original(model, *args, **kwargs)
 
-    async def async_method(*args: Any, **kwargs: Any) -> Any:
-        with scoped(in_model=True):
-            return await original(*args, **kwargs)
+    async def async_method(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with scoped(**_model_scope(model)):
+            return await original(model, *args, **kwargs)
 
     innermost = inspect.unwrap(original)
     if inspect.isasyncgenfunction(innermost):
@@ -194,13 +200,25 @@ def mark_as_model(original: Function, _name: str) -> Function:
     return async_method if inspect.iscoroutinefunction(innermost) else method
 
 
+def _model_scope(model: Any) -> dict[str, Any]:
+    """Return the fields of the context for the inside of one call to a model."""
+    context = current_context()
+    fields: dict[str, Any] = {"in_model": True}
+    if not context.in_model:  # one method of a model calls another, and it is still one call
+        fields["reused_replies"] = []
+    if context.replies is not None and is_users_model(model):
+        fields["in_users_model"] = True
+    return fields
+
+
 def _marked_stream(original: Function) -> Function:
     """Mark a stream chunk by chunk, since what its reader does between two is not the model's."""
 
-    def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        with closing(original(*args, **kwargs)) as chunks:
+    def stream(model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        fields = _model_scope(model)
+        with closing(original(model, *args, **kwargs)) as chunks:
             while True:
-                with scoped(in_model=True):
+                with scoped(**fields):
                     chunk = next(chunks, MISSING)
                 if chunk is MISSING:
                     return
@@ -210,10 +228,11 @@ def _marked_stream(original: Function) -> Function:
 
 
 def _marked_async_stream(original: Function) -> Function:
-    async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with aclosing(original(*args, **kwargs)) as chunks:
+    async def stream(model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        fields = _model_scope(model)
+        async with aclosing(original(model, *args, **kwargs)) as chunks:
             while True:
-                with scoped(in_model=True):
+                with scoped(**fields):
                     chunk = await anext(chunks, MISSING)
                 if chunk is MISSING:
                     return

@@ -124,7 +124,7 @@ def outage_kind(error: BaseException, recovered: Sequence[BaseException] = ()) -
 
 def kind_of_reply(status: int, bodies: Iterable[dict[str, Any]]) -> OutageKind | None:
     """Return the kind of outage that a reply reports, in its status, its body or its events."""
-    errors = [body for body in bodies if status >= 400 or _reports_error(body)]
+    errors = [body for body in bodies if status >= 400 or reports_error(body)]
     if _PROMPT_TOO_LONG.search(str(errors)):
         return None
     implied: list[int] = []
@@ -276,7 +276,7 @@ def _is_from_provider(error: BaseException) -> bool:
     return any(map(_PROVIDER_PACKAGE.match, modules))
 
 
-def _reports_error(event: dict[str, Any]) -> bool:
+def reports_error(event: dict[str, Any]) -> bool:
     """Return whether a reply's body, or an event of its stream, is an error and no answer."""
     return bool(event.get("error")) or event.get("type") in ("error", "response.failed")
 

@@ -13,7 +13,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ageval.core import compat
-from ageval.instrument import http_calls, langchain_calls, network, side_effects, threads
+from ageval.instrument import (
+    http_calls,
+    langchain_calls,
+    network,
+    pairable,
+    pairing,
+    side_effects,
+    threads,
+)
 from ageval.instrument.chain import Interceptor
 from ageval.instrument.context import scoped
 from ageval.instrument.patching import Hook, Patch, holding_patches
@@ -84,6 +92,17 @@ EVERY_RUN: tuple[Patch | Hook, ...] = (
         "aiohttp:ClientRequest.__init__",
         wrapper=network.guard_requests,
         why="A replay blocks the calls to a model that no recording can answer.",
+    ),
+    # Paired runs.
+    Patch(
+        *compat.HTTPX_FINDS_TRANSPORT,
+        wrapper=pairing.pair_transport,
+        why="A request that the old side has sent gets the same reply, and is not sent again.",
+        depends_on_version=True,
+    ),
+    Hook(
+        pairable.register_listener,
+        why="A model that the target serves itself is its own code, and is never paired.",
     ),
     # The recorder.
     Hook(

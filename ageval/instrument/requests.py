@@ -21,7 +21,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
-from ageval.core.compat import model_type_name, reported_settings, tool_function
+from ageval.core.compat import current_config, model_type_name, reported_settings, tool_function
 from ageval.core.references import is_users_file
 from ageval.core.values import to_plain
 
@@ -42,6 +42,7 @@ _TRANSPORT_FIELD = re.compile(
     r"|timeout|retries|region|region_name|location|project|organization|profile_name|transport"
     r"|client|client_\w+|socket_options|default_metadata|streaming|stream_usage)$"
 )
+_TASK_ID = re.compile(r":[^|]*")  # in a checkpoint namespace; it is new in every run
 _LANGCHAIN_FIELDS = {*BaseChatModel.model_fields, *BaseLLM.model_fields}
 _EMPTY_VALUES: tuple[Any, ...] = (None, {}, [])
 
@@ -148,6 +149,28 @@ def request_parameters(settings: dict[str, Any]) -> dict[str, Any]:
         for name, value in settings.items()
         if name not in _TRANSPORT_SETTINGS and value is not None
     }
+
+
+def current_task() -> str:
+    """Return the checkpoint namespace of the running node, which holds ids that are always new."""
+    return str(_current_metadata().get("langgraph_checkpoint_ns", ""))
+
+
+def current_place() -> str:
+    """Return the running node, and which of its `Send`s this is. It is the same in every run."""
+    path = _current_metadata().get("langgraph_path", ())
+    send_indexes = [str(part) for part in path if type(part) is int]
+    return " ".join([_TASK_ID.sub("", current_task()), *send_indexes])
+
+
+def current_superstep() -> str:
+    """Return what the running node shares with those that run beside it, or "" outside any."""
+    step = _current_metadata().get("langgraph_step")
+    return "" if step is None else f"{current_task().rpartition('|')[0]} {step}"
+
+
+def _current_metadata() -> dict[str, Any]:
+    return current_config().get("metadata") or {}
 
 
 def is_users_model(model: Any) -> bool:

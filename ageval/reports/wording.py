@@ -1,14 +1,14 @@
 """How numbers, dates, paths and failures are worded, so that all reports word them alike."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from ageval.core.records import END, START, CaseResult, Edge
 from ageval.core.text import clip as clip
 from ageval.core.text import cut_around_difference
-from ageval.core.values import MISSING, format_dollars
+from ageval.core.values import MISSING, format_dollars, plural
 
 ABSENT = "–"
 UNKNOWN = "unknown"
@@ -26,6 +26,27 @@ def count(value: float | None) -> str:
 def money(amount: float | None) -> str:
     """Return an amount of dollars. None stands for a price that is not known."""
     return UNKNOWN if amount is None else format_dollars(amount)
+
+
+def spending(spent: Mapping[str, Any]) -> list[str]:
+    """Return the line on what a command spent, or no line if it asked no model anything."""
+    sentences = []
+    for start, paid in (("Spent", spent), ("The judge and simulated users took", spent["harness"])):
+        if not (paid["model_calls"] or paid["reused"]):
+            continue
+        calls = plural(paid["model_calls"], "model call")
+        if paid["dollars"] is not None:
+            sentence = f"{start} {money(paid['dollars'])} on {calls}"
+        elif paid["tokens"] is not None:
+            sentence = f"{start} {plural(paid['tokens'], 'token')} on {calls}"
+        else:
+            sentence = f"{start} {calls}"
+        if paid["reused"]:
+            sentence += (
+                f"; {paid['reused']:,} more {'was' if paid['reused'] == 1 else 'were'} reused"
+            )
+        sentences.append(sentence + ".")
+    return [" ".join(sentences)] if sentences else []
 
 
 def percent(share: float | None) -> str:

@@ -121,6 +121,7 @@ class AttemptTrimmer:
             error=mask_clock(call.error, started),
             given=self._trim_model_input(call.given, started) if call.given else None,
             batch=None,
+            reused=None,
         )
 
     def _trim_model_input(self, given: ModelInput, started: float) -> ModelInput:

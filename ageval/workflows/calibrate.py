@@ -7,11 +7,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from ageval.analysis.costs import Prices
+from ageval.analysis.spending import Spending
 from ageval.checks import Scorer
 from ageval.checks.judge.rubrics import build_rubric
 from ageval.checks.registry import parse_check
@@ -55,6 +57,7 @@ class Calibration:
     compared: list[LabelComparison]
     unscored: list[LabelComparison]  # the judge could not be asked, so nothing is known
     warnings: list[str]  # about the file
+    spent: Spending = field(default_factory=Spending)
 
     @property
     def disagreements(self) -> list[LabelComparison]:
@@ -91,6 +94,7 @@ class Calibration:
             "no_verdict": self.no_verdict,
             "disagreements": [asdict(row) for row in self.disagreements],
             "unscored": [asdict(row) for row in self.unscored],
+            "spent": self.spent.to_dict(),
             "warnings": self.warnings,
         }
 
@@ -242,7 +246,7 @@ def calibrate_judge(
     is_pass_or_fail = file.is_pass_or_fail
     if not is_pass_or_fail:
         _refuse_labels_off_scale(file, scale)
-    scores = _ask_judge(project, _records_as_attempts(file, options, answer_key))
+    scores, spent = _ask_judge(project, _records_as_attempts(file, options, answer_key))
     rows = file.compare_with([_read_verdict(score, is_pass_or_fail) for score in scores])
     compared = []
     unscored = []
@@ -255,7 +259,7 @@ def calibrate_judge(
             unscored.append(explained)
     if not compared:
         raise AgevalError(f"The judge gave no reply for any record: {unscored[0].reason}")
-    return Calibration(compared, unscored, file.warnings)
+    return Calibration(compared, unscored, file.warnings, spent)
 
 
 def _judge_options(project: Project, overrides: dict[str, Any]) -> dict[str, Any]:
@@ -299,16 +303,21 @@ def _records_as_attempts(
         yield case, Attempt(case.id, "unscored", output=output, outside=calls)
 
 
-def _ask_judge(project: Project, attempts: Iterable[tuple[Case, Attempt]]) -> list[Score]:
+def _ask_judge(
+    project: Project, attempts: Iterable[tuple[Case, Attempt]]
+) -> tuple[list[Score], Spending]:
     scores = []
+    spent, prices = Spending(), Prices(project.settings.custom_prices())
     with with_variables(project_variables(project)):
         scorer = Scorer(project.root, project.settings.judge)
         redactor = Redactor(project.settings.redact)  # a server's error may quote the key
         for case, attempt in attempts:
-            scorer.score(case, attempt)
+            with scorer.counting_judge(case, attempt):
+                scorer.score(case, attempt)
+            spent.add_harness(attempt, prices)
             for score in attempt.scores:
                 scores.append(replace(score, reason=redactor.text(score.reason)))
-    return scores
+    return scores, spent
 
 
 def _read_verdict(score: Score, is_pass_or_fail: bool) -> str | None:

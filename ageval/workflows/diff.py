@@ -1,7 +1,7 @@
 """Running the sides of a diff, then rerunning what the gate cannot yet decide."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from ageval.core.values import brief
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.execution.aligning import align_runs
 from ageval.execution.doubts import raise_doubts, written_files
+from ageval.execution.pairing import ReplyStore, can_pair, giving_replies, taking_replies
 from ageval.execution.tool_names import (
     report_misspelt_tools,
     require_stubs_to_fit,
@@ -55,8 +56,21 @@ def compare_each(
         golden = _take_stored_cases(golden, [*new_sides, old])
     with ExitStack() as stack:
         opened_old, *opened_new = _open_sides([old, *new_sides], golden, session, stack)
-        old_run = _complete(opened_old)
-        return [_diff(opened_old, old_run, new, golden, policy, reruns) for new in opened_new]
+        store = None
+        if any(can_pair(_if_live(opened_old), _if_live(new)) for new in opened_new):
+            store = stack.enter_context(closing(ReplyStore()))
+        if isinstance(opened_old, Run):
+            old_run = opened_old
+        else:
+            with giving_replies(opened_old, store):
+                old_run = opened_old.complete()
+        diffs = [
+            _diff(opened_old, old_run, new, store, golden, policy, reruns) for new in opened_new
+        ]
+    if session:
+        for diff in diffs:
+            diff.spent = session.spent
+    return diffs
 
 
 def _take_stored_cases(golden: GoldenSet, sides: Sequence[Run | Variant]) -> GoldenSet:
@@ -108,25 +122,28 @@ def _open_sides(
     return sides
 
 
-def _complete(side: "Side | Run") -> Run:
-    return side if isinstance(side, Run) else side.complete()
+def _if_live(side: "Side | Run") -> "Side | None":
+    return None if isinstance(side, Run) else side
 
 
 def _diff(
     old: "Side | Run",
     old_run: Run,
     new: "Side | Run",
+    store: ReplyStore | None,
     golden: GoldenSet,
     policy: Policy,
     reruns: int | None,
 ) -> Diff:
     """Run the new side, compare it with the old side's complete run, and confirm what changed."""
-    live_old = None if isinstance(old, Run) else old
-    live_new = None if isinstance(new, Run) else new
+    live_old, live_new = _if_live(old), _if_live(new)
     written_by_old = written_files(live_old) if live_old and live_new else {}
-    if live_new:
-        live_new.old_run = old_run
-    new_run = _complete(new)
+    if isinstance(new, Run):
+        new_run = new
+    else:
+        new.old_run = old_run
+        with taking_replies(new, store):
+            new_run = new.complete()
     raise_doubts(live_old, live_new, old_run, new_run, written_by_old)
     warn_of_unseen_stubs(golden, old, new)
     report_misspelt_tools(golden, old, new)

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from ageval.analysis.comparability import world_settings
+from ageval.analysis.costs import Prices
 from ageval.analysis.run import Run
+from ageval.analysis.spending import Spending
 from ageval.analysis.unknown_names import refuse_unknown_keys
 from ageval.checks import Scorer
 from ageval.checks.registry import written_checks
@@ -59,6 +61,7 @@ class _CaseRescorer:
     def __init__(self, stored: Run, run: Run, scorer: Scorer, redactor: Redactor) -> None:
         self._stored = stored
         self._run = run
+        self._spent = run.spent = Spending()
         self._scorer = scorer
         self._redactor = redactor
         self._has_same_settings = stored.manifest.scoring == run.manifest.scoring
@@ -106,9 +109,13 @@ class _CaseRescorer:
             # An imported log stores no capture level, and may show no steps or calls.
             attempt.capture_level = CAPTURE_NONE
         passed_before = [score.passed for score in attempt.scores]
-        self._scorer.score(case, attempt, attempt.scores, masked=not same_checks)
-        if same_checks and [score.passed for score in attempt.scores] != passed_before:
-            self._scorer.score(case, attempt, masked=True)
+        stored_calls, attempt.harness = attempt.harness, ()
+        with self._scorer.counting_judge(case, attempt):
+            self._scorer.score(case, attempt, attempt.scores, masked=not same_checks)
+            if same_checks and [score.passed for score in attempt.scores] != passed_before:
+                self._scorer.score(case, attempt, masked=True)
+        self._spent.add_harness(attempt, Prices(self._run.manifest.prices))
+        attempt.harness = stored_calls
 
 
 def _ran_on_same_input(result: CaseResult, old: Case, new: Case) -> bool:

@@ -19,8 +19,8 @@ def package(name):
 class Provider(ThreadingHTTPServer):
     """It says something new each time, at 3 tokens in and 4 out. Given tools, it calls `find`."""
 
-    def __init__(self, world):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, world, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.world, self.url = world, f"http://127.0.0.1:{self.server_port}"
         self.statuses = []  # of its next replies
         self.text = None

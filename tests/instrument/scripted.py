@@ -126,6 +126,7 @@ def calls(attempt):
             call,
             given=call.given and replace(call.given, history=attempt.messages_given_to(call)),
             reply=attempt.reply_to(call),
+            reused=None,
         )
         for call in attempt.calls
     ]

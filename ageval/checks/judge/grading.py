@@ -10,7 +10,7 @@ from ageval.checks.judge.rubrics import SCORE, Rubric, build_prompt, build_rubri
 from ageval.checks.registry import Number, Text, check, make_score, no_answer_score, undecided_score
 from ageval.checks.subject import Subject, find_value
 from ageval.core.answers import find_answer
-from ageval.core.records import Score
+from ageval.core.records import Call, Score
 from ageval.core.values import MISSING, brief, digest, to_plain
 
 
@@ -49,6 +49,8 @@ def judge(
     if score is None:
         reply = subject.judge.ask(*prompt, verdict_schema(rules))
         score = _score_reply(reply, rules, "\n".join(prompt))
+    else:
+        subject.whole_attempt.harness += (Call("model", subject.judge.name, reused="recorded"),)
     return replace(score, key=key, actual=answer, scale=rules.scale, digest=request_digest)
 
 

@@ -4,7 +4,6 @@
 request to its end. The package's docstring explains the method.
 """
 
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +18,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command, Send, interrupt
 
 from ageval.core.cases import Case
-from ageval.core.compat import current_config, writes_so_far
+from ageval.core.compat import writes_so_far
 from ageval.core.diagnostics import Diagnostic
 from ageval.core.errors import describe_error
 from ageval.core.redaction import MASK, Redactor
@@ -54,15 +53,20 @@ from ageval.environment.cassette.tool_state import (
 )
 from ageval.instrument import patches
 from ageval.instrument.chain import Interception
-from ageval.instrument.context import current_context, note_if_borrowed, scoped, thread_start_number
+from ageval.instrument.context import (
+    current_context,
+    note_if_borrowed,
+    note_reused_reply,
+    scoped,
+    thread_start_number,
+)
 from ageval.instrument.network import blocking_network
 from ageval.instrument.outages import is_outage, outage_kind
 from ageval.instrument.provider_http import HttpReply, writes_reply
-from ageval.instrument.requests import Request, is_users_model
+from ageval.instrument.requests import Request, current_place, current_task, is_users_model
 
 # The keys under which a model's reply holds the arguments of the tools that it asks for.
 _ARGUMENT_KEYS = ("args", "arguments", "input")
-_TASK_ID = re.compile(r":[^|]*")  # in a checkpoint namespace; it is new in every run
 _MAX_CHANGES_SHOWN = 3
 
 
@@ -142,6 +146,8 @@ class Cassette:
         call = CassetteCall(self, request)
         answer = call.replay()
         if answer is not MISSING:
+            if request.kind == "model":
+                note_reused_reply("recorded")
             return answer
         with call.running_live():
             result = yield None
@@ -303,16 +309,11 @@ class CassetteCall:
         self._outer: CassetteCall | None = current_context().cassette_call
         self._codec = Codec(request.call_id, request.kind == "model", injected_message_ids(request))
 
-        metadata = current_config().get("metadata") or {}
-        task = metadata.get("langgraph_checkpoint_ns", "")
-        send_indexes = [
-            str(part) for part in metadata.get("langgraph_path", ()) if type(part) is int
-        ]
-        self.place = " ".join([_TASK_ID.sub("", task), *send_indexes])
+        self.place = current_place()
         self.turn = thread_start_number()
 
         self.digest, self.asked = self._matcher.identify(request)
-        self._interrupts = cassette.interrupts.setdefault((self.digest, task), [])
+        self._interrupts = cassette.interrupts.setdefault((self.digest, current_task()), [])
         if self._interrupts:  # what it does after an interrupt depends on the answers
             resume = to_plain(cassette.case.resume)
             self.digest, self.asked = self._matcher.identify(request, resume=resume)

@@ -145,6 +145,8 @@ class CallRecorder(BaseCallbackHandler):
         call.threaded = run in self._borrowed_runs
         if self.is_over:
             note_unattributed(UNSEEN_MODEL if call.kind == "model" else call.name)
+        if call.kind == "model":
+            entry.reused_replies = current_context().reused_replies
         self.recoveries.on_start(run, call)
         return entry
 
@@ -152,6 +154,7 @@ class CallRecorder(BaseCallbackHandler):
         entry = self._open_calls.pop(run_id, None)
         if entry is None:
             return
+        entry.note_reuse()
         if isinstance(error, GraphInterrupt):
             entry.paused = True
         elif not isinstance(error, ParentCommand | GeneratorExit):  # those are no failures
@@ -205,6 +208,7 @@ class CallRecorder(BaseCallbackHandler):
             return
         self.recoveries.on_success(run_id.int)
         note_tokens(entry.call, response)
+        entry.note_reuse()
         entry.call.answered_by = answering_model(response)
         generations: list[Generation] = []
         for alternatives in response.generations:

@@ -9,7 +9,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from ageval.core.compat import current_run_id
 from ageval.core.records import UNSEEN_MODEL, Call
 from ageval.instrument.chain import Interception
-from ageval.instrument.context import is_attributed
+from ageval.instrument.context import is_attributed, scoped
 from ageval.instrument.provider_formats import (
     reply_hosted_calls,
     reply_message,
@@ -38,12 +38,13 @@ def record_direct_call(request: Request) -> Interception:
     model_input = recorder.transcript.add_input(messages, request_settings(request))
     call = Call("model", request.name, given=model_input, direct=True)
     run_id = uuid4()
-    recorder.on_direct_start(call, run_id, current_run_id())
-    try:
-        reply = yield None
-    except Exception as error:
-        recorder.on_llm_error(error, run_id=run_id)
-        raise
+    with scoped(reused_replies=[]):
+        recorder.on_direct_start(call, run_id, current_run_id())
+        try:
+            reply = yield None
+        except Exception as error:
+            recorder.on_llm_error(error, run_id=run_id)
+            raise
 
     if reply.status >= 400:
         recorder.on_llm_error(ValueError(f"the provider answered {reply.status}"), run_id=run_id)

@@ -123,7 +123,7 @@ class _ExcerptWriter:
             self._messages[str(index)] = self._transcript.messages[index]
         return {
             "number": len(self._entries) - 1,
-            "call": to_plain(call),
+            "call": {key: value for key, value in to_plain(call).items() if key != "reused"},
             "rank": None if call.batch is None else entry.rank,
             "paused": entry.paused,
             "resumed": entry.first is not None,
@@ -180,6 +180,8 @@ class _ExcerptReader:
     def _read_call(self, data: Excerpt, execution: NodeExecution) -> None:
         call: Call = codec(Call).validate_python(data["call"])
         call.batch = self._so_far.batches.get(call.batch)
+        if call.kind == "model":
+            call.reused = "recorded"
         if call.given:
             messages = [self._messages[str(index)] for index in _message_indexes(call.given)]
             call.given.history = self._transcript.add_input(messages, {}).history

@@ -44,6 +44,12 @@ class CallEntry:
     paused: bool = False
     first: "CallEntry | None" = None  # the same call, as it was entered before any interrupt
     excerpt_marks: tuple[object, ...] = field(default_factory=_current_marks)
+    reused_replies: list[Any] | None = None  # the context's, in which a model's call began
+
+    def note_reuse(self) -> None:
+        """Mark a model's call that has ended, if it got a reply that was not paid for."""
+        if self.reused_replies:  # the calls of one batch share the list
+            self.call.reused = self.reused_replies.pop(0)
 
 
 @dataclass(slots=True, eq=False)

@@ -12,6 +12,7 @@ from ageval.reports.document import (
     Command,
     Document,
     NextSteps,
+    Notes,
     ScatterPlot,
     Table,
     Warnings,
@@ -59,6 +60,7 @@ def build_compare(data: dict[str, Any]) -> Document:
                 "Cases in which they agree", agreeing, names, formats=HTML_ONLY, is_folded=True
             ),
             Warnings(data["warnings"]),
+            Notes(wording.spending(data["spent"])),
             _next_steps(targets),
         ],
     )

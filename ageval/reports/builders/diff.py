@@ -42,6 +42,7 @@ from ageval.reports.document import (
     Hunks,
     NameLists,
     NextSteps,
+    Notes,
     NumberRow,
     NumberTable,
     Priority,
@@ -118,6 +119,7 @@ def build_diff(diff: Diff) -> Document:
             _dollars(diff),
             replace(structure, formats=HTML_ONLY),  # last, as the picture has already shown it
             Warnings(diff.warnings),
+            Notes(wording.spending(diff.spent.to_dict())),
             _next_steps(diff),
         ],
     )

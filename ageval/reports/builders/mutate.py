@@ -49,7 +49,7 @@ def build_mutate(data: dict[str, Any]) -> Document:
                 "Sentences that made no difference to these cases", ["Node", "Sentence"], sentences
             ),
             _kind_table(mutants),
-            Notes([note]),
+            Notes([note, *wording.spending(data["spent"])]),
             Warnings(data["warnings"]),
         ],
     )

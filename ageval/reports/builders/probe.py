@@ -53,7 +53,7 @@ def build_probes(
             Table("Paths that no golden case takes", ["Path", "Probes"], path_rows),
             _category_table(data["runs"]),
             Trends(_trends(data["runs"])),
-            Notes(notes),
+            Notes(notes + wording.spending(data["spent"])),
             Warnings(data["warnings"]),
             NextSteps(commands),
         ],

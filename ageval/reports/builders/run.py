@@ -25,6 +25,7 @@ from ageval.reports.document import (
     GraphPicture,
     NameLists,
     NextSteps,
+    Notes,
     NumberRow,
     NumberTable,
     Priority,
@@ -75,6 +76,7 @@ def build_run(run: Run) -> Document:
             _hotspots(summary),
             _dollars(summary),
             Warnings(summary.warnings),
+            Notes(wording.spending(run.spent.to_dict()) if run.spent else ()),
             _next_steps(run),
         ],
     )

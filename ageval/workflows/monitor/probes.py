@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.run import Run
+from ageval.analysis.spending import Spending
 from ageval.core.answers import find_answer
 from ageval.core.cases import Case
 from ageval.core.diagnostics import note
@@ -317,6 +318,7 @@ def probe_findings(run: Run | None, listing: RunListing, project: Project) -> di
         "probes": [_probe_row(result) for result in results],
         "new_paths": new_paths,
         "runs": run_rows,
+        "spent": (run.spent if run and run.spent else Spending()).to_dict(),
         "warnings": warnings + listing.warnings,
     }
 

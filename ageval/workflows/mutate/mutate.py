@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ageval.analysis.run import Run
+from ageval.analysis.spending import Spending
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
 from ageval.core.records import END, Attempt
@@ -54,6 +55,7 @@ class MutationResult:
     faults: int  # all that could be planted, of which `--limit` may have taken a sample
     mutants: list[Mutant]
     attempts: int
+    spent: Spending
     diagnostics: list[Diagnostic]
 
     @property
@@ -70,6 +72,7 @@ class MutationResult:
             "score": self.score,
             "faults": self.faults,
             "attempts": self.attempts,
+            "spent": self.spent.to_dict(),
             "mutants": [_mutant_to_dict(mutant) for mutant in self.mutants],
             "warnings": [diagnostic.text for diagnostic in self.diagnostics],
             "diagnostics": [diagnostic.to_dict() for diagnostic in self.diagnostics],
@@ -111,7 +114,8 @@ def mutate(
         target=run.manifest.target,
         faults=len(all_faults),
         mutants=[mutant for mutant in mutants if _is_reported(mutant)],
-        attempts=run.summary.attempts + runner.attempts,
+        attempts=run.summary.spent.target.attempts + runner.attempts,
+        spent=session.spent,
         diagnostics=[*_notes_on_unchanged(run), *_notes_on_mutants(mutants, runner)],
     )
 

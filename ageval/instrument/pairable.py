@@ -1,0 +1,123 @@
+"""Which HTTP requests may get another attempt's reply, and when two of them are the same.
+
+Both questions err toward paying. A request is pairable only if it is known to do nothing but ask
+a model. Two are the same only if all that is sent is, byte for byte: nothing is masked, as it is
+for a recording. Only a digest is kept, so a key counts without being held.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import FrameType
+from typing import Any
+from urllib.parse import urlsplit
+
+from ageval.instrument import audit
+from ageval.instrument.provider_http import HISTORY_KEYS
+
+Headers = Iterable[tuple[str, str]]
+
+# The endpoints that ask a model, and change nothing at the provider.
+_ASKING_ENDPOINT = re.compile(
+    r"/(completions|responses|embeddings|v1/messages|api/(chat|generate|embed))$"
+    r"|/models/[^/]+:((streamG|g)enerateContent|embedContent|batchEmbedContents|\w*[rR]awPredict)$"
+    r"|/model/[^/]+/(converse|invoke)[\w-]*$"
+)
+_QUESTION_KEYS = (*HISTORY_KEYS, "content", "requests")
+# These keys of a body name something at the provider that may change, or that may hold tools.
+_STATEFUL_KEYS = (
+    *("conversation", "conversation_id", "thread_id", "session_id", "background"),
+    *("container", "mcp_servers", "agent", "assistant_id", "cachedContent"),
+)
+# The tools that the client runs, and a provider's own searches, by their `type` or their key.
+_HARMLESS_TOOL = re.compile(
+    r"function|custom|functionDeclarations|function_declarations|toolSpec|cachePoint"
+    r"|(bash|text_editor|computer|memory)_\d+"
+    r"|(web_search|file_search|tool_search|google_?[sS]earch|fileSearch)\w*"
+)
+
+# These headers number or trace a request, and are new each time.
+_TRACING_HEADERS = frozenset(
+    {"x-request-id", "x-client-request-id", "x-ms-client-request-id", "x-stainless-retry-count"}
+    | {"traceparent", "tracestate", "sentry-trace", "langsmith-trace", "x-amzn-trace-id"}
+)
+# A provider's firewall or load balancer sets these cookies, which differ from process to process.
+_ROUTING_COOKIE = re.compile(r"(__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*|GCLB)=")
+
+_BIND_EVENT = "socket.bind"
+_own_ports: set[int] = set()
+
+
+def is_pairable(method: str, url: str, body: bytes) -> bool:
+    """Return whether a request only asks a model, so that nothing is lost if it is not sent."""
+    address = urlsplit(url)
+    if method != "POST" or address.port in _own_ports or not _ASKING_ENDPOINT.search(address.path):
+        return False
+    try:
+        asked = json.loads(body)
+    except ValueError:
+        return False
+    if not isinstance(asked, dict) or not any(key in asked for key in _QUESTION_KEYS):
+        return False
+    if "model" not in asked and not _is_named_by_path(address.path):
+        return False
+    is_stored_prompt = isinstance(asked.get("prompt"), dict)  # it has tools of its own
+    if is_stored_prompt or any(asked.get(key) for key in _STATEFUL_KEYS):
+        return False
+    return all(map(_is_harmless_tool, _offered_tools(asked)))
+
+
+def _is_named_by_path(path: str) -> bool:
+    return any(part in path for part in ("/models/", "/model/", "/deployments/"))
+
+
+def _offered_tools(asked: dict[str, Any]) -> list[Any]:
+    tools = []
+    for holder in (asked, asked.get("toolConfig")):
+        offered = holder.get("tools") if isinstance(holder, dict) else None
+        if offered:
+            tools += offered if isinstance(offered, list) else [offered]
+    return tools
+
+
+def _is_harmless_tool(tool: Any) -> bool:
+    """Return whether the provider can have no effect by a tool that it is offered."""
+    if not isinstance(tool, dict):
+        return False
+    if "type" not in tool and "input_schema" in tool:  # one of the client's, as Anthropic takes it
+        return True
+    kinds = [tool["type"]] if "type" in tool else list(tool)
+    return all(_HARMLESS_TOOL.fullmatch(str(kind)) for kind in kinds)
+
+
+def request_identity(url: str, headers: Headers, body: bytes, connection: Any) -> bytes:
+    """Return a digest of all that can change a reply. `connection` is how the request travels."""
+    counted = []
+    for name, value in headers:
+        name = name.lower()
+        if name == "cookie":
+            cookies = [cookie for cookie in value.split("; ") if not _ROUTING_COOKIE.match(cookie)]
+            counted += [(name, cookie) for cookie in cookies]
+        elif name not in _TRACING_HEADERS:
+            counted.append((name, value))
+    counted.sort(key=lambda header: header[0])
+    return hashlib.sha256(ascii([url, counted, connection]).encode() + body).digest()
+
+
+def register_listener() -> Callable[[], None]:
+    """Start noting the ports that the target listens on, and return the function that stops.
+
+    What answers there is the project's own code, which differs between two versions although its
+    address does not.
+    """
+    _own_ports.clear()
+    audit.add_listener([_BIND_EVENT], _note_port)
+    return partial(audit.remove_listener, _note_port)
+
+
+def _note_port(_event: str, arguments: tuple[Any, ...], _frame: FrameType) -> None:
+    address = arguments[1]
+    if isinstance(address, tuple) and len(address) > 1 and isinstance(address[1], int):
+        _own_ports.add(address[1])
