@@ -34,7 +34,7 @@ from ageval.execution.launcher import ProcessState
 from ageval.execution.pool import ChildPool, WorkerDied, open_pool, pickle_request
 from ageval.execution.timeouts import in_background
 from ageval.targets.checkout.checkout import checkout
-from ageval.targets.loading import file_digest
+from ageval.targets.loading import source_digest
 
 CLUSTER_TIMEOUT = 10  # seconds to wait for the scheduler, and for a worker when it has none
 _POLL_INTERVAL = 0.25  # seconds
@@ -257,7 +257,7 @@ class DaskCluster:
             file = self._plan.target.working_root / name
             if Path(name).is_absolute() and not file.is_file():
                 continue
-            if not file.is_file() or file_digest(file) != digest:
+            if not file.is_file() or source_digest(file) != digest:
                 raise worker.error(f"Its {name} differs from the one here. Copy the project again.")
             compared.add(name)
         return compared
@@ -368,7 +368,7 @@ def _relative_sources(info: TargetInfo, root: Path) -> dict[str, str]:
     digests = {file.resolve(): digest for file, digest in info.sources.items()}
     declaration = root / "langgraph.json"
     if declaration.is_file():
-        digests[declaration] = file_digest(declaration)
+        digests[declaration] = source_digest(declaration)
     sources = {}
     for file, digest in digests.items():
         name = file.relative_to(root) if file.is_relative_to(root) else file

@@ -92,7 +92,7 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
             stack.enter_context(collecting_unattributed(worker.unattributed))
             # From Python, the process may have threads of its own, whose checkpoints must be kept.
             is_targets_thread = (lambda: True) if owns_process else may_work_for_target
-            stack.enter_context(isolating_graphs(is_targets_thread, for_good=owns_process))
+            stack.enter_context(isolating_graphs(is_targets_thread, until_exit=owns_process))
         yield worker
 
 

@@ -165,21 +165,18 @@ def source_digests(spec: TargetSpec) -> dict[Path, str]:
     if spec.settings.prompt:
         template = spec.root / spec.settings.prompt
         if template.is_file():
-            digests[template] = file_digest(template)
+            digests[template] = source_digest(template)
     return digests
 
 
 def imported_source_digests() -> dict[Path, str]:
     """Return a digest of each of the user's modules that this process has imported."""
     files = {file for name, file in _user_modules().items() if name != "__main__"}
-    return {file: file_digest(file) for file in files if file.is_file()}
+    return {file: source_digest(file) for file in files if file.is_file()}
 
 
-def file_digest(file: Path) -> str:
-    """Return a digest of a target's source file, which is the same whatever its line endings.
-
-    It differs from `file_stamps.file_digest`, so the two must never be compared.
-    """
+def source_digest(file: Path) -> str:
+    """Return a digest of a source file, which is the same whatever its line endings."""
     return digest(file.read_text("latin-1"))
 
 

@@ -23,7 +23,7 @@ from ageval.execution.launcher import ProcessState
 from ageval.execution.pool import open_pool, pickle_request
 from ageval.execution.session import Session
 from ageval.storage.runs import StorageOptions
-from ageval.targets.loading import file_digest
+from ageval.targets.loading import source_digest
 from ageval.targets.spec import resolve_spec
 from tests.execution.subject import (
     RUN,
@@ -163,7 +163,7 @@ def test_a_prompts_template_is_among_the_files_that_are_compared(tmp_path):
     write(tmp_path / "ageval.toml", 'targets.p = { prompt = "p.txt", model = "model.py:chat" }')
     prompt = write(tmp_path / "p.txt", "Be brief.")
     with open_pool(plan_of("p", read_project(tmp_path)), ProcessState()) as workers:
-        assert workers.target_info.sources[prompt] == file_digest(prompt)
+        assert workers.target_info.sources[prompt] == source_digest(prompt)
 
 
 def test_a_fixture_and_what_it_imports_are_among_the_files_that_are_compared(tmp_path):
@@ -176,7 +176,7 @@ def test_a_fixture_and_what_it_imports_are_among_the_files_that_are_compared(tmp
     here = read_project(tmp_path)
     plan = replace(plan_of("echo.py:echo", here), world=World.from_project(here, []))
     with open_pool(plan, ProcessState()) as workers:
-        assert [workers.target_info.sources[each] for each in files] == [*map(file_digest, files)]
+        assert [workers.target_info.sources[each] for each in files] == [*map(source_digest, files)]
 
 
 def test_a_killed_worker_costs_one_attempt_which_only_resume_repeats(dask, tmp_path):

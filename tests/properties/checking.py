@@ -78,6 +78,7 @@ class Project:
             SHOP_LEDGER=str(self.root.with_suffix(".ledger")),
             SHOP_NOISE=f"seed {self.example.seed}" if self.is_noisy else "",
             PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+            PYTHONHASHSEED="1",  # or the command would start Python again to set it
         )
         self.transcript.append(f"$ python {shlex.join(arguments)}")
         done = subprocess.run(

@@ -2,8 +2,8 @@
 
 Importing LangGraph takes far longer than an example's attempts, and one diff starts several
 processes. So a server imports it once, and forks a child for each call of a small script that takes
-Python's arguments. That script is the children's `sys.executable`, so ageval's own workers start
-in the same way. Unlike real processes, they all share one hash seed.
+Python's arguments. That script is the children's `sys.executable`, so ageval's own launcher
+starts in the same way. Unlike real processes, they all share one hash seed.
 
 This file is also the server's script.
 """
@@ -28,10 +28,12 @@ from types import ModuleType
 REAL_PYTHON = sys.executable
 CLIENT = """#!{python} -IS
 import json, os, socket, sys
+numbers = [int(name) for name in os.listdir("/dev/fd") if os.path.exists("/dev/fd/" + name)]
 with socket.socket(socket.AF_UNIX) as server:
     server.connect(__file__ + ".socket")
-    socket.send_fds(server, [b"+"], [0, 1, 2])
-    server.sendall(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd()]).encode() + b"\\n")
+    socket.send_fds(server, [b"+"], numbers)
+    request = [numbers, sys.argv[1:], dict(os.environ), os.getcwd()]
+    server.sendall(json.dumps(request).encode() + b"\\n")
     os._exit(int(server.recv(8) or 1) % 256)
 """
 
@@ -77,16 +79,14 @@ def serve(client, modules):
 
 def serve_client(connection):
     """Run the client's program in a child, and send back its status. It dies with the client."""
-    _, streams, _, _ = socket.recv_fds(connection, 1, 3)
+    _, streams, _, _ = socket.recv_fds(connection, 1, 64)
     with connection.makefile("rb") as request:
-        arguments, environment, cwd = json.loads(request.readline())
+        numbers, arguments, environment, cwd = json.loads(request.readline())
     child = os.fork()
     if child == 0:
         connection.close()
         os.setsid()
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
-            os.close(stream)
+        renumber(streams, numbers)
         os.chdir(cwd)
         os.environ.clear()
         os.environ.update(environment)
@@ -101,6 +101,18 @@ def serve_client(connection):
 
     threading.Thread(target=kill_when_the_client_is_gone, daemon=True).start()
     connection.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def renumber(descriptors, numbers):
+    """Give each descriptor the number that it has in the client."""
+    import fcntl
+
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(numbers) + 1) for descriptor in descriptors]
+    for descriptor in descriptors:
+        os.close(descriptor)
+    for descriptor, number in zip(moved, numbers, strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
 
 
 def run_to_the_end(arguments):

@@ -89,11 +89,11 @@ _unattributed_threads: list[_UnattributedThreads] = []
 
 
 @contextmanager
-def isolating_graphs(is_targets_thread: Callable[[], bool], for_good: bool) -> Iterator[None]:
+def isolating_graphs(is_targets_thread: Callable[[], bool], until_exit: bool) -> Iterator[None]:
     """Give stand-ins to the graphs that run during this block, which must be inside a run.
 
     Each attempt has its own. The target's threads that belong to no attempt, such as a queue's
-    worker, share one set. With `for_good` they keep it after the block, since such a thread may run
+    worker, share one set. With `until_exit` they keep it after the block, since such a thread may run
     until the process ends.
     """
     patches.GRAPH_STAND_INS.install(_stand_in_attribute)
@@ -103,7 +103,7 @@ def isolating_graphs(is_targets_thread: Callable[[], bool], for_good: bool) -> I
     try:
         yield
     finally:
-        if not for_good:
+        if not until_exit:
             _unattributed_threads.remove(threads)
 
 
