@@ -49,6 +49,7 @@ HTTPX_FINDS_TRANSPORT = tuple(
     for package in ("httpx", "httpx2")
     for client in ("Client", "AsyncClient")
 )
+BOTOCORE_SEND = "botocore.httpsession:URLLib3Session.send"
 HANDLE_TOOL_ERROR = "langchain_core.tools.base:_handle_tool_error"
 NODE_WRITERS = (
     "langgraph.pregel._write:ChannelWrite.invoke",
@@ -90,6 +91,11 @@ def connection_settings(transport: Any) -> list[Any]:
     names = ("_uds", "_local_address", "_proxy", "_proxy_url", "_proxy_headers", "_proxy_auth")
     verify_mode = getattr(pool.get("_ssl_context"), "verify_mode", None)
     return [pool.get(name) for name in names] + [verify_mode]
+
+
+def botocore_connection_settings(session: Any, url: str) -> list[Any]:
+    """Return the same of botocore's HTTP session, and its time-outs."""
+    return [session._proxy_config.proxy_url_for(url), session._verify, str(session._timeout)]
 
 
 def recovers_by_itself(frame: FrameType) -> bool:

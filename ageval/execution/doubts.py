@@ -7,8 +7,10 @@ module reports each such risk: as a doubt where it could hide a break, and other
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,8 +22,9 @@ from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED, WRITTEN, file_digest
 from ageval.core.records import Attempt
 from ageval.core.text import join_shortened
-from ageval.core.tools import is_effect
-from ageval.core.values import brief
+from ageval.core.tools import is_effect, is_look_up
+from ageval.core.values import brief, canonical_json
+from ageval.core.volatile import mask_clock, mask_uuids
 from ageval.targets.checkout.checkout import Checkout
 from ageval.targets.spec import TargetSpec, declared_dependencies
 from ageval.targets.variables import committed_variables
@@ -65,6 +68,7 @@ def raise_doubts(
     if old and new:
         _doubt_shared_files(old, new, written_by_old)
         _doubt_one_service(old, new)
+        _advise_fixture(old, new)
 
 
 def _checkout(side: "Side | None") -> Checkout | None:
@@ -289,10 +293,49 @@ def _doubt_shared_files(old: "Side", new: "Side", written_by_old: Mapping[str, s
 
 def _ran_an_effect(side: "Side") -> bool:
     for result in side.run.results():
-        for call in result.typical.calls:
+        for call in chain.from_iterable(trial.calls for trial in result.trials):
             if is_effect(call, side.world.read_only_tools) and not call.stub:
                 return True
     return False
+
+
+def _advise_fixture(old: "Side", new: "Side") -> None:
+    """Report look-ups whose results the old side's effects may have changed for the new side."""
+    if new.world.fixture or not new.spent.tool_calls or not _ran_an_effect(old):
+        return
+    names: set[str] = set()
+    for case_id in old.run.cases.keys() & new.run.cases.keys():
+        trials = zip(old.run.result(case_id).trials, new.run.result(case_id).trials, strict=False)
+        for before, now in trials:
+            names.update(_look_ups_that_differ(before, now, new.world.read_only_tools))
+    if names:
+        text = (
+            f"The same call to {_list(sorted(names))} gave each side another result, after the old "
+            "side had run effects. If the sides share a database, give each attempt its own with a "
+            "fixture."
+        )
+        new.report(note("shared_world", text))
+
+
+def _look_ups_that_differ(old: Attempt, new: Attempt, read_only: Collection[str]) -> Iterator[str]:
+    """Yield the name of each look-up that both attempts made alike, with different results."""
+    old_results = _look_up_results(old, read_only)
+    for (name, arguments), results in _look_up_results(new, read_only).items():
+        pairs = zip(old_results.get((name, arguments), ()), results, strict=False)
+        if any(before != now for before, now in pairs):
+            yield name
+
+
+def _look_up_results(
+    attempt: Attempt, read_only: Collection[str]
+) -> dict[tuple[str, str], list[str]]:
+    """Return the results of each look-up that really ran, in order, without clocks and ids."""
+    results = defaultdict(list)
+    for call in attempt.calls:
+        if call.kind != "model" and not call.stub and is_look_up(call, read_only):
+            result = canonical_json(mask_clock([call.result, call.error], attempt.started))
+            results[call.name, canonical_json(call.args)].append(mask_uuids(result))
+    return results
 
 
 def _doubt_one_service(old: "Side", new: "Side") -> None:

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 from urllib.parse import urlsplit
 
+from ageval.core.tools import is_hosted_search
 from ageval.instrument import audit
 from ageval.instrument.provider_http import HISTORY_KEYS
 
@@ -31,18 +32,21 @@ _STATEFUL_KEYS = (
     *("conversation", "conversation_id", "thread_id", "session_id", "background"),
     *("container", "mcp_servers", "agent", "assistant_id", "cachedContent"),
 )
-# The tools that the client runs, and a provider's own searches, by their `type` or their key.
-_HARMLESS_TOOL = re.compile(
-    r"function|custom|functionDeclarations|function_declarations|toolSpec|cachePoint"
+# The tools that the client runs, by their `type` or their key.
+_CLIENTS_TOOL = re.compile(
+    r"function|custom|function_declarations|tool_spec|cache_point"
     r"|(bash|text_editor|computer|memory)_\d+"
-    r"|(web_search|file_search|tool_search|google_?[sS]earch|fileSearch)\w*"
 )
+_CAPITAL = re.compile(r"(?=[A-Z])")
 
 # These headers number or trace a request, and are new each time.
 _TRACING_HEADERS = frozenset(
     {"x-request-id", "x-client-request-id", "x-ms-client-request-id", "x-stainless-retry-count"}
     | {"traceparent", "tracestate", "sentry-trace", "langsmith-trace", "x-amzn-trace-id"}
+    | {"x-amz-date", "amz-sdk-invocation-id", "amz-sdk-request"}
 )
+# AWS signs a request with the time. What comes before the first slash is the id of the key.
+_AWS_SIGNATURE = re.compile(r"^(AWS4-HMAC-SHA256 Credential=[^/]+)/\d+(/[^,]+),.*")
 # A provider's firewall or load balancer sets these cookies, which differ from process to process.
 _ROUTING_COOKIE = re.compile(r"(__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*|GCLB)=")
 
@@ -89,7 +93,8 @@ def _is_harmless_tool(tool: Any) -> bool:
     if "type" not in tool and "input_schema" in tool:  # one of the client's, as Anthropic takes it
         return True
     kinds = [tool["type"]] if "type" in tool else list(tool)
-    return all(_HARMLESS_TOOL.fullmatch(str(kind)) for kind in kinds)
+    names = [_CAPITAL.sub("_", str(kind)).lower() for kind in kinds]
+    return all(_CLIENTS_TOOL.fullmatch(name) or is_hosted_search(name) for name in names)
 
 
 def request_identity(url: str, headers: Headers, body: bytes, connection: Any) -> bytes:
@@ -100,6 +105,8 @@ def request_identity(url: str, headers: Headers, body: bytes, connection: Any) -
         if name == "cookie":
             cookies = [cookie for cookie in value.split("; ") if not _ROUTING_COOKIE.match(cookie)]
             counted += [(name, cookie) for cookie in cookies]
+        elif name == "authorization":
+            counted.append((name, _AWS_SIGNATURE.sub(r"\1\2", value)))
         elif name not in _TRACING_HEADERS:
             counted.append((name, value))
     counted.sort(key=lambda header: header[0])

@@ -11,6 +11,8 @@ pass every budget of time, and end its parallel branches in another order.
 """
 
 import asyncio
+import io
+import os
 import pickle
 import sys
 import threading
@@ -23,7 +25,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from ageval.core.compat import connection_settings
+from ageval.core.compat import botocore_connection_settings, connection_settings
 from ageval.instrument.context import current_context, note_reused_reply, thread_start_number
 from ageval.instrument.outages import reports_error
 from ageval.instrument.pairable import is_pairable, request_identity
@@ -32,6 +34,7 @@ from ageval.instrument.requests import current_place, current_superstep
 
 _HTTPX_PACKAGES = ("httpx", "httpx2")
 _NETWORK_TRANSPORTS = ("HTTPTransport", "AsyncHTTPTransport")
+_AWS_ERROR_EVENTS = (b":exception-type", b":error-code")  # headers of an event in a stream
 
 
 @dataclass(eq=False)
@@ -134,6 +137,9 @@ def is_failure(content_type: str, text: str) -> bool:
     if '"error"' not in text and "failed" not in text:  # which spares parsing most replies
         return False
     return any(map(reports_error, HttpReply.parse(200, content_type, text).events))
+
+
+# Clients that send with httpx
 
 
 def pair_transport(find_transport: Callable[..., Any], _name: str) -> Callable[..., Any]:
@@ -298,3 +304,37 @@ class _KeepingStream:
 def _is_being_cancelled() -> bool:
     """Return whether the calling code is cleaning up after a time-out, a cancel or Ctrl-C."""
     return not isinstance(sys.exc_info()[1], Exception | GeneratorExit | None)
+
+
+# Bedrock's client
+
+
+def pair_botocore(send: Callable[..., Any], _name: str) -> Callable[..., Any]:
+    """Wrap the method with which botocore sends a request. A stream is read to its end first."""
+
+    def send_paired(session: Any, request: Any) -> Any:
+        replies, url = replies_for_call(), request.url
+        body = request.body.encode() if isinstance(request.body, str) else request.body
+        if not (replies and isinstance(body, bytes) and is_pairable(request.method, url, body)):
+            return send(session, request)
+        headers = [(name, os.fsdecode(value)) for name, value in request.headers.items()]
+        identity = request_identity(url, headers, body, botocore_connection_settings(session, url))
+        if reused := replies.take(identity):
+            time.sleep(reused.wait)
+            return _aws_response(url, reused)
+        reply = replies.expect(identity)
+        response = send(session, request)
+        if reply is None or response.status_code != 200:
+            return response
+        reply.headers, reply.chunks = list(response.headers.items()), [(0, response.content)]
+        reply.wait = time.perf_counter() - reply.sent
+        reply.is_good = not any(mark in reply.body for mark in _AWS_ERROR_EVENTS)
+        return _aws_response(url, reply)
+
+    return send_paired
+
+
+def _aws_response(url: str, reply: KeptReply) -> Any:
+    headers = dict(reply.headers)
+    stream = sys.modules["urllib3"].HTTPResponse(io.BytesIO(reply.body), preload_content=False)
+    return sys.modules["botocore.awsrequest"].AWSResponse(url, 200, headers, stream)

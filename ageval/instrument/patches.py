@@ -100,6 +100,12 @@ EVERY_RUN: tuple[Patch | Hook, ...] = (
         why="A request that the old side has sent gets the same reply, and is not sent again.",
         depends_on_version=True,
     ),
+    Patch(
+        compat.BOTOCORE_SEND,
+        wrapper=pairing.pair_botocore,
+        why="So does a request to Bedrock, whose client does not send with httpx.",
+        depends_on_version=True,
+    ),
     Hook(
         pairable.register_listener,
         why="A model that the target serves itself is its own code, and is never paired.",

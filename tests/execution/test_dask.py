@@ -39,7 +39,9 @@ from tests.execution.subject import (
     statuses,
     stored,
 )
-from tests.support import cli_json, environment, require, write
+from tests.execution.test_pairing import AGENT
+from tests.instrument.fixtures import provider, studio  # noqa: F401
+from tests.support import cli_json, environment, require, write, write_jsonl
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -226,3 +228,11 @@ def test_a_scheduler_that_dies_midway_ends_the_run(dask, tmp_path):
     assert process.returncode == 2 and "Traceback" not in errors, errors
     assert f"The Dask scheduler at {dask.address} stopped answering" in errors
     assert_all_end(tmp_path)
+
+
+def test_the_sides_are_paired_on_a_cluster(dask, tmp_path, provider):  # noqa: F811
+    write(tmp_path / "agent.py", AGENT.format(url=provider.url))
+    write_jsonl(tmp_path / "cases.jsonl", [{"input": {"question": name}} for name in "abcd"])
+    sides = ("agent.py:agent", "agent.py:agent", "--cases=cases.jsonl")
+    spent = cli_json("diff", *sides, f"--scheduler={dask.address}", cwd=tmp_path)["spent"]
+    assert (len(provider.heard), spent["model_calls"], spent["reused"]) == (4, 4, 4)

@@ -8,6 +8,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from operator import add
 from typing import Annotated, TypedDict
 
@@ -25,6 +26,7 @@ from ageval.execution.pairing import paired
 from tests.instrument import provider as dialects
 from tests.instrument.fixtures import provider, studio  # noqa: F401
 from tests.instrument.provider import KEY, package
+from tests.instrument.test_provider_outages import aws_frame, bedrock
 from tests.support import cli, cli_json, write, write_jsonl
 
 CASES = [Case(id=name, input={"question": name}) for name in "ab"]
@@ -98,6 +100,8 @@ def langchain_model(name, server):
     if name == "gemini":
         chat = package("langchain_google_genai").ChatGoogleGenerativeAI
         return chat(model="m", api_key=KEY, base_url=server.url)
+    if name == "bedrock":
+        return bedrock(server.url)
     return package("langchain_ollama").ChatOllama(model="m", base_url=server.url)
 
 
@@ -147,6 +151,37 @@ def test_so_is_a_providers_own_client(server, stream, awaited):
     assert diff.to_dict()["spent"]["dollars"] == diff.cost["dollars"]["old"]
 
 
+@pytest.mark.slow
+def test_so_is_bedrock_whose_signature_is_new_each_second(server):
+    def ask():
+        time.sleep(0.5)
+        return model.invoke("hello").content
+
+    model = langchain_model("bedrock", server)
+    assert_paired(server, asking(ask))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fails", [False, True])
+def test_bedrocks_stream_is_reused_unless_it_holds_an_error(server, monkeypatch, fails):
+    def converse_stream(text, *_):
+        delta = {"contentBlockIndex": 0, "delta": {"text": text}}
+        frames = aws_frame({":message-type": "event", ":event-type": "contentBlockDelta"}, delta)
+        error = {":message-type": "exception", ":exception-type": "validationException"}
+        return frames + aws_frame(error, {"message": "x"}) if fails else frames
+
+    monkeypatch.setitem(dialects.DIALECTS, "/converse", converse_stream)
+    client = langchain_model("bedrock", server).client
+
+    def ask():
+        messages = [{"role": "user", "content": [{"text": "hello"}]}]
+        return next(iter(client.converse_stream(modelId="m", messages=messages)["stream"]))
+
+    diff = ageval.diff(asking(ask), asking(ask), CASES[:1])
+    assert not diff.new.summary.not_passing
+    assert (outputs(diff.old) != outputs(diff.new)) is fails
+
+
 def test_a_stream_that_is_left_early_is_reused_whole(server):
     model = chat_openai(server)
 
@@ -193,6 +228,45 @@ def test_an_unchanged_agent_pays_once_and_its_tools_run_on_both_sides(server, na
     old, new = diff.old.result("a").typical, diff.new.result("a").typical
     assert old.is_paired_with(new) and not new.has_parted
     assert not old.is_paired_with(diff.new.result("b").typical)
+
+
+@pytest.mark.slow
+def test_so_does_one_whose_client_makes_up_the_ids_of_tool_calls(server, monkeypatch):
+    def with_tool_call(text, *_):
+        reply = dialects.ollama(text)
+        reply["message"]["tool_calls"] = [
+            {"function": {"name": "find", "arguments": {"order": "1"}}}
+        ]
+        return reply
+
+    monkeypatch.setitem(dialects.DIALECTS, "/api/chat", with_tool_call)
+    assert_paired(server, agent(langchain_model("ollama", server), "shipped", []), calls=2)
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_fixture_is_advised_where_the_old_sides_effect_changed_a_look_up(sessions, is_shared):
+    refunds = []
+
+    @tool
+    def find(order: str) -> dict:
+        """Find an order."""
+        return {"refunds": len(refunds), "read": str(uuid.uuid4()), "at": str(datetime.now())}
+
+    @tool
+    def refund(order: str) -> None:
+        """Refund an order."""
+        if is_shared:
+            refunds.append(order)
+
+    def clerk(_):
+        find.invoke({"order": "A1"})
+        refund.invoke({"order": "A1"})
+
+    sessions.settings["read_only_tools"] = ["find"]
+    diff = sessions.diff(clerk, clerk, CASES[:1])
+    advice = [found.text for found in diff.diagnostics if found.code == "shared_world"]
+    assert len(advice) == is_shared
+    assert all("find" in text and "fixture" in text for text in advice)
 
 
 def test_only_the_calls_after_an_edited_tool_are_paid(server):

@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         streamed = asked.get("stream") or "streamGenerate" in self.path
         write = next(write for part, write in DIALECTS.items() if part in self.path)
         reply = write(self.server.text or noise, "tools" in asked, streamed)
-        if "answers" in reply:  # one for each question
+        if isinstance(reply, dict) and "answers" in reply:  # one for each question
             answers = [
                 reply["answers"][q["type"]] | {"name": q["name"]} for q in asked["questions"]
             ]
@@ -47,7 +47,9 @@ class Handler(BaseHTTPRequestHandler):
         status = self.server.statuses.pop(0) if self.server.statuses else 200
         reply = reply if status == 200 else {"error": {"message": noise}}
         is_stream = isinstance(reply, list)
-        body = ("".join(map(event, reply)) if is_stream else json.dumps(reply)).encode()
+        body = reply
+        if not isinstance(reply, bytes):
+            body = ("".join(map(event, reply)) if is_stream else json.dumps(reply)).encode()
         self.send_response(status)
         kind = "text/event-stream" if is_stream else "application/json"
         self.send_header("content-type", "audio/mpeg" if "/speech" in self.path else kind)

@@ -78,16 +78,19 @@ def aws(status, name, headers=()):
     return Raw('{"message": "x"}', status, {"x-amzn-errortype": name, **dict(headers)})
 
 
-def aws_event(name):
-    fields = {":message-type": "exception", ":exception-type": name}
+def aws_frame(fields, content):
     head = b"".join(
         bytes([len(key)]) + key.encode() + b"\x07" + struct.pack(">H", len(text)) + text.encode()
         for key, text in fields.items()
     )
-    payload = b'{"message": "x"}'
+    payload = json.dumps(content).encode()
     frame = struct.pack(">II", 16 + len(head) + len(payload), len(head))
     frame += struct.pack(">I", zlib.crc32(frame)) + head + payload
-    frame += struct.pack(">I", zlib.crc32(frame))
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def aws_event(name):
+    frame = aws_frame({":message-type": "exception", ":exception-type": name}, {"message": "x"})
     return Raw([frame], headers={"content-type": "application/vnd.amazon.eventstream"})
 
 
