@@ -21,7 +21,7 @@ def validate(golden: GoldenContents, path: Path, project: Project) -> list[str]:
     refuse_bad_checks(settings.checks, project.root)
     redactor = Redactor(settings.redact)
     warnings = list(golden.warnings)
-    for positions, advice in advise(golden.cases, bool(settings.checks), bool(settings.fixture)):
+    for positions, advice in advise(golden.cases, settings):
         # Advice that names no case is about the whole file.
         cases = [golden.cases[position] for position in positions] or golden.cases
         lines = [golden.lines[position] for position in positions] or [0]

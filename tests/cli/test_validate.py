@@ -1,6 +1,7 @@
 import pytest
 
 from ageval import Case
+from ageval.core.settings import Settings
 from ageval.datasets.golden.advice import advise
 from tests.support import cli, write, write_jsonl
 
@@ -65,8 +66,43 @@ def test_sets_are_compared_whatever_their_order(tmp_path):
     ],
 )
 def test_a_set_that_checks_no_argument_of_a_tool(checks, warns):
-    advice = [text for _, text in advise([Case(id="a", input="Hi", checks=checks)], False)]
-    assert any("no case checks any argument of a tool" in each for each in advice) == warns
+    assert bool(advice_on_arguments({"checks": checks}, {})) == warns
+
+
+def advice_on_arguments(fields, settings):
+    case = Case(id="a", **{"input": "Hi"} | fields)
+    advice = [text for _, text in advise([case], Settings(**settings))]
+    return "".join(text for text in advice if "no case checks any argument of a tool" in text)
+
+
+STUB_BY_AMOUNT = {"refund": {"when": {"amount": 7}, "returns": "ok"}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings"),
+    [
+        ({"checks": [{"world": {"cents": 700}}]}, {}),
+        ({"checks": [{"python": "checks.py:paid"}]}, {}),
+        ({"checks": [{"close_to": {"key": "paid", "value": 7, "within": 0.1}}]}, {}),
+        ({"input": None, "turns": [{"input": "Hi", "checks": [{"world": {"cents": 700}}]}]}, {}),
+        ({"expect": {"paid": 7}}, {}),
+        ({"expect": {"messages.1.tool_calls.0.args.to": "Ann"}}, {}),
+        ({"stubs": STUB_BY_AMOUNT}, {}),
+        ({}, {"stubs": STUB_BY_AMOUNT}),
+        ({}, {"checks": [{"python": "checks.py:paid"}]}),
+        ({}, {"checks": [{"tools": {"name": "refund", "args": {"amount": 7}}}]}),
+    ],
+)
+def test_every_way_of_checking_an_amount_counts(fields, settings):
+    stubbed = {"stubs": {"refund": {"returns": "ok"}}, "expect": {"done": True}}
+    assert advice_on_arguments(stubbed, {})
+    assert not advice_on_arguments(stubbed | fields, settings)
+
+
+def test_the_advice_on_arguments_knows_whether_a_diff_blocks_on_effects():
+    fields = {"checks": [{"tools": ["refund"]}]}
+    assert "unless a diff sees it change" in advice_on_arguments(fields, {})
+    assert "would pass. " in advice_on_arguments(fields, {"fail_on": ["broken"]})
 
 
 def test_a_warning_quotes_no_secret_and_a_doubt_is_told_apart(tmp_path):

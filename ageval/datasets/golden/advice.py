@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ageval.core.cases import Case, Turn
+from ageval.core.nested import leaves
+from ageval.core.settings import Settings
 from ageval.core.values import TableCell, as_list, brief, canonical_json, to_plain
 from ageval.datasets.golden.loading import target_input
 
@@ -16,18 +18,20 @@ _FORMATTED_CELL = re.compile(
     r"-?\d+([,.\xa0\u202f]\d{3})*(,\d+|[,\xa0\u202f]\d{3}\.\d+)|[$€£¥₩]\d[\d,.]*|[０-９．]+"
     r"|\d\d?[./]\d\d?[./]\d{4}|\d{4}/\d\d?/\d\d?"
 )
+# These can read what a tool was given, what it did to the world, or an amount in the output.
+_CHECKS_OF_VALUES = frozenset({"python", "world", "close_to"})
 
 
-def advise(cases: list[Case], common_checks: bool, has_fixture: bool = False) -> Iterator[Advice]:
-    """Yield all advice. `common_checks` says whether the project adds checks to every case."""
-    yield from _find_duplicate_inputs(cases, has_fixture)
+def advise(cases: list[Case], settings: Settings) -> Iterator[Advice]:
+    """Yield all advice on the cases of a project with these settings."""
+    yield from _find_duplicate_inputs(cases, has_fixture=bool(settings.fixture))
     unchecked = [position for position, case in enumerate(cases) if not case.checked]
-    if unchecked and not common_checks:
+    if unchecked and not settings.checks:
         yield unchecked, "no check, so any output passes. Add 'expect' or 'checks'."
     yield from _find_constant_expectation(cases)
     yield from _find_formatted_cells(cases)
     yield from _find_shadowed_stub_rules(cases)
-    yield from _find_unchecked_tool_arguments(cases)
+    yield from _find_unchecked_tool_arguments(cases, settings)
 
 
 def _find_duplicate_inputs(cases: list[Case], has_fixture: bool) -> Iterator[Advice]:
@@ -79,22 +83,40 @@ def _find_shadowed_stub_rules(cases: list[Case]) -> Iterator[Advice]:
                 yield [position], f"a rule for {name} fits every call, and hides the next. {fix}"
 
 
-def _find_unchecked_tool_arguments(cases: list[Case]) -> Iterator[Advice]:
-    checks: list[dict[str, Any]] = []
+def _find_unchecked_tool_arguments(cases: list[Case], settings: Settings) -> Iterator[Advice]:
+    parts: list[Case | Turn] = [*cases, *(turn for case in cases for turn in case.turns)]
+    checks = [*settings.checks, *(check for part in parts for check in part.checks)]
+    names_tools = any(check.get("tools") or "forbidden_tools" in check for check in checks)
+    if not (names_tools or any(case.stubs for case in cases)):
+        return
+    if (
+        any(map(_may_check_argument, checks))
+        or any(_expects_argument(part.expect) for part in parts)
+        or _stubs_depend_on_arguments(cases, settings)
+    ):
+        return
+    unless = ", unless a diff sees it change" if "effects" in settings.fail_on else ""
+    fix = 'In a `tools` check, write a call as {"name": ..., "args": {...}}.'
+    yield [], f"no case checks any argument of a tool, so a wrong amount would pass{unless}. {fix}"
+
+
+def _may_check_argument(check: dict[str, Any]) -> bool:
+    """Return whether a check reads a tool's argument, or a value that the argument may decide."""
+    return not _CHECKS_OF_VALUES.isdisjoint(check) or _has_arguments(check.get("tools"))
+
+
+def _expects_argument(expect: dict[str, Any]) -> bool:
+    """Return whether an output must hold a number, or the arguments of a call in its messages."""
+    has_number = any(type(leaf) in (int, float) for leaf in leaves(to_plain(expect)))
+    return has_number or any("args" in str(key).split(".") for key in expect)
+
+
+def _stubs_depend_on_arguments(cases: list[Case], settings: Settings) -> bool:
+    """Return whether a stub refuses a call with other arguments, or gives it another answer."""
     for case in cases:
-        checks.extend(case.checks)
-        for turn in case.turns:
-            checks.extend(turn.checks)
-    expected_calls = [check["tools"] for check in checks if "tools" in check]
-    uses_tools = (
-        any(expected_calls)
-        or any(case.stubs for case in cases)
-        or any("forbidden_tools" in check for check in checks)
-    )
-    checks_arguments = _has_arguments(expected_calls) or any("python" in check for check in checks)
-    if uses_tools and not checks_arguments:
-        fix = 'In a `tools` check, write a call as {"name": ..., "args": {...}}.'
-        yield [], f"no case checks any argument of a tool, so a wrong amount would pass. {fix}"
+        if any(rule.get("when") for rules in case.stubs.values() for rule in as_list(rules)):
+            return True
+    return any(rule.when for rules in settings.stubs.values() for rule in rules)
 
 
 def _has_arguments(value: Any) -> bool:

@@ -1,10 +1,11 @@
 """The report of `ageval mutate`, built from the data that its JSON format prints."""
 
 import json
+import sys
 from collections import Counter, defaultdict
 from typing import Any
 
-from ageval.core.text import common_prefix_length
+from ageval.core.text import cut_around_difference
 from ageval.core.values import brief, plural
 from ageval.reports import wording
 from ageval.reports.document import Card, Cards, Document, Notes, Table, Warnings
@@ -118,20 +119,25 @@ def _describe_fault(mutant: MutantData) -> str:
 
 
 def _describe_change(change: dict[str, Any]) -> str:
-    old, new = change["old"], change["new"]
-    if isinstance(old, list) and isinstance(new, list):
-        # Long lists are shown from the last item that they share.
-        start = common_prefix_length(old, new) - 1
-        if start > 1:
-            old, new = ["…", *old[start:]], ["…", *new[start:]]
-    return f"{change['in']} {wording.old_to_new(old, new, _format_value)}"
+    place, old, new = change["in"], change["old"], change["new"]
+    if change["partial"]:
+        parts = [
+            f"{word} {wording.clip(_in_full(items), _MAX_VALUE_LENGTH)}"
+            for word, items in (("without", old), ("with", new))
+            if items
+        ]
+        return f"{place} {' and '.join(parts)}"
+    before, after = _in_full(old), _in_full(new)
+    are_texts = isinstance(old, str) and isinstance(new, str)
+    if are_texts or before == after:  # without brackets, 1 and [1] would read alike
+        return f"{place} {wording.value_change(old, new, _MAX_VALUE_LENGTH)}"
+    before, after = cut_around_difference(before, after, _MAX_VALUE_LENGTH)
+    return f"{place} {before} → {after}"
 
 
-def _format_value(value: object) -> str:
-    if value is None:
+def _in_full(value: object) -> str:
+    if value is None or value == []:
         return "none"
     if isinstance(value, list):
-        return wording.clip(", ".join(map(brief, value)), _MAX_VALUE_LENGTH) or "none"
-    if isinstance(value, str):
-        return f'"{wording.clip(value, _MAX_VALUE_LENGTH)}"'
-    return brief(value, _MAX_VALUE_LENGTH)
+        return ", ".join(brief(item, sys.maxsize) for item in value)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

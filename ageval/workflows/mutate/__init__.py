@@ -6,6 +6,6 @@ node's update dropped. No file is edited.
 
 `mutate.py` first runs the unchanged target, and `faults.py` reads from those attempts which faults
 can be planted. `tester.py` then decides for each whether a case catches it, on attempts that
-`runner.py` makes. For a mutant that no case catches, `behaviour.py` says what it did differently
-and which checks might notice.
+`runner.py` makes. For a mutant that no case catches, `behaviour.py` says what it did differently,
+and `suggestions.py` which checks might notice.
 """

@@ -1,22 +1,24 @@
-"""What a mutant does differently from the unchanged target, and the checks that might notice.
+"""What a mutant does differently from the unchanged target.
 
-An attempt's behaviour is read as *traits*, such as its tools, an argument or its answer.
-`UsualBehaviour` learns their values from the unchanged target, and `suggest_checks` turns the
-traits that a fault changed into checks. This module is pure.
+An attempt's behaviour is read as *traits*, such as its tools, an argument or its answer. A change
+is something that holds in every attempt without a fault and stops holding with it. That may be a
+trait's whole value, or one item of a list: so a lost call is seen among look-ups that come and go,
+and those look-ups are no change. This module is pure.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from functools import reduce
+from operator import and_, or_
 from typing import Any, Literal
 
 from ageval.analysis.value_diff import masked_world
-from ageval.checks.subject import split_turns
 from ageval.core.answers import find_answer
 from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import Attempt, Call
-from ageval.core.text import without_free_text
+from ageval.core.text import is_free_text, without_free_text
 from ageval.core.values import MISSING, canonical_json
 from ageval.core.volatile import mask_clock
 
@@ -24,11 +26,10 @@ TraitKind = Literal[
     "tools", "argument", "paused_at", "world", "output", "figures", "answer", "quotes", "path"
 ]
 
-# These are choices among a few values, so a new value is a change even where the old ones vary.
-_CHOICE_KINDS = ("tools", "paused_at", "path")
+FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 _WORD = re.compile(r"\w[\w@.-]+\w")
-_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
-_PHRASE_WORDS = 4  # in a suggested `contains` or `not_contains`
+# A refused call cuts an attempt short, and its other traits then mean nothing.
+_KINDS_OF_ANY_ATTEMPT = ("tools", "argument")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Trait:
     """One aspect of an attempt's behaviour."""
 
     kind: TraitKind
-    names: tuple[str, ...] = ()  # an argument's tool and name, or a key of the world or the output
+    names: tuple[str, ...] = ()  # an argument's tool and name, or a path in the world or the output
     turn: int | None = None  # the earlier turn that it is about, if any
 
 
@@ -47,78 +48,162 @@ class TraitChange:
     trait: Trait
     old: Any
     new: Any
+    lost: tuple[Any, ...] = ()  # the items of a list that the fault always takes away
+    gained: tuple[Any, ...] = ()  # and those that it always adds
+    is_partial: bool = False  # the list also varies by chance, so `old` and `new` hold only those
 
 
 @dataclass(frozen=True)
-class SuggestedCheck:
-    """A check, as a golden set would hold it."""
+class Behaviour:
+    """The values of one attempt's traits, the most telling first."""
 
-    check: dict[str, Any]
-    turn: int | None  # the earlier turn that it belongs to, or None for the whole case
+    values: dict[Trait, Any]
+    is_finished: bool
 
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Behaviour":
+        return cls(_read_traits(attempt), is_finished=not attempt.error)
 
-_TraitValues = dict[Trait, Any]
-_TOOLS = Trait("tools")
+    def shows(self, trait: Trait) -> bool:
+        """Return whether the attempt went far enough for the trait, or its lack, to be seen."""
+        return self.is_finished or trait.kind in _KINDS_OF_ANY_ATTEMPT
 
 
 class UsualBehaviour:
     """What the unchanged target does in each case, and which traits vary by themselves."""
 
     def __init__(self) -> None:
-        self._by_case: dict[str, list[_TraitValues]] = {}
-        self._unsteady: set[Trait] = set()  # a trait that varies in one case is trusted in none
+        self._by_case: dict[str, list[Behaviour]] = defaultdict(list)
+        self._varying: set[Trait] = set()
 
-    def learn(self, case: str, attempts: Sequence[Attempt]) -> None:
-        """Take all the passing attempts at a case, in place of those learnt before."""
-        seen = [_read_traits(attempt) for attempt in attempts]
-        self._by_case[case] = seen
-        # With other tools all else may differ too, which does not make it unsteady.
-        comparable = [values for values in seen if values[_TOOLS] == seen[0][_TOOLS]]
-        for trait in set[Trait]().union(*comparable):
-            if trait.kind not in _CHOICE_KINDS and len(_distinct_values(comparable, trait)) > 1:
-                self._unsteady.add(trait)
+    def learn(self, attempt: Attempt) -> None:
+        """Take one more attempt of the unchanged target."""
+        known = self._by_case[attempt.case]
+        known.append(Behaviour.of(attempt))
+        pair = [next((earlier for earlier in known if earlier.is_finished), known[0]), known[-1]]
+        for trait in pair[0].values | pair[1].values:
+            if not _are_equal(_values_of(trait, pair)):
+                self._varying.add(trait)
 
-    def is_steady(self, trait: Trait) -> bool:
-        return trait not in self._unsteady
+    def count_attempts(self, case: str) -> int:
+        return len(self._by_case[case])
 
-    def find_changes(self, case: str, attempts: Sequence[Attempt]) -> list[TraitChange]:
-        """Return the traits in which all these attempts are unusual, the most telling first."""
-        if not attempts:
-            return []
-        old = self._by_case[case]
-        new = [_read_traits(attempt) for attempt in attempts]
+    def varies(self, trait: Trait) -> bool:
+        """Return whether a trait has had two values in any one case."""
+        return trait in self._varying
+
+    def always_has(self, case: str, trait: Trait, item: Any) -> bool:
+        """Return whether a trait's list holds an item in every attempt at a case."""
+        values = _values_of(trait, self._by_case[case])
+        return all(canonical_json(item) in _count_items(value) for value in values)
+
+    def find_changes(self, case: str, attempts: Sequence[Attempt]) -> tuple[list[TraitChange], int]:
+        """Return the changes that attempts with a fault share, and how many attempts show them.
+
+        A model may do right without being told, so a change outlasts an attempt that lacks it,
+        as long as more than two thirds of the attempts up to that one show it.
+        """
+        changes: list[TraitChange] = []
+        showing: list[Behaviour] = []
+        for count, behaviour in enumerate(map(Behaviour.of, attempts), 1):
+            if shared := self._changes_in_all(case, [*showing, behaviour]):
+                changes = shared
+                showing.append(behaviour)
+            elif len(showing) * 3 <= count * 2:
+                return [], 0
+        return changes, len(showing)
+
+    def _changes_in_all(self, case: str, with_fault: list[Behaviour]) -> list[TraitChange]:
+        """Return the changes that all of these show, the most telling first."""
+        usual = self._by_case[case]
         changes = []
-        for trait in old[0] | new[0]:
-            if not self.is_steady(trait):
+        for trait in usual[0].values | with_fault[0].values:
+            if not all(behaviour.shows(trait) for behaviour in with_fault):
                 continue
-            if _distinct_values(old, trait).isdisjoint(_distinct_values(new, trait)):
-                before, after = old[0].get(trait, MISSING), new[0].get(trait, MISSING)
-                changes.append(TraitChange(trait, before, after))
+            old, new = _values_of(trait, usual), _values_of(trait, with_fault)
+            # Words that are chosen anew in one case may be in any, however often they repeat.
+            if self.varies(trait) and _is_only_reworded(trait, old, new):
+                continue
+            change = _compare(trait, old, new)
+            if change:
+                changes.append(change)
         return changes
 
 
-def _distinct_values(attempts: Sequence[_TraitValues], trait: Trait) -> set[str | None]:
-    """Return a trait's values as JSON, with None for an attempt that lacks it."""
-    return {canonical_json(values[trait]) if trait in values else None for values in attempts}
+# Comparing the values of a trait
+
+
+def _values_of(trait: Trait, behaviours: Sequence[Behaviour]) -> list[Any]:
+    return [
+        behaviour.values.get(trait, MISSING) for behaviour in behaviours if behaviour.shows(trait)
+    ]
+
+
+def _compare(trait: Trait, old: list[Any], new: list[Any]) -> TraitChange | None:
+    """Return how a trait's values with a fault all differ from all those without, if they do."""
+    if _are_equal([*old, *new]):
+        return None
+    if all(value is MISSING or isinstance(value, list) for value in (*old, *new)):
+        lost, gained = _items_only_in(old, new), _items_only_in(new, old)
+        if _are_equal(old) and _are_equal(new):
+            return TraitChange(trait, old[0], new[0], lost, gained)
+        if lost or gained:
+            return TraitChange(trait, list(lost), list(gained), lost, gained, is_partial=True)
+        return None
+    # Two sides that both vary may share no value by chance, however many attempts they have.
+    if (_are_equal(old) or _are_equal(new)) and _identities(old).isdisjoint(_identities(new)):
+        return TraitChange(trait, old[0], new[0])
+    return None
+
+
+def _items_only_in(these: list[Any], others: list[Any]) -> tuple[Any, ...]:
+    """Return the items that each of these lists holds more often than any of the others does."""
+    fewest = reduce(and_, map(_count_items, these))
+    most_in_others = reduce(or_, map(_count_items, others))
+    surplus = fewest - most_in_others
+    if not surplus:
+        return ()
+    items = {canonical_json(item): item for item in these[0]}
+    return tuple(items[identity] for identity in surplus.elements())
+
+
+def _count_items(value: Any) -> Counter[str]:
+    return Counter(map(canonical_json, value)) if isinstance(value, list) else Counter()
+
+
+def _identities(values: list[Any]) -> set[str | None]:
+    return {None if value is MISSING else canonical_json(value) for value in values}
+
+
+def _are_equal(values: list[Any]) -> bool:
+    return len(_identities(values)) <= 1
+
+
+def _is_only_reworded(trait: Trait, old: list[Any], new: list[Any]) -> bool:
+    """Return whether a trait is free text that both sides have."""
+    if any(all(value in (MISSING, None, "") for value in side) for side in (old, new)):
+        return False
+    if trait.kind in ("world", "output"):
+        return any(isinstance(value, str) and is_free_text("", value) for value in (*old, *new))
+    return trait.kind == "answer"
 
 
 # Reading traits
 
 
-def _read_traits(attempt: Attempt) -> _TraitValues:
-    """Return the values of an attempt's traits, the most telling first."""
-    calls = _tool_calls(attempt)
-    values: _TraitValues = {_TOOLS: [call.name for call in calls]}
+def _read_traits(attempt: Attempt) -> dict[Trait, Any]:
+    calls = tool_calls(attempt)
+    values: dict[Trait, Any] = {Trait("tools"): [call.name for call in calls]}
     for call in calls:
         for name, value in without_free_text(call.args).items():
             values.setdefault(Trait("argument", (call.name, name)), []).append(value)
 
-    if not attempt.error:  # a refused call cuts an attempt short, and the rest then means nothing
+    if not attempt.error:
         values[Trait("paused_at")] = attempt.paused_at
         world = masked_world(attempt)
         if isinstance(world, dict):
             for key, value in world.items():
-                values[Trait("world", (key,))] = value
+                values |= _world_traits(value, key)
         values |= _output_traits(attempt.output)
         values[Trait("quotes")] = _quoted_results(attempt, calls)
         for turn, reply in enumerate(attempt.replies[:-1], 1):
@@ -127,16 +212,30 @@ def _read_traits(attempt: Attempt) -> _TraitValues:
     return {trait: mask_clock(value, attempt.started) for trait, value in values.items()}
 
 
-def _tool_calls(attempt: Attempt) -> list[Call]:
+def tool_calls(attempt: Attempt) -> list[Call]:
     return [call for call in attempt.calls if call.counts_as_tool]
 
 
-def _output_traits(output: Any, turn: int | None = None) -> _TraitValues:
+def _world_traits(value: Any, path: str) -> dict[Trait, Any]:
+    """Return a trait for each field of each row, so that one which varies hides no other."""
+    values: dict[Trait, Any] = {}
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            values |= _world_traits(item, f"{path}.{key}")
+        return values
+    if isinstance(value, list):
+        for index, row in enumerate(value):
+            if isinstance(row, dict | list):
+                values |= _world_traits(row, f"{path}.{index}")
+    return values | {Trait("world", (path,)): value}
+
+
+def _output_traits(output: Any, turn: int | None = None) -> dict[Trait, Any]:
     values = {Trait("output", (key,), turn): value for key, value in _output_fields(output)}
     answer = find_answer(output)
     if answer is not None:
         # A model that rewords its answer still keeps to its figures.
-        values[Trait("figures", turn=turn)] = sorted(set(_FIGURE.findall(answer)))
+        values[Trait("figures", turn=turn)] = sorted(set(FIGURE.findall(answer)))
         values[Trait("answer", turn=turn)] = answer
     return values
 
@@ -158,108 +257,3 @@ def _quoted_results(attempt: Attempt, calls: list[Call]) -> list[str]:
     words = set(_WORD.findall(find_answer(attempt.output) or ""))
     results = leaves([parse_if_json(call.result) for call in calls])
     return sorted({result for result in results if isinstance(result, str) and result in words})
-
-
-# Suggesting checks
-
-
-def suggest_checks(
-    changes: Iterable[TraitChange], usual: UsualBehaviour, old: Attempt, new: Attempt
-) -> Iterator[SuggestedCheck]:
-    """Yield checks that `old` might pass and `new` fail, the plainest first. None is yet tried."""
-    for change in changes:
-        turn = change.trait.turn
-        for check in _checks_for_change(change, usual, _turn_of(old, turn), _turn_of(new, turn)):
-            yield SuggestedCheck(check, turn)
-
-
-def _turn_of(attempt: Attempt, turn: int | None) -> Attempt:
-    """Return one turn of an attempt, or the whole attempt if it has no such turn."""
-    if turn is None:
-        return attempt
-    turns = list(split_turns(attempt))
-    return turns[turn - 1] if turn <= len(turns) else attempt
-
-
-def _checks_for_change(
-    change: TraitChange, usual: UsualBehaviour, old: Attempt, new: Attempt
-) -> Iterator[dict[str, Any]]:
-    kind = change.trait.kind
-    if kind in ("tools", "argument"):
-        yield from _checks_on_tools(old, new, usual)
-    elif kind == "paused_at":
-        yield {"paused_at": change.old}
-    elif kind == "world" and change.old is not MISSING:
-        [key] = change.trait.names
-        yield {"world": {key: change.old}}
-    elif kind == "output" and change.old is not MISSING:
-        [key] = change.trait.names
-        yield _check_on_field(key, change.old)
-    elif kind == "quotes":
-        for quoted in change.old:
-            yield {"contains": quoted}
-    elif kind in ("figures", "answer"):
-        yield from _checks_on_answer(find_answer(old.output) or "", find_answer(new.output) or "")
-    elif kind == "path":
-        for node in _not_among(new.path, old.path):
-            yield {"forbidden_nodes": [node]}
-        yield {"budget": {"model_calls": old.model_calls}}
-        yield {"nodes": change.old}
-
-
-def _not_among(items: Iterable[str], others: Sequence[str]) -> list[str]:
-    """Return the distinct items that are not among the others, in order."""
-    return [item for item in dict.fromkeys(items) if item not in others]
-
-
-def _checks_on_tools(old: Attempt, new: Attempt, usual: UsualBehaviour) -> Iterator[dict[str, Any]]:
-    # The first check has every steady argument, so that it catches more than this one fault.
-    expected_calls: list[Any] = []
-    for call in _tool_calls(old):
-        arguments = {}
-        for name, value in without_free_text(call.args).items():
-            if usual.is_steady(Trait("argument", (call.name, name))):
-                arguments[name] = value
-        expected_calls.append({"name": call.name, "args": arguments} if arguments else call.name)
-    yield {"tools": expected_calls}
-
-    old_names = [call.name for call in _tool_calls(old)]
-    new_names = [call.name for call in _tool_calls(new)]
-    yield {"tools": old_names}
-    for name in _not_among(new_names, old_names):
-        yield {"forbidden_tools": [name]}
-
-
-def _check_on_field(key: str, value: Any) -> dict[str, Any]:
-    """Return a check that a field has exactly this value. An empty key is the whole output."""
-    place = {"key": key} if key else {}
-    if isinstance(value, str):
-        literal = re.escape(value).replace("\\ ", " ")  # spaces need no escape, and read better
-        return {"regex": {"pattern": f"^{literal}$", **place}}
-    return {"json_schema": {"schema": {"const": value}, **place}}
-
-
-def _checks_on_answer(old: str, new: str) -> Iterator[dict[str, Any]]:
-    for figure in _not_among(_FIGURE.findall(old), _FIGURE.findall(new)):
-        yield {"contains": figure}
-
-    old_words, new_words = old.split(), new.split()
-    lost_phrases: list[str] = []
-    gained_phrases: list[str] = []
-    matcher = SequenceMatcher(None, old_words, new_words)
-    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
-        if tag != "equal":
-            lost_phrases += _short_phrases(old_words[old_start:old_stop])
-            gained_phrases += _short_phrases(new_words[new_start:new_stop])
-    for phrase in lost_phrases:
-        yield {"contains": phrase}
-    for phrase in gained_phrases:
-        yield {"not_contains": phrase}
-    yield {"equals": old}
-
-
-def _short_phrases(words: list[str]) -> Iterator[str]:
-    for start in range(0, len(words), _PHRASE_WORDS):
-        phrase = " ".join(words[start : start + _PHRASE_WORDS]).strip(".,;:!?")
-        if phrase:
-            yield phrase

@@ -228,20 +228,22 @@ def _test_faults(
     session: Session,
 ) -> tuple[list[Mutant], FaultRunner]:
     """Return a mutant for each fault, and the runner, which knows what they spent and tried."""
-    mutants: list[Mutant] = []
+    faults_tried = 0
 
     def report_progress(attempts: int) -> None:
         if session.progress.report:
             label = f"mutate: {plural(attempts, 'attempt')}"
-            session.progress.report(label, len(mutants), len(faults))
+            session.progress.report(label, faults_tried, len(faults))
 
     # Progress is counted in faults, so the side is not to report its own.
     with replace(session, progress=Progress()).open(variant, golden) as side:
-        runner = FaultRunner(side, session.project, session.trials, report_progress)
+        most_trials = max(map(len, unchanged.values()))  # a case may ask for more than the run's
+        runner = FaultRunner(side, session.project, most_trials, report_progress)
         tester = MutantTester(runner, unchanged)
         for fault, cases in faults.items():
-            mutants.append(tester.test(fault, cases))
-    return mutants, runner
+            tester.test(fault, cases)
+            faults_tried += 1
+        return tester.conclude(), runner
 
 
 def _is_reported(mutant: Mutant) -> bool:
@@ -309,4 +311,5 @@ def _change_to_dict(change: TraitChange) -> dict[str, Any]:
         "in": place,
         "old": None if change.old is MISSING else change.old,
         "new": None if change.new is MISSING else change.new,
+        "partial": change.is_partial,
     }

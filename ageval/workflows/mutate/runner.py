@@ -1,6 +1,6 @@
 """Making attempts with and without a fault, on one loaded target."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from ageval.core.settings import Project
 from ageval.environment.guard import advice_on_read_only, ran_past_guard, refused_by_guard
 from ageval.environment.world import InjectedFault
 from ageval.execution.side import Side
-from ageval.workflows.mutate.behaviour import SuggestedCheck
+from ageval.workflows.mutate.suggestions import SuggestedCheck
 
 
 class FaultRunner:
@@ -28,7 +28,7 @@ class FaultRunner:
     def __init__(
         self, side: Side, project: Project, trials: int, on_progress: Callable[[int], None]
     ) -> None:
-        """Take the unchanged target's number of trials, and a callback for the attempts so far."""
+        """Take the most trials that a case has had, and a callback for the attempts so far."""
         self.width = side.width
         self.attempts = 0
         self.refused_tools: set[str] = set()
@@ -40,24 +40,26 @@ class FaultRunner:
         self._unused_trials = count(trials)
 
     def attempt(
-        self, fault: InjectedFault | None, cases: Sequence[str], reuse: bool
+        self, fault: InjectedFault | None, trials: Mapping[str, int | None]
     ) -> list[Attempt]:
-        """Return a new attempt at each case. Unless `reuse`, every reply of a model is fresh."""
+        """Return a new attempt at each case, on the replies of that trial or else on fresh ones."""
         side, run = self._side, self._side.run
-        trial = 0 if reuse else next(self._unused_trials)
         interceptors = (partial(inject_fault, fault),) if fault else ()
-        jobs = [side.job(case, trial, rerun=True, interceptors=interceptors) for case in cases]
+        jobs = []
+        for case, trial in trials.items():
+            number = next(self._unused_trials) if trial is None else trial
+            jobs.append(side.job(case, number, rerun=True, interceptors=interceptors))
         side.run_jobs(jobs)
         for diagnostic in run.manifest.diagnostics:
             if diagnostic.code == "stopped_early":
                 raise AgevalError(diagnostic.text)
 
-        attempts = [run.result(case).attempts[0] for case in cases]
+        attempts = [run.result(case).attempts[0] for case in trials]
         run.take_attempts(Run(run.manifest))  # empties the run, so that attempts do not pile up
         require_nothing_past_guard(side, attempts)
         for attempt in attempts:
             self.refused_tools |= refused_by_guard(attempt, side.world, run.cases[attempt.case])
-        self.attempts += len(cases)
+        self.attempts += len(trials)
         self._on_progress(self.attempts)
         return attempts
 

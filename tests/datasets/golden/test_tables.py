@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ageval.core.settings import Settings
 from ageval.core.values import values_match
 from ageval.datasets.golden.advice import advise
 from ageval.datasets.golden.loading import load_cases
@@ -334,5 +335,5 @@ def test_cases_that_only_use_the_words_get_no_warning(read):
 def test_what_a_spreadsheet_did_to_a_value_is_named(read):
     golden = read("a.csv", "input;expect\na;#DIV/0!\nb;1,200.5\nc;12,5\nd;1/2/2024\ne;1200.5")
     assert "line 2: #DIV/0! is a spreadsheet's error" in golden.warnings[0]
-    ((positions, advice),) = advise(golden.cases, common_checks=False)
+    ((positions, advice),) = advise(golden.cases, Settings())
     assert positions == [1, 2, 3] and "'1,200.5' matches only that text" in advice

@@ -16,6 +16,7 @@ from ageval.environment.world import EMPTIED, InjectedFault
 from ageval.execution.session import Session
 from ageval.reports.builders.mutate import build_mutate
 from ageval.workflows.mutate.mutate import mutate
+from benchmarks import mutate_noise
 from tests.graphs import chain
 from tests.instrument.provider import package
 from tests.support import OLD_LANGGRAPH, write
@@ -67,8 +68,8 @@ def test_no_tool_runs_and_the_cost_is_announced(weak):
 def test_pasted_suggestions_pass_today_and_catch_their_faults(weak, tmp_path):
     unchecked = [each for each in weak[0]["mutants"] if each["status"] == "unchecked"]
     checks = [each["suggestion"]["check"] for each in unchecked if each["suggestion"]]
-    calls = [{"name": "find_order", "args": {"id": 7}}, {"name": "refund", "args": {"amount": 79}}]
-    assert {"tools": calls} in checks  # without the reason, which is free text
+    refund = {"name": "refund", "args": {"amount": 79}}  # without the reason, which is free text
+    assert {"tools": {"calls": [refund], "match": "superset"}} in checks
     assert len(checks) == len(unchecked)
     assert ageval.run(agent(), [case(*checks)]).passed == 1
     stronger = mutated(tmp_path, agent(), [case(*checks)])
@@ -96,7 +97,8 @@ def test_a_change_in_an_earlier_turn_is_seen_and_its_check_belongs_there(tmp_pat
     check = {"contains": "Well, it is done"}
     assert (found["status"], found["suggestion"]) == ("unchecked", None)
     assert found["turn_suggestion"] == {"case": "a", "turn": 1, "check": check}
-    assert found["change"] == {"in": "answer of turn 1", "old": "Well, it is done.", "new": "Bye."}
+    change = {"in": "answer of turn 1", "old": "Well, it is done.", "new": "Bye.", "partial": False}
+    assert found["change"] == change
     assert "Add to the checks of turn 1 of a" in str(build_mutate(document).blocks[0].cards)
     assert mutant(mutated(tmp_path, graph, talk(check)))["status"] == "caught"
 
@@ -127,6 +129,30 @@ def test_noise_is_neither_a_catch_nor_a_change(tmp_path, seed):
     cases = [case(id=name) for name in "abc"]
     found = fates(mutated(tmp_path, agent(seed, slips=0.1), cases, limit=11), "prompt")
     assert found == PROMPT_FATES
+
+
+def test_a_lost_call_is_told_from_look_ups_that_come_and_go(tmp_path):
+    noisy = mutate_noise.agent(mutate_noise.Noise(look_up=0.4, other_order=0.5), seed=1)
+    cases = [ageval.Case(**mutate_noise.CASES[0])]
+    document = mutated(tmp_path, noisy, cases, limit=13, live_tools=True)
+    found = fates(document, "prompt")
+    assert len(found) > 1 and found.items() <= mutate_noise.RIGHT_STATUS.items()
+    reason = 'the prompt loses "Check the customer.": tools without get_customer'
+    assert reason in str(build_mutate(document).blocks[0].cards)
+
+
+@pytest.mark.parametrize("kind", [list, "".join])
+def test_a_change_at_the_end_of_a_long_value_is_shown(tmp_path, kind):
+    head = "Minutes of the weekly meeting of the allotment society, as taken by its secretary. "
+    graph = chain(
+        draft=lambda state: {"text": kind([head, head + "Drafted."])},
+        sign=lambda state: {"text": kind([head, head + "Signed."])},
+    )
+    document = mutated(tmp_path, graph, [ageval.Case(input={"n": 1}, expect={"n": 1})])
+    cards = build_mutate(document).blocks[0].cards
+    [reason] = [reason for card in cards for reason in card.reasons if "of sign" in reason]
+    old, new = reason.split(" → ")
+    assert "Signed." in old and "Drafted." in new
 
 
 def test_a_tool_without_a_rule_needs_consent(tmp_path):
