@@ -60,16 +60,16 @@ def read_tasks(data: Path) -> dict[str, list[Conversation]]:
     tasks = defaultdict(list)
     for record in json.loads((data / "tau-bench/gpt-4o-airline.json").read_bytes()):
         if record["reward"] == 1:
-            tasks[f"gpt-4o {record['task_id']}"].append(_calls_in(record["traj"]))
+            tasks[f"gpt-4o {record['task_id']}"].append(calls_in(record["traj"]))
     with gzip.open(data / "tau2-bench/grok-airline.jsonl.gz") as lines:
         for record in map(json.loads, lines):
             if record["passed"]:
                 name = f"{record['model']} {record['policy']} {record['id']}"
-                tasks[name].append(_calls_in(record["messages"]))
+                tasks[name].append(calls_in(record["messages"]))
     return {name: trials for name, trials in tasks.items() if len(trials) > 1}
 
 
-def _calls_in(messages: list[dict[str, Any]]) -> Conversation:
+def calls_in(messages: list[dict[str, Any]]) -> Conversation:
     asked = [call for message in messages for call in message.get("tool_calls") or ()]
     results = [message["content"] or "" for message in messages if message["role"] == "tool"]
     calls = []

@@ -3,12 +3,14 @@
 It takes two passes. First each case yields its evidence: the differences between a new attempt and
 the closest old one, and the topics on which a side disagrees with itself. Then each topic is
 weighed over all cases, so that what varies anyway in some of them is not reported in the others.
+A choice of tools or an argument that a model had a say in must also be confirmed (`traits.py`).
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from ageval.analysis.changes import (
@@ -22,6 +24,7 @@ from ageval.analysis.changes import (
 from ageval.analysis.comparability import at_common_capture_level
 from ageval.analysis.paths import NodeRenames
 from ageval.analysis.run import Run
+from ageval.analysis.traits import CALL_TRAITS, TraitVerdicts
 from ageval.analysis.trajectory import (
     CallDifference,
     Positions,
@@ -29,6 +32,7 @@ from ageval.analysis.trajectory import (
     Trajectory,
     call_differences,
     lacks_records,
+    never_run_label,
     paired_turns,
 )
 from ageval.analysis.value_diff import (
@@ -44,8 +48,7 @@ from ageval.core.text import is_free_text, normalized_sentences
 from ageval.core.values import MISSING, canonical_json
 from ageval.core.volatile import mask_random_ids
 
-_CASES_TO_REPEAT = 3  # to learn whether one topic is noise
-_TOPICS_AT_A_TIME = 5
+_MOST_CASES_TO_REPEAT = 3  # to learn whether some differences hold still
 _AFTER_ALL_CALLS = 1e9  # a position
 
 
@@ -240,6 +243,7 @@ class ChangeFinder:
     def __init__(self, old: Run, new: Run, renames: NodeRenames) -> None:
         self._old, self._new = old, new
         self._renames = renames
+        self._calls_a_model = bool(old.summary.models or new.summary.models)
         self._evidence: dict[str, CaseEvidence] = {}
         self._varied: Counter[Topic] = Counter()  # in how many cases
         self._cases_with_calls = 0
@@ -279,8 +283,18 @@ class ChangeFinder:
             [Trajectory(attempt, self._new.texts, with_replies) for attempt in new_attempts],
         )
 
-    def conclude(self, broken: Collection[str], to_explain: Mapping[str, int]) -> CaseChanges:
-        """Return the changes that are not noise. `to_explain` maps a case to one of its trials."""
+    def conclude(
+        self,
+        broken: Collection[str],
+        to_explain: Mapping[str, int],
+        traits: TraitVerdicts,
+        effects: Mapping[str, Collection[str]],
+    ) -> CaseChanges:
+        """Return the changes that are not noise.
+
+        `to_explain` maps a case to one of its trials, and `effects` to the tools whose effects are
+        reported for it, on evidence of their own.
+        """
         real_topics = {
             topic
             for topic, candidates in self._steady_candidates().items()
@@ -293,9 +307,15 @@ class ChangeFinder:
                 is_real = candidate.is_steady and candidate.difference.topic in real_topics
                 # A break is no noise, so neither is the difference that leads to it.
                 explains_a_break = case_id in broken and not candidate.may_be_rewording
-                if is_real or explains_a_break:
+                is_effect = candidate.difference.tool in effects.get(case_id, ())
+                is_confirmed = is_effect or _is_confirmed(candidate.difference, case_id, traits)
+                if (is_real and is_confirmed) or explains_a_break:
                     kept.append(candidate.difference)
-            if changes := [*_outcome_changes(kept), *evidence.input_changes]:
+            outcomes = list(_outcome_changes(kept))
+            if not any(change.kind in CALL_KINDS for change in outcomes):
+                # The attempts may have parted by chance, before the call that really changed.
+                outcomes += islice(traits.changes(case_id), 1)
+            if changes := [*outcomes, *evidence.input_changes]:
                 found[case_id] = changes
         explaining = {
             case_id: self._explain(case_id, trial, real_topics)
@@ -340,25 +360,26 @@ class ChangeFinder:
                 case_ids.update(candidates)
         return sorted(case_ids)
 
-    def worth_repeating(self, attempts: int) -> list[str]:
-        """Return a few cases for each difference that so many attempts could show to be real."""
-        about_calls: list[list[str]] = []
-        about_results: list[list[str]] = []
+    @property
+    def cases_with_candidates(self) -> set[str]:
+        """The cases in which a tool call differs from that of every old attempt."""
+        return {case_id for case_id, evidence in self._evidence.items() if evidence.candidates}
+
+    def worth_repeating(self, traits: TraitVerdicts) -> list[str]:
+        """Return a case for each difference that counts once a repeat shows it to hold still.
+
+        Those are ids and free text that are no trait's to confirm, and any difference in a target
+        that seems to call no model, since it may call one out of sight.
+        """
+        case_ids = []
         for topic, candidates in self._steady_candidates().items():
-            only_rewording = all(candidate.may_be_rewording for candidate in candidates.values())
-            if self._varied[topic] and only_rewording:
+            if self._varied[topic] or any(self._evidence[case].repeats > 1 for case in candidates):
                 continue
-            unrepeated = [case for case in candidates if self._evidence[case].repeats < attempts]
-            already_repeated = len(candidates) - len(unrepeated)
-            sample = unrepeated[: max(0, _CASES_TO_REPEAT - already_repeated)]
-            if not sample:
-                continue
-            if _is_about_a_call(topic):
-                about_calls.append(sample)
-            else:
-                about_results.append(sample)
-        samples = (about_calls + about_results)[:_TOPICS_AT_A_TIME]
-        return list(dict.fromkeys(case_id for sample in samples for case_id in sample))
+            case_id, candidate = next(iter(candidates.items()))
+            is_doubtful = candidate.may_be_rewording or not self._calls_a_model
+            if is_doubtful and _is_confirmed(candidate.difference, case_id, traits):
+                case_ids.append(case_id)
+        return list(dict.fromkeys(case_ids))[:_MOST_CASES_TO_REPEAT]
 
     def _explain(self, case_id: str, trial: int, real_topics: Collection[Topic]) -> list[Change]:
         """Return the first outcome that differs, then what differed in what that call was given."""
@@ -381,6 +402,28 @@ class ChangeFinder:
         in_same_node = [change for change in evidence.input_changes if change.node == outcome.node]
         input_changes = in_same_node or evidence.input_changes
         return [outcome, *input_changes, *trajectories.history_changes(up_to=positions)]
+
+
+def _is_confirmed(difference: CallDifference, case_id: str, traits: TraitVerdicts) -> bool:
+    """Return whether a difference needs no confirming, or is about a trait that has changed."""
+    if traits.is_exact(case_id):
+        return True
+    if difference.kind == "tool_result" and not difference.after_rewording:
+        return True
+    confirmed = traits.confirmed(case_id, CALL_TRAITS)
+    path, old, new = difference.field
+    if difference.kind == "decision":
+        labels = {label for label in (*old, *new) if old.count(label) != new.count(label)}
+        tools = [trait.name for trait in confirmed if trait.kind != "argument"]
+        return any(tool in labels or never_run_label(tool) in labels for tool in tools)
+    arguments = {
+        trait.detail.partition(".")[0]
+        for trait in confirmed
+        if trait.kind == "argument" and trait.name == difference.tool
+    }
+    if difference.kind == "tool_result" or not path:
+        return bool(arguments)
+    return path.partition(".")[0] in arguments
 
 
 def _is_about_a_call(topic: Topic) -> bool:

@@ -61,6 +61,16 @@ def has_model_as_user(case: Case) -> bool:
     return bool(case.user and case.user.get("goal"))
 
 
+def never_parted(old: CaseResult, new: CaseResult) -> bool:
+    """Return whether each new trial got all of its models' replies from an old one."""
+    if len(old.trials) != len(new.trials):
+        return False
+    return all(
+        before.is_paired_with(after) and not after.has_parted
+        for before, after in zip(old.trials, new.trials, strict=True)
+    )
+
+
 def setting_applies(setting: str, result: CaseResult) -> bool:
     """Return whether a case was scored with a setting."""
     if setting == "user":

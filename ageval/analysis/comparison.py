@@ -1,6 +1,6 @@
 """One pass over the cases of two runs, gathering the evidence that the gate weighs."""
 
-from collections import ChainMap, Counter, defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from ageval.analysis.comparability import (
     fails_regardless,
     has_same_input,
     is_world_setting,
+    never_parted,
     redefined_checks,
     setting_affects,
 )
@@ -34,8 +35,9 @@ from ageval.analysis.metrics import (
 )
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.statistics import PairedValues, PassCount
+from ageval.analysis.statistics import PairedValues, PassCount, TrialCounts
 from ageval.analysis.summary import NO_CHECKS, describe_cases
+from ageval.analysis.traits import TraitEvidence
 from ageval.analysis.unknown_names import name_diagnostics
 from ageval.analysis.value_diff import FieldDiff, world_changes
 from ageval.core.cases import Case
@@ -84,17 +86,21 @@ class Comparison:
         self.old, self.new = old, new
         self.policy = policy
         self.noisy = old.summary.noisy or new.summary.noisy
+        # A model of its own, of a simulated user, or behind a service. Other noise is a surprise.
+        self.involves_a_model = any(
+            run.manifest.remote or run.summary.models or run.summary.simulates for run in (old, new)
+        )
         self.prices = Prices(old.manifest.prices | new.manifest.prices)
 
         # What became of each case.
         self.compared = 0  # how many were judged
         self.flips: dict[str, Flip] = {}
         self.lost_checks: dict[str, str] = {}  # a case that was failing → a check that it now fails
-        self.fixed: set[str] = set()
+        self.fixes: dict[str, Flip] = {}  # they failed and now pass, as flips from new to old
         self.still_failing: set[str] = set()
         self.unstable: set[str] = set()  # their attempts disagree, but they did not flip to failing
         self.unscored = set(new.summary.unscored)
-        self.pass_counts: Counter[PassCount] = Counter()  # of both sides' trials together
+        self.pass_counts = TrialCounts()  # of both sides' trials together
         self.pass_pairs: dict[str, PairedValues] = {}  # the cases in which those disagree
 
         # What differs between the sides, apart from the target.
@@ -112,6 +118,7 @@ class Comparison:
         self._world_changes: dict[str, FieldDiff] = {}  # the first, where the status is the same
         self._cause_finder = CauseFinder(old.manifest.structure, new.manifest.structure)
         self.changes = ChangeFinder(old, new, self._cause_finder.renames)
+        self.traits = TraitEvidence(old.manifest, new.manifest, self._cause_finder.renames)
         self.effects = EffectVerdicts(policy, self.noisy, ChainMap(new.texts, old.texts))
 
         # Metrics and cost.
@@ -216,6 +223,7 @@ class Comparison:
         if same_input:
             self._add_costs(old, new)
             self._add_path_change(old, new)
+            self.traits.add(old, new)
         if case.id in self.path_changes or before != after:
             self.changed[case.id] = _attempt_to_explain(old, new).trial
             self._cause_finder.writes.learn_from_repeats(new.attempts)
@@ -304,7 +312,8 @@ class Comparison:
             for counts in count_checks(old, new, trials_only=True):
                 passes, trials = _add_counts(counts.old, counts.new)
                 if 0 < passes < trials:  # so luck may fail this check, as it may a shaky case
-                    self.pass_counts[passes, trials] += 1
+                    differs = counts.old != counts.new
+                    self.pass_counts.add((passes, trials), never_parted(old, new), differs)
         check = lost_check(old, new)
         if check is not None:
             self.lost_checks[case_id] = check
@@ -321,7 +330,8 @@ class Comparison:
                 delta.add(old, new, METRIC_READERS[name])
         old_count, new_count = count_passes(old.trials), count_passes(new.trials)
         all_passes, all_trials = _add_counts(old_count, new_count)
-        self.pass_counts[all_passes, all_trials] += 1
+        differs = old_count != new_count
+        self.pass_counts.add((all_passes, all_trials), never_parted(old, new), differs)
         if 0 < all_passes < all_trials:
             self.pass_pairs[case.id] = (_as_values(old_count), _as_values(new_count))
         (old_passes, _), (new_passes, new_trials) = old_count, new_count
@@ -333,7 +343,7 @@ class Comparison:
         elif old_passes and not case.critical:  # it could pass before, so nothing was fixed
             self.unstable.add(case.id)
         else:
-            self.fixed.add(case.id)
+            self.fixes[case.id] = Flip.between(new, old)
 
     def _add_effects(self, old: CaseResult, new: CaseResult) -> None:
         """Compare a case's effects, unless another input or world is reason enough for others."""

@@ -120,7 +120,7 @@ class Diff:
         self.reasons = list(dict.fromkeys(finding.kind for finding in self.findings))
 
         self.broken = sorted(gate.broken)
-        self.fixed = sorted(comparison.fixed)
+        self.fixed = sorted(gate.fixed)
         self.still_failing = sorted(comparison.still_failing - gate.real_flips)
         self.flaky = sorted(gate.flaky)
         self.unconfirmed = sorted(gate.unconfirmed)
@@ -133,10 +133,10 @@ class Diff:
         self.other_effects = sorted(gate.cases_with_effects("real"))
         approved = gate.cases_with_effects("approved").union(gate.critical_failures(accepted=True))
         self.approved = sorted(approved - gate.real_flips - set(self.other_effects))
-        self.path_changes = dict(sorted(comparison.path_changes.items()))  # id → (old, new)
-        self.cause_of = comparison.causes
+        self.path_changes = dict(sorted(gate.path_changes.items()))  # id → (old, new)
+        self.cause_of = gate.causes
         explaining = gate.changes.explaining
-        self.causes = group_causes(self.cause_of, explaining, gate.real_flips, comparison.fixed)
+        self.causes = group_causes(self.cause_of, explaining, gate.real_flips, gate.fixed)
         self.changes = group_changes(gate.changes.found)
         self.calling_differently = gate.changes.calling_differently
         self.structure = StructureChange.between(*comparable_structures(old.manifest, new.manifest))
@@ -163,6 +163,7 @@ class Diff:
             **to_plain(self.lists),
             "other_effects": self.other_effects,
             "approved": self.approved,
+            "perhaps_chance": self.perhaps_chance,
             "warnings": self.warnings,
             "diagnostics": [diagnostic.to_dict() for diagnostic in self.diagnostics],
             "metrics": self.metrics,
@@ -213,6 +214,17 @@ class Diff:
             "removed": self.removed,
             "edited": self.edited,
             "quarantined": self.quarantined,
+        }
+
+    @property
+    def perhaps_chance(self) -> dict[str, list[str]]:
+        """The cases with a difference that blocks nothing, and is too weakly evidenced to list."""
+        gate = self.gate
+        listed = gate.real_flips | gate.unconfirmed | gate.fixed | set(self.other_effects)
+        return {
+            "fixed": sorted(gate.open_fixes),
+            "effects": sorted({effect.case for effect in gate.occasional_effects} - listed),
+            "steps": sorted((gate.open_paths | gate.open_calls) - listed - gate.open_fixes),
         }
 
     @property

@@ -1,6 +1,7 @@
 """Flips: cases that passed and no longer do, and whether each is broken or only flaky.
 
-In a case that was already failing, a check that held and now fails counts as a flip too.
+In a case that was already failing, a check that held and now fails counts as a flip too. A fix is
+a flip the other way, and is judged with its sides swapped.
 `gate.py` explains the method that these rules are part of.
 """
 
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ageval.analysis.statistics import MIN_REPEATS, PassCount, Reliability
+from ageval.analysis.statistics import FALSE_NEWS, MIN_REPEATS, PassCount, Reliability
 from ageval.core.cases import Case, Turn
 from ageval.core.records import Attempt, CaseResult
 from ageval.core.values import canonical_json, to_plain
@@ -25,6 +26,8 @@ _BAR_IF_MOSTLY_FAILING = 0.001
 _BAR_IF_BOTH_RERUN = 0.0002
 _RARE_PASS_RATE = 0.1  # of a case that is broken, though not wholly
 _FALSE_DISCOVERY_RATE = 0.02  # among the cases that are called broken together
+
+_FIXES_FOR_EACH_FLIP = 10  # from which luck accounts for too few of them to rerun any
 
 _FINISHES = ""  # stands for the check that every case has: running to the end without raising
 
@@ -121,6 +124,25 @@ def broken_together(flips: Mapping[str, Flip], reliability: Reliability) -> list
         if rank > 0 and luck <= rank * _FALSE_DISCOVERY_RATE:
             confirmed = rank + 1
     return [case_id for _, case_id in ranked[:confirmed]]
+
+
+def confirmed_fixes(fixes: Mapping[str, Flip], flips: int, reliability: Reliability) -> set[str]:
+    """Return the fixes that are no luck. Each is given as a flip from the new side to the old.
+
+    Luck fixes as many cases as it fails, so fixes that far outnumber the `flips` stand together.
+    Otherwise they are weighed by their attempts, with the step-up rule of `broken_together`.
+    """
+    possible = {case: fix for case, fix in fixes.items() if fix.decide(reliability) != "flaky"}
+    if len(possible) >= _FIXES_FOR_EACH_FLIP * (flips + 1):
+        return set(possible)
+    ranked = sorted(
+        (reliability.lucky_drops(fix.old, fix.new), case_id) for case_id, fix in possible.items()
+    )
+    confirmed = 0
+    for rank, (luck, _) in enumerate(ranked):
+        if luck <= FALSE_NEWS + rank * _FALSE_DISCOVERY_RATE:
+            confirmed = rank + 1
+    return {case_id for _, case_id in ranked[:confirmed]}
 
 
 # Lost checks, in cases that failed before and still do

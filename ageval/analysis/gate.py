@@ -23,6 +23,14 @@ often luck alone would produce it anywhere in the set:
    the few cases that have it (`MetricDelta`).
 5. Effects. A changed action is judged as a flip is (`effects/verdicts.py`).
 
+What blocks nothing is held to evidence too, since a report that cries wolf is not read. A fix is a
+flip the other way (`confirmed_fixes`), and a path or a look-up must be confirmed (`traits.py`).
+Their bars are lower, and what misses them is left out of the report instead of forbidding a pass.
+
+Where the sides are paired, a pair that got the same replies cannot differ by a model's luck, so it
+is left out of the estimate of luck (`TrialCounts`). A pair that parted agrees at least as often as
+two independent attempts would, so the tests above stay valid for it.
+
 The gate makes no attempts. `execution/reruns.py` asks it what is still open, adds attempts to the
 runs, and compares them again. docs/reference/verdict.md gives the measured error rates.
 
@@ -47,6 +55,7 @@ from typing import Literal
 
 from ageval.analysis.causes import Cause
 from ageval.analysis.change_finder import CaseChanges
+from ageval.analysis.changes import OUTCOME_KINDS
 from ageval.analysis.comparison import RERUN_OLD_SIDE, Comparison
 from ageval.analysis.costs import round_count
 from ageval.analysis.effects.differences import SuspectedChange
@@ -56,10 +65,11 @@ from ageval.analysis.effects.verdicts import (
     add_effects,
     mark_effects,
 )
-from ageval.analysis.flips import MAX_ATTEMPTS, Flip, FlipDecision, broken_together
+from ageval.analysis.flips import MAX_ATTEMPTS, Flip, FlipDecision, broken_together, confirmed_fixes
 from ageval.analysis.metrics import DeltaDecision, MetricDelta
-from ageval.analysis.statistics import MIN_REPEATS, Reliability, chance_of_fall, mean
+from ageval.analysis.statistics import FALSE_NEWS, MIN_REPEATS, Reliability, chance_of_fall, mean
 from ageval.analysis.summary import describe_cases
+from ageval.analysis.traits import CALL_TRAITS, PATH_TRAITS
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.settings import FindingKind
 from ageval.core.values import format_dollars, plural
@@ -103,14 +113,26 @@ class Gate:
         self.real_flips = flips["broken"]  # confirmed, whether or not the case was edited
         self.open_flips = flips["unconfirmed"]
         self.broken = self.real_flips - comparison.edited  # those for which the target is to blame
-        self.flaky = flips["flaky"] | comparison.unstable
+        self.fixed = self.decide_fixes(comparison.fixes)
+        self.open_fixes = self.undecided_fixes(comparison.fixes)
+        lucky_fixes = comparison.fixes.keys() - self.fixed - self.open_fixes
+        self.flaky = flips["flaky"] | comparison.unstable | lucky_fixes
+
+        self.traits = comparison.traits.weigh()
+        self.path_changes = {
+            case_id: paths
+            for case_id, paths in comparison.path_changes.items()
+            if self.traits.is_exact(case_id) or self.traits.confirmed(case_id, PATH_TRAITS)
+        }
 
         all_effects = comparison.effects.weigh(self.real_flips)
-        self.effects = self.judged(all_effects)
+        judged = self.judged(all_effects)
+        self.effects = [effect for effect in judged if effect.decision != "occasional"]
+        self.occasional_effects = [effect for effect in judged if effect.decision == "occasional"]
         self.changes = self._changes_with_effects(all_effects)
 
         # Weighing the deltas adds to both of these.
-        self.unconfirmed = self._unconfirmed_flips_and_effects()
+        self.unconfirmed = self._unconfirmed_flips_and_effects() | self._unconfirmed_traits()
         self.diagnostics = list(self._diagnostics())
 
         # The metrics and costs that are past their thresholds, and those that are not noise.
@@ -125,8 +147,8 @@ class Gate:
     # Flips
 
     @cached_property
-    def _reliability(self) -> Reliability:
-        return Reliability(self.comparison.pass_counts)
+    def reliability(self) -> Reliability:
+        return Reliability(self.comparison.pass_counts.counts)
 
     def _decide_flips(self) -> dict[FlipDecision, set[str]]:
         cases_by_decision: dict[FlipDecision, set[str]] = defaultdict(set)
@@ -135,14 +157,14 @@ class Gate:
             if case_id in together or self._one_flip_is_a_break(case_id):
                 cases_by_decision["broken"].add(case_id)
             else:
-                cases_by_decision[flip.decide(self._reliability)].add(case_id)
+                cases_by_decision[flip.decide(self.reliability)].add(case_id)
         return cases_by_decision
 
     def _one_flip_is_a_break(self, case_id: str) -> bool:
         return not self.comparison.noisy or self.comparison.new.cases[case_id].critical
 
     def is_worth_rerunning(self, case_id: str, flip: Flip) -> bool:
-        return not self._one_flip_is_a_break(case_id) and flip.is_worth_rerunning(self._reliability)
+        return not self._one_flip_is_a_break(case_id) and flip.is_worth_rerunning(self.reliability)
 
     def broken_together(self, flips: Mapping[str, Flip]) -> set[str]:
         """Return the flips that others with the same cause confirm.
@@ -157,8 +179,18 @@ class Gate:
                 flips_by_cause[self.comparison.causes[case_id]][case_id] = flip
         broken: set[str] = set()
         for group in flips_by_cause.values():
-            broken.update(broken_together(group, self._reliability))
+            broken.update(broken_together(group, self.reliability))
         return broken
+
+    @property
+    def less_reliable(self) -> set[str]:
+        """The flaky cases that fell further than luck is likely to take any."""
+        flips = self.comparison.flips
+        return {
+            case_id
+            for case_id in self.flaky & flips.keys()
+            if self.reliability.lucky_drops(flips[case_id].old, flips[case_id].new) <= FALSE_NEWS
+        }
 
     def critical_failures(self, *, accepted: bool) -> list[str]:
         """Return the critical cases that fail without being broken."""
@@ -168,15 +200,78 @@ class Gate:
             if is_accepted == accepted and case_id not in self.real_flips
         ]
 
+    # Fixes
+
+    def decide_fixes(self, fixes: Mapping[str, Flip]) -> set[str]:
+        """Return those of the fixes that are no luck."""
+        if not (fixes and self.comparison.noisy):
+            return set(fixes)
+        return confirmed_fixes(fixes, len(self.comparison.flips), self.reliability)
+
+    def undecided_fixes(self, fixes: Mapping[str, Flip]) -> set[str]:
+        """Return those of the fixes that more attempts could confirm."""
+        return {
+            case_id
+            for case_id in fixes.keys() - self.decide_fixes(fixes)
+            if fixes[case_id].decide(self.reliability) != "flaky"
+        }
+
+    # Paths and look-ups
+
+    @cached_property
+    def open_paths(self) -> set[str]:
+        """The cases on another path, which more attempts could confirm."""
+        paths = self.comparison.path_changes
+        return {case_id for case_id in paths if self.traits.is_open(case_id, PATH_TRAITS)}
+
+    @cached_property
+    def open_calls(self) -> set[str]:
+        """The cases with other tool calls, which more attempts could confirm."""
+        case_ids = self.comparison.changes.cases_with_candidates
+        case_ids -= set(self.changes.calling_differently)
+        return {case_id for case_id in case_ids if self.traits.is_open(case_id, CALL_TRAITS)}
+
+    def _unconfirmed_traits(self) -> set[str]:
+        """Return the cases whose open path or calls would block."""
+        case_ids: set[str] = set()
+        if "path" in self.policy.fail_on:
+            case_ids |= self.open_paths
+        if "tools" in self.policy.fail_on:
+            case_ids |= self.open_calls
+        return case_ids - self.real_flips - self.cases_with_effects("real")
+
+    # Causes
+
+    @cached_property
+    def _to_explain(self) -> dict[str, int]:
+        """The cases whose change is more than chance, each with the trial that shows it."""
+        comparison = self.comparison
+        changed = self.real_flips | self.open_flips | self.fixed | self.less_reliable
+        changed |= comparison.unscored | comparison.edited | comparison.under_other_settings
+        changed |= self.path_changes.keys()
+        return {
+            case_id: trial
+            for case_id, trial in comparison.changed.items()
+            if case_id in changed or not comparison.involves_a_model
+        }
+
+    @property
+    def causes(self) -> dict[str, Cause]:
+        """The cause of each case whose change is more than chance."""
+        return {case_id: self.comparison.causes[case_id] for case_id in self._to_explain}
+
     # Effects
 
     def judged(self, effects: list[ChangedEffect]) -> list[ChangedEffect]:
         """Return the effects that can block. A case that was fixed or edited is meant to differ."""
+        return [effect for effect in effects if effect.case not in self._free_to_differ]
+
+    @cached_property
+    def _free_to_differ(self) -> set[str]:
         comparison = self.comparison
         # A failing case that a refused call cut short may be fixed too, and is left unscored.
         maybe_fixed = comparison.unscored & comparison.old.summary.not_passing.keys()
-        exempt = comparison.fixed | comparison.edited | maybe_fixed
-        return [effect for effect in effects if effect.case not in exempt]
+        return comparison.fixes.keys() | comparison.edited | maybe_fixed
 
     @cached_property
     def effects_by_case(self) -> dict[str, list[ChangedEffect]]:
@@ -193,17 +288,36 @@ class Gate:
     def _changes_with_effects(self, effects: list[ChangedEffect]) -> CaseChanges:
         """Return each case's first difference, with all of its changed effects."""
         comparison = self.comparison
-        changes = comparison.changes.conclude(self.real_flips, comparison.changed)
+        not_fixed = comparison.fixes.keys() - self.fixed
         suspects_by_case: dict[str, list[SuspectedChange]] = defaultdict(list)
         for effect in effects:
-            if not (effect.decision == "unconfirmed" and effect.suspected.may_be_fresh_id):
+            may_be_chance = effect.suspected.may_be_fresh_id or effect.case in not_fixed
+            if effect.decision in ("real", "approved") or (
+                effect.decision == "unconfirmed" and not may_be_chance
+            ):
                 suspects_by_case[effect.case].append(effect.suspected)
+        tools = {
+            case_id: {suspected.tool for suspected in suspects}
+            for case_id, suspects in suspects_by_case.items()
+        }
+        changes = comparison.changes.conclude(self.real_flips, self._to_explain, self.traits, tools)
+        self._drop_chance_explanations(changes)
         for case_id, suspects in suspects_by_case.items():
             found = changes.found.get(case_id, [])
             changes.found[case_id] = add_effects(found, suspects, comparison.effects.is_steady)
             if case_id in changes.explaining:
                 changes.explaining[case_id] = mark_effects(changes.explaining[case_id], suspects)
         return changes
+
+    def _drop_chance_explanations(self, changes: CaseChanges) -> None:
+        """Explain a case that only took another path by what is confirmed, and no earlier whim."""
+        has_other_status = self.real_flips | self.open_flips | self.fixed
+        for case_id in self.path_changes.keys() - has_other_status:
+            if self.traits.is_exact(case_id) or case_id not in changes.explaining:
+                continue
+            found, explaining = changes.found.get(case_id, []), changes.explaining[case_id]
+            if any(change.kind in OUTCOME_KINDS and change not in found for change in explaining):
+                changes.explaining[case_id] = list(found)
 
     def _unconfirmed_flips_and_effects(self) -> set[str]:
         if not self.policy.watches_effects:
@@ -228,14 +342,24 @@ class Gate:
             return "real"
         unsure = self.flaky | self.open_flips
         decision, cases = delta.weigh_against_noise(unsure, self.policy.thresholds)
+        if decision == "real" and self._may_be_chance_look_ups(delta, cases):
+            decision = "unconfirmed"
         if decision == "unconfirmed" and self.blocks_on(delta):
             self.unconfirmed.update(set(cases) - self.broken)
             text = f"{self.describe(delta)}. Too few attempts to confirm it."
             self.diagnostics.append(note("move_unconfirmed", text))
-        elif decision == "noise" and delta.name != "exact_match":
+        # Where nothing else changed, nobody wonders whether this did.
+        elif decision == "noise" and delta.name != "exact_match" and self.changes.found:
             text = f"{self.describe(delta)}, which is within its noise."
             self.diagnostics.append(note("move_within_noise", text))
         return decision
+
+    def _may_be_chance_look_ups(self, delta: MetricDelta, cases: Collection[str]) -> bool:
+        """Return whether a cost rose in a few cases, only by tool calls that are unconfirmed."""
+        tool_calls = self.comparison.deltas.get("tool_calls")
+        if not (delta.is_cost and tool_calls and cases) or delta.significant:
+            return False
+        return self.open_calls.intersection(tool_calls.worst_cases).issuperset(cases)
 
     def describe(self, delta: MetricDelta) -> str:
         """Return a move in words, such as "tokens rose from 100 to 150 (+50%)"."""
@@ -306,7 +430,7 @@ class Gate:
         for delta in self.regressed:
             yield Finding(_finding_kind(delta), self.describe(delta), tuple(delta.worst_cases))
         yield from _if_any("effects", self.cases_with_effects("real"), "had other effects")
-        yield from _if_any("path", comparison.path_changes, "took another path")
+        yield from _if_any("path", self.path_changes, "took another path")
         yield from _if_any("tools", self.changes.calling_differently, "called tools differently")
 
     def _broad_loss(self) -> Iterator[Finding]:

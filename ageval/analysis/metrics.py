@@ -176,6 +176,13 @@ class MetricDelta:
             pairs = [(new, old) for old, new in pairs]
         return chance_of_fall(pairs) <= _SIGNIFICANCE
 
+    @property
+    def is_beyond_noise(self) -> bool:
+        """Whether that test rules out luck for a move in either direction."""
+        pairs = self.varied.values()
+        luck = min(chance_of_fall(pairs), chance_of_fall((new, old) for old, new in pairs))
+        return luck <= _SIGNIFICANCE
+
     def weigh_against_noise(
         self, unsure: Collection[str], thresholds: Mapping[str, float]
     ) -> tuple[DeltaDecision, list[str]]:

@@ -7,12 +7,14 @@ them against SciPy.
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import cache
 
 PassCount = tuple[int, int]  # passes, attempts
 PairedValues = tuple[tuple[float, ...], tuple[float, ...]]  # one case's values, old and new
 
 MIN_REPEATS = 3  # attempts at a case before a change in that case alone is believed
+FALSE_NEWS = 0.005  # cases that luck may put on a list which blocks nothing, such as the fixes
 
 _Z_95 = 1.959963984540054
 _PASS_RATES = [step / 40 for step in range(41)]  # the grid on which reliability is estimated
@@ -51,6 +53,16 @@ def pass_hat_k(counts: Mapping[PassCount, int]) -> list[float]:
     return estimates
 
 
+def chance_of_at_least(count: int, total: int, rate: float) -> float:
+    """Return the chance of at least `count` hits in `total` tries, which is a sign test at 0.5."""
+
+    def log_chance(hits: int) -> float:  # logarithms, since a set may have thousands of cases
+        ways = math.lgamma(total + 1) - math.lgamma(hits + 1) - math.lgamma(total - hits + 1)
+        return ways + hits * math.log(rate) + (total - hits) * math.log1p(-rate)
+
+    return math.fsum(math.exp(log_chance(hits)) for hits in range(count, total + 1))
+
+
 @cache
 def _chance_of_exactly(passes: int, attempts: int) -> list[float]:
     """Return the chance of exactly this many passes, at each pass rate of the grid."""
@@ -63,6 +75,37 @@ def chance_of_at_most(passes: int, attempts: int) -> list[float]:
     """Return the chance of this many passes or fewer, at each pass rate of the grid."""
     rows = [_chance_of_exactly(count, attempts) for count in range(passes + 1)]
     return [sum(row[index] for row in rows) for index in range(len(_PASS_RATES))]
+
+
+class TrialCounts:
+    """How many cases had each count of passes and trials, for estimating `Reliability`.
+
+    Where the sides got the same replies, their agreement says nothing of luck, and luck cannot
+    part them. Such cases are left out, unless one of them disagrees: then something besides the
+    models may vary, in all of them.
+    """
+
+    def __init__(self) -> None:
+        self._independent: Counter[PassCount] = Counter()
+        self._never_parted: Counter[PassCount] = Counter()
+        self._differs_on_same_replies = False
+
+    def add(self, count: PassCount, never_parted: bool, sides_differ: bool) -> None:
+        (self._never_parted if never_parted else self._independent)[count] += 1
+        self._differs_on_same_replies |= never_parted and sides_differ
+
+    def with_cases(self, cases: Iterable[tuple[PassCount, bool, bool]]) -> "TrialCounts":
+        """Return a copy with more cases, each given as the arguments of `add`."""
+        copy = deepcopy(self)
+        for case in cases:
+            copy.add(*case)
+        return copy
+
+    @property
+    def counts(self) -> Counter[PassCount]:
+        if self._differs_on_same_replies:
+            return self._independent + self._never_parted
+        return self._independent
 
 
 class Reliability:

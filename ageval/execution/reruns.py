@@ -13,9 +13,15 @@ compares the two runs again after each step that has changed something:
    with fewer attempts, until the gate has no more use for attempts at it.
 3. Look for state. A case that failed once and passed ever after looks flaky, but may fail in every
    new process, or only after other cases. Try it in both kinds of process, turn about.
-4. Settle the changed effects, as the flips were settled.
-5. Repeat the worst cases of a metric or cost that moved, and the cases whose tool calls changed.
-6. Settle flips and effects once more, since the attempts of step 5 may have put some in doubt.
+4. Settle the changed effects, as the flips were settled. One that showed only once gets a longer
+   look, since a fault may strike in only some attempts.
+5. Repeat the worst cases of a metric or cost that moved.
+6. Confirm fixes, paths and look-ups. Unless they would block, each has a small allowance, and is
+   given up after a few cases that prove to be chance.
+7. Settle flips and effects once more, since the later attempts may have put some in doubt.
+
+Where a case's trials were paired, so are its reruns: both sides make one, and the new side gets the
+old side's fresh replies. The cases of such a round are chosen before either side runs.
 
 Invariants
 ----------
@@ -34,16 +40,19 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from ageval.analysis.comparability import at_common_capture_level
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.verdicts import ChangedEffect
 from ageval.analysis.flips import MAX_ATTEMPTS, MAX_ATTEMPTS_IF_RARE, Flip
 from ageval.analysis.gate import Gate
 from ageval.analysis.metrics import MetricDelta
 from ageval.analysis.statistics import MIN_REPEATS
+from ageval.analysis.traits import CALL_TRAITS, PATH_TRAITS
 from ageval.core.diagnostics import doubt, note
 from ageval.core.records import Attempt, CaseResult, Failure
 from ageval.core.values import brief
 from ageval.execution.jobs import Job
+from ageval.execution.pairing import can_pair, paired
 from ageval.execution.side import Side
 
 BUDGET = 300  # attempts, or the number of cases if that is more
@@ -57,6 +66,16 @@ _AT_ONCE = 10  # flips or effects in a round, so that a budget that runs out has
 _EFFECTS_OF_A_KIND = 2  # in a round, that are about the same argument
 _MOST_SUPPORTING = 50  # settled flips that may support a round's; more would only slow each round
 _MOST_LOST_RERUNS = 2  # of one case on one side, after which its service is taken to be down
+# Attempts in a diff, on both sides together, for what would not block as it stands.
+ALLOWANCE_FOR_OCCASIONAL_EFFECTS = 60
+ALLOWANCE_FOR_FIXES = 30
+ALLOWANCE_FOR_STEPS = 24  # paths and look-ups
+_CASES_TO_GIVE_UP = 4  # that prove to be chance, after which the rest probably are too
+_ATTEMPTS_TO_LIST = 20  # at a fix, or at an effect that does not block
+# Only an old attempt can show that an effect is a whim, and a common one shows soon. So the old
+# side goes first: at an effect that has come and gone, and for longer at any if whims are common.
+_OLD_ATTEMPTS_FIRST = 4
+_OLD_ATTEMPTS_FIRST_AMONG_WHIMS = 12
 _LABEL = "confirming"
 
 _KEEPS_STATE = "The target keeps state between attempts, so its passes there do not count."
@@ -96,7 +115,11 @@ def confirm(
         reruns.settle_effects,
         reruns.repeat_moved_metrics,
         reruns.measure_moved_metrics,
+        reruns.confirm_fixes,
+        reruns.confirm_steps,
         reruns.repeat_changed_calls,
+        reruns.settle_blocking_steps,
+        reruns.settle_blocking_steps,  # a case whose path proved to be chance may have other calls
         reruns.settle_flips,
         reruns.settle_effects,
     )
@@ -118,6 +141,7 @@ class _Reruns:
         self._new = new
         self._live_sides = [side for side in (old, new) if side]
         self._budget = budget
+        self._left_for_occasional = ALLOWANCE_FOR_OCCASIONAL_EFFECTS
         self._old_seed = old_seed
         # The old side's order of sets is unknown, and the new side can try others.
         self._is_old_seed_unknown = bool(new and new.restart and not (old or old_seed))
@@ -151,8 +175,7 @@ class _Reruns:
         while waiting and self._budget:
             cases = waiting[:_AT_ONCE]
             next_sides = {case: self._side_for_flip(case, flips[case]) for case in cases}
-            for side in self._live_sides:
-                self._rerun(side, [case for case in cases if next_sides[case] is side])
+            self._run_round(next_sides.items())
             for case in cases:
                 flips[case] = gate.comparison.flip_between(*self._latest_results(diff, case))
             unsettled = self._unsettled(gate, {case: flips[case] for case in (*settled, *cases)})
@@ -264,7 +287,7 @@ class _Reruns:
     def settle_effects(self, diff: Diff) -> None:
         """Rerun the cases with a changed effect, until each is known to be real or chance."""
         gate = diff.gate
-        effects = gate.effects
+        effects = gate.effects + gate.occasional_effects
         # A model may be called where no callback sees it, so a steady target is repeated too.
         if effects and gate.comparison.effects.is_steady:
             sample = [effect.case for effect in _effects_for_round(effects)][:_SAMPLE_SIZE]
@@ -272,12 +295,15 @@ class _Reruns:
             effects = self._reweigh_effects(diff, sample)
         while self._budget:
             next_sides = {effect: self._side_for_effect(effect, gate) for effect in effects}
-            due = _effects_for_round([effect for effect in effects if next_sides[effect]])
-            if not due:
+            waiting = [effect for effect in effects if next_sides[effect]]
+            # What would leave the verdict open comes first.
+            urgent = [effect for effect in waiting if effect.decision != "occasional"]
+            if not (urgent or (waiting and self._left_for_occasional > 0)):
                 return
-            for side in self._live_sides:
-                cases = [effect.case for effect in due if next_sides[effect] is side]
-                self._rerun(side, _distinct(cases))
+            due = _effects_for_round(urgent or sorted(waiting, key=_is_unremarkable))
+            spent = self._run_round((effect.case, next_sides[effect]) for effect in due)
+            if not urgent:
+                self._left_for_occasional -= spent
             effects = self._reweigh_effects(diff, [effect.case for effect in due])
 
     def _reweigh_effects(self, diff: Diff, cases: Sequence[str]) -> list[ChangedEffect]:
@@ -294,9 +320,18 @@ class _Reruns:
             return None
         if effect.decision == "approved" and gate.comparison.effects.is_steady:
             return None
+        old = self._old
+        if old and gate.comparison.effects.whims_are_common and not effect.is_corroborated:
+            is_open = effect.decision != "approved" and gate.policy.watches_effects
+            if is_open and _can_rerun(old, effect.case, _OLD_ATTEMPTS_FIRST_AMONG_WHIMS):
+                return old
+        if effect.decision == "occasional":
+            return self._side_for_occasional(effect) if gate.policy.watches_effects else None
         suspected = effect.suspected
         is_unconfirmed = effect.decision == "unconfirmed"
-        limit = MAX_ATTEMPTS if is_unconfirmed and gate.policy.watches_effects else MIN_REPEATS
+        limit = MIN_REPEATS if effect.is_evident else _ATTEMPTS_TO_LIST
+        if is_unconfirmed and gate.policy.watches_effects:
+            limit = MAX_ATTEMPTS
         sides = [self._new, self._old]
         if effect.is_corroborated:
             sides = [self._new]
@@ -307,7 +342,89 @@ class _Reruns:
             return able[0]
         return _with_fewest_attempts(able, effect.case)
 
-    # Metrics, costs and calls
+    def _side_for_occasional(self, effect: ChangedEffect) -> Side | None:
+        """Return the side that is the likelier to show an effect again, if that would matter."""
+        if self._old and _can_rerun(self._old, effect.case, _OLD_ATTEMPTS_FIRST):
+            return self._old
+        would_matter = self._old or effect.deserves_a_look
+        if would_matter and self._new and _can_rerun(self._new, effect.case, MAX_ATTEMPTS):
+            return self._new
+        return None
+
+    # Fixes, paths and look-ups
+
+    def confirm_fixes(self, diff: Diff) -> None:
+        """Rerun the cases that now pass, a few at a time, until each is a fix or luck."""
+        gate = diff.gate
+        fixes = dict(gate.comparison.fixes)
+        undecided = gate.open_fixes
+        allowance = ALLOWANCE_FOR_FIXES
+        while undecided and allowance > 0:
+            sides = {case: self._next_side(case, _ATTEMPTS_TO_LIST) for case in sorted(undecided)}
+            cases = [case for case, side in sides.items() if side][:_SAMPLE_SIZE]
+            spent = self._run_round((case, sides[case]) for case in cases)
+            if not spent:
+                return
+            allowance -= spent
+            for case in cases:
+                old, new = self._latest_results(diff, case)
+                fixes[case] = Flip.between(new, old)
+            undecided = gate.undecided_fixes(fixes)
+            confirmed = gate.decide_fixes(fixes)
+            lucky = gate.open_fixes - undecided - confirmed
+            # One that has never yet wavered is finished first.
+            if len(lucky) >= _CASES_TO_GIVE_UP and not confirmed:
+                undecided = {case for case in undecided.intersection(cases) if fixes[case].is_clean}
+
+    def confirm_steps(self, diff: Diff) -> None:
+        """Rerun the cases with another path or other calls, the most promising first."""
+        gate = diff.gate
+        evidence = gate.comparison.traits
+        differing = gate.comparison.changes.cases_with_candidates | set(
+            gate.comparison.path_changes
+        )
+        # The report of a broken case or a changed effect needs nothing more.
+        differing -= gate.real_flips | gate.cases_with_effects("real")
+        traits = gate.traits
+        taken_back_before = len(traits.cases_taken_back)
+        allowance = ALLOWANCE_FOR_STEPS
+        while allowance > 0:
+            if len(traits.cases_taken_back) - taken_back_before >= _CASES_TO_GIVE_UP:
+                break
+            case = traits.next_to_repeat(differing)
+            spent = self._run_round([(case, self._next_side(case, MAX_ATTEMPTS))]) if case else 0
+            if not (case and self._budget):
+                break
+            if not spent:
+                differing.remove(case)
+            allowance -= spent
+            evidence.add(*self._comparable_results(diff, case))
+            traits = evidence.weigh()
+
+    def settle_blocking_steps(self, diff: Diff) -> None:
+        """Rerun the cases whose path or calls would block, until each is confirmed or chance."""
+        gate = diff.gate
+        evidence = gate.comparison.traits
+        kinds_by_case = dict.fromkeys(gate.unconfirmed & gate.open_calls, CALL_TRAITS)
+        kinds_by_case |= dict.fromkeys(gate.unconfirmed & gate.open_paths, PATH_TRAITS)
+        waiting = sorted(kinds_by_case)
+        while waiting and self._budget:
+            sides = {case: self._next_side(case, MAX_ATTEMPTS) for case in waiting[:_AT_ONCE]}
+            self._run_round(sides.items())
+            for case in sides:
+                evidence.add(*self._comparable_results(diff, case))
+            traits = evidence.weigh()
+            waiting = [
+                case
+                for case in waiting
+                if sides.get(case, True) and traits.is_open(case, kinds_by_case[case])
+            ]
+
+    def repeat_changed_calls(self, diff: Diff) -> None:
+        """Repeat the differences that one attempt cannot tell from a random id."""
+        self._top_up(diff.gate.comparison.changes.worth_repeating(diff.gate.traits), MIN_REPEATS)
+
+    # Metrics and costs
 
     def repeat_moved_metrics(self, diff: Diff) -> None:
         """Repeat the worst cases of each metric or cost whose move may be noise."""
@@ -325,10 +442,6 @@ class _Reruns:
             if not delta.steady or (delta.is_cost and len(cases) <= _FEW_CASES):
                 self._top_up(cases, _ATTEMPTS_TO_MEASURE)
 
-    def repeat_changed_calls(self, diff: Diff) -> None:
-        """Repeat changed tool calls, which one attempt cannot tell from a whim or a random id."""
-        self._top_up(diff.gate.comparison.changes.worth_repeating(MIN_REPEATS), MIN_REPEATS)
-
     # Making the attempts
 
     def _latest_results(self, diff: Diff, case: str) -> tuple[CaseResult, CaseResult]:
@@ -340,8 +453,41 @@ class _Reruns:
     def _top_up(self, cases: Sequence[str], attempts: int) -> None:
         """Rerun the cases until each live side has this many attempts at each."""
         for _ in range(attempts):
+            self._run_round(
+                (case, side)
+                for side in self._live_sides
+                for case in cases
+                if _can_rerun(side, case, attempts)
+            )
+
+    def _comparable_results(self, diff: Diff, case: str) -> tuple[CaseResult, CaseResult]:
+        return at_common_capture_level(*self._latest_results(diff, case))
+
+    def _next_side(self, case: str, limit: int) -> Side | None:
+        """Return the side with fewer attempts at a case, of those that have fewer than `limit`."""
+        able = [side for side in self._live_sides if _can_rerun(side, case, limit)]
+        return _with_fewest_attempts(able, case)
+
+    def _run_round(self, wanted: Iterable[tuple[str, Side | None]]) -> int:
+        """Rerun each case on its side, and a paired case on both. Return the attempts made."""
+        sides_by_case: dict[str, set[Side]] = defaultdict(set)
+        for case, side in wanted:
+            if side:
+                sides_by_case[case].update(self._live_sides if self._is_paired(case) else [side])
+        budget_before = self._budget
+        with paired(self._old, self._new):
             for side in self._live_sides:
-                self._rerun(side, [case for case in cases if _can_rerun(side, case, attempts)])
+                self._rerun(side, [case for case, sides in sides_by_case.items() if side in sides])
+        return budget_before - self._budget
+
+    def _is_paired(self, case: str) -> bool:
+        """Return whether a case's trials shared replies, and both sides can make another pair."""
+        old, new = self._old, self._new
+        if not (old and new and can_pair(old, new)):
+            return False
+        if not all(_can_rerun(side, case, MAX_ATTEMPTS) for side in (old, new)):
+            return False
+        return old.run.result(case).trials[0].is_paired_with(new.run.result(case).trials[0])
 
     def _rerun(self, side: Side, cases: Sequence[str], seed: str | None = None) -> None:
         """Make one more attempt at each case, as far as the budget goes."""
@@ -422,6 +568,10 @@ def _fell_back(attempt: Attempt) -> bool:
     return bool(answered) and any(request not in answered for request in failed)
 
 
+def _is_unremarkable(effect: ChangedEffect) -> bool:
+    return not effect.deserves_a_look
+
+
 def _effects_for_round(effects: list[ChangedEffect]) -> list[ChangedEffect]:
     """Choose those to rerun next: a few of each kind, since one that is real supports the rest."""
     chosen: list[ChangedEffect] = []
@@ -429,7 +579,8 @@ def _effects_for_round(effects: list[ChangedEffect]) -> list[ChangedEffect]:
     for effect in effects:
         kind = frozenset(effect.suspected.topics)
         kinds[kind] += 1
-        needs_few_attempts = effect.is_corroborated or effect.decision == "approved"
+        is_approved = effect.decision == "approved" and effect.is_evident
+        needs_few_attempts = effect.is_corroborated or is_approved
         has_room = kinds[kind] <= _EFFECTS_OF_A_KIND and len(chosen) < _AT_ONCE
         if needs_few_attempts or has_room:
             chosen.append(effect)

@@ -48,6 +48,7 @@ class Block:
     formats: Collection[str] = (*TEXT_FORMATS, *HTML_ONLY)  # the formats that show it
     is_detail: bool = False  # Markdown puts it after the blocks that are not
     is_folded: bool = False  # Markdown, or HTML for a `Table`, hides it until it is opened
+    is_background: bool = False  # it is no news, so a terminal shows it only with everything
 
     @property
     def is_empty(self) -> bool:

@@ -114,6 +114,8 @@ class _TerminalLayout:
         self._has_cut = False
 
         blocks = document.blocks_for("terminal")
+        if limit is not None:
+            blocks = [block for block in blocks if not block.is_background]
         self._margin = _margin_width(blocks) if document.is_compact else 0
         self._width = screen.width - self._margin
 

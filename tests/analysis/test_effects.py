@@ -236,12 +236,12 @@ def test_the_call_that_did_the_work_is_missed_among_those_that_were_turned_down(
     assert ageval.diff(old, Agent([refund(amount=1)]), CASES).other_effects == ["a"]
 
 
-def test_a_whim_costs_one_rerun_and_a_stored_one_is_unconfirmed():
+def test_a_whim_costs_seven_reruns_and_a_stored_one_is_unconfirmed():
     def whimsical():
         return Agent(itertools.chain([[refund(amount=5)]], itertools.repeat([refund()])).__next__)
 
     old, new = baseline_of(Agent([refund()])), whimsical()
-    assert (ageval.diff(old, new, CASES).verdict, new.attempts) == ("pass", 2)
+    assert (ageval.diff(old, new, CASES).verdict, new.attempts) == ("pass", 8)
     stored = ageval.diff(old, ageval.run(whimsical(), CASES))
     assert (stored.verdict, stored.unconfirmed) == ("inconclusive", ["a"])
 

@@ -52,7 +52,8 @@ def test_stored_runs_without_reruns_are_not_pooled():
 @pytest.mark.parametrize("script", ["FP", "FFP"])
 def test_a_flaky_case_is_not_convicted_with_those_that_share_its_cause(script):
     change = diff(Script(**FOUR, e=script))
-    assert change.cause_of["e"] == change.cause_of["a"]
+    causes = change.gate.comparison.causes
+    assert causes["e"] == causes["a"]
     assert (change.broken, change.flaky) == (list("abcd"), ["e"])
 
 

@@ -49,7 +49,7 @@ class Effect:
     @cached_property
     def arguments(self) -> dict[str, Any]:
         """Every value at any depth. A null is left out, as a model may or may not send it."""
-        values = (*_flatten(self.call.defaults), *_flatten(self.call.args))
+        values = (*flatten_arguments(self.call.defaults), *flatten_arguments(self.call.args))
         return {path: value for path, value in values if value is not None}
 
     def leaves_out(self, path: str) -> bool:
@@ -59,7 +59,7 @@ class Effect:
     @cached_property
     def digests(self) -> dict[str, str | None]:
         """The digest of each redacted argument, or None where none was recorded."""
-        values = _flatten(self.call.args, open_json=False)
+        values = flatten_arguments(self.call.args, open_json=False)
         paths = [path for path, value in values if isinstance(value, str) and MASK in value]
         if len(paths) != len(self.call.masked):
             return dict.fromkeys(paths)
@@ -142,7 +142,9 @@ def _are_one_number(first: Any, second: Any) -> bool:
     return Decimal(str(first)) == Decimal(str(second))
 
 
-def _flatten(value: Any, path: str = "", open_json: bool = True) -> Iterator[tuple[str, Any]]:
+def flatten_arguments(
+    value: Any, path: str = "", open_json: bool = True
+) -> Iterator[tuple[str, Any]]:
     """Yield the values inside plain data by sorted path, and perhaps those of JSON in a string."""
     if open_json and isinstance(value, str) and MASK not in value:
         value = parse_if_json(value)
@@ -151,10 +153,10 @@ def _flatten(value: Any, path: str = "", open_json: bool = True) -> Iterator[tup
         yield path, value
     elif isinstance(value, dict):
         for key in sorted(value):
-            yield from _flatten(value[key], f"{prefix}{key}", open_json)
+            yield from flatten_arguments(value[key], f"{prefix}{key}", open_json)
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _flatten(item, f"{prefix}{index}", open_json)
+            yield from flatten_arguments(item, f"{prefix}{index}", open_json)
     else:
         yield path, value
 

@@ -22,6 +22,7 @@ ToolArgument = tuple[str, str]  # a tool, and the path of one of its arguments
 Calls = list[Effect]  # of one tool in one attempt
 # An argument's path and its new value, or else None and whether there are more calls than before.
 Fact = tuple[str | None, Any]
+EffectTopic = tuple[str, str | None, Any]  # a tool, and a fact without an argument's value
 # Each new call → the old one that is the most like it, and the paths where they differ.
 _Pairing = dict[Effect, tuple[Effect, list[str]]]
 
@@ -83,6 +84,10 @@ class EffectDifference:
             facts.add((None, len(self.new) > len(self.old)))
         return facts
 
+    def topics(self, tool: str) -> set[EffectTopic]:
+        """Return what it is about in whichever case it shows: an argument, or the calls' number."""
+        return {(tool, path, value if path is None else None) for path, value in self.facts}
+
 
 @dataclass(frozen=True)
 class SuspectedChange:
@@ -99,12 +104,13 @@ class SuspectedChange:
     may_be_fresh_id: bool  # only ids differ, and neither the case nor a tool supplied them
 
     @property
-    def topics(self) -> set[tuple[Any, ...]]:
-        """What it is about in whichever case it shows: an argument, or more or fewer calls."""
-        return {
-            (self.tool, path, value if path is None else None)
-            for path, value in self.difference.facts
-        }
+    def differing(self) -> int:
+        """How many new attempts did as no old one did."""
+        return self.new_attempts - self.agreeing
+
+    @property
+    def topics(self) -> set[EffectTopic]:
+        return self.difference.topics(self.tool)
 
 
 class CaseEffects:
@@ -225,6 +231,35 @@ class CaseEffects:
             )
 
         return sum(map(agrees, trials)), len(trials)
+
+    def odd_trials(self, known: KnownArguments) -> tuple[set[EffectTopic], set[EffectTopic]]:
+        """Return the topics on which an old trial is like no other old one, and a new trial is."""
+        old_topics: set[EffectTopic] = set()
+        new_topics: set[EffectTopic] = set()
+        old_trials = [effects for effects in self.old if not effects.attempt.rerun]
+        new_trials = [effects for effects in self.new if not effects.attempt.rerun]
+        for tool in self.tools:
+            old_side = _calls_by_attempt(old_trials, tool)
+            if len(old_side) < 2:
+                continue
+            ignored = self._ignored_paths(tool, known)
+            for index, calls in enumerate(old_side):
+                others = old_side[:index] + old_side[index + 1 :]
+                if difference := _find_difference(others, calls, ignored):
+                    old_topics |= difference.topics(tool)
+            for calls in _calls_by_attempt(new_trials, tool):
+                if difference := _find_difference(old_side, calls, ignored):
+                    new_topics |= difference.topics(tool)
+        return old_topics, new_topics
+
+    def tools_that_vary_on_old_side(self, known: KnownArguments) -> set[str]:
+        if len(self.old) < 2:
+            return set()
+        return {
+            tool
+            for tool in self.tools
+            if not _are_alike(_calls_by_attempt(self.old, tool), self._ignored_paths(tool, known))
+        }
 
     def _ignored_paths(self, tool: str, known: KnownArguments) -> set[str]:
         """Return the paths of the arguments that are free text, or new in every attempt."""

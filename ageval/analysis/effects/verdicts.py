@@ -4,8 +4,8 @@ Real models look things up in ever new ways, and yet do the same things. So an e
 blocks even where no check noticed it. But a model also does something unusual now and then, so one
 attempt with another effect is only a `SuspectedChange`, which these rules decide, in this order:
 
-1. It is chance once a quarter of the new attempts did as an old one did, or if the old attempts
-   all differed among themselves. Usually the first rerun settles that, which keeps noise cheap.
+1. It is chance if the old attempts all differed among themselves, or if few new ones repeat it.
+   Nothing is left to suspect once an old attempt does the same, which keeps common whims cheap.
 2. It is approved if the working tree's baseline holds the new behaviour.
 3. It is real at once if the target is steady, or if its case is broken anyway. Only an id needs a
    second attempt first, to show that it is not new every time.
@@ -15,6 +15,14 @@ attempt with another effect is only a `SuspectedChange`, which these rules decid
    do. Once that argument is known to have changed, a suspected change needs only to repeat itself.
 
 Any other is unconfirmed, and `execution/reruns.py` gives its case more attempts.
+
+A change is *intermittent* if a quarter or more of the new attempts did as an old one did. It may be
+a fault that strikes now and then, or a whim that the old attempts happened to miss. Only many old
+attempts tell those apart, so with a live old side, one that recurs is pursued on both sides until
+rule 1 or 4 decides. A stored side has only its trials. There, one that recurs stays unconfirmed if
+the old side's effects never varied, or if it shows in more cases than their variation accounts
+for, and it is real if it shows in far more. Any other is `occasional`: an unchanged agent gives
+those all the time, so it blocks nothing, and a report that has other news names its case.
 
 Invariants:
 
@@ -26,29 +34,47 @@ Invariants:
 - Only the two sides' attempts and the baseline count, so stored runs give the same decisions.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
 from ageval.analysis.changes import Change, offered_choices
-from ageval.analysis.comparability import at_common_capture_level
+from ageval.analysis.comparability import at_common_capture_level, never_parted
 from ageval.analysis.effects.calls import Effect
-from ageval.analysis.effects.differences import CaseEffects, KnownArguments, SuspectedChange
+from ageval.analysis.effects.differences import (
+    CaseEffects,
+    EffectTopic,
+    KnownArguments,
+    SuspectedChange,
+)
 from ageval.analysis.flips import FALSE_ALARMS, MAX_ATTEMPTS, Flip, broken_together
 from ageval.analysis.policy import Policy
-from ageval.analysis.statistics import MIN_REPEATS, PassCount, Reliability
+from ageval.analysis.statistics import (
+    FALSE_NEWS,
+    MIN_REPEATS,
+    PassCount,
+    Reliability,
+    TrialCounts,
+    chance_of_at_least,
+)
 from ageval.analysis.value_diff import FieldDiff, summarize_fields
 from ageval.core.records import CAPTURE_NONE, Attempt, CaseResult
 from ageval.core.tools import is_effect
 
-EffectDecision = Literal["real", "approved", "unconfirmed", "chance"]
+EffectDecision = Literal["real", "approved", "unconfirmed", "occasional", "chance"]
 
 _EFFECT_FALSE_ALARMS = 0.001  # expected in a diff of two equal versions, beside those of flips
 # A few trials understate how many cases have a rare way of acting, once some are seen to vary.
 _BAR_IF_OTHERS_VARY = 0.0001
-_USUAL_SHARE = 0.25  # of the new attempts, from which a suspected change is chance
+_USUAL_SHARE = 0.25  # of the new attempts, from which a suspected change is intermittent
+_RARE_SHARE = 1 / 8  # of the new attempts, up to which it is chance
+_SEVERAL_CASES = 4
+_BAR_TO_DOUBT = 0.02  # for an intermittent change that its last attempt leaves open
+# The chance that luck shows a change in so many cases, for it to be pursued, and to be real.
+_SPREAD_TO_DOUBT = 0.005
+_SPREAD_TO_CONVICT = 0.0003
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +85,30 @@ class ChangedEffect:
     suspected: SuspectedChange
     decision: EffectDecision
     is_corroborated: bool = False  # a change to the same argument is real
+    is_evident: bool = False  # it blocks nothing, and has the evidence that it takes to be listed
+    deserves_a_look: bool = False  # it is occasional, and would matter if it recurred
+
+
+@dataclass
+class _DifferingCase:
+    """A case whose attempts did not all make the very same calls."""
+
+    effects: CaseEffects
+    new: CaseResult
+    never_parted: bool
+    old_was_rerun: bool
+    share_of_trials: float  # the new side's
+
+
+@dataclass
+class _CaseFindings:
+    """What was found in such a case, given what was known of the tools' arguments."""
+
+    suspected: list[SuspectedChange]
+    agreement: PassCount  # of its trials
+    varying_tools: set[str]  # on the old side
+    odd_in_old: set[EffectTopic]
+    odd_in_new: set[EffectTopic]
 
 
 class EffectVerdicts:
@@ -75,12 +125,9 @@ class EffectVerdicts:
         self._noisy = noisy
         self._texts = texts
         self._arguments = KnownArguments()
-        self._alike: Counter[PassCount] = Counter()  # the cases whose attempts all did the same
-        # The other cases, by id. `_suspected` and `_agreement` are filled in by `weigh`.
-        self._differing: dict[str, CaseEffects] = {}
-        self._new_results: dict[str, CaseResult] = {}
-        self._suspected: dict[str, list[SuspectedChange]] = {}
-        self._agreement: dict[str, PassCount] = {}
+        self._alike = TrialCounts()  # of the cases whose attempts all did the same
+        self._differing: dict[str, _DifferingCase] = {}
+        self._findings: dict[str, _CaseFindings] = {}  # of those, filled in by `weigh`
         self._varying: set[str] = set()  # the cases whose effects are seen to vary by chance
         self.is_steady = not noisy  # as far as the last weighing could tell
         self.unrecorded: set[str] = set()  # a side holds too little to compare their effects
@@ -99,14 +146,15 @@ class EffectVerdicts:
             self.unrecorded.add(case_id)
             return
         if self._arguments.learn_from(effects):
-            self._suspected.clear()
+            self._findings.clear()
+        trials = len(old.trials) + len(new.trials)
         if effects.are_all_alike:
-            trials = len(old.trials) + len(new.trials)
-            self._alike[trials, trials] += 1
+            self._alike.add((trials, trials), never_parted(old, new), sides_differ=False)
         else:
-            self._differing[case_id] = effects
-            self._new_results[case_id] = new
-            self._suspected.pop(case_id, None)
+            self._differing[case_id] = _DifferingCase(
+                effects, new, never_parted(old, new), bool(old.reruns), len(new.trials) / trials
+            )
+            self._findings.pop(case_id, None)
 
     def _fill_in_choices(self, attempt: Attempt) -> None:
         """Give each call that was no LangChain tool the enums of the schemas that models saw."""
@@ -139,27 +187,50 @@ class EffectVerdicts:
         exact = {case_id for case_id, suspected in suspects if _is_exact(suspected)}
         inexact = {case_id for case_id, suspected in suspects if not _is_exact(suspected)}
         self.is_steady = not self._noisy and not inexact
-        disagreeing = {case for case, (alike, trials) in self._agreement.items() if alike < trials}
-        # A case that only differs between the sides may well have changed, and is no sign of noise.
-        self._varying = (disagreeing - exact) | inexact
-        counts = self._alike + Counter(self._agreement.values())
+        self._varying = set(inexact)
+        cases = []
+        for case_id, findings in self._findings.items():
+            alike, trials = findings.agreement
+            # A case that only differs between the sides may have changed, and is no sign of noise.
+            if alike < trials and case_id not in exact:
+                self._varying.add(case_id)
+            is_paired = self._differing[case_id].never_parted
+            cases.append((findings.agreement, is_paired, bool(findings.suspected)))
+        counts = self._alike.with_cases(cases).counts
         reliability = _estimate_reliability(frozenset(counts.items()))
         effects = []
         for case_id, suspected in suspects:
             decision = self._decide(case_id, suspected, case_id in broken, reliability)
             if decision != "chance":
-                effects.append(ChangedEffect(case_id, suspected, decision))
-        return _corroborate(effects, reliability)
+                is_notable = decision == "occasional" and self._stands_out(case_id, suspected)
+                effects.append(
+                    ChangedEffect(case_id, suspected, decision, deserves_a_look=is_notable)
+                )
+        return _mark_evident(_corroborate(effects, reliability, self._whims()), reliability)
+
+    @property
+    def whims_are_common(self) -> bool:
+        """Whether the effects of several cases vary by chance, as far as the last weighing saw."""
+        return len(self._varying) >= _SEVERAL_CASES
+
+    def _whims(self) -> set[str]:
+        """Return the tools whose effects vary among the old attempts of some case."""
+        return set().union(*(case.varying_tools for case in self._findings.values()))
 
     def _all_suspected(self) -> list[tuple[str, SuspectedChange]]:
         """Return each suspected change with its case, comparing only the cases that need it."""
-        for case_id in self._differing.keys() - self._suspected.keys():
-            effects = self._differing[case_id]
-            self._suspected[case_id] = effects.suspected_changes(self._arguments)
-            self._agreement[case_id] = effects.agreement(self._arguments)
+        known = self._arguments
+        for case_id in self._differing.keys() - self._findings.keys():
+            effects = self._differing[case_id].effects
+            self._findings[case_id] = _CaseFindings(
+                effects.suspected_changes(known),
+                effects.agreement(known),
+                effects.tools_that_vary_on_old_side(known),
+                *effects.odd_trials(known),
+            )
         suspects = []
-        for case_id in sorted(self._suspected):
-            suspects += [(case_id, suspected) for suspected in self._suspected[case_id]]
+        for case_id in sorted(self._findings):
+            suspects += [(case_id, suspected) for suspected in self._findings[case_id].suspected]
         return suspects
 
     def _decide(
@@ -168,22 +239,59 @@ class EffectVerdicts:
         """Apply rules 1 to 4."""
         if _is_chance(suspected):
             return "chance"
-        if self._is_approved(case_id, suspected.tool):
-            return "approved"
+        if self._is_approved(case_id, suspected):
+            return "chance" if _is_intermittent(suspected) else "approved"
+        if _is_intermittent(suspected):
+            return self._decide_intermittent(case_id, suspected, reliability)
         if suspected.may_be_fresh_id and suspected.new_attempts == 1:
             return "unconfirmed"
         goes_with_a_break = is_broken and not suspected.agreeing and not suspected.never_repeats
         if self.is_steady or goes_with_a_break:
             return "real"
-        if suspected.new_attempts > 1 and suspected.old_evidence:
-            flip = _as_flip(suspected)
-            if reliability.lucky_drops(flip.old, flip.new) <= self._allowed_luck(
-                case_id, suspected
-            ):
-                return "real"
+        can_be_weighed = suspected.new_attempts > 1 and suspected.old_evidence
+        if can_be_weighed and _luck(suspected, reliability) <= self._allowed_luck(
+            case_id, suspected
+        ):
+            return "real"
         if suspected.agreeing and suspected.new_attempts >= MAX_ATTEMPTS:
-            return "chance"
+            return self._decide_intermittent(case_id, suspected, reliability)
         return "unconfirmed"
+
+    def _decide_intermittent(
+        self, case_id: str, suspected: SuspectedChange, reliability: Reliability
+    ) -> EffectDecision:
+        if suspected.differing == 1:
+            return "occasional"
+        luck = _luck(suspected, reliability)
+        # It is weighed after every attempt, so the bar is stricter until the last one.
+        is_last_attempt = min(suspected.old_attempts, suspected.new_attempts) >= MAX_ATTEMPTS
+        if luck <= (_EFFECT_FALSE_ALARMS if is_last_attempt else _BAR_IF_OTHERS_VARY):
+            return "real"
+        if self._luck_of_spread(case_id, suspected) <= _SPREAD_TO_CONVICT:
+            return "real"
+        if self._differing[case_id].old_was_rerun:
+            return "chance" if is_last_attempt and luck > _BAR_TO_DOUBT else "unconfirmed"
+        return "unconfirmed" if self._stands_out(case_id, suspected) else "occasional"
+
+    def _stands_out(self, case_id: str, suspected: SuspectedChange) -> bool:
+        """Return whether the old side's trials give no reason to expect such a whim."""
+        if self._luck_of_spread(case_id, suspected) <= _SPREAD_TO_DOUBT:
+            return True
+        if self._whims():
+            return False
+        # A single trial cannot vary, but then a set that wavers differs in other tools too.
+        tools = {other.tool for case in self._findings.values() for other in case.suspected}
+        return suspected.old_attempts > 1 or len(tools) == 1
+
+    def _luck_of_spread(self, case_id: str, suspected: SuspectedChange) -> float:
+        """Return the chance that so many of the trials which are odd in this way are new ones."""
+        share = self._differing[case_id].share_of_trials
+        luck = 1.0
+        for topic in suspected.topics:
+            in_old = sum(topic in case.odd_in_old for case in self._findings.values())
+            in_new = sum(topic in case.odd_in_new for case in self._findings.values())
+            luck = min(luck, chance_of_at_least(in_new, in_new + in_old, share))
+        return luck
 
     def _allowed_luck(self, case_id: str, suspected: SuspectedChange) -> float:
         """Return how many cases may show such a change by luck, for it to count as real."""
@@ -193,9 +301,9 @@ class EffectVerdicts:
         others_vary = any(other != case_id for other in self._varying)
         return _BAR_IF_OTHERS_VARY if others_vary else _EFFECT_FALSE_ALARMS
 
-    def _is_approved(self, case_id: str, tool: str) -> bool:
+    def _is_approved(self, case_id: str, change: SuspectedChange) -> bool:
         """Return whether the working tree's baseline holds the new side's use of a tool."""
-        baseline, new = self._baseline(), self._new_results[case_id]
+        baseline, new = self._baseline(), self._differing[case_id].new
         if not baseline or case_id not in baseline.cases:
             return False
         accepted = baseline.result(case_id)
@@ -204,11 +312,12 @@ class EffectVerdicts:
         effects = CaseEffects(accepted, new, self._read_only_tools)
         if effects.lacks_arguments or self._only_one_side_could_record(accepted, new):
             return False
-        # Most of the new attempts must be the baseline's, or agreeing with the old side would do.
+        # Most of the attempts that differ must be the baseline's. The others agree with the old
+        # side, which approves nothing.
         return all(
-            2 * suspected.agreeing > suspected.new_attempts
+            2 * suspected.differing < change.differing
             for suspected in effects.suspected_changes(self._arguments)
-            if suspected.tool == tool
+            if suspected.tool == change.tool
         )
 
 
@@ -223,22 +332,55 @@ def _is_exact(suspected: SuspectedChange) -> bool:
     return suspected.is_steady and not suspected.agreeing
 
 
+def _is_intermittent(suspected: SuspectedChange) -> bool:
+    return suspected.agreeing >= _USUAL_SHARE * suspected.new_attempts
+
+
 def _is_chance(suspected: SuspectedChange) -> bool:
-    always_varied = suspected.old_attempts >= MIN_REPEATS and not suspected.old_evidence
-    return always_varied or suspected.agreeing >= _USUAL_SHARE * suspected.new_attempts
+    """Apply rule 1."""
+    if suspected.old_attempts >= MIN_REPEATS and not suspected.old_evidence:
+        return True
+    new_share = suspected.differing / suspected.new_attempts
+    # An old attempt that is like no other shows how often the old side does something new.
+    old_share = 1 - suspected.old_evidence / suspected.old_attempts
+    return _is_intermittent(suspected) and new_share <= max(_RARE_SHARE, 2 * old_share)
 
 
 def _as_flip(suspected: SuspectedChange) -> Flip:
     """Return the evidence as a flip, in which an attempt passes if it does the usual."""
-    old = (suspected.old_evidence, suspected.old_evidence)
+    old_attempts = suspected.old_attempts if _is_intermittent(suspected) else suspected.old_evidence
+    old = (suspected.old_evidence, old_attempts)
     new = (suspected.agreeing, suspected.new_attempts)
     return Flip(old, new, old_was_rerun=False, new_was_rerun=True)
 
 
-def _corroborate(effects: list[ChangedEffect], reliability: Reliability) -> list[ChangedEffect]:
-    """Apply rule 5 to the unconfirmed effects, and return all of them in the same order."""
+def _luck(suspected: SuspectedChange, reliability: Reliability) -> float:
+    """Return how many cases would show such a change if nothing had changed."""
+    flip = _as_flip(suspected)
+    return reliability.lucky_drops(flip.old, flip.new)
+
+
+def _mark_evident(effects: list[ChangedEffect], reliability: Reliability) -> list[ChangedEffect]:
+    """Mark the changes to each argument for which some case has the evidence to be listed."""
+    topics: set[EffectTopic] = set()
+    for effect in effects:
+        suspected = effect.suspected
+        if suspected.new_attempts > 1 and _luck(suspected, reliability) <= FALSE_NEWS:
+            topics |= suspected.topics
+    return [
+        replace(effect, is_evident=bool(effect.suspected.topics & topics)) for effect in effects
+    ]
+
+
+def _corroborate(
+    effects: list[ChangedEffect], reliability: Reliability, whims: Collection[str]
+) -> list[ChangedEffect]:
+    """Apply rule 5 to the open effects, and return all of them in the same order.
+
+    `whims` are the tools whose effects varied before, so that an intermittent change may be one.
+    """
     real_topics = set()
-    flips_by_topic: dict[tuple[Any, ...], dict[str, Flip]] = defaultdict(dict)
+    flips_by_topic: dict[EffectTopic, dict[str, Flip]] = defaultdict(dict)
     for effect in effects:
         if effect.decision == "real":
             real_topics |= effect.suspected.topics
@@ -251,10 +393,11 @@ def _corroborate(effects: list[ChangedEffect], reliability: Reliability) -> list
     decided = []
     for effect in effects:
         suspected = effect.suspected
-        is_open = effect.decision == "unconfirmed" and not suspected.agreeing
-        if is_open and suspected.topics & real_topics:
-            effect = replace(effect, is_corroborated=True)
-            if suspected.new_attempts >= MIN_REPEATS:
+        is_open = effect.decision in ("unconfirmed", "occasional")
+        may_be_a_whim = suspected.agreeing and suspected.tool in whims
+        if is_open and not may_be_a_whim and suspected.topics & real_topics:
+            effect = replace(effect, is_corroborated=True, deserves_a_look=True)
+            if suspected.differing >= MIN_REPEATS:
                 effect = replace(effect, decision="real")
         decided.append(effect)
     return decided

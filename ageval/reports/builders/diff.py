@@ -32,6 +32,7 @@ from ageval.reports.document import (
     HTML_ONLY,
     TEXT_FORMATS,
     CaseHighlights,
+    CaseList,
     Causes,
     ChangeList,
     Document,
@@ -81,6 +82,7 @@ def build_diff(diff: Diff) -> Document:
     ]
     note = partial(diff_case_note, diff)
     case_lists = build_case_lists(_ids_by_outcome(diff), note, [diff.new, diff.old])
+    _play_down_chance(diff, case_lists)
     blame = _blame(diff.blame or Blame())
     causes = cause_rows(diff.causes)
     changes = unexplained_changes(diff)
@@ -118,6 +120,7 @@ def build_diff(diff: Diff) -> Document:
             _calls_per_node(diff),
             _dollars(diff),
             replace(structure, formats=HTML_ONLY),  # last, as the picture has already shown it
+            _perhaps_chance(diff),
             Warnings(diff.warnings),
             Notes(wording.spending(diff.spent.to_dict())),
             _next_steps(diff),
@@ -203,6 +206,47 @@ def _ids_by_outcome(diff: Diff) -> dict[str, list[str]]:
         outcome: sorted(lists[outcome], key=lambda case_id: case_id not in not_passing)
         for outcome in _OUTCOMES
     }
+
+
+def _play_down_chance(diff: Diff, case_lists: list[CaseList]) -> None:
+    """Put in the background the lists that an unchanged model fills too."""
+    gate = diff.gate
+    if not gate.comparison.involves_a_model:
+        return
+    for case_list in case_lists:
+        is_chance = case_list.outcome == "flaky" and not gate.less_reliable
+        if is_chance or (case_list.outcome == "still_failing" and not _has_news(diff)):
+            case_list.is_background = case_list.is_detail = case_list.is_folded = True
+
+
+def _has_news(diff: Diff) -> bool:
+    """Return whether anything changed by more than chance."""
+    changed_cases = diff.cases_by_outcome.keys() - {"unchanged", "flaky"}
+    has_other_structure = any(vars(diff.structure).values())
+    return bool(
+        diff.verdict != "pass"
+        or changed_cases
+        or diff.changes
+        or has_other_structure
+        or diff.gate.regressed
+    )
+
+
+def _perhaps_chance(diff: Diff) -> Notes:
+    """Return one line that counts the differences which are too weakly evidenced to list."""
+    cases = diff.perhaps_chance
+    parts = []
+    if cases["effects"]:
+        names = join_shortened(cases["effects"], _NAMED_IN_FINDING)
+        parts.append(f"another effect in some attempts of {names}")
+    if cases["fixed"]:
+        parts.append(f"a fix in {plural(len(cases['fixed']), 'case')}")
+    if cases["steps"]:
+        parts.append(f"other look-ups or paths in {plural(len(cases['steps']), 'case')}")
+    texts = [f"Perhaps chance: {'; '.join(parts)}."] if parts else []
+    if _has_news(diff):
+        return Notes(texts, is_detail=True)
+    return Notes(texts, formats=("terminal",), is_background=True)
 
 
 def _highlights(diff: Diff) -> CaseHighlights:
@@ -296,6 +340,7 @@ def _structure(diff: Diff) -> NameLists:
 
 def _metrics(diff: Diff) -> NumberTable:
     metrics = diff.metrics
+    may_be_chance = not _has_other_scores(diff)
     rows = []
     for name in METRIC_ORDER:
         change = metrics.get(name)
@@ -308,7 +353,33 @@ def _metrics(diff: Diff) -> NumberTable:
         )
         rows.append(row)
     header = ["Metric", "Before", "Now", "Change"]
-    return detail_table("Metrics", header, rows, priority=Priority.HIGHEST)
+    return detail_table(
+        "Metrics", header, rows, priority=Priority.HIGHEST, is_background=may_be_chance
+    )
+
+
+def _has_other_scores(diff: Diff) -> bool:
+    """Return whether there is more to the moves of the metrics than a model's chance."""
+    gate = diff.gate
+    if not gate.comparison.involves_a_model or diff.fixed or gate.real_flips or gate.open_flips:
+        return True
+    if any(not delta.is_cost for delta in gate.regressed) or "broken" in diff.reasons:
+        return True
+    return any(
+        delta.is_beyond_noise for delta in gate.comparison.deltas.values() if not delta.is_cost
+    )
+
+
+def _has_other_costs(diff: Diff) -> bool:
+    """Return whether there is more to the moves of the costs than a model's chance."""
+    gate = diff.gate
+    if not gate.comparison.involves_a_model or diff.path_changes or diff.calling_differently:
+        return True
+    if any(delta.is_cost for delta in gate.regressed):
+        return True
+    costs = [delta for delta in gate.comparison.deltas.values() if delta.is_cost]
+    has_other_model = any(group.change.kind == "model" for group in diff.changes)
+    return has_other_model or any(delta.is_beyond_noise for delta in costs)
 
 
 def _adds_to_accuracy(name: str, metrics: MetricChanges) -> bool:
@@ -352,7 +423,8 @@ def _tags(diff: Diff) -> NumberTable:
                 NumberRow(cells, is_notable=wording.is_change(metrics["accuracy"]["delta"]))
             )
     header = ["Tag", "Cases", "Accuracy before", "Now", "Change", *other_metrics]
-    return detail_table("Tags", header, rows, filter_kind="tag")
+    may_be_chance = not _has_other_scores(diff)
+    return detail_table("Tags", header, rows, filter_kind="tag", is_background=may_be_chance)
 
 
 def _metric_old_to_new(name: str, metrics: MetricChanges) -> str:
@@ -383,6 +455,7 @@ def _calls_per_node(diff: Diff) -> NumberTable:
         is_inline=True,
         filter_kind="node",
         priority=Priority.RAISED,
+        is_background=not _has_other_costs(diff),
     )
 
 
@@ -403,7 +476,8 @@ def _dollars(diff: Diff) -> NumberTable:
                 has_moved = abs(new - old) > _NOTABLE_COST_CHANGE * old
             cells = [spender_label(kind, name), wording.money(old), wording.money(new), change]
             rows.append(NumberRow(cells, is_notable=has_moved and len(dollars_by_name) > 1))
-    return detail_table("Dollars", ["Spent by", "Before", "Now", "Change"], rows)
+    header = ["Spent by", "Before", "Now", "Change"]
+    return detail_table("Dollars", header, rows, is_background=not _has_other_costs(diff))
 
 
 # What to type next
@@ -436,4 +510,8 @@ def _has_something_to_approve(diff: Diff) -> bool:
         return True
     changed_cases = diff.cases_by_outcome.keys() - {"unchanged", "flaky", "approved"}
     has_other_structure = any(vars(diff.structure).values())
-    return bool(changed_cases or diff.changes or has_other_structure or diff.gate.moved)
+    # The baseline already holds all that goes with an approved effect.
+    touched = {case_id for group in diff.changes for case_id in group.cases}
+    for delta in diff.gate.regressed:
+        touched.update(delta.worst_cases)
+    return bool(changed_cases or has_other_structure or touched.difference(diff.approved))

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.flips import FALSE_ALARMS, Flip
-from ageval.analysis.statistics import Reliability
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED, WRITTEN
@@ -84,7 +83,7 @@ class SubsetRunner:
         self._cases = cases
         self._budget = budget
         self._report = session.progress.report
-        self._reliability = Reliability(diff.gate.comparison.pass_counts)
+        self._reliability = diff.gate.reliability
         self._session = _session_for_mixes(session, diff, list(cases))
         self._replies_file = scratch / "replies.jsonl"
         self._unrecorded_model_calls = 0
