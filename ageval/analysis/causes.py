@@ -1,15 +1,17 @@
-"""Causes: why a case changed, as the first error, fork or write in which its sides differ.
+"""Causes: where in the graph a case changed, as an error, a fork or a write on one side only.
 
-A cause is where to look, and not a proof. Cases with equal causes are reported as one group.
+A cause is where to look, and not a proof. Cases with equal causes are reported as one group. What
+led to it inside an agent's loop is for `explanation.py` to say.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise, zip_longest
 from typing import Any, Literal
 
-from ageval.analysis.changes import Change, ChangeGroup, group_changes
+from ageval.analysis.changes import Change, ChangeGroup, group_explanations
 from ageval.analysis.paths import (
     DeclaredEdges,
     NodeRenames,
@@ -104,10 +106,17 @@ class CauseGroup:
     """One cause, and the cases that it changed."""
 
     cause: Cause
-    cases: list[str]
-    broken: int
-    fixed: int
-    changes: list[ChangeGroup]  # what happened inside the agent's loop, in those cases
+    broken: set[str]  # those of its cases
+    fixed: set[str]
+    explanations: dict[str, list[Change]]  # what happened inside the agent's loop, by case
+
+    @property
+    def cases(self) -> list[str]:
+        return sorted(self.explanations)
+
+    @cached_property
+    def changes(self) -> list[ChangeGroup]:
+        return group_explanations(self.explanations)
 
     def to_dict(self) -> dict[str, Any]:
         changes = [group.to_dict() for group in self.changes]
@@ -116,8 +125,8 @@ class CauseGroup:
     @property
     def counts(self) -> dict[str, int]:
         """How many of its cases are `broken`, `fixed` and otherwise `changed`, where any are."""
-        others = len(self.cases) - self.broken - self.fixed
-        counts = {"broken": self.broken, "fixed": self.fixed, "changed": others}
+        broken, fixed = len(self.broken), len(self.fixed)
+        counts = {"broken": broken, "fixed": fixed, "changed": len(self.cases) - broken - fixed}
         return {outcome: count for outcome, count in counts.items() if count}
 
     @property
@@ -142,13 +151,14 @@ def group_causes(
             cause = replace(cause, write=None)
         group = CauseGroup(
             cause,
-            case_ids,
-            broken=sum(case_id in broken for case_id in case_ids),
-            fixed=sum(case_id in fixed for case_id in case_ids),
-            changes=group_changes({case_id: changes[case_id] for case_id in case_ids}),
+            broken={case_id for case_id in case_ids if case_id in broken},
+            fixed={case_id for case_id in case_ids if case_id in fixed},
+            explanations={case_id: changes[case_id] for case_id in case_ids},
         )
         groups.append(group)
-    return sorted(groups, key=lambda group: (-group.broken, -len(group.cases), str(group.cause)))
+    return sorted(
+        groups, key=lambda group: (-len(group.broken), -len(group.cases), str(group.cause))
+    )
 
 
 class CauseFinder:
@@ -175,6 +185,8 @@ class CauseFinder:
         if error := _error_on_one_side(old, new):
             return error
         write = self.writes.first_difference(old, new)
+        if _may_part_by_chance(old, new, write) and (in_code := write_in_code(old, new)):
+            return Cause("write", in_code.node, keys=in_code.keys)
         if old.path != new.path:
             fork = self._find_fork(supersteps(old.steps), supersteps(new.steps))
             if fork:
@@ -240,6 +252,42 @@ def _error_on_one_side(old: Attempt, new: Attempt) -> Cause | None:
     if new.error:
         return Cause("error", new.error.node, side="new", unscored=new.status == "unscored")
     return None
+
+
+def checks_that_turned(old: Attempt, new: Attempt) -> list[tuple[Score, Score]]:
+    """Return both scores of each check that passes on one side only."""
+    return [
+        (before, after)
+        for before, after in zip(old.scores, new.scores, strict=False)
+        if (before.check, before.key) == (after.check, after.key) and before.passed != after.passed
+    ]
+
+
+def write_in_code(old: Attempt, new: Attempt) -> Write | None:
+    """Return the differing write that such a check read, if a node made it without any call."""
+    for _, score in checks_that_turned(old, new):
+        key = (score.key or "").partition(".")[0]
+        before, after = _last_writer(key, old), _last_writer(key, new)
+        if not (before and after) or before.node != after.node or before.calls or after.calls:
+            continue
+        if _write_differs(key, before, old, after, new):
+            return Write(after.node, (key,))
+    return None
+
+
+def _last_writer(key: str, attempt: Attempt) -> Step | None:
+    """Return the last step that wrote a key. A subgraph's node comes after the subgraph's own."""
+    steps = reversed(_steps_on_path(attempt))
+    return next((step for step in steps if key in _written_keys(step)), None)
+
+
+def _may_part_by_chance(old: Attempt, new: Attempt, write: Write | None) -> bool:
+    """Return whether the sides first differ in a model's words, or in its rounds of one loop."""
+    if not new.model_calls or set(old.path) != set(new.path):
+        return False
+    if write is None:
+        return old.path != new.path
+    return any(step.calls for step in new.steps if step.node == write.node)
 
 
 def _route_cause(node: str | None, old: list[str], new: list[str]) -> Cause:

@@ -13,36 +13,29 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from ageval.analysis.alignment import CallDifference, Topic, call_differences
 from ageval.analysis.changes import (
     CALL_KINDS,
+    AnsweringModels,
     Change,
+    change_in_call,
     generalize_prompt_changes,
-    history_change,
     model_input_changes,
     offered_choices,
 )
 from ageval.analysis.comparability import at_common_capture_level
+from ageval.analysis.explanation import Explainer
 from ageval.analysis.paths import NodeRenames
 from ageval.analysis.run import Run
 from ageval.analysis.traits import CALL_TRAITS, TraitVerdicts
 from ageval.analysis.trajectory import (
-    CallDifference,
-    Positions,
-    Topic,
     Trajectory,
-    call_differences,
     lacks_records,
     never_run_label,
-    paired_turns,
 )
 from ageval.analysis.value_diff import (
     as_text,
-    differing_fields,
-    may_be_equal,
-    narrow_to_sentences,
-    summarize_fields,
 )
-from ageval.core.nested import parse_if_json
 from ageval.core.records import Attempt, CaseResult
 from ageval.core.text import is_free_text, normalized_sentences
 from ageval.core.values import MISSING, canonical_json
@@ -113,7 +106,7 @@ class CaseTrajectories:
         candidates = []
         for difference in self._differences:
             if difference.place not in varied_places:
-                may_be_rewording = self._may_be_rewording(difference, case_input)
+                may_be_rewording = self.may_be_rewording(difference, case_input)
                 is_steady = self._is_steady(difference, varied_in_new)
                 candidates.append(CandidateChange(difference, may_be_rewording, is_steady))
         repeats = min(len(self.all_old), len(self.all_new))
@@ -127,7 +120,7 @@ class CaseTrajectories:
             _choose_differently(old, new) for old in self.all_old for new in self.all_new[1:]
         )
 
-    def _may_be_rewording(self, difference: CallDifference, case_input: str) -> bool:
+    def may_be_rewording(self, difference: CallDifference, case_input: str) -> bool:
         if difference.after_rewording:
             return True
         if difference.kind == "decision":
@@ -157,36 +150,6 @@ class CaseTrajectories:
             if varied_in_old.isdisjoint(_touched_parts(change, change.old))
             and varied_in_new.isdisjoint(_touched_parts(change, change.new))
         ]
-
-    def answer_change(self) -> tuple[Change, Positions] | None:
-        """Return the first reply that differs, unless it always did, with its two positions."""
-        for key, old_turn, new_turn in paired_turns(self.old, self.new):
-            before, after = parse_if_json(old_turn.text), parse_if_json(new_turn.text)
-            fields = list(differing_fields(before, after))
-            old_texts = [old.turns[key].text for old in self.all_old if key in old.turns]
-            if fields and all(may_be_equal(old_turn.text, text) for text in old_texts):
-                node, _ = key
-                values = summarize_fields(narrow_to_sentences(fields))
-                return Change("answer", node, None, *values), (old_turn.position, new_turn.position)
-        return None
-
-    def history_changes(self, up_to: Positions | None) -> list[Change]:
-        """Return the change of the last model call whose history is like no old attempt's."""
-        for key, old_turn, new_turn in reversed(list(paired_turns(self.old, self.new))):
-            if up_to and old_turn.position > up_to[0] and new_turn.position > up_to[1]:
-                continue
-            node, _ = key
-            new_history = self.new.attempt.messages_given_to(new_turn.call)
-            changes = [
-                history_change(
-                    node, old.attempt.messages_given_to(old.turns[key].call), new_history
-                )
-                for old in (self.old, *self.all_old)
-                if key in old.turns
-            ]
-            if changes[0] and all(changes):
-                return [changes[0]]
-        return []
 
 
 def _closeness(differences: list[CallDifference]) -> tuple[float, int]:
@@ -240,7 +203,9 @@ class ChangeFinder:
     It keeps only the evidence of the cases that differ. Reruns ask it which are worth repeating.
     """
 
-    def __init__(self, old: Run, new: Run, renames: NodeRenames) -> None:
+    def __init__(
+        self, old: Run, new: Run, renames: NodeRenames, read_only_tools: Collection[str]
+    ) -> None:
         self._old, self._new = old, new
         self._renames = renames
         self._calls_a_model = bool(old.summary.models or new.summary.models)
@@ -248,6 +213,8 @@ class ChangeFinder:
         self._varied: Counter[Topic] = Counter()  # in how many cases
         self._cases_with_calls = 0
         self._repeated_cases = 0  # those of them with several attempts on a side
+        self._read_only_tools = read_only_tools
+        self._models = AnsweringModels()
         self.unrecorded: list[str] = []  # a side holds too little to compare their calls
 
     def add(self, old: CaseResult, new: CaseResult, same_input: bool) -> None:
@@ -257,6 +224,7 @@ class ChangeFinder:
         if lacks_records(old.typical) or lacks_records(new.typical):
             self.unrecorded.append(new.case.id)
             return
+        self._models.add(old, new)
         self._cases_with_calls += 1
         if len(attempts) > 2:
             self._repeated_cases += 1
@@ -317,6 +285,9 @@ class ChangeFinder:
                 outcomes += islice(traits.changes(case_id), 1)
             if changes := [*outcomes, *evidence.input_changes]:
                 found[case_id] = changes
+        for change, case_ids in self._models.moved():
+            for case_id in case_ids:
+                found.setdefault(case_id, []).append(change)
         explaining = {
             case_id: self._explain(case_id, trial, real_topics)
             for case_id, trial in to_explain.items()
@@ -382,7 +353,7 @@ class ChangeFinder:
         return list(dict.fromkeys(case_ids))[:_MOST_CASES_TO_REPEAT]
 
     def _explain(self, case_id: str, trial: int, real_topics: Collection[Topic]) -> list[Change]:
-        """Return the first outcome that differs, then what differed in what that call was given."""
+        """Return what led to a case's change, the likeliest cause first."""
         old, new = at_common_capture_level(self._old.result(case_id), self._new.result(case_id))
         attempt = {attempt.trial: attempt for attempt in new.attempts}.get(trial)
         if attempt is None or "unscored" in (old.status, new.status):
@@ -392,16 +363,20 @@ class ChangeFinder:
         trajectories = self._trajectories(old, new, attempt)
         if old.case.input_digest() != new.case.input_digest():
             return trajectories.input_changes(with_prompts=False)
-        evidence = trajectories.evidence(canonical_json(new.case.inputs))
-        first = _first_outcome(trajectories, evidence.candidates, real_topics)
-        if first is None:
-            return [*evidence.input_changes, *trajectories.history_changes(up_to=None)]
-        outcome, positions = first
-        if outcome.kind == "tool_result":  # no model's input explains that
-            return [outcome]
-        in_same_node = [change for change in evidence.input_changes if change.node == outcome.node]
-        input_changes = in_same_node or evidence.input_changes
-        return [outcome, *input_changes, *trajectories.history_changes(up_to=positions)]
+        case_input = canonical_json(new.case.inputs)
+
+        def is_believable(difference: CallDifference) -> bool:
+            is_real = difference.topic in real_topics
+            return is_real or not trajectories.may_be_rewording(difference, case_input)
+
+        explainer = Explainer(
+            sorted(trajectories.all_old, key=lambda other: other is not trajectories.old),
+            trajectories.all_new,
+            [*self._models.new_in(attempt), *trajectories.input_changes(with_prompts=True)],
+            is_believable,
+            self._read_only_tools,
+        )
+        return explainer.explain()
 
 
 def _is_confirmed(difference: CallDifference, case_id: str, traits: TraitVerdicts) -> bool:
@@ -430,22 +405,6 @@ def _is_about_a_call(topic: Topic) -> bool:
     return topic[0] in CALL_KINDS
 
 
-def _first_outcome(
-    trajectories: CaseTrajectories, candidates: list[CandidateChange], real: Collection[Topic]
-) -> tuple[Change, Positions] | None:
-    """Return the first believable difference in a tool call, or else the first in a reply."""
-    old_was_repeated = len(trajectories.all_old) > 1
-    differences = []
-    for candidate in candidates:
-        difference = candidate.difference
-        is_firm = difference.kind == "decision" or candidate.is_steady or old_was_repeated
-        if difference.topic in real or (is_firm and not candidate.may_be_rewording):
-            differences.append(difference)
-    if differences:
-        return _first_change(differences), differences[0].chosen_at
-    return trajectories.answer_change()
-
-
 def _scored_attempts(result: CaseResult, first: Attempt) -> list[Attempt]:
     """Return `first`, followed by the case's other scored attempts."""
     attempts = [first]
@@ -465,17 +424,8 @@ def _outcome_changes(differences: list[CallDifference]) -> Iterator[Change]:
     """Yield the first change. If that is a result, perhaps harmless, also the first in a call."""
     if not differences:
         return
-    first = _first_change(differences)
+    first = change_in_call(differences[0], differences)
     yield first
     in_calls = [difference for difference in differences if difference.kind in CALL_KINDS]
     if in_calls and first.kind not in CALL_KINDS:
-        yield _first_change(in_calls)
-
-
-def _first_change(differences: list[CallDifference]) -> Change:
-    """Return the first difference as a change, together with the other fields of its call."""
-    first = differences[0]
-    fields = [difference.field for difference in differences if difference.call == first.call]
-    if first.kind == "tool_result":
-        fields = narrow_to_sentences(fields)
-    return Change(first.kind, first.node, first.tool, *summarize_fields(fields))
+        yield change_in_call(in_calls[0], in_calls)

@@ -13,6 +13,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any, Literal, get_args
 
+from ageval.analysis.alignment import CallDifference
 from ageval.analysis.trajectory import ModelTurn, Trajectory, paired_turns
 from ageval.analysis.value_diff import (
     MAX_EXCERPT_LENGTH,
@@ -26,7 +27,7 @@ from ageval.analysis.value_diff import (
 )
 from ageval.core.answers import content_text
 from ageval.core.nested import enum_values, leaves, parse_if_json
-from ageval.core.records import Attempt, ModelInput
+from ageval.core.records import Attempt, CaseResult, ModelInput
 from ageval.core.text import and_more, normalized_sentences, take_first
 from ageval.core.tools import named_tools
 from ageval.core.values import brief, canonical_json
@@ -43,6 +44,7 @@ ChangeKind = Literal[
 ]
 OUTCOME_KINDS = ("decision", "arguments", "tool_result", "answer")
 CALL_KINDS = ("decision", "arguments")  # what `--fail-on tools` blocks on
+ANSWERED_BY = "answered_by"  # the only field of a `model` change in the model that replies name
 
 _MODEL_NAME_SETTINGS = ("model", "model_name", "model_id")
 _BLANK = "…"  # stands for text that is left out
@@ -98,15 +100,81 @@ def group_changes(changes: Mapping[str, Iterable[Change]]) -> list[ChangeGroup]:
     )
 
 
+def group_explanations(explanations: Mapping[str, Sequence[Change]]) -> list[ChangeGroup]:
+    """Group as `group_changes` does, but put first the outcomes with which any case's begin."""
+    leading = {
+        changes[0].key
+        for changes in explanations.values()
+        if changes and changes[0].kind in OUTCOME_KINDS
+    }
+    return sorted(group_changes(explanations), key=lambda group: group.change.key not in leading)
+
+
+def change_in_call(first: CallDifference, differences: Iterable[CallDifference]) -> Change:
+    """Return a difference as a change, with the other fields of its call among `differences`."""
+    fields = [first.field]
+    if first.kind != "decision":
+        fields = [other.field for other in differences if other.call == first.call] or fields
+    if first.kind == "tool_result":
+        fields = narrow_to_sentences(fields)
+    return Change(first.kind, first.node, first.tool, *summarize_fields(fields))
+
+
+# Which model answered
+
+
+class AnsweringModels:
+    """The models that answered under each name, over all cases of both sides.
+
+    A provider may move a name to a new snapshot, or spread its requests over several. A side whose
+    replies name no model says nothing either way.
+    """
+
+    def __init__(self) -> None:
+        self._old: dict[str, set[str]] = defaultdict(set)  # by the name that was asked for
+        self._new: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # → cases
+
+    def add(self, old: CaseResult, new: CaseResult) -> None:
+        for name, model in _answering_models(old.attempts):
+            self._old[name].add(model)
+        for name, model in _answering_models(new.attempts):
+            self._new[name][model].add(new.case.id)
+
+    def moved(self) -> Iterator[tuple[Change, set[str]]]:
+        """Yield a change, with its cases, where no earlier model answers under a name."""
+        for name, cases_by_model in self._new.items():
+            if self._old[name] and self._old[name].isdisjoint(cases_by_model):
+                for model, case_ids in cases_by_model.items():
+                    yield self._change(name, model), case_ids
+
+    def new_in(self, attempt: Attempt) -> list[Change]:
+        """Return a change for each model that answered in an attempt, and never on the old side."""
+        return [
+            self._change(name, model)
+            for name, model in sorted(_answering_models([attempt]))
+            if self._old[name] and model not in self._old[name]
+        ]
+
+    def _change(self, name: str, model: str) -> Change:
+        old = ", ".join(sorted(self._old[name]))
+        return Change("model", None, None, {ANSWERED_BY: old}, {ANSWERED_BY: model})
+
+
+def _answering_models(attempts: Iterable[Attempt]) -> set[tuple[str, str]]:
+    calls = (call for attempt in attempts for call in attempt.calls)
+    return {(call.name, call.answered_by) for call in calls if call.answered_by}
+
+
 # What a model was given
 
 
 def model_input_changes(old: Trajectory, new: Trajectory, with_prompts: bool) -> Iterator[Change]:
     """Yield the changes to prompts, tools and settings, node by node."""
-    old_setups = {_setup(old, node, turn) for (node, _), turn in old.turns.items()}
-    new_setups = {_setup(new, node, turn) for (node, _), turn in new.turns.items()}
+    old_setups = {_setup(old, strand.node, turn) for (strand, _), turn in old.turns.items()}
+    new_setups = {_setup(new, strand.node, turn) for (strand, _), turn in new.turns.items()}
     compared = set()
-    for (node, _), old_turn, new_turn in paired_turns(old, new):
+    for (strand, _), old_turn, new_turn in paired_turns(old, new):
+        node = strand.node
         before, after = _setup(old, node, old_turn), _setup(new, node, new_turn)
         only_moved = before in new_setups and after in old_setups
         if before == after or only_moved or (before, after) in compared:

@@ -4,6 +4,7 @@ The sides may have been scored under other settings, a check or a world may have
 the case's fingerprint showing it, and one recorder may have captured more than the other.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ from ageval.core.records import (
     Step,
     Structure,
 )
+from ageval.core.text import package_name
 
 CheckSlot = tuple[str, int | None, int]  # a kind of check, its turn, and its number in that turn
 
@@ -175,6 +177,25 @@ def _seed_digests(result: CaseResult) -> dict[str, str]:
 def has_same_input(old: CaseResult, new: CaseResult) -> bool:
     """Return whether both sides gave the target the same input, in the same world."""
     return old.case.input_digest() == new.case.input_digest() and not changed_seeds(old, new)
+
+
+# Installed packages
+
+
+def changed_packages(old: Manifest, new: Manifest) -> list[str]:
+    """Return each package that both sides imported in other versions, as in "openai 1.0 → 2.0".
+
+    Those that the project declares come first. LangGraph is left out, as a manifest has it apart.
+    """
+    declared = {
+        package_name(re.split(r"[^\w.-]", requirement)[0]) for requirement in new.dependencies or ()
+    }
+    names = (old.packages.keys() & new.packages.keys()) - {"langgraph"}
+    return [
+        f"{name} {old.packages[name]} → {new.packages[name]}"
+        for name in sorted(names, key=lambda name: (name not in declared, name))
+        if old.packages[name] != new.packages[name]
+    ]
 
 
 # Capture levels

@@ -9,6 +9,7 @@ from ageval.analysis.causes import Cause, CauseFinder
 from ageval.analysis.change_finder import ChangeFinder
 from ageval.analysis.comparability import (
     at_common_capture_level,
+    changed_packages,
     changed_seeds,
     changed_settings,
     failed_slots,
@@ -44,7 +45,10 @@ from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.ledger import Ledger
 from ageval.core.records import Attempt, CaseResult, Manifest, NodePath, Status, majority_status
+from ageval.core.text import join_shortened
 from ageval.core.values import brief_pair
+
+_NAMED_PACKAGES = 12
 
 RERUN_OLD_SIDE = (
     "Compare with its code, as in `ageval diff TARGET@REF`, or run `ageval accept` on that code"
@@ -117,7 +121,7 @@ class Comparison:
         self._pause_changes: dict[tuple[str, bool], list[str]] = {}  # (node, waits now) → cases
         self._world_changes: dict[str, FieldDiff] = {}  # the first, where the status is the same
         self._cause_finder = CauseFinder(old.manifest.structure, new.manifest.structure)
-        self.changes = ChangeFinder(old, new, self._cause_finder.renames)
+        self.changes = ChangeFinder(old, new, self._cause_finder.renames, policy.read_only_tools)
         self.traits = TraitEvidence(old.manifest, new.manifest, self._cause_finder.renames)
         self.effects = EffectVerdicts(policy, self.noisy, ChainMap(new.texts, old.texts))
 
@@ -458,6 +462,12 @@ def _manifest_notes(old: Manifest, new: Manifest) -> Iterator[Diagnostic]:
             f"{new.langgraph}), which alone can change paths and calls."
         )
         yield note("langgraph_changed", text)
+    if packages := changed_packages(old, new):
+        text = (
+            f"The sides ran on different versions of {join_shortened(packages, _NAMED_PACKAGES)}, "
+            "which alone can change what the target does."
+        )
+        yield note("packages_changed", text)
     if old.dependencies is None or new.dependencies is None:
         return
     if differing := sorted(set(old.dependencies) ^ set(new.dependencies)):

@@ -71,7 +71,7 @@ class DeclaredEdges:
 
     def edges_taken(self, level: list[Superstep], parent: str = "") -> Iterator[Edge]:
         """Yield each edge that these supersteps took, and then those inside their subgraphs."""
-        for invocation in _split_invocations(level):
+        for invocation in split_invocations(level):
             yield from self._edges_in_invocation(invocation, parent)
         for superstep in level:
             for visit in superstep:
@@ -111,7 +111,7 @@ class DeclaredEdges:
                 yield edge
 
 
-def _split_invocations(level: list[Superstep]) -> list[list[Superstep]]:
+def split_invocations(level: list[Superstep]) -> list[list[Superstep]]:
     """Split the supersteps of a graph that was invoked several times, as in a conversation."""
     invocations: list[list[Superstep]] = []
     for superstep in level:

@@ -88,6 +88,11 @@ def _is_wrapped_at(text: str, newline: int) -> bool:
     return len(line) >= _WRAP_WIDTH and not ends_list_item
 
 
+def package_name(name: str) -> str:
+    """Return the name of an installed package in its normal form, as in "langchain-core"."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 # Shortened texts
 
 

@@ -13,6 +13,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+from ageval.core.text import package_name
+
 _OWN_NAME = "ageval-diff"
 _PACKAGE_OR_MODULE = re.compile(rb"\n(\w+(?:/\w+){0,3}(?=/__init__\.py,)|\w+(?=\.py,))")
 _REQUIREMENT = re.compile(rb"\nRequires-Dist: *([\w.-]+)")
@@ -34,7 +36,7 @@ class _Distribution:
     @cached_property
     def requirements(self) -> list[str]:
         names = _REQUIREMENT.findall(self._read("METADATA"))
-        return [_normalize(name.decode()) for name in names]
+        return [package_name(name.decode()) for name in names]
 
     def _read(self, name: str) -> bytes:
         try:
@@ -120,9 +122,5 @@ def _installed_in(folder: str, modified: int) -> dict[str, _Distribution]:
     for entry in os.listdir(folder or "."):  # noqa: PTH208
         if entry.endswith(".dist-info"):
             name, _, version = entry.removesuffix(".dist-info").rpartition("-")
-            distributions[_normalize(name)] = _Distribution(Path(folder, entry), version)
+            distributions[package_name(name)] = _Distribution(Path(folder, entry), version)
     return distributions
-
-
-def _normalize(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

@@ -55,7 +55,10 @@ def _block_lines(block: Block) -> list[str]:
     if isinstance(block, CaseList) and block.outcome in _ALARMING_OUTCOMES:
         return _case_lines(block)
     if isinstance(block, Causes):
-        causes = ["; ".join([f"{row.text} ({row.effect})", *row.details]) for row in block.rows]
+        causes = [
+            "; ".join([f"{row.text} ({row.effect})", *(detail.text for detail in row.details)])
+            for row in block.rows
+        ]
         return _labelled("Why", causes)
     if isinstance(block, ChangeList):
         return _labelled("Change", [f"{row.text} ({row.extent})" for row in block.rows])

@@ -297,6 +297,13 @@ class CaseList(Block):
         return Table(self.title, ["Case", "Result"], rows)
 
 
+class Detail(NamedTuple):
+    """A line about a change. It may stand for others, which show only when it is opened."""
+
+    text: str
+    folded: Sequence[str] = ()
+
+
 class CauseRow(NamedTuple):
     """Why some cases changed. The text is also given in parts, which line up in columns."""
 
@@ -306,7 +313,7 @@ class CauseRow(NamedTuple):
     aside: str  # the write that differed before the fork
     counts: dict[str, int]  # how many of its cases are `broken`, `fixed` or only `changed`
     ids: Sequence[str]
-    details: Sequence[str]  # the changes behind it
+    details: Sequence[Detail]  # the changes behind it
 
     @property
     def effect(self) -> str:
@@ -331,6 +338,7 @@ class ChangeRow(NamedTuple):
     kind: str
     text: str
     ids: Sequence[str]
+    folded: Sequence[str] = ()  # as in a `Detail`
 
     @property
     def extent(self) -> str:

@@ -20,6 +20,8 @@ from ageval.reports.document import (
     CauseRow,
     Causes,
     ChangeList,
+    ChangeRow,
+    Detail,
     Document,
     Findings,
     GraphPicture,
@@ -257,11 +259,22 @@ class _MarkdownLayout:
         if rest:
             table = self._rows(block, header, _cause_rows(rest))
             paragraphs += _section(f"More causes ({len(rest):,})", table, is_folded=True)
+        details = [detail for cause in block.rows for detail in cause.details]
+        return paragraphs + self._folds(block, details)
+
+    def _folds(self, block: Block, rows: Sequence[Detail | ChangeRow]) -> list[str]:
+        """Return a folded section for each row that stands for others. A table can hold none."""
+        paragraphs = []
+        folds = dict.fromkeys((row.text, tuple(row.folded)) for row in rows if row.folded)
+        for title, lines in list(folds)[: self._max_rows(block)]:
+            table = self._rows(block, ["Change"], [[line] for line in lines])
+            paragraphs += _section(title, table, is_folded=True)
         return paragraphs
 
     def _changes(self, block: ChangeList) -> list[str]:
         rows = [[change.text, change.extent] for change in block.rows]
-        return _section("Changes", self._rows(block, ["Change", "Cases"], rows), block.is_folded)
+        paragraphs = self._rows(block, ["Change", "Cases"], rows) + self._folds(block, block.rows)
+        return _section("Changes", paragraphs, block.is_folded)
 
     def _reroutes(self, block: Reroutes) -> list[str]:
         table = block.as_table()
@@ -289,7 +302,7 @@ def _cause_rows(causes: Sequence[CauseRow]) -> list[list[str]]:
     rows = []
     for cause in causes:
         rows.append([cause.text, cause.effect])
-        rows += [[f"↳ {detail}", ""] for detail in cause.details[:_DETAILS_OF_CAUSE]]
+        rows += [[f"↳ {detail.text}", ""] for detail in cause.details[:_DETAILS_OF_CAUSE]]
         left_out = len(cause.details) - _DETAILS_OF_CAUSE
         if left_out > 0:
             rows.append([f"↳ {and_more(left_out)}", ""])

@@ -275,15 +275,15 @@ def _broken_by_place(causes: list[CauseGroup]) -> tuple[Counter[str], Counter[Ed
     for group in causes:
         node = group.cause.node
         if node:
-            by_node[node] += group.broken
+            by_node[node] += len(group.broken)
             for target in group.cause.old + group.cause.new:
-                by_edge[node, target] = max(by_edge[node, target], group.broken)
+                by_edge[node, target] = max(by_edge[node, target], len(group.broken))
     return by_node, by_edge
 
 
 def _harmless_forks(causes: list[CauseGroup]) -> Counter[str]:
     """Count the cases that fork at each node, unless a cause there broke half of its cases."""
-    harmful = {group.cause.node for group in causes if group.broken * 2 >= len(group.cases)}
+    harmful = {group.cause.node for group in causes if len(group.broken) * 2 >= len(group.cases)}
     forks: Counter[str] = Counter()
     for group in causes:
         node = group.cause.node

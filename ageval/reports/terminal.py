@@ -186,6 +186,13 @@ class _TerminalLayout:
         self._has_cut = True
         return items[:kept], len(items) - kept
 
+    def _unfold(self, folded: Sequence[str]) -> list[str]:
+        """Return the lines that another stands for, which only the whole report has."""
+        if self._limit is None:
+            return [f"  {text}" for text in folded]
+        self._has_cut = self._has_cut or bool(folded)
+        return []
+
     def _count_left_out(self, count: int) -> str:
         if self._is_compact:
             return f"… {count:,} more"
@@ -327,14 +334,18 @@ class _TerminalLayout:
         for cause, line in zip(causes, align_columns(rows), strict=True):
             lines.append(line)
             details, details_left_out = self._cut(cause.details, Priority.NORMAL)
-            lines += [f"  {detail}" for detail in details]
+            for detail in details:
+                lines += [f"  {text}" for text in (detail.text, *self._unfold(detail.folded))]
             if details_left_out:
                 lines.append(f"  {self._count_left_out(details_left_out)}")
         return [_Section("Why", [*lines, *self._left_out_lines(left_out)])]
 
     def _changes(self, block: ChangeList) -> list[_Section]:
         changes, left_out = self._cut(block.rows, block.priority)
-        lines = align_columns([[change.text, change.extent] for change in changes])
+        aligned = align_columns([[change.text, change.extent] for change in changes])
+        lines = []
+        for change, line in zip(changes, aligned, strict=True):
+            lines += [line, *self._unfold(change.folded)]
         return [_Section("Changes", [*lines, *self._left_out_lines(left_out)])]
 
     def _reroutes(self, block: Reroutes) -> list[_Section]:

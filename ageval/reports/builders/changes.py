@@ -6,19 +6,18 @@ Cases that changed in one way share a row, and nothing is said twice.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any
 
-from ageval.analysis.causes import CauseGroup
-from ageval.analysis.changes import OUTCOME_KINDS, Change, ChangeGroup, group_changes
+from ageval.analysis.causes import Cause, CauseGroup
+from ageval.analysis.changes import ANSWERED_BY, OUTCOME_KINDS, Change, ChangeGroup
 from ageval.analysis.diff import Diff, StructureChange
 from ageval.analysis.trajectory import never_run_label
 from ageval.core.records import NodePath
 from ageval.core.text import common_prefix_length, join_shortened
 from ageval.core.values import MISSING, canonical_json
 from ageval.reports import wording
-from ageval.reports.document import CauseRow, ChangeRow, Reroute
+from ageval.reports.document import CauseRow, ChangeRow, Detail, Reroute
 
 PathPair = tuple[NodePath, NodePath]  # a case's old path and its new one
 
@@ -27,6 +26,8 @@ _MAX_QUOTE_LENGTH = 160
 _MAX_EXAMPLES = 3
 _SHORT_EXAMPLE = 24  # characters up to which several examples are given, and not just one
 _KINDS_WITH_VALUES_BY_CASE = ("arguments", "tool_result", "answer", "history")
+_MAX_LISTED_EDITS = 4  # of one prompt
+_MAX_EDITS_BESIDE_REWORDINGS = 2
 _MAX_REPEATED_DETAILS = 2  # that a later cause names again, before it only counts them
 _MAX_WHOLE_PATH = 80  # characters of a path that is short enough to show whole
 _NODES_BEFORE_FORK = 1
@@ -41,21 +42,72 @@ def change_rows(groups: Iterable[ChangeGroup]) -> list[ChangeRow]:
     """Return a row for each thing that changed, with examples where cases have their own values."""
     groups_by_subject: dict[Any, list[ChangeGroup]] = defaultdict(list)
     for group in groups:
-        change = group.change
-        what: object
-        if change.kind in _KINDS_WITH_VALUES_BY_CASE:
-            what = _changed_fields(change)
-        else:
-            what = canonical_json([change.old, change.new])
-        groups_by_subject[change.kind, change.node, change.tool, what].append(group)
+        groups_by_subject[_subject(group.change)].append(group)
+    rewrites = _rewritten_prompts([similar[0] for similar in groups_by_subject.values()])
 
     rows = []
     for similar in groups_by_subject.values():
         # One more than is shown tells that there are others.
         examples = [group.change for group in similar[: _MAX_EXAMPLES + 1]]
-        ids = set().union(*(group.cases for group in similar))
-        rows.append(ChangeRow(examples[0].kind, describe_change(examples), sorted(ids)))
+        rewrite = rewrites.get(examples[0].node, [])
+        if not any(group is similar[0] for group in rewrite):
+            rows.append(ChangeRow(examples[0].kind, describe_change(examples), _cases(similar)))
+        elif similar[0] is rewrite[-1]:
+            rows.append(_rewrite_row(rewrite))
     return rows
+
+
+def _subject(change: Change) -> tuple[Any, ...]:
+    """Return what is equal for the changes that share a row."""
+    what: object
+    if change.kind in _KINDS_WITH_VALUES_BY_CASE:
+        what = _changed_fields(change)
+    else:
+        what = canonical_json([change.old, change.new])
+    return change.kind, change.node, change.tool, what
+
+
+def _cases(groups: Iterable[ChangeGroup]) -> list[str]:
+    return sorted(set().union(*(group.cases for group in groups)))
+
+
+def _rewritten_prompts(groups: Iterable[ChangeGroup]) -> dict[str | None, list[ChangeGroup]]:
+    """Return the edits that one line stands for, by each node whose prompt has too many to list.
+
+    Where nearly all only reword a sentence, the few that do more are left to lines of their own.
+    """
+    edits_by_node: dict[str | None, list[ChangeGroup]] = defaultdict(list)
+    for group in groups:
+        if group.change.kind == "prompt":
+            edits_by_node[group.change.node].append(group)
+    rewrites = {}
+    for node, edits in edits_by_node.items():
+        if len(edits) > _MAX_LISTED_EDITS:
+            rewordings = [edit for edit in edits if _only_rewords(edit.change)]
+            has_few_others = len(edits) - len(rewordings) <= _MAX_EDITS_BESIDE_REWORDINGS
+            rewrites[node] = rewordings if has_few_others else edits
+    return rewrites
+
+
+def _rewrite_row(edits: Sequence[ChangeGroup]) -> ChangeRow:
+    changes = [edit.change for edit in edits]
+    lost = sum(not change.new for change in changes)
+    gained = sum(not change.old for change in changes)
+    counts = {"changed": len(changes) - lost - gained, "lost": lost, "gained": gained}
+    summary = ", ".join(f"{count:,} {verb}" for verb, count in counts.items() if count)
+    _, possessive = _name_node(changes[0].node)
+    text = f"{possessive} prompt was rewritten in {len(changes):,} places"
+    if lost or gained:
+        text += f": {summary}"
+    lines = [_describe_edit(change.old, change.new) for change in changes]
+    return ChangeRow("prompt", text, _cases(edits), lines)
+
+
+def _only_rewords(change: Change) -> bool:
+    """Return whether an edit keeps a text and its numbers, as the least likely cause does."""
+    if not (change.old and change.new):
+        return False
+    return re.findall(r"\d+", str(change.old)) == re.findall(r"\d+", str(change.new))
 
 
 def unexplained_changes(diff: Diff) -> list[ChangeRow]:
@@ -87,28 +139,34 @@ def describe_change(changes: Sequence[Change]) -> str:
     """Return the first change in words. The others differ from it only in their values."""
     change = changes[0]
     tool, old, new = change.tool, change.old, change.new
-    if change.node == "model":
-        # `create_agent` calls its node `model`, and "model's model" would say nothing.
-        node, possessive = "the model", "the"
-    else:
-        node = change.node or "the target"
-        possessive = f"{node}'s"
-
+    node, possessive = _name_node(change.node)
     if change.kind == "decision":
         return f"{node} {_describe_decision(old, new)}"
     if change.kind == "arguments":
         return _describe_arguments(changes)
+    if change.kind == "tool_result" and old is None and isinstance(new, str):
+        return f"{tool} returned {_quote(new)}"
     if change.kind == "tool_result":
         return f"{tool} returned {_describe_values(changes)}"
     if change.kind == "answer":
         return f"{node} answered {_describe_values(changes)}"
     if change.kind == "prompt":
         return f"{possessive} prompt {_describe_edit(old, new)}"
+    if change.kind == "model" and _changed_fields(change) == (ANSWERED_BY,):
+        return f"the model that answers: {old[ANSWERED_BY]} → {new[ANSWERED_BY]}"
     if change.kind == "model":
         return f"{possessive} model: {_describe_values(changes)}"
     if change.kind == "history":
         return f"{node} {_describe_history(old, new)}"
     return _describe_tool_definition(changes, node)
+
+
+def _name_node(node: str | None) -> tuple[str, str]:
+    """Return a node as the subject of a sentence, and as the owner of its prompt or its model."""
+    if node == "model":  # which is `create_agent`'s, and "model's model" would say nothing
+        return "the model", "the"
+    name = node or "the target"
+    return name, f"{name}'s"
 
 
 def _describe_decision(old: list[str], new: list[str]) -> str:
@@ -194,62 +252,31 @@ def _quote(text: str, max_length: int = _MAX_QUOTE_LENGTH) -> str:
 def cause_rows(groups: Sequence[CauseGroup]) -> list[CauseRow]:
     """Return a row for each cause, with those that broke most first.
 
-    Causes that would read alike are merged.
+    Cases are grouped by what the agent did differently, where that is known. It says more than the
+    node in which it happened, and noise may move that from one case to the next.
     """
-    groups_by_heading: dict[object, list[CauseGroup]] = defaultdict(list)
+    merged: dict[object, CauseGroup] = {}
     for group in groups:
-        main_change = _main_change(group, change_rows(group.changes))
-        groups_by_heading[main_change.text if main_change else group.cause].append(group)
-    merged = [_merge_causes(similar) for similar in groups_by_heading.values()]
+        for case_id, changes in group.explanations.items():
+            is_led = _is_led_by_outcome(group.cause, changes)
+            heading = _subject(changes[0]) if is_led else group.cause
+            similar = merged.setdefault(heading, CauseGroup(group.cause, set(), set(), {}))
+            similar.explanations[case_id] = changes
+            similar.broken |= group.broken & {case_id}
+            similar.fixed |= group.fixed & {case_id}
 
     rows = []
     already_shown: set[str] = set()
-    for group in sorted(merged, key=lambda group: -group.broken):
+    for group in sorted(merged.values(), key=lambda group: -len(group.broken)):
         changes = change_rows(_rewordings_last(group.changes))
         rows.append(_cause_row(group, changes, already_shown))
         already_shown.update(change.text for change in changes if change.kind not in OUTCOME_KINDS)
     return rows
 
 
-def _main_change(group: CauseGroup, changes: list[ChangeRow]) -> ChangeRow | None:
-    """Return what the agent did differently in every case of a group, if that is the cause.
-
-    It says more than the name of the node in which it happened.
-    """
-    if not changes:
-        return None
-    first, cause = changes[0], group.cause
-    if (
-        first.kind not in OUTCOME_KINDS
-        or len(first.ids) < len(group.cases)
-        or cause.kind == "error"
-    ):
-        return None
-    if cause.kind == "route" and first.kind == "decision":
-        # Where a router forked, other tools are only what followed. The fork is the model's own
-        # if it is at the model's node, or in middleware, which routes for its model.
-        is_middleware = (cause.node or "").endswith(".after_model")
-        if cause.node != group.changes[0].change.node and not is_middleware:
-            return None
-    return first
-
-
-def _merge_causes(groups: list[CauseGroup]) -> CauseGroup:
-    changes = groups[0].changes
-    if len(groups) > 1:
-        changes_by_case: dict[str, list[Change]] = defaultdict(list)
-        for group in groups:
-            for change_group in group.changes:
-                for case_id in change_group.cases:
-                    changes_by_case[case_id].append(change_group.change)
-        changes = group_changes(changes_by_case)
-    return CauseGroup(
-        groups[0].cause,
-        sorted(case_id for group in groups for case_id in group.cases),
-        sum(group.broken for group in groups),
-        sum(group.fixed for group in groups),
-        changes,
-    )
+def _is_led_by_outcome(cause: Cause, changes: Sequence[Change]) -> bool:
+    """Return whether a case's explanation begins with what the agent did, and it did not raise."""
+    return bool(changes) and changes[0].kind in OUTCOME_KINDS and cause.kind != "error"
 
 
 def _rewordings_last(groups: list[ChangeGroup]) -> list[ChangeGroup]:
@@ -259,31 +286,28 @@ def _rewordings_last(groups: list[ChangeGroup]) -> list[ChangeGroup]:
     def is_rewording(group: ChangeGroup) -> bool:
         change = group.change
         is_other_tool = change.kind == "tool_definition" and change.tool not in affected_tools
-        if not (change.kind == "prompt" or is_other_tool) or not (change.old and change.new):
-            return False
-        return re.findall(r"\d+", str(change.old)) == re.findall(r"\d+", str(change.new))
+        return (change.kind == "prompt" or is_other_tool) and _only_rewords(change)
 
     return sorted(groups, key=is_rewording)
 
 
 def _cause_row(group: CauseGroup, changes: list[ChangeRow], already_shown: set[str]) -> CauseRow:
     cause = group.cause
-    main_change = _main_change(group, changes)
+    is_led = _is_led_by_outcome(cause, next(iter(group.explanations.values())))
+    main_change = changes[0] if is_led else None
     other_changes = [change for change in changes if change is not main_change]
     details = _cause_details(other_changes, len(group.cases), already_shown)
     if main_change or cause.kind != "route":
         text = main_change.text if main_change else str(cause)
         return CauseRow(text, "", text, "", group.counts, group.cases, details)
 
-    if changes and changes[0].kind in OUTCOME_KINDS:  # which say more than that a write differed
-        cause = replace(cause, write=None)
     aside = f"({cause.write})" if cause.write else ""
     return CauseRow(str(cause), cause.place, cause.fork, aside, group.counts, group.cases, details)
 
 
 def _cause_details(
     changes: list[ChangeRow], total_cases: int, already_shown: set[str]
-) -> list[str]:
+) -> list[Detail]:
     """Return a line for each change, but only a count of many that earlier causes have shown."""
     new_changes = [change for change in changes if change.text not in already_shown]
     repeated = len(changes) - len(new_changes)
@@ -291,9 +315,10 @@ def _cause_details(
     lines = []
     for change in new_changes if counts_repeats else changes:
         is_in_all_cases = len(change.ids) >= total_cases
-        lines.append(change.text if is_in_all_cases else f"{change.text} ({change.extent})")
+        text = change.text if is_in_all_cases else f"{change.text} ({change.extent})"
+        lines.append(Detail(text, change.folded))
     if counts_repeats:
-        lines.append(f"with {repeated:,} of the changes above")
+        lines.append(Detail(f"with {repeated:,} of the changes above"))
     return lines
 
 

@@ -1,0 +1,447 @@
+"""Explaining one case: working back from what failed to the difference that led to it.
+
+Two attempts of a noisy agent differ in many places, and the first is seldom the one that matters.
+So the search starts at the end:
+
+1. Differences that do not hold between most attempts of the two sides are chance, and are dropped.
+2. The *symptom* is the difference that is closest to the failure: see `_Link`.
+3. From there it follows values backwards. An earlier difference is the *source* of a later one if
+   the words that it gained or lost are those that the later one gained or lost.
+4. A model chose otherwise because it was given something else. If its prompt, tools and settings
+   are as they were, that can only be an earlier difference. Otherwise those changes are listed.
+
+The explanation begins with the last source that was found. It is evidence, and not a proof.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+from ageval.analysis.alignment import CallDifference, Positions, all_call_differences
+from ageval.analysis.causes import checks_that_turned, write_in_code
+from ageval.analysis.changes import Change, change_in_call, history_change
+from ageval.analysis.trajectory import ModelTurn, ToolUse, Trajectory, TurnKey, paired_turns
+from ageval.analysis.value_diff import (
+    MAX_EXCERPT_LENGTH,
+    differing_fields,
+    may_be_equal,
+    narrow_to_sentences,
+    summarize_fields,
+)
+from ageval.core.answers import content_text
+from ageval.core.nested import leaves, parse_if_json
+from ageval.core.records import Failure, Step
+from ageval.core.text import clip
+from ageval.core.tools import is_look_up
+from ageval.core.values import MISSING
+
+_WORD = re.compile(r"\w+(?:[.@-]\w+)*")
+_ZERO_DECIMALS = re.compile(r"(?<=\d)\.0+\b")
+_MOST_REPEATS = 5  # of each side, that a difference is looked for in
+_STEADY_SHARE = 0.75  # of those repeats
+_ANSWER_START = 60  # characters by which a reply is known as the text that a check read
+
+
+class _Link(IntEnum):
+    """How closely a difference is tied to the failure. Higher is closer."""
+
+    NONE = 0  # a further look-up, a further field, another order, or an error that was overcome
+    ALTERED = 1  # a look-up that went, or whose arguments or result hold another value
+    READ = 2  # the same, and its words show in what a check read
+    EFFECT = 3  # a call that may be an effect has other arguments, or went
+    NAMED = 4  # it gained or lost a value that a check names
+    ERROR = 5  # a tool failed on one side only, and for good
+
+
+@dataclass(frozen=True)
+class _Words:
+    """The words that only the old side has in some place, and those that only the new side has."""
+
+    lost: frozenset[str]
+    gained: frozenset[str]
+
+    @classmethod
+    def between(cls, old: Any, new: Any) -> "_Words":
+        before, after = _words(old), _words(new)
+        return cls(before - after, after - before)
+
+    def overlap(self, other: "_Words") -> bool:
+        return bool(self.lost & other.lost or self.gained & other.gained)
+
+
+def _words(value: Any) -> frozenset[str]:
+    texts = [str(leaf) for leaf in leaves(value) if leaf is not MISSING and leaf is not None]
+    return frozenset(_WORD.findall(_ZERO_DECIMALS.sub("", " ".join(texts).lower())))
+
+
+class Explainer:
+    """Explains how a case's new attempt came to differ from an old one.
+
+    Each side is a list of trajectories. Its first is the one to compare, and the rest are repeats.
+    """
+
+    def __init__(
+        self,
+        old: Sequence[Trajectory],
+        new: Sequence[Trajectory],
+        input_changes: Sequence[Change],
+        is_believable: Callable[[CallDifference], bool],
+        read_only_tools: Collection[str],
+    ) -> None:
+        """`is_believable` tells a difference from a model's rewording."""
+        self._old, self._new = old[0], new[0]
+        self._old_repeats, self._new_repeats = _with_same_status(old), _with_same_status(new)
+        self._input_changes = input_changes
+        self._read_only_tools = read_only_tools
+        self._turned = checks_that_turned(self._old.attempt, self._new.attempt)
+        self._believable = list(filter(is_believable, all_call_differences(self._old, self._new)))
+        self._differences = [found for found in self._believable if self._may_explain(found)]
+
+    def explain(self) -> list[Change]:
+        """Return the source, what followed from it, and then what a model was given differently."""
+        error = self._new.attempt.error
+        if error and (step := self._crashed_step(error)):
+            return self._explain_crash(step, error.message)
+        symptom = max(self._differences, key=self._link, default=None)
+        if symptom and self._link(symptom) > _Link.NONE:
+            return self._explain_from(symptom)
+        if self._is_about_the_calls() and symptom:
+            decisions = [found for found in self._differences if found.kind == "decision"]
+            return self._explain_from(decisions[0] if decisions else symptom)
+        return self._explain_answer()
+
+    # Which differences count
+
+    def _may_explain(self, difference: CallDifference) -> bool:
+        """Return whether a difference is steady, and more than the work of another route."""
+        both_ran = self._nodes_on_both_sides
+        if difference.kind == "decision" and difference.node and difference.node not in both_ran:
+            return False
+        repeats = self._subjects_in_repeats
+        holding = sum(not subjects.isdisjoint(_subjects(difference)) for subjects in repeats)
+        return holding >= _STEADY_SHARE * len(repeats)
+
+    @cached_property
+    def _nodes_on_both_sides(self) -> set[str]:
+        return set(self._old.attempt.path) & set(self._new.attempt.path)
+
+    @cached_property
+    def _subjects_in_repeats(self) -> list[set[Any]]:
+        """What differs when a repeat stands in for the attempt of its side, for each repeat."""
+        pairs = [(old, self._new) for old in self._old_repeats]
+        pairs += [(self._old, new) for new in self._new_repeats]
+        return [set().union(*map(_subjects, all_call_differences(*pair))) for pair in pairs]
+
+    def _is_about_the_calls(self) -> bool:
+        """Return whether what changed is the calls themselves, and no value that came of them."""
+        old, new = self._old.attempt, self._new.attempt
+        return not (self._answer_that_was_read() or write_in_code(old, new) or self._is_rerouted())
+
+    def _is_rerouted(self) -> bool:
+        """Return whether a side ran a node that the other did not, and that ran no model's tool."""
+        for side in (self._old, self._new):
+            tool_nodes = {use.node for use in side.uses if use.node != use.strand.node}
+            if set(side.attempt.path) - tool_nodes - self._nodes_on_both_sides:
+                return True
+        return False
+
+    # The symptom
+
+    def _link(self, difference: CallDifference) -> _Link:
+        if self._failed_use(difference):
+            return _Link.ERROR
+        words = _own_words(difference)
+        if self._named_words & words.lost:
+            return _Link.NAMED
+        if difference.kind != "decision" and self._named_words & words.gained:
+            return _Link.NAMED
+        if _only_adds(difference):
+            # Nothing tells an undeclared look-up from an effect, so only a check's word counts.
+            is_listed = difference.kind == "decision" and words.gained & self._read_words.gained
+            return _Link.ALTERED if is_listed else _Link.NONE
+        calls = [use.call for use in difference.old_uses if use.call]
+        is_effect = not all(is_look_up(call, self._read_only_tools) for call in calls)
+        if is_effect and difference.kind != "tool_result":
+            return _Link.EFFECT
+        return _Link.READ if _all_words(difference).overlap(self._read_words) else _Link.ALTERED
+
+    def _failed_use(self, difference: CallDifference) -> ToolUse | None:
+        """Return the call in a difference that failed, unless both did or a later one worked."""
+        old_failed = [use for use in difference.old_uses if use.has_failed]
+        new_failed = [use for use in difference.new_uses if use.has_failed]
+        if old_failed and new_failed:
+            return None
+        for use in new_failed:
+            later = [other for other in self._new.uses if other.chosen_at > use.chosen_at]
+            if all(other.has_failed for other in later if other.name == use.name):
+                return use
+        return None
+
+    @cached_property
+    def _named_words(self) -> frozenset[str]:
+        """The words that a check expects or forbids, and that it finds on one side only."""
+        named: frozenset[str] = frozenset()
+        for before, after in self._turned:
+            expected = _words(after.expected)
+            if before.passed:  # a baseline may not keep what a check read when it passed
+                is_missing = expected - _words(after.actual)
+                named |= is_missing or expected - _words(before.actual)
+            else:
+                named |= expected - _words(before.actual)
+        return named
+
+    @cached_property
+    def _read_words(self) -> _Words:
+        old = [before.actual for before, _ in self._turned]
+        new = [after.actual for _, after in self._turned]
+        if key := self._answer_that_was_read():
+            repeats = [side.answers.get(key) for side in (self._old, *self._old_repeats)]
+            old += [turn.text for turn in repeats if turn]
+        return _Words.between(old, new)
+
+    # Working back
+
+    def _explain_from(self, symptom: CallDifference) -> list[Change]:
+        chain = [symptom]
+        while source := self._source_of(chain[-1]):
+            chain.append(source)
+        root = chain[-1]
+        changes = [self._as_change(found) for found in dict.fromkeys((root, symptom))]
+        changes += self._unanswered_request(symptom)
+        if root.kind == "tool_result":  # no model's input explains that
+            return changes
+        altered = [found for found in self._before(root) if not _only_adds(found)]
+        changes += map(self._as_change, altered[-1:])
+        return [*changes, *self._given_to(root.node), *self._history_changes(root.chosen_at)]
+
+    def _source_of(self, difference: CallDifference) -> CallDifference | None:
+        earlier = self._before(difference)
+        if difference.kind == "tool_result":  # only what a sub-agent did inside the call feeds it
+            start = difference.new_uses[0].position
+            earlier = [found for found in earlier if found.happened_at > start]
+            earlier = [found for found in earlier if not found.new_uses or _is_inner(found)]
+        words = _Words.between(*_values(difference))
+        for candidate in reversed(earlier):
+            if _all_words(candidate).overlap(words):
+                return candidate
+        if difference.kind == "tool_result" or self._is_given_otherwise(difference.node):
+            return None
+        return _likeliest(earlier)
+
+    def _before(self, difference: CallDifference) -> list[CallDifference]:
+        when = (difference.turn, difference.happened_at)
+        return [found for found in self._differences if (found.turn, found.happened_at) < when]
+
+    def _is_given_otherwise(self, node: str | None) -> bool:
+        return any(change.node in (node, None) for change in self._input_changes)
+
+    def _given_to(self, node: str | None) -> list[Change]:
+        """Return the changes to what a node's model is given, or else to what any model is."""
+        own = [change for change in self._input_changes if change.node in (node, None)]
+        return own or list(self._input_changes)
+
+    def _as_change(self, difference: CallDifference) -> Change:
+        return change_in_call(difference, self._differences)
+
+    def _unanswered_request(self, symptom: CallDifference) -> list[Change]:
+        """Return the error that a model got for a call which the old side did not make like it."""
+        use = self._failed_use(symptom)
+        if use is None or symptom.kind == "tool_result":
+            return []
+        error = use.result if use.call else self._message_in_place_of(use)
+        if isinstance(error, dict):
+            error = error.get("error")
+        if not isinstance(error, str):
+            return []
+        return [Change("tool_result", use.node, use.name, None, clip(error, MAX_EXCERPT_LENGTH))]
+
+    def _message_in_place_of(self, use: ToolUse) -> str | None:
+        """Return what the next call of its model was told about a tool that never ran."""
+        for (strand, _), turn in self._new.turns.items():
+            if strand == use.strand and turn.position > use.chosen_at:
+                for message in reversed(self._new.attempt.messages_given_to(turn.call)):
+                    if message.get("role") != "tool":
+                        break
+                    text = content_text(message.get("content"))
+                    if message.get("name") == use.name or use.name in text:
+                        return text
+                break
+        return None
+
+    # A crash
+
+    def _crashed_step(self, error: Failure) -> Step | None:
+        """Return the innermost step that raised, if only the new side did."""
+        if error.kind != "raised" or self._old.attempt.error:
+            return None
+        steps = [step for step in self._new.attempt.steps if step.node == error.node]
+        return steps[-1] if steps and steps[-1].ended == "raised" else None
+
+    def _explain_crash(self, step: Step, message: str) -> list[Change]:
+        """Return only what happened in the step that raised, or what its error quotes."""
+        quoted = _words(message)
+        own_calls = set(map(id, step.calls))
+
+        def is_in_step(difference: CallDifference) -> bool:
+            is_inside = any(id(use.call) in own_calls for use in difference.new_uses)
+            return is_inside and self._link(difference) > _Link.NONE
+
+        def is_quoted(difference: CallDifference) -> bool:
+            words = _own_words(difference)
+            path, _, _ = difference.field
+            return bool(quoted & (words.gained | words.lost | _words(path.rpartition(".")[2])))
+
+        suspects = [*filter(is_in_step, self._believable)] or [
+            *filter(is_quoted, self._differences)
+        ]
+        if suspects:
+            return self._explain_from(max(suspects, key=self._link))
+        for key, change, _ in self._answer_changes():
+            if id(self._new.answers[key].call) in own_calls or _words(change.new) <= quoted:
+                return [change, *self._given_to(change.node)]
+        if any(call.kind == "model" for call in step.calls):
+            return [change for change in self._input_changes if change.node in (step.node, None)]
+        return []
+
+    # A model's words
+
+    def _explain_answer(self) -> list[Change]:
+        """Explain a case in which no difference in a tool call is tied to the failure."""
+        answer = next(self._answer_changes(), None)
+        if answer is None:
+            return [*self._input_changes, *self._history_changes(None)]
+        key, change, positions = answer
+        strand, _ = key
+        if not self._is_given_otherwise(change.node):
+            when = (strand.turn, positions[1])
+            earlier = [item for item in self._differences if (item.turn, item.happened_at) < when]
+            if source := _likeliest(earlier):
+                return [*self._explain_from(source), change]
+        return [change, *self._given_to(change.node), *self._history_changes(positions)]
+
+    def _answer_changes(self) -> Iterator[tuple[TurnKey, Change, Positions]]:
+        """Yield the replies that differ and used to hold still, and the one that a check read."""
+        old_answers, read = self._old.answers, self._answer_that_was_read()
+        for key, new_turn in self._new.answers.items():
+            old_turn = old_answers.get(key)
+            if not (old_turn and old_turn.call.given and new_turn.call.given):
+                continue
+            before, after = parse_if_json(old_turn.text), parse_if_json(new_turn.text)
+            fields = list(differing_fields(before, after))
+            if fields and (key == read or self._is_steady_answer(key, old_turn)):
+                strand, _ = key
+                values = summarize_fields(narrow_to_sentences(fields))
+                positions = (old_turn.position, new_turn.position)
+                yield key, Change("answer", strand.node, None, *values), positions
+
+    def _is_steady_answer(self, key: TurnKey, old_turn: ModelTurn) -> bool:
+        """Return whether every old repeat gave the old reply, and no new one did."""
+
+        def is_old_reply(repeats: Iterable[Trajectory]) -> list[bool]:
+            turns = filter(None, (repeat.answers.get(key) for repeat in repeats))
+            return [may_be_equal(old_turn.text, turn.text) for turn in turns]
+
+        return all(is_old_reply(self._old_repeats)) and not any(is_old_reply(self._new_repeats))
+
+    def _answer_that_was_read(self) -> TurnKey | None:
+        """Return the last reply whose text a check read, of the checks that turned."""
+        texts = [after.actual for _, after in self._turned if isinstance(after.actual, str)]
+        starts = {text.strip()[:_ANSWER_START] for text in texts}
+        for key, turn in reversed(self._new.answers.items()):
+            if turn.text.strip()[:_ANSWER_START] in starts:
+                return key
+        return None
+
+    def _history_changes(self, up_to: Positions | None) -> list[Change]:
+        """Return the change of the last model call whose history is like no old attempt's."""
+        decisions = [found for found in self._believable if found.kind == "decision"]
+        for key, old_turn, new_turn in reversed(list(paired_turns(self._old, self._new))):
+            if up_to and old_turn.position > up_to[0] and new_turn.position > up_to[1]:
+                continue
+            strand, _ = key
+            # Once a tool was chosen otherwise, the messages about tools differ by that alone.
+            with_tools = all(found.happened_at >= new_turn.position - 1 for found in decisions)
+            history = _history(self._new, key, with_tools)
+            changes = [
+                history_change(strand.node, _history(old, key, with_tools), history)
+                for old in (self._old, *self._old_repeats)
+                if key in old.turns
+            ]
+            if all(changes):
+                return list(filter(None, changes[:1]))
+        return []
+
+
+def _history(trajectory: Trajectory, key: TurnKey, with_tools: bool) -> list[Any]:
+    """Return the messages that a model was given, perhaps without tool calls and results."""
+    messages = trajectory.attempt.messages_given_to(trajectory.turns[key].call)
+    return [
+        message
+        for message in messages
+        if with_tools or not (message.get("role") == "tool" or message.get("tool_calls"))
+    ]
+
+
+def _with_same_status(side: Sequence[Trajectory]) -> list[Trajectory]:
+    """Return the repeats that ended as the first of a side did."""
+    first, *others = side
+    repeats = [other for other in others if other.attempt.status == first.attempt.status]
+    return repeats[:_MOST_REPEATS]
+
+
+def _subjects(difference: CallDifference) -> set[Any]:
+    """Return what a difference is about, in a form that other calls around it leave as it is."""
+    if not (difference.kind == "decision" and (difference.old_uses or difference.new_uses)):
+        return {difference.topic}
+    went = {("went", use.label) for use in difference.old_uses}
+    return went | {("came", use.label) for use in difference.new_uses}
+
+
+def _only_adds(difference: CallDifference) -> bool:
+    """Return whether all that the old side had is still there, perhaps in another order."""
+    if difference.kind == "decision":
+        return not difference.old_uses
+    _, old, new = difference.field
+    if difference.kind == "arguments":
+        return old is MISSING
+    return old is MISSING or (isinstance(old, str | list) and _words(old) < _words(new))
+
+
+def _is_inner(difference: CallDifference) -> bool:
+    return bool(difference.new_uses[0].strand.invocation)
+
+
+def _likeliest(earlier: Sequence[CallDifference]) -> CallDifference | None:
+    """Return the latest difference that alters something, or else the latest."""
+    return max(reversed(earlier), key=lambda found: not _only_adds(found), default=None)
+
+
+def _values(difference: CallDifference) -> tuple[Any, Any]:
+    """Return what a difference is in. For calls that came or went, that is their arguments."""
+    if difference.kind == "decision":
+        return [use.args for use in difference.old_uses], [use.args for use in difference.new_uses]
+    _, old, new = difference.field
+    return old, new
+
+
+def _own_words(difference: CallDifference) -> _Words:
+    """Return the words of a differing value, or the names of the tools that came or went."""
+    if difference.kind != "decision":
+        return _Words.between(*_values(difference))
+    old, new = difference.old_uses, difference.new_uses
+    return _Words.between([use.name for use in old], [use.name for use in new])
+
+
+def _all_words(difference: CallDifference) -> _Words:
+    """Return the words that a difference brought into the conversation, or kept out of it."""
+    if difference.kind == "tool_result":
+        return _own_words(difference)
+    old = [use.result for use in difference.old_uses]
+    new = [use.result for use in difference.new_uses]
+    if difference.kind == "decision":
+        return _Words.between(old, new)
+    before, after = _values(difference)
+    return _Words.between([before, old], [after, new])
