@@ -1,20 +1,23 @@
-"""How often the gate is wrong about tokens: a seeded simulation of the real `diff`.
+"""How often the gate is wrong about tokens: a seeded simulation of it and its reruns.
 
 Usage: python -m benchmarks.cost_gate [DIFFS FOR EACH ROW]
 """
 
+import gc
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.language_models import FakeListChatModel
 
 import ageval
+from ageval.core.records import Attempt
+from benchmarks.dice import Outcome, Sides, dice_diff
 
-Spending = Callable[[random.Random, int], float]  # the tokens of one attempt at a case
-CASES = [ageval.Case(input={"n": n}) for n in range(20)]
+TokenCount = Callable[[random.Random, int], float]  # the tokens of one attempt at a case
+CASES = [ageval.Case(id=str(n), input={"n": n}) for n in range(20)]
 
 
 def varying(rng: random.Random, _: int) -> float:
@@ -27,29 +30,30 @@ def spiking(rng: random.Random, _: int) -> float:
     return rng.uniform(950, 1050) * (10 if rng.random() < 0.05 else 1)
 
 
-def times(factor: float, cases: int) -> Spending:
+def times(factor: float, cases: int) -> TokenCount:
     """Return `varying`, multiplied by a factor in the first few cases."""
     return lambda rng, n: varying(rng, n) * (factor if n < cases else 1)
 
 
-def simulate(old: Spending, new: Spending, diffs: int, baseline: bool) -> Counter[str]:
+def simulate(old: TokenCount, new: TokenCount, diffs: int, sides: Sides) -> Counter[str]:
     """Run diffs of a target that spends so many tokens, and count their verdicts."""
+    model = FakeListChatModel(responses=["scripted"])
+    source = ageval.run(lambda _: model.invoke("").content, CASES[:1])
+    attempt = source.result(CASES[0].id).typical
+
+    def outcome(count_tokens: TokenCount) -> Outcome:
+        def spend(case: str, luck: float) -> Attempt:
+            tokens = round(count_tokens(random.Random(luck), int(case)))
+            call = replace(attempt.outside[0], tokens=tokens, input_tokens=tokens)
+            return replace(attempt, outside=(call,))
+
+        return spend
+
     rng = random.Random(0)
-
-    def target(spending: Spending) -> Callable[[dict[str, int]], object]:
-        def answer(case_input: dict[str, int]) -> object:
-            tokens = round(spending(rng, case_input["n"]))
-            usage = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
-            reply = AIMessage("scripted", usage_metadata=usage)
-            return GenericFakeChatModel(messages=iter([reply])).invoke("").content
-
-        return answer
-
-    verdicts = Counter[str]()
-    for _ in range(diffs):
-        before = ageval.run(target(old), CASES, trials=3) if baseline else target(old)
-        verdicts[ageval.diff(before, target(new), CASES).verdict] += 1
-    return verdicts
+    return Counter(
+        dice_diff(source, CASES, outcome(old), outcome(new), sides, rng).verdict
+        for _ in range(diffs)
+    )
 
 
 def main(diffs: int) -> None:
@@ -59,9 +63,12 @@ def main(diffs: int) -> None:
         ("Every case costs 1.5 times as much", varying, times(1.5, len(CASES))),
         ("One case costs 20 times as much", varying, times(20, 1)),
     ]
-    print("| Change | Stopped, against a baseline | Stopped, both sides live |\n|---|---|---|")
+    gc.freeze()  # or the collector walks LangChain's modules in every diff
+    # An edit that changes what a call costs has changed its request, so the sides always part.
+    columns = (Sides.BASELINE, Sides.UNPAIRED, Sides.PARTING)
+    print(f"| Change | {' | '.join(sides.value for sides in columns)} |\n|---|---|---|---|")
     for name, old, new in rows:
-        outcomes = (simulate(old, new, diffs, baseline) for baseline in (True, False))
+        outcomes = (simulate(old, new, diffs, sides) for sides in columns)
         shares = (f"{1 - verdicts['pass'] / diffs:.1%}" for verdicts in outcomes)
         print(f"| {name} | {' | '.join(shares)} |", flush=True)
 

@@ -13,6 +13,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from langchain_core.messages import SystemMessage
@@ -84,7 +85,7 @@ def build(url: str, edit: str | None = None) -> Any:
 
     def refactored_answer(state: State) -> dict[str, Any]:
         prompt = SystemMessage("You help customers. In short: " + state["summary"])
-        return {"messages": with_tools.invoke([prompt] + state["messages"])}  # noqa: RUF005
+        return {"messages": with_tools.invoke([prompt] + state["messages"])}
 
     builder = StateGraph(State)
     builder.add_node("sum_up", sum_up)
@@ -99,8 +100,11 @@ def with_ageval(server: NoisyServer, edit: str, **options: Any) -> Counter[str]:
     diff = ageval.diff(build(server.url), build(server.url, edit), CASES, **options)
     old_pass = sum(result.trials[0].model_calls for result in diff.old.results())
     shows_change = diff.changes or diff.path_changes or diff.broken or diff.fixed or diff.flaky
+    new_calls = chain.from_iterable(result.trials[0].calls for result in diff.new.results())
+    assert diff.to_dict()["spent"]["model_calls"] == server.requests
     return Counter(
         old_pass=old_pass,
+        new_pass=sum(call.kind == "model" and not call.reused for call in new_calls),
         beyond=server.requests - old_pass,
         quiet=diff.verdict == "pass" and not shows_change,
     )
@@ -145,14 +149,16 @@ def measure(way: Callable[[NoisyServer, str], Counter[str]], edit: str, diffs: i
 def main(diffs: int) -> None:
     gc.freeze()  # or the collector walks LangChain's modules in every diff
     print(
-        "| Edit | The old side's pass | ageval | With `--no-reuse` | pydantic-evals | No change shown |"
+        "| Edit | Old pass | New pass | Reruns | Both, with `--no-reuse` | pydantic-evals |", end=""
     )
-    print("|---" * 6 + "|")
+    print(" Nothing reported |")
+    print("|---" * 7 + "|")
     for edit, name in EDITS.items():
         paired, *others = [
             measure(way, edit, diffs) for way in (with_ageval, without_reuse, with_pydantic_evals)
         ]
-        calls = [paired["old_pass"], paired["beyond"], *(other["beyond"] for other in others)]
+        calls = [paired["old_pass"], paired["new_pass"], paired["beyond"] - paired["new_pass"]]
+        calls += [other["beyond"] for other in others]
         means = " | ".join(f"{total / diffs:.1f}" for total in calls)
         print(f"| {name} | {means} | {paired['quiet']} of {diffs} |", flush=True)
 
