@@ -163,10 +163,13 @@ class MetricDelta:
         harm = min(self.harm(self.old, self.new), self._total_harm(self.varied))
         return harm > self._allowed_harm(thresholds)
 
+    def threshold(self, thresholds: Mapping[str, float]) -> float:
+        """Return how far it may move, as a share of the old cost or of the metric's range."""
+        return thresholds.get(self.name, _COST_THRESHOLD if self.is_cost else _METRIC_THRESHOLD)
+
     def _allowed_harm(self, thresholds: Mapping[str, float]) -> float:
-        if self.is_cost:
-            return thresholds.get(self.name, _COST_THRESHOLD) * self.old + _ROUNDING_ERROR
-        return thresholds.get(self.name, _METRIC_THRESHOLD) * self.cases + _ROUNDING_ERROR
+        scale = self.old if self.is_cost else self.cases
+        return self.threshold(thresholds) * scale + _ROUNDING_ERROR
 
     @property
     def significant(self) -> bool:

@@ -13,18 +13,25 @@ from ageval.cli.output import claim_stdout, remember_report
 from ageval.cli.progress import stop_progress
 from ageval.core.errors import AgevalError
 from ageval.core.settings import Project, find_project
-from ageval.core.text import and_more, take_first
+from ageval.core.text import and_more, join_shortened, take_first
 from ageval.core.values import brief, plural
 from ageval.reports.builders.effects import describe_effect
 from ageval.reports.escaping import terminal_line
 from ageval.reports.wording import failure_reason
+from ageval.storage.baseline_file import FORMAT, Baseline
 from ageval.storage.conflicts import (
     cases_worse_than_parents,
     costs_above_parents,
     effects_new_to_parents,
 )
 from ageval.storage.find import find_run
-from ageval.workflows.accept import BaselineUpdate, accept_run, accept_stored_run, read_baselines
+from ageval.workflows.accept import (
+    BaselineUpdate,
+    accept_run,
+    accept_stored_run,
+    read_baselines,
+    run_for_baseline,
+)
 
 _CASES_SHOWN = 8
 _REASON_LENGTH = 160
@@ -43,7 +50,8 @@ def command(run: str | None, **flags: Any) -> None:
     """Make a run the baseline, which later diffs compare with. Commit that file.
 
     RUN is a stored run or a target, and defaults to the project's target. A target that calls a
-    model gets three trials. With --case or --tag, the other cases stay as they are.
+    model gets three trials, and more in cases that chance may have changed. With --case or --tag,
+    the other cases stay as they are.
     """
     out = claim_stdout()
     project = find_project()
@@ -61,18 +69,24 @@ def command(run: str | None, **flags: Any) -> None:
     if stored:
         update = accept_stored_run(project, stored, baselines, flags["ids"])
     else:
-        update = accept_run(project, _run_target(run, flags, project), baselines)
+        update = accept_run(project, _run_target(run, flags, project, baselines), baselines)
     stop_progress()
     describe = _describe_resolution if update.resolves_conflict else _describe_update
     with out:
         out.writelines(terminal_line(line) + "\n" for line in describe(update, name))
 
 
-def _run_target(target: str | None, flags: options.Flags, project: Project) -> Run:
+def _run_target(
+    target: str | None, flags: options.Flags, project: Project, baselines: list[Baseline]
+) -> Run:
     target = target or options.default_target(project)
     golden = options.load_golden(flags, project)
     session = options.make_session(flags, project)
-    run = session.run(session.variant(target), golden, for_baseline=flags["trials"] is None)
+    variant = session.variant(target)
+    if flags["trials"] is None:
+        run = run_for_baseline(session, variant, golden, baselines)
+    else:
+        run = session.run(variant, golden)
     remember_report(project, run)
     refuse_unknown_keys(run.summary.name_usage)
     return run
@@ -82,17 +96,17 @@ def _describe_update(update: BaselineUpdate, name: str) -> Iterator[str]:
     baseline = update.acceptance.baseline
     ids_by_change = update.acceptance.changes
     summary = baseline.summary
-    if not ids_by_change:
-        if update.changes_header:
-            yield f"Updated the header of {name}: {_describe_counts(baseline)}."
-        else:
-            yield f"{name} is unchanged: {_describe_counts(baseline)}."
+    edited_texts = update.acceptance.edited_texts
+    if not (ids_by_change or edited_texts):
+        yield f"{_describe_rewrite(update, name)}: {_describe_counts(baseline)}."
         return
     if update.replaced:
         yield f"Updated {name}: {_describe_counts(baseline)}."
     else:
         yield f"Wrote {name}: {_describe_counts(baseline)}."
         ids_by_change = {"known to fail, so not blocking": sorted(summary.not_passing)}
+    if edited_texts:
+        yield from ("", f"Edited texts: {join_shortened(edited_texts, _CASES_SHOWN)}")
     for change, case_ids in ids_by_change.items():
         if case_ids:
             yield from ("", f"{len(case_ids):,} {change}")
@@ -111,6 +125,15 @@ def _describe_update(update: BaselineUpdate, name: str) -> Iterator[str]:
     for diagnostic in name_diagnostics(summary.name_usage):
         yield from ("", diagnostic.text)
     yield from ("", "Review and commit it. After your next change, run: ageval diff")
+
+
+def _describe_rewrite(update: BaselineUpdate, name: str) -> str:
+    """Say what became of a file in which no case and no text has changed."""
+    if not update.changes_file:
+        return f"{name} is unchanged"
+    if any(old.format != FORMAT for old in update.replaced):
+        return f"Rewrote {name} in format {FORMAT}"
+    return f"Updated the header of {name}" if update.changes_header else f"Updated {name}"
 
 
 def _describe_resolution(update: BaselineUpdate, name: str) -> Iterator[str]:

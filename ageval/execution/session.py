@@ -1,6 +1,6 @@
 """The session: the one way from a variant and a golden set to a run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -80,8 +80,18 @@ class Session:
         """Return the variant that `TARGET`, `TARGET@REF` or an object stands for."""
         return Variant.from_target(target, self.project.root)
 
-    def run(self, variant: Variant, golden: GoldenSet, *, for_baseline: bool = False) -> Run:
-        """Run a variant on every case. A baseline of a target that may be noisy takes 3 trials."""
+    def run(
+        self,
+        variant: Variant,
+        golden: GoldenSet,
+        *,
+        for_baseline: bool = False,
+        rerun: Callable[[Side], None] | None = None,
+    ) -> Run:
+        """Run a variant on every case. A baseline of a target that may be noisy takes 3 trials.
+
+        After those, `rerun` may add attempts to it.
+        """
         with self.open(variant, golden) as side:
             require_stubs_to_fit(golden, side)
             if self.storage:
@@ -89,6 +99,8 @@ class Session:
             run = side.complete()
             if for_baseline and run.summary.noisy and not run.summary.inconclusive:
                 side.complete(trials=_BASELINE_TRIALS)
+                if rerun:
+                    rerun(side)
             report_missing_files(side)
             warn_of_unseen_stubs(golden, side)
             report_misspelt_tools(golden, side)

@@ -1,57 +1,58 @@
-"""Making a run the baseline, while changing as few of the baseline's entries as possible.
+"""Making a run the baseline, while changing as few of the baseline's lines as possible.
 
-A case's *entry* is its trimmed attempts, as the baseline holds them. A model rewords its answers
-from run to run, so replacing every entry would bury the real changes in git's diff. Instead each
-case gets a list of candidate entries, best first:
+A case's *entry* is its trimmed attempts, as the baseline holds them. A model's attempts differ from
+run to run, so replacing every entry would bury the real changes in git's diff, and make any two
+branches conflict. Instead, edits to prompts and tool definitions are first carried into the old
+entries (`edits`). Each case then has these candidate entries, best first:
 
-1. its old entry, if that still describes the case;
+1. its old entry, if that still describes the case (`staleness`);
 2. a new entry from all of the run's attempts, reruns included;
 3. a new entry from its trials alone.
 
 `accept` builds a baseline from each case's first candidate, and diffs the run against it. A case
 that the diff finds anything in moves on to its next candidate, and this repeats until the diff is
-clean or the candidates run out. Two things then hold: the accepted run passes against the new
-baseline, and undoing an improvement that was accepted is a regression.
+clean or the candidates run out. Three things then hold: the accepted run passes against the new
+baseline, undoing an improvement that was accepted is a regression, and the baseline's costs and
+metrics cannot be told from the run's.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from ageval.analysis.comparability import (
-    changed_seeds,
-    changed_settings,
-    redefined_checks,
-    setting_affects,
-    setting_applies,
-)
+from ageval.analysis.comparability import changed_settings, redefined_checks, setting_applies
 from ageval.analysis.diff import Diff
-from ageval.analysis.effects.differences import CaseEffects, KnownArguments
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
-from ageval.analysis.trajectory import lacks_records
-from ageval.analysis.value_diff import world_changes
+from ageval.core.cases import Case
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import CaseResult, Manifest
 from ageval.core.settings import FindingKind
 from ageval.core.values import brief, nfc, plural
 from ageval.storage.baseline import AttemptTrimmer, baseline_manifest
-from ageval.storage.baseline_file import referenced_texts
+from ageval.storage.baseline_file import Baseline
+from ageval.storage.edits import apply_edits
+from ageval.storage.evidence import referenced_texts
+from ageval.storage.passages import passage_label
+from ageval.storage.staleness import EntryJudge, drifted_cases
 
 _MAX_REASON_LENGTH = 200
+# With `path` or `tools` too, a diff would doubt each path and look-up that may be chance.
+_ALWAYS_JUDGED = set(get_args(FindingKind)) - {"path", "tools"}
 
 
 @dataclass(frozen=True)
 class Acceptance:
     """A new baseline, and how it differs from the old one."""
 
-    baseline: Run
+    baseline: Baseline
     changes: dict[str, list[str]]  # sorted case ids, under a label such as "now passing"
+    edited_texts: list[str]  # the sorted labels of the edited passages, such as `prompt:agent`
 
 
 def accept(
     run: Run,
-    old: Run | None,
+    old: Baseline | None,
     case_ids: Sequence[str],
     policy: Policy,
     in_use: Collection[str] = (),
@@ -61,7 +62,7 @@ def accept(
     With `case_ids`, or with a run of selected cases, the other entries stay as they are. Otherwise
     a case that the run lacks is removed, unless it is among those `in_use` in the golden set.
     """
-    old = old or Run(Manifest(""))
+    old = old or Baseline(Manifest(""))
     protected = set(in_use).difference(run.cases, case_ids)
     chosen = _chosen_cases(run, old, case_ids) - protected
     run = run.only(chosen)
@@ -74,32 +75,36 @@ def accept(
 
     trimmer = AttemptTrimmer(run.texts)
     candidates = {result.case.id: _new_entries(result, trimmer) for result in run.results()}
-    removed = chosen - candidates.keys()
-    texts = old.texts | trimmer.texts
+    entries = {case_id: candidates[case_id][0] for case_id in candidates}
+    old, edited = apply_edits(old, entries, trimmer.texts, untouched.cases)
 
-    keeping_old_entry = set()
-    settings = changed_settings(old.manifest, run.manifest)
-    for case_id in candidates.keys() & old.cases.keys():
-        old_entry = replace(old.result(case_id), case=run.cases[case_id])
-        new_entry = candidates[case_id][0]
-        if not _still_holds(old_entry, new_entry, run, settings):
-            continue
-        if _has_no_other_effects(old_entry, new_entry, policy):
-            candidates[case_id].insert(0, old_entry)
-            keeping_old_entry.add(case_id)
+    kept = set()  # the cases that keep their old entries
+    if old.cases:
+        judge = EntryJudge(old, run, entries, trimmer.texts, policy)
+        for case_id in entries.keys() & old.cases.keys():
+            old_entry = replace(old.result(case_id), case=run.cases[case_id])
+            if judge.still_holds(old_entry, entries[case_id]):
+                kept.add(case_id)
 
+    cases, texts = untouched.cases | run.cases, old.texts | trimmer.texts
+    strict_policy = replace(policy, fail_on={*policy.fail_on, *_ALWAYS_JUDGED})
     while True:
-        baseline = _build_baseline(manifest, old, candidates, removed, texts)
+        entries = {case_id: candidates[case_id][0] for case_id in candidates.keys() - kept}
+        baseline = _build_baseline(manifest, old, entries, cases, texts)
         accepted_part = baseline.only(candidates)
-        flagged = _cases_flagged_by_diff(accepted_part, run, policy)
-        rejected = {case_id for case_id in flagged if len(candidates[case_id]) > 1}
-        if keeping_old_entry and not rejected:
-            rejected = keeping_old_entry & _cases_behind_improvements(accepted_part, run, policy)
+        diff = Diff(accepted_part, run, strict_policy)
+        flagged = _cases_flagged_by(diff)
+        rejected = {case for case in flagged if case in kept or len(candidates[case]) > 1}
+        if kept and not rejected:
+            rejected = kept & _cases_behind_improvements(accepted_part, run, policy)
+        if kept and not rejected:
+            rejected = kept & drifted_cases(diff.gate.comparison)
         if not rejected:
-            return Acceptance(baseline, _label_changes(old, baseline))
-        keeping_old_entry -= rejected
-        for case_id in rejected:
+            labels = sorted({passage_label(name) for name in edited})
+            return Acceptance(baseline, _label_changes(old, baseline), labels)
+        for case_id in rejected - kept:
             del candidates[case_id][0]
+        kept -= rejected
 
 
 def _chosen_cases(run: Run, old: Run, case_ids: Sequence[str]) -> set[str]:
@@ -176,63 +181,20 @@ def _new_entries(result: CaseResult, trimmer: AttemptTrimmer) -> list[CaseResult
     return [replace(source, trials=trimmer.trim_result(source), reruns=[]) for source in sources]
 
 
-def _still_holds(old: CaseResult, new: CaseResult, run: Run, settings: Collection[str]) -> bool:
-    """Return whether an old entry still describes a case, though a model may have reworded it.
-
-    `settings` are the names of those that have changed since the old baseline.
-    """
-    if old.fingerprint != new.fingerprint or redefined_checks(old, new):
-        return False
-    if any(setting_affects(setting, old, new) for setting in settings):
-        return False
-    if lacks_records(old.typical):
-        return False
-    if changed_seeds(old, new) or world_changes(old.trials, new.trials):
-        return False
-    if _outcome(old) != _outcome(new):
-        return False
-    if new.typical.path not in {attempt.path for attempt in old.trials}:
-        return False
-    if new.case.critical and len(old.trials) < len(run.result(new.case.id).trials):
-        return False
-    return len(old.trials) >= run.manifest.required_trials(new.case)
-
-
-def _outcome(result: CaseResult) -> tuple[Any, ...]:
-    """Return a case's status, where it paused, and which of its checks passed."""
-    typical = result.typical
-    scores = [(score.check, score.key, score.passed) for score in typical.scores]
-    return result.status, typical.paused_at, scores
-
-
-def _has_no_other_effects(old: CaseResult, new: CaseResult, policy: Policy) -> bool:
-    """Return whether an old entry holds only effects that the new one has too.
-
-    Whatever an entry holds is allowed in every later diff, even if it happened only once.
-    """
-    effects = CaseEffects(new, old, policy.read_only_tools)
-    if not effects.tools:
-        return True
-    arguments = KnownArguments()
-    arguments.learn_from(effects)
-    return old.typical.capture_level == new.typical.capture_level and not effects.suspected_changes(
-        arguments
-    )
-
-
 def _build_baseline(
     manifest: Manifest,
-    old: Run,
-    candidates: Mapping[str, list[CaseResult]],
-    removed: Collection[str],
+    old: Baseline,
+    new_entries: Mapping[str, CaseResult],
+    cases: Mapping[str, Case],
     texts: Mapping[str, Any],
-) -> Run:
-    """Return a baseline of each case's first candidate, and of the old entries of the others."""
-    baseline = Run(manifest)
-    baseline.is_baseline = True
-    for case_id in sorted({*old.cases, *candidates}.difference(removed)):
-        entry = candidates[case_id][0] if case_id in candidates else old.result(case_id)
-        baseline.add_case(entry.case, entry.fingerprint)
+) -> Baseline:
+    """Return a baseline of these cases. One that has no new entry keeps its old one."""
+    baseline = Baseline(manifest, old.passages)
+    for case_id in sorted(cases):
+        entry = new_entries.get(case_id) or old.result(case_id)
+        baseline.add_case(cases[case_id], entry.fingerprint)
+        if case_id in old.evidence and case_id not in new_entries:
+            baseline.evidence[case_id] = old.evidence[case_id]
         for attempt in entry.trials:
             baseline.add(attempt)
             for text_digest in referenced_texts(attempt, texts):
@@ -241,10 +203,9 @@ def _build_baseline(
     return baseline
 
 
-def _cases_flagged_by_diff(baseline: Run, run: Run, policy: Policy) -> set[str]:
-    """Return the cases that the strictest diff of the run would block on, doubt or explain."""
-    diff = Diff(baseline, run, replace(policy, fail_on=get_args(FindingKind)))
-    flagged = set(diff.gate.changes.found)
+def _cases_flagged_by(diff: Diff) -> set[str]:
+    """Return the cases that a diff would block on, doubt or explain."""
+    flagged = {*diff.gate.changes.found, *diff.path_changes}
     for finding in diff.findings:
         flagged.update(finding.cases)
     return flagged

@@ -22,7 +22,6 @@ from ageval.core.records import (
     ModelInput,
     Score,
     Step,
-    TurnResult,
 )
 from ageval.core.values import digest
 from ageval.core.volatile import mask_clock
@@ -40,6 +39,7 @@ def baseline_manifest(manifest: Manifest) -> Manifest:
         remote=manifest.remote,
         judge=manifest.judge,
         langgraph=manifest.langgraph,
+        packages=manifest.packages,
         scoring=manifest.scoring,
         hash_seed=manifest.hash_seed,
     )
@@ -97,11 +97,15 @@ class AttemptTrimmer:
         if attempt.error:
             # Line numbers move with any edit, and the baseline should not.
             trimmed.error = replace(attempt.error, file=None, line=None, traceback=())
+        # Where each turn of a conversation ends, so that a diff can compare turn with turn.
+        trimmed.replies = tuple(replace(reply, output=None) for reply in attempt.replies)
         if is_typical and attempt.said:
             # What a simulated user said is in no case, so it is kept here, with the answers.
             trimmed.said = tuple(mask_clock(list(attempt.said), started))
-            answers = [find_answer(reply.output) for reply in attempt.replies]
-            trimmed.replies = tuple(TurnResult(mask_clock(text, started)) for text in answers)
+            trimmed.replies = tuple(
+                replace(reply, output=mask_clock(find_answer(reply.output), started))
+                for reply in attempt.replies
+            )
         return trimmed
 
     def _trim_step(self, step: Step, started: float, is_typical: bool) -> Step:
@@ -120,7 +124,6 @@ class AttemptTrimmer:
             result=abridge(result, _MAX_TEXT_LENGTH),
             error=mask_clock(call.error, started),
             given=self._trim_model_input(call.given, started) if call.given else None,
-            batch=None,
             reused=None,
         )
 

@@ -12,6 +12,7 @@ from ageval.analysis.effects.verdicts import ChangedEffect
 from ageval.analysis.flips import lost_check
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
+from ageval.storage.baseline_file import Baseline
 
 _OURS, _THEIRS = 0, 1
 # Each of git's conflict markers, and the parents to which the lines after it belong.
@@ -41,6 +42,19 @@ def split_conflict(data: bytes) -> tuple[bytes, bytes] | None:
     if not has_conflict:
         return None
     return b"".join(parents[_OURS]), b"".join(parents[_THEIRS])
+
+
+def undisputed_part(ours: Baseline, theirs: Baseline) -> Baseline:
+    """Return our entries that theirs agree with. The two may still differ in their passages."""
+    agreed = set()
+    for case_id in ours.cases.keys() & theirs.cases.keys():
+        if case_id in ours.evidence and case_id in theirs.evidence:
+            is_same = ours.evidence[case_id] == theirs.evidence[case_id]
+        else:
+            is_same = ours.result(case_id) == theirs.result(case_id)
+        if is_same:
+            agreed.add(case_id)
+    return ours.with_cases(agreed)
 
 
 def cases_worse_than_parents(parents: list[Run], baseline: Run) -> list[str]:

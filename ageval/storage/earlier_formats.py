@@ -11,7 +11,8 @@ Runs and probes
 
 Baselines
     Format 1 stored a whole case on one line. Formats 1 and 2 did not say whether a call was an
-    effect, or keep digests of its redacted arguments.
+    effect, or keep digests of its redacted arguments. Formats 2 and 3 gave each row of an attempt
+    a line, and named each text by its digest.
 
 Recordings
     Format 1 left out the calls of other clients and of plain threads, and some of a model's
@@ -22,16 +23,19 @@ What an earlier recorder did not see cannot be supplied afterwards. Such a field
 default, and the attempt's capture level tells the analysis not to compare it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ageval.analysis.run import Run
 from ageval.core.diagnostics import Diagnostic, doubt, note
-from ageval.core.records import decode_attempt, encode_attempt
+from ageval.core.errors import AgevalError
+from ageval.core.records import Attempt, codec, decode_attempt, encode_attempt
 from ageval.core.redaction import Redactor
 from ageval.core.secrets import Password, is_secret_key
 from ageval.core.values import digest
-from ageval.storage.files import json_line
+from ageval.storage.evidence import Row, referenced_texts, rows_to_attempts, without_keys
+from ageval.storage.files import case_from_record, json_line, report_damage
 
 _REPLAY_MISS = "replay miss: "
 
@@ -65,15 +69,98 @@ def upgrade_cost(cost: dict[str, Any]) -> dict[str, Any]:
     return cost if "dollars" in cost else {**cost, "dollars": None}
 
 
-def read_one_line_case(line: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]] | None:
-    """Return the case record and the attempts on a line of a baseline of format 1.
+# Baselines of formats 1 to 3
 
-    That line held the case and its typical attempt side by side, and the other attempts under
-    `others`. Return None for a line of a later format, which holds only the case's id.
+_PASSAGE_PREFIX = "#"  # marks the name of a piece of a long text
+
+
+def read_earlier_baseline(baseline: Run, rows: list[tuple[int, Row]], place: str, fix: str) -> None:
+    """Add the cases and texts of a file's numbered lines, apart from its header and its graph.
+
+    Format 1 has a line for each case. Formats 2 and 3 have a block of lines: the case's id, its
+    record, the rows of its attempts and a seal. Between the blocks stand the texts.
     """
-    if "fingerprint" not in line:
-        return None
-    return line, [line, *line.get("others", ())]
+    blocks: list[tuple[int, list[Row]]] = []
+    text_rows: dict[str, Row] = {}
+    for number, row in rows:
+        if "id" in row:
+            blocks.append((number, [without_keys(row, "of")]))
+        elif "of" in row and blocks:
+            _, block = blocks[-1]
+            block.append(without_keys(row, "of"))
+        elif "text" in row:
+            text_rows.setdefault(str(row["text"]), row)
+        else:
+            raise AgevalError(f"{place}:{number} is damaged (it is of no case). {fix}")
+    with report_damage(place, fix):
+        passages = _read_texts(baseline, text_rows)
+    for number, block in sorted(blocks, key=_block_id):
+        with report_damage(f"{place}:{number}", fix):
+            _read_block(baseline, block, passages)
+
+
+def _block_id(numbered_block: tuple[int, list[Row]]) -> str:
+    _, block = numbered_block
+    return str(block[0]["id"])
+
+
+def _read_texts(baseline: Run, text_rows: Mapping[str, Row]) -> dict[str, str]:
+    """Add the file's texts to the baseline, and return the passages by name."""
+    passages = {name: row["value"] for name, row in text_rows.items() if _is_passage_name(name)}
+    for name, row in text_rows.items():
+        if name in passages:
+            continue
+        parts = row.get("parts", ())
+        if not parts:
+            baseline.texts[name] = row["value"]
+        elif all(part in passages for part in parts if _is_passage_name(part)):
+            baseline.texts[name] = _join_passages(parts, passages)
+    return passages
+
+
+def _read_block(baseline: Run, block: list[Row], passages: Mapping[str, str]) -> None:
+    """Add the case of one block, and its attempts, to the baseline."""
+    id_row, *rows = block
+    if "fingerprint" in id_row:  # format 1 has the case and its typical attempt side by side
+        record, attempts = id_row, [id_row, *id_row.get("others", ())]
+    elif len(rows) > 2 and "seal" in rows[-1]:
+        record, *attempt_rows, _seal = rows
+        attempts = rows_to_attempts(attempt_rows)
+    else:
+        raise ValueError(f"{id_row['id']!r} is cut short")
+
+    case = case_from_record(record, id=id_row["id"])
+    if case.id in baseline.cases:
+        raise ValueError(f"{case.id!r} is there twice")
+    baseline.add_case(case, record["fingerprint"])
+
+    for trial, fields in enumerate(attempts):
+        transcript = []
+        for message in fields.get("transcript", ()):
+            if "content" in message:
+                message = message | {"content": _join_passages(message["content"], passages)}
+            transcript.append(message)
+        fields = fields | {"case": case.id, "trial": trial, "transcript": transcript}
+        attempt = codec(Attempt).validate_python(fields)
+        # In a merge, one branch may have dropped a prompt that the other's new case refers to.
+        if any(name not in baseline.texts for name in referenced_texts(attempt, baseline.texts)):
+            for call in attempt.calls:
+                call.given = None
+        baseline.add(attempt)
+
+
+def _join_passages(stored: str | list[str], passages: Mapping[str, str]) -> str:
+    """Return a text that was split, with an ellipsis for any passage that a merge lost."""
+    if isinstance(stored, str):
+        return stored
+    return "".join(passages.get(part, "…") if _is_passage_name(part) else part for part in stored)
+
+
+def _is_passage_name(part: str) -> bool:
+    return part.startswith(_PASSAGE_PREFIX)
+
+
+# Redaction in recordings of format 1
 
 
 class FirstFormatRedactor(Redactor):

@@ -214,6 +214,8 @@ class RunFolder:
         manifest = self._run.manifest
         manifest.created = stored.manifest.created
         manifest.trials = max(manifest.trials, stored.manifest.trials)
+        # They are learnt from attempts, and a run that is complete makes none.
+        manifest.packages = stored.manifest.packages | manifest.packages
         doubts = [diagnostic for diagnostic in stored.manifest.diagnostics if diagnostic.reason]
         manifest.report(*doubts)
         self._run.take_attempts(stored)

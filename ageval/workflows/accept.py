@@ -12,13 +12,17 @@ from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
 from ageval.core.errors import AgevalError
 from ageval.core.settings import Project
-from ageval.datasets.golden.loading import load_golden_set
+from ageval.datasets.golden.loading import GoldenSet, load_golden_set
+from ageval.execution.session import Session
+from ageval.execution.side import Side
+from ageval.execution.variant import Variant
 from ageval.storage.accept import Acceptance, accept
 from ageval.storage.baseline_file import Baseline, baseline_lines, parse_baseline
-from ageval.storage.conflicts import split_conflict
+from ageval.storage.conflicts import split_conflict, undisputed_part
 from ageval.storage.files import report_write_errors, write_atomically
 from ageval.storage.find import read_baseline
 from ageval.storage.runs import make_ageval_folder
+from ageval.storage.staleness import cases_to_repeat
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class BaselineUpdate:
     acceptance: Acceptance
     replaced: list[Baseline]  # what the file held, as `read_baselines` returns it
     policy: Policy
+    changes_file: bool
 
     @property
     def resolves_conflict(self) -> bool:
@@ -46,8 +51,29 @@ def read_baselines(project: Project) -> list[Baseline]:
         return []
     parents = split_conflict(path.read_bytes()) if path.is_file() else None
     if parents:
-        return [parse_baseline(parent, name) for parent in parents]
+        return [parse_baseline(parent, name, check_seals=False) for parent in parents]
     return [read_baseline(path, name)]
+
+
+def run_for_baseline(
+    session: Session, variant: Variant, golden: GoldenSet, baselines: list[Baseline]
+) -> Run:
+    """Run a variant for a baseline, and repeat the cases that chance alone may have changed."""
+    old = _undisputed_entries(baselines)
+    policy = Policy.from_settings(session.project.settings)
+
+    def rerun(side: Side) -> None:
+        if old is None or session.recording:  # a recording holds no further attempts
+            return
+        while not side.stopped and (case_ids := cases_to_repeat(old, side.run, policy)):
+            trials = [len(side.run.result(case_id).attempts) for case_id in case_ids]
+            jobs = [
+                side.job(case_id, trial, rerun=True)
+                for case_id, trial in zip(case_ids, trials, strict=True)
+            ]
+            side.run_jobs(jobs, "confirming")
+
+    return session.run(variant, golden, for_baseline=True, rerun=rerun)
 
 
 def accept_stored_run(
@@ -81,24 +107,20 @@ def accept_run(
         added_meanwhile = _case_ids(current) - _case_ids(at_start)
         kept_ids = [*ids_to_keep, *added_meanwhile]
         acceptance = accept(run, _undisputed_entries(current), case_ids, policy, kept_ids)
-        update = BaselineUpdate(acceptance, current, policy)
-        if not current or update.resolves_conflict or acceptance.changes or update.changes_header:
-            previous = current[0] if current else None
-            write_atomically(path, baseline_lines(acceptance.baseline, previous))
-    return update
+        lines = list(baseline_lines(acceptance.baseline, policy.read_only_tools))
+        changes_file = not current or lines != path.read_text("utf-8-sig").split("\n")[:-1]
+        if changes_file:
+            write_atomically(path, lines)
+    return BaselineUpdate(acceptance, current, policy, changes_file)
 
 
-def _undisputed_entries(baselines: list[Baseline]) -> Run | None:
+def _undisputed_entries(baselines: list[Baseline]) -> Baseline | None:
     """Return the baseline or, for a conflict, the entries on which both parents agree."""
     if not baselines:
         return None
     if len(baselines) == 1:
         return baselines[0]
-    ours, theirs = baselines
-    shared_ids = ours.cases.keys() & theirs.cases.keys()
-    return ours.only(
-        {case_id for case_id in shared_ids if ours.result(case_id) == theirs.result(case_id)}
-    )
+    return undisputed_part(*baselines)
 
 
 def _case_ids(baselines: list[Baseline]) -> set[str]:

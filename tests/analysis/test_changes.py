@@ -19,10 +19,11 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.core.records import to_data
 from ageval.reports import alert, write_report
-from ageval.storage.baseline_file import baseline_lines, parse_baseline
+from ageval.storage.baseline_file import parse_baseline
 from ageval.storage.files import case_record
 from tests.graphs import ScriptedModel, chain
 from tests.storage.test_baseline import accepted
+from tests.storage.test_earlier_formats import assert_holds_every_row
 from tests.support import ROOT
 
 PROMPT = "You help customers of a shop. Check the order first. Be brief."
@@ -319,7 +320,7 @@ def test_a_baseline_of_the_release_shows_no_change_and_says_so_once():
     assert Diff(result.old, result.new, Policy(read_only_tools=["*"])).verdict == "pass"
     assert sum("explain more" in each for each in result.warnings) == 1
     assert Diff(result.old, result.new, Policy(["tools"])).verdict == "inconclusive"
-    assert PROMPT in accepted(result.new, text)
+    assert PROMPT in parse_baseline(accepted(result.new, text).encode(), "new").texts.values()
 
 
 def test_accept_keeps_a_reworded_baseline_and_updates_a_changed_one():
@@ -330,7 +331,7 @@ def test_accept_keeps_a_reworded_baseline_and_updates_a_changed_one():
     assert text(noisy(2), first) == first
     assert "7900" in text(noisy(2, amount=7900), first)
     edited = text(agent(prompt="Be kind."), text(agent()))
-    assert ("Be kind." in edited, PROMPT in edited) == (True, False)
+    assert ("Be kind." in edited, "Be brief." in edited) == (True, False)
 
 
 def long_template(n):
@@ -348,9 +349,7 @@ def test_a_baseline_holds_a_template_once_and_gives_it_back_whole():
 def test_the_sample_of_format_2_opens_whole_and_explains():
     data = (ROOT / "tests" / "samples" / "baseline-2.jsonl").read_bytes()
     baseline = parse_baseline(data, "sample")
-    assert list(baseline_lines(baseline)) == (
-        data.decode().replace('"format": 2', '"format": 3').splitlines()
-    )
+    assert_holds_every_row(baseline, data.decode())
     new = agent(lambda n: usual(n, 7900), lambda n: long_template(n) + "Smile.")
     changes = brief(ageval.diff(baseline, new, IN_ORDER).changes)
     assert changes[:2] == [

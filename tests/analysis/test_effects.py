@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import random
+import re
 import time
 import uuid
 from dataclasses import replace
@@ -296,9 +297,8 @@ def test_a_date_may_move_with_the_day_of_the_run_and_no_further(days):
 
 def test_a_redacted_argument_of_an_earlier_baseline_is_unrecorded():
     agent = Agent([refund(api_key="one")], model=False)
-    rows = [json.loads(line) for line in accepted(ageval.run(agent, CASES)).split("\n") if line]
-    assert [len(digest) for row in rows for digest in row.get("masked", ())] == [2]
-    earlier = "\n".join(json.dumps({k: v for k, v in row.items() if k != "masked"}) for row in rows)
+    earlier, digests = re.subn(r', "masked": \["\w\w"\]', "", accepted(ageval.run(agent, CASES)))
+    assert digests == 1
     old = parse_baseline(earlier.encode(), "baseline")
     change = ageval.diff(old, agent, CASES)
     assert change.reasons == ["unrecorded"]

@@ -24,10 +24,11 @@ from tests.support import ROOT, cli, cli_json, command, environment, write, writ
 SAMPLE = ROOT / "tests" / "samples" / "baseline-1.jsonl"
 
 
-def accepted(run, old=None, ids=()):
+def accepted(run, old=None, ids=(), read_only=()):
     """The baseline's text."""
     old = old and parse_baseline(old.encode(), "old")
-    return "\n".join(baseline_lines(accept(run, old, ids, Policy()).baseline)) + "\n"
+    baseline = accept(run, old, ids, Policy(read_only_tools=read_only)).baseline
+    return "\n".join(baseline_lines(baseline, read_only)) + "\n"
 
 
 def against(text, run):
@@ -40,8 +41,12 @@ def blocks(text):
     for row in map(json.loads, filter(None, text.splitlines())):
         if "id" in row:
             rows = found[row["id"]] = []
-        elif "of" in row:
+        elif "evidence" in row:
+            rows = found[row["evidence"]]
+        elif "of" in row or "fingerprint" in row:
             rows.append(row)
+        elif "rows" in row:
+            rows += row["rows"]
     return dict(sorted(found.items()))
 
 
@@ -54,7 +59,7 @@ def test_a_reworded_answer_keeps_its_lines():
     assert accepted(ageval.run(graph, cases, trials=3), first) == first
     assert list(blocks(first)) == ["n=1", "n=2"]
     rows = blocks(first)["n=1"]
-    assert {"of": "n=1", "status": "pass"} in rows and {"of": "n=1", "trial": 3} in rows
+    assert {"of": "n=1", "status": "pass"} in rows and {"trial": 3} in rows
     assert [row["step"] for row in rows if "step" in row] == ["reply"]
     assert [row["tokens"] for row in rows if "model" in row] == [10]
 
@@ -140,11 +145,14 @@ def assert_holds(result, line):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format": 3', '"format": 4'), "Upgrade ageval"),
+        (lambda text: text.replace('"format": 4', '"format": 5'), "Upgrade ageval"),
         (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), ":2 holds a merge conflict"),
-        (lambda text: text[: text.index('"status"')], r":5 is damaged"),
+        (lambda text: text[: text.index('"status"')], r":4 is damaged"),
         (lambda text: text[: text.rindex('{"of"')], r":\d+ is damaged.*is cut short"),
-        (lambda text: text + text.split("\n\n")[1], "there twice"),
+        (lambda text: text + text.split("\n\n")[-1], "there twice"),
+        (lambda text: text[: text.rindex('{"seal"')], r":\d+ is damaged.*is cut short"),
+        (lambda text: text.replace('"pass"', '"fail"', 1), "do not fit its evidence"),
+        (lambda text: text.replace('"texts": [', '"texts": [7, ', 1), r":\d+ is damaged"),
         (lambda text: text.replace('"exact_match": 1.0', '"exact_match": NaN'), r":\d+ is damaged"),
         (lambda text: text.replace("\n", '\n{"status": "pass"}\n', 1), ":2 is damaged"),
         (lambda text: '{"input": "a golden set"}', "not written by ageval"),

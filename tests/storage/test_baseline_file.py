@@ -38,13 +38,15 @@ def merged(folder, base, ours, theirs):
     return done.stdout, done.returncode == 0
 
 
-def test_a_changed_tool_call_is_a_few_short_lines(changed_lines):
+def test_a_changed_tool_call_is_one_short_line_and_then_its_evidence(changed_lines):
     old = accepted(ageval.run(agent(), cases(5), trials=3))
     run = ageval.run(agent(lambda n: usual(n, 7900 if n == 2 else 79)), cases(5), trials=3)
     lines = changed_lines(old, accepted(run, old))
-    assert '+{"of": "r2", "tool": "refund", "args": {"order": 2, "amount": 7900}}' in lines
-    assert len(lines) <= 8 and max(map(len, lines)) < 160
-    assert all('"of": "r2"' in line for line in lines)
+    assert lines[:2] == [
+        '-{"of": "r2", "effect": "refund", "args": {"amount": 79, "order": 2}}',
+        '+{"of": "r2", "effect": "refund", "args": {"amount": 7900, "order": 2}}',
+    ]
+    assert [next(iter(json.loads(line[1:]))) for line in lines[2:]] == ["texts", "seal"] * 2
 
 
 def test_a_changed_status_is_a_few_short_lines(changed_lines):
@@ -53,15 +55,16 @@ def test_a_changed_status_is_a_few_short_lines(changed_lines):
         old, accepted(ageval.run(Script(**{"refund-3": "F"}), CASES, trials=3), old)
     )
     assert lines[0] == '-{"of": "refund-3", "status": "pass"}'
-    assert len(lines) <= 8 and max(map(len, lines)) < 160
+    assert len(lines) <= 8 and max(len(line) for line in lines if '"rows"' not in line) < 160
 
 
-def test_a_new_node_changes_at_most_500_characters_a_case(changed_lines):
+def test_a_new_node_changes_the_graph_and_one_line_of_evidence_a_case(changed_lines):
     nodes = {name: logs(name) for name in ("triage", "search", "grade", "respond")}
     golden = [Case(id=f"a question about order {n}", input={"n": n}) for n in range(30)]
     old = accepted(ageval.run(chain(**nodes), golden, trials=3))
     new = accepted(ageval.run(chain(guard=logs("guard"), **nodes), golden, trials=3), old)
-    assert 30 <= sum(map(len, changed_lines(old, new))) <= 500 * 30
+    added = [next(iter(json.loads(line[1:]))) for line in changed_lines(old, new) if line[0] == "+"]
+    assert added == ["graph"] * 2 + ["texts"] * 30
 
 
 @pytest.mark.parametrize("ours", NAMES[:3])

@@ -11,7 +11,8 @@ from ageval.storage.baseline_file import baseline_lines, parse_baseline
 from ageval.storage.runs import read_run
 from ageval.storage.totals import load_totals
 from tests.samples import shop_3
-from tests.support import ROOT
+from tests.storage.test_baseline import blocks
+from tests.support import ROOT, cli
 
 SAMPLES = ROOT / "tests/samples"
 
@@ -20,9 +21,49 @@ def baseline():
     return parse_baseline((SAMPLES / "baseline-3.jsonl").read_bytes(), "sample")
 
 
+def assert_holds_every_row(opened, text):
+    """Assert that a baseline of format 2 or 3 loses nothing on its way to today's format."""
+    migrated = "\n".join(baseline_lines(opened))
+    reopened = parse_baseline(migrated.encode(), "migrated")
+    assert (reopened.manifest, reopened.texts) == (opened.manifest, opened.texts)
+    assert list(reopened.results()) == list(opened.results())
+    rows = [json.loads(line) for line in text.splitlines() if line]
+    assert {row["text"] for row in rows if row.get("text", "#")[0] != "#"} == opened.texts.keys()
+    for case_id, kept in blocks(migrated).items():
+        stored = [row for row in rows if row.get("of") == case_id and "seal" not in row]
+        evidence = [row for row in kept if "of" not in row]
+        for before, after in zip(stored, evidence, strict=True):
+            # Texts are referred to in another way, and were compared above.
+            if "given" not in before and before.get("message") != "user":
+                assert before == after | {"of": case_id}
+
+
+def test_the_sample_of_format_4_opens_whole():
+    data = (SAMPLES / "baseline-4.jsonl").read_bytes()
+    opened = parse_baseline(data, "sample")
+    assert list(baseline_lines(opened, ["find_*"])) == data.decode().splitlines()
+    opened.evidence.clear()  # so that it is written anew from its attempts
+    assert list(baseline_lines(opened, ["find_*"])) == data.decode().splitlines()
+    call = opened.result("order-1").typical.calls[0]
+    assert (call.answered_by, call.input_tokens) == ("desk-2025-01", 101)
+    assert opened.texts[call.given.instructions].endswith("Be brief and kind. Never guess.")
+    assert opened.manifest.packages
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_accepting_over_an_earlier_baseline_migrates_it(number, shop):
+    data = (SAMPLES / f"baseline-{number}.jsonl").read_bytes()
+    path = shop.root / "ageval.baseline.jsonl"
+    path.write_bytes(data)
+    said = cli("accept", path.name, cwd=shop.root, status=0).stdout
+    assert "ageval.baseline.jsonl" in said and "unchanged" not in said
+    before, after = parse_baseline(data, "old"), parse_baseline(path.read_bytes(), "new")
+    assert (before.format, after.format) == (number, 4)
+    assert list(after.results()) == list(before.results())
+
+
 def test_the_samples_of_format_3_open_whole():
-    stored = (SAMPLES / "baseline-3.jsonl").read_text("utf-8").splitlines()
-    assert list(baseline_lines(baseline()))[1:] == stored[1:]
+    assert_holds_every_row(baseline(), (SAMPLES / "baseline-3.jsonl").read_text("utf-8"))
     run = read_run(SAMPLES / "run-3")
     attempts = [json.loads(encode_attempt(a)) for result in run.results() for a in result.attempts]
     lines = (SAMPLES / "run-3/attempts.jsonl").read_bytes().splitlines()

@@ -1,0 +1,135 @@
+"""A baseline keeps an old entry only while it could have come from the new version too."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import ageval
+from ageval.core.settings import Project, Settings
+from ageval.datasets.golden.loading import GoldenSet
+from ageval.execution.session import Session
+from ageval.workflows.accept import run_for_baseline
+from tests.analysis.test_gate import CASES, Script
+from tests.graphs import ScriptedModel
+from tests.storage import desk
+from tests.storage.desk import READ_ONLY, Desk
+from tests.storage.test_baseline import accepted, blocks
+from tests.storage.test_edits import accept, changed_cases, diff, first_baseline, opened
+
+STEADY = {"extra_look_ups": 0, "count": 2}
+
+
+def tokens(source):
+    return source.summary.usage.tokens
+
+
+@pytest.mark.parametrize("paddings", [(0, 10, 20, 30), (30, 20, 10, 0)], ids=["up", "down"])
+def test_small_moves_of_a_cost_do_not_add_up(paddings):
+    text = None
+    for padding in paddings:  # each is about 3% of the tokens
+        text = accept(text, padding=padding, **STEADY)
+        change = diff(text, padding=padding, **STEADY)
+        assert tokens(change.old) == tokens(change.new)
+    assert diff(text, padding=padding + 10, **STEADY).verdict == "pass"
+    assert diff(text, padding=padding + 50, **STEADY).reasons == ["cost"]
+
+
+def spending(tokens_by_case):
+    """Return a target whose model's tokens vary by up to 4% from attempt to attempt."""
+    noise = iter([0, 40, 20, 30, 10, 25, 5] * 100)
+
+    def answer(name):
+        return ScriptedModel(tokens=tokens_by_case(name) + next(noise)).invoke(name).content
+
+    return answer
+
+
+@pytest.mark.parametrize(("count", "is_kept"), [(1000, True), (1060, False), (940, False)])
+def test_a_noisy_cost_is_renewed_once_its_move_stands_out(count, is_kept):
+    golden = [ageval.Case(id=name, input=name) for name in "abcdefghij"]
+    old = accepted(ageval.run(spending(lambda _: 1000), golden, trials=3))
+    new = ageval.run(spending(lambda _: count), golden[::-1], trials=3)
+    assert ageval.diff(opened(old), new).verdict == "pass"
+    assert changed_cases(old, accepted(new, old)) == ([] if is_kept else list("abcdefghij"))
+
+
+def test_steady_costs_that_cancel_out_are_each_renewed():
+    def run(**counts):
+        def answer(name):
+            return ScriptedModel(tokens=counts.get(name, 100)).invoke(name).content
+
+        return ageval.run(answer, [ageval.Case(id=name, input=name) for name in "abc"], trials=3)
+
+    old = accepted(run())
+    assert changed_cases(old, accepted(run(a=150, b=50), old)) == ["a", "b"]
+
+
+def amounts(text, case_id):
+    return {row["args"]["amount"] for row in blocks(text)[case_id] if "effect" in row}
+
+
+def accept_with_reruns(old, **version):
+    """Return the baseline, and the attempts of each case, as `ageval accept` makes them."""
+    session = Session(Project(Path.cwd(), Settings(read_only_tools=tuple(READ_ONLY))))
+    golden = GoldenSet([ageval.Case(**case) for case in desk.cases(2)])
+    variant = session.variant(Desk(extra_look_ups=0, **version).graph())
+    run = run_for_baseline(session, variant, golden, [opened(old)])
+    return accepted(run, old, (), READ_ONLY), [len(result.attempts) for result in run.results()]
+
+
+def test_a_rare_effect_stays_while_reruns_still_find_it_and_goes_once_they_do_not():
+    rare = {1: [79, 79, 7900]}
+    old = accept(trials=6, amounts=rare, **STEADY)
+    assert amounts(old, "order-1") == {79, 7900}
+
+    outcomes = [accept_with_reruns(old, seed=seed, amounts=rare) for seed in (4, 5)]
+    assert {text for text, _ in outcomes} == {old}
+    assert max(attempts for _, attempts in outcomes) > [3, 3]
+
+    fixed, attempts = accept_with_reruns(old)
+    assert (amounts(fixed, "order-1"), attempts) == ({79}, [3, 12])
+    regressed = {"amounts": {1: [7900]}, **STEADY}
+    assert diff(old, **regressed).verdict == "pass" != diff(fixed, **regressed).verdict
+
+
+def test_a_plain_change_takes_no_reruns():
+    text, attempts = accept_with_reruns(first_baseline(**STEADY), amounts={1: [80]})
+    assert (amounts(text, "order-1"), attempts) == ({80}, [3, 3])
+
+
+@pytest.mark.parametrize("change", [{"snapshot": "desk-2025-06"}, {"temperature": 0}])
+def test_another_model_or_setting_renews_every_case_and_is_written_once(change):
+    old = first_baseline()
+    assert old.count("desk-2025-01") == old.count("temperature") == 1
+    new = opened(accept(old, seed=1, **change))
+    fresh = opened(accept(seed=1, **change))
+    assert (list(new.results()), new.texts) == (list(fresh.results()), fresh.texts)
+
+
+def test_a_setting_is_renewed_in_an_attempt_that_no_new_one_resembles():
+    def run(temperature, rare_calls):
+        rare_calls = iter(rare_calls)
+
+        def answer(name):
+            if name == "a" or next(rare_calls):
+                ScriptedModel().bind(temperature=temperature).invoke(name)
+            return "ok"
+
+        return ageval.run(answer, [ageval.Case(id=name, input=name) for name in "ab"], trials=3)
+
+    old = accepted(run(1, [True, False, False]))
+    new = opened(accepted(run(0, [False] * 3), old))
+    assert [text["temperature"] for text in new.texts.values()] == [0]
+
+
+def test_the_versions_of_packages_are_written_once_and_renewed():
+    def with_packages(**packages):
+        run = ageval.run(Script(False), CASES)
+        run.manifest = replace(run.manifest, packages=packages)
+        return run
+
+    old = accepted(with_packages(openai="1.0"))
+    new = accepted(with_packages(openai="2.0"), old)
+    assert new == old.replace('"openai": "1.0"', '"openai": "2.0"') and new.count("openai") == 1
+    assert opened(new).manifest.packages == {"openai": "2.0"}
