@@ -12,6 +12,7 @@ pass every budget of time, and end its parallel branches in another order.
 
 import asyncio
 import io
+import math
 import os
 import pickle
 import sys
@@ -32,6 +33,8 @@ from ageval.instrument.pairable import is_pairable, request_identity
 from ageval.instrument.provider_http import HttpReply
 from ageval.instrument.requests import current_place, current_superstep
 
+LONGEST_REST_OF_STREAM = 2.0  # seconds for which a stream is read after its reader has left
+
 _HTTPX_PACKAGES = ("httpx", "httpx2")
 _NETWORK_TRANSPORTS = ("HTTPTransport", "AsyncHTTPTransport")
 _AWS_ERROR_EVENTS = (b":exception-type", b":error-code")  # headers of an event in a stream
@@ -43,7 +46,8 @@ class KeptReply:
 
     identity: bytes  # of the request
     # Who asked, for when parallel branches send the same request.
-    place: tuple[str, int] = field(default_factory=lambda: (current_place(), thread_start_number()))
+    place: str = field(default_factory=current_place)
+    thread: int = field(default_factory=thread_start_number)
     superstep: str = field(default_factory=current_superstep)
     sent: float = field(default_factory=time.perf_counter)
 
@@ -58,10 +62,10 @@ class KeptReply:
 
     def was_asked_beside(self, first: "KeptReply") -> bool:
         """Return whether it was asked for by code that could not yet know an earlier reply."""
-        is_sibling = bool(self.superstep) and self.superstep == first.superstep
-        return (
-            is_sibling and self.place[0] != first.place[0]
-        ) or self.sent < first.sent + first.wait
+        if self.sent < first.sent + first.wait:
+            return True
+        is_same_superstep = bool(self.superstep) and self.superstep == first.superstep
+        return is_same_superstep and self.place != first.place
 
     def paced_chunks(self) -> Iterator[tuple[float, bytes]]:
         """Yield each chunk after the seconds that are left until it is due."""
@@ -93,16 +97,14 @@ class AttemptReplies:
         Parallel branches may ask in any order, so each prefers its own reply. Nobody may skip to a
         later one, which was perhaps asked for only because the first was bad.
         """
-        place = (current_place(), thread_start_number())
+        place, thread = current_place(), thread_start_number()
         with self._lock:
             unused = self._offered.get(identity)
             if not unused:
                 return None
             first = unused[0]
             choices = [first, *(reply for reply in unused[1:] if reply.was_asked_beside(first))]
-            best = max(
-                choices, key=lambda reply: (reply.place[0] == place[0], reply.place == place)
-            )
+            best = max(choices, key=lambda reply: (reply.place == place, reply.thread == thread))
             unused.remove(best)
             self.was_used = True
         note_reused_reply("paired")
@@ -240,7 +242,8 @@ class _KeepingStream:
     """The body of a reply that is being kept.
 
     If its reader stops early, the rest is read as it is closed. Otherwise only the replies that the
-    old side liked enough to finish would be reused.
+    old side liked enough to finish would be reused. That has a limit, since the reader may have
+    left a reply that would not end.
     """
 
     def __init__(self, stream: Any, reply: KeptReply, httpx: ModuleType) -> None:
@@ -249,6 +252,7 @@ class _KeepingStream:
         self._httpx = httpx
         self._chunks: Any = None  # the one iterator over the stream
         self._can_read = True  # it has not ended or failed, and nobody is waiting for a chunk
+        self._deadline = math.inf
 
     def __iter__(self) -> Iterator[bytes]:
         self._chunks = self._chunks or iter(self._stream)
@@ -267,7 +271,7 @@ class _KeepingStream:
                 yield chunk  # type: ignore[misc]
 
     def close(self) -> None:
-        self._can_read &= not _is_being_cancelled()
+        self._limit_reading()
         try:
             with suppress(self._httpx.HTTPError):  # its reader has had all that it wanted
                 for _ in self:
@@ -276,13 +280,18 @@ class _KeepingStream:
             self._stream.close()
 
     async def aclose(self) -> None:
-        self._can_read &= not _is_being_cancelled()
+        self._limit_reading()
         try:
             with suppress(self._httpx.HTTPError):
                 async for _ in self:
                     pass
         finally:
             await self._stream.aclose()
+
+    def _limit_reading(self) -> None:
+        self._deadline = time.perf_counter() + LONGEST_REST_OF_STREAM
+        if _is_being_cancelled():
+            self._can_read = False
 
     def _begin_reading(self) -> float:
         self._can_read = False  # and so it stays, if the read fails or is cancelled
@@ -293,7 +302,7 @@ class _KeepingStream:
         reply = self._reply
         if chunk is not None:
             reply.chunks.append((time.perf_counter() - began, chunk))
-            self._can_read = True
+            self._can_read = time.perf_counter() < self._deadline
             return True
         with suppress(self._httpx.DecodingError):
             whole = self._httpx.Response(200, headers=reply.headers, content=reply.body)

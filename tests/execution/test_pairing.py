@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from operator import add
 from typing import Annotated, TypedDict
@@ -23,6 +23,7 @@ import ageval
 from ageval import Case
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.execution.pairing import paired
+from ageval.instrument import pairing
 from tests.instrument import provider as dialects
 from tests.instrument.fixtures import provider, studio  # noqa: F401
 from tests.instrument.provider import KEY, package
@@ -195,6 +196,23 @@ def test_a_stream_that_is_left_early_is_reused_whole(server):
     [[old]], [[new]] = outputs(diff.old), outputs(diff.new)
     assert len(server.heard) == 1
     assert new["said"].startswith(old["said"]) and new != old
+
+
+def test_one_that_does_not_end_is_given_up_and_paid(server, monkeypatch):
+    def endless(handler):
+        handler.rfile.read(int(handler.headers["content-length"]))
+        handler.send_response(200)
+        handler.end_headers()
+        with suppress(OSError):
+            while True:
+                delta = {"role": "assistant", "content": uuid.uuid4().hex}
+                handler.wfile.write(dialects.event({"choices": [{"delta": delta}]}).encode())
+                time.sleep(0.005)
+
+    monkeypatch.setattr(dialects.Handler, "do_POST", endless)
+    monkeypatch.setattr(pairing, "LONGEST_REST_OF_STREAM", 0.05)
+    model = chat_openai(server)
+    assert_paid(asking(lambda: next(model.stream("hello")).content))
 
 
 # Where the sides part
