@@ -95,7 +95,7 @@ def _suggestion_cards(unchecked: list[MutantData]) -> list[Card]:
         if check:
             title = f"Add to the checks of {place}"
         else:
-            title = f"No check that was tried on {place} sees this"
+            title = f"No check that was tried on {place} sees this and always holds today"
         reasons = [
             f"{_describe_fault(mutant)}: {_describe_change(mutant['change'])}" for mutant in mutants
         ]

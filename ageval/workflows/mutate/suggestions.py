@@ -66,7 +66,8 @@ def _checks_for_change(
     elif kind in ("figures", "quotes"):
         answer = find_answer(old.output) or ""
         yield from ({"contains": text} for text in sorted(change.lost, key=answer.find))
-        yield from ({"not_contains": text} for text in change.gained)
+        if not change.lost:  # to forbid one wrong figure would let every other one pass
+            yield from ({"not_contains": text} for text in change.gained)
     elif kind == "answer" and usual.varies(change.trait):
         yield {"length": {"min": 1}}
     elif kind == "answer":

@@ -39,7 +39,7 @@ MAX_ATTEMPTS_WITHOUT_FAULT = 24
 # Those without a fault serve every fault, so a change is confirmed with more of them.
 _UNCHANGED_PER_ATTEMPT = 2
 _MAX_LUCK_OF_CHANGE = 0.012  # which three attempts with a fault and six without just reach
-_CHANCES_PER_FALSE_START = 5  # set by benchmarks/mutate_noise.py and the tests under noise
+_CHANCES_PER_FALSE_START = 5  # 1 leaves about one false finding in ten noisy runs
 _MAX_UNSCORED = 2  # attempts with a fault at one case
 _MAX_CHANGED_CASES = 3  # in which a check is looked for
 

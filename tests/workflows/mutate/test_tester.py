@@ -126,10 +126,10 @@ def test_a_fault_that_shows_in_most_attempts_is_a_change_but_gets_no_check():
 
 
 def test_a_check_that_a_failing_trial_does_not_pass_is_not_suggested():
-    answers = iter(["79 done", "Pardon?"])
+    answers = iter(["79 done", "Pardon?", "done: 79"])
 
     def act(left_out):
-        return {"output": {"answer": "done" if left_out else next(answers, "79 done")}}
+        return {"output": {"answer": "80 done" if left_out else next(answers, "79 done")}}
 
     desk = Desk(act)
     mutant = desk.mutate(["Say it."])["Say it."]
