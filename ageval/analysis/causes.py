@@ -259,7 +259,7 @@ def checks_that_turned(old: Attempt, new: Attempt) -> list[tuple[Score, Score]]:
     return [
         (before, after)
         for before, after in zip(old.scores, new.scores, strict=False)
-        if (before.check, before.key) == (after.check, after.key) and before.passed != after.passed
+        if before.check == after.check and before.passed != after.passed
     ]
 
 
@@ -285,9 +285,9 @@ def _may_part_by_chance(old: Attempt, new: Attempt, write: Write | None) -> bool
     """Return whether the sides first differ in a model's words, or in its rounds of one loop."""
     if not new.model_calls or set(old.path) != set(new.path):
         return False
-    if write is None:
-        return old.path != new.path
-    return any(step.calls for step in new.steps if step.node == write.node)
+    if old.path != new.path:
+        return True
+    return any(step.calls for step in new.steps if write and step.node == write.node)
 
 
 def _route_cause(node: str | None, old: list[str], new: list[str]) -> Cause:

@@ -285,9 +285,8 @@ class ChangeFinder:
                 outcomes += islice(traits.changes(case_id), 1)
             if changes := [*outcomes, *evidence.input_changes]:
                 found[case_id] = changes
-        for change, case_ids in self._models.moved():
-            for case_id in case_ids:
-                found.setdefault(case_id, []).append(change)
+        for case_id, change in self._models.moved():
+            found.setdefault(case_id, []).append(change)
         explaining = {
             case_id: self._explain(case_id, trial, real_topics)
             for case_id, trial in to_explain.items()
@@ -370,6 +369,7 @@ class ChangeFinder:
             return is_real or not trajectories.may_be_rewording(difference, case_input)
 
         explainer = Explainer(
+            new.case,
             sorted(trajectories.all_old, key=lambda other: other is not trajectories.old),
             trajectories.all_new,
             [*self._models.new_in(attempt), *trajectories.input_changes(with_prompts=True)],

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, Literal, get_args
 
 from ageval.analysis.alignment import CallDifference
@@ -140,12 +141,12 @@ class AnsweringModels:
         for name, model in _answering_models(new.attempts):
             self._new[name][model].add(new.case.id)
 
-    def moved(self) -> Iterator[tuple[Change, set[str]]]:
-        """Yield a change, with its cases, where no earlier model answers under a name."""
+    def moved(self) -> Iterator[tuple[str, Change]]:
+        """Yield each case with its change, where no earlier model answers under a name."""
         for name, cases_by_model in self._new.items():
             if self._old[name] and self._old[name].isdisjoint(cases_by_model):
                 for model, case_ids in cases_by_model.items():
-                    yield self._change(name, model), case_ids
+                    yield from zip(sorted(case_ids), repeat(self._change(name, model)))
 
     def new_in(self, attempt: Attempt) -> list[Change]:
         """Return a change for each model that answered in an attempt, and never on the old side."""

@@ -7,31 +7,36 @@ So the search starts at the end:
 2. The *symptom* is the difference that is closest to the failure: see `_Link`.
 3. From there it follows values backwards. An earlier difference is the *source* of a later one if
    the words that it gained or lost are those that the later one gained or lost.
-4. A model chose otherwise because it was given something else. If its prompt, tools and settings
-   are as they were, that can only be an earlier difference. Otherwise those changes are listed.
+4. Where no word leads back, a model may still have reacted to the result that it had just got. That
+   counts as the source if a value in it was altered, and the model is given nothing else anew.
 
-The explanation begins with the last source that was found. It is evidence, and not a proof.
+The explanation begins with the last source that was found. Then come the symptom, an earlier
+difference that may matter too, and what the model was given. It is evidence, and not a proof.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ageval.analysis.alignment import CallDifference, Positions, all_call_differences
 from ageval.analysis.causes import checks_that_turned, write_in_code
 from ageval.analysis.changes import Change, change_in_call, history_change
-from ageval.analysis.trajectory import ModelTurn, ToolUse, Trajectory, TurnKey, paired_turns
+from ageval.analysis.trajectory import ToolUse, Trajectory, TurnKey, paired_turns
 from ageval.analysis.value_diff import (
     MAX_EXCERPT_LENGTH,
+    FieldDiff,
     differing_fields,
+    is_abridged,
     may_be_equal,
     narrow_to_sentences,
+    sentence_edits,
     summarize_fields,
 )
 from ageval.core.answers import content_text
+from ageval.core.cases import Case
 from ageval.core.nested import leaves, parse_if_json
 from ageval.core.records import Failure, Step
 from ageval.core.text import clip
@@ -54,6 +59,14 @@ class _Link(IntEnum):
     EFFECT = 3  # a call that may be an effect has other arguments, or went
     NAMED = 4  # it gained or lost a value that a check names
     ERROR = 5  # a tool failed on one side only, and for good
+
+
+class _ChangedAnswer(NamedTuple):
+    """A reply of a model that asks for no tool, and that differs between the sides."""
+
+    key: TurnKey
+    change: Change
+    positions: Positions
 
 
 @dataclass(frozen=True)
@@ -85,19 +98,27 @@ class Explainer:
 
     def __init__(
         self,
+        case: Case,
         old: Sequence[Trajectory],
         new: Sequence[Trajectory],
         input_changes: Sequence[Change],
         is_believable: Callable[[CallDifference], bool],
         read_only_tools: Collection[str],
     ) -> None:
-        """`is_believable` tells a difference from a model's rewording."""
+        """`is_believable` tells a difference from a model's rewording, unless a check names it."""
+        self._case = case
         self._old, self._new = old[0], new[0]
         self._old_repeats, self._new_repeats = _with_same_status(old), _with_same_status(new)
         self._input_changes = input_changes
         self._read_only_tools = read_only_tools
         self._turned = checks_that_turned(self._old.attempt, self._new.attempt)
-        self._believable = list(filter(is_believable, all_call_differences(self._old, self._new)))
+        self._write_in_code = write_in_code(self._old.attempt, self._new.attempt)
+        self._believable = [
+            found
+            for found in all_call_differences(self._old, self._new)
+            if is_believable(found)
+            or (found.kind == "tool_result" and self._named_words.overlap(_own_words(found)))
+        ]
         self._differences = [found for found in self._believable if self._may_explain(found)]
 
     def explain(self) -> list[Change]:
@@ -106,7 +127,9 @@ class Explainer:
         if error and (step := self._crashed_step(error)):
             return self._explain_crash(step, error.message)
         symptom = max(self._differences, key=self._link, default=None)
-        if symptom and self._link(symptom) > _Link.NONE:
+        # An answer that a check read is closer to the failure than a look-up that it never quotes.
+        least = _Link.READ if self._answer_that_was_read() else _Link.ALTERED
+        if symptom and self._link(symptom) >= least:
             return self._explain_from(symptom)
         if self._is_about_the_calls() and symptom:
             decisions = [found for found in self._differences if found.kind == "decision"]
@@ -137,8 +160,7 @@ class Explainer:
 
     def _is_about_the_calls(self) -> bool:
         """Return whether what changed is the calls themselves, and no value that came of them."""
-        old, new = self._old.attempt, self._new.attempt
-        return not (self._answer_that_was_read() or write_in_code(old, new) or self._is_rerouted())
+        return not (self._answer_that_was_read() or self._write_in_code or self._is_rerouted())
 
     def _is_rerouted(self) -> bool:
         """Return whether a side ran a node that the other did not, and that ran no model's tool."""
@@ -153,20 +175,23 @@ class Explainer:
     def _link(self, difference: CallDifference) -> _Link:
         if self._failed_use(difference):
             return _Link.ERROR
-        words = _own_words(difference)
-        if self._named_words & words.lost:
-            return _Link.NAMED
-        if difference.kind != "decision" and self._named_words & words.gained:
+        own_words, all_words = _own_words(difference), _all_words(difference)
+        if self._named_words.overlap(own_words):
             return _Link.NAMED
         if _only_adds(difference):
             # Nothing tells an undeclared look-up from an effect, so only a check's word counts.
-            is_listed = difference.kind == "decision" and words.gained & self._read_words.gained
-            return _Link.ALTERED if is_listed else _Link.NONE
+            is_read = difference.kind == "decision" and own_words.overlap(self._read_words)
+            return _Link.READ if is_read else _Link.NONE
+        if self._named_words.overlap(all_words):
+            return _Link.NAMED
+        is_read = all_words.overlap(self._read_words)
+        if self._write_in_code and not is_read:
+            return _Link.NONE
         calls = [use.call for use in difference.old_uses if use.call]
         is_effect = not all(is_look_up(call, self._read_only_tools) for call in calls)
         if is_effect and difference.kind != "tool_result":
             return _Link.EFFECT
-        return _Link.READ if _all_words(difference).overlap(self._read_words) else _Link.ALTERED
+        return _Link.READ if is_read else _Link.ALTERED
 
     def _failed_use(self, difference: CallDifference) -> ToolUse | None:
         """Return the call in a difference that failed, unless both did or a later one worked."""
@@ -181,17 +206,19 @@ class Explainer:
         return None
 
     @cached_property
-    def _named_words(self) -> frozenset[str]:
+    def _named_words(self) -> _Words:
         """The words that a check expects or forbids, and that it finds on one side only."""
-        named: frozenset[str] = frozenset()
+        lost: set[str] = set()
+        gained: set[str] = set()
+        written = [check for part in (self._case, *self._case.turns) for check in part.checks]
         for before, after in self._turned:
-            expected = _words(after.expected)
-            if before.passed:  # a baseline may not keep what a check read when it passed
-                is_missing = expected - _words(after.actual)
-                named |= is_missing or expected - _words(before.actual)
-            else:
-                named |= expected - _words(before.actual)
-        return named
+            named = _words([after.expected, [check.get(after.check) for check in written]])
+            old, new = _words(before.actual), _words(after.actual)
+            if before.actual is None:  # a baseline keeps what a check read for one trial only
+                old = named if named - new else frozenset()
+            lost |= named & (old - new)
+            gained |= named & (new - old)
+        return _Words(frozenset(lost), frozenset(gained))
 
     @cached_property
     def _read_words(self) -> _Words:
@@ -213,12 +240,11 @@ class Explainer:
         changes += self._unanswered_request(symptom)
         if root.kind == "tool_result":  # no model's input explains that
             return changes
-        altered = [found for found in self._before(root) if not _only_adds(found)]
-        changes += map(self._as_change, altered[-1:])
+        changes += self._may_matter_too(self._before(root.turn, root.happened_at), root.node)
         return [*changes, *self._given_to(root.node), *self._history_changes(root.chosen_at)]
 
     def _source_of(self, difference: CallDifference) -> CallDifference | None:
-        earlier = self._before(difference)
+        earlier = self._before(difference.turn, difference.happened_at)
         if difference.kind == "tool_result":  # only what a sub-agent did inside the call feeds it
             start = difference.new_uses[0].position
             earlier = [found for found in earlier if found.happened_at > start]
@@ -227,13 +253,36 @@ class Explainer:
         for candidate in reversed(earlier):
             if _all_words(candidate).overlap(words):
                 return candidate
-        if difference.kind == "tool_result" or self._is_given_otherwise(difference.node):
+        if difference.kind == "tool_result" or self._failed_use(difference):
             return None
-        return _likeliest(earlier)
+        return self._just_received(earlier, difference.node, difference.happened_at)
 
-    def _before(self, difference: CallDifference) -> list[CallDifference]:
-        when = (difference.turn, difference.happened_at)
+    def _before(self, turn: int, position: float) -> list[CallDifference]:
+        when = (turn, position)
         return [found for found in self._differences if (found.turn, found.happened_at) < when]
+
+    def _just_received(
+        self, earlier: Sequence[CallDifference], node: str | None, position: float
+    ) -> CallDifference | None:
+        """Return an altered result that came just before a call, if nothing else explains it."""
+        if self._is_given_otherwise(node):
+            return None
+        turns = [turn.position for turn in self._new.turns.values() if turn.position < position]
+        for found in reversed(earlier):
+            is_altered_result = found.kind == "tool_result" and not _only_adds(found)
+            if is_altered_result and found.happened_at > max(turns, default=0):
+                return found
+        return None
+
+    def _may_matter_too(self, earlier: Sequence[CallDifference], node: str | None) -> list[Change]:
+        """Return the last earlier difference that alters something.
+
+        One that only adds something is returned where a node's model is given nothing else anew.
+        """
+        suspects = [found for found in earlier if not _only_adds(found)]
+        if not (suspects or self._is_given_otherwise(node)):
+            suspects = list(earlier)
+        return [self._as_change(found) for found in suspects[-1:]]
 
     def _is_given_otherwise(self, node: str | None) -> bool:
         return any(change.node in (node, None) for change in self._input_changes)
@@ -310,19 +359,33 @@ class Explainer:
 
     def _explain_answer(self) -> list[Change]:
         """Explain a case in which no difference in a tool call is tied to the failure."""
-        answer = next(self._answer_changes(), None)
-        if answer is None:
+        answers = list(self._answer_changes())
+        if not answers:
             return [*self._input_changes, *self._history_changes(None)]
-        key, change, positions = answer
+        key, change, positions = self._first_that_feeds(answers)
         strand, _ = key
-        if not self._is_given_otherwise(change.node):
-            when = (strand.turn, positions[1])
-            earlier = [item for item in self._differences if (item.turn, item.happened_at) < when]
-            if source := _likeliest(earlier):
-                return [*self._explain_from(source), change]
-        return [change, *self._given_to(change.node), *self._history_changes(positions)]
+        _, position = positions
+        earlier = self._before(strand.turn, position)
+        if source := self._just_received(earlier, change.node, position):
+            return [*self._explain_from(source), change]
+        return [
+            change,
+            *self._may_matter_too(earlier, change.node),
+            *self._given_to(change.node),
+            *self._history_changes(positions),
+        ]
 
-    def _answer_changes(self) -> Iterator[tuple[TurnKey, Change, Positions]]:
+    def _first_that_feeds(self, answers: list[_ChangedAnswer]) -> _ChangedAnswer:
+        """Return the earliest reply of another node that may have led to the last one, or that."""
+        last = answers[-1]
+        has_own_reason = self._is_given_otherwise(last.change.node)
+        for answer in answers:
+            node = answer.change.node
+            if node != last.change.node and (self._is_given_otherwise(node) or not has_own_reason):
+                return answer
+        return last
+
+    def _answer_changes(self) -> Iterator[_ChangedAnswer]:
         """Yield the replies that differ and used to hold still, and the one that a check read."""
         old_answers, read = self._old.answers, self._answer_that_was_read()
         for key, new_turn in self._new.answers.items():
@@ -331,20 +394,28 @@ class Explainer:
                 continue
             before, after = parse_if_json(old_turn.text), parse_if_json(new_turn.text)
             fields = list(differing_fields(before, after))
-            if fields and (key == read or self._is_steady_answer(key, old_turn)):
+            if fields and (key == read or self._is_steady_answer(key)):
                 strand, _ = key
-                values = summarize_fields(narrow_to_sentences(fields))
+                values = summarize_fields([self._telling_sentences(part) for part in fields])
                 positions = (old_turn.position, new_turn.position)
-                yield key, Change("answer", strand.node, None, *values), positions
+                yield _ChangedAnswer(key, Change("answer", strand.node, None, *values), positions)
 
-    def _is_steady_answer(self, key: TurnKey, old_turn: ModelTurn) -> bool:
-        """Return whether every old repeat gave the old reply, and no new one did."""
+    def _telling_sentences(self, field: FieldDiff) -> FieldDiff:
+        """Return the sentences that differ in what a check names, or else all that differ."""
+        path, old, new = field
+        if isinstance(old, str) and isinstance(new, str) and not is_abridged(old):
+            for before, after in sentence_edits(old, new):
+                if before and after and self._named_words.overlap(_Words.between(before, after)):
+                    return path, before, after
+        return narrow_to_sentences([field])[0]
 
-        def is_old_reply(repeats: Iterable[Trajectory]) -> list[bool]:
+    def _is_steady_answer(self, key: TurnKey) -> bool:
+        """Return whether the repeats of each side gave that side's reply."""
+        for side, repeats in ((self._old, self._old_repeats), (self._new, self._new_repeats)):
             turns = filter(None, (repeat.answers.get(key) for repeat in repeats))
-            return [may_be_equal(old_turn.text, turn.text) for turn in turns]
-
-        return all(is_old_reply(self._old_repeats)) and not any(is_old_reply(self._new_repeats))
+            if not all(may_be_equal(side.answers[key].text, turn.text) for turn in turns):
+                return False
+        return True
 
     def _answer_that_was_read(self) -> TurnKey | None:
         """Return the last reply whose text a check read, of the checks that turned."""
@@ -395,7 +466,7 @@ def _with_same_status(side: Sequence[Trajectory]) -> list[Trajectory]:
 def _subjects(difference: CallDifference) -> set[Any]:
     """Return what a difference is about, in a form that other calls around it leave as it is."""
     if not (difference.kind == "decision" and (difference.old_uses or difference.new_uses)):
-        return {difference.topic}
+        return {replace(difference, after_rewording=False).topic}
     went = {("went", use.label) for use in difference.old_uses}
     return went | {("came", use.label) for use in difference.new_uses}
 
@@ -412,11 +483,6 @@ def _only_adds(difference: CallDifference) -> bool:
 
 def _is_inner(difference: CallDifference) -> bool:
     return bool(difference.new_uses[0].strand.invocation)
-
-
-def _likeliest(earlier: Sequence[CallDifference]) -> CallDifference | None:
-    """Return the latest difference that alters something, or else the latest."""
-    return max(reversed(earlier), key=lambda found: not _only_adds(found), default=None)
 
 
 def _values(difference: CallDifference) -> tuple[Any, Any]:
@@ -441,7 +507,5 @@ def _all_words(difference: CallDifference) -> _Words:
         return _own_words(difference)
     old = [use.result for use in difference.old_uses]
     new = [use.result for use in difference.new_uses]
-    if difference.kind == "decision":
-        return _Words.between(old, new)
     before, after = _values(difference)
     return _Words.between([before, old], [after, new])

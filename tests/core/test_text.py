@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ageval.core.text import (
+    cut_around_difference,
     join_shortened,
     normalized_sentences,
     sentence_spans,
@@ -57,3 +58,16 @@ def test_a_long_list_is_shortened_and_a_short_one_is_not():
     assert shorten_list("abc", 1) == ["a", "and 2 more"]
     assert shorten_list("abc", 3) == ["a", "b", "c"]
     assert join_shortened("abc", None, "; ") == "a; b; c"
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(
+    st.text("ab ", max_size=40), st.integers(0, 9), st.text("ab ", max_size=90), st.integers(12, 80)
+)
+def test_two_texts_are_cut_around_their_difference(start, repeats, end, limit):
+    common = start * repeats
+    old, new = cut_around_difference(f"{common}X{end}", f"{common}Y{end}", limit)
+    assert ("X" in old, "Y" in new) == (True, True)
+    assert max(len(old), len(new)) <= limit
+    shorter, longer = cut_around_difference(common, f"{common}Y{end}", limit)
+    assert ("Y" in longer, len(shorter) <= limit) == (True, True)

@@ -144,10 +144,8 @@ def describe_change(changes: Sequence[Change]) -> str:
         return f"{node} {_describe_decision(old, new)}"
     if change.kind == "arguments":
         return _describe_arguments(changes)
-    if change.kind == "tool_result" and old is None and isinstance(new, str):
-        return f"{tool} returned {_quote(new)}"
     if change.kind == "tool_result":
-        return f"{tool} returned {_describe_values(changes)}"
+        return f"{tool} {_describe_result(changes)}"
     if change.kind == "answer":
         return f"{node} answered {_describe_values(changes)}"
     if change.kind == "prompt":
@@ -185,6 +183,15 @@ def _describe_arguments(changes: Sequence[Change]) -> str:
     if _changed_fields(changes[0]):
         return _describe_values(changes, prefix=f"{tool}.")
     return f"{tool}: {_describe_values(changes)}"
+
+
+def _describe_result(changes: Sequence[Change]) -> str:
+    old, new = changes[0].old, changes[0].new
+    if isinstance(new, str) and old is None:  # the old side made no such call
+        return f"returned {_quote(new)}"
+    if isinstance(new, str) and old == "" and len(changes) == 1:
+        return f"also returned {_quote(new)}"
+    return f"returned {_describe_values(changes)}"
 
 
 def _describe_edit(old: str, new: str) -> str:
@@ -267,7 +274,7 @@ def cause_rows(groups: Sequence[CauseGroup]) -> list[CauseRow]:
 
     rows = []
     already_shown: set[str] = set()
-    for group in sorted(merged.values(), key=lambda group: -len(group.broken)):
+    for group in sorted(merged.values(), key=lambda group: (-len(group.broken), -len(group.cases))):
         changes = change_rows(_rewordings_last(group.changes))
         rows.append(_cause_row(group, changes, already_shown))
         already_shown.update(change.text for change in changes if change.kind not in OUTCOME_KINDS)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from ageval.analysis.comparability import changed_packages
 from ageval.analysis.diff import Blame, BlamedEdit, Culprit, Diff
 from ageval.analysis.effects.calls import AttemptEffects
 from ageval.analysis.effects.differences import CaseEffects, KnownArguments
@@ -433,6 +434,7 @@ def _differences_outside_git(diff: Diff, opened: Collection[str], root: Path) ->
         yield f"the model behind the name {new_models}"
     if old.manifest.langgraph != new.manifest.langgraph:
         yield f"LangGraph, {old.manifest.langgraph} → {new.manifest.langgraph}"
+    yield from changed_packages(old.manifest, new.manifest)
     ignored = []
     for name in sorted({*opened, ".env"})[:_MAX_FILES_TO_CHECK]:
         if (root / name).exists() and git.is_ignored(root / name, root):
