@@ -22,6 +22,8 @@ SLOW_SUITES = [
     "environment/cassette/test_agents.py",
     "environment/cassette/test_commands.py",
     "cli/test_init.py",
+    "cli/test_pytest_plugin.py",
+    "reports/test_html.py",
     "examples",
     "datasets/harvest/test_checkpoints.py",
     "datasets/harvest/test_trace_files.py",

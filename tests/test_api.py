@@ -89,6 +89,24 @@ def test_a_target_is_loaded_afresh_and_leaves_no_module_behind(shop, monkeypatch
     assert not list(shop.root.rglob("*.pyc"))
 
 
+def test_a_named_targets_checks_import_what_it_does_and_are_loaded_afresh(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    server = {"graphs": {"echo": "./echo.py:answer"}, "dependencies": ["./shared"]}
+    write(tmp_path / "langgraph.json", json.dumps(server))
+    write(tmp_path / ".env", "ENDING=!")
+    write(tmp_path / "echo.py", "def answer(text): return text")
+    check = (
+        "import os, wanted\ndef same(output): return output == wanted.WORD + os.environ['ENDING']"
+    )
+    write(tmp_path / "rules.py", check)
+    cases, path = [Case(input="yes!", checks=[{"python": "rules.py:same"}])], list(sys.path)
+    for word, passed in (("yes", 1), ("nay", 0)):
+        write(tmp_path / "shared" / "wanted.py", f"WORD = {word!r}")
+        run = ageval.run("echo", cases)
+        assert (run.passed, run.to_dict()["cases"][0]["error"]) == (passed, None)
+    assert sys.path == path
+
+
 def test_factories_of_every_kind():
     events = []
 

@@ -174,6 +174,46 @@ def without_bytecode() -> Iterator[None]:
         sys.meta_path.remove(finder)
 
 
+def user_modules() -> dict[str, Path]:
+    """Return the file of each imported module that is the user's own code."""
+    files = {}
+    for name, module in list(sys.modules.items()):
+        # Reading `__dict__` does not make a lazy module load itself.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(".py") and is_users_file(file):
+            files[name] = Path(file)
+    return files
+
+
+def unload_shadowing_modules(folder: Path) -> None:
+    """Forget modules from elsewhere that have the name of one in the target's folder."""
+    folder = folder.resolve()
+    for name, file in user_modules().items():
+        top = name.partition(".")[0]
+        is_in_folder = (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
+        if is_in_folder and top != "__main__" and folder not in file.resolve().parents:
+            del sys.modules[name]
+
+
+@contextmanager
+def temporary_imports() -> Iterator[None]:
+    """Forget the user's modules that this block imports, so that a later run loads its own."""
+    original_path = list(sys.path)
+    original_user_modules = {name: sys.modules[name] for name in user_modules()}
+    already_imported = set(sys.modules)
+    try:
+        with without_bytecode():
+            yield
+    finally:
+        imported = user_modules().keys() - already_imported
+        # A namespace package has no file, yet it holds on to its children.
+        parents = {name.rpartition(".")[0] for name in imported} - already_imported
+        for name in imported | parents:
+            sys.modules.pop(name, None)
+        sys.modules.update(original_user_modules)
+        sys.path[:] = original_path
+
+
 class _NoBytecodeLoader(SourceFileLoader):
     """A loader that neither reads nor writes bytecode."""
 

@@ -1,5 +1,6 @@
 """The session: the one way from a variant and a golden set to a run."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from ageval.checks import Scorer
 from ageval.core.errors import AgevalError
 from ageval.core.git import current_commit
 from ageval.core.redaction import Redactor
+from ageval.core.references import temporary_imports
 from ageval.core.settings import Project
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.cassette.recording import RecordingOptions
@@ -32,7 +34,7 @@ from ageval.execution.tool_names import (
 from ageval.execution.variant import Variant
 from ageval.storage.runs import StorageOptions
 from ageval.targets.checkout.checkout import checkout
-from ageval.targets.spec import resolve_spec
+from ageval.targets.spec import dependency_folders, resolve_spec
 from ageval.targets.variables import project_variables, with_variables
 
 if TYPE_CHECKING:
@@ -154,9 +156,16 @@ class Session:
 
     @contextmanager
     def _environment_for_checks(self, plan: Plan, golden: GoldenSet) -> Iterator[None]:
-        """Give the judge and the user's checks the project's variables, and no unasked tracing."""
+        """Give the judge and the user's checks the project's variables, and no unasked tracing.
+
+        They run in this process, even if the target does not. With a named target they can import
+        what it can, and are loaded afresh for each run, as it is.
+        """
         with ExitStack() as stack:
-            if (self.storage and self.storage.keep) or self.project.settings.judge:
+            if plan.spec:
+                stack.enter_context(temporary_imports())
+                sys.path[:0] = dependency_folders(self.project.root)
+            if plan.spec or (self.storage and self.storage.keep) or self.project.settings.judge:
                 stack.enter_context(with_variables(project_variables(self.project)))
             stack.enter_context(keys_for_replay(plan, {}))
             # Other checks call nothing, and need none of these imports, which are slow.

@@ -14,9 +14,10 @@ from ageval.core.records import CAPTURE_STREAM
 from ageval.core.references import (
     Reference,
     import_object,
-    is_users_file,
     parse_reference,
-    without_bytecode,
+    temporary_imports,
+    unload_shadowing_modules,
+    user_modules,
 )
 from ageval.core.values import digest
 from ageval.targets.base import Target
@@ -28,7 +29,7 @@ from ageval.targets.langgraph.server_settings import (
     name_on_server,
 )
 from ageval.targets.prompt import PromptTarget
-from ageval.targets.spec import TargetSpec, read_langgraph_json
+from ageval.targets.spec import TargetSpec, dependency_folders
 from ageval.targets.variables import TRACING_OFF, target_variables, with_variables
 
 
@@ -46,7 +47,7 @@ def open_target(
             if not traced:
                 variables |= TRACING_OFF
             cleanup.enter_context(with_variables(variables))
-            cleanup.enter_context(_temporary_imports())
+            cleanup.enter_context(temporary_imports())
             target = load_target(spec)
         else:
             target = target_from_object(spec_or_object, label, RunDefaults())
@@ -83,18 +84,16 @@ def load_target(spec: TargetSpec) -> Target:
 
 
 def _load_graph(spec: TargetSpec, reference: Reference) -> Target:
-    for dependency in read_langgraph_json(spec.root).get("dependencies") or ():
-        folders = (spec.root / dependency, spec.root / dependency / "src")
-        sys.path[:0] = [str(folder.resolve()) for folder in folders if folder.is_dir()]
+    sys.path[:0] = dependency_folders(spec.root)
     if spec.is_named_in_settings:
         base = spec.root
     else:
         sys.path[:0] = [str(folder) for folder in (spec.root, spec.root / "src") if folder.is_dir()]
         base = _base_of_typed_path(reference, spec.root)
     if reference.is_file:
-        _unload_shadowing_modules((base / reference.module).parent)
+        unload_shadowing_modules((base / reference.module).parent)
     else:
-        _unload_shadowing_modules(base)
+        unload_shadowing_modules(base)
     user_object = import_object(reference, base)
     defaults = RunDefaults(
         config=spec.settings.config,
@@ -119,46 +118,6 @@ def _base_of_typed_path(reference: Reference, project_root: Path) -> Path:
     return current
 
 
-def _user_modules() -> dict[str, Path]:
-    """Return the file of each imported module that is the user's own code."""
-    files = {}
-    for name, module in list(sys.modules.items()):
-        # Reading `__dict__` does not make a lazy module load itself.
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and file.endswith(".py") and is_users_file(file):
-            files[name] = Path(file)
-    return files
-
-
-def _unload_shadowing_modules(folder: Path) -> None:
-    """Forget modules from elsewhere that have the name of one in the target's folder."""
-    folder = folder.resolve()
-    for name, file in _user_modules().items():
-        top = name.partition(".")[0]
-        is_in_folder = (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
-        if is_in_folder and top != "__main__" and folder not in file.resolve().parents:
-            del sys.modules[name]
-
-
-@contextmanager
-def _temporary_imports() -> Iterator[None]:
-    """Forget the user's modules that this block imports, so that another version loads its own."""
-    original_path = list(sys.path)
-    original_user_modules = {name: sys.modules[name] for name in _user_modules()}
-    already_imported = set(sys.modules)
-    try:
-        with without_bytecode():
-            yield
-    finally:
-        imported = _user_modules().keys() - already_imported
-        # A namespace package has no file, yet it holds on to its children.
-        parents = {name.rpartition(".")[0] for name in imported} - already_imported
-        for name in imported | parents:
-            sys.modules.pop(name, None)
-        sys.modules.update(original_user_modules)
-        sys.path[:] = original_path
-
-
 def source_digests(spec: TargetSpec) -> dict[Path, str]:
     """Return a digest of each file of a loaded target's code, a prompt's template included."""
     digests = imported_source_digests()
@@ -171,7 +130,7 @@ def source_digests(spec: TargetSpec) -> dict[Path, str]:
 
 def imported_source_digests() -> dict[Path, str]:
     """Return a digest of each of the user's modules that this process has imported."""
-    files = {file for name, file in _user_modules().items() if name != "__main__"}
+    files = {file for name, file in user_modules().items() if name != "__main__"}
     return {file: source_digest(file) for file in files if file.is_file()}
 
 

@@ -115,6 +115,14 @@ def declared_graphs(root: Path) -> dict[str, str]:
     return {name: _graph_reference(entry) for name, entry in graphs.items()}
 
 
+def dependency_folders(root: Path) -> list[str]:
+    """Return the folders that `langgraph.json` lists as dependencies, in order for `sys.path`."""
+    folders: list[Path] = []
+    for dependency in read_langgraph_json(root).get("dependencies") or ():
+        folders[:0] = [root / dependency, root / dependency / "src"]
+    return [str(folder.resolve()) for folder in folders if folder.is_dir()]
+
+
 def declared_dependencies(root: Path) -> tuple[str, ...]:
     """Return the packages that the project says it needs, from every file that can say so."""
     requirements = []

@@ -8,7 +8,7 @@ import pytest
 
 import ageval
 from ageval.execution.side import Side
-from tests.support import cli, cli_json, command, environment, write, write_jsonl
+from tests.support import cli, cli_json, cli_process, command, environment, write, write_jsonl
 
 CASES = ("--cases", "golden.jsonl")
 
@@ -66,7 +66,7 @@ def test_a_set_has_one_order_on_both_sides(bot, tmp_path):
 def test_a_check_that_ends_the_process_is_no_pass(bot, tmp_path):
     bot("import os\ndef answer(x): return x\ndef leave(output): os._exit(0)")
     write_jsonl(tmp_path / "golden.jsonl", [{"input": "a", "checks": [{"python": "bot.py:leave"}]}])
-    done = cli("run", "bot.py:answer", *CASES, cwd=tmp_path, status=3)
+    done = cli_process("run", "bot.py:answer", *CASES, cwd=tmp_path, status=3)
     assert "ended before the command did, with status 0" in done.stderr
 
 
