@@ -24,7 +24,7 @@ from ageval.execution.side import Side
 from ageval.execution.tool_names import require_stubs_to_fit, warn_of_unseen_stubs
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.checkout import scratch_folder
-from ageval.workflows.mutate.behaviour import TraitChange
+from ageval.workflows.mutate.behaviour import AspectChange
 from ageval.workflows.mutate.faults import CasesByFault, find_faults, sample_faults
 from ageval.workflows.mutate.runner import FaultRunner, require_nothing_past_guard
 from ageval.workflows.mutate.tester import (
@@ -302,11 +302,11 @@ def _describe_fault(fault: InjectedFault) -> str | None:
     return re.sub(f"{NOW}|{re.escape(MASK)}", "…", fault.text) or None
 
 
-def _change_to_dict(change: TraitChange) -> dict[str, Any]:
-    trait = change.trait
-    place = ".".join(name for name in trait.names if name) or trait.kind
-    if trait.turn:
-        place += f" of turn {trait.turn}"
+def _change_to_dict(change: AspectChange) -> dict[str, Any]:
+    aspect = change.aspect
+    place = ".".join(name for name in aspect.names if name) or aspect.kind
+    if aspect.turn:
+        place += f" of turn {aspect.turn}"
     return {
         "in": place,
         "old": None if change.old is MISSING else change.old,

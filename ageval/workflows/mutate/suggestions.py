@@ -15,7 +15,13 @@ from ageval.core.answers import find_answer
 from ageval.core.records import Attempt, Call
 from ageval.core.text import without_free_text
 from ageval.core.values import MISSING, canonical_json
-from ageval.workflows.mutate.behaviour import FIGURE, Trait, TraitChange, UsualBehaviour, tool_calls
+from ageval.workflows.mutate.behaviour import (
+    FIGURE,
+    Aspect,
+    AspectChange,
+    UsualBehaviour,
+    tool_calls,
+)
 
 _WrittenCheck = dict[str, Any]
 
@@ -32,11 +38,11 @@ class SuggestedCheck:
 
 
 def suggest_checks(
-    changes: Iterable[TraitChange], usual: UsualBehaviour, old: Attempt, new: Attempt
+    changes: Iterable[AspectChange], usual: UsualBehaviour, old: Attempt, new: Attempt
 ) -> Iterator[SuggestedCheck]:
     """Yield checks that `old` might pass and `new` fail, the plainest first. None is yet tried."""
     for change in changes:
-        turn = change.trait.turn
+        turn = change.aspect.turn
         for check in _checks_for_change(change, usual, _turn_of(old, turn), _turn_of(new, turn)):
             yield SuggestedCheck(check, turn)
 
@@ -50,9 +56,9 @@ def _turn_of(attempt: Attempt, turn: int | None) -> Attempt:
 
 
 def _checks_for_change(
-    change: TraitChange, usual: UsualBehaviour, old: Attempt, new: Attempt
+    change: AspectChange, usual: UsualBehaviour, old: Attempt, new: Attempt
 ) -> Iterator[_WrittenCheck]:
-    kind = change.trait.kind
+    kind = change.aspect.kind
     if kind == "tools":
         yield from _checks_on_tools(change, usual, old)
     elif kind == "argument":
@@ -64,11 +70,8 @@ def _checks_for_change(
     elif kind == "output":
         yield from _checks_on_field(change, usual)
     elif kind in ("figures", "quotes"):
-        answer = find_answer(old.output) or ""
-        yield from ({"contains": text} for text in sorted(change.lost, key=answer.find))
-        if not change.lost:  # to forbid one wrong figure would let every other one pass
-            yield from ({"not_contains": text} for text in change.gained)
-    elif kind == "answer" and usual.varies(change.trait):
+        yield from _checks_on_figures(change, old)
+    elif kind == "answer" and usual.varies(change.aspect):
         yield {"length": {"min": 1}}
     elif kind == "answer":
         yield from _checks_on_answer(find_answer(old.output) or "", find_answer(new.output) or "")
@@ -76,12 +79,12 @@ def _checks_for_change(
         yield from _checks_on_path(change, usual, old)
 
 
-def _can_pin_whole(change: TraitChange, usual: UsualBehaviour) -> bool:
+def _can_pin_whole(change: AspectChange, usual: UsualBehaviour) -> bool:
     """Return whether the old value is short, and no case has shown that it may vary."""
-    return change.old is not MISSING and _is_short(change.old) and not usual.varies(change.trait)
+    return change.old is not MISSING and _is_short(change.old) and not usual.varies(change.aspect)
 
 
-def _has_gone(change: TraitChange) -> bool:
+def _has_gone(change: AspectChange) -> bool:
     return change.new in (MISSING, None, "")
 
 
@@ -93,7 +96,7 @@ def _is_short(value: Any) -> bool:
 
 
 def _checks_on_tools(
-    change: TraitChange, usual: UsualBehaviour, old: Attempt
+    change: AspectChange, usual: UsualBehaviour, old: Attempt
 ) -> Iterator[_WrittenCheck]:
     for name in dict.fromkeys(change.lost):
         calls = [call for call in tool_calls(old) if call.name == name]
@@ -106,20 +109,20 @@ def _checks_on_tools(
         yield {"forbidden_tools": [name]}
     if _can_pin_whole(change, usual):  # nothing less holds an order, or forbids a repeat
         yield {"tools": change.old}
-    if change.gained and not usual.varies(change.trait):
+    if change.gained and not usual.varies(change.aspect):
         yield {"budget": {"tool_calls": old.tool_calls}}
 
 
 def _checks_on_argument(
-    change: TraitChange, usual: UsualBehaviour, old: Attempt
+    change: AspectChange, usual: UsualBehaviour, old: Attempt
 ) -> Iterator[_WrittenCheck]:
-    tool, argument = change.trait.names
+    tool, argument = change.aspect.names
     for call in tool_calls(old):
         value = without_free_text(call.args).get(argument, MISSING)
         if call.name == tool and value in change.lost:
             yield _at_least([_expect_call(call, usual, old.case)])
             yield _at_least([{"name": tool, "args": {argument: value}}])
-    if not usual.varies(Trait("tools")) and not usual.varies(change.trait):
+    if not usual.varies(Aspect("tools")) and not usual.varies(change.aspect):
         # The same values may have come in another order, or gone to other calls.
         calls = [_expect_call(call, usual, old.case) for call in tool_calls(old)]
         if _is_short(calls):
@@ -130,7 +133,9 @@ def _expect_call(call: Call, usual: UsualBehaviour, case: str) -> Any:
     """Return a call with every argument that it always has, to catch more than one fault."""
     arguments = {}
     for name, value in without_free_text(call.args).items():
-        if _is_short(value) and usual.always_has(case, Trait("argument", (call.name, name)), value):
+        if _is_short(value) and usual.always_has(
+            case, Aspect("argument", (call.name, name)), value
+        ):
             arguments[name] = value
     return {"name": call.name, "args": arguments} if arguments else call.name
 
@@ -140,13 +145,13 @@ def _at_least(calls: list[Any]) -> _WrittenCheck:
 
 
 def _checks_on_path(
-    change: TraitChange, usual: UsualBehaviour, old: Attempt
+    change: AspectChange, usual: UsualBehaviour, old: Attempt
 ) -> Iterator[_WrittenCheck]:
     for node in dict.fromkeys(change.gained):
         yield {"forbidden_nodes": [node]}
     for node in dict.fromkeys(change.lost):
         yield {"nodes": {"names": [node], "match": "superset"}}
-    if not usual.varies(change.trait):
+    if not usual.varies(change.aspect):
         yield {"budget": {"model_calls": old.model_calls}}
         for node in dict.fromkeys(change.lost):
             yield {"nodes": {"names": [node] * old.path.count(node), "match": "superset"}}
@@ -158,21 +163,21 @@ def _checks_on_path(
 # The world and the output
 
 
-def _checks_on_world(change: TraitChange, usual: UsualBehaviour) -> Iterator[_WrittenCheck]:
-    [path] = change.trait.names
+def _checks_on_world(change: AspectChange, usual: UsualBehaviour) -> Iterator[_WrittenCheck]:
+    [path] = change.aspect.names
     is_list = isinstance(change.old, list)
     if _can_pin_whole(change, usual) or not (is_list or change.old is MISSING):
         yield {"world": {path: change.old}}
-    elif is_list and change.old and not usual.varies(change.trait):
+    elif is_list and change.old and not usual.varies(change.aspect):
         for item in change.lost:
             yield {"world": {f"{path}.{change.old.index(item)}": item}}
         yield {"world": {f"{path}.-1": change.old[-1]}}  # which fails if a row is added
 
 
-def _checks_on_field(change: TraitChange, usual: UsualBehaviour) -> Iterator[_WrittenCheck]:
-    [key] = change.trait.names
+def _checks_on_field(change: AspectChange, usual: UsualBehaviour) -> Iterator[_WrittenCheck]:
+    [key] = change.aspect.names
     place = {"key": key} if key else {}  # an empty key is the whole output
-    if isinstance(change.old, str) and usual.varies(change.trait) and _has_gone(change):
+    if isinstance(change.old, str) and usual.varies(change.aspect) and _has_gone(change):
         yield {"length": {"min": 1, **place}}
     elif isinstance(change.old, str):
         if _is_short(change.old):
@@ -186,14 +191,14 @@ def _checks_on_field(change: TraitChange, usual: UsualBehaviour) -> Iterator[_Wr
             yield {"json_schema": {"schema": schema, **place}}
 
 
-def _schemas_for_change(change: TraitChange, usual: UsualBehaviour) -> Iterator[dict[str, Any]]:
+def _schemas_for_change(change: AspectChange, usual: UsualBehaviour) -> Iterator[dict[str, Any]]:
     for item in change.lost:
         yield {"type": "array", "contains": {"const": item}}
     for item in change.gained:
         yield {"not": {"contains": {"const": item}}}
     if _can_pin_whole(change, usual):
         yield {"const": change.old}
-    if not isinstance(change.old, list) or usual.varies(change.trait):
+    if not isinstance(change.old, list) or usual.varies(change.aspect):
         return
     yield {"minItems": len(change.old), "maxItems": len(change.old)}
     if isinstance(change.new, list):  # the same items may have come in another order
@@ -204,6 +209,14 @@ def _schemas_for_change(change: TraitChange, usual: UsualBehaviour) -> Iterator[
 
 
 # Text
+
+
+def _checks_on_figures(change: AspectChange, old: Attempt) -> Iterator[_WrittenCheck]:
+    """Yield checks on the figures, names or codes that an answer lost or gained."""
+    answer = find_answer(old.output) or ""
+    yield from ({"contains": text} for text in sorted(change.lost, key=answer.find))
+    if not change.lost:  # to forbid one wrong figure would let every other one pass
+        yield from ({"not_contains": text} for text in change.gained)
 
 
 def _checks_on_answer(old: str, new: str) -> Iterator[_WrittenCheck]:

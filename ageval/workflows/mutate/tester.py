@@ -23,7 +23,7 @@ from ageval.analysis.statistics import MIN_REPEATS, Reliability
 from ageval.core.records import Attempt
 from ageval.core.redaction import MASK
 from ageval.environment.world import InjectedFault
-from ageval.workflows.mutate.behaviour import TraitChange, UsualBehaviour
+from ageval.workflows.mutate.behaviour import AspectChange, UsualBehaviour
 from ageval.workflows.mutate.suggestions import SuggestedCheck, suggest_checks
 
 #   caught     a case breaks
@@ -65,7 +65,7 @@ class Mutant:
     fault: InjectedFault
     status: MutantStatus
     cases: list[str]
-    change: TraitChange | None = None  # the most telling one, in the first case
+    change: AspectChange | None = None  # the most telling one, in the first case
     suggestion: SuggestedCheck | None = None  # a check that catches the fault there
 
 
@@ -181,7 +181,7 @@ class MutantTester:
     def _describe_survivor(self, evidence: _FaultEvidence) -> Mutant:
         """Return what a fault that no case catches changes, with a check that would catch it."""
         fault = evidence.fault
-        first_changes: dict[str, TraitChange] = {}
+        first_changes: dict[str, AspectChange] = {}
         is_undecided = False
         for case in evidence.cases:
             if case in evidence.cleared or not _unnoticed(evidence.attempts[case]):
@@ -204,7 +204,7 @@ class MutantTester:
         is_idle = evidence.cleared and not is_undecided
         return Mutant(fault, "no_effect" if is_idle else "unknown", list(evidence.cases))
 
-    def _confirmed_changes(self, evidence: _FaultEvidence, case: str) -> list[TraitChange] | None:
+    def _confirmed_changes(self, evidence: _FaultEvidence, case: str) -> list[AspectChange] | None:
         """Return the changes in a case that chance cannot explain, or None if it cannot be told."""
         attempts = evidence.attempts[case]
         # It has repeats already if it is being judged again.
@@ -233,7 +233,7 @@ class MutantTester:
                 return None
 
     def _find_check(
-        self, changes: list[TraitChange], case: str, attempts: list[Attempt]
+        self, changes: list[AspectChange], case: str, attempts: list[Attempt]
     ) -> SuggestedCheck | None:
         """Return a check that all unchanged attempts pass, and all those with the fault fail."""
         passes, with_fault = self._runner.passes, _unnoticed(attempts)
