@@ -1,5 +1,6 @@
 """What every test shares: which suites are slow, and a small project to work on."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The tests start hundreds of processes, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-# Folders and files in which most tests start processes or wait. One test elsewhere can be marked.
+# Folders and files whose tests start processes, a browser, or wait. One test elsewhere can be marked.
 SLOW_SUITES = [
     "workflows/blame/test_blame.py",
     "instrument/test_http_calls.py",
@@ -44,6 +45,12 @@ SLOW_SUITES = [
 def pytest_itemcollected(item):
     if any(item.path.is_relative_to(ROOT / "tests" / suite) for suite in SLOW_SUITES):
         item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    # Otherwise every collection of garbage searches all the imported libraries again.
+    gc.freeze()
+    gc.set_threshold(10_000, 50)
 
 
 AGENT = """

@@ -93,11 +93,9 @@ def test_a_named_targets_checks_import_what_it_does_and_are_loaded_afresh(tmp_pa
     monkeypatch.chdir(tmp_path)
     server = {"graphs": {"echo": "./echo.py:answer"}, "dependencies": ["./shared"]}
     write(tmp_path / "langgraph.json", json.dumps(server))
-    write(tmp_path / ".env", "ENDING=!")
+    write(tmp_path / ".env", "END=!")
     write(tmp_path / "echo.py", "def answer(text): return text")
-    check = (
-        "import os, wanted\ndef same(output): return output == wanted.WORD + os.environ['ENDING']"
-    )
+    check = "import os, wanted\ndef same(output): return output == wanted.WORD + os.environ['END']"
     write(tmp_path / "rules.py", check)
     cases, path = [Case(input="yes!", checks=[{"python": "rules.py:same"}])], list(sys.path)
     for word, passed in (("yes", 1), ("nay", 0)):

@@ -28,6 +28,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, NoReturn, Protocol
 
+from ageval.execution.packages import read_installed_packages
 from ageval.execution.signals import default_hash_seed
 
 CAN_FORK = sys.platform == "linux"
@@ -301,6 +302,7 @@ def main(descriptor: int) -> NoReturn:
     """Import the libraries, then fork a child for each request, until the socket is closed."""
     gc.disable()  # imports make little garbage, and looking for it is a good part of their time
     import_module(_CHILD_MODULE)
+    read_installed_packages()
     # Hold on to nothing of the first caller's: someone may be waiting for that pipe to close.
     os.dup2(1, 2)
     os.chdir("/")

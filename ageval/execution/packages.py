@@ -81,6 +81,11 @@ class ImportedPackages:
         return dict(sorted(versions.items()))
 
 
+def read_installed_packages() -> None:
+    """Fill this module's caches, so that each child of a launcher need not read the same files."""
+    ImportedPackages(owns_process=True).take_if_changed()
+
+
 def _modules_named_by_project(modules: Iterable[object]) -> Iterator[str]:
     """Yield the modules, with their parents, that the globals of the project's own come from."""
     for module in modules:

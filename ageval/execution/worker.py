@@ -83,7 +83,9 @@ def open_worker(plan: Plan, *, owns_process: bool = False) -> Iterator["Worker"]
             stack.enter_context(files.watching())
         recording = stack.enter_context(closing(WorkerRecording(plan, files)))
         with ExitIfForked(), recording.loading():
-            target = stack.enter_context(open_target(plan.target, plan.label, plan.traced))
+            target = stack.enter_context(
+                open_target(plan.target, plan.label, plan.traced, owns_process)
+            )
         stack.enter_context(hiding_cache_from_repeats())
         stack.enter_context(inside_run())
         worker = Worker(target, plan, files, recording, conflicts, packages)

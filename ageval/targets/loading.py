@@ -18,6 +18,7 @@ from ageval.core.references import (
     temporary_imports,
     unload_shadowing_modules,
     user_modules,
+    without_bytecode,
 )
 from ageval.core.values import digest
 from ageval.targets.base import Target
@@ -35,9 +36,15 @@ from ageval.targets.variables import TRACING_OFF, target_variables, with_variabl
 
 @contextmanager
 def open_target(
-    spec_or_object: TargetSpec | Any, label: str = "", traced: bool = False
+    spec_or_object: TargetSpec | Any,
+    label: str = "",
+    traced: bool = False,
+    owns_process: bool = False,
 ) -> Iterator[Target]:
-    """Yield a target that is ready for attempts, with its environment variables set."""
+    """Yield a target that is ready for attempts, with its environment variables set.
+
+    Its modules are forgotten afterwards, unless it `owns_process`, which then ends.
+    """
     spec = spec_or_object if isinstance(spec_or_object, TargetSpec) else None
     with ExitStack() as cleanup:
         # A target that changes the folder would otherwise move the reports too.
@@ -47,7 +54,7 @@ def open_target(
             if not traced:
                 variables |= TRACING_OFF
             cleanup.enter_context(with_variables(variables))
-            cleanup.enter_context(temporary_imports())
+            cleanup.enter_context(without_bytecode() if owns_process else temporary_imports())
             target = load_target(spec)
         else:
             target = target_from_object(spec_or_object, label, RunDefaults())

@@ -194,6 +194,7 @@ def test_a_core_metric_blocks_although_no_case_changed_status():
     assert change.metrics["refusal_rate"] == {"old": 0, "new": 1, "delta": 1, "regressed": True}
 
 
+@pytest.mark.slow
 def test_the_simulation_meets_its_goals_on_a_small_sample():
     same = simulate(MIXED, MIXED, 40)
     assert same.verdicts == {"pass": 40}
@@ -313,6 +314,7 @@ def test_a_critical_case_that_fails_a_rerun_made_for_its_cost_blocks():
     assert change.to_dict()["details"]["a"]["new"]["status"] == "fail"
 
 
+@pytest.mark.slow
 def test_a_judges_noise_is_no_regression_of_a_steady_target():
     def verdict(score):
         judge = ScriptedModel(script=lambda asked: f'{{"score": {score(asked[-1].content)}}}')

@@ -175,6 +175,7 @@ def test_help_and_stored_diffs_import_no_langgraph(shop):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_long_run_shows_progress_only_on_a_terminal(shop):
     write(shop.root / "slow.py", "import time\ndef f(x): return time.sleep(0.7) or {'label': 1}")
     leader, follower = pty.openpty()

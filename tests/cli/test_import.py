@@ -119,6 +119,7 @@ def test_tau_bench_has_its_published_figures(tmp_path):
     assert (run["spent"]["model_calls"], run["spent"]["tool_calls"]) == (2454, 1164)
 
 
+@pytest.mark.slow
 def test_no_split_of_one_agents_trials_is_a_regression(tmp_path):
     records = json.loads(shared("data/tau-bench/gpt-4o-airline.json").read_text())
     subsets = [frozenset(n for n in range(4) if bits >> n & 1) for bits in range(1, 15)]

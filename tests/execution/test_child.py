@@ -70,6 +70,7 @@ def test_a_check_that_ends_the_process_is_no_pass(bot, tmp_path):
     assert "ended before the command did, with status 0" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_set_has_that_order_in_a_check_too(bot, tmp_path):
     source = """
         def answer(x): return list(set("abcdefghijklmnop"))

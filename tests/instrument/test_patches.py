@@ -213,6 +213,7 @@ def test_work_that_outlives_a_run_keeps_the_patches_until_it_ends(run_program):
     """)
 
 
+@pytest.mark.slow
 def test_another_librarys_wrapper_stays_and_no_call_is_intercepted_twice(run_program):
     run_program("""
         from ageval.instrument.patches import installed, intercepting
@@ -249,6 +250,7 @@ def test_another_librarys_wrapper_stays_and_no_call_is_intercepted_twice(run_pro
     """)
 
 
+@pytest.mark.slow
 def test_late_imports_inherited_attributes_and_overlapping_blocks(run_program, tmp_path):
     write(tmp_path / "late.py", "class Base:\n    def f(self): return 1\nclass Child(Base): pass\n")
     run_program("""

@@ -50,6 +50,7 @@ def compare(_):
 
 
 @pytest.mark.parametrize("make", [history, probes, mutate, compare])
+@pytest.mark.slow
 def test_a_page_fits_a_phone_in_the_dark_and_text_stays_text(make, browser, tmp_path):
     file, requests = tmp_path / "page.html", []
     with file.open("w", encoding="utf-8") as out:

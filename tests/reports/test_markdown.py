@@ -91,6 +91,7 @@ def draw(browser, report):
     return labels
 
 
+@pytest.mark.slow
 def test_the_mermaid_renders(draw, helpdesk, hostile, wide):
     marked = ["clarify added 0 → 2", "escalate never reached", "triage 8 ◆ broke 2"]
     assert squeezed(*marked, "research · ▲ 1 → 3") <= draw(helpdesk)
@@ -100,6 +101,7 @@ def test_the_mermaid_renders(draw, helpdesk, hostile, wide):
     assert squeezed("classify 600 ◆ broke 200") <= labels and len(labels) == 73
 
 
+@pytest.mark.slow
 def test_any_name_survives_mermaid(draw):
     words = "direction LR|direction  TB|style|classDef|click|subgraph|end|graph|accTitle|call|href"
     marks = [*" \"'`#;%&<>[](){}\\*_-=.@$~!°¶ßﬂ", "-->", "%%", "$$", "<br>", "&lt;", "1. ", "😀"]

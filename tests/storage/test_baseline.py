@@ -268,6 +268,7 @@ def test_a_run_with_doubts_is_refused():
             accepted(run, ids=ids)
 
 
+@pytest.mark.slow
 def test_two_accepts_at_once_lose_nothing(tmp_path):
     program = """
         import pathlib, time

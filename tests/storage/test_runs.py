@@ -45,6 +45,7 @@ def resume():
         (signal.SIGKILL, -9, "graph", "gate"),
     ],
 )
+@pytest.mark.slow
 def test_resuming_repeats_only_what_was_in_flight(tmp_path, stop, status, name, do):
     project(tmp_path, "fine", "raise", do, "fine")
     arguments = ("run", f"agent.py:{name}", *RUN[2:], "--out", "run")
@@ -64,6 +65,7 @@ def test_resuming_repeats_only_what_was_in_flight(tmp_path, stop, status, name, 
     assert (started(tmp_path), report["ledger"]["work"]["calls"]) == ([0, 1, 2, 2, 3], 4)
 
 
+@pytest.mark.slow
 def test_a_diff_resumes_its_own_sides_and_not_those_of_an_earlier_one(tmp_path):
     project(tmp_path, "fine", "gate")
     cli("run", "agent.py:parallel", *RUN[2:], "--case", "c0", cwd=tmp_path, status=0)
@@ -99,6 +101,7 @@ def test_an_unscored_attempt_is_made_again_and_counted_once(tmp_path):
     assert started(tmp_path) == [0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_what_had_run_is_kept(tmp_path):
     project(tmp_path, *["fine"] * 30)
     done = subprocess.run(
@@ -165,6 +168,7 @@ def test_a_diff_of_a_target_with_itself_resumes_both_sides(tmp_path):
     assert (len(run_folders(tmp_path)), started(tmp_path)) == (2, [0, 0])
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_each_have_their_own_folder(tmp_path):
     project(tmp_path, "gate", "fine")
     processes = [launch(*RUN, cwd=tmp_path) for _ in range(2)]

@@ -93,8 +93,8 @@ def isolating_graphs(is_targets_thread: Callable[[], bool], until_exit: bool) ->
     """Give stand-ins to the graphs that run during this block, which must be inside a run.
 
     Each attempt has its own. The target's threads that belong to no attempt, such as a queue's
-    worker, share one set. With `until_exit` they keep it after the block, since such a thread may run
-    until the process ends.
+    worker, share one set. With `until_exit` they keep it after the block, since such a thread
+    may run until the process ends.
     """
     patches.GRAPH_STAND_INS.install(_stand_in_attribute)
     patches.DURABILITY.install(_without_needless_durability)

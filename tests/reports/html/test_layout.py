@@ -148,6 +148,7 @@ def test_a_huge_graph_is_refused():
         lay_out(*flat_graph(chain + shortcuts))
 
 
+@pytest.mark.slow
 def test_the_layout_is_the_same_whatever_the_hash_seed():
     program = (
         "from tests.reports.html.test_layout import lay_out, random_graph\n"

@@ -415,6 +415,7 @@ def test_a_failed_teardown_is_reported_and_the_results_are_kept(hooked, tmp_path
     assert "The run is stored" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_slow_teardown_in_a_worker_is_waited_for(hooked, tmp_path):
     hooked(fine, teardown="remove(seconds=6)")
     cli("run", "chat", "--cases", "golden.jsonl", "--workers", 1, cwd=tmp_path, status=0)
@@ -423,6 +424,7 @@ def test_a_slow_teardown_in_a_worker_is_waited_for(hooked, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("options", [[], ["--workers", "1"]])
+@pytest.mark.slow
 def test_teardown_follows_a_signal(hooked, tmp_path, stop, options):
     asked, released = threading.Event(), threading.Event()
     hooked(lambda request: asked.set() or released.wait())
