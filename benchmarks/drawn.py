@@ -35,6 +35,17 @@ class DrawnSide:
             self.run.add_case(case, case.fingerprint())
             self.run_jobs([self.job(case.id, trial) for trial in range(trials)])
 
+    def pair_with(self, old: "DrawnSide", case_ids: Iterable[str]) -> None:
+        """Make its trials at some cases those of the old side, as pairs that never parted."""
+        for case_id in case_ids:
+            for trial in old.run.result(case_id).trials:
+                trial.pair = f"{case_id} {trial.trial}"
+                old.run.add(trial)
+                for call in trial.calls:
+                    if call.kind == "model":
+                        call.reused = "paired"
+                self.run.add(trial)
+
     def job(self, case_id: str, trial: int, rerun: bool = False) -> Job:
         return Job(case_id, self.run.cases[case_id], trial, rerun)
 

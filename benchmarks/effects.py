@@ -3,10 +3,10 @@
 Usage: python -m benchmarks.effects DATA [DIFFS FOR EACH ROW] [HOW THE ROWS' NAMES START]
 
 DATA is a folder with `tau-bench/gpt-4o-airline.json` and `tau2-bench/grok-airline.jsonl.gz`. A case
-is a task that one model passed at least twice. In each attempt, a scripted agent makes the tool
-calls of one of those conversations, drawn at random, so it has a real model's look-ups, orders,
-rewordings and turned-down calls. No case has a check, and the settings are the defaults, with the
-airline's look-ups in `read_only_tools`.
+is a task that one model passed at least twice. A scripted agent makes the tool calls of each of
+those conversations once, and every attempt of a diff is drawn from those of its task. So it has a
+real model's look-ups, orders, rewordings and turned-down calls. No case has a check, and the
+settings are the defaults, with the airline's look-ups in `read_only_tools`.
 """
 
 import gc
@@ -18,19 +18,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.tools import BaseTool
 
 import ageval
 from ageval.analysis.policy import Policy
-from ageval.core.settings import Project, Settings
+from ageval.analysis.run import Run
+from ageval.core.records import Attempt
 from ageval.core.text import is_wording
 from ageval.core.tools import is_listed
-from ageval.datasets.golden.loading import GoldenSet
-from ageval.execution.session import Session
-from ageval.workflows.diff import compare
+from benchmarks.drawn import Draw, DrawnSide, count_reruns, drawn_diff
 
 READ_ONLY = ("get_*", "search_*", "list_*", "calculate", "think")
 _LONGEST_RESULT = 200  # characters; the gate does not read results
@@ -52,6 +51,8 @@ class ToolCall:
 
 
 Conversation = list[ToolCall]
+# Three stored trials; or live, and independent; or live, with the same replies in all other tasks.
+OldSide = Literal["Baseline", "Live", "Paired"]
 Fault = Callable[[Conversation, ToolCall], Conversation]  # given the action that it spoils
 
 
@@ -135,27 +136,49 @@ class LoggedTool(BaseTool):
         return self.result
 
 
-@dataclass
 class Airline:
-    """A scripted agent that repeats real conversations, with a fault in one task if it has one."""
+    """A scripted agent that repeats real conversations. It keeps the attempts that it has made."""
 
-    tasks: dict[str, list[Conversation]]
-    rng: random.Random
-    faulty_task: str | None = None
-    fault: Fault | None = None
-    attempts: int = 0
-    _model: FakeListChatModel = field(default_factory=lambda: FakeListChatModel(responses=["ok"]))
+    def __init__(self, tasks: dict[str, list[Conversation]]) -> None:
+        self.tasks = tasks
+        self._model = FakeListChatModel(responses=["ok"])
+        self._attempts: dict[tuple[str, int, Fault | None], Attempt] = {}
+        self.source = self._run([])
 
-    def answer(self, task: str) -> str:
-        self.attempts += 1
-        calls = self.rng.choice(self.tasks[task])
-        if self.fault and task == self.faulty_task:
-            actions = [call for call in calls if call.is_action]
-            # The same action of the task, in whichever order this conversation has them.
-            calls = self.fault(calls, min(actions, key=_identity))
-        for call in calls:
-            LoggedTool(name=call.name, description=call.name, result=call.result).invoke(call.args)
-        return str(self._model.invoke(task).content)
+    def attempt(self, task: str, trial: int, fault: Fault | None = None) -> Attempt:
+        """Return an attempt that repeats one of a task's conversations, perhaps with a fault."""
+        if (task, trial, fault) not in self._attempts:
+            calls = self.tasks[task][trial]
+            if fault:
+                actions = [call for call in calls if call.is_action]
+                # The same action of the task, in whichever order this conversation has them.
+                calls = fault(calls, min(actions, key=_identity))
+            self._attempts[task, trial, fault] = self._run(calls).result("case").typical
+        return self._attempts[task, trial, fault]
+
+    def _run(self, calls: Conversation) -> Run:
+        def answer(question: str) -> str:
+            for call in calls:
+                tool = LoggedTool(name=call.name, description=call.name, result=call.result)
+                tool.invoke(call.args)
+            return str(self._model.invoke(question).content)
+
+        return ageval.run(answer, [ageval.Case(id="case", input="Help me.")])
+
+    def draw(self, rng: random.Random, faulty_task: str, fault: Fault | None, rate: float) -> Draw:
+        """Return what draws attempts. The first at the faulty task has the fault, to be seen."""
+        is_first = True
+
+        def draw(task: str) -> Attempt:
+            nonlocal is_first
+            trial = rng.randrange(len(self.tasks[task]))
+            if task != faulty_task:
+                return self.attempt(task, trial)
+            strikes = is_first or rng.random() < rate
+            is_first = False
+            return self.attempt(task, trial, fault if strikes else None)
+
+        return draw
 
 
 def _has_action(calls: Conversation) -> bool:
@@ -175,47 +198,49 @@ class EffectsOutcome:
 
 
 def simulate(
-    tasks: dict[str, list[Conversation]], fault: Fault | None, diffs: int, baseline: bool
+    airline: Airline, fault: Fault | None, diffs: int, old_side: OldSide, rate: float = 1
 ) -> EffectsOutcome:
-    """Run diffs that each spoil another task. The old side has three stored trials, or is live."""
+    """Run diffs that each spoil another task, in a share of its attempts."""
     outcome = EffectsOutcome()
-    rng = random.Random(f"{fault.__name__ if fault else None} {baseline}")
-    golden = GoldenSet([ageval.Case(id=name, input=name) for name in tasks])
-    settings = Settings(read_only_tools=READ_ONLY)
-    session = Session(Project(Path.cwd(), settings))
-    acting = [name for name, trials in tasks.items() if all(map(_has_action, trials))]
+    rng = random.Random(f"{fault.__name__ if fault else None} {old_side} {rate}")
+    cases = [ageval.Case(id=name, input=name) for name in airline.tasks]
+    acting = [name for name, trials in airline.tasks.items() if all(map(_has_action, trials))]
+    is_baseline = old_side == "Baseline"
     for number in range(diffs):
         task = acting[number % len(acting)]
-        old, new = Airline(tasks, rng), Airline(tasks, rng, task, fault)
-        before: Any = session.variant(old.answer)
-        if baseline:
-            before = replace(session, trials=3).run(before, golden)
-        diff = compare(
-            before, session.variant(new.answer), golden, session, Policy.from_settings(settings)
-        )
+        draws = airline.draw(rng, task, None, rate), airline.draw(rng, task, fault, rate)
+        old = DrawnSide(airline.source, cases, draws[0], trials=3 if is_baseline else 1)
+        new = DrawnSide(airline.source, cases, draws[1])
+        if old_side == "Paired":
+            new.pair_with(old, [name for name in airline.tasks if name != task])
+        diff = drawn_diff(old, new, Policy(read_only_tools=READ_ONLY), is_baseline)
         # A fault is caught only where its own case is named.
-        is_missed = fault and diff.verdict == "regression" and task not in diff.other_effects
+        is_missed = fault and task not in (*diff.other_effects, *diff.unconfirmed)
         outcome.verdicts["pass" if is_missed else diff.verdict] += 1
-        trials_per_case = 4 if baseline else 2  # on both sides together
-        outcome.reruns += old.attempts + new.attempts - len(tasks) * trials_per_case
+        outcome.reruns += count_reruns(diff)
     return outcome
 
 
 def main(data: Path, diffs: int, name_prefix: str) -> None:
     tasks = read_tasks(data)
+    airline = Airline(tasks)
     gc.freeze()  # or the collector walks LangChain's modules in every diff
     print(f"{len(tasks)} tasks, {sum(map(len, tasks.values()))} conversations\n")
     print("| Change | Old side | Diffs | Blocked | Inconclusive | Reruns |")
     print("|---" * 6 + "|")
-    for name, fault in {"None": None, **FAULTS}.items():
-        if not name.startswith(name_prefix):
-            continue
-        for baseline in (True, False):
-            outcome = simulate(tasks, fault, diffs, baseline)
+    rows: list[tuple[str, Fault | None, float]] = [("None", None, 1)]
+    rows += [(name, fault, 1) for name, fault in FAULTS.items()]
+    rows += [(f"Wrong in {rate:.0%} of attempts", wrong_value, rate) for rate in (0.5, 0.3)]
+    for name, fault, rate in rows:
+        old_sides: list[OldSide] = ["Baseline", "Live"]
+        if rate < 1:
+            old_sides.append("Paired")
+        for old_side in old_sides if name.startswith(name_prefix) else ():
+            outcome = simulate(airline, fault, diffs, old_side, rate)
             shares = (
                 outcome.verdicts[verdict] / diffs for verdict in ("regression", "inconclusive")
             )
-            cells = [name, "Baseline" if baseline else "Live", f"{diffs:,}"]
+            cells = [name, old_side, f"{diffs:,}"]
             cells += [*(f"{share:.1%}" for share in shares), f"{outcome.reruns / diffs:.1f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 

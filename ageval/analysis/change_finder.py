@@ -272,13 +272,14 @@ class ChangeFinder:
         for case_id, evidence in self._evidence.items():
             kept = []
             for candidate in evidence.candidates:
-                is_real = candidate.is_steady and candidate.difference.topic in real_topics
+                difference = candidate.difference
+                is_real = candidate.is_steady and difference.topic in real_topics
                 # A break is no noise, so neither is the difference that leads to it.
                 explains_a_break = case_id in broken and not candidate.may_be_rewording
-                is_effect = candidate.difference.tool in effects.get(case_id, ())
-                is_confirmed = is_effect or _is_confirmed(candidate.difference, case_id, traits)
+                is_effect = difference.tool in effects.get(case_id, ())
+                is_confirmed = is_effect or _is_confirmed(difference, case_id, traits)
                 if (is_real and is_confirmed) or explains_a_break:
-                    kept.append(candidate.difference)
+                    kept.append(difference)
             outcomes = list(_outcome_changes(kept))
             if not any(change.kind in CALL_KINDS for change in outcomes):
                 # The attempts may have parted by chance, before the call that really changed.
@@ -291,11 +292,7 @@ class ChangeFinder:
             case_id: self._explain(case_id, trial, real_topics)
             for case_id, trial in to_explain.items()
         }
-        general = generalize_prompt_changes(explaining | found)
-        for changes in (*found.values(), *explaining.values()):
-            for index, change in enumerate(changes):
-                if change.kind == "prompt":
-                    changes[index] = general.get(change, change)
+        _generalize_prompts(found, explaining)
         return CaseChanges(found, explaining)
 
     def _steady_candidates(self) -> dict[Topic, dict[str, CandidateChange]]:
@@ -379,6 +376,17 @@ class ChangeFinder:
         return explainer.explain()
 
 
+def _generalize_prompts(
+    found: dict[str, list[Change]], explaining: dict[str, list[Change]]
+) -> None:
+    """Replace each change to a prompt by the one that stands for all that are like it."""
+    general = generalize_prompt_changes(explaining | found)
+    for changes in (*found.values(), *explaining.values()):
+        for index, change in enumerate(changes):
+            if change.kind == "prompt":
+                changes[index] = general.get(change, change)
+
+
 def _is_confirmed(difference: CallDifference, case_id: str, traits: TraitVerdicts) -> bool:
     """Return whether a difference needs no confirming, or is about a trait that has changed."""
     if traits.is_exact(case_id):
@@ -390,7 +398,8 @@ def _is_confirmed(difference: CallDifference, case_id: str, traits: TraitVerdict
     if difference.kind == "decision":
         labels = {label for label in (*old, *new) if old.count(label) != new.count(label)}
         tools = [trait.name for trait in confirmed if trait.kind != "argument"]
-        return any(tool in labels or never_run_label(tool) in labels for tool in tools)
+        # "X instead of Y" says something of both, so both must be confirmed.
+        return labels <= {*tools, *map(never_run_label, tools)}
     arguments = {
         trait.detail.partition(".")[0]
         for trait in confirmed

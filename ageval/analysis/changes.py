@@ -242,7 +242,11 @@ def _prompt_pairs(
     before, after = _user_texts(old, old_turn), _user_texts(new, new_turn)
     # A message that came, went or moved is a change of history, and not of the prompt.
     if len(before) == len(after) and set(before) != set(after):
-        pairs += zip(before, after, strict=True)
+        # What a simulated user says is new in every attempt, and is no part of the prompt.
+        said = [leaf for leaf in leaves(list(new.attempt.said)) if isinstance(leaf, str)]
+        for old_text, new_text in zip(before, after, strict=True):
+            if not any(words.strip() == new_text.strip() for words in said):
+                pairs.append((old_text, new_text))
     return pairs
 
 

@@ -221,10 +221,11 @@ class Diff:
         """The cases with a difference that blocks nothing, and is too weakly evidenced to list."""
         gate = self.gate
         listed = gate.real_flips | gate.unconfirmed | gate.fixed | set(self.other_effects)
+        steps = (gate.open_paths | gate.open_calls) - listed - gate.open_fixes
         return {
             "fixed": sorted(gate.open_fixes),
             "effects": sorted({effect.case for effect in gate.occasional_effects} - listed),
-            "steps": sorted((gate.open_paths | gate.open_calls) - listed - gate.open_fixes),
+            "steps": sorted(steps.difference(self.calling_differently, self.path_changes)),
         }
 
     @property

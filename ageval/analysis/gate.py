@@ -87,6 +87,10 @@ _THIN_OLD_SIDE = (
     "The old side has too few attempts for reruns to confirm a break. "
     f"{RERUN_OLD_SIDE}, with --trials 3."
 )
+_INTERMITTENT_EFFECT = (
+    "An effect differs in only some attempts, and a stored side cannot show whether it always did. "
+    "Compare with its code, as in `ageval diff TARGET@REF`."
+)
 
 
 @dataclass(frozen=True)
@@ -382,6 +386,17 @@ class Gate:
             yield note("free_text_differs", text)
         if self._old_side_is_too_thin():
             yield note("thin_old_side", _THIN_OLD_SIDE)
+        elif self._needs_old_reruns():
+            yield note("intermittent_effect", _INTERMITTENT_EFFECT)
+
+    def _needs_old_reruns(self) -> bool:
+        """Return whether an effect that comes and goes is open, and the old side made no rerun."""
+        return self.policy.watches_effects and any(
+            effect.decision == "unconfirmed"
+            and effect.suspected.agreeing
+            and not self.comparison.old.result(effect.case).reruns
+            for effect in self.effects
+        )
 
     def _old_side_is_too_thin(self) -> bool:
         """Return whether something stays unconfirmed because the old side has too few attempts."""

@@ -129,11 +129,12 @@ class _CaseTraits:
         case = cls(len(old), len(new))
         attempts = (*old, *new)
         for trait in {trait for attempt in attempts for trait in attempt.counts}:
-            case._compare_counts(trait, old, new)
-        # Another number of calls says all that their arguments would.
-        recounted = {trait.name for trait, _ in case.shifts if trait.kind == "call"}
+            if trait.kind != "order" or _all_call(attempts, trait.name, trait.detail):
+                case._compare_counts(trait, old, new)
+        # A tool that one side never calls has no arguments to compare.
+        on_both_sides = _tools_called(old) & _tools_called(new)
         for trait in {trait for attempt in attempts for trait in attempt.values}:
-            if trait.name not in recounted:
+            if trait.name in on_both_sides:
                 case._compare_values(trait, old, new)
         return case
 
@@ -179,6 +180,14 @@ class _CaseTraits:
         """The chance that a trait of unknown rate separates so many attempts in a given way."""
         attempts = self.old_attempts + self.new_attempts
         return 1 / ((attempts + 1) * math.comb(attempts, self.new_attempts))
+
+
+def _tools_called(side: Sequence[_AttemptTraits]) -> set[str]:
+    return {trait.name for attempt in side for trait in attempt.counts if trait.kind == "call"}
+
+
+def _all_call(attempts: Sequence[_AttemptTraits], *tools: str) -> bool:
+    return all(attempt.counts[Trait("call", tool)] for attempt in attempts for tool in tools)
 
 
 def _value_only_in(side: list[dict[str, Any]], other_side: list[dict[str, Any]]) -> Any:
@@ -321,8 +330,9 @@ class TraitVerdicts:
         return [trait for trait, _ in self._confirmed.get(case_id, ()) if trait.kind in kinds]
 
     def changes(self, case_id: str) -> Iterator[Change]:
-        """Yield a change for each confirmed trait of a case that is about a call."""
-        for shift in sorted(self._confirmed.get(case_id, ())):
+        """Yield a change for each confirmed trait of a case's calls, with their numbers first."""
+        shifts = self._confirmed.get(case_id, ())
+        for shift in sorted(shifts, key=lambda shift: (shift.trait.kind != "call", shift)):
             if change := self._cases[case_id].shifts[shift]:
                 yield change
 
@@ -335,8 +345,12 @@ class TraitVerdicts:
 
     @property
     def cases_taken_back(self) -> set[str]:
-        """The cases whose reruns took a trait back."""
-        return {case_id for case_id, case in self._cases.items() if case.taken_back}
+        """The cases whose reruns left nothing to confirm."""
+        return {
+            case_id
+            for case_id, case in self._cases.items()
+            if case.taken_back and case.rewordings.issuperset(case.shifts)
+        }
 
     def next_to_repeat(self, able: Collection[str]) -> str | None:
         """Return the case whose rerun is the likeliest to confirm something, of those given."""
@@ -359,7 +373,10 @@ class TraitVerdicts:
 
     def _promise(self, shift: Shift) -> tuple[Any, ...]:
         """Rank a trait: first those that separate many cases, and seldom come and go."""
-        odds = len(self._separated[shift]) / (1 + self._cases_against(shift))
+        case_ids = self._separated[shift]
+        # Each rerun that it has lasted through doubles its odds.
+        lasted = self._cases[case_ids[0]].new_attempts - 1
+        odds = len(case_ids) * 2**lasted / (1 + self._cases_against(shift))
         is_count = shift.trait.kind in ("call", "node")
         return self._is_rewording(shift), -odds, not is_count, shift
 

@@ -70,7 +70,7 @@ _MOST_LOST_RERUNS = 2  # of one case on one side, after which its service is tak
 ALLOWANCE_FOR_OCCASIONAL_EFFECTS = 60
 ALLOWANCE_FOR_FIXES = 30
 ALLOWANCE_FOR_STEPS = 24  # paths and look-ups
-_CASES_TO_GIVE_UP = 4  # that prove to be chance, after which the rest probably are too
+_CASES_TO_GIVE_UP = 3  # that prove to be chance, after which the rest probably are too
 _ATTEMPTS_TO_LIST = 20  # at a fix, or at an effect that does not block
 # Only an old attempt can show that an effect is a whim, and a common one shows soon. So the old
 # side goes first: at an effect that has come and gone, and for longer at any if whims are common.
@@ -320,13 +320,10 @@ class _Reruns:
             return None
         if effect.decision == "approved" and gate.comparison.effects.is_steady:
             return None
-        old = self._old
-        if old and gate.comparison.effects.whims_are_common and not effect.is_corroborated:
-            is_open = effect.decision != "approved" and gate.policy.watches_effects
-            if is_open and _can_rerun(old, effect.case, _OLD_ATTEMPTS_FIRST_AMONG_WHIMS):
-                return old
         if effect.decision == "occasional":
-            return self._side_for_occasional(effect) if gate.policy.watches_effects else None
+            return self._side_for_occasional(effect, gate)
+        if effect.decision == "unconfirmed" and self._old_goes_first(effect, gate):
+            return self._old
         suspected = effect.suspected
         is_unconfirmed = effect.decision == "unconfirmed"
         limit = MIN_REPEATS if effect.is_evident else _ATTEMPTS_TO_LIST
@@ -342,8 +339,22 @@ class _Reruns:
             return able[0]
         return _with_fewest_attempts(able, effect.case)
 
-    def _side_for_occasional(self, effect: ChangedEffect) -> Side | None:
+    def _old_goes_first(self, effect: ChangedEffect, gate: Gate) -> bool:
+        """Return whether an effect is probably a whim that the old side has yet to show."""
+        if not (self._old and gate.policy.watches_effects) or effect.is_corroborated:
+            return False
+        can_rerun = _can_rerun(self._old, effect.case, _OLD_ATTEMPTS_FIRST_AMONG_WHIMS)
+        return can_rerun and gate.comparison.effects.whims_are_common
+
+    def _side_for_occasional(self, effect: ChangedEffect, gate: Gate) -> Side | None:
         """Return the side that is the likelier to show an effect again, if that would matter."""
+        comparison = gate.comparison
+        # A case that fails anyway goes wrong in many ways, and its checks already say so.
+        fails = effect.case in comparison.still_failing or effect.case in gate.flaky
+        if not gate.policy.watches_effects or (fails and comparison.effects.whims_are_common):
+            return None
+        if self._old_goes_first(effect, gate):
+            return self._old
         if self._old and _can_rerun(self._old, effect.case, _OLD_ATTEMPTS_FIRST):
             return self._old
         would_matter = self._old or effect.deserves_a_look

@@ -261,6 +261,20 @@ class CaseEffects:
             if not _are_alike(_calls_by_attempt(self.old, tool), self._ignored_paths(tool, known))
         }
 
+    def old_passes_vary_in_values(self, known: KnownArguments) -> bool:
+        """Return whether two passing old attempts made as many calls, with other arguments."""
+        passing = [effects for effects in self.old if effects.attempt.status == "pass"]
+        if len(passing) < 2:
+            return False
+        for tool in self.tools:
+            by_count: dict[int, list[Calls]] = defaultdict(list)
+            for calls in _calls_by_attempt(passing, tool):
+                by_count[len(calls)].append(calls)
+            ignored = self._ignored_paths(tool, known)
+            if not all(_are_alike(attempts, ignored) for attempts in by_count.values()):
+                return True
+        return False
+
     def _ignored_paths(self, tool: str, known: KnownArguments) -> set[str]:
         """Return the paths of the arguments that are free text, or new in every attempt."""
         old_side, new_side = self._calls_to(tool)

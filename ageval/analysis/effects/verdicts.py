@@ -20,9 +20,9 @@ A change is *intermittent* if a quarter or more of the new attempts did as an ol
 a fault that strikes now and then, or a whim that the old attempts happened to miss. Only many old
 attempts tell those apart, so with a live old side, one that recurs is pursued on both sides until
 rule 1 or 4 decides. A stored side has only its trials. There, one that recurs stays unconfirmed if
-the old side's effects never varied, or if it shows in more cases than their variation accounts
-for, and it is real if it shows in far more. Any other is `occasional`: an unchanged agent gives
-those all the time, so it blocks nothing, and a report that has other news names its case.
+the old side's effects never varied in such a way, or if it shows in more cases than their variation
+accounts for, and it is real if it shows in far more. Any other is `occasional`: an unchanged agent
+gives those all the time, so it blocks nothing, and a report that has other news names its case.
 
 Invariants:
 
@@ -73,8 +73,9 @@ _RARE_SHARE = 1 / 8  # of the new attempts, up to which it is chance
 _SEVERAL_CASES = 4
 _BAR_TO_DOUBT = 0.02  # for an intermittent change that its last attempt leaves open
 # The chance that luck shows a change in so many cases, for it to be pursued, and to be real.
-_SPREAD_TO_DOUBT = 0.005
-_SPREAD_TO_CONVICT = 0.0003
+# They are low because each argument of each tool is a chance for luck.
+_SPREAD_TO_DOUBT = 0.0003
+_SPREAD_TO_CONVICT = 0.00002
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,7 @@ class _CaseFindings:
     suspected: list[SuspectedChange]
     agreement: PassCount  # of its trials
     varying_tools: set[str]  # on the old side
+    old_passes_vary_in_values: bool
     odd_in_old: set[EffectTopic]
     odd_in_new: set[EffectTopic]
 
@@ -226,6 +228,7 @@ class EffectVerdicts:
                 effects.suspected_changes(known),
                 effects.agreement(known),
                 effects.tools_that_vary_on_old_side(known),
+                effects.old_passes_vary_in_values(known),
                 *effects.odd_trials(known),
             )
         suspects = []
@@ -277,11 +280,23 @@ class EffectVerdicts:
         """Return whether the old side's trials give no reason to expect such a whim."""
         if self._luck_of_spread(case_id, suspected) <= _SPREAD_TO_DOUBT:
             return True
-        if self._whims():
+        if self._whims() and not self._is_unheard_of_value(case_id, suspected):
             return False
         # A single trial cannot vary, but then a set that wavers differs in other tools too.
         tools = {other.tool for case in self._findings.values() for other in case.suspected}
         return suspected.old_attempts > 1 or len(tools) == 1
+
+    def _is_unheard_of_value(self, case_id: str, suspected: SuspectedChange) -> bool:
+        """Return whether a call has another value in a case that passes, as no old call ever had.
+
+        A model that succeeds often makes a call more or fewer, but seldom acts on other values.
+        """
+        attempts = self._differing[case_id].new.attempts
+        if suspected.difference.has_other_count or any(
+            attempt.status != "pass" for attempt in attempts
+        ):
+            return False
+        return not any(case.old_passes_vary_in_values for case in self._findings.values())
 
     def _luck_of_spread(self, case_id: str, suspected: SuspectedChange) -> float:
         """Return the chance that so many of the trials which are odd in this way are new ones."""
