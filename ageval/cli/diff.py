@@ -118,7 +118,7 @@ def prepare_diff(
 
 def report_diff(diff: Diff, flags: options.Flags, project: Project, output: Output) -> int:
     """Store a diff's verdict, write its reports, and return the exit status."""
-    remember_report(project, diff.old, diff.new, fail_on=list(diff.gate.policy.fail_on))
+    remember_report(project, diff.old, diff.new, diff=diff)
     save_verdict(diff, project.root)
     notify_about(diff)
     output.publish(diff)

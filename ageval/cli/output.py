@@ -129,13 +129,15 @@ def write_file(write: ReportWriter, path: Path, format: str) -> None:
             write(format, file, everything=True)
 
 
-def remember_report(project: "Project", *runs: "Run", fail_on: list[str] | None = None) -> None:
+def remember_report(project: "Project", *runs: "Run", diff: "Diff | None" = None) -> None:
     """Note which runs were reported, for `ageval show`. A read-only folder loses only that."""
     from ageval.storage import find
 
     with suppress(AgevalError):
         locations = [run.location or "" for run in runs]
-        find.save_last_report(project, find.LastReport(locations, fail_on))
+        fail_on = list(diff.gate.policy.fail_on) if diff else None
+        spent = diff.spent if diff else runs[0].spent
+        find.save_last_report(project, find.LastReport(locations, fail_on, spent))
 
 
 def run_status(run: "Run") -> int:

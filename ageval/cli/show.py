@@ -43,6 +43,8 @@ def command(runs: tuple[str, ...], case_id: str | None, **flags: Any) -> None:
     if len(stored) == 2:
         old, new = align_runs(stored[0], stored[1])
         subject = Diff(old, new, project_policy(project, report.fail_on))
+    if report.spent:
+        subject.spent = report.spent
     if flags["in_browser"]:
         _open_in_browser(subject, project)
     else:

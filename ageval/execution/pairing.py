@@ -26,11 +26,10 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Protocol
 
-if TYPE_CHECKING:  # a diff of stored runs imports this module, and needs neither
+if TYPE_CHECKING:  # a diff of stored runs imports this module, and needs no jobs
     from ageval.execution.jobs import Job, PairedReplies
-    from ageval.execution.side import Side
 
 
 class ReplyStore:
@@ -90,13 +89,21 @@ def _key(job: "Job") -> tuple[str, int | None]:
     return job.case.id, None if job.rerun else job.trial
 
 
-def can_pair(old: "Side | None", new: "Side | None") -> bool:
+class PairableSide(Protocol):
+    """What pairing needs of a `Side`, which consults its store for each job that it runs."""
+
+    reuses: bool
+    gives_to: ReplyStore | None
+    takes_from: ReplyStore | None
+
+
+def can_pair(old: PairableSide | None, new: PairableSide | None) -> bool:
     """Return whether both sides run, and the user allows reuse. A stored side is None."""
     return bool(old and new and old.reuses and new.reuses)
 
 
 @contextmanager
-def paired(old: "Side | None", new: "Side | None") -> Iterator[None]:
+def paired(old: PairableSide | None, new: PairableSide | None) -> Iterator[None]:
     """Pair the attempts that are made in this block, if the sides can be paired.
 
     Run the old side's jobs first. The caller must have chosen both sides' jobs before the block.
@@ -109,7 +116,7 @@ def paired(old: "Side | None", new: "Side | None") -> Iterator[None]:
 
 
 @contextmanager
-def giving_replies(old: "Side", store: ReplyStore | None) -> Iterator[None]:
+def giving_replies(old: PairableSide, store: ReplyStore | None) -> Iterator[None]:
     """Have the attempts that the old side makes in this block put their replies in a store."""
     old.gives_to = store
     try:
@@ -119,7 +126,7 @@ def giving_replies(old: "Side", store: ReplyStore | None) -> Iterator[None]:
 
 
 @contextmanager
-def taking_replies(new: "Side", store: ReplyStore | None) -> Iterator[None]:
+def taking_replies(new: PairableSide, store: ReplyStore | None) -> Iterator[None]:
     """Offer the attempts that a new side makes in this block the replies in a store."""
     new.takes_from = store
     try:

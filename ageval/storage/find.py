@@ -4,7 +4,6 @@ A stored run is named by its folder, by its id, or by the path of a baseline fil
 also be taken from a git ref, as in `ageval.baseline.jsonl@main`.
 """
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,8 +11,10 @@ from pathlib import Path
 
 from ageval.analysis.policy import Policy
 from ageval.analysis.run import Run
+from ageval.analysis.spending import Spending
 from ageval.core.errors import AgevalError
 from ageval.core.git import file_at, split_ref
+from ageval.core.records import codec, to_data
 from ageval.core.settings import Project
 from ageval.storage.baseline_file import Baseline, parse_baseline
 from ageval.storage.files import json_line, report_damage, write_atomically
@@ -93,12 +94,13 @@ class LastReport:
 
     runs: list[str]  # the name of one run, or of a diff's two
     fail_on: list[str] | None = None
+    spent: Spending | None = None  # by the command that made it
 
 
 def save_last_report(project: Project, last: LastReport) -> None:
     """Remember a report. Paths are made absolute, so that it can be shown from any folder."""
     runs = [str(Path(name).resolve()) if Path(name).exists() else name for name in last.runs]
-    line = json_line(vars(last) | {"runs": runs})
+    line = json_line(to_data(replace(last, runs=runs)))
     write_atomically(make_ageval_folder(project.root) / _LAST_REPORT_FILE, [line])
 
 
@@ -110,4 +112,5 @@ def load_last_report(project: Project) -> LastReport:
             "Nothing has run here yet. Run `ageval run` or `ageval diff`, or name a run."
         )
     with report_damage(path, "Name the run to show."):
-        return LastReport(**json.loads(path.read_bytes()))
+        last: LastReport = codec(LastReport).validate_json(path.read_bytes())
+        return last

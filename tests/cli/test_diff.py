@@ -41,8 +41,11 @@ def test_two_folders_with_modules_of_the_same_name_stay_two_versions(shop, tmp_p
     assert set(diff["details"]) == {"fee", "back"}
     assert "fee" in (tmp_path / "out" / "diff.md").read_text(encoding="utf-8")
 
+    assert diff == cli_json("show", cwd=tmp_path, status=0)
     stored = cli_json("diff", *diff["runs"].values(), "--exit-zero", cwd=tmp_path, status=0)
-    assert stored == diff == cli_json("show", cwd=tmp_path, status=0)
+    assert stored == cli_json("show", cwd=tmp_path, status=0)
+    assert (diff.pop("spent")["attempts"], stored.pop("spent")["attempts"]) == (16, 0)
+    assert stored == diff
     assert "expected refund, got shipping" in cli("show", "--case", "fee", cwd=tmp_path).stdout
     cli("diff", *diff["runs"].values(), "--fail-on", "cost,metric", cwd=tmp_path, status=0)
     cli("diff", *diff["runs"].values(), "--case", "late", cwd=tmp_path, status=0)

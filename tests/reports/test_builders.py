@@ -6,6 +6,7 @@ import pytest
 
 import ageval
 from ageval.analysis.diff import standings
+from ageval.analysis.spending import Spending
 from ageval.reports import write_document
 from ageval.reports.builders.compare import build_compare
 from ageval.reports.builders.history import build_history
@@ -36,7 +37,7 @@ def probes(_):
         for n in (1, 2)
     ]
     found = {"probes": [probe], "runs": runs, "new_paths": [], "warnings": []}
-    return build_probes(found | {"target": "agent", "run": "run"})
+    return build_probes(found | {"target": "agent", "run": "run", "spent": Spending().to_dict()})
 
 
 def mutate(folder):
