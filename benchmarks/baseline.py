@@ -72,7 +72,8 @@ def playing_agent() -> Callable[[str], str]:
     """Return an agent that plays the conversations of the project in the working directory."""
     prompt = Path("prompt.txt").read_text("utf-8")
     tasks = json.loads(Path("conversations.json").read_bytes())
-    dice = random.Random(os.environ["SEED"])
+    # Each round of reruns has a new process, with its own hash seed, and must draw anew.
+    dice = random.Random(f"{os.environ['SEED']} {os.environ.get('PYTHONHASHSEED')}")
 
     def answer(task: str) -> str:
         given: list[BaseMessage] = [SystemMessage(prompt), HumanMessage(task)]
