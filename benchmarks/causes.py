@@ -51,18 +51,17 @@ _TOTALS = {"A17": 79, "B52": 18, "C33": 240}
 Request = tuple[str, dict[str, Any]]
 Script = Callable[[Sequence[BaseMessage]], Request | str]
 
-CASES = [
-    ageval.Case(
-        id=order,
-        turns=[
-            {"input": {"messages": [{"role": "user", "content": f"I am Ada, with {order}"}]}},
-            {"input": {"messages": [{"role": "user", "content": f"Refund {order}"}]}},
-        ],
-        checks=[{"contains": ["refunded", f"{total} dollars", "Monday"]}],
-        expect={"ticket": "closed"},
-    )
-    for order, total in _TOTALS.items()
-]
+
+def _case(order: str, total: int) -> ageval.Case:
+    turns: Any = [
+        {"input": {"messages": [{"role": "user", "content": text}]}}
+        for text in (f"I am Ada, with {order}", f"Refund {order}")
+    ]
+    check = {"contains": ["refunded", f"{total} dollars", "Monday"]}
+    return ageval.Case(id=order, turns=turns, checks=(check,), expect={"ticket": "closed"})
+
+
+CASES = [_case(order, total) for order, total in _TOTALS.items()]
 
 
 class _State(MessagesState):

@@ -210,7 +210,9 @@ class Explainer:
         """The words that a check expects or forbids, and that it finds on one side only."""
         lost: set[str] = set()
         gained: set[str] = set()
-        written = [check for part in (self._case, *self._case.turns) for check in part.checks]
+        written = [*self._case.checks]
+        for turn in self._case.turns:
+            written += turn.checks
         for before, after in self._turned:
             named = _words([after.expected, [check.get(after.check) for check in written]])
             old, new = _words(before.actual), _words(after.actual)

@@ -112,7 +112,7 @@ def test_a_call_is_not_set_against_another_sub_agents(diff):  # noqa: F811
         def sub_agent(name, *tools):
             inner = chain(work=calling(*tools))
             return StructuredTool.from_function(
-                lambda: bool(inner.invoke({})), name=name, description="-"
+                lambda: bool(inner.invoke({"text": "go"})), name=name, description="-"
             )
 
         team = [sub_agent("buyer", *first), sub_agent("clerk", "file")]

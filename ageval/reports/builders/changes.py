@@ -264,11 +264,11 @@ def cause_rows(groups: Sequence[CauseGroup]) -> list[CauseRow]:
     """
     merged: dict[object, CauseGroup] = {}
     for group in groups:
-        for case_id, changes in group.explanations.items():
-            is_led = _is_led_by_outcome(group.cause, changes)
-            heading = _subject(changes[0]) if is_led else group.cause
+        for case_id, explanation in group.explanations.items():
+            is_led = _is_led_by_outcome(group.cause, explanation)
+            heading = _subject(explanation[0]) if is_led else group.cause
             similar = merged.setdefault(heading, CauseGroup(group.cause, set(), set(), {}))
-            similar.explanations[case_id] = changes
+            similar.explanations[case_id] = explanation
             similar.broken |= group.broken & {case_id}
             similar.fixed |= group.fixed & {case_id}
 

@@ -49,6 +49,7 @@ def asking(model, streamed):
 @streaming
 @pytest.mark.parametrize("name", ["openai", "responses", "anthropic", "google"])
 def test_a_providers_own_client(url, name, streamed):
+    package({"responses": "openai", "google": "google.genai"}.get(name, name))
     assert models(graph_of(CLIENTS[name], url, streamed=streamed)) == [("m", SNAPSHOT)]
 
 
@@ -62,7 +63,9 @@ def test_a_model_of_langchain(url, name, streamed):
 
 def test_a_name_in_every_chunk_is_read_once():
     class Chunks(BaseChatModel):
-        _llm_type = "scripted"
+        @property
+        def _llm_type(self):
+            return "scripted"
 
         def _generate(self, *args, **kwargs):
             raise NotImplementedError
