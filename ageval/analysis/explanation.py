@@ -127,6 +127,8 @@ class Explainer:
         if error and (step := self._crashed_step(error)):
             return self._explain_crash(step, error.message)
         symptom = max(self._differences, key=self._link, default=None)
+        if symptom and _asks_the_same(symptom) and self._is_rerouted():
+            return []  # the route decided whether the tool ran, so the fork says it best
         # An answer that a check read is closer to the failure than a look-up that it never quotes.
         least = _Link.READ if self._answer_that_was_read() else _Link.ALTERED
         if symptom and self._link(symptom) >= least:
@@ -481,6 +483,12 @@ def _only_adds(difference: CallDifference) -> bool:
     if difference.kind == "arguments":
         return old is MISSING
     return old is MISSING or (isinstance(old, str | list) and _words(old) < _words(new))
+
+
+def _asks_the_same(difference: CallDifference) -> bool:
+    """Return whether both sides asked for the same tools, which ran on one side only."""
+    old, new = ({use.name for use in uses} for uses in (difference.old_uses, difference.new_uses))
+    return difference.kind == "decision" and bool(old) and old == new
 
 
 def _is_inner(difference: CallDifference) -> bool:
