@@ -133,10 +133,8 @@ def test_an_edited_prompt_is_shown_and_the_whims_are_counted_in_a_line():
 
 
 def test_the_words_of_a_simulated_user_are_no_change_of_the_prompt(project):
-    write(
-        project / "user.py",
-        "import random\n\ndef reply(turn):\n    return f'I have {random.random()} bags' if turn == 1 else None\n",
-    )
+    code = "from random import random\nreply = lambda turn: f'{random()}' if turn == 1 else None\n"
+    write(project / "user.py", code)
     golden = [ageval.Case(id="a", input=cases(1)[0].input, user={"python": "user.py:reply"})]
     diff = ageval.diff(agent(lambda order: []), agent(lambda order: []), golden)
     assert diff.old.result("a").typical.said != diff.new.result("a").typical.said
