@@ -14,7 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The tests start hundreds of processes, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-# Folders and files whose tests start processes, a browser, or wait. One test elsewhere can be marked.
+# Folders and files whose tests start processes, a browser, or wait. Any other can be marked.
 SLOW_SUITES = [
     "workflows/blame/test_blame.py",
     "instrument/test_http_calls.py",
