@@ -107,6 +107,7 @@ def test_the_committed_reports_are_fresh(name, tmp_path):
     assert (tmp_path / name).read_bytes() == (ROOT / name).read_bytes(), "run: python evalkit.py"
 
 
+@pytest.mark.slow
 def test_it_loads_in_every_way_that_a_grader_may_load_it():
     script = ROOT / "tests" / "load_evalkit.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)

@@ -110,7 +110,7 @@ LISTS = "broken fixed still_failing flaky unconfirmed unscored added removed edi
 DIFF_KEYS = (
     f"format verdict reasons findings old_accuracy new_accuracy {LISTS} warnings metrics tags "
     "worst_tag cost spent structure path_changes causes changes runs details "
-    "other_effects approved diagnostics"
+    "other_effects approved perhaps_chance diagnostics"
 )
 
 

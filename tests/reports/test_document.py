@@ -28,6 +28,7 @@ def rendered(document, format, **options):
 def text_blocks(text):
     """One of each kind of block that all formats show, with `text` in it."""
     points = [TrendPoint(value, str(value), "today") for value in (1, 2)]
+    detail = blocks.Detail(text, folded=[text])
     return [
         blocks.Findings([blocks.FindingRow("broken", text)]),
         blocks.Notes([text]),
@@ -39,7 +40,7 @@ def text_blocks(text):
         blocks.Cards([blocks.Card(text, "", [text])]),
         blocks.Hunks(text, [blocks.HunkGroup(text, [blocks.Hunk(text, text)])], [text]),
         blocks.CaseList("broken", [text], lambda case_id: text),
-        blocks.Causes([blocks.CauseRow(text, "", text, "", {"broken": 1}, ["a"], [text])]),
+        blocks.Causes([blocks.CauseRow(text, "", text, "", {"broken": 1}, ["a"], [detail])]),
         blocks.ChangeList([blocks.ChangeRow("prompt", text, ["a"])]),
         blocks.Reroutes([blocks.Reroute(text, text, ["a"])]),
         blocks.Trends([Trend(text, text, points)]),
