@@ -22,7 +22,14 @@ from ageval.analysis.comparability import (
 )
 from ageval.analysis.costs import CostBreakdown, Prices, Usage, missing_price_notes
 from ageval.analysis.effects.verdicts import EffectVerdicts
-from ageval.analysis.flips import Flip, count_checks, count_passes, lost_check
+from ageval.analysis.flips import (
+    Flip,
+    PairCounts,
+    check_holds,
+    count_checks,
+    count_passes,
+    lost_check,
+)
 from ageval.analysis.metrics import (
     COSTS,
     METRIC_READERS,
@@ -196,7 +203,8 @@ class Comparison:
         if check is None:
             return flip
         by_check = {counts.check: counts for counts in count_checks(old, new, trials_only=False)}
-        return replace(flip, old=by_check[check].old, new=by_check[check].new)
+        pairs = PairCounts.between(old, new, lambda attempt: check_holds(check, attempt, new.case))
+        return replace(flip, old=by_check[check].old, new=by_check[check].new, pairs=pairs)
 
     def _measure_names(self) -> list[str]:
         """Return the metrics and the costs that these runs have."""

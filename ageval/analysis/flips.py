@@ -6,7 +6,7 @@ a flip the other way, and is judged with its sides swapped.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,6 +27,9 @@ _BAR_IF_BOTH_RERUN = 0.0002
 _RARE_PASS_RATE = 0.1  # of a case that is broken, though not wholly
 _FALSE_DISCOVERY_RATE = 0.02  # among the cases that are called broken together
 
+_BAR_FOR_PAIRS = 0.001  # for the losses on the same replies, together and case by case
+_ATTEMPTS_TO_RECUR = 4  # that each loss on the same replies earns, in which the next must come
+
 _FIXES_FOR_EACH_FLIP = 10  # from which luck accounts for too few of them to rerun any
 
 _FINISHES = ""  # stands for the check that every case has: running to the end without raising
@@ -38,6 +41,43 @@ def count_passes(attempts: Iterable[Attempt]) -> PassCount:
     return statuses.count("pass"), len(statuses) - statuses.count("unscored")
 
 
+def _has_passed(attempt: Attempt) -> bool | None:
+    return None if attempt.status == "unscored" else attempt.status == "pass"
+
+
+@dataclass(frozen=True, slots=True)
+class PairCounts:
+    """The pairs of attempts at a case in which only one side passed.
+
+    A pair is lost if the new side failed on the very replies on which the old side passed. It is
+    won if only the new side passed, even after they parted: where chance stops the old side early,
+    the new side must go on with replies of its own.
+    """
+
+    lost_trials: int = 0
+    lost_reruns: int = 0
+    won: int = 0
+
+    @classmethod
+    def between(
+        cls,
+        old: CaseResult,
+        new: CaseResult,
+        has_passed: Callable[[Attempt], bool | None] = _has_passed,
+    ) -> "PairCounts":
+        partners = {attempt.pair: attempt for attempt in old.attempts if attempt.pair}
+        lost, won = [], 0
+        for attempt in new.attempts:
+            if attempt.pair not in partners:
+                continue
+            outcomes = has_passed(partners[attempt.pair]), has_passed(attempt)
+            won += outcomes == (False, True)
+            if outcomes == (True, False) and not attempt.has_parted:
+                lost.append(attempt)
+        lost_reruns = sum(attempt.rerun for attempt in lost)
+        return cls(len(lost) - lost_reruns, lost_reruns, won)
+
+
 @dataclass(frozen=True, slots=True)
 class Flip:
     """A case that passed and no longer does, as each side's passes and attempts."""
@@ -46,17 +86,27 @@ class Flip:
     new: PassCount
     old_was_rerun: bool
     new_was_rerun: bool = False
+    pairs: PairCounts = PairCounts()
 
     @classmethod
     def between(cls, old: CaseResult, new: CaseResult) -> "Flip":
         old_count, new_count = count_passes(old.attempts), count_passes(new.attempts)
-        return cls(old_count, new_count, bool(old.reruns), bool(new.reruns))
+        pairs = PairCounts.between(old, new)
+        return cls(old_count, new_count, bool(old.reruns), bool(new.reruns), pairs)
 
     @property
     def is_clean(self) -> bool:
         """Whether it never failed before, and has never passed since."""
         (old_passes, old_attempts), (new_passes, _) = self.old, self.new
         return old_passes == old_attempts and not new_passes
+
+    @property
+    def keeps_losing_pairs(self) -> bool:
+        """Whether it fails now and then on replies that the old side passes, and never wins."""
+        pairs, (_, attempts) = self.pairs, self.new
+        if pairs.won or not pairs.lost_trials:
+            return False
+        return attempts < _ATTEMPTS_TO_RECUR * (1 + pairs.lost_trials + pairs.lost_reruns)
 
     def decide(self, reliability: Reliability) -> FlipDecision:
         """Judge it by its own attempts. `unconfirmed` means that more of them could decide."""
@@ -124,6 +174,25 @@ def broken_together(flips: Mapping[str, Flip], reliability: Reliability) -> list
         if rank > 0 and luck <= rank * _FALSE_DISCOVERY_RATE:
             confirmed = rank + 1
     return [case_id for _, case_id in ranked[:confirmed]]
+
+
+def broken_on_same_replies(flips: Mapping[str, Flip], suspects: int) -> set[str]:
+    """Return the flips that lose too many pairs for luck, however often they still pass.
+
+    This is a sign test. With the same code on both sides, whatever varies besides the models would
+    win a pair as often as it loses one. The trials picked the cases, so only reruns are evidence.
+    Until a pair is won they count together. Then each case stands alone, as one of the `suspects`
+    that lost a trial.
+    """
+    counts = {case_id: flip.pairs for case_id, flip in flips.items() if flip.pairs.lost_trials}
+    lost_in_all = sum(pairs.lost_reruns for pairs in counts.values())
+    if 0.5**lost_in_all <= _BAR_FOR_PAIRS and not any(pairs.won for pairs in counts.values()):
+        return {case_id for case_id, pairs in counts.items() if pairs.lost_reruns}
+    return {
+        case_id
+        for case_id, pairs in counts.items()
+        if not pairs.won and suspects * 0.5**pairs.lost_reruns <= _BAR_FOR_PAIRS
+    }
 
 
 def confirmed_fixes(fixes: Mapping[str, Flip], flips: int, reliability: Reliability) -> set[str]:

@@ -28,8 +28,9 @@ flip the other way (`confirmed_fixes`), and a path or a look-up must be confirme
 Their bars are lower, and what misses them is left out of the report instead of forbidding a pass.
 
 Where the sides are paired, a pair that got the same replies cannot differ by a model's luck, so it
-is left out of the estimate of luck (`TrialCounts`). A pair that parted agrees at least as often as
-two independent attempts would, so the tests above stay valid for it.
+is left out of the estimate of luck (`TrialCounts`). A case that keeps failing on replies which the
+old side passes is broken, even if it passes on others (`broken_on_same_replies`). A pair that
+parted agrees at least as often as two independent attempts would, so the tests above stay valid.
 
 The gate makes no attempts. `execution/reruns.py` asks it what is still open, adds attempts to the
 runs, and compares them again. docs/reference/verdict.md gives the measured error rates.
@@ -65,7 +66,14 @@ from ageval.analysis.effects.verdicts import (
     add_effects,
     mark_effects,
 )
-from ageval.analysis.flips import MAX_ATTEMPTS, Flip, FlipDecision, broken_together, confirmed_fixes
+from ageval.analysis.flips import (
+    MAX_ATTEMPTS,
+    Flip,
+    FlipDecision,
+    broken_on_same_replies,
+    broken_together,
+    confirmed_fixes,
+)
 from ageval.analysis.metrics import DeltaDecision, MetricDelta
 from ageval.analysis.statistics import FALSE_NEWS, MIN_REPEATS, Reliability, chance_of_fall, mean
 from ageval.analysis.summary import describe_cases
@@ -160,18 +168,27 @@ class Gate:
         for case_id, flip in self.comparison.flips.items():
             if case_id in together or self._one_flip_is_a_break(case_id):
                 cases_by_decision["broken"].add(case_id)
-            else:
-                cases_by_decision[flip.decide(self.reliability)].add(case_id)
+                continue
+            decision = flip.decide(self.reliability)
+            if decision == "flaky" and flip.keeps_losing_pairs:
+                decision = "unconfirmed"
+            cases_by_decision[decision].add(case_id)
         return cases_by_decision
 
     def _one_flip_is_a_break(self, case_id: str) -> bool:
         return not self.comparison.noisy or self.comparison.new.cases[case_id].critical
 
     def is_worth_rerunning(self, case_id: str, flip: Flip) -> bool:
-        return not self._one_flip_is_a_break(case_id) and flip.is_worth_rerunning(self.reliability)
+        if self._one_flip_is_a_break(case_id):
+            return False
+        _, old_attempts = flip.old
+        can_make_a_pair = old_attempts < MAX_ATTEMPTS
+        if can_make_a_pair and flip.keeps_losing_pairs and flip.decide(self.reliability) == "flaky":
+            return True
+        return flip.is_worth_rerunning(self.reliability)
 
     def broken_together(self, flips: Mapping[str, Flip]) -> set[str]:
-        """Return the flips that others with the same cause confirm.
+        """Return the flips that their lost pairs confirm, or others with the same cause.
 
         An edited case is left out, since its own edit may be why it flipped.
         """
@@ -181,10 +198,14 @@ class Gate:
         for case_id, flip in flips.items():
             if case_id not in self.comparison.edited:
                 flips_by_cause[self.comparison.causes[case_id]][case_id] = flip
-        broken: set[str] = set()
+        broken = broken_on_same_replies(flips, self._cases_that_lost_a_trial)
         for group in flips_by_cause.values():
             broken.update(broken_together(group, self.reliability))
         return broken
+
+    @cached_property
+    def _cases_that_lost_a_trial(self) -> int:
+        return sum(bool(flip.pairs.lost_trials) for flip in self.comparison.flips.values())
 
     @property
     def less_reliable(self) -> set[str]:

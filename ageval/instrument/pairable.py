@@ -8,12 +8,17 @@ for a recording. Only a digest is kept, so a key counts without being held.
 import hashlib
 import json
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
+from ageval.core.references import is_users_file
 from ageval.core.tools import is_hosted_search
 from ageval.instrument import audit
 from ageval.instrument.provider_http import HISTORY_KEYS
@@ -51,13 +56,30 @@ _AWS_SIGNATURE = re.compile(r"^(AWS4-HMAC-SHA256 Credential=[^/]+)/\d+(/[^,]+),.
 _ROUTING_COOKIE = re.compile(r"(__cf_bm|_cfuvid|__cflb|AWSALB\w*|ARRAffinity\w*|GCLB)=")
 
 _BIND_EVENT = "socket.bind"
-_own_ports: set[int] = set()
+_PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
+_THIS_MACHINE = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
+
+
+@dataclass
+class _OwnServers:
+    """Where the project's own code may be what answers."""
+
+    ports: set[int] = field(default_factory=set)  # on which the target listens
+    has_started_a_process: bool = False  # which may listen on any port
+
+    def may_be_at(self, address: SplitResult) -> bool:
+        if self.has_started_a_process and _THIS_MACHINE.fullmatch(address.hostname or ""):
+            return True
+        return address.port in self.ports
+
+
+_own = _OwnServers()
 
 
 def is_pairable(method: str, url: str, body: bytes) -> bool:
     """Return whether a request only asks a model, so that nothing is lost if it is not sent."""
     address = urlsplit(url)
-    if method != "POST" or address.port in _own_ports or not _ASKING_ENDPOINT.search(address.path):
+    if method != "POST" or _own.may_be_at(address) or not _ASKING_ENDPOINT.search(address.path):
         return False
     try:
         asked = json.loads(body)
@@ -114,17 +136,31 @@ def request_identity(url: str, headers: Headers, body: bytes, connection: Any) -
 
 
 def register_listener() -> Callable[[], None]:
-    """Start noting the ports that the target listens on, and return the function that stops.
+    """Start noting the servers that the target may start, and return the function that stops.
 
     What answers there is the project's own code, which differs between two versions although its
     address does not.
     """
-    _own_ports.clear()
-    audit.add_listener([_BIND_EVENT], _note_port)
-    return partial(audit.remove_listener, _note_port)
+    _own.ports.clear()
+    _own.has_started_a_process = False
+    audit.add_listener([_BIND_EVENT, *_PROCESS_EVENTS], _note_server)
+    return partial(audit.remove_listener, _note_server)
 
 
-def _note_port(_event: str, arguments: tuple[Any, ...], _frame: FrameType) -> None:
+def _note_server(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+    if event != _BIND_EVENT:
+        _own.has_started_a_process |= _is_started_by_project(frame)
+        return
     address = arguments[1]
     if isinstance(address, tuple) and len(address) > 1 and isinstance(address[1], int):
-        _own_ports.add(address[1])
+        _own.ports.add(address[1])
+
+
+def _is_started_by_project(frame: FrameType) -> bool:
+    """Return whether the project starts a process, and not a library that runs `uname` or git."""
+    wrapper = getattr(subprocess.Popen.__init__, "__code__", None)  # a side at a commit has one
+    for caller, _ in walk_stack(frame):
+        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names and caller.f_code is not wrapper:
+            return is_users_file(caller.f_code.co_filename)
+    return False

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import count
 from operator import add
 from typing import Annotated, TypedDict
 
@@ -22,6 +25,7 @@ from langgraph.types import Send
 import ageval
 from ageval import Case
 from ageval.datasets.golden.loading import GoldenSet
+from ageval.execution import reruns
 from ageval.execution.pairing import paired
 from ageval.instrument import pairing
 from tests.instrument import provider as dialects
@@ -296,6 +300,37 @@ def test_only_the_calls_after_an_edited_tool_are_paid(server):
     assert spent(diff)[0] == len(server.heard)
 
 
+def test_code_that_fails_on_every_other_reply_is_broken_and_not_flaky(server, monkeypatch):
+    def reader(fails_on_odd):
+        def read(_):
+            post(server)
+            return {"ok": not (fails_on_odd and len(server.heard) % 2)}
+
+        return read
+
+    cases = [Case(id="a", input={}, expect={"ok": True})]
+    diff = ageval.diff(reader(False), reader(True), cases)
+    assert (diff.verdict, diff.broken) == ("regression", ["a"])
+    assert diff.evidence("a") == "21 of 21 before, 10 of 21 now"
+    assert ageval.diff(diff.old, diff.new).broken == ["a"]
+    server.heard.clear()
+    monkeypatch.setattr(reruns, "BUDGET", 8)
+    assert ageval.diff(reader(False), reader(True), cases).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("failures", [{2}, {2, 6, 7}], ids=["once", "on both sides"])
+def test_but_chance_that_is_not_the_models_is_flaky(server, failures):
+    attempts = count(1)
+
+    def read(_):
+        post(server)
+        return {"ok": next(attempts) not in failures}
+
+    diff = ageval.diff(read, read, [Case(id="a", input={}, expect={"ok": True})])
+    assert (diff.verdict, diff.flaky) == ("pass", ["a"])
+    assert len(server.heard) <= 8
+
+
 def test_each_trial_and_each_repeat_of_a_request_has_its_own_reply(server):
     twice = asking(lambda: [post(server), post(server)])
     thrice = asking(lambda: [post(server), post(server), post(server)])
@@ -472,6 +507,16 @@ def test_nor_is_one_that_the_target_serves_itself(sessions):
             own.server_close()
 
     assert_paid(asking(serve_and_ask))
+
+
+def test_nor_one_on_this_machine_once_the_target_has_started_a_process(server):
+    def start_and_ask():
+        subprocess.run([sys.executable, "-S", "-c", ""], check=True)
+        return post(server)
+
+    assert_paid(asking(start_and_ask))
+    server.heard.clear()
+    assert_paired(server, asking(lambda: post(server)))
 
 
 @pytest.mark.parametrize(

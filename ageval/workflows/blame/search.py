@@ -7,7 +7,7 @@ and when an answer is proven. The package's docstring explains the method.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, groupby
 from typing import Generic, Literal, Protocol, TypeVar
@@ -218,6 +218,7 @@ class _Round:
 
     reuse: bool  # whether a model's earlier replies may be reused
     margin: int  # by how many attempts an outcome must lead the next most common one
+    one_break_decides: bool = False  # and then a mix passes only if all its attempts do
 
 
 # A case gets these rounds, the cheapest first, until one of them ends in a proof.
@@ -227,6 +228,7 @@ _NOISY_ROUNDS = (
     _Round(reuse=False, margin=2),
     _Round(reuse=False, margin=3),
 )
+_ROUND_IF_INTERMITTENT = _Round(reuse=False, margin=8, one_break_decides=True)
 
 
 @dataclass
@@ -292,7 +294,9 @@ class CulpritSearch:
 
         found = None
         reasons = []
-        for search_round in rounds:
+        for search_round in (*rounds, _ROUND_IF_INTERMITTENT):
+            if search_round.one_break_decides and not self._breaks_now_and_then(case):
+                break
             outcome = partial(self._outcome, case, search_round)
             reason = self._check_both_versions(case, outcome)
             if reason:
@@ -315,6 +319,12 @@ class CulpritSearch:
             self.unexplained[case] = reasons[-1]
         return [case]
 
+    def _breaks_now_and_then(self, case: str) -> bool:
+        """Return whether a case both broke and passed on the new version, and always passed before."""
+        old, new = (self._outcomes[mix, case, False] for mix in (OLD_VERSION, self._new_version))
+        is_mixed = new["breaks"] > 0 and new["passes"] > 0
+        return self._runner.noisy and is_mixed and old["passes"] == old.total()
+
     def _check_both_versions(self, case: str, outcome: Oracle[Edit]) -> UnexplainedReason | None:
         """Return why there is nothing to search, if a version does not act as in the diff."""
         was_refused = self._runner.was_refused
@@ -328,11 +338,15 @@ class CulpritSearch:
         """Return the stricter form of a round, for the outcomes that the answer rests on."""
         if not self._runner.noisy:
             return search_round
-        return _Round(search_round.reuse, max(_MIN_NOISY_CONFIRMATION, search_round.margin + 1))
+        return replace(search_round, margin=max(_MIN_NOISY_CONFIRMATION, search_round.margin + 1))
 
     def _outcome(self, case: str, search_round: _Round, mix: Mix) -> Outcome:
         """Return a mix's most common outcome, making attempts until it leads by the margin."""
         seen = self._outcomes[mix, case, search_round.reuse]
+        if search_round.one_break_decides:
+            while not seen["breaks"] and seen.total() < search_round.margin:
+                seen.update(self._runner.attempt(mix, [case], search_round.reuse))
+            return "breaks" if seen["breaks"] else seen.most_common(1)[0][0]
         max_attempts = 3 * search_round.margin + 1
         while _lead(seen) < search_round.margin and seen.total() < max_attempts:
             seen.update(self._runner.attempt(mix, [case], search_round.reuse))

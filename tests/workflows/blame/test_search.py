@@ -1,13 +1,15 @@
 """The search, against brute force and under simulated noise."""
 
-from itertools import combinations
+import random
+from itertools import combinations, cycle
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ageval.workflows.blame.search import find_breaking_set
-from benchmarks.blame_noise import simulate
+from ageval.workflows.blame.edits import Edit
+from ageval.workflows.blame.search import CulpritSearch, find_breaking_set
+from benchmarks.blame_noise import SimulatedRunner, simulate
 
 
 def world(guilty, needs=(), tried=None):
@@ -61,3 +63,17 @@ def test_with_a_tenth_of_attempts_failing_it_proves_the_right_edit_and_no_other(
 def test_one_edit_among_sixteen_is_cheap():
     sums = simulate(edits=16, guilty=1, noise=0, searches=50)
     assert sums["right"] == 50 and sums["variants"] <= 12 * 50 and sums["attempts"] <= 20 * 50
+
+
+def test_an_edit_that_breaks_a_case_now_and_then_is_still_suspected():
+    pool = [Edit("file", n, "", "", n) for n in range(8)]
+    turns = cycle(["breaks", "passes", "passes"])
+
+    class Intermittent(SimulatedRunner):
+        def _outcome(self, mix):
+            return next(turns) if pool[5] in mix else "passes"
+
+    search = CulpritSearch(pool, Intermittent(frozenset(), 0, random.Random(0)))
+    search.explain(["case"])
+    assert [(found.edits.all, found.proven) for found in search.suspects] == [({pool[5]}, False)]
+    assert not search.unexplained
