@@ -5,6 +5,7 @@ fixture and checks. If one of those makes a case fail there, a break reads as "s
 module reports each such risk: as a doubt where it could hide a break, and otherwise as a note.
 """
 
+import json
 import os
 import re
 from collections import defaultdict
@@ -12,18 +13,20 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ageval.analysis.comparability import failed_slots
 from ageval.analysis.run import Run
+from ageval.analysis.value_diff import differing_fields
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError
 from ageval.core.file_stamps import CHANGED, WRITTEN, file_digest
+from ageval.core.nested import parse_if_json
 from ageval.core.records import Attempt
 from ageval.core.text import join_shortened
 from ageval.core.tools import is_effect, is_look_up
-from ageval.core.values import brief, canonical_json
+from ageval.core.values import MISSING, brief, canonical_json
 from ageval.core.volatile import mask_clock, mask_uuids
 from ageval.targets.checkout.checkout import Checkout
 from ageval.targets.spec import TargetSpec, declared_dependencies
@@ -303,12 +306,13 @@ def _advise_fixture(old: "Side", new: "Side") -> None:
     """Report look-ups whose results the old side's effects may have changed for the new side."""
     if new.world.fixture or not new.spent.tool_calls or not _ran_an_effect(old):
         return
-    names: set[str] = set()
+    results: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
     for case_id in old.run.cases.keys() & new.run.cases.keys():
         trials = zip(old.run.result(case_id).trials, new.run.result(case_id).trials, strict=False)
         for before, now in trials:
-            names.update(_look_ups_that_differ(before, now, new.world.read_only_tools))
-    if names:
+            for name, pair in _same_look_ups(before, now, new.world.read_only_tools):
+                results[name].append(pair)
+    if names := [name for name, pairs in results.items() if _may_show_effects(pairs)]:
         text = (
             f"The same call to {_list(sorted(names))} gave each side another result, after the old "
             "side had run effects. If the sides share a database, give each attempt its own with a "
@@ -317,24 +321,35 @@ def _advise_fixture(old: "Side", new: "Side") -> None:
         new.report(note("shared_world", text))
 
 
-def _look_ups_that_differ(old: Attempt, new: Attempt, read_only: Collection[str]) -> Iterator[str]:
-    """Yield the name of each look-up that both attempts made alike, with different results."""
+def _may_show_effects(pairs: list[tuple[Any, Any]]) -> bool:
+    """Return whether a tool's results differ, other than as an edit of its fields makes them."""
+    differing = [pair for pair in pairs if pair[0] != pair[1]]
+    if len(differing) < len(pairs):
+        return bool(differing)
+    fields = (field for pair in differing for field in differing_fields(*pair))
+    return any(old is not MISSING and new is not MISSING for _, old, new in fields)
+
+
+def _same_look_ups(
+    old: Attempt, new: Attempt, read_only: Collection[str]
+) -> Iterator[tuple[str, tuple[Any, Any]]]:
+    """Yield the name of each look-up that both attempts made alike, with its two results."""
     old_results = _look_up_results(old, read_only)
     for (name, arguments), results in _look_up_results(new, read_only).items():
-        pairs = zip(old_results.get((name, arguments), ()), results, strict=False)
-        if any(before != now for before, now in pairs):
-            yield name
+        for pair in zip(old_results.get((name, arguments), ()), results, strict=False):
+            yield name, pair
 
 
 def _look_up_results(
     attempt: Attempt, read_only: Collection[str]
-) -> dict[tuple[str, str], list[str]]:
+) -> dict[tuple[str, str], list[Any]]:
     """Return the results of each look-up that really ran, in order, without clocks and ids."""
     results = defaultdict(list)
     for call in attempt.calls:
         if call.kind != "model" and not call.stub and is_look_up(call, read_only):
-            result = canonical_json(mask_clock([call.result, call.error], attempt.started))
-            results[call.name, canonical_json(call.args)].append(mask_uuids(result))
+            outcome = mask_clock([parse_if_json(call.result), call.error], attempt.started)
+            result = json.loads(mask_uuids(canonical_json(outcome)))
+            results[call.name, canonical_json(call.args)].append(result)
     return results
 
 

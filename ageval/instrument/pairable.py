@@ -37,6 +37,11 @@ _STATEFUL_KEYS = (
     *("conversation", "conversation_id", "thread_id", "session_id", "background"),
     *("container", "mcp_servers", "agent", "assistant_id", "cachedContent"),
 )
+# These name files that the provider reads for itself, and that the target may have just replaced.
+_FILE_REFERENCE = re.compile(
+    rb'"(image|audio|video|file)_url":\s*(\{[^{}]*?"url":\s*)?"(?!data:)'
+    rb'|"type":\s*"url"|"(file_?[uU]ri|s3Location|vector_store_ids|file_?[sS]earch)":'
+)
 # The tools that the client runs, by their `type` or their key.
 _CLIENTS_TOOL = re.compile(
     r"function|custom|function_declarations|tool_spec|cache_point"
@@ -91,6 +96,8 @@ def is_pairable(method: str, url: str, body: bytes) -> bool:
         return False
     is_stored_prompt = isinstance(asked.get("prompt"), dict)  # it has tools of its own
     if is_stored_prompt or any(asked.get(key) for key in _STATEFUL_KEYS):
+        return False
+    if _FILE_REFERENCE.search(body):
         return False
     return all(map(_is_harmless_tool, _offered_tools(asked)))
 

@@ -246,7 +246,8 @@ def _label_change(old: CaseResult, new: CaseResult) -> str | None:
         return "now passing" if new.status == "pass" else "now failing"
     if old.fingerprint != new.fingerprint or redefined_checks(old, new):
         return "edited"
-    if old.typical.path != new.typical.path:
+    # A path that both have taken is the more common by a model's chance.
+    if {trial.path for trial in old.trials}.isdisjoint(trial.path for trial in new.trials):
         return "on another path"
     # A baseline does not hold `meta`.
     is_same_case = replace(old.case, meta=None).to_dict() == replace(new.case, meta=None).to_dict()

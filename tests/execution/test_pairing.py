@@ -291,6 +291,25 @@ def test_a_fixture_is_advised_where_the_old_sides_effect_changed_a_look_up(sessi
     assert all("find" in text and "fixture" in text for text in advice)
 
 
+def test_but_not_where_an_edit_gave_each_result_another_field(sessions):
+    @tool
+    def refund(order: str) -> None:
+        """Refund an order."""
+
+    def clerk(**fields):
+        @tool
+        def find(order: str) -> str:
+            """Find an order."""
+            return json.dumps({"price": 79, **fields})
+
+        return lambda _: [find.invoke({"order": "A1"}), refund.invoke({"order": "A1"})]
+
+    sessions.settings["read_only_tools"] = ["find"]
+    diff = sessions.diff(clerk(), clerk(carrier="DHL"), CASES)
+    assert outputs(diff.old) != outputs(diff.new)
+    assert "shared_world" not in [found.code for found in diff.diagnostics]
+
+
 def test_only_the_calls_after_an_edited_tool_are_paid(server):
     model = chat_openai(server)
     diff = ageval.diff(agent(model, "shipped", []), agent(model, "lost", []), CASES)
@@ -534,6 +553,18 @@ def test_nor_one_on_this_machine_once_the_target_has_started_a_process(server):
 )
 def test_nor_a_request_with_which_the_provider_may_have_an_effect(server, body):
     assert_paid(asking(lambda: post(server, **body)))
+
+
+def showing(url):
+    image = {"type": "image_url", "image_url": {"detail": "low", "url": url}}
+    return {"messages": [{"role": "user", "content": [image]}]}
+
+
+def test_nor_one_for_which_it_reads_files_that_the_target_may_have_replaced(server):
+    assert_paired(server, asking(lambda: post(server, **showing("data:image/png;base64,AA=="))))
+    assert_paid(asking(lambda: post(server, **showing("https://files.example/chart.png"))))
+    search = {"type": "file_search", "vector_store_ids": ["vs_1"]}
+    assert_paid(asking(lambda: post(server, tools=[search])))
 
 
 def test_a_providers_search_has_none(server):
