@@ -54,5 +54,6 @@ def test_a_router_takes_another_edge_and_a_node_loses_its_update(tmp_path, build
     assert fates(document, "node") == {"sort": "unchecked", "bills": "caught", "post": "unreached"}
     unchecked = next(each for each in document["mutants"] if each["status"] == "unchecked")
     assert unchecked["change"] == {"in": "notes", "old": ["sorted"], "new": [], "partial": False}
-    check = {"json_schema": {"schema": {"const": ["sorted"]}, "key": "notes"}}
+    schema = {"type": "array", "contains": {"const": "sorted"}}
+    check = {"json_schema": {"schema": schema, "key": "notes"}}
     assert unchecked["suggestion"] == {"case": "a", "check": check}
