@@ -320,7 +320,7 @@ class CulpritSearch:
         return [case]
 
     def _breaks_now_and_then(self, case: str) -> bool:
-        """Return whether a case both broke and passed on the new version, and always passed before."""
+        """Return whether the new version both broke and passed a case that had always passed."""
         old, new = (self._outcomes[mix, case, False] for mix in (OLD_VERSION, self._new_version))
         is_mixed = new["breaks"] > 0 and new["passes"] > 0
         return self._runner.noisy and is_mixed and old["passes"] == old.total()
