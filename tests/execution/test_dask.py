@@ -218,21 +218,23 @@ def test_a_cluster_without_workers_or_without_a_scheduler_is_named(tmp_path, mon
         run_here(scheduler=empty.address)
 
 
-def test_a_scheduler_that_dies_midway_ends_the_run(dask, tmp_path):
-    """Last, since it takes the cluster down."""
+def test_a_scheduler_that_dies_midway_ends_the_run(tmp_path, tmp_path_factory):
     project(tmp_path, "hang")
-    process = launch(*RUN, "--scheduler", dask.address, cwd=tmp_path)
-    eventually(lambda: started(tmp_path))
-    dask.scheduler.kill()
-    errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 2 and "Traceback" not in errors, errors
-    assert f"The Dask scheduler at {dask.address} stopped answering" in errors
-    assert_all_end(tmp_path)
+    with Dask(tmp_path_factory.mktemp("doomed")) as dask:
+        dask.add_workers(free_port())
+        process = launch(*RUN, "--scheduler", dask.address, cwd=tmp_path)
+        eventually(lambda: started(tmp_path))
+        dask.scheduler.kill()
+        errors = process.communicate(timeout=120)[1]
+        assert process.returncode == 2 and "Traceback" not in errors, errors
+        assert f"The Dask scheduler at {dask.address} stopped answering" in errors
+        assert_all_end(tmp_path)
 
 
 def test_the_sides_are_paired_on_a_cluster(dask, tmp_path, provider):  # noqa: F811
     write(tmp_path / "agent.py", AGENT.format(url=provider.url))
     write_jsonl(tmp_path / "cases.jsonl", [{"input": {"question": name}} for name in "abcd"])
     sides = ("agent.py:agent", "agent.py:agent", "--cases=cases.jsonl")
-    spent = cli_json("diff", *sides, f"--scheduler={dask.address}", cwd=tmp_path)["spent"]
+    flag = f"--scheduler={dask.address}"
+    spent = cli_json("diff", *sides, flag, cwd=tmp_path, status=0)["spent"]
     assert (len(provider.heard), spent["model_calls"], spent["reused"]) == (4, 4, 4)
