@@ -21,7 +21,7 @@ OLD_LANGGRAPH = version("langgraph").startswith("0.")
 
 
 def require(available, reason):
-    """Skip for want of an outside part, except in CI's full run, which must have them all."""
+    """Skip if an outside part is missing, except in CI's full run, which must have all."""
     if available:
         return
     if os.environ.get("AGEVAL_TEST_EVERYTHING"):

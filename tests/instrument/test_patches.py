@@ -299,8 +299,8 @@ def test_each_row_of_the_table_names_something_that_exists(row):
             owners.append((resolve_name(f"{module}:{owner}"), name))
         except (ImportError, AttributeError):
             assert row.depends_on_version or module in ("httpx2", "aiohttp"), attribute
-    if not owners and row.modules == {"google.genai._api_client"}:
-        pytest.skip("google-genai is not installed")
+    if not owners and row.modules <= {"google.genai._api_client", "botocore.httpsession"}:
+        pytest.skip(f"{min(row.modules)} is not installed")
     adds_descriptors = row in (patches.GRAPH_STAND_INS, patches.TOOL_FUNCTIONS)
     present = [hasattr(owner, name) or adds_descriptors for owner, name in owners]
     assert any(present) if row.depends_on_version else all(present)

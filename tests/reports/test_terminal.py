@@ -221,6 +221,7 @@ def test_concurrency_is_suggested_where_most_of_a_run_was_waiting(
     assert ("--concurrency" in str(waiting.advice)) == is_advised
 
 
+@pytest.mark.slow
 def test_only_a_run_of_one_attempt_at_a_time_gets_that_advice(tmp_path):
     write(tmp_path / "m.py", "import time\ndef f(n): time.sleep(0.7)")
     write_jsonl(tmp_path / "g.jsonl", [{"input": n} for n in range(6)])

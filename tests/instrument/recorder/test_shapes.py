@@ -278,6 +278,7 @@ def self_counting_graph(shape, plans, name, entries, written):
     return invoke if shape == "invoked" and name else graph
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(PLANS, min_size=1, max_size=3))
 def test_generated_graphs_agree_with_their_own_counts(plans):
