@@ -129,11 +129,6 @@ class CauseGroup:
         counts = {"broken": broken, "fixed": fixed, "changed": len(self.cases) - broken - fixed}
         return {outcome: count for outcome, count in counts.items() if count}
 
-    @property
-    def effect(self) -> str:
-        """The `counts` in words, as in "2 broken, 1 changed"."""
-        return ", ".join(f"{count:,} {outcome}" for outcome, count in self.counts.items())
-
 
 def group_causes(
     causes: Mapping[str, Cause],

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from ageval.analysis.diff import Diff
 from ageval.analysis.run import Run
-from ageval.core.text import and_more, shorten_list, take_first
-from ageval.reports import wording
+from ageval.core.text import and_more, clip, shorten_list, take_first
 from ageval.reports.builders.diff import build_diff
 from ageval.reports.builders.run import build_run
 from ageval.reports.document import Block, CaseList, Causes, ChangeList, Findings
@@ -86,6 +85,6 @@ def _escape_alert(title: str, lines: list[str]) -> tuple[str, str]:
 
 def _escape_line(text: str) -> str:
     """Return one short line that no chat service formats or links, and that mentions nobody."""
-    line = terminal_line(wording.clip(text, _MAX_LINE_LENGTH)).translate(_LOOK_ALIKES)
+    line = terminal_line(clip(text, _MAX_LINE_LENGTH)).translate(_LOOK_ALIKES)
     line = re.sub(LONE_UNDERSCORE, "＿", line)
     return _LINKED.sub("\\g<0>\u200b", line)

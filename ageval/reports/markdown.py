@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TextIO
 
-from ageval.core.text import and_more
-from ageval.reports import wording
+from ageval.core.text import and_more, clip
 from ageval.reports.document import (
     Block,
     Cards,
@@ -144,7 +143,7 @@ class _MarkdownLayout:
         return [heading, " · ".join(parts)]
 
     def _text(self, text: str) -> str:
-        return markdown(wording.clip(text, self._limits.characters))
+        return markdown(clip(text, self._limits.characters))
 
     def _max_rows(self, block: Block) -> int:
         if block.priority >= Priority.HIGH:
@@ -186,7 +185,7 @@ class _MarkdownLayout:
         max_rows = self._max_rows(block)
         quotes = []
         for text in block.texts[:max_rows]:
-            quotes.append(f"> **Warning:** {_prose(wording.clip(text, self._limits.characters))}")
+            quotes.append(f"> **Warning:** {_prose(clip(text, self._limits.characters))}")
         return ["\n>\n".join(quotes), *_left_out(len(block.texts) - max_rows, "warnings")]
 
     def _next_steps(self, block: NextSteps) -> list[str]:
@@ -233,7 +232,7 @@ class _MarkdownLayout:
         for group in block.groups[:max_rows]:
             for hunk in group.hunks:
                 paragraphs.append(f"**{self._text(hunk.place)}** · {self._text(hunk.origin)}")
-                lines = [wording.clip(line, self._limits.characters) for line in hunk.lines]
+                lines = [clip(line, self._limits.characters) for line in hunk.lines]
                 if lines:
                     paragraphs.append(markdown_block("\n".join(map(terminal_line, lines)), "diff"))
             paragraphs.append(self._text(group.caption))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from ageval.reports import wording
+from ageval.core.text import clip
 from ageval.reports.escaping import mermaid
 from ageval.reports.picture import Node, Picture
 
@@ -56,7 +56,7 @@ def _node_lines(picture: Picture, parent: str, ids: dict[str, str]) -> list[str]
 
 
 def _label(node: Node, separator: str) -> str:
-    parts = [wording.clip(node.label, _MAX_NAME_LENGTH), str(node.traffic), node.blame]
+    parts = [clip(node.label, _MAX_NAME_LENGTH), str(node.traffic), node.blame]
     text = separator.join(mermaid(part) for part in parts if part)
     return '"' + _SPACE_AFTER_DIRECTION.sub("#32;", text) + '"'
 

@@ -9,9 +9,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TextIO, TypeVar
 
-from ageval.core.text import and_more, join_shortened
+from ageval.core.text import and_more, clip, join_shortened
 from ageval.core.values import plural
-from ageval.reports import wording
 from ageval.reports.document import (
     Block,
     Cards,
@@ -205,7 +204,7 @@ class _TerminalLayout:
         if self._limit is None or len(text) <= _MAX_NOTE_LENGTH:
             return text
         self._has_cut = True
-        return wording.clip(text, _MAX_NOTE_LENGTH)
+        return clip(text, _MAX_NOTE_LENGTH)
 
     def _wrap(self, texts: Sequence[str]) -> list[str]:
         """Wrap prose for a terminal. In a pipe or a file, each text stays on one line."""
@@ -246,7 +245,7 @@ class _TerminalLayout:
         header, *all_rows = block.visible_cells()
         rows, left_out = self._cut(all_rows, block.priority)
         if self._limit is not None:
-            rows = [[wording.clip(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
+            rows = [[clip(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
         heading, *lines = align_columns([header, *rows])
         more = self._left_out_lines(left_out)
         return [_Section(block.title, [styled(heading, "dim"), *lines, *more])]

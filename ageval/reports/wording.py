@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import Any
 
 from ageval.core.records import END, START, CaseResult, Edge
-from ageval.core.text import clip as clip
 from ageval.core.text import cut_around_difference
 from ageval.core.values import MISSING, format_dollars, plural
 

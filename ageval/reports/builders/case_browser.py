@@ -18,9 +18,8 @@ from ageval.analysis.paths import DeclaredEdges, supersteps
 from ageval.analysis.run import Run
 from ageval.core.answers import content_text, find_answer
 from ageval.core.records import Attempt, Call, CaseResult, Edge
-from ageval.core.text import common_prefix_length, split_sentences
+from ageval.core.text import clip, common_prefix_length, split_sentences
 from ageval.core.values import format_call
-from ageval.reports import wording
 from ageval.reports.builders.case import build_story, format_in_full, results_in_runs
 from ageval.reports.document import CaseList, CauseRow
 
@@ -120,7 +119,7 @@ def _case_details(
 
 def _clip_texts(value: Any) -> Any:
     if isinstance(value, str):
-        return wording.clip(value, _MAX_TEXT_LENGTH)
+        return clip(value, _MAX_TEXT_LENGTH)
     if isinstance(value, list | tuple):
         return [_clip_texts(item) for item in value]
     return value

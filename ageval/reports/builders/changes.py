@@ -14,7 +14,7 @@ from ageval.analysis.changes import ANSWERED_BY, OUTCOME_KINDS, Change, ChangeGr
 from ageval.analysis.diff import Diff, StructureChange
 from ageval.analysis.trajectory import never_run_label
 from ageval.core.records import NodePath
-from ageval.core.text import common_prefix_length, join_shortened
+from ageval.core.text import clip, common_prefix_length, join_shortened
 from ageval.core.values import MISSING, canonical_json
 from ageval.reports import wording
 from ageval.reports.document import CauseRow, ChangeRow, Detail, Reroute
@@ -250,7 +250,7 @@ def _examples(pairs: list[tuple[Any, Any]], max_length: int) -> str:
 
 
 def _quote(text: str, max_length: int = _MAX_QUOTE_LENGTH) -> str:
-    return f'"{wording.clip(text, max_length)}"'
+    return f'"{clip(text, max_length)}"'
 
 
 # Causes

@@ -5,7 +5,7 @@ import json
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, SuspectedChange
-from ageval.core.text import join_shortened, without_free_text
+from ageval.core.text import clip, join_shortened, without_free_text
 from ageval.core.tools import read_only_setting_line
 from ageval.core.values import format_call
 from ageval.reports import wording
@@ -64,7 +64,7 @@ def _describe_argument(tool: str, argument: ChangedArgument) -> str:
 
 
 def _describe_call(effect: Effect) -> str:
-    return wording.clip(format_call(effect.call.name, effect.call.args), _MAX_CALL_LENGTH)
+    return clip(format_call(effect.call.name, effect.call.args), _MAX_CALL_LENGTH)
 
 
 def advice_on_effects(diff: Diff) -> list[str]:

@@ -5,7 +5,7 @@ import sys
 from collections import Counter, defaultdict
 from typing import Any
 
-from ageval.core.text import cut_around_difference
+from ageval.core.text import clip, cut_around_difference
 from ageval.core.values import brief, plural
 from ageval.reports import wording
 from ageval.reports.document import Card, Cards, Document, Notes, Table, Warnings
@@ -106,7 +106,7 @@ def _suggestion_cards(unchecked: list[MutantData]) -> list[Card]:
 def _describe_fault(mutant: MutantData) -> str:
     kind, node, tool, text = mutant["kind"], mutant["node"], mutant["tool"], mutant["text"]
     if kind == "prompt":
-        return f'the prompt loses "{wording.clip(text or "", _MAX_SENTENCE_LENGTH)}"'
+        return f'the prompt loses "{clip(text or "", _MAX_SENTENCE_LENGTH)}"'
     if kind == "tool_definition":
         model = "the model" if node in (None, "model") else node
         return f"{tool} is withheld from {model}"
@@ -122,7 +122,7 @@ def _describe_change(change: dict[str, Any]) -> str:
     place, old, new = change["in"], change["old"], change["new"]
     if change["partial"]:
         parts = [
-            f"{word} {wording.clip(_in_full(items), _MAX_VALUE_LENGTH)}"
+            f"{word} {clip(_in_full(items), _MAX_VALUE_LENGTH)}"
             for word, items in (("without", old), ("with", new))
             if items
         ]

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from ageval.core.records import END, START, Edge
-from ageval.reports import wording
+from ageval.core.text import clip
 from ageval.reports.escaping import terminal_line
 from ageval.reports.html.layers import LayoutTooLargeError, Tier
 from ageval.reports.html.layout import EdgePath, EdgeSpec, NodeSpec, Point, Size, lay_out
@@ -133,7 +133,7 @@ def _draw(picture: Picture, *, downwards: bool = False, extra_gap: float = 0) ->
 
 def _name(node: Node) -> str:
     """Return the node's name as it is shown: printable, and not too long."""
-    return wording.clip(terminal_line(node.label), _LONGEST_NAME)
+    return clip(terminal_line(node.label), _LONGEST_NAME)
 
 
 def _node_size(node: Node) -> Size:
