@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
+    AwareDatetime,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -100,6 +101,7 @@ class StubRule(SettingsTable):
     update: dict[str, Any] | None = None  # what the tool writes to the state beside that message
     # Added to the result. By itself, it leaves the answer to the next rule or the real tool.
     append: Annotated[str, Field(min_length=1)] | None = None
+    recorded: AwareDatetime | None = None  # when it was right, if its dates move with the calendar
 
     @property
     def has_result(self) -> bool:
@@ -119,6 +121,8 @@ class StubRule(SettingsTable):
     def _check_keys_agree(self) -> "StubRule":
         if self.has_result and self.runs:
             raise ValueError("it has both returns and runs. Make them two rules.")
+        if self.recorded and self.runs:
+            raise ValueError("it has both recorded and runs, which has no dates to move. Keep one.")
         for name in ("artifact", "error", "update", "append"):
             if getattr(self, name) in (None, False):
                 continue

@@ -18,6 +18,8 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
+from ageval.core.nested import leaves
+
 NOW = "<now>"
 RANDOM_ID = "<id>"
 
@@ -167,6 +169,10 @@ def find_clock_readings(text: str) -> list[ClockReading]:
     return [ClockReading(match) for match in _ANY_READING.finditer(text)]
 
 
+def has_clock_reading(value: Any) -> bool:
+    return any(find_clock_readings(str(leaf)) for leaf in leaves(value))
+
+
 def replace_clock_readings(text: str, replace: Callable[[ClockReading], str]) -> str:
     """Return the text with each date and time replaced by what `replace` returns for it."""
     if not _may_hold_reading(text):
@@ -194,6 +200,46 @@ def find_times_of_day(text: str) -> list[tuple[int, int, float]]:
 
 def has_date(text: str) -> bool:
     return bool(_WHOLE_DATE.search(text))
+
+
+def find_dates(text: str) -> list[date]:
+    """Return every date that a text may name."""
+    return [day for match in _WHOLE_DATE.finditer(text) for day in ClockReading(match).dates()]
+
+
+def move_dates(text: str, days: timedelta, earliest: date, latest: date) -> str:
+    """Return the text with each date of that period so many days later, written as it was."""
+
+    def move(match: re.Match[str]) -> str:
+        dates = ClockReading(match).dates()
+        if "." in match[0]:  # in which form the day comes first
+            dates.reverse()
+        old = next((day for day in dates if earliest <= day <= latest), None)
+        return _respell_date(match[0], old, old + days) if old else match[0]
+
+    return _WHOLE_DATE.sub(move, text)
+
+
+def _respell_date(text: str, old: date, new: date) -> str:
+    """Return a date in the form in which a text has another."""
+    is_day_first = bool(re.search(r"(?<!\d)\d\d?\.\d\d?\.", text))
+    parts = ["day", "month"] if is_day_first else ["month", "day"]
+    if re.search(_MONTH, text):
+        parts = ["day"]
+    is_padded = not re.search(r"(?<!\d)\d(?!\d)", text)
+
+    def respell(match: re.Match[str]) -> str:
+        field = match[0]
+        if field.isalpha():
+            name = f"{new:%B}" if field.startswith(_MONTHS) else f"{new:%A}"
+            return name if field in (f"{old:%B}", f"{old:%A}") else name[:3]
+        if len(field) == len("YYYY"):
+            return str(new.year)
+        part = next(part for part in parts if getattr(old, part) == int(field))
+        parts.remove(part)
+        return str(getattr(new, part)).zfill(2 if is_padded else 1)
+
+    return re.sub(r"[A-Za-z]+|\d+", respell, text)
 
 
 def have_dates_moved(before: str, after: str, days: timedelta) -> bool:

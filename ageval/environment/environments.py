@@ -79,6 +79,7 @@ class SharedEnvironment:
         """Load the world's code. `has_peers` says that other processes run attempts meanwhile."""
         self.world = world
         self.is_serial = is_serial
+        self.is_replay = is_replay
         self._target = target
         self.seeds = Seeds(root, files, world.judge_as_user)
         self.isolation = FixtureIsolation(is_serial, has_peers)
@@ -206,6 +207,7 @@ class AttemptEnvironment:
             world.spares_look_ups(case),
             shared.read_code,
             case.stubs.keys() - world.stubs.keys() if OBSERVED in case.tags else (),
+            shared.is_replay,
         )
         self._guard: AttemptGuard | None = None
         if world.guard:

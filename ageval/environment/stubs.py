@@ -9,6 +9,7 @@ import json
 import re
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -30,6 +31,7 @@ from ageval.core.settings import StubRule, Stubs
 from ageval.core.text import is_free_text
 from ageval.core.tools import ToolCode, is_known_read_only, is_listed, read_only_setting_line
 from ageval.core.values import MISSING, as_list, lookup, safe_copy, to_plain, values_match
+from ageval.environment.dated_rules import dated_arguments, move_rule
 from ageval.environment.results import append_to_result
 from ageval.instrument.chain import Interception
 from ageval.instrument.outages import INJECTED
@@ -64,11 +66,15 @@ class AttemptStubs:
         spares_look_ups: bool = False,
         read_code: Callable[[Request], ToolCode] = lambda request: ToolCode(),
         harvested: Collection[str] = (),
+        is_replay: bool = False,
     ) -> None:
         """`harvested` names the tools whose stubs no person has written or read."""
         self._stubs = stubs
         self._read_code = read_code
         self._harvested = harvested
+        self._is_replay = is_replay
+        self._started = time.time()
+        self._have_dates_moved: bool | None = None  # in the last call that a dated rule answered
         self.refuses = refuses  # whether every call that no rule fits is refused
         self._spares_look_ups = spares_look_ups  # from that
         self._warn = warn
@@ -178,7 +184,7 @@ class AttemptStubs:
     def _choose_rules(self, request: Request, identity: object) -> list[StubRule]:
         """Return the rules that fit a call and have uses left, up to the first that answers it."""
         rules = self._stubs.get(request.name, ())
-        fitting = {index: rule for index, rule in enumerate(rules) if fits(rule.when, request)}
+        fitting = self._fitting_rules(rules, request)
         is_missed = not (fitting or self._spares_look_ups) and self._has_answers(request.name)
         if is_missed and not self._needs_rule(request):
             self._warn(note("stub_missed", _explain_real_run(request, rules)))
@@ -195,6 +201,27 @@ class AttemptStubs:
                         break
             self._rules_by_call[identity] = chosen
             return chosen
+
+    def _fitting_rules(self, rules: Sequence[StubRule], request: Request) -> dict[int, StubRule]:
+        """Return the rules that fit a call, by their index, each with its dates as of this run."""
+        fitting, has_moved = {}, {}
+        for index, rule in enumerate(rules):
+            dated = dated_arguments(rule)
+            if fits(rule.when, request):
+                fitting[index] = rule
+            elif dated and fits({key: rule.when[key] for key in rule.when.keys() - dated}, request):
+                asked = {path: lookup(_named_arguments(request), path) for path in dated}
+                if MISSING in asked.values():
+                    continue
+                if moved := move_rule(rule, asked, self._started, self._is_replay):
+                    fitting[index] = moved
+            if dated and index in fitting:
+                has_moved[index] = fitting[index] is not rule
+        # A day may be one rule's as it is, and another's once moved. An attempt keeps to one way.
+        if has_moved and self._have_dates_moved not in has_moved.values():
+            self._have_dates_moved = next(iter(has_moved.values()))
+        way = self._have_dates_moved
+        return {index: rule for index, rule in fitting.items() if has_moved.get(index, way) == way}
 
     def _error_for(self, raises: str, request: Request) -> Exception:
         """Return the error that a rule raises, in the form that the real callee would use."""

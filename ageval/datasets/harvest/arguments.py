@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Collection, Iterator
+from datetime import datetime, timezone
 from typing import Any
 
+from ageval.analysis.effects.calls import flatten_arguments
 from ageval.checks.effects import ANY
 from ageval.core.nested import leaves
 from ageval.core.redaction import MASK
-from ageval.core.text import without_free_text
+from ageval.core.text import is_free_text, without_free_text
 from ageval.core.values import canonical_json, to_plain
-from ageval.core.volatile import UUID, find_clock_readings
-from ageval.datasets.harvest.threads import ObservedCall, TrafficThread
+from ageval.core.volatile import UUID, find_clock_readings, has_clock_reading
+from ageval.datasets.harvest.threads import ObservedCall, ThreadTurn, TrafficThread
 
 _ONE_TIME_KEY = re.compile("idempoten|nonce|(request|correlation|trace)_?id", re.IGNORECASE)
 _MONTH = 31 * 86_400  # a date this near to its turn may have been counted from the day
@@ -55,10 +57,25 @@ class ThreadArguments:
     def uses_the_clock(self, call: ObservedCall) -> bool:
         return any(str(leaf) in self._dates for leaf in leaves(call.args))
 
-    def may_move(self, call: ObservedCall) -> bool:
-        """Return whether a call has a date or a time which its user did not name."""
-        readings = [each for leaf in leaves(call.args) for each in find_clock_readings(str(leaf))]
-        return not all(_is_given(each.text, self._said) for each in readings)
+    def dated(self, call: ObservedCall) -> dict[str, Any]:
+        """Return the single values that hold a date or a time, by their dotted paths.
+
+        Free text counts only if its date is near, since no other wording will match it.
+        """
+        return {
+            path: value
+            for path, value in flatten_arguments(call.args, open_json=False)
+            if has_clock_reading(value)
+            and self.expected(value) == value
+            and (value in self._dates or not is_free_text(path, value))
+        }
+
+    def counted_from(self, turn: ThreadTurn, values: Any) -> dict[str, str]:
+        """Return the key `recorded`, if these have a date or a time which the user did not name."""
+        readings = [each for leaf in leaves(values) for each in find_clock_readings(str(leaf))]
+        if not turn.started or all(_is_given(each.text, self._said) for each in readings):
+            return {}
+        return {"recorded": datetime.fromtimestamp(int(turn.started), timezone.utc).isoformat()}
 
     def expected(self, value: Any) -> Any:
         """Return arguments for the check `effects`, with `ANY` for those that cannot repeat."""
@@ -72,10 +89,6 @@ class ThreadArguments:
     def _is_volatile(self, leaf: Any) -> bool:
         text = str(leaf)
         return MASK in text or text in self.fresh_ids or text in self._dates
-
-
-def has_clock_reading(value: Any) -> bool:
-    return any(find_clock_readings(str(leaf)) for leaf in leaves(value))
 
 
 def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:

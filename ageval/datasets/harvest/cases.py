@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +11,8 @@ from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.redaction import MASK, Redactor
 from ageval.core.tools import read_only_setting_line
 from ageval.core.values import as_list, canonical_json
-from ageval.core.volatile import UUID
-from ageval.datasets.harvest.arguments import ThreadArguments, has_clock_reading
+from ageval.core.volatile import UUID, has_clock_reading
+from ageval.datasets.harvest.arguments import ThreadArguments
 from ageval.datasets.harvest.behaviours import list_behaviours, list_routes
 from ageval.datasets.harvest.credentials import redact_thread
 from ageval.datasets.harvest.inner_work import with_inner_work
@@ -181,8 +180,7 @@ def _build_checks(
     options = {}
     if turn.ending in ("error", "unfinished"):
         options["match"] = "superset"  # a fixed agent will go further
-    if turn.started and any(map(arguments.may_move, calls)):
-        options["recorded"] = datetime.fromtimestamp(int(turn.started), timezone.utc).isoformat()
+    options |= arguments.counted_from(turn, [call.args for call in calls])
     checks: list[dict[str, Any]] = [
         {"effects": {"calls": expected, **options} if options else expected}
     ]

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from ageval.analysis.effects.calls import is_within
 from ageval.core.nested import parse_if_json
+from ageval.core.text import is_free_text
 from ageval.core.values import canonical_json
-from ageval.datasets.harvest.arguments import ThreadArguments, has_clock_reading
+from ageval.core.volatile import has_clock_reading, has_date
+from ageval.datasets.harvest.arguments import ThreadArguments
 from ageval.datasets.harvest.look_ups import LookUps
-from ageval.datasets.harvest.threads import ObservedCall, TrafficThread
+from ageval.datasets.harvest.threads import ObservedCall, ThreadTurn, TrafficThread
 
 RuleFields = dict[str, Any]
 RulesByTool = dict[str, list[RuleFields]]
@@ -22,17 +25,15 @@ def build_rules(thread: TrafficThread, look_ups: LookUps) -> RulesByTool:
     arguments = ThreadArguments(thread, look_ups.constant_ids)
     groups: dict[str, dict[str, tuple[RuleFields, list[ObservedCall]]]] = defaultdict(dict)
     running = {call.name for call in thread.made_calls if call.runs}
-    for call in thread.made_calls:
-        if call.name in running:
-            continue
-        when = arguments.stable(call)
-        if not (call.failed or look_ups.include(call)):
-            # The check judges an effect, so its stub must answer all that the check allows.
-            when = {name: value for name, value in when.items() if _has_one_spelling(value)}
-        groups[call.name].setdefault(canonical_json(when), (when, []))[1].append(call)
+    for turn in thread.turns:
+        for call in turn.made_calls:
+            if call.name not in running:
+                condition = _condition_for(call, turn, arguments, look_ups)
+                key = canonical_json(condition.get("when"))
+                groups[call.name].setdefault(key, (condition, []))[1].append(call)
     stubs = {}
     for name, by_arguments in groups.items():
-        rules = [rule for when, calls in by_arguments.values() for rule in _rules_for(when, calls)]
+        rules = [rule for group in by_arguments.values() for rule in _rules_for(*group)]
         # The first rule that fits answers, so the most specific come first.
         stubs[name] = sorted(rules, key=lambda rule: len(rule.get("when", ())), reverse=True)
     return stubs
@@ -51,12 +52,34 @@ def as_written(stubs: RulesByTool) -> dict[str, Any]:
     return {name: rules if len(rules) > 1 else rules[0] for name, rules in stubs.items()}
 
 
+def _condition_for(
+    call: ObservedCall, turn: ThreadTurn, arguments: ThreadArguments, look_ups: LookUps
+) -> RuleFields:
+    """Return a rule's `when`, and its `recorded` if the dates in that may move."""
+    when, dated = arguments.stable(call), arguments.dated(call)
+    if not (call.failed or look_ups.include(call)):
+        # The check judges an effect, so its stub must answer all that the check allows.
+        when = {name: value for name, value in when.items() if _has_one_spelling(value)}
+        dated = {path: value for path, value in dated.items() if _is_one_date(path, value)}
+    recorded = {} if call.status == "handed_off" else arguments.counted_from(turn, dated)
+    if recorded:
+        when |= {path: value for path, value in dated.items() if not is_within(path, when)}
+    return {"when": when, **recorded} if when else {}
+
+
+def _is_one_date(path: str, value: Any) -> bool:
+    """Return whether a value has a date, and the check allows it no other form or place."""
+    is_item = path.rpartition(".")[2].isdigit()  # of a list, whose order may be free
+    is_data = isinstance(parse_if_json(value), dict | list)
+    return has_date(str(value)) and not (is_item or is_data or is_free_text(path, value))
+
+
 def _has_one_spelling(value: Any) -> bool:
     is_data = isinstance(parse_if_json(value), dict | list)
     return not (is_data or has_clock_reading(value))
 
 
-def _rules_for(when: RuleFields, calls: list[ObservedCall]) -> list[RuleFields]:
+def _rules_for(condition: RuleFields, calls: list[ObservedCall]) -> list[RuleFields]:
     """Return rules for calls that fit the same `when`: each answer in turn, and then the last."""
     # A reviewed call that is asked for again was turned down, so its answer was not the tool's.
     calls = [call for call in calls[:-1] if call.status != "unsure"] + calls[-1:]
@@ -64,8 +87,8 @@ def _rules_for(when: RuleFields, calls: list[ObservedCall]) -> list[RuleFields]:
     rules: list[RuleFields] = []
     if len(streaks) > 1 and len({canonical_json(call.args) for call in calls}) == len(calls):
         # They may come in another order, and then only their other arguments tell them apart.
-        rules += [{"when": call.args, **_stub_answer(call)} for call in calls if call.args != when]
-    condition = {"when": when} if when else {}
+        others = [call for call in calls if call.args != condition.get("when", {})]
+        rules += [{**condition, "when": call.args, **_stub_answer(call)} for call in others]
     *earlier, (last_answer, _) = streaks
     rules += [{**condition, "times": times, **answer} for answer, times in earlier]
     rules.append({**condition, **last_answer})

@@ -124,7 +124,8 @@ def _answers_to_effects(cases: list[Case]) -> dict[str, Any]:
         for tool, rules in case.stubs.items():
             rule = as_list(rules)[-1]
             if "returns" in rule and not rule.get("error"):
-                answers.setdefault(tool, {key: rule[key] for key in rule if key != "when"})
+                answer = {key: rule[key] for key in rule if key not in ("when", "recorded")}
+                answers.setdefault(tool, answer)
     return answers
 
 

@@ -1,18 +1,23 @@
 """What a harvested case expects of arguments days later, and which requests are kept."""
 
+import json
+import time
 import uuid
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 
 import pytest
 from langchain_core.tools import tool
 
 import ageval
 from ageval.core.redaction import Redactor
-from ageval.core.settings import RedactSettings
+from ageval.core.settings import RedactSettings, StubRule
+from ageval.core.volatile import move_dates
 from ageval.datasets.harvest.look_ups import LookUps
 from ageval.datasets.harvest.pipeline import harvest
 from ageval.datasets.harvest.threads import ObservedCall, ThreadTurn, TrafficSource, TrafficThread
+from ageval.environment.dated_rules import move_rule
 from tests.datasets.harvest.scenes import knowing
+from tests.support import write
 
 # How an agent makes an argument from the time.
 FROM_THE_CLOCK = {
@@ -71,6 +76,109 @@ def test_a_day_that_the_user_named_does_not_move():
     case = booked(str(then.date()), then, f"Book room 1 for {then.date()}")
     assert status(case, room=1, when=str(then.date())) == "pass"
     assert status(case, room=1, when=str(now.date())) == "fail"
+
+
+@tool
+def slots(when: str | int | dict):
+    """List the free slots."""
+    return "It really ran."
+
+
+def looked_up(then, *answers, said="When is it free?", name="slots"):
+    calls = [ObservedCall(name, args, status="ran", result=result) for args, result in answers]
+    turn = ThreadTurn(said, calls=calls, started=then.timestamp())
+    [case] = cases_from({"t": turn}, look_ups=LookUps(["slots"]))
+    return case
+
+
+@pytest.fixture
+def told(tmp_path, monkeypatch):
+    """Gives what `slots` answers in a case to each of some calls."""
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "ageval.toml", 'read_only_tools = ["slots"]')
+
+    def answers(case, *asked):
+        run = ageval.run(lambda said: [slots.invoke({"when": each}) for each in asked], [case])
+        return run.result(case.id).typical.output
+
+    return answers
+
+
+QUERIES = FROM_THE_CLOCK | {
+    "words": lambda now: f"what is free on {now.date()} in the morning",
+    "SQL": lambda now: f"select * from slots where day = '{now.date()}'",
+    "JSON": lambda now: json.dumps({"day": str(now.date())}),
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_a_look_up_is_answered_about_the_day_that_it_asks_about(name, told):
+    argument, now = QUERIES[name], datetime.now()
+    then = now - timedelta(days=40)
+
+    def answer(time):
+        day = time + timedelta(days=1)
+        return {f"{day:%Y-%m-%d}": [f"{day:%A, %d %B %Y} at 9:00"], "built": "1999-01-12"}
+
+    case = looked_up(then, ({"when": argument(then)}, answer(then)))
+    asked = [argument(now), argument(then), argument(now + timedelta(days=2))]
+    assert told(case, *asked) == [answer(now), answer(then), "It really ran."]
+
+
+@pytest.mark.parametrize("offsets", [(1, 2), (2, 1)])
+@pytest.mark.parametrize("moved", [0, 1])
+def test_days_in_a_row_keep_their_own_answers_on_the_next_day(offsets, moved, told):
+    then = datetime.now() - timedelta(days=1)
+
+    def day(offset):
+        return str(then.date() + timedelta(days=offset))
+
+    case = looked_up(then, *[({"when": day(each)}, f"{each} on {day(each)}") for each in offsets])
+    expected = [f"{each} on {day(each + moved)}" for each in offsets]
+    assert told(case, *[day(each + moved) for each in offsets]) == expected
+
+
+def test_a_look_up_of_a_day_that_the_user_named_answers_no_other(told):
+    now = datetime.now()
+    then = now - timedelta(days=40)
+    case = looked_up(then, ({"when": str(then.date())}, "9:00"), said=f"On {then.date()}?")
+    assert told(case, str(then.date()), str(now.date())) == ["9:00", "It really ran."]
+
+
+def test_the_reply_to_an_effect_has_the_day_that_was_booked():
+    now = datetime.now()
+    then = now - timedelta(days=40)
+
+    def arguments(time):
+        return {"room": 1, "when": {"start": f"{time.date()}T09:00"}}
+
+    case = looked_up(then, (arguments(then), f"Booked for {then.date()}."), name="book")
+    attempt = ageval.run(lambda said: book.invoke(arguments(now)), [case]).result(case.id).typical
+    assert (attempt.status, attempt.output) == ("pass", f"Booked for {now.date()}.")
+
+
+def test_a_replay_may_ask_about_the_day_of_its_recording():
+    then = datetime.now().astimezone() - timedelta(days=40)
+
+    def answer(days, is_replay):
+        rule = StubRule(when={"day": str(then.date())}, returns=str(then.date()), recorded=then)
+        asked = {"day": str(then.date() + timedelta(days=days))}
+        moved = move_rule(rule, asked, time.time(), is_replay)
+        return moved and moved.returns == asked["day"]
+
+    assert [answer(days, True) for days in (-1, 10, 40, 41)] == [None, True, True, None]
+    assert answer(10, False) is None
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%dT09:00", "%m/%d/%Y", "%d.%m.%Y", "%Y.%m.%d", "%a %d %b %Y", "%A, %B %d, %Y"]
+)
+def test_a_moved_date_keeps_its_form(form):
+    for number in range(365):
+        old = date(2026, 7, 1) + timedelta(days=number)
+        new, near = old + timedelta(days=45), timedelta(days=31)
+        moved = move_dates(old.strftime(form), new - old, old - near, old + near)
+        assert moved in (new.strftime(form), new.strftime(form.replace("%b", "%B")))
 
 
 def test_an_id_is_free_only_if_the_thread_was_not_given_it():
