@@ -1,8 +1,6 @@
 """Finding the tools and retrievers in a loaded target, by following the objects it refers to."""
 
-import dis
 import gc
-import sys
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -16,6 +14,7 @@ from ageval.instrument.patching import original_attribute
 from ageval.instrument.reach import (
     MAX_OBJECTS,
     globals_named_by,
+    imports_late,
     is_users_definition,
     names_in,
     parts_of,
@@ -81,7 +80,7 @@ def _add_to_inventory(value: Any, inventory: Inventory) -> None:
     elif kind is MethodType and _is_unpatched_run(value):
         inventory.opaque.add(value.__self__.name)
     elif kind is CodeType:
-        if not _TOOL_FACTORIES.isdisjoint(value.co_names) or _imports_late(value):
+        if not _TOOL_FACTORIES.isdisjoint(value.co_names) or imports_late(value):
             inventory.is_open = True
     elif kind is FunctionType and is_users_definition(value):
         classes = [named for named in globals_named_by(value) if issubclass(type(named), type)]
@@ -122,16 +121,4 @@ def _bypasses_langchain(kind: type) -> bool:
                 continue
             if {"super", *_ENTRY_METHODS}.isdisjoint(names_in(method.__code__)):
                 return True
-    return False
-
-
-def _imports_late(code: CodeType) -> bool:
-    """Return whether code imports anything but the standard library when it runs."""
-    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:  # `dis` is slow, and few functions import
-        return False
-    for instruction in dis.get_instructions(code):
-        if instruction.opname != "IMPORT_NAME":
-            continue
-        if instruction.argval.partition(".")[0] not in sys.stdlib_module_names:
-            return True
     return False

@@ -43,12 +43,12 @@ from ageval.instrument.outages import (
 )
 from ageval.instrument.pairing import AttemptReplies
 from ageval.instrument.patches import intercepting
-from ageval.instrument.reach import holds_open_channel
 from ageval.instrument.recorder import unattributed
 from ageval.instrument.recorder.handler import Recorder
 from ageval.instrument.retries import with_retries
 from ageval.instrument.side_effects import SideEffects
 from ageval.instrument.tracebacks import with_traceback
+from ageval.instrument.unseen_writes import may_have_written
 from ageval.targets.base import Target
 from ageval.targets.langgraph.graph import NeedsEventLoop
 
@@ -317,7 +317,7 @@ class AttemptTry:
         if self._has_given_up or self._has_acted():
             return None
         if isinstance(self._cause, NeedsEventLoop):
-            return None if self._side_effects.connections else 0
+            return None if self._side_effects.connections or self._side_effects.requests else 0
         kind = self._failure.kind
         if kind not in self._options.first_waits or not self._failed_harmlessly(self._cause):
             return None
@@ -349,7 +349,7 @@ class AttemptTry:
             return True
         effects = self._side_effects
         failed_calls = self._recorder.recoveries.failed
-        if effects.connections > max(len(failed_calls), 1) or holds_open_channel(error):
+        if effects.connections > max(len(failed_calls), 1) or may_have_written(error):
             return False
         # With no tool called, a failed call was to a model or a retriever.
         causes = {id(cause) for cause in related_errors(error)}

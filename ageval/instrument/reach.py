@@ -6,13 +6,11 @@ for its class.
 """
 
 import asyncio
+import dis
 import gc
-import io
 import logging
-import queue
 import sys
 import threading
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -28,7 +26,6 @@ _NEVER_ENTERED = (
     *(threading.Thread, asyncio.AbstractEventLoop),
 )
 _PSEUDO_FILES = ("<stdin>", "<string>")  # the file of a program that is given to Python as text
-_STANDARD_ERROR = 2  # the last of the file descriptors that every process has
 _PLAIN_BASES = (object, threading.Thread)
 # Special methods are called without being named, so they are followed. These are not, because they
 # name every attribute, which would make all of an object reachable.
@@ -157,21 +154,16 @@ def _follow(value: Any, not_yet_named: dict[str, list[Any]]) -> list[Any]:
     return special_methods
 
 
-def holds_open_channel(error: BaseException) -> bool:
-    """Return whether the code that raised an error could use an open file, database or queue.
-
-    A write to one that is already open raises no audit event, so it may have happened.
-    """
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(map(_is_open_channel, reachable_objects(frames)))
-
-
-def _is_open_channel(value: Any) -> bool:
-    value_type = type(value)
-    if issubclass(value_type, io.FileIO):
-        return not value.closed and value.writable() and value.fileno() > _STANDARD_ERROR
-    is_database = hasattr(value_type, "commit") and hasattr(value_type, "rollback")
-    return is_database or issubclass(value_type, queue.Queue | queue.SimpleQueue)
+def imports_late(code: CodeType) -> bool:
+    """Return whether code imports anything but the standard library when it runs."""
+    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:  # `dis` is slow, and few functions import
+        return False
+    for instruction in dis.get_instructions(code):
+        if instruction.opname != "IMPORT_NAME":
+            continue
+        if instruction.argval.partition(".")[0] not in sys.stdlib_module_names:
+            return True
+    return False
 
 
 def _is_plain_object(value: Any) -> bool:

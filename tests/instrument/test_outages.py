@@ -1,9 +1,11 @@
 """Failing services, played by a real server on loopback."""
 
 import asyncio
+import importlib
 import os
 import socket
 import sqlite3
+import sys
 import threading
 import time
 import urllib.error
@@ -30,7 +32,7 @@ from ageval.execution import worker
 from ageval.instrument import retries
 from ageval.instrument.outages import failure_from_error, retry_after
 from tests.graphs import ScriptedModel, chain
-from tests.support import OLD_LANGGRAPH
+from tests.support import OLD_LANGGRAPH, write
 
 
 class Service(ThreadingHTTPServer):
@@ -54,6 +56,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(service.replies[min(service.requests, len(service.replies)) - 1])
         if service.retry_after:
             self.send_header("Retry-After", service.retry_after)
+        self.send_header("Content-Length", "4")
         self.end_headers()
         self.wfile.write(b"fine")
 
@@ -224,6 +227,69 @@ def test_a_node_that_could_write_to_an_open_database_does_not_start_again(servic
         ledger.execute("create table paid (amount)")
         assert outcomes(run(pay)) == [("unscored", "connection")]
         assert ledger.execute("select * from paid").fetchall() == [(79,)]
+
+
+@pytest.fixture
+def bank():
+    """A socket on loopback, which receives a datagram for each payment."""
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(0.1)
+        yield server
+
+
+def payments_to(bank):
+    payments = []
+    with suppress(TimeoutError):
+        while True:
+            payments.append(bank.recv(10))
+    return payments
+
+
+@pytest.mark.parametrize("way", ["open", "own", "library", "late import"])
+def test_a_node_that_could_write_to_another_connection_does_not_start_again(
+    service, bank, tmp_path, monkeypatch, way
+):
+    address = bank.getsockname()
+    source = f"""
+        import socket
+
+        def pay():
+            with socket.socket(type=socket.SOCK_DGRAM) as line:
+                line.sendto(b"79", {address})
+    """
+    monkeypatch.syspath_prepend(write(tmp_path / "site-packages/teller.py", source).parent)
+    monkeypatch.delitem(sys.modules, "teller", raising=False)
+    library = importlib.import_module("teller")
+
+    def on_own_connection():
+        with socket.socket(type=socket.SOCK_DGRAM) as own:
+            own.sendto(b"79", address)
+
+    def after_late_import():
+        import teller
+
+        teller.pay()
+
+    service.replies = [503, 200]
+    with socket.socket(type=socket.SOCK_DGRAM) as line:
+        line.connect(address)
+        pay = {
+            "open": lambda: line.send(b"79"),
+            "own": on_own_connection,
+            "library": lambda: library.pay(),
+            "late import": after_late_import,
+        }[way]
+        result = run(lambda: (pay(), service.ask())[1])
+    assert (payments_to(bank), outcomes(result)) == ([b"79"], [("unscored", "connection")])
+
+
+def test_a_clients_own_open_connection_is_no_reason_not_to_start_again(service, monkeypatch):
+    monkeypatch.setattr(Handler, "protocol_version", "HTTP/1.1")
+    service.replies, url = [429, 200], service.url
+    with httpx.Client() as client:
+        result = run(lambda: client.post(url).raise_for_status().text)
+    assert (outcomes(result), service.requests) == ([("pass", None)], 2)
 
 
 def test_a_node_that_has_posted_on_an_open_connection_does_not_start_again():
