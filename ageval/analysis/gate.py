@@ -101,6 +101,10 @@ _INTERMITTENT_EFFECT = (
     "An effect differs in only some attempts, and a stored side cannot show whether it always did. "
     "Compare with its code, as in `ageval diff TARGET@REF`."
 )
+_UNSETTLED_EFFECT = (
+    "The baseline had a rare effect in {}, and the run that was last accepted was too short to "
+    "show whether it had gone. If you removed it, it is back. If not, run `ageval accept`."
+)
 
 
 @dataclass(frozen=True)
@@ -421,10 +425,21 @@ class Gate:
         if "tools" in self.policy.fail_on and (cases := self.comparison.changes.undecided()):
             text = f"{describe_cases(cases)} gave a tool other free text or ids, and had no rerun."
             yield note("free_text_differs", text)
-        if self._old_side_is_too_thin():
+        if cases := self._cases_with_unsettled_effects():
+            yield note("unsettled_effect", _UNSETTLED_EFFECT.format(describe_cases(cases)))
+        elif self._old_side_is_too_thin():
             yield note("thin_old_side", _THIN_OLD_SIDE)
         elif self._needs_old_reruns():
             yield note("intermittent_effect", _INTERMITTENT_EFFECT)
+
+    def _cases_with_unsettled_effects(self) -> list[str]:
+        """Return the cases whose open effect may be a rare one that the baseline is unsure of."""
+        case_ids = {
+            effect.case
+            for effect in self.effects
+            if effect.decision == "unconfirmed" and effect.suspected.is_unsettled
+        }
+        return sorted(case_ids & self.unconfirmed)
 
     def _needs_old_reruns(self) -> bool:
         """Return whether an effect that comes and goes is open, and the old side made no rerun."""

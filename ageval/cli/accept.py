@@ -27,7 +27,7 @@ from ageval.storage.conflicts import (
     effects_new_to_parents,
 )
 from ageval.storage.find import find_run
-from ageval.storage.staleness import MAX_ATTEMPTS_TO_ACCEPT
+from ageval.storage.staleness import unsettled_tools
 from ageval.workflows.accept import (
     BaselineUpdate,
     accept_run,
@@ -138,13 +138,14 @@ def _describe_update(update: BaselineUpdate, name: str) -> Iterator[str]:
 
 
 def _describe_rare_effects(update: BaselineUpdate) -> Iterator[str]:
-    if case_ids := update.acceptance.rare_effects:
+    results = update.acceptance.baseline.results()
+    if case_ids := [result.case.id for result in results if unsettled_tools(result)]:
         yield ""
         yield (
-            f"The baseline still allows a rare effect in {join_shortened(case_ids, _CASES_SHOWN)}: "
-            "this run lacks it, but has too few attempts to show that it is gone."
+            "Too few attempts were made to show whether a rare effect is gone from "
+            f"{join_shortened(case_ids, _CASES_SHOWN)}. A diff that meets it may be inconclusive."
         )
-        yield f"If you removed it, accept those cases with --trials {MAX_ATTEMPTS_TO_ACCEPT}."
+        yield "To settle that, run `ageval accept` with no run and no --trials."
 
 
 def _describe_rewrite(update: BaselineUpdate, name: str) -> str:

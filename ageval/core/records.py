@@ -278,6 +278,8 @@ class Attempt:
     # The times of today that the target held as soon as it had loaded, which it did not read anew.
     held_times: Safe[tuple[str, ...]] = ()
     ms: float = 0.0  # how long the target took
+    # Only in a baseline: the tools with a rare effect that may be gone. See `storage.staleness`.
+    unsettled: Safe[tuple[str, ...]] = ()
 
     @property
     def has_turn_ends(self) -> bool:

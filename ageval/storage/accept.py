@@ -34,7 +34,7 @@ from ageval.storage.baseline_file import Baseline
 from ageval.storage.edits import apply_edits
 from ageval.storage.evidence import referenced_texts
 from ageval.storage.passages import passage_label
-from ageval.storage.staleness import EntryJudge, drifted_cases
+from ageval.storage.staleness import EntryJudge, drifted_cases, unsettled_tools
 
 _MAX_REASON_LENGTH = 200
 # With `path` or `tools` too, a diff would doubt each path and look-up that may be chance.
@@ -48,7 +48,6 @@ class Acceptance:
     baseline: Baseline
     changes: dict[str, list[str]]  # sorted case ids, under a label such as "now passing"
     edited_texts: list[str]  # the sorted labels of the edited passages, such as `prompt:agent`
-    rare_effects: list[str]  # the sorted cases that keep an effect which the run did not make
 
 
 def accept(
@@ -79,21 +78,25 @@ def accept(
     entries = {case_id: candidates[case_id][0] for case_id in candidates}
     old, edited = apply_edits(old, entries, trimmer.texts, untouched.cases)
 
+    judge = EntryJudge(old, run, entries, trimmer.texts, policy)
     kept = set()  # the cases that keep their old entries
-    with_rare_effects = set()
-    if old.cases:
-        judge = EntryJudge(old, run, entries, trimmer.texts, policy)
-        for case_id in entries.keys() & old.cases.keys():
-            old_entry = replace(old.result(case_id), case=run.cases[case_id])
-            if judge.still_holds(old_entry, entries[case_id]):
-                kept.add(case_id)
-                if judge.missed_effects(old_entry, entries[case_id]):
-                    with_rare_effects.add(case_id)
+    marked = {}  # those of the old entries whose unsettled tools are now others
+    for case_id in entries.keys() & old.cases.keys():
+        old_entry = replace(old.result(case_id), case=run.cases[case_id])
+        if judge.still_holds(old_entry, entries[case_id]):
+            kept.add(case_id)
+            entry = judge.mark_unsettled(entries[case_id], is_kept=True)
+            if entry.trials != old_entry.trials:
+                marked[case_id] = entry
+        candidates[case_id] = [
+            judge.mark_unsettled(entry, is_kept=False) for entry in candidates[case_id]
+        ]
 
     cases, texts = untouched.cases | run.cases, old.texts | trimmer.texts
     strict_policy = replace(policy, fail_on={*policy.fail_on, *_ALWAYS_JUDGED})
     while True:
         entries = {case_id: candidates[case_id][0] for case_id in candidates.keys() - kept}
+        entries |= {case_id: marked[case_id] for case_id in kept & marked.keys()}
         baseline = _build_baseline(manifest, old, entries, cases, texts)
         accepted_part = baseline.only(candidates)
         diff = Diff(accepted_part, run, strict_policy)
@@ -105,8 +108,7 @@ def accept(
             rejected = kept & drifted_cases(diff.gate.comparison)
         if not rejected:
             labels = sorted({passage_label(name) for name in edited})
-            changes = _label_changes(old, baseline)
-            return Acceptance(baseline, changes, labels, sorted(kept & with_rare_effects))
+            return Acceptance(baseline, _label_changes(old, baseline), labels)
         for case_id in rejected - kept:
             del candidates[case_id][0]
         kept -= rejected
@@ -252,6 +254,8 @@ def _label_change(old: CaseResult, new: CaseResult) -> str | None:
         return "now passing" if new.status == "pass" else "now failing"
     if old.fingerprint != new.fingerprint or redefined_checks(old, new):
         return "edited"
+    if unsettled_tools(new) - unsettled_tools(old):
+        return "without a rare effect"
     # A path that both have taken is the more common by a model's chance.
     if {trial.path for trial in old.trials}.isdisjoint(trial.path for trial in new.trials):
         return "on another path"

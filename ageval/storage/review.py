@@ -16,6 +16,7 @@ from ageval.core.records import CaseResult, Score
 from ageval.core.tools import is_effect
 from ageval.core.values import canonical_json
 from ageval.storage.evidence import Row
+from ageval.storage.staleness import unsettled_tools
 
 _MAX_VALUE_LENGTH = 120
 
@@ -26,7 +27,7 @@ def review_rows(result: CaseResult, read_only_tools: Collection[str]) -> list[Ro
     calls = (call for attempt in result.trials for call in attempt.calls)
     if any(is_effect(call, read_only_tools) for call in calls):
         rows += _effect_rows(result, read_only_tools)
-    return rows
+    return rows + [{"unsettled": tool} for tool in sorted(unsettled_tools(result))]
 
 
 def _status_row(result: CaseResult) -> Row:
@@ -57,7 +58,7 @@ def _check_row(score: Score) -> Row:
 
 
 def _effect_rows(result: CaseResult, read_only_tools: Collection[str]) -> Iterator[Row]:
-    """Yield each effect that any attempt made, since a later diff allows every one of them."""
+    """Yield each effect that any attempt made, since a later diff allows the rare ones too."""
     effects = CaseEffects(result, result, read_only_tools)
     known = KnownArguments()
     known.learn_from(effects)

@@ -8,15 +8,22 @@ that. This module finds the rest, which is what a diff tolerates:
 - an effect that the new version no longer makes;
 - a cost or a metric that has moved by less than its threshold, in either direction;
 - a text that the new version no longer gives its models, in whichever attempt.
+
+An effect is *rare* if only some of an entry's attempts made it. A short run that lacks it cannot
+show whether it is gone, so its tool becomes *unsettled*, and a later diff that meets the effect
+neither allows it nor calls it a regression. An entry that stays has that mark on the attempts which
+made the effect. One that is replaced has it on all of them, since it holds the effect no longer.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ageval.analysis.comparability import (
     changed_seeds,
     changed_settings,
+    has_same_input,
     redefined_checks,
     setting_affects,
 )
@@ -64,6 +71,7 @@ class EntryJudge:
         for entry in entries.values():
             for name, answerer in _models_in(entry):
                 self._new_models[name].add(answerer)
+        self._rid_of_whims = _tools_rid_of_whims(old, entries.values(), policy)
 
     def still_holds(self, old: CaseResult, new: CaseResult) -> bool:
         """Return whether an old entry describes a case as well as its new one does."""
@@ -76,16 +84,27 @@ class EntryJudge:
             and not self._has_lost_an_effect(old, new)
         )
 
-    def missed_effects(self, old: CaseResult, new: CaseResult) -> list[SuspectedChange]:
-        """Return the effects that an old entry holds, and that no new attempt made."""
-        return _lost_effects(old, new, self._policy)
+    def mark_unsettled(self, entry: CaseResult, is_kept: bool) -> CaseResult:
+        """Return a case's new entry, or its old one if that `is_kept`, with its unsettled tools."""
+        old = self._old.result(entry.case.id)
+        if not has_same_input(old, entry):
+            return entry
+        lost = _lost_effects(old, entry, self._policy)
+        unsettled = [effect for effect in lost if not self._is_gone(effect, entry)]
+        from_earlier = set() if _is_long_enough(entry) else _tools_left_unsettled(old)
+        marked = replace(old, case=entry.case) if is_kept else entry
+        trials = []
+        for attempt in marked.trials:
+            tools = {each.tool for each in unsettled if not is_kept or attempt.trial in each.trials}
+            trials.append(replace(attempt, unsettled=tuple(sorted(tools | from_earlier))))
+        return replace(marked, trials=trials)
 
     def _has_lost_an_effect(self, old: CaseResult, new: CaseResult) -> bool:
-        """Return whether an effect is gone. A few attempts miss a rare one by chance."""
-        missed = self.missed_effects(old, new)
-        if len(self._run.result(new.case.id).attempts) >= MAX_ATTEMPTS_TO_ACCEPT:
-            return bool(missed)
-        return not all(map(_is_rare, missed))
+        return any(self._is_gone(effect, new) for effect in _lost_effects(old, new, self._policy))
+
+    def _is_gone(self, lost: SuspectedChange, new: CaseResult) -> bool:
+        """Return whether an effect is known to be gone. Few attempts miss a rare one by chance."""
+        return not _is_rare(lost) or _is_long_enough(new) or lost.tool in self._rid_of_whims
 
     def _was_made_alike(self, old: CaseResult, new: CaseResult) -> bool:
         """Return whether it is of the same case, world and checks, with as much recorded."""
@@ -200,6 +219,38 @@ def _is_rare(lost: SuspectedChange) -> bool:
     return lost.agreeing > 0  # the sides are swapped, so these are the old attempts
 
 
+def _is_long_enough(entry: CaseResult) -> bool:
+    return len(entry.attempts) >= MAX_ATTEMPTS_TO_ACCEPT
+
+
+def unsettled_tools(entry: CaseResult) -> set[str]:
+    """Return the tools that had a rare effect in a case, which may be gone."""
+    return {tool for attempt in entry.trials for tool in attempt.unsettled}
+
+
+def _tools_left_unsettled(entry: CaseResult) -> set[str]:
+    """Return the tools whose rare effect an entry no longer holds, and that may not be gone."""
+    return set.intersection(*(set(attempt.unsettled) for attempt in entry.trials))
+
+
+def _tools_rid_of_whims(old: Run, entries: Iterable[CaseResult], policy: Policy) -> set[str]:
+    """Return the tools whose rare effects no case shows, in enough attempts of those with one."""
+    attempts_without: Counter[str] = Counter()
+    still_varying: set[str] = set()
+    for entry in entries:
+        if entry.case.id not in old.cases or not has_same_input(old.result(entry.case.id), entry):
+            continue
+        for effect in _lost_effects(old.result(entry.case.id), entry, policy):
+            if effect.differing <= effect.agreeing:
+                attempts_without[effect.tool] += len(entry.trials)
+            else:  # it is the usual way that the run lacks
+                still_varying.add(effect.tool)
+        first = replace(entry, trials=entry.trials[:1])
+        still_varying.update(effect.tool for effect in _lost_effects(entry, first, policy))
+    tools = {tool for tool, count in attempts_without.items() if count >= MAX_ATTEMPTS_TO_ACCEPT}
+    return tools - still_varying
+
+
 # Telling chance from change
 
 
@@ -216,12 +267,18 @@ def cases_to_repeat(old: Run, run: Run, policy: Policy) -> list[str]:
     undecided, plainly_changed = [], []
     for after in run.results():
         case_id = after.case.id
-        if old.fingerprints.get(case_id) != after.fingerprint:
+        if case_id not in old.cases:
             continue
         before = old.result(case_id)
         if not _may_be_repeated(before, after):
             continue
-        steadiness = _steadiness_of_differences(before, after, policy)
+        lost = _lost_effects(before, after, policy)
+        if any(map(_is_rare, lost)) or _tools_left_unsettled(before):
+            undecided.append(case_id)  # whatever else has changed in it
+            continue
+        if before.fingerprint != after.fingerprint:
+            continue
+        steadiness = _steadiness_of_differences(before, after, lost)
         if any(steadiness):
             plainly_changed.append(case_id)
         elif steadiness or case_id in open_cases:
@@ -232,16 +289,18 @@ def cases_to_repeat(old: Run, run: Run, policy: Policy) -> list[str]:
 
 
 def _may_be_repeated(old: CaseResult, new: CaseResult) -> bool:
-    if len(new.attempts) >= MAX_ATTEMPTS_TO_ACCEPT or changed_seeds(old, new):
+    if _is_long_enough(new) or changed_seeds(old, new) or not has_same_input(old, new):
         return False
     if new.case.critical and new.status != old.status:  # it has no allowance for luck
         return False
     return all(attempt.status != "unscored" for attempt in new.attempts)
 
 
-def _steadiness_of_differences(old: CaseResult, new: CaseResult, policy: Policy) -> list[bool]:
+def _steadiness_of_differences(
+    old: CaseResult, new: CaseResult, lost: list[SuspectedChange]
+) -> list[bool]:
     """Return, for another status and for each lost effect, whether every attempt shows it."""
-    steadiness = [effect.is_steady for effect in _lost_effects(old, new, policy)]
+    steadiness = [effect.is_steady for effect in lost]
     if old.status != majority_status(new.attempts, new.case.critical):
         statuses = [{attempt.status for attempt in side.attempts} for side in (old, new)]
         steadiness.append(all(len(side) == 1 for side in statuses))

@@ -6,11 +6,9 @@ from pathlib import Path
 import pytest
 
 import ageval
-from ageval.analysis.policy import Policy
 from ageval.core.settings import Project, Settings
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.execution.session import Session
-from ageval.storage.accept import accept as accept_run
 from ageval.workflows.accept import run_for_baseline
 from tests.analysis.test_gate import CASES, Script
 from tests.graphs import ScriptedModel
@@ -18,7 +16,6 @@ from tests.storage import desk
 from tests.storage.desk import READ_ONLY, Desk
 from tests.storage.test_baseline import accepted, blocks
 from tests.storage.test_edits import accept, changed_cases, diff, first_baseline, opened
-from tests.storage.test_edits import run as run_desk
 
 STEADY = {"extra_look_ups": 0, "count": 2}
 
@@ -72,10 +69,10 @@ def amounts(text, case_id):
     return {row["args"]["amount"] for row in blocks(text)[case_id] if "effect" in row}
 
 
-def accept_with_reruns(old, **version):
+def accept_with_reruns(old, cases=None, **version):
     """Return the baseline, and the attempts of each case, as `ageval accept` makes them."""
     session = Session(Project(Path.cwd(), Settings(read_only_tools=tuple(READ_ONLY))))
-    golden = GoldenSet([ageval.Case(**case) for case in desk.cases(2)])
+    golden = GoldenSet([ageval.Case(**case) for case in cases or desk.cases(2)])
     variant = session.variant(Desk(extra_look_ups=0, **version).graph())
     run = run_for_baseline(session, variant, golden, [opened(old)])
     return accepted(run, old, (), READ_ONLY), [len(result.attempts) for result in run.results()]
@@ -96,12 +93,85 @@ def test_a_rare_effect_stays_while_reruns_still_find_it_and_goes_once_they_do_no
     assert diff(old, **regressed).verdict == "pass" != diff(fixed, **regressed).verdict
 
 
-def test_a_stored_run_drops_a_rare_effect_only_if_it_has_enough_attempts():
-    old = accept(trials=6, amounts={1: [79, 79, 7900]}, **STEADY)
-    few = accept_run(run_desk(**STEADY), opened(old), (), Policy(read_only_tools=READ_ONLY))
-    assert (few.changes, few.rare_effects) == ({}, ["order-1"])
-    assert amounts(accept(old, trials=12, **STEADY), "order-1") == {79}
-    assert amounts(accept(old, amounts={1: [80]}, **STEADY), "order-1") == {80}
+RARE = {1: [79, 79, 7900]}
+SHORT_RUNS = {"kept": {}, "replaced": {"temperature": 0}}
+
+
+def unsettled(text):
+    return {case for case, rows in blocks(text).items() if any("unsettled" in row for row in rows)}
+
+
+def diff_with_reruns(text, amounts, count=2, **version):
+    """Return the diff of a version whose second case is refunded these amounts in turn."""
+    agent = Desk(extra_look_ups=0, amounts={1: InTurn(amounts)}, **version)
+    Path("ageval.toml").write_text(f"read_only_tools = {READ_ONLY}")
+    return ageval.diff(opened(text), agent.graph(), desk.cases(count))
+
+
+class InTurn(list):
+    """A list from which the desk's dice draw one item after another."""
+
+    drawn = -1
+
+    def __getitem__(self, index):
+        self.drawn += 1
+        return super().__getitem__(self.drawn % len(self))
+
+
+@pytest.mark.parametrize("version", SHORT_RUNS.values(), ids=SHORT_RUNS)
+def test_a_rare_effect_that_a_short_run_lacks_is_neither_allowed_nor_a_regression(version):
+    old = accept(trials=6, amounts=RARE, **STEADY)
+    text = accept(old, **STEADY, **version)
+    assert unsettled(text) == {"order-1"}
+    assert accept(text, **STEADY, **version) == text
+
+    assert diff_with_reruns(text, [79], **version).verdict == "pass"
+    for amounts_in_turn in ([7900, 79, 79], [7900] * 15 + [79]):
+        change = diff_with_reruns(text, amounts_in_turn, **version)
+        assert (change.verdict, change.unconfirmed) == ("inconclusive", ["order-1"])
+        assert "unsettled_effect" in [diagnostic.code for diagnostic in change.diagnostics]
+    # No rare effect is in every attempt.
+    assert diff_with_reruns(text, [7900], **version).other_effects == ["order-1"]
+
+
+@pytest.mark.parametrize("version", SHORT_RUNS.values(), ids=SHORT_RUNS)
+def test_accepting_a_new_run_settles_a_rare_effect_either_way(version):
+    text = accept(accept(trials=6, amounts=RARE, **STEADY), **STEADY, **version)
+    gone, attempts = accept_with_reruns(text, **version)
+    assert (amounts(gone, "order-1"), unsettled(gone), attempts) == ({79}, set(), [3, 12])
+    still_there, _ = accept_with_reruns(text, amounts=RARE, **version)
+    assert (amounts(still_there, "order-1"), unsettled(still_there)) == ({79, 7900}, set())
+
+
+def test_a_case_with_a_new_check_is_repeated_until_its_rare_effect_shows():
+    old = accept(trials=6, amounts=RARE, **STEADY)
+    cases = [case | {"checks": [{"contains": "Order"}]} for case in desk.cases(2)]
+    text, attempts = accept_with_reruns(old, cases, amounts={1: InTurn([79] * 5 + [7900])})
+    assert (amounts(text, "order-1"), unsettled(text), attempts) == ({79, 7900}, set(), [3, 6])
+
+
+def test_enough_attempts_show_that_a_rare_effect_is_gone():
+    old = accept(trials=6, amounts=RARE, **STEADY)
+    for version, amount in (({"trials": 12}, 79), ({"amounts": {1: [80]}}, 80)):
+        text = accept(old, **version, **STEADY)
+        assert (amounts(text, "order-1"), unsettled(text)) == ({amount}, set())
+
+
+def test_the_attempts_of_all_cases_with_a_rare_effect_count_together_unless_one_still_has_it():
+    def accept_with_whims(old, orders):
+        whims = {order: InTurn([79, 7900, 79]) for order in orders}
+        agent = Desk(extra_look_ups=0, amounts=whims)
+        return accepted(ageval.run(agent.graph(), desk.cases(5), trials=3), old, (), READ_ONLY)
+
+    old = accept_with_whims(None, range(5))
+    gone = accept_with_whims(old, ())
+    assert "7900" not in gone and not unsettled(gone)
+
+    text = accept_with_whims(old, [0])
+    assert unsettled(text) == {f"order-{order}" for order in range(1, 5)}
+    # Where the effects of several cases vary, one that comes and goes stops no diff.
+    change = diff_with_reruns(text, [7900, 79, 79], count=5)
+    assert (change.verdict, change.perhaps_chance["effects"]) == ("pass", ["order-1"])
 
 
 def test_a_plain_change_takes_no_reruns():

@@ -102,6 +102,8 @@ class SuspectedChange:
     is_steady: bool  # the attempts of each side all did the same
     never_repeats: bool  # no two new attempts share a wrong value
     may_be_fresh_id: bool  # only ids differ, and neither the case nor a tool supplied them
+    trials: tuple[int, ...]  # of the new attempts that did as no old one did
+    is_unsettled: bool  # the old side is a baseline in which a rare use of the tool may be gone
 
     @property
     def differing(self) -> int:
@@ -187,15 +189,18 @@ class CaseEffects:
         return [change for change in changes if change]
 
     def _suspected_change(self, tool: str, known: KnownArguments) -> SuspectedChange | None:
-        old_side, new_side = self._calls_to(tool)
+        settled = [attempt for attempt in self.old if tool not in attempt.attempt.unsettled]
+        old_side = _calls_by_attempt(settled or self.old, tool)
+        new_side = _calls_by_attempt(self.new, tool)
         if not (old_side and new_side):
             return None
         ignored = self._ignored_paths(tool, known)
         new_attempts = [attempt for attempt in self.new if attempt.is_evidence_about(tool)]
-        differences = []
+        differences, trials = [], []
         for calls, attempt in zip(new_side, new_attempts, strict=True):
             if difference := _find_difference(old_side, calls, ignored, attempt.is_cut_short):
                 differences.append(difference)
+                trials.append(attempt.attempt.trial)
         if not differences:
             return None
         cut_short = sum(attempt.is_cut_short for attempt in self.new)
@@ -221,6 +226,8 @@ class CaseEffects:
             is_steady=_are_alike(old_side, ignored) and _are_alike(new_side, ignored),
             never_repeats=len(differences) > 1 and max(facts.values()) == 1,
             may_be_fresh_id=only_ids_differ,
+            trials=tuple(trials),
+            is_unsettled=len(settled) < len(self.old),
         )
 
     def agreement(self, known: KnownArguments) -> PassCount:

@@ -24,6 +24,9 @@ the old side's effects never varied in such a way, or if it shows in more cases 
 accounts for, and it is real if it shows in far more. Any other is `occasional`: an unchanged agent
 gives those all the time, so it blocks nothing, and a report that has other news names its case.
 
+A baseline may not know whether a tool's rare effect is gone (`storage/staleness.py`). A change in
+that tool is then real only if every attempt shows it, up to the last that a case can get.
+
 Invariants:
 
 - A suspected change is dropped only on the evidence of attempts. One that is still unconfirmed
@@ -203,6 +206,8 @@ class EffectVerdicts:
         effects = []
         for case_id, suspected in suspects:
             decision = self._decide(case_id, suspected, case_id in broken, reliability)
+            if decision == "real" and case_id not in broken and _may_be_an_old_whim(suspected):
+                decision = "unconfirmed"
             if decision != "chance":
                 is_notable = decision == "occasional" and self._stands_out(case_id, suspected)
                 effects.append(
@@ -280,6 +285,8 @@ class EffectVerdicts:
         """Return whether the old side's trials give no reason to expect such a whim."""
         if self._luck_of_spread(case_id, suspected) <= _SPREAD_TO_DOUBT:
             return True
+        if suspected.is_unsettled:
+            return not self.whims_are_common
         if self._whims() and not self._is_unheard_of_value(case_id, suspected):
             return False
         # A single trial cannot vary, but then a set that wavers differs in other tools too.
@@ -351,6 +358,12 @@ def _is_intermittent(suspected: SuspectedChange) -> bool:
     return suspected.agreeing >= _USUAL_SHARE * suspected.new_attempts
 
 
+def _may_be_an_old_whim(suspected: SuspectedChange) -> bool:
+    """Return whether it may be a rare effect that the baseline's version still had."""
+    is_constant = not suspected.agreeing and suspected.new_attempts >= MAX_ATTEMPTS
+    return suspected.is_unsettled and not is_constant
+
+
 def _is_chance(suspected: SuspectedChange) -> bool:
     """Apply rule 1."""
     if suspected.old_attempts >= MIN_REPEATS and not suspected.old_evidence:
@@ -410,6 +423,7 @@ def _corroborate(
         suspected = effect.suspected
         is_open = effect.decision in ("unconfirmed", "occasional")
         may_be_a_whim = suspected.agreeing and suspected.tool in whims
+        may_be_a_whim = may_be_a_whim or _may_be_an_old_whim(suspected)
         if is_open and not may_be_a_whim and suspected.topics & real_topics:
             effect = replace(effect, is_corroborated=True, deserves_a_look=True)
             if suspected.differing >= MIN_REPEATS:
