@@ -372,7 +372,10 @@ class Diff:
     def diagnostics(self) -> list[Diagnostic]:
         """The diagnostics that the gate weighed, and the notes that a side added as it closed."""
         of_sides = (*self.old.manifest.diagnostics, *self.new.manifest.diagnostics)
-        return list(dict.fromkeys((*self.gate.diagnostics, *of_sides)))
+        found = list(dict.fromkeys((*self.gate.diagnostics, *of_sides)))
+        if self.spent.target.attempts:  # there were reruns or a search to resume
+            return [diagnostic for diagnostic in found if diagnostic.code != "nothing_to_resume"]
+        return found
 
 
 def _compare_averages(old: Averages, new: Averages) -> dict[str, dict[str, Any]]:

@@ -136,7 +136,8 @@ def investigate(
     if budget is None:
         budget = BASE_BUDGET + BUDGET_PER_CASE * len(cases)
     redactor = project_redactor(session.project)
-    with scratch_folder() as scratch, open_journal(diff.new, session, scratch) as journal:
+    with scratch_folder() as scratch:
+        journal = open_journal(diff.new, session, scratch)
         session = replace(session, spares=SpareCopies(scratch))
         runner = SubsetRunner(diff, new, cases, session, budget, journal, live_tools)
         # With no commit to start from, only the new version can be run, and no edit be searched.

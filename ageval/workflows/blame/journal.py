@@ -7,14 +7,14 @@ last. Each is given once, and so counts once in a proof.
     .search/replies.jsonl   the models' replies that the search may reuse
     .search/DIGEST-N/       a run: the Nth of the mix and the cases that have that digest
 
-These lie in the folder of the new side's run, and are deleted once the search has come to its end.
+These lie in the folder of the new side's run. They stay there, since a command may also be stopped
+after its search, and before its report.
 """
 
 import json
 import shutil
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from ageval.execution.session import Session
 from ageval.execution.side import Side
 from ageval.execution.variant import Variant
 from ageval.storage.files import write_atomically
-from ageval.storage.runs import StorageOptions, ageval_folder, read_run, save_run
+from ageval.storage.runs import StorageOptions, ageval_folder, read_run
 
 _OBSERVATIONS_FILE = "observations.json"  # it is written last, so it marks a run as whole
 # An attempt that ended so says nothing of its mix, and is made again.
@@ -50,7 +50,6 @@ class SearchJournal:
 
     def __init__(self, folder: Path, root: Path, is_kept: bool) -> None:
         self.replies_file = folder / "replies.jsonl"
-        self.is_cut_short = False  # a search ran out of attempts, and may be resumed with more
         self._folder = folder
         self._root = root
         self._is_kept = is_kept
@@ -71,12 +70,10 @@ class SearchJournal:
             return read_run(entry), observed
         return None
 
-    def write(self, entry: Path, run: Run, observed: Observations) -> None:
-        """Store a mix's run."""
+    def finish(self, entry: Path, run: Run, observed: Observations) -> None:
+        """Mark the run that a mix has kept as whole."""
         errors = [attempt.error for result in run.results() for attempt in result.attempts]
         if self._is_kept and not any(error and error.kind in _OUTAGES for error in errors):
-            shutil.rmtree(entry, ignore_errors=True)
-            save_run(run, self._root, entry)
             write_atomically(entry / _OBSERVATIONS_FILE, [json.dumps(asdict(observed))])
 
     def keep(self, side: Side, entry: Path) -> None:
@@ -91,17 +88,12 @@ class SearchJournal:
             side.store_in(storage, self._root, old=True)
 
 
-@contextmanager
-def open_journal(new: Run, session: Session, scratch: Path) -> Iterator[SearchJournal]:
-    """Yield the journal of the new side's run, or one in `scratch` if that run is not stored."""
+def open_journal(new: Run, session: Session, scratch: Path) -> SearchJournal:
+    """Return the journal of the new side's run, or one in `scratch` if that run is not stored."""
     root, storage = session.project.root, session.storage
     if not (storage and new.manifest.id):
-        yield SearchJournal(scratch, root, is_kept=False)
-        return
+        return SearchJournal(scratch, root, is_kept=False)
     kept_run = ageval_folder(root) / "runs" / new.manifest.id
     folder = (storage.cwd / storage.out if storage.out else kept_run) / ".search"
     folder.mkdir(exist_ok=True)
-    journal = SearchJournal(folder, root, is_kept=True)
-    yield journal
-    if not (journal.is_cut_short or session.budget.is_reached):
-        shutil.rmtree(folder, ignore_errors=True)
+    return SearchJournal(folder, root, is_kept=True)

@@ -195,7 +195,6 @@ class SubsetRunner:
         if not self._edits.is_well_formed(mix):
             return ["unresolved" for _ in cases]
         if len(cases) > self.attempts_left or self._session.budget.is_reached:
-            self.journal.is_cut_short = True
             raise OutOfBudget
         self.attempts += len(cases)
         is_every_edit = bool(mix) and len(mix) == len(self._edits.all) and not interceptors
@@ -326,9 +325,9 @@ class SubsetRunner:
             pickle.dumps(interceptors),
         )
         stored = self.journal.read(entry)
-        run, observed = stored or self._run_patiently(mix, cases, session, interceptors)
+        run, observed = stored or self._run_patiently(mix, cases, session, interceptors, entry)
         if not stored:
-            self.journal.write(entry, run, observed)
+            self.journal.finish(entry, run, observed)
         self._set_load_timeout(observed.load_seconds)
 
         # A classifier may need what the models were given.
@@ -360,16 +359,17 @@ class SubsetRunner:
         cases: Sequence[str],
         session: Session,
         interceptors: tuple[InterceptorFactory, ...],
+        entry: Path,
     ) -> tuple[Run, Observations]:
         """Run a mix under the short time-out, until that has once cut a model's reply off."""
         if self._short_timeout:
             options = replace(session.options, timeout=self._short_timeout)
             hurried = replace(session, options=options)
-            run, observed = self._load_and_run(mix, cases, hurried, interceptors)
+            run, observed = self._load_and_run(mix, cases, hurried, interceptors, entry)
             if not any(_timed_out_on_a_model(result.typical) for result in run.results()):
                 return run, observed
             self._short_timeout = None
-        return self._load_and_run(mix, cases, session, interceptors)
+        return self._load_and_run(mix, cases, session, interceptors, entry)
 
     def _load_and_run(
         self,
@@ -377,6 +377,7 @@ class SubsetRunner:
         cases: Sequence[str],
         session: Session,
         interceptors: tuple[InterceptorFactory, ...],
+        entry: Path,
     ) -> tuple[Run, Observations]:
         session = replace(session, guard=self.guard_for(mix))
         golden = GoldenSet([self._cases[case].case for case in cases])
@@ -384,6 +385,7 @@ class SubsetRunner:
         with session.open(self.variant_of(mix), golden) as side:
             load_seconds = time.monotonic() - started
             self.require_safe_to_run(side, golden)
+            self.journal.keep(side, entry)
             # A trial's number decides which earlier reply it may be given.
             jobs = [
                 side.job(
@@ -391,7 +393,9 @@ class SubsetRunner:
                 )
                 for case, id_in_run in zip(cases, side.run.cases, strict=True)
             ]
-            side.run_jobs(jobs)
+            made = side.run.scored_trials()  # before the command was stopped
+            missing = [job for job in jobs if (job.case_id, job.trial) not in made]
+            side.run_jobs(missing or jobs[-1:])  # only an attempt shows which files are read
         if session.budget.is_reached:  # some attempts were cut short, or never made
             raise OutOfBudget
         return side.run, _observe(side, golden, load_seconds, is_guarded=bool(self._guard))

@@ -328,7 +328,7 @@ def test_a_stopped_search_goes_on_and_pays_for_nothing_twice(repo, tmp_path, com
         return report, len((tmp_path / name).read_bytes())
 
     whole, calls = run("whole")
-    assert whole["blame"]["culprits"][0]["proven"] and not list(root.glob(".ageval/runs/*/.search"))
+    assert whole["blame"]["culprits"][0]["proven"]
     first_stop = whole["spent"]["model_calls"] - whole["blame"]["model_calls"] // 2
     if command == "fix":
         first_stop = calls - 2  # in the check of the patch
@@ -339,7 +339,6 @@ def test_a_stopped_search_goes_on_and_pays_for_nothing_twice(repo, tmp_path, com
     assert resumed["blame"]["culprits"] == whole["blame"]["culprits"]
     assert resumed["blame"]["attempts"] == whole["blame"]["attempts"]
     assert command == "blame" or resumed["fix"]["patch"] == whole["fix"]["patch"]
-    assert not list(root.glob(".ageval/runs/*/.search"))
 
 
 @pytest.mark.slow
