@@ -110,7 +110,7 @@ class AttemptGuard:
         request = Request("tool", call.name, {"arguments": call.args})
         if self._world.fixture or self._user_allows(request):
             return
-        is_plain = call.name in self._guard.plain_functions
+        is_plain = call.name in self._guard.plain_functions | self._inventory.plain_functions
         if not is_plain and is_handled_by_langchain(call.name, self._inventory):
             return
         identity = object()

@@ -1,12 +1,15 @@
 """Finding the tools and retrievers in a loaded target, by following the objects it refers to."""
 
 import gc
+from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
+from ageval.core.compat import all_tool_functions
 from ageval.core.tools import is_known_read_only
 from ageval.environment.stubs import argument_names
 from ageval.environment.world import Inventory
@@ -18,6 +21,7 @@ from ageval.instrument.reach import (
     is_users_definition,
     names_in,
     parts_of,
+    reachable_objects,
 )
 from ageval.targets.base import Target
 from ageval.targets.langgraph.structure import is_remote_graph
@@ -45,6 +49,7 @@ def tools_reachable_from(root: Any) -> Inventory:
     objects, inventory.is_open = _reachable_from(root)
     for value in objects:
         _add_to_inventory(value, inventory)
+    inventory.plain_functions.update(_answered_by_plain_functions(objects))
     return inventory
 
 
@@ -82,7 +87,7 @@ def _add_to_inventory(value: Any, inventory: Inventory) -> None:
     elif kind is CodeType:
         if not _TOOL_FACTORIES.isdisjoint(value.co_names) or imports_late(value):
             inventory.is_open = True
-    elif kind is FunctionType and is_users_definition(value):
+    elif _is_users_function(value):
         classes = [named for named in globals_named_by(value) if issubclass(type(named), type)]
         if any(issubclass(named, _CALLEE_CLASSES) for named in classes):
             inventory.is_open = True
@@ -102,6 +107,53 @@ def _add_callee(callee: Any, inventory: Inventory) -> None:
         inventory.read_only.add(name)
     if _bypasses_langchain(kind):
         inventory.opaque.add(name)
+
+
+def _answered_by_plain_functions(objects: list[Any]) -> Iterator[str]:
+    """Yield each tool for which code that answers tool calls can reach a plain function instead.
+
+    That is the tool's own function or one of its name. If the code cannot reach the tool itself,
+    it is also one that a dictionary has under that name.
+    """
+    answering = [one for one in objects if type(one) is FunctionType and _answers_calls(one)]
+    tools = [one for one in objects if issubclass(type(one), BaseTool)] if answering else []
+    for function in answering:
+        class_name = function.__qualname__.rpartition(".")[0]
+        owners = [one for one in objects if type(one).__qualname__ == class_name]
+        reached = list(reachable_objects((), [function, *owners], _is_runnable))
+        ids = set(map(id, reached))
+        names = {one.__name__ for one in reached if _is_users_function(one)}
+        tables = [one for one in reached if type(one) is dict]
+        for tool in tools:
+            is_own = not ids.isdisjoint(map(id, all_tool_functions(tool)))
+            is_listed = any(_is_users_function(table.get(tool.name)) for table in tables)
+            if is_own or tool.name in names or (is_listed and id(tool) not in ids):
+                yield tool.name
+
+
+def _answers_calls(function: FunctionType) -> bool:
+    """Return whether a function of the project writes a tool message, or names one that does."""
+    if not is_users_definition(function):
+        return False
+    helpers = filter(_is_users_function, globals_named_by(function))
+    return any(_has_call_id(one.__code__.co_consts) for one in (function, *helpers))
+
+
+def _has_call_id(constant: Any) -> bool:
+    """Return whether some constants have `tool_call_id`, as a keyword or a key, at any depth."""
+    if type(constant) is CodeType:
+        return _has_call_id(constant.co_consts)
+    if type(constant) is tuple:
+        return any(map(_has_call_id, constant))
+    return type(constant) is str and constant == "tool_call_id"
+
+
+def _is_users_function(value: Any) -> bool:
+    return type(value) is FunctionType and is_users_definition(value)
+
+
+def _is_runnable(value: Any) -> bool:
+    return issubclass(type(value), Runnable)
 
 
 def _is_unpatched_run(method: Any) -> bool:

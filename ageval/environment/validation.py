@@ -101,6 +101,13 @@ class StubValidator:
                     f"{label} runs its tools in another process, where {rule} cannot stop them. "
                     "Name the graph itself as the target, or remove that."
                 )
+        for name in sorted(own.plain_functions):
+            if any(stub.answers for stub in self._stubs if stub.name == name):
+                yield (
+                    f"The stub for {name} cannot be used, as the code that answers tool calls "
+                    "reaches a plain function for it, which would really run. Have that code call "
+                    "only the tool, with `invoke`, or remove the stub."
+                )
         for name in sorted(own.opaque):
             stubs = [stub for stub in self._stubs if stub.name == name]
             if any(stub.answers for stub in stubs) or (self._some_cases_refuse and not stubs):

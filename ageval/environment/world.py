@@ -70,6 +70,7 @@ class Inventory:
     # By name: the names of its arguments, or None if it may take any.
     tools: dict[str, set[str] | None] = field(default_factory=dict)
     opaque: set[str] = field(default_factory=set)  # tools whose calls bypass the interceptors
+    plain_functions: set[str] = field(default_factory=set)  # tools that a node may answer with one
     is_open: bool = False  # the target may build more tools as it runs
     is_remote: bool = False  # it is, or calls, a graph or a service whose tools run elsewhere
     read_only: set[str] = field(default_factory=set)  # retrievers, and tools known to only read

@@ -30,7 +30,7 @@ from ageval.execution.recording import WorkerRecording, keys_for_replay
 from ageval.instrument import network, patches
 from ageval.instrument.background import effects_within_reach, may_work_for_target
 from ageval.instrument.context import inside_run, scoped
-from ageval.instrument.held_times import find_held_times
+from ageval.instrument.held_times import HeldTimes
 from ageval.instrument.llm_cache import hiding_cache_from_repeats
 from ageval.instrument.metering import Account, Meter, metering_other_threads, raise_unscored
 from ageval.instrument.opened_files import OpenedFiles
@@ -141,7 +141,7 @@ class Worker:
         self._setup = AttemptSetup(target, plan.options, root, account, target.hidden_fields())
         self.width = plan.options.concurrency
         self.unattributed: set[str] = set()  # the names of what ran here in no attempt
-        self._held_times = () if target.remote else find_held_times(target.tool_search_root())
+        self._held_times = HeldTimes(None if target.remote else target.tool_search_root())
 
         info = _describe_target(target, plan)
         if spec and spec.checkout:
@@ -191,7 +191,7 @@ class Worker:
             *earlier_tries, last_try = self._try_with_retries(job, cassette, replies, diagnostics)
 
         result = AttemptResult(last_try.to_attempt(job.trial), diagnostics=diagnostics)
-        result.attempt.held_times = self._held_times
+        result.attempt.held_times = self._held_times.after(result.attempt)
         result.unrecorded_model_calls = last_try.unrecorded_model_calls
         if earlier_tries:
             result.earlier_tries = [earlier.to_attempt(job.trial) for earlier in earlier_tries]

@@ -154,7 +154,34 @@ def test_a_tool_whose_function_was_kept_in_a_variable_stops_the_run(ran):
     graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, serve)
     with pytest.raises(AgevalError, match="The stub for refund cannot be used"):
         ageval.run(graph, [case(name, stubs={"refund": DONE}) for name in "ab"])
+    assert ran == []
+
+
+def test_a_node_that_does_a_tools_work_itself_stops_the_run_after_one_attempt(ran):
+    def serve(state):
+        (call,) = state["messages"][-1].tool_calls
+        RAN.append(refund.name)
+        return {"messages": [ToolMessage("done", tool_call_id=call["id"])]}
+
+    model = Caller(calls=[REFUND])
+    graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, serve)
+    with pytest.raises(AgevalError, match="The stub for refund cannot be used"):
+        ageval.run(graph, [case(name, stubs={"refund": DONE}) for name in "ab"])
     assert ran == ["refund"]
+
+
+def test_a_node_that_invokes_its_tools_may_keep_other_functions_by_their_names(ran):
+    tools, formats = {"refund": refund}, {"refund": lambda result: result.upper()}
+
+    def serve(state):
+        (call,) = state["messages"][-1].tool_calls
+        answer = formats[call["name"]](tools[call["name"]].invoke(call["args"]))
+        return {"messages": [ToolMessage(answer, tool_call_id=call["id"])]}
+
+    model = Caller(calls=[REFUND])
+    graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, serve)
+    (result,) = ageval.run(graph, [case(stubs={"refund": DONE})]).results()
+    assert (result.typical.output["messages"][-1]["content"], ran) == ("DONE", [])
 
 
 @pytest.mark.parametrize("fields", [{"stubs": {"refund": DONE}}, {"unstubbed": "refuse"}])

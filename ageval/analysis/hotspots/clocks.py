@@ -8,7 +8,7 @@ ticks:
 - A time of today to the minute, if its attempt ran in that minute. It is taken to last for the
   attempt.
 
-A date is no tick. Nor is a time that the target *held* once it had loaded, which is taken to be the
+A date is no tick. Nor is a time that the target read once and then *held*, which is taken to be the
 same in every process. A time on the hour is *unclear* during that very minute, since the clock may
 be to the hour or to the minute.
 

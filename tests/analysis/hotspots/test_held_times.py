@@ -1,6 +1,7 @@
-"""A time that is read once, as the target loads, does not break a provider's cache."""
+"""A time that is read once, at import or on first use, does not break a provider's cache."""
 
 from datetime import datetime
+from functools import cache
 
 import pytest
 from langchain_core.messages import SystemMessage
@@ -8,7 +9,7 @@ from langchain_core.prompts import ChatPromptTemplate
 
 import ageval
 from ageval.analysis.hotspots.summary import Hotspots
-from ageval.instrument.held_times import find_held_times
+from ageval.instrument import held_times
 from tests.analysis.hotspots.agent import RULE, Scripted, cases, run_with_clock
 from tests.analysis.hotspots.test_shift import DAY, MINUTE, both_diffs
 from tests.instrument.scripted import line_of
@@ -41,8 +42,35 @@ def in_a_datetime():
     return with_prompt(lambda: f"It is {loaded:{MINUTE}}. ")
 
 
-@pytest.mark.parametrize("build", [in_a_text, in_a_template, in_a_datetime])
-def test_a_time_from_the_import_does_not_block(build):
+def in_a_cache():
+    return with_prompt(cache(lambda: f"It is {datetime.now():{MINUTE}}. "))
+
+
+def in_a_cached_datetime():
+    first_use = cache(lambda: datetime.now())
+    return with_prompt(lambda: f"It is {first_use():%Y-%m-%d %H:%M:%S}. ")
+
+
+def in_a_variable_beside_a_log():
+    text, log = None, []
+
+    def prompt():
+        nonlocal text
+        text = text or f"It is {datetime.now().isoformat()}. "
+        log.append(f"Sent: {text}")
+        return text
+
+    return with_prompt(prompt)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        *(in_a_text, in_a_template, in_a_datetime),
+        *(in_a_cache, in_a_cached_datetime, in_a_variable_beside_a_log),
+    ],
+)
+def test_a_time_that_is_read_once_does_not_block(build):
     old, new = (ageval.run(graph, cases()) for graph in (with_prompt(str), build()))
     for diff in both_diffs(old, new):
         assert (diff.verdict, diff.cost["cacheable"]["new"] > 0.7) == ("pass", True)
@@ -53,9 +81,38 @@ def test_a_time_of_loading_does_not_excuse_a_clock_beside_it():
     loaded = datetime.now()
     banner = f"Started at {loaded}"
     graph = with_prompt(lambda: f"It is {datetime.now():{MINUTE}}. {banner}, or {loaded}")
-    run = run_with_clock(MINUTE, loaded.minute or 1, held=lambda _: find_held_times(graph))
-    assert find_held_times(graph) == (str(loaded),)
+    assert held_in_each_attempt(graph) == [(str(loaded),)] * 4
+    run = run_with_clock(MINUTE, loaded.minute or 1, held=lambda _: (str(loaded),))
     assert run.to_dict()["cacheable"] < 0.01
+
+
+def held_in_each_attempt(graph):
+    return [result.typical.held_times for result in ageval.run(graph, cases()).results()]
+
+
+@pytest.mark.parametrize("place", ["log", "last prompt", "last use"])
+def test_a_clock_whose_readings_are_kept_is_still_a_clock(place):
+    log, last = [], {}
+
+    def prompt():
+        now = datetime.now()
+        text = f"It is {now:{MINUTE}}. "
+        if place == "log":
+            log.append(text)
+        else:
+            last[place] = text if place == "last prompt" else now
+        return text
+
+    assert held_in_each_attempt(with_prompt(prompt))[1:] == [()] * 3
+
+
+def test_a_target_that_sends_no_time_is_not_searched(monkeypatch):
+    searched = []
+    monkeypatch.setattr(held_times, "parts_of", lambda value: searched.append(value) or ())
+    held_in_each_attempt(with_prompt(str))
+    assert not searched
+    held_in_each_attempt(in_a_text())
+    assert searched
 
 
 def test_processes_that_loaded_in_different_minutes_still_repeat_each_other():

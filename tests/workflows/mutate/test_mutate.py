@@ -184,16 +184,49 @@ def test_a_limit_leaves_what_was_judged_and_no_score(tmp_path):
     assert report["diagnostics"][-1]["code"] == "limit_reached"
 
 
-def test_a_tool_that_is_called_around_langchain_stops_the_command_at_once(tmp_path):
-    def answer(state):
-        asked = state["messages"][-1].tool_calls[0]
-        return {"messages": [ToolMessage(function(), tool_call_id=asked["id"])]}
+def escalate():
+    till.RAN.append("escalate")
+    return "done"
 
-    function = till.escalate.func
+
+def reply_to(asked, result):
+    return {"messages": [{"role": "tool", "content": result, "tool_call_id": asked["id"]}]}
+
+
+class Dispatcher:
+    def __init__(self, function):
+        self.handlers = {"escalate": function}
+
+    def __call__(self, state):
+        asked = state["messages"][-1].tool_calls[0]
+        return reply_to(asked, self.handlers[asked["name"]]())
+
+
+def calling(function):
+    return lambda state: reply_to(state["messages"][-1].tool_calls[0], function())
+
+
+def with_answer(answer):
     builder = StateGraph(MessagesState).add_node("answer", answer)
     model, tools = till.Clerk(), [till.escalate]
     builder.add_node("ask", lambda s: {"messages": [model.bind_tools(tools).invoke(s["messages"])]})
-    graph = builder.add_edge(START, "ask").add_edge("ask", "answer").compile()
+    return builder.add_edge(START, "ask").add_edge("ask", "answer").compile()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [calling(till.escalate.func), calling(escalate), Dispatcher(lambda: till.RAN.append("ran"))],
+    ids=["its own function", "a namesake", "a dictionary"],
+)
+def test_a_plain_function_in_place_of_a_tool_never_runs(tmp_path, answer):
+    cases = [ageval.Case(id="a", input={"messages": [("user", "Hi")]})]
+    with pytest.raises(ageval.AgevalError, match=r"calls escalate \(case a\)"):
+        mutated(tmp_path, with_answer(answer), cases)
+    assert till.RAN == []
+
+
+def test_a_node_that_does_a_tools_work_itself_stops_the_command_at_once(tmp_path):
+    graph = with_answer(calling(lambda: till.RAN.append("escalate") or "done"))
     with pytest.raises(ageval.AgevalError, match="escalate ran as no LangChain tool"):
         mutated(tmp_path, graph, [ageval.Case(id="a", input={"messages": [("user", "Hi")]})])
     assert till.RAN == ["escalate"]
