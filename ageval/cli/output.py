@@ -54,9 +54,9 @@ class Output:
 
     def publish(self, subject: "Run | Diff", *, everything: bool = False) -> None:
         """Write every report. `everything` lifts the terminal's limit of about one screen."""
-        from ageval.analysis.diff import Diff
+        from ageval.analysis.run import Run
 
-        run = subject.new if isinstance(subject, Diff) else subject
+        run = subject if isinstance(subject, Run) else subject.new
         self.write_all(partial(write_report, subject), run.manifest, everything)
 
     def write_all(

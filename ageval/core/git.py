@@ -191,6 +191,12 @@ def resolve(ref: str, folder: Path) -> str:
     raise _missing_ref_error(ref, folder)
 
 
+def locate(ref: str, folder: Path) -> tuple[Path, str]:
+    """Return the top of the repository that holds a folder, and the commit that a ref names."""
+    commit = resolve(ref, folder)
+    return Path(output(folder, "rev-parse", "--show-toplevel")).resolve(), commit
+
+
 def _missing_ref_error(ref: str, folder: Path) -> AgevalError:
     without_remote = ref.removeprefix("origin/")
     name = re.split(r"[~^]", without_remote)[0]  # `main` for `origin/main~2`

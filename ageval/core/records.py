@@ -522,17 +522,14 @@ def to_data(record: Any) -> dict[str, Any]:
     return data
 
 
-_ATTEMPT_CODEC = codec(Attempt)
-
-
 def encode_attempt(attempt: Attempt) -> bytes:
     """Return an attempt as one line of JSON. To store one, use `Redactor.line`."""
-    return _ATTEMPT_CODEC.serializer.to_json(attempt, exclude_defaults=True, by_alias=True)
+    return codec(Attempt).serializer.to_json(attempt, exclude_defaults=True, by_alias=True)
 
 
 def decode_attempt(line: bytes) -> Attempt:
     """Return the attempt that a line of JSON holds, whether or not it is packed."""
-    validator = _ATTEMPT_CODEC.validator
+    validator = codec(Attempt).validator
     attempt: Attempt = (
         validator.validate_python(parse_packed(line))
         if may_be_packed(line)

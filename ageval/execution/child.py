@@ -35,11 +35,15 @@ from ageval.core.stack import call_with_room
 from ageval.execution.budget import Question, RemoteBudget
 from ageval.execution.jobs import BUDGET_MESSAGE, REPLY_HEADER, Job, Plan
 from ageval.execution.launcher import LONGEST_TEARDOWN, ProcessState, take_new_libraries
-from ageval.execution.packages import read_installed_packages
+from ageval.execution.packages import langgraph_version, read_installed_packages
 from ageval.execution.signals import interrupt
 from ageval.execution.timeouts import in_background, is_timeout_ignored
 from ageval.execution.worker import Worker, open_worker
-from ageval.targets.checkout.fidelity import enter_checkout, require_code_from_checkout
+from ageval.targets.checkout.fidelity import (
+    enter_checkout,
+    installed_copies,
+    require_code_from_checkout,
+)
 
 _HEARTBEAT_INTERVAL = 0.5  # seconds
 _LOADING_INTERVAL = 0.03  # seconds between two looks at what a loading target has imported
@@ -136,6 +140,9 @@ class _ParentChannel:
 def warm_up() -> None:
     """Do once, in a launcher, what each of its children would otherwise do for itself."""
     read_installed_packages()
+    with suppress(ValueError, LookupError):  # a child will meet the same damaged record, and say so
+        installed_copies()
+    langgraph_version()
     take_new_libraries()
     user_modules()
     sys.path_importer_cache.clear()  # or each child would copy its memory, only to free it

@@ -1,7 +1,7 @@
 """The installed packages that a target has imported, with their versions.
 
 `importlib.metadata.packages_distributions` would say much the same, but it parses every file of
-every package, which can take seconds. This reads the same folders with two regular expressions.
+every package, which can take seconds. This searches the same files for only what it needs.
 """
 
 import os
@@ -10,13 +10,14 @@ import sys
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from importlib import metadata
 from pathlib import Path
 from types import FunctionType, ModuleType
 
 from ageval.core.text import package_name
 
 _OWN_NAME = "ageval-diff"
-_PACKAGE_OR_MODULE = re.compile(rb"\n(\w+(?:/\w+){0,3}(?=/__init__\.py,)|\w+(?=\.py,))")
+_TOP_LEVEL_MODULE = re.compile(rb"\n(\w+)\.py,")
 _REQUIREMENT = re.compile(rb"\nRequires-Dist: *([\w.-]+)(.*)")
 
 
@@ -30,7 +31,9 @@ class _Distribution:
     @cached_property
     def modules(self) -> frozenset[str]:
         """The names by which it is imported. Some packages share their first part."""
-        paths = _PACKAGE_OR_MODULE.findall(self._read("RECORD"))
+        record = self._read("RECORD")  # each line begins with the path of a file
+        paths = [part.rpartition(b"\n")[2] for part in record.split(b"/__init__.py,")[:-1]]
+        paths += _TOP_LEVEL_MODULE.findall(record)
         return frozenset(path.decode().replace("/", ".") for path in paths)
 
     @cached_property
@@ -80,6 +83,11 @@ class ImportedPackages:
                     if not (is_optional and self._owns_process):
                         pending.append(required)
         return dict(sorted(versions.items()))
+
+
+@cache
+def langgraph_version() -> str:
+    return metadata.version("langgraph")
 
 
 def read_installed_packages() -> None:

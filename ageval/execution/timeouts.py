@@ -23,7 +23,6 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from ageval.core.event_loop import cancel_wait
 from ageval.execution.signals import interrupt
 from ageval.instrument.context import Abandoned, OwnThread
 from ageval.instrument.patching import keep_patches_while
@@ -161,7 +160,7 @@ class _ThreadAlarm(_Alarm):
                 if self._cancelled.is_set() or not self._should_ring():
                     return
                 _raise_abandoned_in(main_thread)
-            cancel_wait(main_thread.ident)
+            _cancel_wait(main_thread.ident)
             seconds = _REPEAT_INTERVAL
 
 
@@ -184,7 +183,7 @@ def _call_on_main_thread(alarm: _Alarm, call: Callable[[], T]) -> T:
         _main_thread_deadline = None
         alarm.close()
         if alarm.has_rung:  # what a call returns or raises after catching `Abandoned` is no result
-            cancel_wait(None)
+            _cancel_wait(None)
             detach_pool_threads()
             raise Abandoned
 
@@ -211,9 +210,15 @@ def _call_on_helper(
     helper.dismiss()
     if not future.done():
         _raise_abandoned_in(helper.thread)
-    cancel_wait(helper.thread.ident)
+    _cancel_wait(helper.thread.ident)
     detach_pool_threads()
     raise Abandoned
+
+
+def _cancel_wait(thread_id: int | None) -> None:
+    from ageval.core.event_loop import cancel_wait  # a command starts sooner without asyncio
+
+    cancel_wait(thread_id)
 
 
 def _raise_abandoned_in(thread: threading.Thread) -> None:

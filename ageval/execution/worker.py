@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +24,7 @@ from ageval.environment.sources import copy_sources_into, displaced_sources
 from ageval.environment.world import World
 from ageval.execution.attempt import AttemptSetup, AttemptTry, ExitIfForked
 from ageval.execution.jobs import AttemptResult, Job, Plan, TargetInfo
-from ageval.execution.packages import ImportedPackages
+from ageval.execution.packages import ImportedPackages, langgraph_version
 from ageval.execution.recording import WorkerRecording, keys_for_replay
 from ageval.instrument import network, patches
 from ageval.instrument.background import effects_within_reach, may_work_for_target
@@ -310,7 +309,7 @@ def _copy_todays_world(
 def _describe_target(target: Target, plan: Plan) -> TargetInfo:
     manifest = Manifest(plan.label, structure=target.structure(), remote=target.remote)
     if target.capture_level != CAPTURE_STREAM:  # a server has its own
-        manifest.langgraph = version("langgraph")
+        manifest.langgraph = langgraph_version()
     hash_seed = os.environ.get("PYTHONHASHSEED", "")
     if hash_seed.isdigit():
         manifest.hash_seed = hash_seed

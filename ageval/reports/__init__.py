@@ -89,9 +89,14 @@ def write_report(
     if format in _DATA_FORMATS:
         import_module(f"{__name__}.{format}").write(subject, out)
         return
-    from ageval.analysis.diff import Diff
-    from ageval.reports.builders.diff import build_diff
-    from ageval.reports.builders.run import build_run
+    from ageval.analysis.run import Run
 
-    document = build_diff(subject) if isinstance(subject, Diff) else build_run(subject)
+    if isinstance(subject, Run):
+        from ageval.reports.builders.run import build_run
+
+        document = build_run(subject)
+    else:
+        from ageval.reports.builders.diff import build_diff
+
+        document = build_diff(subject)
     write_document(document, format, out, everything=everything)

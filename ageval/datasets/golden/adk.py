@@ -47,6 +47,7 @@ class _AdkModel(BaseModel):
         extra="allow",
         coerce_numbers_to_str=True,
         loc_by_alias=False,
+        defer_build=True,  # every command that reads a golden set imports this module
     )
 
     @model_validator(mode="before")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ageval.analysis.diff import Diff
 from ageval.analysis.flips import count_passes
 from ageval.analysis.metrics import CORE_METRICS
 from ageval.analysis.run import Run
@@ -36,6 +35,7 @@ from ageval.reports.document import (
 )
 
 if TYPE_CHECKING:
+    from ageval.analysis.diff import Diff
     from ageval.reports.picture import Picture
 
 NO_GATE = "`ageval run` is no gate: failing cases do not change its exit status. `ageval diff` is."
@@ -295,7 +295,7 @@ def _has_advice(runs: Sequence[Run], case_id: str) -> bool:
     return _replay_miss_cause(runs, case_id) is not None
 
 
-def picture_block(subject: Run | Diff) -> GraphPicture:
+def picture_block(subject: "Run | Diff") -> GraphPicture:
     """Return a block that works out the picture only for a format that shows it."""
 
     def load() -> "Picture":
@@ -303,11 +303,11 @@ def picture_block(subject: Run | Diff) -> GraphPicture:
 
         return build_picture(subject)
 
-    return GraphPicture(load, is_comparison=isinstance(subject, Diff))
+    return GraphPicture(load, is_comparison=not isinstance(subject, Run))
 
 
 def browser_block(
-    subject: Run | Diff, case_lists: Sequence[CaseList], causes: Sequence[CauseRow] = ()
+    subject: "Run | Diff", case_lists: Sequence[CaseList], causes: Sequence[CauseRow] = ()
 ) -> CaseBrowser:
     """Return a block that gathers the data of every case only for a format that shows it."""
 

@@ -115,8 +115,7 @@ def checkout(
 
     Afterwards it is removed, or else it becomes one of the `spares`.
     """
-    commit = git.resolve(ref, folder)
-    top = Path(git.output(folder, "rev-parse", "--show-toplevel")).resolve()
+    top, commit = spares.locate(ref, folder) if spares else git.locate(ref, folder)
     with scratch_folder() as scratch:
         # The copy has the same parent folders, so that `../shared` leads where it does in the
         # working tree.

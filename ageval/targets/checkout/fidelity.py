@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -189,18 +190,35 @@ def find_stale_installs(
 ) -> Iterator[StaleInstall]:
     """Yield the repository's installed packages that differ from the version under test."""
     top = repository_top(root)
-    for folder in sys.path:
-        # An installer writes this file for a package that came from a folder or a URL.
-        for record in Path(folder).glob("*-info/direct_url.json"):
-            origin = json.loads(record.read_bytes())
+    for dist_info, source in installed_copies():
+        if not source.is_relative_to(top):
+            continue
+        # With "./" in front, pip takes it for a folder and not for a name.
+        shown_source = f".{os.sep}{os.path.relpath(source, root)}"
+        for package, file in _differing_files(dist_info, source, path_in_version).items():
+            yield StaleInstall(package, shown_source, file)
+
+
+def installed_copies() -> list[tuple[Path, Path]]:
+    """Return each package that was copied from a folder: its `.dist-info`, and that folder."""
+    copies = []
+    for folder in map(Path, sys.path):
+        with suppress(OSError):  # it is missing
+            copies += _copies_in(folder.absolute(), folder.stat().st_mtime_ns)
+    return copies
+
+
+@lru_cache(maxsize=32)
+def _copies_in(folder: Path, modified: int) -> list[tuple[Path, Path]]:
+    """Answer for one folder of the import path. `modified` makes a later install miss the cache."""
+    copies = []
+    # An installer writes this file for a package that came from a folder or a URL.
+    for record in folder.glob("*-info/direct_url.json"):
+        origin = json.loads(record.read_bytes())
+        if "dir_info" in origin and not origin["dir_info"].get("editable"):
             source = Path(url2pathname(urlsplit(origin["url"]).path)).resolve()
-            is_copy = "dir_info" in origin and not origin["dir_info"].get("editable")
-            if not (is_copy and source.is_relative_to(top)):
-                continue
-            # With "./" in front, pip takes it for a folder and not for a name.
-            shown_source = f".{os.sep}{os.path.relpath(source, root)}"
-            for package, file in _differing_files(record.parent, source, path_in_version).items():
-                yield StaleInstall(package, shown_source, file)
+            copies.append((record.parent, source))
+    return copies
 
 
 def _differing_files(

@@ -36,6 +36,15 @@ class SpareCopies:
         self._folder = folder
         self._in_use: dict[Path, _WrittenFiles] = {}
         self._spares: list[tuple[Path, _WrittenFiles]] = []
+        self._tops: dict[tuple[str, Path], Path] = {}  # by a commit's id and a folder
+
+    def locate(self, ref: str, folder: Path) -> tuple[Path, str]:
+        """Answer as `git.locate` does, without asking git about one commit's id again."""
+        if top := self._tops.get((ref, folder)):
+            return top, ref
+        top, commit = git.locate(ref, folder)
+        self._tops[commit, folder] = top
+        return top, commit
 
     def write_files(self, repository: Path, entries: git.Entries, copy: Path) -> None:
         """Fill an empty folder as `git.write_files` does, with a spare's files where they fit."""
