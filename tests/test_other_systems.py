@@ -4,18 +4,23 @@ import errno
 import json
 import ntpath
 import os
+import shlex
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 
 import pytest
 
+from ageval.cli.fix import _git_apply
 from ageval.core.errors import AgevalError
 from ageval.environment.cassette.observer import StartedCommand
 from ageval.execution.variant import Variant
 from ageval.storage.files import write_atomically
 from ageval.targets.checkout import mirror
+from ageval.workflows.init.scaffold import _relative_to_root
 from tests.support import ROOT, cli, cli_process, environment, write, write_jsonl
 from tests.targets.checkout.conftest import Repo
 
@@ -241,12 +246,29 @@ def test_a_read_only_project_works_or_gets_one_line(repo, tmp_path, arguments, s
     assert ["Read-only file system" in line for line in errors] == ([True] if status else [])
 
 
-def test_a_target_on_another_drive_has_no_version_at_a_ref(tmp_path, monkeypatch):
-    windows_relpath = ntpath.relpath  # which is `os.path`'s own on Windows
+@contextmanager
+def on_another_drive():
+    """Make `os.path.relpath` fail as Windows' own does between two drives."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os.path, "relpath", lambda *_: ntpath.relpath("D:\\runs", "C:\\project"))
+        yield
 
-    def relative_path(path):
-        return windows_relpath(f"D:\\{path.name}", "C:\\project")
 
-    with monkeypatch.context() as patch, pytest.raises(AgevalError, match="on another drive"):
-        patch.setattr(os.path, "relpath", relative_path)
+def test_a_target_on_another_drive_has_no_version_at_a_ref(tmp_path):
+    with pytest.raises(AgevalError, match="on another drive"), on_another_drive():
         Variant.from_target(f"{tmp_path / 'agent.py'}:graph@main", tmp_path)
+
+
+def test_a_patch_on_another_drive_is_named_in_full(tmp_path):
+    top, file = tmp_path / "project", tmp_path / "fix.patch"
+    result = SimpleNamespace(patch=SimpleNamespace(top=top), file=file, applied=False)
+    with on_another_drive():
+        command = _git_apply(result)
+    assert shlex.split(command) == ["git", "-C", str(top), "apply", file.resolve().as_posix()]
+
+
+def test_init_names_a_target_on_another_drive_in_full(tmp_path):
+    file = write(tmp_path / "agent.py", "")
+    with on_another_drive():
+        target = _relative_to_root(f"{file}:graph", tmp_path / "project")
+    assert target == f"{file.as_posix()}:graph"

@@ -1,6 +1,5 @@
 """The `ageval fix` command: blame, followed by the smallest revert that passes."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,6 +11,7 @@ from ageval.cli.blame import prepare_blame, search_options
 from ageval.cli.diff import diff_options, record_diff
 from ageval.cli.output import EXIT_STATUS, Output
 from ageval.core.errors import AgevalError
+from ageval.core.relative_paths import relative_path
 from ageval.core.settings import find_project
 from ageval.reports import write_document, write_report
 from ageval.reports.builders.fix import build_fix
@@ -72,6 +72,6 @@ def _git_apply(result: Fix) -> str | None:
         return None
     top = result.patch.top
     # In a subfolder, git would silently skip the files that lie outside it.
-    words = ["git"] if Path.cwd().resolve() == top else ["git", "-C", os.path.relpath(top)]
+    words = ["git"] if Path.cwd().resolve() == top else ["git", "-C", relative_path(top)]
     words += ["apply", "-R"] if result.applied else ["apply"]
-    return shlex.join([*words, Path(os.path.relpath(result.file.resolve(), top)).as_posix()])
+    return shlex.join([*words, Path(relative_path(result.file.resolve(), top)).as_posix()])

@@ -12,7 +12,6 @@ Under a limit, the workers' questions to the command's budget travel through the
 import asyncio
 import json
 import logging
-import os
 import pickle
 import threading
 import time
@@ -30,6 +29,7 @@ from uuid import uuid4
 from ageval.core.diagnostics import doubt
 from ageval.core.errors import AgevalError, describe_error, import_extra
 from ageval.core.records import Failure, Manifest, encode_attempt
+from ageval.core.relative_paths import relative_path
 from ageval.core.secrets import known_secrets
 from ageval.core.values import to_plain
 from ageval.execution.budget import Question
@@ -226,7 +226,7 @@ class DaskCluster:
             known = dict(self._workers)
         for address in known.keys() - addresses:
             self._forget(known[address])
-        cwd = Path(os.path.relpath(Path.cwd(), self._plan.target.working_root.resolve()))
+        cwd = Path(relative_path(Path.cwd(), self._plan.target.working_root.resolve()))
         arguments = (self._plan, cwd, version("ageval-diff"), self._questions)
         joined = [
             _DaskWorker(address, self._submit(address, _load_target, *arguments))

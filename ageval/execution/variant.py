@@ -1,12 +1,12 @@
 """A variant: one version of a target."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ageval.core.errors import AgevalError
 from ageval.core.git import branch_of, resolve, split_ref
+from ageval.core.relative_paths import relative_path
 from ageval.targets.checkout.files import FileOverrides
 
 
@@ -44,10 +44,10 @@ def _with_relative_path(text: str) -> str:
     file, separator, name = text.partition(".py:")
     if not (separator and Path(file).is_absolute()):
         return text
-    try:
-        return os.path.relpath(Path(file).resolve()) + separator + name
-    except ValueError:  # no relative path leads to another drive of Windows
+    path = relative_path(Path(file).resolve())
+    if Path(path).is_absolute():
         raise AgevalError(
             f"{file}.py is on another drive than the project, so it has no version at a ref. "
             "Run ageval in that file's repository."
-        ) from None
+        )
+    return path + separator + name

@@ -1,11 +1,11 @@
 """What git knows about two versions: the edits between them, and the commits between them."""
 
-import os
 from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
 from ageval.core import git
+from ageval.core.relative_paths import relative_path
 from ageval.targets.checkout.files import GitFile
 from ageval.workflows.blame.changed_files import changed_files
 from ageval.workflows.blame.edits import EditSet
@@ -89,5 +89,5 @@ def _is_newer_than_all_edits(path: Path, root: Path) -> bool:
 
 
 def _words_at(path: Path, root: Path, commit: str) -> list[bytes]:
-    name = Path(os.path.relpath(path, root)).as_posix()
+    name = Path(relative_path(path, root)).as_posix()
     return git.run_git(root, "cat-file", "blob", f"{commit}:./{name}").stdout.split()

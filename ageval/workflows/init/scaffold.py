@@ -1,7 +1,6 @@
 """Choosing a project's graph, and writing the settings and the golden set if it lacks them."""
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.errors import AgevalError
+from ageval.core.relative_paths import relative_path
 from ageval.core.settings import SETTINGS_FILE, Project, Settings
 from ageval.core.tools import is_listed, read_only_setting_line
 from ageval.core.values import plural
@@ -88,7 +88,7 @@ def _relative_to_root(target: str, root: Path) -> str:
     stem, separator, name = target.partition(".py:")
     if not (separator and Path(f"{stem}.py").is_file()):
         return target
-    return Path(os.path.relpath(stem, root)).as_posix() + separator + name
+    return Path(relative_path(stem, root)).as_posix() + separator + name
 
 
 def _inspect_target(name: str, project: Project) -> tuple[dict[str, Any], Inventory]:

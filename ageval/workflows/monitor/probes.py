@@ -5,7 +5,6 @@ any other case, and its runs are stored apart from those of the golden set. Its 
 category, and its id comes from its text, so that no question is asked twice.
 """
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from ageval.core.cases import Case
 from ageval.core.diagnostics import note
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.records import CaseResult, NodePath
+from ageval.core.relative_paths import relative_path
 from ageval.core.settings import SETTINGS_FILE, ProbeSettings, Project
 from ageval.datasets.files import DataFile
 from ageval.datasets.golden.columns import WHOLE, build_input, normalize_name
@@ -320,7 +320,7 @@ def probe_findings(
     ]
     return {
         "format": 1,
-        "run": os.path.relpath(run.location) if run and run.location else None,
+        "run": relative_path(run.location) if run and run.location else None,
         "target": run.manifest.target if run else None,
         "probes": [_probe_row(result) for result in results],
         "new_paths": new_paths,

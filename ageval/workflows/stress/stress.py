@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ageval.analysis.prices import Prices
 from ageval.analysis.run import Run
-from ageval.analysis.spending import Spending
+from ageval.analysis.spending import PaidCalls, Spending
 from ageval.analysis.statistics import rate_at_most
 from ageval.checks.registry import parse_check, written_checks
 from ageval.checks.trajectory import STRESS_TAG
@@ -262,18 +263,28 @@ class _StressRun:
         return "no case that looks something up has an effect or a forbidden tool."
 
     def _describe_cost(self, troubles: Sequence[Trouble]) -> str:
-        paid = self._session.spent.target
-        text = f"The troubles take {plural(len(troubles), 'attempt')}"
-        if paid.model_calls:
-            scale = len(troubles) / paid.attempts
-            text += f", or about {plural(math.ceil(paid.model_calls * scale), 'model call')}"
-            if paid.dollars:
-                text += f" and {format_dollars(paid.dollars * scale)}"
-            text += " before any reply is reused"
+        most = len(troubles) + confirming_budget(len(troubles))
         return (
-            f"{text}. Ruling out chance takes about 15 to 100 more for each finding: never more "
-            f"than {confirming_budget(len(troubles)):,}. --limit N tries fewer."
+            f"The troubles take {self._cost_of(len(troubles))}. Ruling out chance takes about 15 "
+            f"to 100 more for each finding, so in all it may take up to {self._cost_of(most)}. "
+            "--max-calls or --max-dollars sets a lower limit."
         )
+
+    def _cost_of(self, attempts: int) -> str:
+        """Price attempts as the dearest undisturbed one, since confirming repeats a single case."""
+        prices, costs = Prices(self._run.manifest.prices), []
+        for case, trials in self._undisturbed.items():
+            for trial in trials:
+                costs.append(PaidCalls())
+                of_user = trial.harness if self._run.cases[case].user else ()
+                costs[-1].add_calls([*trial.calls, *of_user], prices)
+        text = plural(attempts, "attempt")
+        if calls := max(cost.model_calls for cost in costs):
+            text += f", or about {plural(calls * attempts, 'model call')}"
+        dollars = [cost.dollars for cost in costs if cost.dollars is not None]
+        if len(dollars) == len(costs) and any(dollars):
+            text += f" and {format_dollars(max(dollars) * attempts)}"
+        return text
 
     def _report_progress(self, attempts: int) -> None:
         if report := self._session.progress.report:
