@@ -16,8 +16,15 @@ from tests.storage import desk
 from tests.storage.desk import READ_ONLY, Desk
 from tests.storage.test_baseline import accepted, blocks
 from tests.storage.test_edits import accept, changed_cases, diff, first_baseline, opened
+from tests.support import write
 
 STEADY = {"extra_look_ups": 0, "count": 2}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    write(tmp_path / "ageval.toml", f"read_only_tools = {READ_ONLY}")
+    monkeypatch.chdir(tmp_path)
 
 
 def tokens(source):
@@ -104,7 +111,6 @@ def unsettled(text):
 def diff_with_reruns(text, amounts, count=2, **version):
     """Return the diff of a version whose second case is refunded these amounts in turn."""
     agent = Desk(extra_look_ups=0, amounts={1: InTurn(amounts)}, **version)
-    Path("ageval.toml").write_text(f"read_only_tools = {READ_ONLY}")
     return ageval.diff(opened(text), agent.graph(), desk.cases(count))
 
 
