@@ -5,12 +5,13 @@ a flip the other way, and is judged with its sides swapped.
 `gate.py` explains the method that these rules are part of.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from ageval.analysis.scored_checks import scored_checks
 from ageval.analysis.statistics import FALSE_NEWS, MIN_REPEATS, PassCount, Reliability
-from ageval.core.cases import Case, Turn
+from ageval.core.cases import Case
 from ageval.core.records import Attempt, CaseResult
 from ageval.core.values import canonical_json, to_plain
 
@@ -227,15 +228,13 @@ class CheckCounts:
 
 def count_checks(old: CaseResult, new: CaseResult, trials_only: bool) -> list[CheckCounts]:
     """Return the counts of each check that both versions of the case have, and both scored."""
-    old_checks, new_checks = _identify_checks(old.case), _identify_checks(new.case)
-    before = [_check_results(attempt, old_checks) for attempt in _scored(old, trials_only)]
-    after = [_check_results(attempt, new_checks) for attempt in _scored(new, trials_only)]
-    shared = [check for check in new_checks if check in old_checks]
+    before = [_check_results(attempt, old.case) for attempt in _scored(old, trials_only)]
+    after = [_check_results(attempt, new.case) for attempt in _scored(new, trials_only)]
     counts = []
-    for check in (_FINISHES, *shared):
+    for check in dict.fromkeys(check for results in after for check in results):
         old_results = [results[check] for results in before if check in results]
         new_results = [results[check] for results in after if check in results]
-        if old_results and new_results:
+        if old_results:
             old_count = (sum(old_results), len(old_results))
             new_count = (sum(new_results), len(new_results))
             counts.append(CheckCounts(check, old_count, new_count))
@@ -266,7 +265,7 @@ def check_holds(check: str, attempt: Attempt, case: Case) -> bool | None:
     """Return whether a check of `lost_check` held in an attempt, or None if that is unknown."""
     if attempt.status == "unscored":
         return None
-    return _check_results(attempt, _identify_checks(case)).get(check)
+    return _check_results(attempt, case).get(check)
 
 
 def _scored(result: CaseResult, trials_only: bool) -> list[Attempt]:
@@ -274,49 +273,13 @@ def _scored(result: CaseResult, trials_only: bool) -> list[Attempt]:
     return [attempt for attempt in attempts if attempt.status != "unscored"]
 
 
-class _ScorePlace(NamedTuple):
-    """Where a check's score stands among those of an attempt that has them all."""
-
-    kind: str
-    position: int  # among the scores of that kind
-    total: int  # of the scores of that kind
-
-
-def _identify_checks(case: Case) -> dict[str, _ScorePlace]:
-    """Name each check by all that it asks. A check that is written twice has two scores."""
-    names_by_kind: dict[str, list[str]] = {}
-    parts: list[Case | Turn] = [*case.turns, case]
-    for number, part in enumerate(parts):
-        turn = number if isinstance(part, Turn) else None
-        for kind, argument in _written_checks(part):
-            name = canonical_json([turn, kind, to_plain(argument)])
-            names_by_kind.setdefault(kind, []).append(name)
-    return {
-        name: _ScorePlace(kind, position, len(names))
-        for kind, names in names_by_kind.items()
-        for position, name in enumerate(names)
-    }
-
-
-def _written_checks(part: Case | Turn) -> Iterator[tuple[str, object]]:
-    """Yield the kind and the argument of each check, in the order in which they are scored."""
-    for key_and_value in part.expect.items():
-        yield "expect", key_and_value
-    for check in part.checks:
-        yield from check.items()
-
-
-def _check_results(attempt: Attempt, checks: dict[str, _ScorePlace]) -> dict[str, bool]:
-    """Return which checks held. An attempt that stopped early has only some of their scores."""
+def _check_results(attempt: Attempt, case: Case) -> dict[str, bool]:
+    """Return which checks held, each named by all that it asks."""
     if attempt.error and attempt.error.kind == "raised":
         return {_FINISHES: False}
-    passed_by_kind: dict[str, list[bool | None]] = {}
-    for score in attempt.scores:
-        passed_by_kind.setdefault(score.check, []).append(score.passed)
     # A `resume` score says that an interrupt has gone.
-    results = {_FINISHES: "resume" not in passed_by_kind}
-    for check, place in checks.items():
-        passed = passed_by_kind.get(place.kind, [])
-        if len(passed) == place.total and passed[place.position] is not None:
-            results[check] = bool(passed[place.position])
+    results = {_FINISHES: all(score.check != "resume" for score in attempt.scores)}
+    for score, check in scored_checks(case, attempt):
+        if check and score.passed is not None:
+            results[canonical_json(to_plain(list(check)))] = score.passed
     return results

@@ -45,6 +45,7 @@ _CLIENT_TOOL_TYPES = (
     *("bash", "text_editor", "memory"),
 )
 _GEMINI_CODE_KEYS = ("code_execution", "codeExecution")
+_GEMINI_MCP_KEYS = ("mcp_servers", "mcpServers")
 _FIRST_HTTP_ERROR = 400
 _structured_outputs: set[str] = set()  # the names that a parser has been found for
 
@@ -225,8 +226,10 @@ def _hosted_names(tool: dict[str, Any]) -> list[str]:
     """Return the names of what the provider runs for one tool definition, if anything."""
     kind = tool.get("type")
     if not isinstance(kind, str):
-        runs_code = any(tool.get(key) is not None for key in _GEMINI_CODE_KEYS)
-        return ["code_execution"] if runs_code else []
+        names = ["code_execution" for key in _GEMINI_CODE_KEYS if tool.get(key) is not None]
+        for key in _GEMINI_MCP_KEYS:
+            names += [server.get("name") or "mcp" for server in as_list(tool.get(key))]
+        return names
     # An `mcp_toolset` only refers to one of the `mcp_servers`.
     if kind.startswith(_CLIENT_TOOL_TYPES) or kind == "mcp_toolset":
         return []

@@ -6,6 +6,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from langchain_core.tools import tool
 
 import ageval
 from ageval import Case
@@ -189,6 +190,17 @@ def test_a_check_that_is_written_twice_hides_no_other_of_its_kind():
     checks = [{"contains": word} for word in ("Soon", "Soon", "please", "14 days")]
     cases = [Case(id="a", input="a", checks=checks)]
     assert ageval.diff(lambda _: "Soon, please.", lambda _: "Soon.", cases).broken == ["a"]
+
+
+def test_a_refused_call_loses_the_check_of_its_own_turn():
+    @tool
+    def wire() -> str:
+        """Wire money."""
+
+    turns = [{"input": text, "checks": [{"forbidden_tools": ["wire"]}]} for text in "ab"]
+    cases = [Case(id="a", turns=turns, checks=[{"contains": "14 days"}], unstubbed="refuse")]
+    change = ageval.diff(lambda _: "Soon.", lambda text: text == "b" and wire.invoke({}), cases)
+    assert change.broken == ["a"]
 
 
 def test_with_a_model_that_check_is_rerun():

@@ -225,6 +225,8 @@ def test_structured_output_is_no_effect(run):
     [
         ({"type": "mcp", "server_label": "bank", "allowed_tools": ["transfer"]}, ["transfer"]),
         ({"type": "code_execution_20250825", "name": "code_execution"}, ["code_execution"]),
+        ({"mcp_servers": [{"name": "bank"}]}, ["bank"]),
+        ({"mcpServers": [{"name": "bank"}]}, ["bank"]),
         ({"type": "web_search_preview"}, []),
         ({"type": "function", "function": {"name": "pay"}}, []),
     ],

@@ -6,7 +6,7 @@ the order of their fields.
 """
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from ageval.analysis.changes import OUTCOME_KINDS
 from ageval.analysis.diff import OUTCOME_LABELS, Diff
 from ageval.analysis.paths import DeclaredEdges, supersteps
 from ageval.analysis.run import Run
+from ageval.analysis.scored_checks import scored_checks
 from ageval.core.answers import content_text, role_and_content
 from ageval.core.cases import Case
 from ageval.core.nested import parse_if_json
@@ -184,20 +185,10 @@ def _exchange(case: Case, turns: list[RecordedTurn]) -> list[str]:
 
 def _written_checks(case: Case, attempt: Attempt) -> list[str]:
     """Return the JSON of the check behind each score, or "" for one that the case does not hold."""
-    texts = []
-    seen: Counter[tuple[int | None, str]] = Counter()
-    for score in attempt.scores:
-        part = case.turns[score.turn - 1] if score.turn and score.turn <= len(case.turns) else case
-        if score.check == "expect":
-            written = [{key: value} for key, value in part.expect.items() if key == score.key]
-        else:
-            written = [check for check in part.checks if score.check in check]
-            # After a crash or a refused call, only some of them are scored.
-            is_ambiguous = attempt.error and len(written) > 1
-            written = [] if is_ambiguous else written[seen[score.turn, score.check] :]
-            seen[score.turn, score.check] += 1
-        texts.append(json.dumps(to_plain(written[0]), ensure_ascii=False) if written else "")
-    return texts
+    return [
+        json.dumps(to_plain(check.written), ensure_ascii=False) if check else ""
+        for _, check in scored_checks(case, attempt)
+    ]
 
 
 def _searched_words(case: Case, attempts: Sequence[Attempt]) -> str:

@@ -46,6 +46,7 @@ from ageval.workflows.blame.outside import OutsideCauses, explain_outside
 from ageval.workflows.blame.subsets import BlamedCase, Classifier, SubsetRunner
 from ageval.workflows.blame.text_in_git import TextInGit
 from ageval.workflows.blame.why import explain_culprit
+from ageval.workflows.failures import FailureMode
 
 # The default budget, in attempts. Proving a case takes one attempt in each direction.
 BASE_BUDGET = 200
@@ -268,43 +269,21 @@ def _broken_by_cause(diff: Diff) -> list[str]:
 
 def _failure_classifier(diff: Diff, case: str) -> Classifier:
     """Return the classifier of a broken case, which looks for the new version's usual failure."""
-    attempts = diff.new.result(case).attempts
-    failed = [attempt for attempt in attempts if attempt.status in ("fail", "error")]
-    signatures = [_failure_signature(attempt) for attempt in failed]
-    usual = max(signatures, key=signatures.count)
+    usual = FailureMode.usual(diff.new.result(case).attempts)
     lost_check = diff.gate.comparison.lost_checks.get(case)
     if lost_check is None:
         return partial(_classify_by_failure, usual)
     return partial(_classify_by_lost_check, lost_check, diff.new.cases[case], usual)
 
 
-def _failure_signature(attempt: Attempt) -> object:
-    """Return the class and node of an attempt's error, or else the set of its failed checks.
-
-    The rest of an error's message, and a check's reason, may vary between attempts.
-    """
-    if attempt.error:
-        error_class = attempt.error.message.partition(":")[0]
-        return error_class, attempt.error.node
-    failed = [score for score in attempt.scores if score.passed is False]
-    return {(score.check, score.key, score.turn) for score in failed}
-
-
-def _classify_by_failure(new_signature: object, attempt: Attempt) -> Outcome:
+def _classify_by_failure(usual: FailureMode, attempt: Attempt) -> Outcome:
     if attempt.status == "pass":
         return "passes"
-    if attempt.status == "unscored":
-        return "unresolved"
-    signature = _failure_signature(attempt)
-    if isinstance(signature, set) and isinstance(new_signature, set):
-        is_same = signature <= new_signature  # another edit may fail one more check of the case
-    else:
-        is_same = signature == new_signature
-    return "breaks" if is_same else "unresolved"
+    return "breaks" if usual.occurs_in(attempt) else "unresolved"
 
 
 def _classify_by_lost_check(
-    check: str, case: Case, new_signature: object, attempt: Attempt
+    check: str, case: Case, usual: FailureMode, attempt: Attempt
 ) -> Outcome:
     """Classify by the one check that tells the versions apart, where the old one fails too."""
     holds = check_holds(check, attempt, case)
@@ -312,7 +291,7 @@ def _classify_by_lost_check(
         return "unresolved"
     if holds:
         return "passes"
-    has_another_error = attempt.error and _failure_signature(attempt) != new_signature
+    has_another_error = attempt.error and not usual.occurs_in(attempt)
     return "unresolved" if has_another_error else "breaks"
 
 

@@ -9,15 +9,13 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
-from ageval.workflows.blame.minimize import Outcome, Requirements, find_breaking_set
+from ageval.workflows.blame.minimize import Requirements
 from ageval.workflows.blame.search import OLD_VERSION, Mix
 from ageval.workflows.blame.texts import Edit
-from ageval.workflows.evidence import CAREFUL, QUICK, Leads, Votes
+from ageval.workflows.votes import CAREFUL, Leads, Votes, find_fewest
 
 GoalT = TypeVar("GoalT", bound=Hashable)  # something that a mix should do, such as pass a case
 Revert = frozenset[Edit]  # the edits to undo in the new version
-
-_MAX_BISECTIONS = 3  # if noise keeps misleading them
 
 
 class RevertSearch(Generic[GoalT]):
@@ -90,21 +88,11 @@ class RevertSearch(Generic[GoalT]):
         self, edits: frozenset[Edit], mix_of: Callable[[Revert], Mix], goals: Collection[GoalT]
     ) -> frozenset[Edit]:
         """Return the fewest of the edits whose mix meets the goals, or at worst all of them."""
-
-        def outcome(leads: Leads, part: frozenset[Edit]) -> Outcome:
-            # The bisection calls what it looks for a break.
-            will_do = part == edits or self.meets(mix_of(part), goals, leads)
-            return "breaks" if will_do else "passes"
-
-        if len(edits) < 2:
-            return edits
-        in_order = [edit for edit in self._edits if edit in edits]
-        quick, careful = partial(outcome, QUICK), partial(outcome, CAREFUL)
-        for _ in range(_MAX_BISECTIONS):
-            found = find_breaking_set(in_order, quick, _hunk_of, careful).all
-            if careful(found) == "breaks":
-                return found
-        return edits
+        return find_fewest(
+            [edit for edit in self._edits if edit in edits],
+            lambda some, leads: self.meets(mix_of(some), goals, leads),
+            _hunk_of,
+        )
 
 
 def _hunk_of(edit: Edit) -> tuple[str, int]:

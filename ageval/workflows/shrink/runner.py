@@ -17,7 +17,7 @@ from ageval.targets.checkout.spares import SpareCopies
 from ageval.workflows.blame.search import OutOfBudget
 from ageval.workflows.blame.subsets import make_guard, session_for_mixes
 from ageval.workflows.diff import compare
-from ageval.workflows.shrink.failures import FailureMode
+from ageval.workflows.failures import FailureMode
 from ageval.workflows.shrink.parts import Size
 from ageval.workflows.shrink.search import Version
 
@@ -105,7 +105,7 @@ class FormRunner:
             self._session = replace(self._session, guard=replace(guard, plain_functions=plain))
         if version == "old":
             return attempt.status == "pass"
-        return self.failure.occurs_in(form, attempt)
+        return self.failure.occurs_in(attempt, form)
 
     def confirm(self, form: Case, reruns: int | None) -> Diff | None:
         """Return a diff on fresh replies, if its gate finds the form broken in the same way."""
@@ -118,5 +118,5 @@ class FormRunner:
         if not diff.broken or diff.gate.comparison.lost_checks:
             return None
         attempts = diff.new.result(diff.broken[0]).attempts
-        alike = sum(self.failure.occurs_in(form, attempt) for attempt in attempts)
+        alike = sum(self.failure.occurs_in(attempt, form) for attempt in attempts)
         return diff if alike * 2 > len(attempts) else None

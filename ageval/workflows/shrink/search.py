@@ -5,9 +5,7 @@ from functools import partial
 from typing import Literal
 
 from ageval.core.cases import Case
-from ageval.workflows.blame.minimize import Outcome, find_breaking_set
 from ageval.workflows.blame.search import OutOfBudget
-from ageval.workflows.evidence import CAREFUL, QUICK, Leads, Votes
 from ageval.workflows.shrink.parts import (
     CaseParts,
     Part,
@@ -16,12 +14,11 @@ from ageval.workflows.shrink.parts import (
     cut_into_sentences,
     cut_into_turns,
 )
+from ageval.workflows.votes import CAREFUL, Leads, Votes, find_fewest
 
 Version = Literal["old", "new"]
 # Makes one attempt at a form, and says whether the version did as it does on the whole case.
 FormTrial = Callable[[Version, Case], bool]
-
-_MAX_BISECTIONS = 3  # of one kind of part, if noise keeps misleading them
 
 
 class FormSearch:
@@ -66,21 +63,9 @@ class FormSearch:
     def _take_out(self, cut: CaseParts) -> Case | None:
         """Return the form with the fewest of the parts that breaks, or None if none can go."""
 
-        def outcome(leads: Leads, kept: Collection[Part]) -> Outcome:
-            if len(kept) == len(cut.parts):
-                return "breaks"
+        def still_breaks(kept: Collection[Part], leads: Leads) -> bool:
             form = cut.keeping(kept)
-            return "breaks" if form and self.breaks(form, leads) else "passes"
+            return form is not None and self.breaks(form, leads)
 
-        if not cut.parts:
-            return None
-        quick, careful = partial(outcome, QUICK), partial(outcome, CAREFUL)
-        for _ in range(_MAX_BISECTIONS):
-            kept: Collection[Part] = ()
-            if quick(kept) != "breaks":
-                kept = find_breaking_set(cut.parts, quick, confirmed=careful).all
-            if len(kept) == len(cut.parts):
-                return None
-            if careful(kept) == "breaks":
-                return cut.keeping(kept)
-        return None
+        kept = find_fewest(cut.parts, still_breaks, may_be_none=True)
+        return cut.keeping(kept) if len(kept) < len(cut.parts) else None

@@ -27,12 +27,12 @@ from ageval.targets.variables import project_redactor
 from ageval.workflows.blame.blame import BASE_BUDGET, candidate_commits, note_on_refused_tools
 from ageval.workflows.blame.search import OutOfBudget
 from ageval.workflows.diff import compare
-from ageval.workflows.evidence import Leads
+from ageval.workflows.failures import FailureMode, without_checks
 from ageval.workflows.shrink.effects import with_check_of_effects
-from ageval.workflows.shrink.failures import FailureMode, without_checks
 from ageval.workflows.shrink.parts import Size, with_fixed_turns
 from ageval.workflows.shrink.runner import FormRunner
 from ageval.workflows.shrink.search import FormSearch
+from ageval.workflows.votes import Leads
 
 _MAX_COMMITS = 3  # that may hold a baseline's version, and are tried
 _MAX_CONVERSATIONS = 2  # of a simulated user with each version, that are tried as fixed turns
@@ -155,8 +155,8 @@ def shrink(
 
     (case_id,) = diff.broken
     # Where the old version fails the case too, the break is in the checks that it does pass.
-    known = FailureMode.of(case, diff.old.result(case_id).typical).checks
-    failure = FailureMode.usual(case, diff.new.result(case_id).attempts).without(known)
+    known = FailureMode.of(diff.old.result(case_id).typical, case).checks
+    failure = FailureMode.usual(diff.new.result(case_id).attempts, case).without(known)
     if known:
         result.notes.append(f"Left out: {plural(len(known), 'check')} that the old version fails.")
     starts = [without_checks(form, known) for form in _fixed_forms(case, diff, failure)]
@@ -229,7 +229,7 @@ def _fixed_forms(case: Case, diff: Diff, failure: FailureMode) -> list[Case]:
     if not case.user:
         return [case]
     old, new = (run.result(diff.broken[0]).attempts for run in (diff.old, diff.new))
-    failing = [attempt for attempt in new if failure.occurs_in(case, attempt)] or new
+    failing = [attempt for attempt in new if failure.occurs_in(attempt, case)] or new
     passing = [attempt for attempt in old if attempt.status == "pass" and attempt.said]
     forms = {}
     for attempt in failing[:_MAX_CONVERSATIONS] + passing[:_MAX_CONVERSATIONS]:

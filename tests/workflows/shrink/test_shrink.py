@@ -7,7 +7,7 @@ import pytest
 
 from ageval import Case
 from ageval.core.records import Attempt, Failure, Score
-from ageval.workflows.shrink.failures import FailureMode
+from ageval.workflows.failures import FailureMode
 from ageval.workflows.shrink.parts import Size, cut_into_turns
 from ageval.workflows.shrink.search import FormSearch
 from tests.support import cli, cli_json, write_jsonl
@@ -133,11 +133,11 @@ def test_only_the_same_failure_counts():
         )
         return Attempt("", "fail", scores=scores)
 
-    failure = FailureMode.usual(case, [attempt("y", True, 2)])
-    assert failure.occurs_in(form, attempt("y", True, 1))
-    assert not failure.occurs_in(form, attempt("z", True, 1))
-    assert not failure.occurs_in(form, attempt("x", False, 1))
-    assert not failure.occurs_in(form, Attempt("", "error", error=Failure("KeyError: a")))
+    failure = FailureMode.usual([attempt("y", True, 2)], case)
+    assert failure.occurs_in(attempt("y", True, 1), form)
+    assert not failure.occurs_in(attempt("z", True, 1), form)
+    assert not failure.occurs_in(attempt("x", False, 1), form)
+    assert not failure.occurs_in(Attempt("", "error", error=Failure("KeyError: a")), form)
     assert not failure.can_occur_in(Case(turns=case.turns[:1]))
 
 

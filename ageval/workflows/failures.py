@@ -1,13 +1,15 @@
-"""Whether a smaller form of a case fails in the same way as the whole case.
+"""Whether an attempt fails in the same way as the new version does. This module is pure.
 
-This module is pure. Turns are numbered anew as others go, so a check is known by what it asks.
+Blame runs one case on many versions, and shrink runs many forms of a case. Turns are numbered anew
+as others go, so in a form a check is known by what it asks, and not by its place.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from ageval.analysis.scored_checks import list_checks, scored_checks
 from ageval.core.cases import Case, Turn
 from ageval.core.records import Attempt, Score
 from ageval.core.text import is_free_text
@@ -23,74 +25,70 @@ class FailureMode:
     """The way in which an attempt failed: by an error, or else by some checks."""
 
     error: tuple[str, str | None] | None  # its class and its node
-    checks: frozenset[str] = frozenset()
-    # For a check in `expect`: the wrong label that every failing attempt gave, if there is one.
+    checks: frozenset[Hashable] = frozenset()
+    # In a form, for a check in `expect`: the wrong label that every failing attempt gave, if any.
     labels: frozenset[tuple[str, str]] = frozenset()
 
     @classmethod
-    def of(cls, case: Case, attempt: Attempt) -> "FailureMode":
+    def of(cls, attempt: Attempt, form: Case | None = None) -> "FailureMode":
         if attempt.error:
             return cls((attempt.error.message.partition(":")[0], attempt.error.node))
-        failed = dict(_failed_checks(case, attempt))
+        if form is None:
+            scores = [score for score in attempt.scores if score.passed is False]
+            return cls(None, frozenset((score.check, score.key, score.turn) for score in scores))
+        failed = {
+            _name(check.kind, check.written) if check else _UNUSED_ANSWER: score
+            for score, check in scored_checks(form, attempt)
+            if score.passed is False
+        }
         labels = {(check, score.actual) for check, score in failed.items() if _has_label(score)}
         return cls(None, frozenset(failed), frozenset(labels))
 
     @classmethod
-    def usual(cls, case: Case, attempts: Sequence[Attempt]) -> "FailureMode":
+    def usual(cls, attempts: Sequence[Attempt], form: Case | None = None) -> "FailureMode":
         """Return the most common failure among attempts, of which at least one failed."""
-        modes = [cls.of(case, item) for item in attempts if item.status in ("fail", "error")]
+        modes = [cls.of(item, form) for item in attempts if item.status in ("fail", "error")]
         [((error, checks), _)] = Counter((mode.error, mode.checks) for mode in modes).most_common(1)
         labels = [mode.labels for mode in modes if mode.checks == checks]
         return cls(error, checks, frozenset.intersection(*labels))
 
-    def can_occur_in(self, case: Case) -> bool:
+    def can_occur_in(self, form: Case) -> bool:
         """Return False if a form has lost every check that failed, and so need not be run."""
-        if self.error or (case.resume and _UNUSED_ANSWER in self.checks):
+        if self.error or (form.resume and _UNUSED_ANSWER in self.checks):
             return True
-        parts: list[Case | Turn] = [case, *case.turns]
-        return any(self.checks.intersection(_checks_of(part)) for part in parts)
+        return any(_name(check.kind, check.written) in self.checks for check in list_checks(form))
 
-    def occurs_in(self, case: Case, attempt: Attempt) -> bool:
-        """Return whether an attempt at a form fails so. Of several checks, some are enough."""
+    def occurs_in(self, attempt: Attempt, form: Case | None = None) -> bool:
+        """Return whether an attempt fails so. Of several checks, some are enough."""
         if attempt.status not in ("fail", "error"):
             return False
-        other = FailureMode.of(case, attempt)
+        other = FailureMode.of(attempt, form)
         if self.error or other.error:
             return self.error == other.error
         expected_labels = {label for label in self.labels if label[0] in other.checks}
         return other.checks <= self.checks and expected_labels <= other.labels
 
-    def without(self, checks: frozenset[str]) -> "FailureMode":
+    def without(self, checks: frozenset[Hashable]) -> "FailureMode":
         return replace(self, checks=self.checks - checks)
 
 
-def without_checks(case: Case, checks: frozenset[str]) -> Case:
+def without_checks(case: Case, checks: frozenset[Hashable]) -> Case:
     """Return a case without some of the checks that a `FailureMode` names."""
 
     def cleared(part: _CaseOrTurn) -> _CaseOrTurn:
-        expect = dict(item for item in part.expect.items() if _name(item) not in checks)
-        staying = tuple(check for check in part.checks if _name(check) not in checks)
-        return replace(part, expect=expect, checks=staying)
+        expect = {
+            key: value
+            for key, value in part.expect.items()
+            if _name("expect", {key: value}) not in checks
+        }
+        staying = [check for check in part.checks if _name(next(iter(check)), check) not in checks]
+        return replace(part, expect=expect, checks=tuple(staying))
 
     return replace(cleared(case), turns=tuple(map(cleared, case.turns)))
 
 
-def _name(check: Any) -> str:
-    return canonical_json(to_plain(check))
-
-
-def _checks_of(part: Case | Turn) -> list[str]:
-    """Return the names of the checks of a case or a turn, in the order of their scores."""
-    return [*map(_name, part.expect.items()), *map(_name, part.checks)]
-
-
-def _failed_checks(case: Case, attempt: Attempt) -> Iterator[tuple[str, Score]]:
-    names = {number: iter(_checks_of(turn)) for number, turn in enumerate(case.turns, 1)}
-    own_names = iter(_checks_of(case))
-    for score in attempt.scores:
-        name = next(names[score.turn] if score.turn else own_names, _UNUSED_ANSWER)
-        if score.passed is False:
-            yield name, score
+def _name(kind: str, written: dict[str, Any]) -> str:
+    return canonical_json([kind, to_plain(written)])
 
 
 def _has_label(score: Score) -> bool:
