@@ -374,8 +374,8 @@ def _growing_histories(requests: Sequence[PricedRequest]) -> Iterator[_Stake]:
             continue
         charge = Charge()
         for request in sent_by_one:
-            for index in range(len(first.texts), len(request.sent.texts) - _RECENT_MESSAGES):
-                charge.add(request.charge_for(index))
+            first_recent = len(request.sent.texts) - _RECENT_MESSAGES
+            charge.add(request.charge_between(len(first.texts), first_recent))
         text = (
             f"The history{_of(last.step.node)} is never cut: requests grow from "
             f"{first.input_tokens:,} to {last.input_tokens:,} tokens in {len(sent_by_one)} calls "

@@ -1,8 +1,10 @@
 """The tokens and dollars of each part of the requests, for one pass over the cases."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, repeat, zip_longest
 from typing import Any, NamedTuple
 
 from ageval.analysis.costs import add_if_known, round_count, round_dollars
@@ -48,6 +50,12 @@ class PricedRequest:
         """Return the tokens and dollars of one of its texts."""
         return Charge(self.sent.tokens[index], self._dollars_at(index + 1))
 
+    def charge_between(self, start: int, stop: int) -> Charge:
+        """Return the tokens and dollars of its texts from `start` up to `stop`."""
+        stop = max(start, stop)
+        dollars = sum(self.dollars[start + 1 : stop + 1]) if self.dollars else None
+        return Charge(sum(self.sent.tokens[start:stop]), dollars)
+
     @property
     def unknown(self) -> Charge:
         call = self.sent.call
@@ -75,11 +83,13 @@ def price_request(request: SentRequest, prices: Prices) -> PricedRequest:
         return PricedRequest(request, None)
     weights: list[float] = [request.unknown, *request.tokens]
     if call.cached_tokens:
-        discount, left = _cache_discount(call, prices), call.cached_tokens
-        for index, tokens in enumerate([request.unknown, *request.tokens]):
-            cached = min(tokens, left)
-            weights[index] -= cached * discount
-            left -= cached
+        paid = 1 - _cache_discount(call, prices)
+        ends = list(accumulate(weights))
+        whole = bisect_right(ends, call.cached_tokens)  # how many were cached in full
+        if whole < len(weights):
+            uncached = ends[whole] - call.cached_tokens
+            weights[whole] = uncached + (weights[whole] - uncached) * paid
+        weights[:whole] = [weight * paid for weight in weights[:whole]]
     total = sum(weights)
     shares = [dollars.input * weight / total for weight in weights] if total else [dollars.input]
     shares += [0.0] * (len(weights) - len(shares))
@@ -187,12 +197,30 @@ def _charge_texts(
 ) -> dict[tuple[str, RequestText], TextSample]:
     """Return what each node paid for each text, over all of its calls that carried it."""
     samples: dict[tuple[str, RequestText], TextSample] = {}
-    for request in requests:
-        node = request.sent.step.node
-        for index, text in enumerate(request.sent.texts):
-            sample = samples.get((node, text))
-            if sample is None:
-                sample = samples[node, text] = TextSample(text.content, attempt.case)
-            sample.charge.add(request.charge_for(index))
-            sample.calls += 1
+    for series in _growing_series(requests):
+        last = series[-1].sent
+        # A text has one position in all of these, so a column is added up with no loop in Python.
+        tokens = zip_longest(*(request.sent.tokens for request in series), fillvalue=0)
+        prices = [request.dollars[1:-1] for request in series if request.dollars]
+        dollars = map(sum, zip_longest(*prices, fillvalue=0.0)) if prices else repeat(None)
+        lengths = [len(request.sent.texts) for request in series]
+        for index, text in enumerate(last.texts):
+            key = last.step.node, text
+            sample = samples.setdefault(key, TextSample(text.content, attempt.case))
+            sample.charge.add(Charge(sum(next(tokens)), next(dollars)))
+            sample.calls += len(series) - bisect_right(lengths, index)
     return samples
+
+
+def _growing_series(requests: Sequence[PricedRequest]) -> list[list[PricedRequest]]:
+    """Split requests into series, in each of which every request starts with the one before it."""
+    found: list[list[PricedRequest]] = []
+    latest: dict[tuple[str, bool], list[PricedRequest]] = {}  # by node, with a price or without
+    for request in requests:
+        key = request.sent.step.node, request.dollars is None
+        earlier = latest[key][-1].sent.texts if key in latest else None
+        if earlier is None or request.sent.texts[: len(earlier)] != earlier:
+            latest[key] = []
+            found.append(latest[key])
+        latest[key].append(request)
+    return found

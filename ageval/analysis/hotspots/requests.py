@@ -75,6 +75,7 @@ class SentRequest:
     step: Step
     call: Call
     texts: list[RequestText]
+    keys: tuple[str, ...]  # of those texts
     tokens: list[int] = field(default_factory=list)  # of each text
     unknown: int = 0  # the other input tokens
     repeated: int = 0  # the input tokens that repeat an earlier request; see `cacheable.py`
@@ -82,10 +83,6 @@ class SentRequest:
     @property
     def input_tokens(self) -> int:
         return self.call.input_tokens or 0
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return tuple([text.key for text in self.texts])
 
 
 def read_requests(
@@ -102,7 +99,7 @@ def read_requests(
     requests = []
     for step, call in calls:
         sent = reader.read(call.given) if call.given and call.input_tokens else []
-        request = SentRequest(step, call, sent)
+        request = SentRequest(step, call, sent, tuple([text.key for text in sent]))
         sharers[call.name].share(request)
         requests.append(request)
     return requests
@@ -239,6 +236,7 @@ class _TextReader:
             yield text
 
 
+@lru_cache(maxsize=256)
 def _prompt_text(content: str, key: str) -> RequestText:
     size, identity = _measure_prompt(content)
     return RequestText("prompt", "system", content, size, key, identity)
