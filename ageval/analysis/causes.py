@@ -12,6 +12,7 @@ from itertools import pairwise, zip_longest
 from typing import Any, Literal
 
 from ageval.analysis.changes import Change, ChangeGroup, group_explanations
+from ageval.analysis.comparability import has_same_route
 from ageval.analysis.paths import (
     DeclaredEdges,
     NodeRenames,
@@ -187,7 +188,7 @@ class CauseFinder:
         write = self.writes.first_difference(old, new)
         if _may_part_by_chance(old, new, write) and (in_code := write_in_code(old, new)):
             return Cause("write", in_code.node, keys=in_code.keys)
-        if old.path != new.path:
+        if not has_same_route(old, new):
             fork = self._find_fork(supersteps(old.steps), supersteps(new.steps))
             if fork:
                 old_waits = not fork.old and _waits_at_interrupt(old, fork.node)

@@ -33,9 +33,7 @@ from ageval.analysis.trajectory import (
     lacks_records,
     never_run_label,
 )
-from ageval.analysis.value_diff import (
-    as_text,
-)
+from ageval.analysis.value_diff import as_text, may_be_equal
 from ageval.core.records import Attempt, CaseResult
 from ageval.core.text import is_free_text, normalized_sentences
 from ageval.core.tools import is_look_up
@@ -105,7 +103,12 @@ class CaseTrajectories:
         varied_places = {found.place for found in within_old if found.kind != "decision"}
         varied_in_new = {found.topic for found in within_new}
         candidates = []
+        asked_otherwise = set()  # the tools that have had other arguments so far
         for difference in self._differences:
+            if difference.kind == "arguments":
+                asked_otherwise.add(difference.tool)
+            elif difference.tool in asked_otherwise and self._is_an_old_result(difference):
+                continue  # a tool with state, or a stub, may then answer in another order
             if difference.place not in varied_places:
                 may_be_rewording = self.may_be_rewording(difference, case_input)
                 is_steady = self._is_steady(difference, varied_in_new)
@@ -113,6 +116,16 @@ class CaseTrajectories:
         repeats = min(len(self.all_old), len(self.all_new))
         varied = varied_in_new | {found.topic for found in within_old}
         return CaseEvidence(repeats, candidates, self.input_changes(with_prompts=True), varied)
+
+    def _is_an_old_result(self, difference: CallDifference) -> bool:
+        """Return whether it is in a result that its tool also gave to some old call."""
+        if difference.kind != "tool_result":
+            return False
+        [new] = difference.new_uses
+        old_uses = (use for trajectory in self.all_old for use in trajectory.uses)
+        return any(
+            use.name == new.name and may_be_equal(use.result, new.result) for use in old_uses
+        )
 
     def _is_steady(self, difference: CallDifference, varied_in_new: set[Topic]) -> bool:
         if difference.kind != "decision":

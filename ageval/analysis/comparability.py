@@ -73,6 +73,28 @@ def never_parted(old: CaseResult, new: CaseResult) -> bool:
     )
 
 
+def was_refused(attempt: Attempt) -> bool:
+    """Return whether a refused call ended an attempt, which may have meant to do more."""
+    return bool(attempt.error and attempt.error.kind == "refused")
+
+
+def has_same_route(old: Attempt, new: Attempt) -> bool:
+    """Return whether two attempts took one path, as far as a refused call let either go."""
+    before, after = old.path, new.path
+    if was_refused(old):
+        after = after[: len(before)]
+    if was_refused(new):
+        before = before[: len(after)]
+    return before == after
+
+
+def without_refused_trials(result: CaseResult) -> CaseResult:
+    """Return a case with only the trials whose cost is the target's own doing."""
+    if not any(map(was_refused, result.trials)):
+        return result
+    return replace(result, trials=[trial for trial in result.trials if not was_refused(trial)])
+
+
 def setting_applies(setting: str, result: CaseResult) -> bool:
     """Return whether a case was scored with a setting."""
     if setting == "user":

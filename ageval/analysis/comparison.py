@@ -16,10 +16,12 @@ from ageval.analysis.comparability import (
     failed_slots,
     fails_regardless,
     has_same_input,
+    has_same_route,
     is_world_setting,
     never_parted,
     redefined_checks,
     setting_affects,
+    without_refused_trials,
 )
 from ageval.analysis.costs import CostBreakdown, Usage, missing_price_notes
 from ageval.analysis.effects.verdicts import EffectVerdicts
@@ -144,6 +146,7 @@ class Comparison:
             SideTotals(CostBreakdown(self.prices, old.manifest.remote)),
             SideTotals(CostBreakdown(self.prices, new.manifest.remote)),
         )
+        self.uncosted: set[str] = set()  # the cases that those leave out, for a refused call
         self.deltas = {name: MetricDelta(name) for name in self._measure_names()}
         self.shift = CostShift(old, new, self.prices)
         if "dollars" in self.deltas and not self.prices.judges_paid:
@@ -232,8 +235,7 @@ class Comparison:
 
     def _add_case(self, old: CaseResult, new: CaseResult) -> None:
         case = new.case
-        for totals, result in zip(self.totals, (old, new), strict=True):
-            totals.add_cost(result)
+        self._add_to_totals(old, new)
         is_edited = self._add_edits(old, new)
         if case.quarantine:
             return
@@ -256,6 +258,15 @@ class Comparison:
         if same_input and before == after and new.typical.world is not None:
             self._add_world_change(old, new)
         self._add_outcome(old, new, passed=before == "pass", passes=after == "pass")
+
+    def _add_to_totals(self, old: CaseResult, new: CaseResult) -> None:
+        """Add a case's cost on both sides, unless refused calls ended all the trials of one."""
+        results = without_refused_trials(old), without_refused_trials(new)
+        if (old.trials and not results[0].trials) or (new.trials and not results[1].trials):
+            self.uncosted.add(new.case.id)
+            return
+        for totals, result in zip(self.totals, results, strict=True):
+            totals.add_cost(result)
 
     def _add_edits(self, old: CaseResult, new: CaseResult) -> bool:
         """Note how the case itself was edited, and return whether it was."""
@@ -378,7 +389,8 @@ class Comparison:
             self.effects.add(old, new)
 
     def _add_costs(self, old: CaseResult, new: CaseResult) -> None:
-        self.shift.add(old, new)
+        if new.case.id not in self.uncosted:
+            self.shift.add(old, new)
         if any(attempt.error for attempt in old.attempts + new.attempts):
             self._raised.append(new.case.id)
             return
@@ -529,9 +541,9 @@ def _attempt_to_explain(old: CaseResult, new: CaseResult) -> Attempt:
 
 def _trial_on_new_path(old: CaseResult, new: CaseResult) -> Attempt | None:
     """Return a trial on a path that the old side never took: the typical one, if that is such."""
-    old_paths = {attempt.path for attempt in old.attempts if attempt.status != "unscored"}
+    scored = [attempt for attempt in old.attempts if attempt.status != "unscored"]
     for trial in (new.typical, *new.trials):
-        if trial.status != "unscored" and trial.path not in old_paths:
+        if trial.status != "unscored" and not any(has_same_route(each, trial) for each in scored):
             return trial
     return None
 

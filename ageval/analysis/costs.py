@@ -14,6 +14,7 @@ from ageval.core.values import canonical_json
 
 DollarAmounts = dict[str, float | None]
 
+_WHOLE_FROM = 100
 _DOLLAR_DIGITS = 12  # enough to drop only the error of floating point
 
 
@@ -23,6 +24,12 @@ def round_count(count: Any) -> Any:
         return count
     is_whole = abs(count - round(count)) < 1e-6
     return round(count) if is_whole else round(count, 3)
+
+
+def format_count(count: float) -> str:
+    """Return a count or a mean of counts, with a decimal only if it is small and needs one."""
+    places = 1 if abs(count) < _WHOLE_FROM else 0
+    return f"{count:,.{places}f}".removesuffix(".0")
 
 
 @dataclass

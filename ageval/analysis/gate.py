@@ -58,7 +58,7 @@ from ageval.analysis.causes import Cause
 from ageval.analysis.change_finder import CaseChanges
 from ageval.analysis.changes import OUTCOME_KINDS
 from ageval.analysis.comparison import RERUN_OLD_SIDE, Comparison
-from ageval.analysis.costs import round_count
+from ageval.analysis.costs import format_count
 from ageval.analysis.effects.differences import SuspectedChange
 from ageval.analysis.effects.verdicts import (
     ChangedEffect,
@@ -401,7 +401,7 @@ class Gate:
         if isinstance(delta, CacheDelta):
             return delta.describe()
         if delta.is_cost:
-            show = format_dollars if delta.name == "dollars" else _format_count
+            show = format_dollars if delta.name == "dollars" else format_count
             name = delta.name.replace("_", " ")
             if name == "dollars" and self._judges_other_dollars():
                 name = "dollars at list price with no cache"
@@ -565,10 +565,6 @@ class Gate:
 
 def _finding_kind(delta: MetricDelta) -> FindingKind:
     return "cost" if delta.is_cost else "metric"
-
-
-def _format_count(count: float) -> str:
-    return f"{round_count(count):,}"
 
 
 def _if_any(kind: str, cases: Collection[str], predicate: str) -> Iterator[Finding]:

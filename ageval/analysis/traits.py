@@ -11,6 +11,7 @@ A separating trait is confirmed:
 
 1. In a case that was repeated so often that luck cannot explain it. The more cases differ at all,
    the more attempts that takes. Cases that are separated by the same trait support each other.
+   A case that has no such support needs more attempts if the trait comes and goes in any case.
 2. In every case that it separates, if those far outnumber the cases in which it comes and goes,
    and either rule 1 holds for some of them or a sign test over the cases rules out luck.
 3. At once, if it is a node that only one side's graph has.
@@ -35,6 +36,7 @@ from typing import Any, Literal, NamedTuple
 from ageval.analysis.changes import Change
 from ageval.analysis.comparability import has_model_as_user, never_parted
 from ageval.analysis.effects.calls import flatten_arguments
+from ageval.analysis.flips import MAX_ATTEMPTS
 from ageval.analysis.paths import NodeRenames
 from ageval.analysis.statistics import MIN_REPEATS, chance_of_at_least
 from ageval.analysis.trajectory import lacks_records
@@ -49,6 +51,8 @@ PATH_TRAITS: tuple[TraitKind, ...] = ("node", "edge")
 CALL_TRAITS: tuple[TraitKind, ...] = ("call", "request", "argument", "order")
 
 _FALSE_CHANGES = 0.02  # expected in a diff of two equal versions, at most
+# Three stored trials now and then all have one whim, and every later diff meets that same luck.
+_FALSE_CHANGES_IN_A_WHIM = 0.001
 # How much likelier than a case of unknown rate a case is to be separated by luck, if its attempts
 # are seen to differ. The case itself has only its two directions.
 _WEIGHT_OF_OTHER_CASE = 6
@@ -149,10 +153,10 @@ class _CaseTraits:
         gained, lost = min(after) - max(before), min(before) - max(after)
         if gained <= 0 and lost <= 0:
             return
+        if any(attempt.is_cut_short for attempt in (old if gained > 0 else new)):
+            return
         change = None
         if trait.kind == "call":
-            if any(attempt.is_cut_short for attempt in (old if gained > 0 else new)):
-                return
             node = (new if gained > 0 else old)[0].nodes[trait.name]
             tool = trait.name
             change = Change("decision", node, tool, [tool] * lost, [tool] * gained)
@@ -302,8 +306,8 @@ class TraitVerdicts:
     def _confirmed_cases(self, shift: Shift) -> list[str]:
         """Apply rules 1 and 2."""
         case_ids = self._separated[shift]
-        by_repeats = self._confirmed_by_repeats(case_ids)
         against = self._cases_against(shift)
+        by_repeats = self._confirmed_by_repeats(case_ids, comes_and_goes=against > 0)
         repeats = [self._cases[case_id].new_attempts for case_id in case_ids]
         repeated = sum(count > 1 for count in repeats)
         if len(case_ids) < _OUTNUMBERING * against or repeated < self._taken_back[shift]:
@@ -322,14 +326,17 @@ class TraitVerdicts:
             self._settled.add(shift)
         return case_ids if by_repeats or is_widespread else []
 
-    def _confirmed_by_repeats(self, case_ids: list[str]) -> list[str]:
+    def _confirmed_by_repeats(self, case_ids: list[str], comes_and_goes: bool) -> list[str]:
         """Return the most of these cases that luck would hardly separate all at once."""
         weight = _WEIGHT_OF_OWN_CASE + _WEIGHT_OF_OTHER_CASE * (len(self._cases) - 1)
         confirmed = 0
         for count, case_id in enumerate(case_ids, 1):
-            expected = weight * self._cases[case_id].luck
+            case = self._cases[case_id]
+            may_be_a_whim = comes_and_goes and count == 1 and case.new_attempts < MAX_ATTEMPTS
+            bar = _FALSE_CHANGES_IN_A_WHIM if may_be_a_whim else _FALSE_CHANGES
+            expected = weight * case.luck
             # This bounds the chance of so many, where `expected` come by luck on average.
-            if count * math.log(expected) - math.lgamma(count + 1) <= math.log(_FALSE_CHANGES):
+            if count * math.log(expected) - math.lgamma(count + 1) <= math.log(bar):
                 confirmed = count
         return case_ids[:confirmed]
 

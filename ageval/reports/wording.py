@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from ageval.analysis.costs import format_count
 from ageval.core.records import END, START, CaseResult, Edge
 from ageval.core.text import cut_around_difference
 from ageval.core.values import MISSING, format_dollars, plural
@@ -17,10 +18,8 @@ _NEGLIGIBLE = 1e-9
 
 
 def count(value: float | None) -> str:
-    """Return a number with thousands separators, and with a decimal only if it needs one."""
-    if value is None:
-        return ABSENT
-    return f"{value:,.1f}".removesuffix(".0")
+    """Return a count, or a dash if it is not known."""
+    return ABSENT if value is None else format_count(value)
 
 
 def money(amount: float | None) -> str:

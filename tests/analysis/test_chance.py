@@ -91,6 +91,36 @@ def looks_twice(order):
     return [*usual(order)[:1], *usual(order)] if order == 0 else usual(order)
 
 
+def looking(*counts):
+    """An agent that looks the first order up so many times, in one attempt after another."""
+    left = itertools.cycle(counts)
+    return drawing(lambda n: usual(n)[:1] * (next(left) if n == 0 else 1) + usual(n)[1:])
+
+
+def test_a_whim_that_all_stored_trials_had_is_not_shown_as_dropped():
+    old = ageval.run(looking(3), CHECKED[:2], trials=3)
+    diff = ageval.diff(old, looking(*[1, 2] * 4, 3), CHECKED[:2])
+    assert (diff.headline, after_headline(diff)) == ("2 unchanged", [])
+    assert ageval.diff(old, looking(1, 2), CHECKED[:2]).calling_differently == ["r0"]
+
+
+def test_an_old_result_in_another_place_is_no_change_after_other_look_ups():
+    def version(first_order, results):
+        def plan(n):
+            return [[("find_order", {"order": first_order})], *usual(n)]
+
+        return agent(plan, found=itertools.cycle(results).__next__)
+
+    def results_shown(new):
+        old = ageval.run(version(50, ["open", "paid"]), cases(1))
+        diff = Diff(old, ageval.run(new, cases(1)), Policy(read_only_tools=["find_*"]))
+        return [group.change.new for group in diff.changes if group.change.kind == "tool_result"]
+
+    assert results_shown(version(51, ["paid", "open"])) == []
+    assert results_shown(version(51, ["open", "lost"])) == ["lost"]
+    assert results_shown(version(50, ["open", "open"])) == ["open"]
+
+
 def test_stored_runs_show_what_their_trials_confirm():
     runs = {
         trials: [ageval.run(agent(plan), cases(2), trials=trials) for plan in (usual, looks_twice)]
@@ -221,9 +251,10 @@ def test_stored_fixes_stand_only_together():
     assert len(stored(10).fixed) == 10
 
 
-def test_a_flaky_case_is_counted_and_listed_only_on_request():
+def test_a_flaky_case_is_named_in_the_headline_and_listed_only_on_request():
     diff = ageval.diff(test_gate.baseline(e="F"), Script(a="FP", e="F"), test_gate.CASES)
     assert text_of("terminal", diff).startswith("PASS, 1 flaky")
+    assert "   flaky a   " in text_of("terminal", diff)
     assert (diff.flaky, diff.still_failing, after_headline(diff)) == (["a"], ["e"], [])
     assert "3 of 3 before" in text_of("markdown", diff)
 

@@ -159,6 +159,44 @@ def test_calls_that_a_refusal_cut_off_are_not_reported_as_dropped(diff, tmp_path
     assert "(none)" not in text_of("terminal", result)
 
 
+def test_an_attempt_that_a_refusal_ended_took_no_other_path_and_saved_no_calls(diff):
+    def one_wrong(n):
+        return usual(n, 7900 if n == 0 else 79)
+
+    stubs = {"refund": {"when": {"amount": 79}, "returns": "done"}}
+    check = {
+        "effects": ["find_order", {"name": "refund", "args": {"amount": 79, "order": "<any>"}}]
+    }
+    golden = [replace(case, stubs=stubs) for case in cases(2, [check])]
+    broke = diff(agent(), agent(one_wrong), golden, trials=3)
+    mended = diff(agent(one_wrong), agent(), golden, trials=3)
+    assert (broke.broken, mended.fixed) == (["r0"], ["r0"])
+    for result in (broke, mended):
+        assert result.path_changes == {} and result.cause_of["r0"].kind != "route"
+        assert result.cost["nodes"] == {
+            "agent": {"old": 3, "new": 3},
+            "tools": {"old": 2, "new": 2},
+        }
+        assert result.cost["parts"] == []
+        text = text_of("terminal", result)
+        assert "Calls and costs leave out 1 case that a refused call ended." in text
+        assert "Paths" not in text
+
+
+def test_a_route_that_changed_before_a_refusal_is_shown():
+    def pay(state):
+        StructuredTool.from_function(lambda: "ok", name="pay", description="Pay.").invoke({})
+
+    golden = [
+        ageval.Case(
+            id="a", input={"text": "go"}, checks=[{"forbidden_tools": ["pay"]}], unstubbed="refuse"
+        )
+    ]
+    old = chain(read=lambda _: {}, review=lambda _: {}, close=lambda _: {})
+    result = ageval.diff(old, chain(read=lambda _: {}, pay=pay, close=lambda _: {}), golden)
+    assert result.path_changes == {"a": (("read", "review", "close"), ("read", "pay"))}
+
+
 def test_a_look_up_made_on_a_whim_is_no_change_in_a_broken_case(tmp_path, monkeypatch):
     write(tmp_path / "ageval.toml", 'read_only_tools = ["find_order"]')
     monkeypatch.chdir(tmp_path)

@@ -13,7 +13,7 @@ from ageval.analysis.run import Run
 from ageval.core.errors import AgevalError
 from ageval.core.records import Attempt, Manifest, Score
 from ageval.execution.progress import WaitingTime
-from ageval.reports import format_for_path, write_document, write_report
+from ageval.reports import format_for_path, wording, write_document, write_report
 from ageval.reports.builders.case import build_case
 from ageval.reports.screen import Screen, styled
 from tests.graphs import State, chain
@@ -134,6 +134,11 @@ def test_flaky_and_quarantined_cases_come_with_their_evidence(report):
     assert "known is quarantined (BUG-1): it passed 0 of 3" in text
     text = report(new, "terminal")
     assert "pass^3 0.0%" in text and "passed 2 of 3" in line_with(text, "wavers")
+
+
+@pytest.mark.parametrize(("mean", "shown"), [(47622.333, "47,622"), (18.667, "18.7"), (3.0, "3")])
+def test_only_a_small_mean_has_a_decimal(mean, shown):
+    assert wording.count(mean) == shown
 
 
 def test_a_cost_regression_names_the_costliest_cases(helpdesk, report):

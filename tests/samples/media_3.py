@@ -1,4 +1,4 @@
-"""The target and the cases from which `run-3-media` and `recording-3-media.jsonl` were made."""
+"""The target and the cases from which the samples with `media` in their names were made."""
 
 import base64
 import random

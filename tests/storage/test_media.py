@@ -67,6 +67,15 @@ def test_the_samples_open_whole(tmp_path):
     assert outputs(replayed) == [OUTPUT] * 2
 
 
+def test_the_sample_of_a_baseline_opens_whole():
+    text = (SAMPLES / "baseline-4-media.jsonl").read_text("utf-8")
+    assert text.count(PHOTO) == 1
+    baseline = parse_baseline(text.encode(), "baseline")
+    assert [case.input for case in baseline.cases.values()] == [case["input"] for case in CASES]
+    change = ageval.diff(baseline, describe, CASES)
+    assert (change.verdict, change.headline, change.changes) == ("pass", "2 unchanged", [])
+
+
 def test_a_run_that_lost_its_media_is_called_damaged(tmp_path):
     folder = shutil.copytree(SAMPLES / "run-3-media", tmp_path / "run")
     (folder / "media.jsonl").unlink()

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from ageval.analysis.comparability import was_refused
 from ageval.analysis.value_diff import as_text
 from ageval.core.nested import parse_if_json
 from ageval.core.records import Attempt, Call
@@ -244,7 +245,7 @@ class AttemptEffects:
     @property
     def is_cut_short(self) -> bool:
         """Whether ageval refused a call, so that the attempt may not have done all it meant to."""
-        return bool(self.attempt.error and self.attempt.error.kind == "refused")
+        return was_refused(self.attempt)
 
     def is_evidence_about(self, tool: str) -> bool:
         """Return whether the attempt shows how a tool is used, even if that is not at all."""

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from ageval.analysis.comparability import at_common_capture_level
+from ageval.analysis.comparability import at_common_capture_level, without_refused_trials
 from ageval.analysis.hotspots.cacheable import MIN_CACHED_TOKENS, RequestIndex
 from ageval.analysis.hotspots.clocks import has_unclear_clock
 from ageval.analysis.hotspots.profile import Charge, PartName, TokenProfile, price_request
@@ -172,7 +172,7 @@ class CostShift:
         old_side, new_side = self._sides
         delta = CacheDelta("cacheable")
         for case_id in self._case_ids:
-            results = [side.run.result(case_id) for side in self._sides]
+            results = [without_refused_trials(side.run.result(case_id)) for side in self._sides]
             for side, result in zip(self._sides, results, strict=True):
                 side.is_known &= _can_be_measured(side.run, result)
             old, new = at_common_capture_level(*results)

@@ -91,7 +91,7 @@ def build_diff(diff: Diff) -> Document:
     return Document(
         title=title,
         headline=headline,
-        figures=_figures(diff),
+        figures=_unlisted_flaky_cases(case_lists) | _figures(diff),
         verdict=diff.verdict,
         command="blame" if blame.groups else "diff",
         sides=[describe_side(diff.old), describe_side(diff.new)],
@@ -122,6 +122,7 @@ def build_diff(diff: Diff) -> Document:
             moved_cost_table(diff, is_background=not _has_other_costs(diff)),
             _dollars(diff),
             replace(structure, formats=HTML_ONLY),  # last, as the picture has already shown it
+            _note_on_uncosted(diff),
             _perhaps_chance(diff),
             *_warnings(diff),
             Notes(wording.spending(diff.spent.to_dict())),
@@ -143,6 +144,14 @@ def _title_and_headline(diff: Diff) -> tuple[str, str]:
         if outcome != "flaky"
     ]
     return f"PASS, {len(diff.flaky):,} flaky", ", ".join(others)
+
+
+def _unlisted_flaky_cases(case_lists: list[CaseList]) -> dict[str, str]:
+    """Return a figure that names the flaky cases, if the terminal leaves their list out."""
+    for case_list in case_lists:
+        if case_list.outcome == "flaky" and case_list.is_background:
+            return {"flaky": join_shortened(case_list.ids, _NAMED_IN_FINDING)}
+    return {}
 
 
 def _figures(diff: Diff) -> dict[str, str]:
@@ -173,7 +182,8 @@ def _figures(diff: Diff) -> dict[str, str]:
     ):
         figures["cacheable"] = wording.old_to_new(old, new, wording.percent)
     if any(cost["dollars"].values()):
-        is_whole_pass = not (diff.old.summary.cut_short or diff.new.summary.cut_short)
+        is_cut_short = diff.old.summary.cut_short or diff.new.summary.cut_short
+        is_whole_pass = not (is_cut_short or diff.gate.comparison.uncosted)
         label = "a pass costs" if is_whole_pass else "the compared cases cost"
         figures[label] = wording.old_to_new(**cost["dollars"], show=wording.money)
     return figures
@@ -244,6 +254,14 @@ def _has_news(diff: Diff) -> bool:
         or has_other_structure
         or diff.gate.regressed
     )
+
+
+def _note_on_uncosted(diff: Diff) -> Notes:
+    count = len(diff.gate.comparison.uncosted)
+    if not (count and diff.cost["nodes"]):
+        return Notes(())
+    text = f"Calls and costs leave out {plural(count, 'case')} that a refused call ended."
+    return Notes([text], is_detail=True, is_background=not _has_news(diff))
 
 
 def _perhaps_chance(diff: Diff) -> Notes:
