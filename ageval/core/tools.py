@@ -56,6 +56,7 @@ class ToolCode:
     interrupts: bool = False
     returns_command: bool = False
     routes: bool = False  # its `Command` may have a `goto`
+    has_unseen_tools: bool = False  # it imports a sub-agent, or its tools, only as it runs
 
     def __or__(self, other: "ToolCode") -> "ToolCode":
         """Return what either of two tools with one name may do, as when one wraps the other."""
@@ -66,12 +67,13 @@ class ToolCode:
             self.interrupts or other.interrupts,
             self.returns_command or other.returns_command,
             self.routes or other.routes,
+            self.has_unseen_tools or other.has_unseen_tools,
         )
 
     def hides_effects(self, read_only_tools: Collection[str]) -> bool:
         """Return whether a stub for the tool would hide the effects of a sub-agent."""
         effects = [name for name in self.inner_tools if not is_listed(name, read_only_tools)]
-        return self.runs_sub_agent and bool(effects)
+        return self.has_unseen_tools or (self.runs_sub_agent and bool(effects))
 
 
 # Look-ups and effects

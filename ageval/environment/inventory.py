@@ -117,7 +117,10 @@ def _answered_by_plain_functions(objects: list[Any]) -> Iterator[str]:
     """
     answering = [one for one in objects if type(one) is FunctionType and _answers_calls(one)]
     tools = [one for one in objects if issubclass(type(one), BaseTool)] if answering else []
+    own_functions = {id(function) for tool in tools for function in all_tool_functions(tool)}
     for function in answering:
+        if id(function) in own_functions:  # a tool that writes its own message, as for a `Command`
+            continue
         class_name = function.__qualname__.rpartition(".")[0]
         owners = [one for one in objects if type(one).__qualname__ == class_name]
         reached = list(reachable_objects((), [function, *owners], _is_runnable))

@@ -172,6 +172,8 @@ class AttemptStubs:
         if request.name not in self._harvested or not rule.has_result or rule.error:
             return None
         code = self._read_code(request)
+        if code.has_unseen_tools:
+            return "what it imports as it runs may be a sub-agent that has effects"
         if code.hides_effects(self._read_only_tools):
             return "it runs a sub-agent that has effects"
         if code.returns_command and rule.update is None:

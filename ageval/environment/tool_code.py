@@ -1,7 +1,7 @@
 """Reading from a tool's code what it may do beside returning a result, without running it.
 
-The search enters the project's own code and the graphs that it holds. It stops at other tools,
-retrievers and models, since a call to any of those meets the interceptors.
+The search enters the project's own code, what that imports and the graphs that it holds. It stops
+at other tools, retrievers and models, since a call to any of those meets the interceptors.
 
 `only_delegates` lets a tool really run, so it must never be true by mistake. It is true only if all
 that the code can use is known to be harmless.
@@ -24,6 +24,7 @@ from langgraph.pregel import Pregel
 
 from ageval.core.compat import all_tool_functions
 from ageval.core.tools import ToolCode, is_known_read_only
+from ageval.environment.late_imports import LateImports
 from ageval.instrument.reach import (
     MAX_OBJECTS,
     attributes_of,
@@ -35,6 +36,7 @@ from ageval.targets.langgraph.structure import is_remote_graph
 
 _INTERCEPTED_CLASSES = (BaseTool, BaseRetriever, BaseLanguageModel)
 _AGENT_FACTORIES = {"create_agent", "create_react_agent", "create_deep_agent", "StateGraph"}
+_SIGNS_OF_AN_AGENT = _AGENT_FACTORIES | {"bind_tools", "entrypoint", "create_supervisor"}
 _HARMLESS_PACKAGES = {
     *("abc", "asyncio", "builtins", "collections", "dataclasses", "datetime", "decimal", "enum"),
     *("functools", "itertools", "json", "logging", "math", "operator", "_operator", "random"),
@@ -59,24 +61,44 @@ _MUTABLE_CONTAINERS = (list, set, dict, deque)
 def read_tool_code(tool: BaseTool) -> ToolCode:
     """Return what a tool's code may do."""
     functions = all_tool_functions(tool)
-    objects = list(
-        reachable_objects((), functions, lambda value: value is not tool and _is_intercepted(value))
-    )
+    objects, imports = _objects_used_by(tool)
     codes = [value for value in objects if type(value) is CodeType]
     names = {name for code in codes for name in _words_in(code)}
     tools = [value for value in objects if _is_a(value, BaseTool) and value is not tool]
     has_graph = any(_is_a(value, Pregel) for value in objects) or bool(names & _AGENT_FACTORIES)
     has_own_loop = bool(tools) and any(_is_a(value, BaseLanguageModel) for value in objects)
-    runs_sub_agent = has_graph or has_own_loop
+    unloaded_names = set[str]().union(*imports.unloaded.values())
+    may_import_agent = imports.is_computed or bool(unloaded_names & _SIGNS_OF_AN_AGENT)
+    runs_sub_agent = has_graph or has_own_loop or may_import_agent
     words = names.union(*map(_words_near, functions))
     return ToolCode(
         runs_sub_agent=runs_sub_agent,
         inner_tools=frozenset(each.name for each in tools if not is_known_read_only(each)),
-        only_delegates=runs_sub_agent and _is_harmless_code(functions, objects, codes, names),
+        only_delegates=(has_graph or has_own_loop)
+        and _is_harmless_code(functions, objects, codes, names),
         interrupts=not words.isdisjoint({"interrupt", "NodeInterrupt"}),
         returns_command="Command" in words,
         routes=words >= {"Command", "goto"},
+        has_unseen_tools=may_import_agent or (runs_sub_agent and bool(imports.unloaded)),
     )
+
+
+def _objects_used_by(tool: BaseTool) -> tuple[list[Any], LateImports]:
+    """Return all that a tool's code can reach, also by importing it as it runs."""
+    imports = LateImports()
+    followed: set[FunctionType] = set()
+    while True:
+        count = len(imports.objects)
+        roots = [*all_tool_functions(tool), *imports.objects]
+        objects = list(
+            reachable_objects((), roots, lambda value: value is not tool and _is_intercepted(value))
+        )
+        for value in objects:
+            if type(value) is FunctionType and is_users_definition(value) and value not in followed:
+                followed.add(value)
+                imports.add(value)
+        if len(imports.objects) == count:
+            return objects, imports
 
 
 def _is_a(value: Any, classes: Any) -> bool:

@@ -12,6 +12,7 @@ from ageval.core.redaction import MASK
 from ageval.core.text import is_free_text, without_free_text
 from ageval.core.values import canonical_json, to_plain
 from ageval.core.volatile import UUID, find_clock_readings, has_clock_reading
+from ageval.datasets.harvest.look_ups import LookUps
 from ageval.datasets.harvest.threads import ObservedCall, ThreadTurn, TrafficThread
 
 _ONE_TIME_KEY = re.compile("idempoten|nonce|(request|correlation|trace)_?id", re.IGNORECASE)
@@ -21,30 +22,49 @@ _MONTH = 31 * 86_400  # a date this near to its turn may have been counted from 
 class ThreadArguments:
     """Finds the values in a thread's calls that came from a clock or a random source.
 
-    Such a value is in no input, config or earlier result of the thread.
+    Such a value is in no input, config or earlier result of the thread. But nor is an order's id
+    that a node read from a database, and a wrong one must fail. So an id is *fresh* only if
+    something shows that it was made up, and is otherwise *unexplained*.
     """
 
-    def __init__(self, thread: TrafficThread, known_ids: Collection[str] = ()) -> None:
-        """`known_ids` are those that did not come from a random source, whatever they look like."""
-        self.fresh_ids: dict[str, str] = {}  # the argument that has each, as `tool.name`
+    def __init__(self, thread: TrafficThread, look_ups: LookUps) -> None:
+        # Each id, with the argument that has it, as `tool.name`.
+        self.fresh_ids: dict[str, str] = {}
+        self.unexplained_ids: dict[str, str] = {}
         self._dates: set[str] = set()
         self._said = [[turn.input, turn.answers] for turn in thread.turns]
         given: list[Any] = [thread.metadata]
         for turn in thread.turns:
             given += [turn.input, turn.answers]
             for call in turn.calls:
-                for name, text in _named_texts(call.args):
-                    looks_random = UUID.search(text) or _ONE_TIME_KEY.search(name)
-                    is_id = looks_random and not _is_known(text, known_ids)
-                    is_date = _is_near(text, turn.started)
-                    if not (is_id or is_date) or _is_given(text, given):
-                        continue
-                    if is_id and " " not in text:
-                        self.fresh_ids[text] = f"{call.name}.{name}"
-                    elif is_date:
+                self._sort_ids(call, given, thread.id, look_ups)
+                for _, text in _named_texts(call.args):
+                    is_date = _is_near(text, turn.started) and text not in self.fresh_ids
+                    if is_date and not _is_given(text, given):
                         self._dates.add(text)
-                if not call.runs:  # or its result may echo the calls inside it, which come next
+                if not (call.runs and call.sub_agent):  # whose calls come next, and may be echoed
                     given += [call.result, call.artifact, call.update]
+
+    def _sort_ids(
+        self, call: ObservedCall, given: list[Any], thread_id: str, look_ups: LookUps
+    ) -> None:
+        """File each id that is first seen in this call as fresh or as unexplained."""
+        fresh, unexplained = {}, {}
+        for name, text in _named_texts(call.args):
+            ids = UUID.findall(text)
+            is_key = bool(_ONE_TIME_KEY.search(name))
+            if not (ids or is_key) or " " in text or _is_known(text, look_ups.constant_ids):
+                continue
+            is_sorted = text in self.fresh_ids or text in self.unexplained_ids
+            if is_sorted or _is_id_given([text] if is_key else ids, given):
+                continue
+            is_made_up = is_key or name in look_ups.drawn_names
+            if is_made_up or all(each == thread_id or each in self.fresh_ids for each in ids):
+                fresh[text] = f"{call.name}.{name}"
+            else:
+                unexplained[text] = f"{call.name}.{name}"
+        self.unexplained_ids |= unexplained
+        self.fresh_ids |= {text: place for text, place in fresh.items() if text not in unexplained}
 
     def stable(self, call: ObservedCall) -> dict[str, Any]:
         """Return the arguments that another attempt should repeat exactly."""
@@ -53,6 +73,11 @@ class ThreadArguments:
             for name, value in without_free_text(call.args).items()
             if value is not None and not any(map(self._is_volatile, leaves(value)))
         }
+
+    def unexplained(self, call: ObservedCall) -> dict[str, Any]:
+        """Return the unexplained ids of a call, by their dotted paths."""
+        values = flatten_arguments(call.args, open_json=False)
+        return {path: value for path, value in values if str(value) in self.unexplained_ids}
 
     def uses_the_clock(self, call: ObservedCall) -> bool:
         return any(str(leaf) in self._dates for leaf in leaves(call.args))
@@ -88,7 +113,8 @@ class ThreadArguments:
 
     def _is_volatile(self, leaf: Any) -> bool:
         text = str(leaf)
-        return MASK in text or text in self.fresh_ids or text in self._dates
+        is_id = text in self.fresh_ids or text in self.unexplained_ids
+        return MASK in text or is_id or text in self._dates
 
 
 def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -115,3 +141,9 @@ def _is_known(text: str, known_ids: Collection[str]) -> bool:
 
 def _is_given(text: str, given: list[Any]) -> bool:
     return text in canonical_json(to_plain(given))
+
+
+def _is_id_given(ids: list[str], given: list[Any]) -> bool:
+    """Return whether each id was given, perhaps in another case or without its dashes."""
+    text = canonical_json(to_plain(given)).lower().replace("-", "")
+    return all(each.lower().replace("-", "") in text for each in ids)

@@ -182,7 +182,7 @@ class TrafficSummary:
     def _add_details(
         self, thread: TrafficThread, summaries: tuple[TurnSummary, ...]
     ) -> Iterator[TurnSummary]:
-        arguments = ThreadArguments(thread, self.look_ups.constant_ids)
+        arguments = ThreadArguments(thread, self.look_ups)
         self._threads_by_id.update(arguments.fresh_ids.keys())
         conversation = digest(own_config(thread))
         results = set()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from ageval.checks.effects import ANY
 from ageval.core.cases import OBSERVED, Case
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.redaction import MASK, Redactor
@@ -112,7 +113,7 @@ def build_case(
     `early` has, for each turn, the tools whose effects it may take over from the next.
     """
     redact_thread(thread, redactor)
-    arguments = ThreadArguments(thread, look_ups.constant_ids)
+    arguments = ThreadArguments(thread, look_ups)
     stubs = build_rules(thread, look_ups)
     replaced = {name: stubs.pop(name) for name in _tools_to_run(thread, arguments, look_ups)}
     running = {call.name for call in thread.made_calls if call.runs}
@@ -276,9 +277,15 @@ def describe_caveats(thread: TrafficThread, case: Case, look_ups: LookUps) -> It
         names = ", ".join(thread.credentials)
         text = f"These values of the config look like credentials, and were left out: {names}."
         yield note("credentials_left_out", text)
-    fresh_ids = ThreadArguments(thread, look_ups.constant_ids).fresh_ids
-    if names := ", ".join(sorted(set(fresh_ids.values()))):
-        text = f"{names} is an id that no other thread has, and is taken to be new in each run."
+    arguments = ThreadArguments(thread, look_ups)
+    if names := ", ".join(sorted(set(arguments.unexplained_ids.values()))):
+        yield note(
+            "argument_pinned",
+            f"The thread does not show where the id in {names} came from, so the case holds the "
+            f"agent to it. If the agent makes it up in each run, write {ANY} in the check instead.",
+        )
+    if names := ", ".join(sorted(set(arguments.fresh_ids.values()))):
+        text = f"{names} is an id that the agent seems to make up, so it may have any value."
         yield note("argument_left_free", text)
     if MASK in canonical_json(case.to_dict()):
         text = f"Something was redacted. Put a made-up value in place of {MASK}."

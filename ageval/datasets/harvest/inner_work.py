@@ -21,6 +21,10 @@ _SUB_AGENT_NOT_SHOWN = (
     "{} runs a sub-agent whose calls the source lacks, so a case could not check its effects. "
     "Harvest traces, or a saver that keeps every step of the sub-agent"
 )
+_SUB_AGENT_NOT_LOADED = (
+    "{} may run a sub-agent that it imports only as it runs, and the source shows no calls of one. "
+    "Import that at the top of its file, or give the tool a stub in ageval.toml"
+)
 _CANNOT_STEER = (
     "{} may have chosen the next node or changed the state, in a way that no stub can repeat. "
     "If it has no other effect, list it in read_only_tools"
@@ -82,6 +86,8 @@ def _must_run(call: ObservedCall, siblings: list[ObservedCall], look_ups: LookUp
             return True
         if not may_be_stubbed:
             raise UnusableThread(_SUB_AGENT_NOT_SHOWN.format(call.name))
+    elif code and code.has_unseen_tools and not call.failed:
+        raise UnusableThread(_SUB_AGENT_NOT_LOADED.format(call.name))
     elif look_ups.hide_effects(call.name) and not call.failed:
         raise UnusableThread(_SUB_AGENT_NOT_SHOWN.format(call.name))
     # Outside a trace, only the tool's code tells its writes from those of its node.

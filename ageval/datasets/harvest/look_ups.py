@@ -23,6 +23,7 @@ class LookUps:
     code: Mapping[str, ToolCode] = field(default_factory=dict)  # of the loaded target's tools
     answered_by_project: Collection[str] = ()  # the tools that have a stub in its settings
     constant_ids: Collection[str] = ()  # the UUIDs in the target's code and texts
+    drawn_names: Collection[str] = ()  # those under which the target makes up a new UUID
 
     def include(self, call: ObservedCall) -> bool:
         if call.runs and self.may_run and self.only_delegates(call.name):

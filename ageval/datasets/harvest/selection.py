@@ -13,6 +13,7 @@ from typing import Any
 from ageval.core.cases import Case, derive_case_id
 from ageval.core.nested import leaves
 from ageval.core.values import as_list, canonical_json, digest, to_plain
+from ageval.core.volatile import has_clock_reading
 from ageval.datasets.harvest.behaviours import (
     AlikeThreads,
     TurnSummary,
@@ -258,7 +259,8 @@ class ValueSurvey:
                 for part in sorted(rule.keys() & {"when", "returns"}):
                     fields = rule[part] if isinstance(rule[part], dict) else {"": rule[part]}
                     for name, value in fields.items():
-                        yield (tool, part, name), digest(value)
+                        if not ("recorded" in rule and has_clock_reading(value)):
+                            yield (tool, part, name), digest(value)
         for given, key in zip(inputs, map(str, keys), strict=False):
             said = {word for leaf in leaves(to_plain(given)) for word in _words(str(leaf))}
             asked = said & self._verbs | self._verbs_by_wording.get(digest_wording(given), set())

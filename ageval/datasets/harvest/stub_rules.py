@@ -22,7 +22,7 @@ _NOT_RECORDED = {"returns": "No result was recorded for this call.", "error": Tr
 
 def build_rules(thread: TrafficThread, look_ups: LookUps) -> RulesByTool:
     """Return, for each tool, the rules that answer as it did."""
-    arguments = ThreadArguments(thread, look_ups.constant_ids)
+    arguments = ThreadArguments(thread, look_ups)
     groups: dict[str, dict[str, tuple[RuleFields, list[ObservedCall]]]] = defaultdict(dict)
     running = {call.name for call in thread.made_calls if call.runs}
     for turn in thread.turns:
@@ -57,7 +57,9 @@ def _condition_for(
 ) -> RuleFields:
     """Return a rule's `when`, and its `recorded` if the dates in that may move."""
     when, dated = arguments.stable(call), arguments.dated(call)
-    if not (call.failed or look_ups.include(call)):
+    if call.failed or look_ups.include(call):
+        when |= arguments.unexplained(call)
+    else:
         # The check judges an effect, so its stub must answer all that the check allows.
         when = {name: value for name, value in when.items() if _has_one_spelling(value)}
         dated = {path: value for path, value in dated.items() if _is_one_date(path, value)}

@@ -38,6 +38,7 @@ from ageval.instrument.requests import Request
 from ageval.targets.langgraph.config import RunDefaults
 from ageval.targets.loading import open_target
 from ageval.targets.spec import TargetSpec, resolve_spec
+from ageval.workflows.harvest.drawn_ids import find_drawn_names
 
 _OPTIONS = RunOptions(timeout=10, retries=0)
 _REFUSED = "{} was refused, as a harvest only looks things up"
@@ -82,7 +83,7 @@ def load_look_ups(look_ups: LookUps, project: Project, name: str, stack: ExitSta
 
 
 def with_target_code(look_ups: LookUps, root: Any) -> LookUps:
-    """Add what the code of a graph shows: what its tools may do, and which ids are constants."""
+    """Add what the code of a graph shows: what its tools may do, and which ids are made up."""
     objects = objects_reachable_from(root)
     code: dict[str, ToolCode] = {}
     for tool in objects:
@@ -94,6 +95,7 @@ def with_target_code(look_ups: LookUps, root: Any) -> LookUps:
         look_ups,
         code=code,
         constant_ids={match[0] for text in texts for match in UUID.finditer(text)},
+        drawn_names=find_drawn_names(root, texts),
     )
 
 

@@ -54,7 +54,7 @@ class Line(BaseModel):
 
 
 @tool
-def ship(order: int, day: str, lines: list[Line], key: str):
+def ship(order: int, day: str, lines: list[Line], idempotency_key: str):
     """Send a parcel."""
     EFFECTS_RUN.append("ship")
     return "Sent."
@@ -156,7 +156,8 @@ class NoisyAgent:
             return name, args | self._noise.choice([{}, {"notify": True}, {"fee": None}])
         lines = [{"item": "lamp", "count": position + 1, "message": self._words()}]
         lines[0] |= self._noise.choice([{}, {"wrapped": False}])
-        return name, args | {"day": str(date.today()), "lines": lines, "key": str(uuid.uuid4())}
+        args |= {"day": str(date.today()), "lines": lines}
+        return name, args | {"idempotency_key": str(uuid.uuid4())}
 
     def _spoil(self, calls):
         by_name = dict(calls)

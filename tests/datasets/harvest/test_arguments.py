@@ -3,7 +3,9 @@
 import json
 import time
 import uuid
+from dataclasses import replace
 from datetime import date, datetime, timedelta, timezone
+from functools import partial
 
 import pytest
 from langchain_core.tools import tool
@@ -181,24 +183,94 @@ def test_a_moved_date_keeps_its_form(form):
         assert moved in (new.strftime(form), new.strftime(form.replace("%b", "%B")))
 
 
-def test_an_id_is_free_only_if_the_thread_was_not_given_it():
-    first, second, now = str(uuid.uuid4()), str(uuid.uuid4()), datetime.now()
-    assert status(booked(first, now), room=1, when=second) == "pass"
-    assert status(booked(first, now, f"Book slot {first}"), room=1, when=second) == "fail"
+FIRST, SECOND = str(uuid.uuid4()), str(uuid.uuid4())
 
 
-def test_an_id_that_other_threads_or_the_target_have_too_is_pinned():
-    account, other = str(uuid.uuid4()), str(uuid.uuid4())
+@tool
+def refund(order: str, request_id: str = ""):
+    """Pay an order back."""
+    order = str(uuid.uuid4())  # a tool's own ids free no argument
+    raise AssertionError(order)
+
+
+def refunded(args, said="Refund my order", found=None, threads=("t",), look_ups=None):
+    """The statuses of a refund's case, with its own arguments and with another id in them."""
 
     def turn():
-        call = ObservedCall("book", {"room": 1, "when": account}, status="ran", result="Booked.")
-        return ThreadTurn("Book room 1", calls=[call])
+        calls = [ObservedCall("slots", {"when": 1}, status="ran", result=found)] * bool(found)
+        return ThreadTurn(said, calls=[*calls, ObservedCall("refund", args, status="ran")])
 
-    [repeated] = cases_from({"a": turn(), "b": turn()})
-    settings = {"prompt": f"Charge {account}."}
-    [constant] = cases_from({"a": turn()}, look_ups=knowing(lambda: settings))
-    for case in (repeated, constant):
-        assert [status(case, room=1, when=each) for each in (account, other)] == ["pass", "fail"]
+    look_ups = replace(look_ups or LookUps(), patterns=["slots"])
+    [case] = cases_from({name: turn() for name in threads}, look_ups=look_ups)
+    case = replace(case, stubs={"refund": case.stubs["refund"]})
+    other = {name: value.replace(FIRST, SECOND) for name, value in args.items()}
+    runs = [ageval.run(partial(call_refund, each), [case]) for each in (args, other)]
+    return [run.result(case.id).status for run in runs]
+
+
+def call_refund(args, said):
+    return refund.invoke(args)
+
+
+PINNED, FREE = ["pass", "fail"], ["pass", "pass"]
+
+
+@pytest.mark.parametrize("form", [FIRST, FIRST.upper(), FIRST.replace("-", "")])
+def test_an_id_that_the_thread_was_given_is_pinned_whatever_its_name(form):
+    drawing = LookUps(drawn_names=["order"])
+    assert refunded({"order": FIRST}, f"Refund {form}", look_ups=drawing) == PINNED
+    assert refunded({"order": f"orders/{FIRST}"}, found=[form], look_ups=drawing) == PINNED
+    assert refunded({"order": "7", "request_id": FIRST}, found=[form]) == PINNED
+
+
+def test_an_id_from_a_source_that_the_thread_does_not_show_is_pinned():
+    assert refunded({"order": FIRST}) == PINNED
+    assert refunded({"order": FIRST, "request_id": FIRST}) == PINNED
+
+
+def test_a_one_time_key_and_the_threads_own_id_are_free():
+    assert refunded({"order": "7", "request_id": FIRST}) == FREE
+    assert refunded({"order": FIRST}, threads=[FIRST]) == FREE
+
+
+def test_a_key_that_other_threads_or_the_target_have_too_is_pinned():
+    args, settings = {"order": "7", "request_id": FIRST}, {"prompt": f"Send {FIRST}."}
+    assert refunded(args, threads="ab") == PINNED
+    assert refunded(args, look_ups=knowing(lambda: settings)) == PINNED
+
+
+def new_id():
+    return uuid.uuid4().hex
+
+
+def assigns(state):
+    state["order"] = f"order-{new_id()}"
+
+
+MAKE_ONE_UP = {
+    "a key": lambda state: refund.invoke({"order": str(uuid.uuid4())}),
+    "a keyword": lambda state: state.update(order=uuid.uuid4().hex),
+    "a helper": assigns,
+    "a prompt": lambda state: "Be brief. Use a new UUID as the `order`.",
+    "a description": lambda state: "Args:\n  order: a random UUID",
+}
+READ_ONE = {
+    "beside a call's id": lambda state: {"args": {"order": state.order}, "id": uuid.uuid4().hex},
+    "with a fallback": lambda state: {"order": state.order or str(uuid.uuid4())},
+    "in a tool": lambda state: refund.invoke(state),
+    "in a prompt": lambda state: "Refund the order. Use a new UUID for each request_id.",
+}
+
+
+@pytest.mark.parametrize("name", MAKE_ONE_UP | READ_ONE)
+def test_an_id_is_free_if_the_target_makes_one_up_under_its_name(name):
+    look_ups = knowing((MAKE_ONE_UP | READ_ONE)[name])
+    assert refunded({"order": FIRST}, look_ups=look_ups) == (PINNED if name in READ_ONE else FREE)
+
+
+def test_a_look_up_of_such_an_id_answers_no_other(told):
+    case = looked_up(datetime.now(), ({"when": FIRST}, "9:00"))
+    assert told(case, FIRST, SECOND) == ["9:00", "It really ran."]
 
 
 def test_values_keep_a_request_that_was_turned_down_though_it_names_no_tool():

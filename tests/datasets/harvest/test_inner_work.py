@@ -1,5 +1,7 @@
 """A tool that does more than answer: its case passes only where it can vouch for all of that."""
 
+import importlib
+import sys
 from dataclasses import replace
 
 import pytest
@@ -7,6 +9,7 @@ from langchain_core.tools import tool
 from langgraph.types import interrupt
 
 import ageval
+from ageval.core.references import without_bytecode
 from ageval.core.tools import read_only_setting_line
 from tests.datasets.harvest import graphs
 from tests.datasets.harvest.graphs import RAN, talk
@@ -70,6 +73,89 @@ def test_one_that_only_reads_may_be_stubbed_until_it_gains_an_effect(in_sqlite, 
     write(tmp_path / "ageval.toml", read_only_setting_line(["find"]))
     case = case_or_reason(reading, in_sqlite, "delegate find 7", read_only_tools=["find"])
     assert [replayed(each(), case).status for each in (reading, unsaved)] == ["pass", "unscored"]
+
+
+LATE = """
+import importlib
+from langchain_core.tools import tool
+from tests.datasets.harvest import graphs
+
+@tool
+def delegate(request: str):
+    "Have the clerk do it."
+    {}
+    return clerk.invoke({{"messages": request}})["messages"][-1].content
+
+def build(saver=None):
+    return graphs.looping(saver, [delegate])
+"""
+CLERK = """
+from langgraph.graph import START, MessagesState, StateGraph
+from tests.datasets.harvest import graphs
+
+graphs.RAN.append("imported")
+builder = StateGraph(MessagesState).add_node("work", graphs.looping()).add_edge(START, "work")
+clerk = builder.compile(False)
+"""
+
+
+@pytest.fixture
+def load_late(tmp_path, monkeypatch):
+    """Gives the `build` of a new package whose tool starts with some statement."""
+    write(tmp_path / "late/__init__.py", "")
+    write(tmp_path / "late/staff/clerks.py", CLERK)
+    write(tmp_path / "late/desk.py", "from .staff.clerks import clerk")
+    write(tmp_path / "late/mail.py", "import smtplib")
+    reuses = "from tests.datasets.harvest import graphs\nclerk = graphs.looping(False)"
+    write(tmp_path / "late/reuses.py", reuses)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def forget():
+        for name in [name for name in sys.modules if name.partition(".")[0] == "late"]:
+            del sys.modules[name]
+
+    def load(statement):
+        forget()
+        write(tmp_path / "late/agent.py", LATE.format(statement))
+        return importlib.import_module("late.agent").build
+
+    with without_bytecode():
+        yield load
+    forget()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from late.staff.clerks import clerk",
+        "from .desk import clerk",
+        "from .reuses import clerk",
+        "from . import desk; clerk = desk.clerk",
+        "import late.desk; clerk = late.desk.clerk",
+        "clerk = importlib.import_module('late.desk').clerk",
+        "clerk = importlib.import_module(f'{__package__}.desk').clerk",
+    ],
+)
+def test_a_sub_agent_that_is_imported_late_gives_no_pass(statement, load_late, in_sqlite):
+    saver, source = in_sqlite
+    build = load_late(statement)
+    talk(build(saver), "t", "delegate refund 7")
+    [case] = harvested(source).cases
+    for each in (build, None):  # first with the sub-agent's module loaded, and then without
+        each = each or load_late(statement)
+        RAN.clear()
+        assert "sub-agent" in cases_in(source, look_ups=knowing(each()))["t"]
+        assert RAN == []
+        assert replayed(each(), case).status == "unscored"
+
+
+@pytest.mark.parametrize("statement", ["from .mail import smtplib", "import json, no_such_client"])
+def test_another_late_import_leaves_a_tool_stubbed(statement, load_late, in_sqlite):
+    saver, source = in_sqlite
+    talk(load_late("return 'Done.'")(saver), "t", "delegate refund 7")
+    build = load_late(statement)
+    case = cases_in(source, look_ups=knowing(build()))["t"]
+    assert replayed(build(), case).status == "pass"
 
 
 def test_a_tool_that_routes_is_never_stubbed(in_sqlite, tmp_path):
