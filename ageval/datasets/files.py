@@ -271,6 +271,7 @@ _KEY_PATTERNS = {
     FileKind.CHAT_LOG: ("role", "content"),
 }
 _OPENING_LENGTH = 1000
+_MAX_SKIPPED_MB = 32
 
 
 def detect_kind(path: Path, encoding: str) -> FileKind:
@@ -283,7 +284,12 @@ def detect_kind(path: Path, encoding: str) -> FileKind:
             if first_bytes.startswith(signatures):
                 return kind
         with open_text(path, encoding, errors="replace") as file:
-            return _kind_of_text(file.read(MB).strip())
+            text = file.read(MB)
+            for _ in range(_MAX_SKIPPED_MB):  # one value, such as an image, may hide all the keys
+                if len(text) < MB or '"' in text[-_OPENING_LENGTH:]:
+                    break
+                text += file.read(MB)
+            return _kind_of_text(text.strip())
 
 
 def _kind_of_text(text: str) -> FileKind:

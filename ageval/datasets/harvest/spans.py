@@ -14,6 +14,7 @@ SpanKind = Literal["tool", "retriever", "model", "chain"]
 
 UNKNOWN_TRACE = ""  # of an update that names only its run
 
+_STOPS = ("GeneratorExit", "CancelledError", "KeyboardInterrupt")
 _SPAN_KINDS: dict[str, SpanKind] = {
     "tool": "tool",
     "retriever": "retriever",
@@ -90,6 +91,11 @@ class TraceSpan:
     @property
     def was_interrupted(self) -> bool:
         return self.error.lstrip("([").startswith(("GraphInterrupt", "NodeInterrupt", "Interrupt("))
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether its caller gave up on it. Langfuse then keeps an error that has no text."""
+        return self.error == "Exception" or self.error.startswith(_STOPS)
 
     def walk(self) -> Iterator["TraceSpan"]:
         """Yield the span itself, and then all the spans inside it."""
@@ -254,6 +260,7 @@ def parse_langfuse(record: dict[str, Any]) -> Iterator[TraceSpan]:
         output=_decode_field(fields.get("output")),
         error=error,
         session=fields.get("sessionid") or None,
+        has_ended=bool(fields.get("endtime", True) or fields.get("output") or error),
     )
 
 

@@ -169,7 +169,7 @@ def build_thread(
     usual_key: str | None,
     cut_lengths: Collection[int],
 ) -> TrafficThread:
-    """Return a thread, up to the first resume that a case could not repeat.
+    """Return a thread, up to the first fork, or resume that a case could not repeat.
 
     `usual_key` is the key that most inputs in the file have, for one whose key was dropped.
     `cut_lengths` are those at which the tracer is known to have cut values off.
@@ -179,7 +179,9 @@ def build_thread(
     reader = _SpanReader()
     turns: list[ThreadTurn] = []
     outputs = [invocation.root.output for invocation in invocations]
-    for invocation in invocations:
+    for index, invocation in enumerate(invocations):
+        if turns and _is_fork(invocation, invocations[index - 1], turns[-1]):
+            break
         given = invocation.root.input
         if _is_resume(given):
             if turns[-1].ending == "error":
@@ -195,6 +197,16 @@ def build_thread(
     thread = TrafficThread(thread_id, turns, invocations[0].root.metadata)
     _require_media(thread)
     return thread
+
+
+def _is_fork(invocation: TracedInvocation, earlier: TracedInvocation, turn: ThreadTurn) -> bool:
+    """Return whether it went back to a checkpoint, as when a user edits a message or retries."""
+    if not (invocation.steps and earlier.steps):
+        return False
+    enters_node_again = _is_resume(invocation.root.input) and turn.ending != "done"
+    if enters_node_again:
+        return invocation.steps[0] < earlier.steps[-1]
+    return invocation.steps[0] <= earlier.steps[-1]
 
 
 def _require_whole_values(
@@ -341,7 +353,7 @@ class _SpanReader:
         self._read_inside(root, namespace="")
         if not invocation.steps:
             self._read_messages(root, tools_are_traced=False)
-        if self._interrupted_call or not root.has_ended:
+        if self._interrupted_call or not root.has_ended or root.was_stopped:
             turn.ending = "unfinished"
         elif root.error and not root.was_interrupted:
             turn.ending = "error"

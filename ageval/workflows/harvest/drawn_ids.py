@@ -34,7 +34,7 @@ def find_drawn_names(root: Any, texts: Iterable[str]) -> set[str]:
     codes = [value for value in objects if type(value) is CodeType]
     helpers = {code.co_name for code in codes if _ID_FUNCTIONS.intersection(code.co_names)}
     functions = _ID_FUNCTIONS | {name for name in helpers if name.endswith(("id", "key"))}
-    lines_by_file = defaultdict(set)
+    lines_by_file: dict[str, set[int | None]] = defaultdict(set)
     for code in codes:
         if functions.intersection(code.co_names):
             lines_by_file[code.co_filename].update(line for _, _, line in code.co_lines())

@@ -70,14 +70,14 @@ def traced(tmp_path_factory):
     """Gives a tracer's file of all the scenes. Their checkpoints are beside it, in traffic.db."""
 
     @cache
-    def file_of(tracer):
+    def file_of(tracer, play="play"):
         if tracer == "openinference" and sys.version_info >= (3, 15):
             pytest.skip(
                 "OpenInference does not install on this Python; CI tests it on an older one"
             )
         needs(TRACERS[tracer], "langgraph_swarm", "opentelemetry.exporter.otlp.json.file")
         folder = tmp_path_factory.mktemp(tracer)
-        program = [sys.executable, "-m", "tests.datasets.harvest.tracers", tracer, folder]
+        program = [sys.executable, "-m", "tests.datasets.harvest.tracers", tracer, folder, play]
         subprocess.run(program, env=environment(), check=True)
         return folder / "traces.json"
 

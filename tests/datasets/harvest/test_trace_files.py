@@ -2,10 +2,12 @@
 
 import json
 import random
+from itertools import takewhile
 
 import pytest
 
 from ageval.core.errors import AgevalError
+from ageval.datasets.files import detect_kind
 from tests.datasets.harvest import exports, tracers
 from tests.datasets.harvest.scenes import assert_passes, cases_in, harvested
 from tests.datasets.harvest.test_command import imported
@@ -229,6 +231,21 @@ def test_a_thread_that_began_before_the_file_is_skipped(traced, saved):
     later = [line for line in lines if trace_in(line) != trace_in(lines[0])]
     with pytest.raises(AgevalError, match="it began before the file does"):
         harvested(saved("".join(later)))
+
+
+def test_a_trace_of_langfuse_that_has_not_ended_is_no_case(traced, saved):
+    records = map(json.loads, of_threads(traced("langfuse"), "tools in turn"))
+    spans = [json.loads(line) for line in exports.blob_storage(list(records)).splitlines()]
+    root, *rest = sorted(spans, key=lambda span: span["start_time"])
+    so_far = takewhile(lambda span: span["name"] != "tools", rest)
+    file = saved(exports.lines([root | {"end_time": None, "output": None}, *so_far]))
+    assert "unfinished" in cases_in(file)["tools in turn"]
+
+
+def test_a_large_value_at_the_start_does_not_hide_the_format(saved):
+    given = {"messages": [{"role": "user", "content": "A" * 2_500_000}]}
+    run = {"inputs": given, "id": "a", "trace_id": "a", "name": "graph", "run_type": "chain"}
+    assert "LangSmith" in detect_kind(saved(exports.lines([run])), "utf-8").value
 
 
 def test_a_trace_of_something_else_is_no_case(traced, saved):

@@ -83,6 +83,16 @@ def test_a_thread_that_raised_raises_again(thread, turns, said, tracer, traced):
     assert attempt.status == "error" and said in str(attempt.error)
 
 
+@pytest.mark.slow
+def test_a_fork_ends_its_case_and_a_closed_stream_is_no_crash(tracer, traced):
+    cases = cases_in(traced(tracer, "play_awkwardly"))
+    assert "unfinished" in cases.pop("closed")
+    assert cases.keys() == {"edited", "retried"}
+    for case in cases.values():
+        assert (case.meta["observed"], case.resume) == (["find", "refund"], ())
+        assert replayed(graphs.looping(), case).status == "pass"
+
+
 def test_errors_come_first_and_a_second_run_adds_nothing(tracer, traced):
     found = harvested(traced(tracer))
     assert (found.threads, found.skipped, found.share) == (len(SCENES) + 3, 0, 1)

@@ -7,9 +7,11 @@ import json
 import sys
 import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+
+from langgraph.checkpoint.memory import MemorySaver
 
 from tests.datasets.harvest import graphs
 from tests.datasets.harvest.scenes import SCENES
@@ -133,5 +135,19 @@ def play(tracer, folder):
             graphs.talk(build(saver), name, *said, **config)
 
 
+def play_awkwardly(tracer, folder):
+    """Users who go back in their threads, and clients that hang up."""
+    with tracer(folder / "traces.json") as config:
+        graph = graphs.looping(MemorySaver())
+        for name, said in {"edited": "refund 8", "retried": None}.items():
+            graphs.talk(graph, name, "find 7", "refund 7", **config)
+            history = list(graph.get_state_history({"configurable": {"thread_id": name}}))
+            earlier = history[5 if said else 3].config["configurable"]
+            graphs.talk(graph, name, said, configurable=earlier, **config)
+        config["configurable"] = {"thread_id": "closed"}
+        with closing(graph.stream({"messages": [("user", "find 3, refund 3")]}, config)) as stream:
+            next(stream)
+
+
 if __name__ == "__main__":
-    play(globals()[sys.argv[1]], Path(sys.argv[2]))
+    globals()[sys.argv[3]](globals()[sys.argv[1]], Path(sys.argv[2]))
