@@ -1,7 +1,7 @@
 """Finding the tools and retrievers in a loaded target, by following the objects it refers to."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -49,7 +49,7 @@ def tools_reachable_from(root: Any) -> Inventory:
     objects, inventory.is_open = _reachable_from(root)
     for value in objects:
         _add_to_inventory(value, inventory)
-    inventory.plain_functions.update(_answered_by_plain_functions(objects))
+    inventory.plain_functions.update(_answered_by_plain_functions(root, objects))
     return inventory
 
 
@@ -65,9 +65,10 @@ def objects_reachable_from(root: Any) -> list[Any]:
     return objects
 
 
-def _reachable_from(root: Any) -> tuple[list[Any], bool]:
+def _reachable_from(root: Any, avoided: Sequence[Any] = ()) -> tuple[list[Any], bool]:
     """Return the objects that one refers to at any depth, and whether the search was cut short."""
-    seen = {id(root): root}  # it keeps each object alive, so that no id is used again
+    # It keeps each object alive, so that no id is used again.
+    seen = {id(value): value for value in (root, *avoided)}
     pending, visited = [root], []
     while pending and len(seen) < MAX_OBJECTS:
         visited.append(pending.pop())
@@ -109,29 +110,38 @@ def _add_callee(callee: Any, inventory: Inventory) -> None:
         inventory.opaque.add(name)
 
 
-def _answered_by_plain_functions(objects: list[Any]) -> Iterator[str]:
-    """Yield each tool for which code that answers tool calls can reach a plain function instead.
+def _answered_by_plain_functions(root: Any, objects: list[Any]) -> Iterator[str]:
+    """Yield each tool for which a node that answers tool calls can reach a plain function instead.
 
-    That is the tool's own function or one of its name. If the code cannot reach the tool itself,
-    it is also one that a dictionary has under that name.
+    That is the tool's own function, or one of its name that does not lead to the tool. If the node
+    cannot reach the tool itself, it is also one that a dictionary has under that name.
     """
-    answering = [one for one in objects if type(one) is FunctionType and _answers_calls(one)]
-    tools = [one for one in objects if issubclass(type(one), BaseTool)] if answering else []
-    own_functions = {id(function) for tool in tools for function in all_tool_functions(tool)}
-    for function in answering:
-        if id(function) in own_functions:  # a tool that writes its own message, as for a `Command`
-            continue
+    answering = {id(one) for one in objects if type(one) is FunctionType and _answers_calls(one)}
+    if not answering:
+        return
+    tools = [one for one in objects if issubclass(type(one), BaseTool)]
+    # A tool may write its own message, as for a `Command`, so the code of tools is left out.
+    own_functions = [function for tool in tools for function in all_tool_functions(tool)]
+    outside_tools, _ = _reachable_from(root, [*tools, *own_functions])
+    for function in (one for one in outside_tools if id(one) in answering):
         class_name = function.__qualname__.rpartition(".")[0]
-        owners = [one for one in objects if type(one).__qualname__ == class_name]
-        reached = list(reachable_objects((), [function, *owners], _is_runnable))
-        ids = set(map(id, reached))
-        names = {one.__name__ for one in reached if _is_users_function(one)}
-        tables = [one for one in reached if type(one) is dict]
+        owners = [one for one in outside_tools if type(one).__qualname__ == class_name]
+        reached = _usable_by(function, *owners)
+        functions = [one for one in reached.values() if _is_users_function(one)]
+        tables = [one for one in reached.values() if type(one) is dict]
         for tool in tools:
-            is_own = not ids.isdisjoint(map(id, all_tool_functions(tool)))
-            is_listed = any(_is_users_function(table.get(tool.name)) for table in tables)
-            if is_own or tool.name in names or (is_listed and id(tool) not in ids):
+            others = [one for one in functions if one.__name__ == tool.name]
+            if id(tool) not in reached:
+                others += filter(_is_users_function, (table.get(tool.name) for table in tables))
+            has_own = any(id(own) in reached for own in all_tool_functions(tool))
+            if has_own or any(id(tool) not in _usable_by(other, *owners) for other in others):
                 yield tool.name
+
+
+def _usable_by(*code: Any) -> dict[int, Any]:
+    """Return what some code can use, by id, without what lies inside a tool, a model or a graph."""
+    found = reachable_objects((), code, lambda value: issubclass(type(value), Runnable))
+    return {id(value): value for value in found}
 
 
 def _answers_calls(function: FunctionType) -> bool:
@@ -153,10 +163,6 @@ def _has_call_id(constant: Any) -> bool:
 
 def _is_users_function(value: Any) -> bool:
     return type(value) is FunctionType and is_users_definition(value)
-
-
-def _is_runnable(value: Any) -> bool:
-    return issubclass(type(value), Runnable)
 
 
 def _is_unpatched_run(method: Any) -> bool:

@@ -170,6 +170,31 @@ def test_a_node_that_does_a_tools_work_itself_stops_the_run_after_one_attempt(ra
     assert ran == ["refund"]
 
 
+def test_a_node_may_have_the_name_of_the_tool_that_it_invokes(ran):
+    tool = bank.refund
+
+    def refund(state):
+        (call,) = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(tool.invoke(call["args"]), tool_call_id=call["id"])]}
+
+    model = Caller(calls=[REFUND])
+    graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, refund)
+    (result,) = ageval.run(graph, [case(stubs={"refund": DONE})]).results()
+    assert (result.typical.error, ran) == (None, [])
+
+
+def test_a_tools_own_code_may_write_a_tool_message_and_use_a_namesake(ran):
+    def refund(id):
+        RAN.append("refund")
+        return ToolMessage("refunded", tool_call_id="1")
+
+    tool = StructuredTool.from_function(lambda id: refund(id), name="refund", description="Pay.")
+    model = Caller(calls=[REFUND])
+    graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, ToolNode([tool]))
+    (result,) = ageval.run(graph, [case(stubs={"refund": DONE})]).results()
+    assert (result.typical.error, ran) == (None, [])
+
+
 def test_a_node_that_invokes_its_tools_may_keep_other_functions_by_their_names(ran):
     tools, formats = {"refund": refund}, {"refund": lambda result: result.upper()}
 
