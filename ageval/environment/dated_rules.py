@@ -5,6 +5,7 @@ then asks about another date now, and must get an answer about that date. Whethe
 with the clock is decided as it is for the check `effects`, so the two agree.
 """
 
+import time
 from datetime import date, timedelta
 from typing import Any
 
@@ -38,7 +39,8 @@ def move_rule(
     starts = [started]
     if is_replay and timedelta() < days < elapsed:  # the model's replies are from a day between
         starts.append(then + days.total_seconds())
-    if all(_as_call(asked, start).differs_from(_as_call(dated, then)) for start in starts):
+    old_call, offset = _as_call(dated, then, 0), time.localtime(started).tm_gmtoff
+    if all(_as_call(asked, start, offset).differs_from(old_call) for start in starts):
         return None
 
     anchors = [date.fromtimestamp(then), *old_dates]
@@ -47,10 +49,10 @@ def move_rule(
     return rule.model_copy(update=_move(answer, days, period))
 
 
-def _as_call(arguments: dict[str, Any], started: float) -> Effect:
+def _as_call(arguments: dict[str, Any], started: float, utc_offset: int) -> Effect:
     """Return a call in which each value is named as a date, so that none counts as free text."""
     values = {f"{path}.date": value for path, value in flatten_arguments(arguments)}
-    return Effect(Call("tool", "", values), None, started)
+    return Effect(Call("tool", "", values), None, started, utc_offset)
 
 
 def _dates_in(value: Any) -> list[date]:

@@ -159,6 +159,20 @@ def test_the_reply_to_an_effect_has_the_day_that_was_booked():
     assert (attempt.status, attempt.output) == ("pass", f"Booked for {now.date()}.")
 
 
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the time zone cannot be set here")
+def test_a_stub_answers_what_the_check_allows_in_another_time_zone(monkeypatch):
+    now = datetime.now(timezone.utc)
+    hours = 13 if now.hour >= 12 else -13  # so that it is another day there
+    case = booked(str(now.date() - timedelta(days=40)), now - timedelta(days=40))
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", f"AAA{-hours:+}")
+            time.tzset()
+            assert status(case, room=1, when=str(date.today())) == "pass"
+    finally:
+        time.tzset()
+
+
 def test_a_replay_may_ask_about_the_day_of_its_recording():
     then = datetime.now().astimezone() - timedelta(days=40)
 
