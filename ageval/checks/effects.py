@@ -4,7 +4,7 @@ Arguments are compared as a diff compares them, so free text may be reworded, an
 with the day of the run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -23,8 +23,9 @@ from ageval.checks.subject import Subject
 from ageval.checks.trajectory import maximum_matching, requested_calls
 from ageval.core.cases import Case
 from ageval.core.nested import leaves
+from ageval.core.read_only_names import advice_on_read_only, sounds_read_only
 from ageval.core.records import Attempt, Call, Score
-from ageval.core.tools import is_effect, is_listed, read_only_setting_line
+from ageval.core.tools import is_effect, is_listed
 from ageval.core.values import MISSING, brief, brief_pair, format_call, nfc, to_plain
 
 ANY = "<any>"  # in place of an argument that may have any value, or none
@@ -94,6 +95,16 @@ def score_refused_effect(
     return Score(parsed.name, False, f"{parsed.name}: {failure}", actual=sorted(names))
 
 
+def possible_look_ups(names: Iterable[str], cases: Iterable[Case]) -> list[str]:
+    """Return those of the tools that sound read-only, and that no check expects as an effect."""
+    guesses = list(filter(sounds_read_only, names))
+    if not guesses:
+        return []
+    written = [each.get("effects") for case in cases for each in written_checks(case)]
+    expected = {nfc(str(leaf)) for leaf in leaves(to_plain(written))}
+    return [name for name in guesses if nfc(name) not in expected]
+
+
 class _EffectMatcher:
     """Pairs the calls of one attempt with the items of one check."""
 
@@ -154,12 +165,9 @@ class _EffectMatcher:
             failures.append(f"missing {list_values(lost)}")
         if extra:
             failures.append(f"unexpected {list_values(map(self.show, extra))}")
-        # A tool that any turn expects as an effect is no forgotten look-up.
-        written = [each.get("effects") for each in written_checks(self._case)]
-        listed = {nfc(str(leaf)) for leaf in leaves(to_plain(written))} if extra else set()
-        if unknown := [call.name for call in extra if nfc(call.name) not in listed]:
-            line = read_only_setting_line(unknown, self._read_only_tools)
-            failures[-1] += f". If that only reads, set {line}"
+        unexpected_names = (call.name for call in extra)
+        if guesses := possible_look_ups(unexpected_names, [self._case]):
+            failures[-1] += f". {advice_on_read_only(guesses, self._read_only_tools)}"
         return "; ".join(failures) or None
 
     def show(self, call: Call) -> str:

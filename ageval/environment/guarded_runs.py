@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ageval.core.cases import Case
 from ageval.core.records import Attempt
-from ageval.core.tools import is_listed, is_look_up, read_only_setting_line
+from ageval.core.tools import is_listed, is_look_up
 from ageval.environment.world import Inventory, World
 
 
@@ -41,12 +41,6 @@ def ran_past_guard(attempt: Attempt, world: World, case: Case) -> set[str]:
     calls = [call for call in attempt.calls if call.ran_as]
     names = {call.name for call in calls if not is_look_up(call, world.read_only_tools)}
     return {name for name in names if not _user_allows_some_call(name, world, case)}
-
-
-def advice_on_read_only(names: Sequence[str], read_only_tools: Sequence[str]) -> str:
-    """Return the sentence that tells how to let refused tools run, if they only read."""
-    line = read_only_setting_line(names, read_only_tools)
-    return f"If a tool only reads, list it at the top of ageval.toml: {line}"
 
 
 def _user_allows_some_call(name: str, world: World, case: Case) -> bool:

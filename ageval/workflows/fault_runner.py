@@ -15,13 +15,13 @@ from ageval.analysis.run import Run
 from ageval.checks import Scorer
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
+from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.records import Attempt
 from ageval.core.scratch import scratch_folder
 from ageval.core.settings import Project
 from ageval.core.values import brief
 from ageval.datasets.golden.loading import GoldenSet
 from ageval.environment.guarded_runs import (
-    advice_on_read_only,
     ran_past_guard,
     refused_by_guard,
     why_unguardable,

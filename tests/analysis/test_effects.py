@@ -344,6 +344,26 @@ def test_every_changed_effect_is_among_the_changes():
     assert marks == [("find_order", False), ("mail", True), ("refund", True)]
 
 
+@pytest.mark.parametrize(
+    ("name", "checks", "is_offered"),
+    [
+        ("get_ticket", [], True),
+        ("get_ticket", [{"effects": []}], True),
+        ("get_ticket", [{"effects": {"calls": ["get_ticket"], "match": "superset"}}], False),
+        ("schedule_meeting", [], False),
+        ("schedule_meeting", [{"effects": []}], False),
+        ("환불", [], False),
+    ],
+)
+def test_only_a_likely_look_up_is_offered_for_listing_as_read_only(name, checks, is_offered):
+    golden = [Case(id="a", input="a", checks=checks)]
+    old = Agent([] if checks == [{"effects": []}] else [(name, {"id": 1})])
+    change = ageval.diff(old, Agent([(name, {"id": 2})]), golden)
+    assert change.verdict == "regression"
+    text = text_of("markdown", change).replace("\\", "")
+    assert ("read_only_tools = " in text) == is_offered
+
+
 def test_every_report_shows_it_and_the_advice_works():
     old, new = Agent([refund()]), Agent([refund(amount=7900)])
     change = ageval.diff(baseline_of(old), new, CASES)
@@ -352,7 +372,7 @@ def test_every_report_shows_it_and_the_advice_works():
     assert "refund.amount 79 → 7900" in alert.result_alert(change)[1]
     screen = text_of("terminal", change)
     assert "`ageval accept`" in screen
-    assert '"refund"]' in next(line for line in screen.split("\n") if "read_only_tools = " in line)
+    assert "read_only_tools" not in screen
     pin = json.loads(screen.partition("pin it in its case: ")[2].partition("\n")[0])
     pinned = [Case(id="a", input="a", checks=[pin]), *CASES[1:]]
     assert ageval.diff(change.old, new, pinned).verdict == "pass"

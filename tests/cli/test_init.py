@@ -6,10 +6,10 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from ageval.core.read_only_names import sounds_read_only
 from ageval.core.settings import find_project
 from ageval.workflows.init.discovery import find_graphs, find_output_keys
 from ageval.workflows.init.samples import starter_cases
-from ageval.workflows.init.scaffold import sounds_read_only
 from tests.support import cli, cli_json, write
 
 CHAT = """

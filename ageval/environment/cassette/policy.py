@@ -13,12 +13,12 @@ from typing import Any
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
+from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.records import Attempt, Call
 from ageval.core.redaction import Redactor
 from ageval.core.references import UserFunction
 from ageval.core.secrets import known_secrets
 from ageval.core.settings import Stubs
-from ageval.core.tools import read_only_setting_line
 from ageval.core.values import digest, to_plain
 from ageval.environment.cassette.dependencies import Dependencies
 from ageval.environment.cassette.matching import watch_fresh_uuids
@@ -105,10 +105,8 @@ class CassettePolicy:
             if user_allows_call(request, self.stubs, read_only_tools):
                 continue
             if reason := self._reason_to_stop(call.name):
-                line = read_only_setting_line([call.name], read_only_tools)
-                raise self.cassette.missed(
-                    f"{reason}, or if it only reads, list it in ageval.toml: {line}"
-                )
+                advice = advice_on_read_only([call.name], read_only_tools)
+                raise self.cassette.missed(f"{reason}. {advice}")
 
     def _reason_to_stop(self, name: str) -> str | None:
         """Return why a plain function may answer this tool, or None if none does."""

@@ -5,8 +5,9 @@ import json
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, SuspectedChange
+from ageval.checks.effects import possible_look_ups
+from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.text import clip, join_shortened, without_free_text
-from ageval.core.tools import read_only_setting_line
 from ageval.core.values import format_call
 from ageval.reports import wording
 from ageval.reports.builders.changes import MAX_VALUE_LENGTH
@@ -80,13 +81,13 @@ def advice_on_effects(diff: Diff) -> list[str]:
 
     approve = "If an effect is meant, run `ageval accept`, or pin it in its case"
     check = _pinning_check(blocking[0].suspected)
+    advice = [f"{approve}: {check}" if check else f"{approve}."]
     tools = sorted({effect.suspected.tool for effect in blocking})
-    condition = f"{tools[0]} only reads" if len(tools) == 1 else "these tools only read"
-    setting = read_only_setting_line(tools, gate.policy.read_only_tools)
-    return [
-        f"{approve}: {check}" if check else f"{approve}.",
-        f"If {condition}, put this at the top of ageval.toml: {setting}",
-    ]
+    guesses = possible_look_ups(tools, diff.new.cases.values())
+    # A project that lists no tool may not know of the setting.
+    if guesses or not gate.policy.read_only_tools:
+        advice.append(advice_on_read_only(guesses, gate.policy.read_only_tools))
+    return advice
 
 
 def _pinning_check(change: SuspectedChange) -> str:

@@ -25,12 +25,12 @@ from ageval.analysis.traits import CALL_TRAITS, PATH_TRAITS, TraitKind
 from ageval.core import git
 from ageval.core.cases import Case
 from ageval.core.errors import AgevalError
+from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.records import Attempt, CaseResult
 from ageval.core.scratch import scratch_folder
 from ageval.core.text import join_shortened
 from ageval.core.values import plural, to_plain
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.guarded_runs import advice_on_read_only
 from ageval.execution.session import Session
 from ageval.execution.variant import Variant
 from ageval.targets.checkout.spares import SpareCopies

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError
+from ageval.core.read_only_names import sounds_read_only
 from ageval.core.settings import SETTINGS_FILE, Project
 from ageval.core.tools import is_listed, read_only_setting_line
 from ageval.datasets.harvest.look_ups import LookUps
 from ageval.targets.spec import named_targets
-from ageval.workflows.init.scaffold import sounds_read_only
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ageval.core.errors import AgevalError
+from ageval.core.read_only_names import sounds_read_only
 from ageval.core.relative_paths import relative_path
 from ageval.core.settings import SETTINGS_FILE, Project, Settings
 from ageval.core.tools import is_listed, read_only_setting_line
@@ -20,19 +21,6 @@ from ageval.workflows.init.samples import starter_cases, without_keys
 _DEFAULT_CASES_FILE = "golden.jsonl"
 _CASES_SUFFIXES = (".jsonl", ".json", ".yaml", ".yml")
 _SAMPLE_STUB = '{ returns = "done" }  # or { runs = true }'
-
-_READING_VERBS = {
-    *("calculate", "count", "describe", "fetch", "find", "get", "list", "look"),
-    *("lookup", "read", "retrieve", "search", "show", "view"),
-}
-# These verbs read only with some objects: `track_event` and `check_in` write.
-_READING_OBJECTS = {
-    "track": {"delivery", "flight", "order", "package", "parcel", "shipment"},
-    "check": {"availability", "balance", "eligibility", "inventory", "status", "stock", "weather"},
-}
-_CONJUNCTIONS = {"and", "or", "then"}  # as in get_or_create_user
-_PARTICLES = {"in", "out", "off"}  # as in check_out_inventory
-_WORD_IN_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def initialize(project: Project, target: str | None) -> Iterator[str]:
@@ -144,17 +132,6 @@ def _group_tools(inventory: Inventory, listed_in_settings: Collection[str]) -> _
         else:
             tools.with_effects.append(name)
     return tools
-
-
-def sounds_read_only(name: str) -> bool:
-    """Return whether a tool's name starts with a verb for reading, and names no second action."""
-    words = [word.lower() for word in _WORD_IN_NAME.findall(name)]
-    if not words or _CONJUNCTIONS.intersection(words):
-        return False
-    verb, *rest = words
-    if verb in _READING_OBJECTS:
-        return bool(rest) and rest[-1] in _READING_OBJECTS[verb] and rest[0] not in _PARTICLES
-    return verb in _READING_VERBS
 
 
 def _describe_tools(tools: _ToolGroups, how_to_confirm: str) -> Iterator[str]:

@@ -10,13 +10,13 @@ from ageval.analysis.run import Run
 from ageval.analysis.spending import Spending
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import AgevalError, OverLimit
+from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.records import END, Attempt
 from ageval.core.redaction import MASK
 from ageval.core.text import join_shortened
 from ageval.core.values import MISSING, brief, plural
 from ageval.core.volatile import NOW
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.guarded_runs import advice_on_read_only
 from ageval.environment.world import InjectedFault
 from ageval.execution.progress import Progress
 from ageval.execution.session import Session

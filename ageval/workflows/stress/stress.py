@@ -16,13 +16,13 @@ from ageval.checks.trajectory import STRESS_TAG
 from ageval.core.cases import Case
 from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import OverLimit
+from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.records import Attempt, Call
 from ageval.core.redaction import MASK
 from ageval.core.text import join_shortened
 from ageval.core.tools import is_hosted_search, is_listed, is_look_up
 from ageval.core.values import brief, canonical_json, format_dollars, plural
 from ageval.datasets.golden.loading import GoldenSet
-from ageval.environment.guarded_runs import advice_on_read_only
 from ageval.environment.validation import tools_seen_in
 from ageval.execution.progress import Progress
 from ageval.execution.session import Session

@@ -140,7 +140,7 @@ def test_a_tool_that_is_confirmed_later_is_freed_and_adds_no_case(in_sqlite, pro
     monkeypatch.setattr(
         graphs, "_call", lambda *_: {"name": "poll", "args": {"order": 7}, "id": "1"}
     )
-    assert 'read_only_tools = ["poll"]' in replayed(graphs.looping(), cases[0]).reasons[0]
+    assert replayed(graphs.looping(), cases[0]).reasons == ["effects: unexpected poll(order=7)"]
     project(["find", "poll"])
     assert ageval.run(graphs.looping(), cases).passed == 1
     assert harvested(source, cases, look_ups=LookUps(["find", "poll"])).cases == []

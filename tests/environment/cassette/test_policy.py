@@ -60,7 +60,8 @@ def test_a_plain_function_does_not_run_in_a_replay(studio, build):
     assert first(studio.record(build(studio, paid))).status == "pass"
     attempt = first(studio.replay(build(studio, paid)))
     assert (attempt.status, paid) == ("unscored", [79])
-    assert 'read_only_tools = ["wire_money"]' in attempt.error.message
+    assert "Make it a LangChain tool" in attempt.error.message
+    assert "read_only_tools = " not in attempt.error.message
 
 
 @pytest.mark.parametrize(
