@@ -30,18 +30,18 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from typing import Any, Literal, NamedTuple
 
 from ageval.analysis.changes import Change
 from ageval.analysis.comparability import has_model_as_user, never_parted
-from ageval.analysis.effects.calls import flatten_arguments
+from ageval.analysis.effects.calls import Effect, flatten_arguments, may_move_with_the_day
 from ageval.analysis.flips import MAX_ATTEMPTS
 from ageval.analysis.paths import NodeRenames
 from ageval.analysis.statistics import MIN_REPEATS, chance_of_at_least
 from ageval.analysis.trajectory import lacks_records
 from ageval.analysis.value_diff import differing_fields, summarize_fields
-from ageval.core.records import START, Attempt, CaseResult, Manifest
+from ageval.core.records import START, Attempt, Call, CaseResult, Manifest
 from ageval.core.text import is_free_text
 from ageval.core.values import MISSING, canonical_json
 from ageval.core.volatile import mask_clock, mask_random_ids
@@ -84,10 +84,13 @@ class _AttemptTraits:
     values: dict[Trait, dict[str, Any]] = field(default_factory=dict)  # each by its JSON
     nodes: dict[str, str | None] = field(default_factory=dict)  # a tool → the node that chose it
     is_cut_short: bool = False  # ageval refused a call, so it may have meant to make more
+    started: float = 0.0
+    utc_offset: int = 0
 
     @classmethod
     def read(cls, attempt: Attempt, with_calls: bool) -> "_AttemptTraits":
         traits = cls(is_cut_short=any(call.stub == "refused" for call in attempt.calls))
+        traits.started, traits.utc_offset = attempt.started, attempt.utc_offset
         traits.counts.update(Trait("node", node) for node in attempt.path)
         traits.counts.update(Trait("edge", *edge) for edge in pairwise((START, *attempt.path)))
         if with_calls:
@@ -165,8 +168,13 @@ class _CaseTraits:
     def _compare_values(
         self, trait: Trait, old: Sequence[_AttemptTraits], new: Sequence[_AttemptTraits]
     ) -> None:
-        before = [attempt.values.get(trait, {}) for attempt in old]
-        after = [attempt.values.get(trait, {}) for attempt in new]
+        moved = _moved_with_the_day(trait, old, new)
+
+        def values_of(attempt: _AttemptTraits) -> dict[str, Any]:
+            values = attempt.values.get(trait, {})
+            return {key: value for key, value in values.items() if key not in moved}
+
+        before, after = list(map(values_of, old)), list(map(values_of, new))
         if any(values.keys() != side[0].keys() for side in (before, after) for values in side):
             self.varying.add(trait)
         lost, gained = _value_only_in(before, after), _value_only_in(after, before)
@@ -176,7 +184,7 @@ class _CaseTraits:
         node = (old if gained is MISSING else new)[0].nodes[trait.name]
         # An attempt that never called the tool must not hide the value that all others gave.
         old_given, new_given = (
-            [attempt.values.get(trait, {}) for attempt in side if _all_call([attempt], trait.name)]
+            [values_of(attempt) for attempt in side if _all_call([attempt], trait.name)]
             for side in (old, new)
         )
         lost, gained = _value_only_in(old_given, new_given), _value_only_in(new_given, old_given)
@@ -193,6 +201,26 @@ class _CaseTraits:
         """The chance that a trait of unknown rate separates so many attempts in a given way."""
         attempts = self.old_attempts + self.new_attempts
         return 1 / ((attempts + 1) * math.comb(attempts, self.new_attempts))
+
+
+def _moved_with_the_day(
+    trait: Trait, old: Sequence[_AttemptTraits], new: Sequence[_AttemptTraits]
+) -> set[str]:
+    """Return the values that one side alone has only because it ran on another day."""
+    before, after = (
+        {
+            key: Effect(Call("tool", "", {"date": value}), None, each.started, each.utc_offset)
+            for each in side
+            for key, value in each.values.get(trait, {}).items()
+            if may_move_with_the_day(value)
+        }
+        for side in (old, new)
+    )
+    moved = set()
+    for old_key, new_key in product(before, after):
+        if not after[new_key].differs_from(before[old_key]):
+            moved |= {old_key, new_key}
+    return moved - (before.keys() & after.keys())
 
 
 def _tools_called(side: Sequence[_AttemptTraits]) -> set[str]:

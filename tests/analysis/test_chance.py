@@ -2,6 +2,8 @@
 
 import itertools
 import random
+from dataclasses import replace
+from datetime import date, timedelta
 
 import pytest
 from langgraph.graph import END, START, StateGraph
@@ -11,6 +13,7 @@ from ageval.analysis.diff import Diff
 from ageval.analysis.policy import Policy
 from ageval.analysis.statistics import TrialCounts, chance_of_at_least
 from ageval.execution.reruns import ALLOWANCE_FOR_STEPS
+from ageval.storage.baseline_file import parse_baseline
 from benchmarks.drawn import count_reruns
 from tests.analysis import test_effects, test_gate
 from tests.analysis.test_changes import PROMPT, agent, brief, cases, text_of, usual
@@ -85,6 +88,19 @@ def test_a_new_look_up_is_shown_although_the_attempts_parted_before_it():
     assert diff.calling_differently
     assert {group.change.tool for group in diff.changes} == {"find_order"}
     assert 0 < count_reruns(diff) <= ALLOWANCE_FOR_STEPS + 1
+
+
+@pytest.mark.parametrize(("moved", "is_change"), [(0, False), (1, False), (3, True)])
+def test_a_look_up_whose_date_moved_with_the_day_is_no_change(moved, is_change):
+    def asking(first):
+        days = [str(date.today() + timedelta(days=first + n)) for n in (0, 1)]
+        return agent(lambda order: [[("find_order", {"order": order, "day": d})] for d in days])
+
+    old = ageval.run(asking(5), CHECKED, trials=3)
+    for attempt in [each for result in old.results() for each in result.trials]:
+        old.add(replace(attempt, started=attempt.started - 86400))
+    diff = ageval.diff(parse_baseline(accepted(old).encode(), "old"), asking(5 + moved), CHECKED)
+    assert (bool(diff.changes), bool(diff.calling_differently)) == (is_change, is_change)
 
 
 def looks_twice(order):
