@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ageval.workflows.blame.minimize import Outcome, T, find_breaking_set
+from ageval.workflows.blame.minimize import T, find_smallest_set
 
 _MAX_BISECTIONS = 3  # if noise keeps misleading them
 _MAX_ATTEMPTS_PER_LEAD = 3
@@ -57,15 +57,14 @@ def find_fewest(
 ) -> frozenset[T]:
     """Return the fewest of the items that will do, given that all of them together do."""
 
-    def outcome(leads: Leads, some: frozenset[T]) -> Outcome:
-        # The bisection calls what it looks for a break.
-        return "breaks" if len(some) == len(items) or will_do(some, leads) else "passes"
+    def is_enough(leads: Leads, some: frozenset[T]) -> bool:
+        return len(some) == len(items) or will_do(some, leads)
 
-    quick, careful = partial(outcome, QUICK), partial(outcome, CAREFUL)
+    quick, careful = partial(is_enough, QUICK), partial(is_enough, CAREFUL)
     for _ in range(_MAX_BISECTIONS):
         found: frozenset[T] = frozenset()
-        if not (may_be_none and quick(found) == "breaks"):
-            found = find_breaking_set(items, quick, block_key, careful).all
-        if careful(found) == "breaks":
+        if not (may_be_none and quick(found)):
+            found = find_smallest_set(items, quick, careful, block_key)
+        if careful(found):
             return found
     return frozenset(items)

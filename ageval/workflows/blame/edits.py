@@ -30,6 +30,7 @@ from ageval.workflows.blame.texts import (
     words,
 )
 
+_BOM = "\ufeff"
 _MAX_TEXT_BYTES = 2_000_000  # a larger file is one edit
 _MAX_RENAME_PAIRS = 400  # of a deleted and an added file; beyond that, only exact moves are found
 # Every mix runs with the packages that are installed, so a lock file's lines are not worth cutting.
@@ -185,6 +186,7 @@ class _FileEdits:
         self.new = new
         self.pieces: Piece | None = None  # of its text, if that is cut
         self.programs: ProgramPair | None = None  # if it is Python, which `EditSet` then cuts
+        self._byte_order_mark = ""  # of both versions; it stays first, whichever line is
         self._rename: Edit | None = None
         self._whole_file: Edit | None = None
 
@@ -194,6 +196,8 @@ class _FileEdits:
         old_text, new_text = _decode(old), _decode(new)
         is_same_kind = old and new and old.kind == new.kind and not _LOCK_FILE.search(new_name)
         if is_same_kind and old_text is not None and new_text is not None:
+            if old_text.startswith(_BOM) and new_text.startswith(_BOM):
+                self._byte_order_mark, old_text, new_text = _BOM, old_text[1:], new_text[1:]
             self.programs = self._read_programs(old_text, new_text)
             if not self.programs:
                 self.pieces = cut_text(old_text, new_text, start)
@@ -229,7 +233,8 @@ class _FileEdits:
         file = self.new if self._whole_file in chosen else self.old
         if file is None or self.pieces is None:
             return file
-        return replace(file, content=render(self.pieces, chosen).encode(errors="surrogateescape"))
+        text = self._byte_order_mark + render(self.pieces, chosen)
+        return replace(file, content=text.encode(errors="surrogateescape"))
 
     def is_well_formed(self, chosen: Collection[Edit]) -> bool:
         name = self.new_name

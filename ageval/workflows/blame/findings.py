@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from ageval.workflows.blame.edits import EditSet
 from ageval.workflows.blame.history import GitHistory
-from ageval.workflows.blame.minimize import BreakingSet
-from ageval.workflows.blame.search import Mix
+from ageval.workflows.blame.search import BreakingSet, Mix
 from ageval.workflows.blame.texts import MIN_SIMILARITY, Edit, similarity, tokens
 
 _QUOTES = frozenset("\"'")
@@ -17,7 +16,7 @@ _QUOTES = frozenset("\"'")
 class FoundCulprit:
     """A set of edits, proven or not, with the cases that it breaks."""
 
-    edits: BreakingSet[Edit]
+    edits: BreakingSet
     cases: list[str]
     proven: bool
     # The versions that `edits` lie between: the old and the new, or two commits between those.

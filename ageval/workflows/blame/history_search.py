@@ -24,9 +24,10 @@ from ageval.workflows.blame.edits import EditSet
 from ageval.workflows.blame.evidence import Evidence, Oracles, plan_rounds
 from ageval.workflows.blame.findings import FoundCulprit, find_counterparts
 from ageval.workflows.blame.history import GitHistory
-from ageval.workflows.blame.minimize import BreakingSet, Outcome
+from ageval.workflows.blame.minimize import Outcome
 from ageval.workflows.blame.search import (
     OLD_VERSION,
+    BreakingSet,
     CulpritSearch,
     Mix,
     OutOfBudget,

@@ -1,84 +1,75 @@
 """Finding the few items, among many, that make a trial fail.
 
 This module is pure, and knows nothing of what the items are. It is handed a function that tries a
-set of them. `find_breaking_set` returns a smallest set that breaks by itself. A `Bracket` finds the
-smallest step from a set that passes to one that breaks, which still works where most sets cannot
-run at all.
+set of them. `find_smallest_set` takes a yes or a no, and returns a set from which no item can go.
+A `Bracket` finds the smallest step from a set that passes to one that breaks, which still works
+where most sets cannot run at all.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, groupby, pairwise
+from itertools import groupby, pairwise
 from typing import Generic, Literal, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 
 # `unresolved`: the mix cannot run, or fails in another way than the new version does.
 Outcome = Literal["passes", "breaks", "unresolved"]
-Oracle = Callable[[frozenset[T]], Outcome]  # tries a set of edits
+Oracle = Callable[[frozenset[T]], Outcome]  # tries a set of items
+Predicate = Callable[[frozenset[T]], bool]
 
 MAX_RESTARTS = 5  # of a bisection that noise has misled
-_MAX_EDITS_TO_PAIR = 6  # among more supporting edits than this, not every pair is tried
 
 
-# The smallest breaking set
+# The smallest set that is enough
 
 
-@dataclass(frozen=True)
-class BreakingSet(Generic[T]):
-    """A set of edits that breaks a case, and from which none can be dropped."""
+def find_smallest_set(
+    items: Sequence[T],
+    is_enough: Predicate[T],
+    is_surely_enough: Predicate[T],
+    block_key: Callable[[T], object],
+) -> frozenset[T]:
+    """Return a set of the items that is enough, and from which none can be dropped.
 
-    guilty: frozenset[T]
-    # The supporting edits, which are harmless, but without which the guilty ones cannot run.
-    needs: frozenset[T] = frozenset()
-
-    @property
-    def all(self) -> frozenset[T]:
-        return self.guilty | self.needs
-
-
-def find_breaking_set(
-    edits: Sequence[T],
-    outcome: Oracle[T],
-    block_key: Callable[[T], object] = lambda edit: edit,
-    confirmed: Oracle[T] | None = None,
-) -> BreakingSet[T]:
-    """Return the smallest set of the edits that breaks the case.
-
-    All the edits together must break it, and the empty set must not. Neighbours with the same
-    `block_key` are first tried as one, since half of a rewritten block seldom runs. `confirmed` is
-    a more reliable `outcome`, which is asked before saying that an edit cannot be left out.
+    All the items together must be enough, and the empty set must not. `is_surely_enough` is more
+    reliable and costs more, and is asked before saying that an item cannot be left out. Neighbours
+    with the same `block_key` are first tried as one, since half of a rewritten block seldom runs.
     """
-    confirmed = confirmed or outcome
-    blocks = [frozenset(block) for _, block in groupby(edits, block_key)]
-    in_needed_blocks = _find_needed_parts(blocks, outcome, confirmed)
-    single_edits = [frozenset([edit]) for edit in edits if edit in in_needed_blocks]
-    needed = _find_needed_parts(single_edits, outcome, confirmed)
-    return _minimize([edit for edit in edits if edit in needed], confirmed)
+    blocks = [frozenset(block) for _, block in groupby(items, block_key)]
+    in_needed_blocks = _find_needed_parts(blocks, is_enough, is_surely_enough)
+    single_items = [frozenset([item]) for item in items if item in in_needed_blocks]
+    needed = _find_needed_parts(single_items, is_enough, is_surely_enough)
+    while len(needed) > 1:
+        smaller = (needed - {item} for item in items if item in needed)
+        enough = next(filter(is_surely_enough, smaller), None)
+        if enough is None:
+            break
+        needed = enough
+    return needed
 
 
 def _find_needed_parts(
-    parts: list[frozenset[T]], outcome: Oracle[T], confirmed: Oracle[T]
+    parts: list[frozenset[T]], is_enough: Predicate[T], is_surely_enough: Predicate[T]
 ) -> frozenset[T]:
-    """Return the union of the parts that it takes to break the case.
+    """Return the union of the parts that it takes to be enough.
 
-    The last part of the shortest prefix that breaks is needed. With that part always applied, the
-    parts before it are bisected again, until the needed parts break the case by themselves.
+    The last part of the shortest prefix that is enough is needed. With that part always included,
+    the parts before it are bisected again, until the needed parts are enough by themselves.
     """
     needed: frozenset[T] = frozenset()
     restarts = 0
     while parts:
-        length = _shortest_breaking_prefix(needed, parts, outcome)
+        length = _shortest_prefix(needed, parts, is_enough)
         with_last_part = needed | parts[length - 1]
-        if outcome(with_last_part) == "breaks":
+        if is_enough(with_last_part):
             return with_last_part
         # Either another part is needed too, or noise misled the bisection. The attempts that
-        # tell which also correct the outcomes that a new bisection will see.
-        shorter_breaks = confirmed(needed.union(*parts[: length - 1])) == "breaks"
-        prefix_breaks = confirmed(needed.union(*parts[:length])) == "breaks"
-        was_misled = shorter_breaks or not prefix_breaks
-        if was_misled and restarts < MAX_RESTARTS:
+        # tell which also correct the answers that a new bisection will get.
+        is_too_long = is_surely_enough(needed.union(*parts[: length - 1]))
+        is_too_short = not is_surely_enough(needed.union(*parts[:length]))
+        if (is_too_long or is_too_short) and restarts < MAX_RESTARTS:
             restarts += 1
             continue
         needed = with_last_part
@@ -86,52 +77,18 @@ def _find_needed_parts(
     return needed
 
 
-def _shortest_breaking_prefix(
-    applied: frozenset[T], parts: list[frozenset[T]], outcome: Oracle[T]
+def _shortest_prefix(
+    included: frozenset[T], parts: list[frozenset[T]], is_enough: Predicate[T]
 ) -> int:
-    """Return how many of the first parts break the case, on top of the edits in `applied`."""
+    """Return how many of the first parts are enough, together with the `included` items."""
     low, high = 0, len(parts)
     while high - low > 1:
         middle = (low + high) // 2
-        if outcome(applied.union(*parts[:middle])) == "breaks":
+        if is_enough(included.union(*parts[:middle])):
             high = middle
         else:
             low = middle
     return high
-
-
-def _minimize(edits: list[T], outcome: Oracle[T]) -> BreakingSet[T]:
-    """Drop the edits that are not needed after all, and tell the guilty from the supporting."""
-    whole = frozenset(edits)
-    if len(edits) == 1:
-        return BreakingSet(whole)
-    outcome_without = {edit: outcome(whole - {edit}) for edit in edits}
-    spare = [{edit} for edit in edits if outcome_without[edit] == "breaks"]
-    supporting = [edit for edit in edits if outcome_without[edit] == "unresolved"]
-    for group in [*spare, *_groups_to_drop(supporting)]:
-        if group != whole and outcome(whole - group) == "breaks":
-            return _minimize([edit for edit in edits if edit not in group], outcome)
-    guilty = whole.difference(supporting)
-    if not guilty:  # no edit runs without the others, so they are guilty together
-        return BreakingSet(whole)
-    return BreakingSet(guilty, whole - guilty)
-
-
-def _groups_to_drop(supporting: list[T]) -> Iterator[set[T]]:
-    """Yield groups of supporting edits that the set may be able to lose all at once.
-
-    Harmless edits that need each other look needed one by one, as a renaming and its use do.
-    """
-    count = len(supporting)
-    if count > 1:
-        yield set(supporting)
-    if count <= _MAX_EDITS_TO_PAIR:
-        for pair in combinations(supporting, 2):
-            yield set(pair)
-    for stop in range(2, count):
-        yield set(supporting[:stop])
-    for start in range(1, count - 1):
-        yield set(supporting[start:])
 
 
 # The smallest step from passing to breaking
@@ -173,7 +130,7 @@ class Narrowing(Generic[T]):
 
     outcome: Oracle[T]
     dependencies: Requirements[T]
-    can_run: Callable[[frozenset[T]], bool]  # a set that cannot is skipped, at no cost
+    can_run: Predicate[T]  # a set that cannot is skipped, at no cost
     patience: int  # how many sets in a row may teach nothing, before it gives up
     # Half of a change may break a case in a way that the whole does not, but a pass is never luck.
     only_passes: bool = False
@@ -205,7 +162,7 @@ class Bracket(Generic[T]):
         """Narrow it down, level by level. Neighbours with one key at a level are tried as one."""
         self._fruitless = set()
         for key in levels:
-            count = 2
+            count = 2  # of parts, which doubles for as long as those do not narrow it enough
             while len(units := self._units(key)) > 1 and len(self._fruitless) < how.patience:
                 self._try_parts(_split(units, min(count, len(units))), how)
                 units_left = len(self._units(key))
@@ -220,14 +177,15 @@ class Bracket(Generic[T]):
         return [frozenset(unit) for _, unit in groupby(ordered, key)]
 
     def _try_parts(self, parts: list[frozenset[T]], how: Narrowing[T]) -> None:
+        """Apply or undo one part after another, until the bracket is about half as wide."""
         # Where halves do not run, a small part is more often undone with ease than applied.
         ways = [self._try_applying, self._try_undoing]
-        if len(parts) > 2:
+        is_halving = len(parts) == 2
+        if not is_halving:
             ways.reverse()
         size = len(self.between)
         for try_part in ways:
             for part in parts:
-                is_halving = len(parts) == 2
                 if try_part(part, how) and (is_halving or 2 * len(self.between) <= size):
                     return
 

@@ -32,8 +32,8 @@ from ageval.targets.checkout.files import GitFile
 from ageval.workflows.blame.culprits import MAX_EXCERPT_LENGTH
 from ageval.workflows.blame.edits import EditSet
 from ageval.workflows.blame.hunks import find_hunks
-from ageval.workflows.blame.minimize import BreakingSet, Outcome
-from ageval.workflows.blame.search import CulpritSearch, Mix, Suspect
+from ageval.workflows.blame.minimize import Outcome
+from ageval.workflows.blame.search import BreakingSet, CulpritSearch, Mix, Suspect
 from ageval.workflows.blame.subsets import SubsetRunner
 from ageval.workflows.blame.text_in_git import TextInGit
 from ageval.workflows.blame.texts import Edit

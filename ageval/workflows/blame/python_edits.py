@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby, product
+from operator import itemgetter
 
 from ageval.workflows.blame.statements import Program, Statement
 from ageval.workflows.blame.texts import (
@@ -120,11 +121,11 @@ def _find_moves(rows: Mapping[str, list[_Row]]) -> list[tuple[Block, Block]]:
         if is_namesake or is_same_kind:
             likeness = _block_likeness(old, new)
             if likeness >= (_MIN_LIKENESS_OF_NAMESAKES if is_namesake else _MIN_LIKENESS_OF_OTHERS):
-                candidates.append((is_namesake + likeness, old, new))
+                candidates.append(((is_namesake, likeness), old, new))
 
     moves = []
     taken: set[Statement] = set()
-    for _, old, new in sorted(candidates, key=lambda candidate: -candidate[0]):
+    for _, old, new in sorted(candidates, key=itemgetter(0), reverse=True):  # namesakes first
         if taken.isdisjoint((old[0], new[0])):
             taken.update((old[0], new[0]))
             moves.append((old, new))
@@ -348,6 +349,7 @@ class _ProgramCutter:
         )
 
     def _cosmetic(self, old: str, new: str, start: Edit | None = None) -> Piece:
+        """Return a piece for text that may differ without changing the program."""
         if old == new:
             return old
         edit = replace(start or self._place, old=old.strip(), new=new.strip(), is_cosmetic=True)
@@ -377,11 +379,13 @@ class _ProgramCutter:
 
 
 def _is_structural(row: tuple[Statement | None, Statement | None]) -> bool:
+    """Return whether a statement came, went or has another indent."""
     old, new = row
     return not (old and new) or old.indent != new.indent
 
 
 def _moving(old: Block | None, new: Block | None, edit: Edit) -> Iterator[StatementChange]:
+    """Yield the changes of the statements that one edit takes away or brings with their block."""
     for statement in old or ():
         yield StatementChange(statement, None, [edit], is_move=True)
     for statement in new or ():

@@ -35,14 +35,19 @@ class EditRelations:
 def find_relations(
     edits: Sequence[Edit], cut: CutPrograms, is_well_formed: Callable[[Collection[Edit]], bool]
 ) -> EditRelations:
-    """Return the relations among all the edits between two versions."""
+    """Return the relations among all the edits between two versions.
+
+    In each pair that is made or yielded in this module, the first edit needs the second.
+    """
     old, new = _Bindings(cut, is_new=False), _Bindings(cut, is_new=True)
     strict = [*_edits_of_added_files(edits), *_replaced_bindings(old, new)]
     for removal, addition in (*_replaced_assignments(cut), *_replaced_arguments(cut)):
         strict += [(removal, addition), (addition, removal)]
     loose = list(_renamed_words(cut))
+    # A member is known only by its name, so a use of it may well mean another object's.
     for user, binder, kind in new.uses_of_what_is_not_in(old):
         (loose if kind == MEMBER else strict).append((user, binder))
+    # What the new version has removed can go only once its uses have gone.
     for user, binder, kind in old.uses_of_what_is_not_in(new):
         (loose if kind == MEMBER else strict).append((binder, user))
     for group in (*cut.groups, *cut.renamings.values(), *_moved_folders(edits)):
@@ -52,6 +57,7 @@ def find_relations(
 
 
 def _edits_of_added_files(edits: Sequence[Edit]) -> Iterator[tuple[Edit, Edit]]:
+    """Pair each edit in a new file with the one that adds the file."""
     additions = {edit.file: edit for edit in edits if edit.kind == "added"}
     for edit in edits:
         if edit.file in additions and edit.old_file == edit.file:  # and not in a moved function
@@ -70,7 +76,7 @@ def _moved_folders(edits: Sequence[Edit]) -> Iterable[list[Edit]]:
 
 
 def _renamed_words(cut: CutPrograms) -> Iterator[tuple[Edit, Edit]]:
-    """Yield that added code needs the renaming whose new word it has, and that needs removals."""
+    """Pair new code with a renaming whose new word it has, and that with removals of the old."""
     for (old_word, new_word), sites in cut.renamings.items():
         for change in cut.changes:
             if change.is_move:
@@ -83,7 +89,7 @@ def _renamed_words(cut: CutPrograms) -> Iterator[tuple[Edit, Edit]]:
 
 
 def _replaced_bindings(old: "_Bindings", new: "_Bindings") -> Iterator[tuple[Edit, Edit]]:
-    """Yield that a definition may go only once the import that takes its place is there."""
+    """Pair the removal of a definition with the import or the like that takes its place."""
     for symbol in old.first_binders:
         if symbol[1].kind == VARIABLE and symbol in new.first_binders:
             for removal in old.edits_that_bind(symbol):
@@ -186,6 +192,7 @@ class _Bindings:
     def _binders_for(
         self, use: Identifier, statement: Statement, other: "_Bindings"
     ) -> Iterator[Edit]:
+        """Yield the edits that bring a used name or its module, if the other version lacks it."""
         symbols: list[_Symbol] = []
         if use.kind == MEMBER:
             symbols = [("", use)]

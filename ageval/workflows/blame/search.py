@@ -21,10 +21,10 @@ from ageval.workflows.blame.evidence import (
 from ageval.workflows.blame.minimize import (
     MAX_RESTARTS,
     Bracket,
-    BreakingSet,
     Narrowing,
     Outcome,
-    find_breaking_set,
+    Predicate,
+    find_smallest_set,
 )
 from ageval.workflows.blame.relations import EditRelations
 from ageval.workflows.blame.texts import Edit
@@ -70,11 +70,23 @@ class MixRunner(Protocol):
         """Keep the caches that mixes have read from later ones. Return whether there were any."""
 
 
+@dataclass(frozen=True)
+class BreakingSet:
+    """A set of edits that breaks a case."""
+
+    guilty: Mix
+    needs: Mix = frozenset()  # which are harmless, but without which the guilty ones cannot run
+
+    @property
+    def all(self) -> Mix:
+        return self.guilty | self.needs
+
+
 @dataclass
 class Suspect:
     """A culprit, proven or not: a set of edits, with the cases that it breaks."""
 
-    edits: BreakingSet[Edit]
+    edits: BreakingSet
     undo: Mix  # the guilty edits, with those that depend on them
     cases: list[str]
     proven: bool = False
@@ -187,7 +199,7 @@ class CulpritSearch:
                 return undo
         return None
 
-    def adopt(self, found: BreakingSet[Edit], undo: Mix, cases: list[str]) -> Suspect | None:
+    def adopt(self, found: BreakingSet, undo: Mix, cases: list[str]) -> Suspect | None:
         """Prove here a culprit that was found between other versions, unless it needs much more."""
         oracles = self._first_oracles(cases[0])
         completed = self._with_known_needs(found.guilty, oracles, found.needs)
@@ -317,7 +329,7 @@ class CulpritSearch:
 
     def _with_known_needs(
         self, guilty: Mix, oracles: Oracles[Mix], likely: Mix = frozenset()
-    ) -> BreakingSet[Edit] | None:
+    ) -> BreakingSet | None:
         """Return the edits with what their text shows them to need, if that breaks the case."""
         strict, loose = self._relations.strict, self._relations.loose
         with_likely = guilty | likely
@@ -331,7 +343,7 @@ class CulpritSearch:
 
     def _with_needs_by_trial(
         self, case: str, guilty: Mix, breaking: Mix, oracles: Oracles[Mix]
-    ) -> BreakingSet[Edit]:
+    ) -> BreakingSet:
         """Return the guilty edits, with the fewest others of a breaking mix that make them break.
 
         One without which the case passes is guilty too.
@@ -348,9 +360,7 @@ class CulpritSearch:
                     accomplices.add(edit)
         return BreakingSet(guilty | accomplices, applying(extra) - guilty - accomplices)
 
-    def _question_needs(
-        self, case: str, found: BreakingSet[Edit], oracles: Oracles[Mix]
-    ) -> BreakingSet[Edit]:
+    def _question_needs(self, case: str, found: BreakingSet, oracles: Oracles[Mix]) -> BreakingSet:
         """Look among the needs for the line that raises, or that the case would pass without.
 
         A new call is what breaks a case, and yet the mistake is in the new function that it calls.
@@ -372,9 +382,7 @@ class CulpritSearch:
         harmful = {edit for edit in in_new_code if oracles.quick(found.all - {edit}) == "passes"}
         return BreakingSet(found.guilty | harmful, found.needs - harmful)
 
-    def _without_unused_variables(
-        self, found: BreakingSet[Edit], oracles: Oracles[Mix]
-    ) -> BreakingSet[Edit]:
+    def _without_unused_variables(self, found: BreakingSet, oracles: Oracles[Mix]) -> BreakingSet:
         """Acquit the removal of what only other guilty edits used, if they break the case alone.
 
         A check cannot come back without the variable that it read, which does not make that guilty.
@@ -456,8 +464,8 @@ class CulpritSearch:
         fewest = candidates
         tried: set[Mix] = set()
 
-        def searching(oracle: Callable[[Mix], Outcome]) -> Callable[[Mix], Outcome]:
-            def outcome(extra: Mix) -> Outcome:
+        def searching(oracle: Callable[[Mix], Outcome]) -> Predicate[Edit]:
+            def is_enough(extra: Mix) -> bool:
                 nonlocal fewest
                 mix = mix_with(extra)
                 if self._relations.is_well_formed(mix):
@@ -465,11 +473,11 @@ class CulpritSearch:
                 if len(tried) > max_mixes:
                     raise _TooManyMixes
                 if oracle(mix) != wanted:
-                    return "passes"
+                    return False
                 fewest = min(fewest, extra, key=len)
-                return "breaks"  # which is what `find_breaking_set` searches for
+                return True
 
-            return outcome
+            return is_enough
 
         quick, confirmed = searching(oracles.quick), searching(oracles.confirmed)
         with suppress(_TooManyMixes):
@@ -479,7 +487,7 @@ class CulpritSearch:
                 quick(frozenset(edit for edit in fewest & shortlist if not edit.is_cosmetic))
             ordered = reversed(self._edits) if last_first else self._edits
             if edits := [edit for edit in ordered if edit in fewest]:
-                return find_breaking_set(edits, quick, _definition_key, confirmed).all
+                return find_smallest_set(edits, quick, confirmed, _definition_key)
         return fewest
 
 

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from ageval.workflows.blame.texts import split_lines, words
 
-# The kinds of reference. Any other is the name of the module from which a name is imported.
 VARIABLE = "<variable>"
 MEMBER = "<member>"  # an attribute, a method, a key of a dictionary, or a keyword argument
 
 _BODIES = ("body", "handlers", "cases", "orelse", "finalbody")
-_CLAUSE = re.compile(r"\s*(else|finally)\s*:")  # these have no node of their own
+_LATER_CLAUSE = re.compile(r"except *\*|(elif|else|except|finally)\b")
+_CLAUSE_WITHOUT_NODE = re.compile(r"\s*(else|finally)\s*:")
 _LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")  # which ends a line for Python, and not for git
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -30,7 +30,7 @@ Scope = tuple[str, ...]  # the names of the enclosing functions and classes, the
 class Identifier(NamedTuple):
     """A name that a statement uses or binds."""
 
-    kind: str
+    kind: str  # `VARIABLE`, `MEMBER`, or the module from which the name is imported
     name: str
     scope: Scope = ()  # in which a variable is bound
 
@@ -58,9 +58,17 @@ class Statement:
     @cached_property
     def key(self) -> str:
         """A text that is equal for two statements if they differ only in their formatting."""
-        if not self.nodes:
-            return self.text.partition(":")[0].strip()
-        return repr([(type(node).__name__, _dump_own_fields(node)) for node in self.nodes])
+        nodes = [(type(node).__name__, _dump_own_fields(node)) for node in self.nodes]
+        return repr([self.clause, nodes])
+
+    @cached_property
+    def clause(self) -> str:
+        """The keyword with which it continues an earlier statement, if any.
+
+        Its nodes do not show that: an `elif` has the same one as an `if`.
+        """
+        found = _LATER_CLAUSE.match(self.text)
+        return found[0].replace(" ", "") if found else ""
 
     @cached_property
     def name(self) -> str:
@@ -114,8 +122,7 @@ class Program:
         """Each top-level statement, with all that belongs to it."""
         blocks: list[list[Statement]] = []
         for statement in self.statements:
-            goes_on = statement.indent or re.match(r"(elif|else|except|finally)\b", statement.text)
-            if blocks and goes_on:
+            if blocks and (statement.indent or statement.clause):
                 blocks[-1].append(statement)
             else:
                 blocks.append([statement])
@@ -153,7 +160,7 @@ def read_program(name: str, text: str) -> Program | None:
     for number, line in enumerate(lines, 1):
         if number in starts:
             scope = starts[number].scope
-        elif number not in covered and _CLAUSE.match(line):
+        elif number not in covered and _CLAUSE_WITHOUT_NODE.match(line):
             starts[number] = Statement(name, number, "", "", "", scope)
 
     numbers = [*sorted(starts), len(lines) + 1]

@@ -115,7 +115,7 @@ class _Sentences:
 
 @dataclass(frozen=True)
 class _TextLines:
-    """The lines of a text. A version's last may lack its newline, and need not be a mix's last."""
+    """The lines of a text. A line that lacks its newline gets one if a mix puts another next."""
 
     pieces: list["Piece"]
     newline: str
@@ -134,9 +134,8 @@ class Trimmed:
     ending: "Piece"
 
 
-Piece = (
-    str | Alternative | _Sentences | _TextLines | Trimmed | list["Piece"]
-)  # a string is in both versions
+# A part of a text that has two versions. A plain string is the same in both.
+Piece = str | Alternative | _Sentences | _TextLines | Trimmed | list["Piece"]
 
 
 def render(piece: Piece, chosen: Collection[Edit]) -> str:
@@ -196,7 +195,7 @@ class _TextCutter:
             if is_equal:
                 pieces.append(self._pass_over("".join(old), "".join(new)))
                 continue
-            if not self._place.statement:  # which is one hunk
+            if not self._place.statement:  # all the edits of a statement share one hunk
                 self._place = replace(self._place, hunk=self._place.hunk + 1)
             if self._place.file.endswith(_PROSE_SUFFIXES) and len(old) > 1 and len(new) > 1:
                 old, new = _join_paragraphs(old), _join_paragraphs(new)
@@ -381,7 +380,9 @@ def _pair_texts(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, str]]
 def _likeness(old: str, new: str) -> float:
     """Return two texts' similarity, or more if both set one name, which a mix must set once."""
     old_name, new_name = _SETTING_NAME.match(old), _SETTING_NAME.match(new)
-    return similarity(old, new) + bool(old_name and new_name and old_name[0] == new_name[0])
+    if old_name and new_name and old_name[0] == new_name[0]:
+        return 1 + similarity(old, new)
+    return similarity(old, new)
 
 
 def _match_similar(

@@ -122,6 +122,25 @@ def test_a_mix_keeps_a_files_bytes(encoding):
     assert edits.mix({edits.all[0]}) == (("p.txt", GitFile(mixed)),)
 
 
+def test_a_byte_order_mark_stays_first_when_a_line_comes_before_the_first():
+    edits = between("\ufeffimport a\n", "\ufeffimport b\nimport a\n", "a.py")
+    assert told(edits) == [(1, "", "import b")]
+    assert text_with(edits, 0) == "\ufeffimport b\nimport a\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "old", "new"),
+    [
+        ("if a: b()", "if c: d()", "elif c: d()"),
+        ("if a: b()", "d()", "else: d()"),
+        ("try: a()\n    except E: b()", "else: d()", "finally: d()"),
+    ],
+)
+def test_another_clause_is_no_mere_reformatting(start, old, new):
+    edits = between(*(f"def f():\n    {start}\n    {line}\n" for line in (old, new)), "a.py")
+    assert [(edit.old, edit.new) for edit in edits.significant] == [(old, new)]
+
+
 def test_half_of_a_statement_is_not_worth_running():
     edits = between("x = 1\n", "x = (\n    2\n)\n", "a.py")
     assert (edits.is_well_formed(edits.all[:1]), edits.is_well_formed(edits.all)) == (False, True)

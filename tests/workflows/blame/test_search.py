@@ -1,30 +1,16 @@
-"""The search, against brute force and under simulated noise."""
+"""The search, on generated edits and under simulated noise."""
 
 import random
-from itertools import combinations, cycle
+from itertools import cycle
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ageval.workflows.blame.minimize import find_breaking_set
+from ageval.workflows.blame.minimize import find_smallest_set
 from ageval.workflows.blame.search import CulpritSearch
 from ageval.workflows.blame.texts import Edit
 from benchmarks.blame_noise import SimulatedRunner, simulate
-
-
-def world(guilty, needs=(), tried=None):
-    """`needs` holds pairs: the first edit cannot run without the second."""
-
-    def outcome(mix):
-        if tried is not None:
-            tried.add(mix)
-        if any(a in mix and b not in mix for a, b in needs):
-            return "unresolved"
-        return "breaks" if guilty <= mix else "passes"
-
-    return outcome
-
 
 EDITS = st.integers(0, 8)
 
@@ -35,24 +21,27 @@ EDITS = st.integers(0, 8)
     st.lists(st.tuples(EDITS, EDITS), max_size=3),
     st.integers(1, 4),
 )
-def test_it_finds_what_brute_force_finds(guilty, needs, size):
-    outcome = world(guilty, needs)
-    mixes = (frozenset(each) for n in range(10) for each in combinations(range(9), n))
-    smallest = next(mix for mix in mixes if outcome(mix) == "breaks")
-    assert find_breaking_set(range(9), outcome, lambda edit: edit // size).all == smallest
+def test_it_finds_a_set_from_which_no_item_can_go(guilty, needs, size):
+    """In each pair of `needs`, the first edit cannot run without the second."""
 
+    def breaks(mix):
+        return guilty <= mix and all(b in mix for a, b in needs if a in mix)
 
-def test_a_helper_is_told_from_the_guilty_edit():
-    found = find_breaking_set(range(16), world({11}, [(11, 2), (5, 13), (13, 5)]))
-    assert (found.guilty, found.needs) == ({11}, {2})
+    found = find_smallest_set(range(9), breaks, breaks, lambda edit: edit // size)
+    assert breaks(found) and not any(breaks(found - {edit}) for edit in found)
+    assert needs or found == guilty
 
 
 @pytest.mark.parametrize(("edits", "most"), [(16, 6), (1000, 13)])
 def test_one_guilty_edit_takes_a_bisection(edits, most):
     for guilty in range(0, edits, 1 + edits // 50):
         tried = set()
-        found = find_breaking_set(range(edits), world({guilty}, tried=tried), lambda n: n // 3)
-        assert found.guilty == {guilty}
+
+        def breaks(mix, guilty=guilty, tried=tried):
+            tried.add(mix)
+            return guilty in mix
+
+        assert find_smallest_set(range(edits), breaks, breaks, lambda n: n // 3) == {guilty}
         assert len(tried) <= most + 1
 
 
