@@ -13,7 +13,7 @@ from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.nested import parse_if_json
 from ageval.core.settings import SETTINGS_FILE, CaseWorld, Project, StubRule, locate_setting
-from ageval.core.tools import named_tools
+from ageval.core.tools import is_listed, named_tools
 from ageval.core.values import brief
 from ageval.environment.world import Inventory, World, missing_from_project
 from ageval.targets.spec import named_targets, resolve_spec
@@ -62,6 +62,7 @@ class StubValidator:
             place = case_places[index] if case_places else f"case {brief(case.id)!r}"
             for name, rules in CaseWorld.from_case(case).stubs.items():
                 self._stubs.append(_WrittenStub(place, name, rules))
+        self._read_only_tools = world.read_only_tools
         self._some_cases_refuse = any(map(world.refuses, cases))
         self._all_cases_refuse = all(map(world.refuses, cases))
 
@@ -102,11 +103,14 @@ class StubValidator:
                     "Name the graph itself as the target, or remove that."
                 )
         for name in sorted(own.plain_functions):
-            if any(stub.answers for stub in self._stubs if stub.name == name):
+            stubs = [stub for stub in self._stubs if stub.name == name]
+            is_look_up = name in own.read_only or is_listed(name, self._read_only_tools)
+            is_refused = self._some_cases_refuse and not (stubs or is_look_up)
+            if is_refused or any(stub.answers for stub in stubs):
                 yield (
-                    f"The stub for {name} cannot be used, as the code that answers tool calls "
-                    "reaches a plain function for it, which would really run. Have that code call "
-                    "only the tool, with `invoke`, or remove the stub."
+                    f"{name} cannot be stubbed or refused, as the code that answers tool calls "
+                    "reaches a plain function for it. Have that code call only the tool, with "
+                    '`invoke`, or give it only the rule {"runs": true}.'
                 )
         for name in sorted(own.opaque):
             stubs = [stub for stub in self._stubs if stub.name == name]

@@ -152,9 +152,12 @@ def test_a_tool_whose_function_was_kept_in_a_variable_stops_the_run(ran):
 
     model = Caller(calls=[REFUND])
     graph = line_of(lambda state: {"messages": [model.invoke(state["messages"])]}, serve)
-    with pytest.raises(AgevalError, match="The stub for refund cannot be used"):
-        ageval.run(graph, [case(name, stubs={"refund": DONE}) for name in "ab"])
+    for fields in ({"stubs": {"refund": DONE}}, {"unstubbed": "refuse_effects"}):
+        with pytest.raises(AgevalError, match="refund cannot be stubbed or refused"):
+            ageval.run(graph, [case(**fields)])
     assert ran == []
+    ageval.run(graph, [case(unstubbed="refuse", stubs={"refund": {"runs": True}})])
+    assert ran == ["refund"]
 
 
 def test_a_node_that_does_a_tools_work_itself_stops_the_run_after_one_attempt(ran):
