@@ -60,6 +60,9 @@ class SimulatedRunner:
     def was_refused(self, mix: Mix, case: str) -> bool:
         return False
 
+    def could_not_run(self, mix: Mix) -> bool:
+        return False
+
     def withhold_caches(self, case: str) -> bool:
         return False
 

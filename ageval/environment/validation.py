@@ -79,6 +79,18 @@ class StubValidator:
         if problems:
             raise AgevalError("\n".join(problems))
 
+    def require_for_mix(self, own: Inventory, new: Inventory) -> None:
+        """Raise if a tool could get past its stub in a mix of two versions.
+
+        The diff has checked the stubs' names, so one that fits no tool here is for an edited one.
+        """
+        label = "That mix of edits"
+        problems = list(self._unstoppable_tools(label, own))
+        if not self._all_cases_refuse:
+            problems += self._renamed_tools(label, own, new)
+        if problems:
+            raise AgevalError("\n".join(problems))
+
     def unused_stubs(self, inventories: Sequence[Inventory]) -> Iterator[Diagnostic]:
         """After a run, report the stubs that could not be checked before it and fit no tool."""
         known = {name for inventory in inventories for name in inventory.tools}
@@ -168,7 +180,10 @@ def _mismatch(
     advice = suggest(stub.name, own.tools)
     if not resembles_tool:
         advice = f"A plain function or a provider's tool cannot be stubbed. {advice}".strip()
-    return f"the stub for {stub.name!r} fits no tool or retriever of {label}. {advice}"
+    return (
+        f"the stub for {stub.name!r} fits no tool or retriever of {label}. {advice} "
+        "If the tool was removed on purpose, remove its stub."
+    )
 
 
 def _unknown_argument(stub: _WrittenStub, signatures: list[set[str] | None]) -> str | None:

@@ -422,8 +422,9 @@ def _notes_on_unexplained(
             yield "If the baseline is older than that commit's code, name an earlier ref as OLD."
     if "new_does_not_break" in reasons:
         yield "With every edit, and alone in a new process, what is unexplained does not break."
-    differences = "; ".join(_differences_outside_git(diff, runner.opened_files, root))
-    yield f"What else may differ: {differences}."
+    if reasons != {"new_does_not_run"}:
+        differences = "; ".join(_differences_outside_git(diff, runner.opened_files, root))
+        yield f"What else may differ: {differences}."
     if runner.last_error:
         yield f"A version could not be run. {runner.last_error}"
 

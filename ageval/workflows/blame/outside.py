@@ -224,6 +224,9 @@ class _PromptRunner:
     def was_refused(self, mix: Mix, case: str) -> bool:
         return False
 
+    def could_not_run(self, mix: Mix) -> bool:
+        return False
+
     def withhold_caches(self, case: str) -> bool:
         return False
 

@@ -34,7 +34,9 @@ OLD_VERSION: Mix = frozenset()
 
 # Why no edit explains a case: which version does not behave as it did in the diff, or that the
 # version was not allowed to run a tool, or that another case's culprit is not proven for this one.
-UnexplainedReason = Literal["old_does_not_pass", "new_does_not_break", "refused", "unconfirmed"]
+UnexplainedReason = Literal[
+    "old_does_not_pass", "new_does_not_break", "new_does_not_run", "refused", "unconfirmed"
+]
 
 # These limits count mixes. Each leaves an answer coarser, and none can make it wrong.
 _PATIENCE = 40  # in a row that cannot run
@@ -65,6 +67,9 @@ class MixRunner(Protocol):
 
     def was_refused(self, mix: Mix, case: str) -> bool:
         """Return whether a mix was unresolved because it was not allowed to run a tool."""
+
+    def could_not_run(self, mix: Mix) -> bool:
+        """Return whether a mix was unresolved because it did not load, or was unsafe to run."""
 
     def withhold_caches(self, case: str) -> bool:
         """Keep the caches that mixes have read from later ones. Return whether there were any."""
@@ -266,6 +271,8 @@ class CulpritSearch:
         if oracles.quick(OLD_VERSION) != "passes":
             return "refused" if was_refused(OLD_VERSION, case) else "old_does_not_pass"
         if oracles.quick(self._new_version) != "breaks":
+            if self._runner.could_not_run(self._new_version):
+                return "new_does_not_run"
             return "refused" if was_refused(self._new_version, case) else "new_does_not_break"
         return None
 

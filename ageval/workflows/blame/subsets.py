@@ -110,6 +110,7 @@ class SubsetRunner:
         written_cases = {case_id: blamed.case for case_id, blamed in cases.items()}
         self._guard = None if live_tools else make_guard(diff, written_cases, session)
         self._refusals: dict[_MixAndCase, set[str]] = {}  # in the latest attempt
+        self._not_run: set[tuple[EditSet, Mix]] = set()
         self._possible_caches: set[str] = set()  # newer than the old version, and read by a mix
         self._tried_as_caches: set[str] = set()
         self._written_files: set[str] = set()  # by the latest mixes
@@ -207,6 +208,7 @@ class SubsetRunner:
             run, attempts = self._run(mix, cases, session, interceptors)
         except AgevalError as error:
             self.last_error = str(error)
+            self._not_run.add((self._edits, mix))
             return ["unresolved" for _ in cases]
 
         for case, attempt in attempts.items():
@@ -248,6 +250,9 @@ class SubsetRunner:
 
     def was_refused(self, mix: Mix, case: str) -> bool:
         return bool(self._refusals.get((self._edits, mix, case)))
+
+    def could_not_run(self, mix: Mix) -> bool:
+        return (self._edits, mix) in self._not_run
 
     def withhold_caches(self, case: str) -> bool:
         """Find the ignored files that the two versions build for themselves when they are missing.
@@ -438,15 +443,11 @@ class SubsetRunner:
             if problem:
                 raise AgevalError(f"{problem} Allow that with --live-tools.")
         if side.world.stubs or any(case.stubs or side.world.refuses(case) for case in cases):
-            validator = StubValidator(side.world, cases)
-            validator.require("That mix of edits", side.inventory, self._new_inventory)
+            StubValidator(side.world, cases).require_for_mix(side.inventory, self._new_inventory)
 
     @cached_property
     def _new_inventory(self) -> Inventory:
-        """The new version's tools, which the stubs were validated against.
-
-        A mix may have one of them under its old name, for which there is no stub.
-        """
+        """The new version's tools. A mix may have one under its old name, which has no stub."""
         golden = GoldenSet([blamed.case for blamed in self._cases.values()])
         with self._session.open(self._new, golden) as side:
             return side.inventory

@@ -304,6 +304,51 @@ def test_no_mix_runs_a_stubbed_tool_under_its_old_name(bot, tmp_path):
     assert "OWED = 2" in [new for *_, new in edits] and not log.exists()
 
 
+OFFERING = """
+    from langchain_core.tools import tool
+
+    @tool
+    def pay(order: str):
+        "Pay an order back."
+        raise RuntimeError("really paid")
+
+    @tool
+    def pad(order: str):
+        "Do nothing."
+
+    SAID = "hello"
+    TOOLS = [pay, pad]
+
+    def answer(text):
+        labels = [each.invoke(text) for each in TOOLS if each.name == "pay"]
+        return {"label": labels[0] if labels else "other"}
+"""
+
+
+@pytest.mark.parametrize("old", ["ageval.baseline.jsonl", "bot.py:answer@main"])
+def test_an_edit_that_takes_a_stubbed_tool_away_is_blamed_and_fixed(bot, old):
+    bot.put("bot.py", OFFERING)
+    world = {"stubs": {"pay": {"returns": "refund"}}, "unstubbed": "refuse_effects"}
+    write_jsonl(bot.root / "golden.jsonl", [CASES[0] | world])
+    assert cli("accept", cwd=bot.root).returncode == 0
+    bot.commit()
+    edit(bot, "bot.py", "[pay, pad]", "[pad]")
+    edit(bot, "bot.py", "hello", "hi")
+
+    ((edits, cases),) = told(blame(old))
+    assert ([new for *_, new in edits], cases) == (["TOOLS = [pad]"], ["refund"])
+    assert "TOOLS = [pay, pad]" in cli("fix", old, cwd=bot.root).stdout
+
+
+def test_a_version_that_cannot_run_is_not_said_to_pass(bot):
+    edit(bot, "rules/all.md", " Know refund.", "")
+    edit(bot, "bot.py", 'SAID = "hello"', f"assert Path.cwd() == Path({str(bot.root)!r})")
+    found = blame()
+    assert found["unexplained"] == ["refund"]
+    (note,) = found["notes"]
+    assert note.startswith("A version could not be run.") and "AssertionError" in note
+
+
 REFUNDING = """
     import os
     from langchain_core.tools import tool
