@@ -197,15 +197,9 @@ def _model_input(turn: ModelTurn) -> ModelInput:
 def _setup(trajectory: Trajectory, node: str | None, turn: ModelTurn) -> tuple[str | None, ...]:
     """Return all that a call is given but the conversation, whose ends may hold instructions."""
     given = _model_input(turn)
-    user_texts = _user_texts(trajectory, turn)
+    user_texts = trajectory.user_texts(turn)
     first_and_last = user_texts[:1] + user_texts[-1:]
     return node, turn.call.name, given.instructions, given.tools, given.settings, *first_and_last
-
-
-def _user_texts(trajectory: Trajectory, turn: ModelTurn) -> list[str]:
-    history = trajectory.attempt.messages_given_to(turn.call)
-    from_user = [message for message in history if message.get("role") == "user"]
-    return [content_text(message.get("content")) for message in from_user]
 
 
 def _prompt_changes(
@@ -306,7 +300,7 @@ def _prompt_pairs(
     old_instructions = old.texts.get(_model_input(old_turn).instructions) or ""
     new_instructions = new.texts.get(_model_input(new_turn).instructions) or ""
     pairs = [(old_instructions, new_instructions)]
-    before, after = _user_texts(old, old_turn), _user_texts(new, new_turn)
+    before, after = old.user_texts(old_turn), new.user_texts(new_turn)
     # A message that came, went or moved is a change of history, and not of the prompt.
     if len(before) == len(after) and set(before) != set(after):
         # What a simulated user says is new in every attempt, and is no part of the prompt.

@@ -4,6 +4,7 @@ A `Trajectory` files each call under its *strand*: one node, in one turn of the 
 run of a sub-agent. Two attempts are only ever lined up strand by strand (`alignment.py`).
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -235,6 +236,21 @@ class Trajectory:
                 answers[strand, counts[strand]] = turn
                 counts[strand] += 1
         return answers
+
+    def user_texts(self, turn: ModelTurn) -> list[str]:
+        """Return the user's messages that a model was given, without reading all the others."""
+        indexes, texts = self._user_messages
+        given = []
+        for start, stop in turn.call.given.history if turn.call.given else ():
+            given += texts[bisect_left(indexes, start) : bisect_left(indexes, stop)]
+        return given
+
+    @cached_property
+    def _user_messages(self) -> tuple[list[int], list[str]]:
+        """The place of each user's message in the transcript, and its text."""
+        messages = self.attempt.transcript
+        indexes = [index for index, message in enumerate(messages) if message.get("role") == "user"]
+        return indexes, [content_text(messages[index].get("content")) for index in indexes]
 
     def outputs_before(self, position: int) -> list[Any]:
         """Return what models and tools had put out before a call, which its prompt may quote."""

@@ -178,6 +178,11 @@ def test_the_attempts_of_all_cases_with_a_rare_effect_count_together_unless_one_
     # Where the effects of several cases vary, one that comes and goes stops no diff.
     change = diff_with_reruns(text, [7900, 79, 79], count=5)
     assert (change.verdict, change.perhaps_chance["effects"]) == ("pass", ["order-1"])
+    assert len(change.new.result("order-1").reruns) == 1
+    assert diff_with_reruns(text, [7900], count=5).other_effects == ["order-1"]
+    # A change that the baseline never had needs no more reruns than it would anywhere.
+    other = diff_with_reruns(text, [5], count=5)
+    assert other.other_effects == ["order-1"] and len(other.new.result("order-1").reruns) < 25
 
 
 def test_a_plain_change_takes_no_reruns():

@@ -7,7 +7,7 @@ seen to be new in every attempt. What is left is a `SuspectedChange`, which may 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -103,12 +103,17 @@ class SuspectedChange:
     never_repeats: bool  # no two new attempts share a wrong value
     may_be_fresh_id: bool  # only ids differ, and neither the case nor a tool supplied them
     trials: tuple[int, ...]  # of the new attempts that did as no old one did
-    is_unsettled: bool  # the old side is a baseline in which a rare use of the tool may be gone
+    # If it may be a rare effect that a baseline is unsure of, the share of its marked attempts.
+    unsettled_share: float = 0
 
     @property
     def differing(self) -> int:
         """How many new attempts did as no old one did."""
         return self.new_attempts - self.agreeing
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.unsettled_share > 0
 
     @property
     def topics(self) -> set[EffectTopic]:
@@ -189,9 +194,21 @@ class CaseEffects:
         return [change for change in changes if change]
 
     def _suspected_change(self, tool: str, known: KnownArguments) -> SuspectedChange | None:
+        """Compare with all old attempts, or only the settled ones if the rest would excuse it."""
+        change = self._change_from(self.old, tool, known)
         settled = [attempt for attempt in self.old if tool not in attempt.attempt.unsettled]
-        old_side = _calls_by_attempt(settled or self.old, tool)
-        new_side = _calls_by_attempt(self.new, tool)
+        if len(settled) == len(self.old):
+            return change
+        if settled:
+            if change and change.differing > change.agreeing:
+                return change
+            change = self._change_from(settled, tool, known)
+        return change and replace(change, unsettled_share=1 - len(settled) / len(self.old))
+
+    def _change_from(
+        self, old: list[AttemptEffects], tool: str, known: KnownArguments
+    ) -> SuspectedChange | None:
+        old_side, new_side = _calls_by_attempt(old, tool), _calls_by_attempt(self.new, tool)
         if not (old_side and new_side):
             return None
         ignored = self._ignored_paths(tool, known)
@@ -227,7 +244,6 @@ class CaseEffects:
             never_repeats=len(differences) > 1 and max(facts.values()) == 1,
             may_be_fresh_id=only_ids_differ,
             trials=tuple(trials),
-            is_unsettled=len(settled) < len(self.old),
         )
 
     def agreement(self, known: KnownArguments) -> PassCount:

@@ -24,8 +24,8 @@ the old side's effects never varied in such a way, or if it shows in more cases 
 accounts for, and it is real if it shows in far more. Any other is `occasional`: an unchanged agent
 gives those all the time, so it blocks nothing, and a report that has other news names its case.
 
-A baseline may not know whether a tool's rare effect is gone (`storage/staleness.py`). A change in
-that tool is then real only if every attempt shows it, up to the last that a case can get.
+A baseline may not know whether a tool's rare effect is gone (`storage/staleness.py`). A change that
+may be that effect is real only if every attempt shows it, up to the last that a case can get.
 
 Invariants:
 
@@ -249,6 +249,11 @@ class EffectVerdicts:
             return "chance"
         if self._is_approved(case_id, suspected):
             return "chance" if _is_intermittent(suspected) else "approved"
+        if suspected.is_unsettled and self.whims_are_common:
+            # Among so many whims, only a rare effect that has become constant can stand out.
+            was_the_usual = 1 / 2 < suspected.unsettled_share < 1
+            if suspected.agreeing or was_the_usual:
+                return "occasional"
         if _is_intermittent(suspected):
             return self._decide_intermittent(case_id, suspected, reliability)
         if suspected.may_be_fresh_id and suspected.new_attempts == 1:
