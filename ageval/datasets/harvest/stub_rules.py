@@ -7,7 +7,7 @@ from typing import Any
 
 from ageval.analysis.effects.calls import is_within
 from ageval.core.nested import parse_if_json
-from ageval.core.text import is_free_text
+from ageval.core.text import is_free_text, without_free_text
 from ageval.core.values import canonical_json
 from ageval.core.volatile import has_clock_reading, has_date
 from ageval.datasets.harvest.arguments import ThreadArguments
@@ -56,16 +56,18 @@ def _condition_for(
     call: ObservedCall, turn: ThreadTurn, arguments: ThreadArguments, look_ups: LookUps
 ) -> RuleFields:
     """Return a rule's `when`, and its `recorded` if the dates in that may move."""
-    when, dated = arguments.stable(call), arguments.dated(call)
+    when = arguments.stable(call)
+    dated = {} if call.status == "handed_off" else arguments.dated(call)  # which really runs
     if call.failed or look_ups.include(call):
         when |= arguments.unexplained(call)
     else:
         # The check judges an effect, so its stub must answer all that the check allows.
         when = {name: value for name, value in when.items() if _has_one_spelling(value)}
         dated = {path: value for path, value in dated.items() if _is_one_date(path, value)}
-    recorded = {} if call.status == "handed_off" else arguments.counted_from(turn, dated)
-    if recorded:
-        when |= {path: value for path, value in dated.items() if not is_within(path, when)}
+    recorded = arguments.counted_from(turn, dated)
+    if not recorded:  # so a query may be reworded
+        dated = without_free_text(dated)
+    when |= {path: value for path, value in dated.items() if not is_within(path, when)}
     return {"when": when, **recorded} if when else {}
 
 

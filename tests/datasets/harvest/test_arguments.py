@@ -147,6 +147,16 @@ def test_a_look_up_of_a_day_that_the_user_named_answers_no_other(told):
     assert told(case, str(then.date()), str(now.date())) == ["9:00", "It really ran."]
 
 
+@pytest.mark.parametrize("name", ["slots", "book"])
+@pytest.mark.parametrize("form", ["{}", "report-{}.csv"])
+@pytest.mark.parametrize("days", [2, 60])
+def test_a_date_that_the_user_typed_is_in_the_stub_as_it_is(name, form, days):
+    day = date.today() + timedelta(days=days)
+    args = {"when": form.format(day)}
+    case = looked_up(datetime.now(), (args, "9:00"), said=f"On {day}.", name=name)
+    assert case.stubs == {name: {"when": args, "returns": "9:00"}}
+
+
 def test_the_reply_to_an_effect_has_the_day_that_was_booked():
     now = datetime.now()
     then = now - timedelta(days=40)
