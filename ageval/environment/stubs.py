@@ -25,6 +25,7 @@ from pydantic import BaseModel
 from ageval.core.compat import mcp_error, tool_output
 from ageval.core.diagnostics import Diagnostic, note
 from ageval.core.errors import Unscored, suggest
+from ageval.core.read_only_names import advice_on_read_only, sounds_read_only
 from ageval.core.records import Call
 from ageval.core.references import is_users_file
 from ageval.core.settings import StubRule, Stubs
@@ -238,9 +239,9 @@ class AttemptStubs:
 
     def _explain_refusal(self, request: Request) -> str:
         """Return why a call was refused, with a stub to paste that is both JSON and YAML."""
-        setting = read_only_setting_line([request.name], self._read_only_tools)
         is_left_to_code = self._spares_look_ups and not self.has_stub(request.name)
         if is_left_to_code and self._read_code(request).runs_sub_agent:
+            setting = read_only_setting_line([request.name], self._read_only_tools)
             return (
                 f"{request.name} was refused, as it runs a sub-agent and may have effects of its "
                 f"own. If it has none but its sub-agent's tools, set {setting}"
@@ -256,7 +257,8 @@ class AttemptStubs:
         )
         if self.refuses and not self._spares_look_ups:  # so listing the tool would not help
             return message
-        message += f". If it only reads, set {setting}"
+        if sounds_read_only(request.name):
+            message += f". {advice_on_read_only([request.name], self._read_only_tools)}"
         typo = _unknown_argument(request, self._stubs.get(request.name, ()))
         return f"{message}. {typo}" if typo else message
 

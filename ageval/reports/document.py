@@ -7,6 +7,7 @@ so that a renderer which is short of room can cut off the last ones and count th
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ageval.core.text import join_shortened
@@ -228,6 +229,16 @@ class NumberTable(Block):
     is_inline: bool = False  # it does so on the first screen
     is_always_inline: bool = False  # it also does so with --all, and never cuts rows off
     filter_kind: str = ""  # "tag" or "node": in HTML, a name filters the `CaseBrowser`
+
+    def __post_init__(self) -> None:
+        """Drop the columns in which no row has anything."""
+        columns = zip(*(row.cells for row in self.rows), strict=True)
+        is_filled = [index == 0 or any(cells) for index, cells in enumerate(columns)]
+        if not all(is_filled):
+            self.header = list(compress(self.header, is_filled))
+            self.rows = [
+                row._replace(cells=list(compress(row.cells, is_filled))) for row in self.rows
+            ]
 
     @property
     def is_empty(self) -> bool:

@@ -7,6 +7,7 @@ of its own, and is cut only where a block is very long.
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from ageval.core.text import and_more, clip, join_shortened
@@ -279,8 +280,10 @@ class _TerminalLayout:
                 items.append(self._count_left_out(left_out))
             return [_Section(title, fill_lines(items, self._width))]
 
-        header = ["", *(heading.lower() for heading in block.header[1:]), ""]
-        lines = align_columns([header, *([*row.cells, row.note] for row in rows)], numbers=True)
+        shown = replace(block, rows=rows)  # these rows may leave more columns empty
+        header = ["", *(heading.lower() for heading in shown.header[1:]), ""]
+        cells = [[*row.cells, row.note] for row in shown.rows]
+        lines = align_columns([header, *cells], numbers=True)
         return [_Section(title, [*lines, *self._left_out_lines(left_out)])]
 
     def _name_lists(self, block: NameLists) -> list[_Section]:

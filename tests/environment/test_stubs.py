@@ -92,7 +92,12 @@ def test_an_effect_that_no_rule_is_left_for_is_refused(ran, rule, really_ran):
     assert (made.error.kind, ran) == ("refused", really_ran)
     assert is_effect([call for call in made.calls if call.kind == "tool"][-1], ())
     assert '{"refund": {"when": {"id": 7}, "returns": "..."}}' in made.error.message
-    assert made.error.message.endswith('read_only_tools = ["refund"]')
+    assert "read_only_tools" not in made.error.message
+
+
+def test_a_refused_tool_that_sounds_read_only_is_offered_for_listing(ran):
+    made = attempt(agent(FIND), stubs={"find_order": {"when": {"id": 8}, "returns": 1}})
+    assert made.error.message.endswith('read_only_tools = ["find_order"]')
 
 
 def test_a_look_up_that_fits_no_rule_is_said_to_have_run(studio, ran):

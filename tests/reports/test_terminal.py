@@ -15,6 +15,7 @@ from ageval.core.records import Attempt, Manifest, Score
 from ageval.execution.progress import WaitingTime
 from ageval.reports import format_for_path, wording, write_document, write_report
 from ageval.reports.builders.case import build_case
+from ageval.reports.document import Document, NumberRow, NumberTable
 from ageval.reports.screen import Screen, styled
 from tests.graphs import State, chain
 from tests.reports import graphs
@@ -139,6 +140,27 @@ def test_flaky_and_quarantined_cases_come_with_their_evidence(report):
 @pytest.mark.parametrize(("mean", "shown"), [(47622.333, "47,622"), (18.667, "18.7"), (3.0, "3")])
 def test_only_a_small_mean_has_a_decimal(mean, shown):
     assert wording.count(mean) == shown
+
+
+def test_a_tag_that_is_on_every_case_gets_no_row(report):
+    cases = [
+        ageval.Case(id=name, input=name, checks=[{"equals": name}], tags=["observed", f"is-{name}"])
+        for name in "ab"
+    ]
+    change = ageval.diff(lambda text: text, lambda text: "a", cases)
+    for subject in (change, change.new):
+        text = report(subject, "terminal")
+        assert "is-b" in text and "observed" not in text
+    assert "observed" in change.to_dict()["tags"]
+
+
+def test_a_column_that_no_shown_row_fills_has_no_heading():
+    rows = [NumberRow(["a", "1", "", ""]), NumberRow(["b", "2", "$3", ""], is_notable=False)]
+    table = NumberTable("Moved", ["Part", "Change", "Dollars", "Time"], rows)
+    assert table.header == ["Part", "Change", "Dollars"]
+    document = Document("RUN", "", is_compact=True, blocks=[table])
+    write_document(document, "terminal", out := io.StringIO())
+    assert line_with(out.getvalue(), "Moved").split() == ["Moved", "change"]
 
 
 def test_a_cost_regression_names_the_costliest_cases(helpdesk, report):

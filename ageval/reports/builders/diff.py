@@ -394,7 +394,9 @@ def _metric_cells(name: str, change: dict[str, Any]) -> list[str]:
 
 
 def _tags(diff: Diff) -> NumberTable:
-    tags = diff.tags
+    # A tag that is on every case would only repeat the headline.
+    compared = diff.gate.comparison.compared
+    tags = {tag: totals for tag, totals in diff.tags.items() if totals["cases"] < compared}
     worst_tag = diff.worst_tag
     other_metrics = []
     for name in CORE_METRICS:

@@ -163,7 +163,11 @@ def _metrics(summary: Summary) -> NumberTable:
 
 def _tags(summary: Summary) -> NumberTable:
     """Return the accuracy of each tag, worst first, with the core metrics that add to it."""
-    means_by_tag = {tag: totals.means for tag, totals in summary.tags.items()}
+    means_by_tag = {
+        tag: totals.means
+        for tag, totals in summary.tags.items()
+        if totals.cases < summary.overall.cases  # or it would only repeat the headline
+    }
     other_metrics = []
     for name in CORE_METRICS:
         all_means = means_by_tag.values()
