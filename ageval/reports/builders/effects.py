@@ -5,7 +5,6 @@ import json
 from ageval.analysis.diff import Diff
 from ageval.analysis.effects.calls import Effect
 from ageval.analysis.effects.differences import ChangedArgument, SuspectedChange
-from ageval.checks.effects import possible_look_ups
 from ageval.core.read_only_names import advice_on_read_only
 from ageval.core.text import clip, join_shortened, without_free_text
 from ageval.core.values import format_call
@@ -78,6 +77,8 @@ def advice_on_effects(diff: Diff) -> list[str]:
                 blocking.append(effect)
     if not blocking or "effects" not in gate.policy.fail_on:
         return []
+
+    from ageval.checks.effects import possible_look_ups  # most reports need no check loaded
 
     approve = "If an effect is meant, run `ageval accept`, or pin it in its case"
     check = _pinning_check(blocking[0].suspected)
