@@ -385,7 +385,7 @@ def test_a_mix_makes_no_effect_that_neither_version_made_without_consent(bot, le
     found = blame()
     assert [[each[1] for each in edits] for edits, _ in told(found)] == [[16]]
     assert ledger() == {"7900"}
-    assert "--live-tools" in found["notes"][0] and '= ["refund"]' in found["notes"][0]
+    assert "--live-tools" in found["notes"][0] and '= ["refund"]' not in found["notes"][0]
     cli("blame", "--live-tools", cwd=bot.root, status=1)
     assert ledger() > {"7900"}
 
