@@ -3,6 +3,7 @@
 `StubValidator` is used before and after every run. `validate_world` is what `ageval validate` does.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,12 +14,19 @@ from ageval.core.diagnostics import Diagnostic, doubt, note
 from ageval.core.errors import AgevalError, suggest
 from ageval.core.nested import parse_if_json
 from ageval.core.settings import SETTINGS_FILE, CaseWorld, Project, StubRule, locate_setting
+from ageval.core.text import join_shortened
 from ageval.core.tools import is_listed, named_tools
-from ageval.core.values import brief
+from ageval.core.values import brief, lookup
 from ageval.environment.world import Inventory, World, missing_from_project
 from ageval.targets.spec import named_targets, resolve_spec
 
 _TYPO_SIMILARITY = 0.9  # how alike two names are if one letter was dropped, added or changed
+_PLACES_SHOWN = 3
+_PATHS_TO_ARGUMENTS = (  # in a tool's definition, as each provider has it
+    "parameters.properties",
+    "input_schema.properties",
+    "inputSchema.json.properties",
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,8 @@ class StubValidator:
                 self._stubs.append(_WrittenStub(place, name, rules))
         self._read_only_tools = world.read_only_tools
         self._some_cases_refuse = any(map(world.refuses, cases))
-        self._all_cases_refuse = all(map(world.refuses, cases))
+        # The stubs of each case in which a tool that has none really runs.
+        self._open_cases = [world.stubs_for(case) for case in cases if not world.refuses(case)]
 
     def require(self, label: str, own: Inventory, other: Inventory | None = None) -> None:
         """Raise if a stub cannot do its job on the target called `label`, before anything runs.
@@ -74,7 +83,7 @@ class StubValidator:
         problems = list(self._unstoppable_tools(label, own))
         if not (own.is_remote and problems):
             problems += self._mismatches(label, own, other)
-            if other and not self._all_cases_refuse:
+            if other:
                 problems += self._renamed_tools(label, own, other)
         if problems:
             raise AgevalError("\n".join(problems))
@@ -85,9 +94,7 @@ class StubValidator:
         The diff has checked the stubs' names, so one that fits no tool here is for an edited one.
         """
         label = "That mix of edits"
-        problems = list(self._unstoppable_tools(label, own))
-        if not self._all_cases_refuse:
-            problems += self._renamed_tools(label, own, new)
+        problems = [*self._unstoppable_tools(label, own), *self._renamed_tools(label, own, new)]
         if problems:
             raise AgevalError("\n".join(problems))
 
@@ -134,26 +141,31 @@ class StubValidator:
                 )
 
     def _mismatches(self, label: str, own: Inventory, other: Inventory | None) -> list[str]:
-        """Return each distinct way in which stubs do not fit, with the first place it occurs."""
-        places: dict[str, str] = {}
+        """Return each distinct way in which stubs do not fit, with the places where it occurs."""
+        places: dict[str, list[str]] = {}
         for stub in self._stubs:
             # A project's stub may be for another target, unless it misspells a tool of this one.
             if stub in self._optional and not self._is_misspelt(stub.name, own.tools):
                 continue
             if problem := _mismatch(stub, label, own, other):
-                places.setdefault(problem, stub.place)
-        return [f"{place}: {problem}" for problem, place in places.items()]
+                places.setdefault(problem, []).append(stub.place)
+        return [
+            f"{join_shortened(found, _PLACES_SHOWN)}: {problem}"
+            for problem, found in places.items()
+        ]
 
     def _renamed_tools(self, label: str, own: Inventory, other: Inventory) -> Iterator[str]:
         """Yield a problem for each new tool that may be a stubbed one under another name."""
-        answered = {stub.name for stub in self._stubs if stub.answers}
-        removed = answered & (other.tools.keys() - own.tools.keys())
-        if not removed:
-            return
-        stubbed = {stub.name for stub in self._stubs}
-        for name in sorted(own.tools.keys() - other.tools.keys() - stubbed):
+        removed = sorted(other.tools.keys() - own.tools.keys())
+        added = own.tools.keys() - other.tools.keys()
+        old_names: dict[str, str] = {}
+        for stubs in self._open_cases:
+            for old_name in removed:
+                if not all(rule.only_runs for rule in stubs.get(old_name, ())):
+                    old_names = dict.fromkeys(added - stubs.keys(), old_name) | old_names
+        for name, old_name in sorted(old_names.items()):
             yield (
-                f"{label} lacks the stubbed tool {min(removed)}, and has {name} instead, which "
+                f"{label} lacks the stubbed tool {old_name}, and has {name} instead, which "
                 f'would really run. Give {name} a stub too, or the rule {{"runs": true}}, or set '
                 'unstubbed = "refuse".'
             )
@@ -202,12 +214,17 @@ def _unknown_argument(stub: _WrittenStub, signatures: list[set[str] | None]) -> 
 
 
 def tools_seen_in(run: Run) -> Inventory:
-    """Return the tools that a run's models were offered, and those that ran."""
-    names: set[str] = set()
+    """Return the tools that a run's models were offered, and those that ran.
+
+    Each has the arguments that a definition or a call shows.
+    """
+    tools: dict[str, set[str]] = defaultdict(set)
     offers: set[str] = set()  # each is the digest of a list of tool definitions
     for result in run.results():
         for attempt in result.attempts:
-            names.update(call.name for call in attempt.calls if call.kind != "model")
+            for call in attempt.calls:
+                if call.kind != "model":
+                    tools[call.name].update(call.args if isinstance(call.args, dict) else ())
             offers.update(call.given.tools for call in attempt.calls if call.given)
     definition_digests: set[str] = set()
     for offer in offers:
@@ -215,8 +232,11 @@ def tools_seen_in(run: Run) -> Inventory:
     for definition_digest in definition_digests:
         definition = parse_if_json(run.texts.get(definition_digest))
         if isinstance(definition, dict):  # redaction may have broken its JSON
-            names.update(name for name, _ in named_tools(definition))
-    return Inventory({name: set() for name in names})
+            for name, tool in named_tools(definition):
+                for path in _PATHS_TO_ARGUMENTS:
+                    arguments = lookup(tool, path)
+                    tools[name].update(arguments if isinstance(arguments, dict) else ())
+    return Inventory(dict(tools))
 
 
 def validate_world(project: Project, cases: Sequence[Case], places: Sequence[str]) -> list[str]:

@@ -126,6 +126,33 @@ def test_a_renamed_tool_does_not_run_under_its_other_name(ran):
     assert ran == []
 
 
+def test_a_renamed_tool_is_judged_case_by_case(ran):
+    old = agent(REFUND, tools=[refund])
+    new = agent(("pay", {"id": 7}), tools=[refund.model_copy(update={"name": "pay"})])
+    stubbed = {"stubs": {"refund": DONE}, "checks": [{"effects": ["refund"]}]}
+    both = case("b", stubs={"refund": DONE, "pay": DONE})
+    with pytest.raises(AgevalError, match="lacks the stubbed tool refund, and has pay instead"):
+        ageval.diff(old, new, [case(**stubbed), both])
+
+    answered = [("user", "Hi"), ("ai", "Hello"), ("user", "Thanks")]  # so no tool is called
+    cases = [case(**stubbed, unstubbed="refuse_effects"), case("b", input={"messages": answered})]
+    assert (ageval.diff(old, new, cases).broken, ran) == (["a"], [])
+
+
+def test_a_stub_may_name_an_argument_that_only_a_stored_run_has(ran):
+    pay = StructuredTool.from_function(lambda order: RAN.append("pay"), None, "refund", "Pay.")
+    stubs = {"refund": {"when": {"id": 7}, **DONE}}
+    checks = [{"effects": [{"name": "refund", "args": {"id": 7}}]}]
+    cases = [case(id, stubs=stubs, checks=checks) for id in "ab"]
+    new = agent(("refund", {"order": 7}), tools=[pay])
+    assert (ageval.diff(ageval.run(agent(REFUND), cases), new, cases).broken, ran) == (
+        ["a", "b"],
+        [],
+    )
+    with pytest.raises(AgevalError, match="case 'a', case 'b': refund has no argument 'id'"):
+        ageval.run(new, cases)
+
+
 def test_a_tool_that_goes_around_the_chain_is_an_error():
     class Direct(BaseTool):
         name: str = "direct"
