@@ -320,11 +320,11 @@ class Side:
             self.gives_to.put(job, PairedReplies(attempt.pair, result.replies, judges_replies))
         if self._progress.scored:
             self._progress.scored(attempt)
-        self._add_spending(result)
         self.redactor.learn(self._executor.target_info.secrets)  # a cluster's come late
         was_stopped = attempt.error and attempt.error.kind == "budget"
         if not (was_stopped and job.rerun):  # `--resume` would not replace it, as it does a trial
             self._store(attempt)
+        self._add_spending(result)  # last, since it may have to load the table of prices
 
     def _add_spending(self, result: AttemptResult) -> None:
         prices = Prices(self.run.manifest.prices)
