@@ -340,6 +340,12 @@ class Attempt:
         return total_tokens(self.calls)
 
     @property
+    def last_pause(self) -> str | None:
+        """The node of the last interrupt that was left unanswered, in any turn."""
+        pauses = [reply.paused_at for reply in self.replies if reply.paused_at]
+        return pauses[-1] if pauses else self.paused_at
+
+    @property
     def reasons(self) -> list[str]:
         """Why it did not pass, with the most telling reason first."""
         failed_checks = [score.reason for score in self.scores if score.passed is False]
@@ -351,7 +357,7 @@ class Attempt:
             message = f"{self.error.node}: {message}"
         if self.error.kind == "refused":
             # The message advises a stub, which is wrong for a call that a check forbids.
-            return failed_checks or [message]
+            return list(dict.fromkeys(failed_checks)) or [message]
         return [message, *failed_checks, *broken_checks]
 
 

@@ -98,6 +98,11 @@ class StubValidator:
         if problems:
             raise AgevalError("\n".join(problems))
 
+    def outdated_stubs(self, label: str, own: Inventory) -> Iterator[Diagnostic]:
+        """Report the stubs that fit only the baseline, and are errors once it is replaced."""
+        for problem in self._mismatches(label, own, None):
+            yield note("outdated_stub", f"Update this before you accept the change: {problem}")
+
     def unused_stubs(self, inventories: Sequence[Inventory]) -> Iterator[Diagnostic]:
         """After a run, report the stubs that could not be checked before it and fit no tool."""
         known = {name for inventory in inventories for name in inventory.tools}

@@ -34,6 +34,8 @@ def require_stubs_to_fit(golden: GoldenSet, *sides: "Side | Run") -> None:
                 tools_of_other = tools_seen_in(other) if isinstance(other, Run) else other.inventory
         validator = StubValidator(side.world, golden.required(), is_object=side.spec is None)
         validator.require(side.run.manifest.target, side.inventory, tools_of_other)
+        if any(isinstance(other, Run) for other in sides):
+            side.report(*validator.outdated_stubs(side.run.manifest.target, side.inventory))
 
 
 def warn_of_unseen_stubs(golden: GoldenSet, *sides: "Side | Run") -> None:

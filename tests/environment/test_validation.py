@@ -153,6 +153,14 @@ def test_a_stub_may_name_an_argument_that_only_a_stored_run_has(ran):
         ageval.run(new, cases)
 
 
+def test_a_stub_that_accepting_would_make_an_error_is_reported():
+    cases = [case(stubs={"refund": DONE})]
+    old = ageval.run(agent(FIND, REFUND), cases)
+    assert "before you accept" not in warnings(ageval.diff(old, agent(REFUND), cases))
+    said = warnings(ageval.diff(old, agent(FIND, tools=[find_order]), cases))
+    assert "before you accept the change: case 'a': the stub for 'refund' fits no tool" in said
+
+
 def test_a_tool_that_goes_around_the_chain_is_an_error():
     class Direct(BaseTool):
         name: str = "direct"

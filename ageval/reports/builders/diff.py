@@ -17,7 +17,11 @@ from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.builders.blame import advice_on_culprits, blame_block, culprit_annotations
 from ageval.reports.builders.changes import cause_rows, find_reroutes, unexplained_changes
-from ageval.reports.builders.effects import advice_on_effects, note_on_effects
+from ageval.reports.builders.effects import (
+    advice_on_effects,
+    advice_on_outdated_cases,
+    note_on_effects,
+)
 from ageval.reports.builders.hotspots import moved_cost_table
 from ageval.reports.builders.run import (
     MAX_UNFOLDED_ROWS,
@@ -489,7 +493,10 @@ def _next_steps(diff: Diff) -> NextSteps:
     if location and any(delta.name == "cacheable" for delta in diff.gate.regressed):
         command = f"ageval hotspots {shlex.quote(location)}"
         advice.append(f"To see the text that breaks the cache, run `{command}`.")
-    advice += advice_on_effects(diff)
+    if_meant = advice_on_outdated_cases(diff)
+    advice += advice_on_effects(diff) + if_meant
+    if if_meant:  # this run is of the cases as they are, so it is not the one to accept
+        return NextSteps(advice=advice)
     if not location or diff.new.summary.inconclusive or not _has_something_to_approve(diff):
         return NextSteps(advice=advice)
     advice.append("To approve this as the new baseline:")

@@ -91,6 +91,48 @@ def advice_on_effects(diff: Diff) -> list[str]:
     return advice
 
 
+def advice_on_outdated_cases(diff: Diff) -> list[str]:
+    """Return the lines that say how to update broken cases, if a new effect or interrupt is meant.
+
+    `ageval accept` would only record them as failing, and they would then guard much less.
+    """
+    waiting: dict[str, list[str]] = {}  # by the interrupt's node
+    with_other_effects, with_other_interrupts = [], []
+    refused: set[str] = set()
+    for case in diff.broken:
+        attempt = diff.new.result(case).typical
+        failed = {score.check for score in attempt.scores if score.passed is False}
+        is_known = case in diff.old.cases
+        if is_known and attempt.last_pause and not diff.old.result(case).typical.last_pause:
+            waiting.setdefault(attempt.last_pause, []).append(case)
+        elif "effects" in failed:
+            with_other_effects.append(case)
+            refused.update(call.name for call in attempt.calls if call.stub == "refused")
+        if failed & {"paused_at", "resume"}:
+            with_other_interrupts.append(case)
+
+    advice = [
+        f"Nothing answers the interrupt in {node}. If it is meant, add `resume` to "
+        f"{join_shortened(cases, _MAX_NAMED)}, and then run `ageval accept`."
+        for node, cases in waiting.items()
+    ]
+    if with_other_interrupts:
+        advice.append(
+            "If the change of interrupts is meant, edit `resume` and any `paused_at` checks of "
+            f"{join_shortened(with_other_interrupts, _MAX_NAMED)}, and then run `ageval accept`."
+        )
+    if with_other_effects:
+        from ageval.checks.effects import possible_look_ups  # most reports need no check loaded
+
+        if guesses := possible_look_ups(sorted(refused), diff.new.cases.values()):
+            advice.append(advice_on_read_only(guesses, diff.gate.policy.read_only_tools))
+        advice.append(
+            "If the change of effects is meant, edit the `effects` checks and any stubs of "
+            f"{join_shortened(with_other_effects, _MAX_NAMED)}, and then run `ageval accept`."
+        )
+    return advice
+
+
 def _pinning_check(change: SuspectedChange) -> str:
     """Return the JSON of a check that holds the new behaviour, or "" if no short one does."""
     difference = change.difference

@@ -16,6 +16,7 @@ from ageval.core.values import plural
 from ageval.reports import wording
 from ageval.reports.builders.blame import blame_block
 from ageval.reports.builders.diff import build_diff, finding_text
+from ageval.reports.builders.effects import advice_on_outdated_cases
 from ageval.reports.document import (
     Block,
     Command,
@@ -65,6 +66,7 @@ def build_fix(
         for block in blamed.blocks
         if not isinstance(block, Findings | NextSteps | Notes)
     ]
+    if_meant = [] if fix["applied"] else advice_on_outdated_cases(diff)
     blocks = [
         Findings(findings),
         replace(_revert(patch, fix["kept"]), patch=fix["patch"] or ""),
@@ -73,7 +75,7 @@ def build_fix(
         Divider([_UNPATCHED], formats=("markdown", "html"), is_detail=True),
         *of_diff,
         Warnings(list(dict.fromkeys(diff.warnings + check.warnings))),
-        Notes([*fix["notes"], *wording.spending(diff.spent.to_dict())]),
+        Notes([*fix["notes"], *if_meant, *wording.spending(diff.spent.to_dict())]),
         _next_steps(fix, git_apply),
     ]
     old, patched = check.old.summary.accuracy, check.new.summary.accuracy

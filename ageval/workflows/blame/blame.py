@@ -415,6 +415,16 @@ def _notes_on_unexplained(
     if not start:
         yield _NEVER_COMMITTED
         return
+    if "old_does_not_pass" in reasons and runner.refused_in_old:
+        names = sorted(runner.refused_in_old)
+        yield (
+            f"At commit {start[:12]}, the agent calls {', '.join(names)}, which today's stubs and "
+            "settings refuse. Keep a removed tool's stub or listing until the change is accepted. "
+            + advice_on_read_only(names, diff.gate.policy.read_only_tools)
+        )
+        reasons.remove("old_does_not_pass")
+        if not reasons:
+            return
     if "old_does_not_pass" in reasons:
         yield f"At commit {start[:12]}, what no edit explains does not pass either."
         yield from runner.displaced_code

@@ -87,6 +87,7 @@ class SubsetRunner:
         self.variants: set[tuple[str | None, Mix]] = set()  # each mix that ran, with its commit
         self.opened_files: set[str] = set()  # by any mix, from the project's folder
         self.refused_tools: set[str] = set()
+        self.refused_in_old: set[str] = set()  # by the cases' own rules, in an unmixed version
         self.last_error: str | None = None  # of the latest mix that could not be run
         self.displaced_code: list[str] = []  # why the latest mix may not have been that version
         # The ignored files that each mix builds for itself, from the top of the repository.
@@ -346,6 +347,9 @@ class SubsetRunner:
                 self._unrecorded_model_calls += attempts[case].model_calls
             self._refusals[self._edits, mix, case] = set(refused)
             self.refused_tools.update(refused)
+            if not (mix or refused):
+                calls = result.typical.calls
+                self.refused_in_old.update(call.name for call in calls if call.stub == "refused")
         if self._guard:
             plain_functions = self._guard.plain_functions.union(observed.unguarded_tools)
             self._guard = replace(self._guard, plain_functions=plain_functions)

@@ -340,6 +340,24 @@ def test_an_edit_that_takes_a_stubbed_tool_away_is_blamed_and_fixed(bot, old):
     assert "TOOLS = [pay, pad]" in cli("fix", old, cwd=bot.root).stdout
 
 
+def test_a_look_up_that_is_no_longer_listed_is_named_as_why_nothing_is_blamed(bot):
+    settings = (bot.root / "ageval.toml").read_text(encoding="utf-8")
+    bot.put("ageval.toml", f'read_only_tools = ["get_label"]\n{settings}')
+    source = OFFERING.replace('raise RuntimeError("really paid")', 'return "refund"')
+    bot.put("bot.py", source.replace("pay", "get_label"))
+    write_jsonl(bot.root / "golden.jsonl", [CASES[0] | {"unstubbed": "refuse_effects"}])
+    assert cli("accept", cwd=bot.root).returncode == 0
+    bot.commit()
+    edit(bot, "bot.py", "[get_label, pad]", "[pad]")
+    bot.put("ageval.toml", settings)
+
+    (note,) = blame("ageval.baseline.jsonl")["notes"]
+    assert "calls get_label, which today's stubs and settings refuse" in note
+    bot.put("ageval.toml", f"{note.partition('ageval.toml: ')[2]}\n{settings}")
+    ((edits, _),) = told(blame("ageval.baseline.jsonl"))
+    assert [new for *_, new in edits] == ["TOOLS = [pad]"]
+
+
 def test_a_version_that_cannot_run_is_not_said_to_pass(bot):
     edit(bot, "rules/all.md", " Know refund.", "")
     edit(bot, "bot.py", 'SAID = "hello"', f"assert Path.cwd() == Path({str(bot.root)!r})")
