@@ -61,8 +61,8 @@ _ATTEMPTS_TO_MEASURE = 8  # at a case whose metric or cost varies
 _FEW_CASES = 2
 _MOST_SEEDS = 8  # if a stored run's own is unknown, each halves the chance of a false alarm
 _FIRST_RERUN_SEED = 1000
-# Of the first round that does not use the old side's.
-FIRST_OTHER_SEED = str(_FIRST_RERUN_SEED + 1)
+# Of the rounds after the first, which uses the old side's.
+OTHER_SEEDS = [str(_FIRST_RERUN_SEED + number) for number in range(1, MIN_REPEATS)]
 _ATTEMPTS_TO_SHOW_STATE = 5  # in each kind of process, all alike
 _AT_ONCE = 10  # flips or effects in a round, so that a budget that runs out has still decided some
 _EFFECTS_OF_A_KIND = 2  # in a round, that are about the same argument
@@ -112,7 +112,6 @@ def confirm(
     A side that is a stored run is None. `compare_again` compares the two runs as they now stand.
     """
     reruns = _Reruns(old, new, most_reruns(diff.new.total, budget), diff.old.manifest.hash_seed)
-    reruns.prepare_processes(diff)
     steps = (
         reruns.look_for_noise,
         reruns.settle_flips,
@@ -156,17 +155,6 @@ class _Reruns:
     def state(self) -> tuple[int, ...]:
         """Return a value that changes whenever a step makes an attempt or reports something."""
         return self._budget, *(len(side.run.manifest.diagnostics) for side in self._live_sides)
-
-    def prepare_processes(self, diff: Diff) -> None:
-        """Begin the imports for all the first rounds at once, if a case has flipped."""
-        comparison = diff.gate.comparison
-        if not (self._budget and (comparison.flips or comparison.fixes)):
-            return
-        rounds = MIN_REPEATS if comparison.noisy else MIN_REPEATS - 1
-        for side in self._live_sides:
-            if side.restart:
-                for number in range(rounds):
-                    side.prepare_restart(self._seed_for_round(number))
 
     # Flips
 

@@ -1,10 +1,10 @@
 """The session: the one way from a variant and a golden set to a run."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -160,19 +160,21 @@ class Session:
         """Load a variant, and all that its cases need. `old` marks the old side of a diff.
 
         `later_seeds` are the hash seeds of the processes that will probably follow, with None for
-        the default. Their imports are done while this variant loads and runs.
+        the default. Their imports are done meanwhile: one for each core while this variant loads,
+        and the rest while it runs.
         """
         self.stop_if_dry_run([variant], golden)
         with ExitStack() as stack:
             plan = self._make_plan(variant, golden, old, stack)
-            for seed in later_seeds:
-                self._prepare_process(plan, seed)
+            cores = os.cpu_count() or 1
+            self._prepare_processes(plan, later_seeds[:cores])
             try:
                 with error_code("target"):
                     executor = stack.enter_context(self._open_executor(plan))
             except AgevalError:
                 self.budget.check()  # the limit may have refused a call that the import makes
                 raise
+            self._prepare_processes(plan, later_seeds[cores:])
             if executor.target_info.manifest.remote:
                 self.budget.refuse_remote(variant.label)
             stack.enter_context(self._environment_for_checks(plan, golden))
@@ -215,10 +217,11 @@ class Session:
             is_limited=self.budget.is_limited,
         )
 
-    def _prepare_process(self, plan: Plan, hash_seed: str | None) -> None:
-        """Begin the imports of a later process on this machine, if the plan can have one."""
+    def _prepare_processes(self, plan: Plan, hash_seeds: Sequence[str | None]) -> None:
+        """Begin the imports of later processes on this machine, if the plan can have any."""
         if plan.spec and plan.spec.settings.is_local_graph and not self.options.scheduler:
-            prepare_launcher(child_state(plan, self.process_state, hash_seed))
+            for seed in hash_seeds:
+                prepare_launcher(child_state(plan, self.process_state, seed))
 
     def _open_executor(self, plan: Plan) -> AbstractContextManager[Executor]:
         """Load an object in this process, and a named target in children, here or on a cluster."""
@@ -274,7 +277,6 @@ class Session:
             side.restart = lambda seed: self._open_executor(
                 replace(plan, hash_seed=seed, shows_warnings=False)
             )
-            side.prepare_restart = partial(self._prepare_process, plan)
 
         manifest = side.run.manifest
         manifest.trials = self.trials

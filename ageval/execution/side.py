@@ -97,7 +97,6 @@ class Side:
         self.gives_to: ReplyStore | None = None
         self.takes_from: ReplyStore | None = None
         self.restart: Restart | None = None  # None where no other process can load the target
-        self.prepare_restart: Callable[[str], None] = lambda seed: None  # makes one start sooner
         self.files: dict[str, str] = {}  # of the project, that the target opened → their stamps
         self.missing_files: set[str] = set()  # of which its commit's copy had no version
 

@@ -139,9 +139,9 @@ def _open_sides(
 
 def _later_seeds(reruns: int | None) -> list[str | None]:
     """Return the hash seeds to prepare for, before it is known whether anything will be rerun."""
-    from ageval.execution.reruns import FIRST_OTHER_SEED
+    from ageval.execution.reruns import OTHER_SEEDS
 
-    return [None] if reruns == 0 else [None, FIRST_OTHER_SEED]
+    return [None] if reruns == 0 else [None, *OTHER_SEEDS]
 
 
 def _if_live(side: "Side | Run") -> "Side | None":

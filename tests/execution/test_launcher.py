@@ -139,8 +139,10 @@ def test_the_launchers_of_a_diff_import_a_library_once_each_while_the_first_side
     arguments = ("diff", "bot.py:right", "bot.py:wrong", "--cases", "golden.jsonl")
     done = cli(*arguments, cwd=tmp_path, status=1, **variables)
     assert "1 broken" in done.stdout
-    # The first child, its launcher, and the launcher of the second round of reruns.
-    assert sorted((tmp_path / "log").read_text().split()) == ["1", "1", "1001"]
+    # The first child, its launcher, and the launcher of the second round of reruns. That of the
+    # third round is not needed, and is stopped wherever it has got to.
+    seeds = sorted((tmp_path / "log").read_text().split())
+    assert seeds in (["1", "1", "1001"], ["1", "1", "1001", "1002"])
 
 
 def test_without_fork_a_child_that_dies_or_hangs_costs_only_its_attempt(tmp_path, monkeypatch):

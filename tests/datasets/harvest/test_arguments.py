@@ -207,7 +207,7 @@ def test_a_moved_date_keeps_its_form(form):
         assert moved in (new.strftime(form), new.strftime(form.replace("%b", "%B")))
 
 
-FIRST, SECOND = str(uuid.uuid4()), str(uuid.uuid4())
+FIRST, SECOND = "23ee6db1-a3a1-493e-b6ed-ea7a1ca4cce9", "2b152cc7-c899-4df0-91f5-a2b1abfa7b9e"
 
 
 @tool
