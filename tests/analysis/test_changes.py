@@ -128,7 +128,9 @@ def test_a_refused_wrong_call_is_reported_without_advice_to_allow_it(diff):
     result = diff(agent(plan(79)), agent(plan(7900)), golden)
     text = text_of("terminal", result)
     assert "effects: refund.amount: expected 79, got 7900" in text
-    assert "stubs" not in text and "read_only_tools" not in text
+    assert "read_only_tools" not in text
+    (about_stubs,) = [line for line in text.splitlines() if "stub" in line]
+    assert about_stubs.startswith("If the change of effects is meant, edit the `effects` checks")
 
 
 def test_calls_that_a_refusal_cut_off_are_not_reported_as_dropped(diff, tmp_path, monkeypatch):
