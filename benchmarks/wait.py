@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.measuring import AGEVAL, ROOT, Command, Cost, alone, busy_cores, warning_if_busy
 
-ROUNDS = 5
+ROUNDS = 7
 _IMPORT = "import agent"
 
 
@@ -49,6 +49,7 @@ def commands() -> dict[str, Command]:
     return {
         _IMPORT: Command([sys.executable, "-c", _IMPORT], lambda printed: not printed),
         "ageval diff agent@main": _ageval("diff agent@main", " 2 broken", 1),
+        "ageval diff that passes": _ageval("diff agent@HEAD", "PASS"),
         "ageval blame agent@main": _ageval("blame agent@main", "proven both ways", 1),
         "ageval run, of one case": _ageval("run agent --limit 1", "of 1 passed"),
         "ageval diff of stored runs": _ageval("diff .ageval/old .ageval/new", "83.3%", 3),
