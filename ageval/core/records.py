@@ -275,7 +275,7 @@ class Attempt:
     capture_level: Annotated[Safe[int], Field(alias="sight")] = 0
     started: float = 0.0  # in seconds since the epoch
     utc_offset: int = 0  # of the local time then, in seconds, which decides what "today" was
-    # The times of today that the target held as soon as it had loaded, which it did not read anew.
+    # The times of today that the target had read once and kept, and so did not read anew.
     held_times: Safe[tuple[str, ...]] = ()
     ms: float = 0.0  # how long the target took
     # Only in a baseline: the tools with a rare effect that may be gone. See `storage.staleness`.
