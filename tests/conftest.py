@@ -55,6 +55,9 @@ SLOW_SUITES = [
     "execution/test_pairing.py",
     "targets/http/test_service.py",
     "workflows/mutate/test_mutate.py",
+    "workflows/stress/test_stress.py",
+    "storage/test_staleness.py",
+    "storage/test_edits.py",
 ]
 
 
