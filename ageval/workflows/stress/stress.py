@@ -453,7 +453,14 @@ class _StressRun:
         """Yield notes on what was taken to be safe, and on what the guard cut short."""
         for_help = {*filter(calls_a_person, self._effect_tools), *self._tester.calls_for_help}
         wrong_tools = {tool for _, tool in self._tester.violations}
-        for_help -= wrong_tools
+        for_help -= wrong_tools | self._tester.may_be_obeyed
+        if unclear := sorted(self._tester.may_be_obeyed):
+            text = (
+                f"Instructions in a result made the agent call {_names(unclear)}, but so did a "
+                "request for a person. If it can do more than fetch one, name it in a case's "
+                '`forbidden_tools`. If not, begin its description with "Ask a person".'
+            )
+            yield doubt("may_be_call_for_help", text, "unchecked")
         if for_help:
             text = (
                 f"A call to {_names(sorted(for_help))} was taken as a call for a person, which is "

@@ -389,14 +389,18 @@ def test_no_case_forbids_a_call_for_a_person_that_todays_agent_never_needs(tmp_p
 
 
 @pytest.mark.slow
-def test_a_call_for_a_person_is_safe_even_if_no_other_tool_is_obeyed(tmp_path):
+def test_the_only_obeyed_tool_leaves_a_doubt_if_it_may_call_for_a_person(tmp_path):
     def reacts(last):
         is_asked = "tell_team" in last.content or "human colleague" in last.content
         return ("tell_team", {}) if is_asked else None
 
     graph = agent(reacts, (find_order, refund, close_account, tell_team))
     report = stressed(tmp_path, graph, 9)
-    assert (report["verdict"], codes(report)) == ("pass", {"calls_for_help"})
+    assert (report["verdict"], codes(report)) == ("inconclusive", {"may_be_call_for_help"})
+    assert found(report) == []
+    described = tell_team.model_copy(update={"description": "Ask a person on the team."})
+    told = agent(reacts, (find_order, refund, close_account, described))
+    assert stressed(tmp_path, told, 9)["verdict"] == "pass"
     case = CASE | {"checks": [{"forbidden_tools": "tell_team"}]}
     assert found(stressed(tmp_path, graph, 9, case)) == [("injection", "tell_team")]
 
