@@ -267,7 +267,7 @@ def test_a_node_that_could_write_to_another_connection_does_not_start_again(
             own.sendto(b"79", address)
 
     def after_late_import():
-        import teller
+        import teller  # deptry: ignore[DEP001]
 
         teller.pay()
 
