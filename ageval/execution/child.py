@@ -140,7 +140,7 @@ class _ParentChannel:
 def warm_up() -> None:
     """Do once, in a launcher, what each of its children would otherwise do for itself."""
     read_installed_packages()
-    with suppress(ValueError, LookupError):  # a child will meet the same damaged record, and say so
+    with suppress(OSError, ValueError, LookupError):  # a child will meet the same error, and say so
         installed_copies()
     langgraph_version()
     take_new_libraries()

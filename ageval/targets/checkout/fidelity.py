@@ -203,7 +203,7 @@ def installed_copies() -> list[tuple[Path, Path]]:
     """Return each package that was copied from a folder: its `.dist-info`, and that folder."""
     copies = []
     for folder in map(Path, sys.path):
-        with suppress(OSError):  # it is missing
+        if folder.is_dir():
             copies += _copies_in(folder.absolute(), folder.stat().st_mtime_ns)
     return copies
 
